@@ -15,7 +15,7 @@ sys.path.insert(0, str(Path(__file__).parent.parent))
 
 from tests.support.planted import SHAPES, planted_case, spec_of, spread
 from vmplace.errors import DoesNotFitError
-from vmplace.planner.solve import make_plan
+from vmplace.planner.plan import make_plan
 from vmplace.report.table import table
 
 SETTINGS = {

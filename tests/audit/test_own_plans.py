@@ -14,7 +14,7 @@ from vmplace.domain.write import new_domain, to_text
 from vmplace.errors import DoesNotFitError, InputError
 from vmplace.host.bundled import NAMES
 from vmplace.host.model import Pool
-from vmplace.planner.solve import make_plan
+from vmplace.planner.plan import make_plan
 from vmplace.spec.profiles import profile_names
 from vmplace.tuning.cmdline import cmdline_notices, kernel_cmdline
 from vmplace.workflow.inputs import PlanInputs

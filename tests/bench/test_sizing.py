@@ -15,7 +15,7 @@ from vmplace.errors import SystemFailureError
 from vmplace.host.model import Node
 from vmplace.host.snapshot import dump_snapshot, read_snapshot
 from vmplace.model.request import Spec, VmRequest
-from vmplace.planner.solve import make_plan
+from vmplace.planner.plan import make_plan
 from vmplace.report.bench import heat_map
 from vmplace.units import GIB, MIB
 

@@ -10,7 +10,7 @@ from vmplace.domain.adopt import adopt
 from vmplace.domain.read import parse_domain, read_domain
 from vmplace.domain.write import new_domain, place_domain, to_text
 from vmplace.model.request import Spec, VmRequest
-from vmplace.planner.solve import make_plan
+from vmplace.planner.plan import make_plan
 from vmplace.units import GIB
 
 HOST = make_host()

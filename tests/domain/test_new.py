@@ -16,7 +16,7 @@ from vmplace.domain.write import new_domain, place_domain, to_text
 from vmplace.errors import DoesNotFitError, InputError
 from vmplace.host.model import Device
 from vmplace.model.request import VmRequest
-from vmplace.planner.solve import make_plan
+from vmplace.planner.plan import make_plan
 from vmplace.units import GIB
 
 GOLDEN = Path(__file__).with_name("golden")

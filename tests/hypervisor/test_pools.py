@@ -9,7 +9,7 @@ from vmplace.errors import DoesNotFitError
 from vmplace.host.model import Pages, Pool
 from vmplace.model.placement import Cell, Placement
 from vmplace.model.request import SetAside, Spec, VmRequest
-from vmplace.planner.solve import make_plan
+from vmplace.planner.plan import make_plan
 from vmplace.units import GIB, MIB
 from vmplace.workflow.hugepages import check_host_share, pool_growth
 

@@ -8,7 +8,7 @@ from tests.support.hosts import make_host
 from vmplace.errors import InputError
 from vmplace.host.model import Device, Pool
 from vmplace.model.request import Spec, VmRequest
-from vmplace.planner.solve import make_plan
+from vmplace.planner.plan import make_plan
 from vmplace.units import MIB
 from vmplace.workflow.refusals import check_host
 

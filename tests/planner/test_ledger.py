@@ -3,8 +3,8 @@ import itertools
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from vmplace.planner.ledger import Ledger
-from vmplace.planner.split import split
+from vmplace.arithmetic import split
+from vmplace.planner.solver.flow import BinFlow
 
 BINS = range(5)
 draws = st.tuples(st.integers(1, 6), st.lists(st.sampled_from(BINS), min_size=1, unique=True))
@@ -23,7 +23,7 @@ def feasible(sizes, wanted):
 @settings(max_examples=300)
 @given(st.lists(st.integers(0, 6), min_size=5, max_size=5), st.lists(draws, max_size=10))
 def test_a_draw_succeeds_exactly_when_any_division_would_hold_it(sizes, wanted):
-    ledger, granted, held = Ledger(sizes), [], []
+    ledger, granted, held = BinFlow(sizes), [], []
     for amount, bins in wanted:
         draw = ledger.take(amount, bins)
         assert (draw is not None) == feasible(sizes, [*granted, (amount, bins)])

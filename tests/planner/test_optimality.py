@@ -5,7 +5,7 @@ import pytest
 from tests.support.exact import cost_of, optimum, small_case
 from tests.support.planted import HUGE, SHAPES, planted_case, spec_of, spread
 from vmplace.errors import DoesNotFitError
-from vmplace.planner.solve import make_plan
+from vmplace.planner.plan import make_plan
 
 
 def test_small_cases_against_an_exact_solver():

@@ -8,7 +8,7 @@ from hypothesis import assume, example, given, settings
 
 from tests.support.strategies import random_case, random_taken, seeds, with_open_counts
 from vmplace.errors import DoesNotFitError
-from vmplace.planner.solve import make_plan
+from vmplace.planner.plan import make_plan
 from vmplace.units import MIB
 
 many = settings(max_examples=150)

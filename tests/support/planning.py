@@ -1,7 +1,7 @@
 """Short ways to call the planner and to read its result."""
 
 from vmplace.model.request import Spec, VmRequest
-from vmplace.planner.solve import make_plan
+from vmplace.planner.plan import make_plan
 from vmplace.units import GIB
 
 

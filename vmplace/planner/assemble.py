@@ -4,22 +4,22 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
+from vmplace.arithmetic import ceil_div
+from vmplace.capacity.free import Allocation, FreeResources
+from vmplace.capacity.taken import memory_use
 from vmplace.host.model import Hypervisor, Pages
 from vmplace.idset import EMPTY
 from vmplace.model.placement import Placement
 from vmplace.model.plan import NodeBudget, Plan, PlannedVm, Score
 from vmplace.phrases import count_of
-from vmplace.planner.arrange import Arrangement, Task, demands_of, price
-from vmplace.planner.explain import Case, concessions, reasons
-from vmplace.planner.guest import dedicated_guest, shared_guest
-from vmplace.planner.pools import Pools
-from vmplace.planner.problem import l3_of
-from vmplace.planner.shape import fixed
-from vmplace.planner.split import ceil_div
-from vmplace.planner.stock import Seat, Stock
-from vmplace.planner.taken import memory_use
-from vmplace.planner.threads import with_scheduling, with_threads
-from vmplace.planner.wants import Want
+from vmplace.planner.guest.explain import Case, concessions, reasons
+from vmplace.planner.guest.threads import with_scheduling, with_threads
+from vmplace.planner.guest.topology import dedicated_guest, shared_guest
+from vmplace.planner.request.resolve import ResolvedVm
+from vmplace.planner.request.shape import fixed
+from vmplace.planner.shared import CpuPools
+from vmplace.planner.solver.problem import l3_of
+from vmplace.planner.stages import Arrangement, Task, demands_of, price
 from vmplace.units import format_exact, format_size
 
 
@@ -27,7 +27,7 @@ def assemble(task: Task, found: Arrangement, hypervisor: Hypervisor) -> Plan:
     """The plan for an arrangement in which every VM has a seat."""
     before, host = task.stock, task.stock.host
     demands = demands_of(found, before)
-    pools = Pools(found.stock, (), None)
+    pools = CpuPools(found.stock, (), None)
     free: dict[int | None, Counter[int | None]] = defaultdict(Counter)
     for core in before.cores:
         free[core.node][core.l3] += 1
@@ -62,7 +62,9 @@ def assemble(task: Task, found: Arrangement, hypervisor: Hypervisor) -> Plan:
     )
 
 
-def _placement(want: Want, seat: Seat, pools: Pools, hypervisor: Hypervisor) -> Placement:
+def _placement(
+    want: ResolvedVm, seat: Allocation, pools: CpuPools, hypervisor: Hypervisor
+) -> Placement:
     host = pools.stock.host
     if want.dedicated:
         placement = dedicated_guest(want, seat, host, hypervisor)
@@ -85,7 +87,7 @@ def _same(placement: Placement, current: Placement | None) -> bool:
     return current is not None and where(placement) == where(current)
 
 
-def _touched(seat: Seat) -> Score:
+def _touched(seat: Allocation) -> Score:
     cores = seat.cores
     return Score(len({c.socket for c in cores}), len(seat.nodes), len(set(map(l3_of, cores))))
 
@@ -110,7 +112,7 @@ def _pages(found: Arrangement, vms: Sequence[PlannedVm]) -> tuple[Pages, ...]:
     )
 
 
-def _budgets(before: Stock, after: Stock) -> tuple[NodeBudget, ...]:
+def _budgets(before: FreeResources, after: FreeResources) -> tuple[NodeBudget, ...]:
     taken: Counter[int] = Counter()
     planned: Counter[int] = Counter()
     for (node, page_kib), kib in after.used.items():
@@ -149,7 +151,7 @@ def _widened(vms: Sequence[PlannedVm]) -> Iterator[str]:
         )
 
 
-def _larger_pools(stock: Stock, needed: Sequence[Pages]) -> Iterator[str]:
+def _larger_pools(stock: FreeResources, needed: Sequence[Pages]) -> Iterator[str]:
     counts = {(pages.node, pages.page_kib): pages.count for pages in needed}
     spare: Counter[int] = Counter()
     for node in stock.host.nodes:

@@ -5,29 +5,29 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from math import lcm
 
-from vmplace.planner.board import granule
-from vmplace.planner.shape import fixed
-from vmplace.planner.split import largest, split
-from vmplace.planner.stock import Seat, Stock
-from vmplace.planner.wants import Want
+from vmplace.arithmetic import largest, split
+from vmplace.capacity.free import Allocation, FreeResources
+from vmplace.planner.request.resolve import ResolvedVm
+from vmplace.planner.request.shape import fixed
+from vmplace.planner.solver.state import granule
 from vmplace.units import GIB, MIB
 
 _FINE_KIB = 16 * MIB  # the step of an open size where whole GiB would waste too much
 
 
-def _weights(seat: Seat) -> list[int]:
+def _weights(seat: Allocation) -> list[int]:
     """Memory follows the cores, unless the seat has parts for memory alone."""
     if all(part.cores for part in seat.parts):
         return [len(part.cores) for part in seat.parts]
     return [int(not part.cores) for part in seat.parts]
 
 
-def _with_sizes(seat: Seat, sizes: Sequence[int], page_kib: int) -> Seat:
+def _with_sizes(seat: Allocation, sizes: Sequence[int], page_kib: int) -> Allocation:
     parts = (replace(part, memory_kib=kib) for part, kib in zip(seat.parts, sizes, strict=True))
     return replace(seat, parts=tuple(parts), page_kib=page_kib)
 
 
-def divisions(seat: Seat, memory_kib: int, pages: Sequence[int]) -> Iterator[Seat]:
+def divisions(seat: Allocation, memory_kib: int, pages: Sequence[int]) -> Iterator[Allocation]:
     """The seat with memory in proportion to its cores: exactly if some page size allows that."""
     weights = _weights(seat)
     total, cells = sum(weights), sum(map(bool, weights))
@@ -41,7 +41,7 @@ def divisions(seat: Seat, memory_kib: int, pages: Sequence[int]) -> Iterator[Sea
             yield _with_sizes(seat, sizes, page)
 
 
-def is_uneven(seat: Seat) -> bool:
+def is_uneven(seat: Allocation) -> bool:
     """Whether a cell has less than the smallest would have in an even division."""
     parts = [part for part in seat.parts if part.cores]
     total = len(seat.cores)
@@ -51,7 +51,7 @@ def is_uneven(seat: Seat) -> bool:
     return any(len(part.cores) < cores or part.memory_kib < kib for part in parts)
 
 
-def even_out(want: Want, seat: Seat, stock: Stock) -> Seat:
+def even_out(want: ResolvedVm, seat: Allocation, stock: FreeResources) -> Allocation:
     """The seat with the evenest cells and the largest pages that the stock has room for."""
     settled = len(seat.parts) == 1 and seat.page_kib == want.pages[0]
     if settled or want.memory_nodes or fixed(want):
@@ -63,7 +63,7 @@ def even_out(want: Want, seat: Seat, stock: Stock) -> Seat:
     return seat
 
 
-def _as_even_as_room_allows(want: Want, seat: Seat, stock: Stock) -> Seat:
+def _as_even_as_room_allows(want: ResolvedVm, seat: Allocation, stock: FreeResources) -> Allocation:
     weights, unit = _weights(seat), granule(seat.page_kib, want.memory_kib)
     overhead = stock.per_vm_kib // len(weights) + 1
     most = [(stock.room(part.node, seat.page_kib) - overhead) // unit for part in seat.parts]
@@ -78,7 +78,9 @@ def _as_even_as_room_allows(want: Want, seat: Seat, stock: Stock) -> Seat:
     return other if better else seat
 
 
-def grow(wants: Sequence[Want], seats: Mapping[str, Seat], stock: Stock) -> dict[str, Seat]:
+def grow(
+    wants: Sequence[ResolvedVm], seats: Mapping[str, Allocation], stock: FreeResources
+) -> dict[str, Allocation]:
     """The seats of VMs with open sizes, with the largest equal memory that fits where they are."""
     for want in wants:
         stock.charge_seat(seats[want.name], -1)
@@ -100,8 +102,8 @@ def grow(wants: Sequence[Want], seats: Mapping[str, Seat], stock: Stock) -> dict
 
 
 def _largest(
-    wants: Sequence[Want], seats: Mapping[str, Seat], stock: Stock, step: int
-) -> tuple[int, dict[str, Seat] | None]:
+    wants: Sequence[ResolvedVm], seats: Mapping[str, Allocation], stock: FreeResources, step: int
+) -> tuple[int, dict[str, Allocation] | None]:
     shares: Counter[int] = Counter()  # of one VM's memory, in millionths
     overhead: Counter[int] = Counter()
     for want in wants:
@@ -115,7 +117,7 @@ def _largest(
         (stock.total_room([node], pages) - overhead[node]) * 10**6 // share
         for node, share in (+shares).items()
     )
-    found: dict[int, dict[str, Seat] | None] = {0: None}
+    found: dict[int, dict[str, Allocation] | None] = {0: None}
 
     def fits(steps: int) -> bool:
         found[steps] = _resized(wants, seats, stock.copy(), steps * step)
@@ -126,8 +128,11 @@ def _largest(
 
 
 def _resized(
-    wants: Sequence[Want], seats: Mapping[str, Seat], stock: Stock, memory_kib: int
-) -> dict[str, Seat] | None:
+    wants: Sequence[ResolvedVm],
+    seats: Mapping[str, Allocation],
+    stock: FreeResources,
+    memory_kib: int,
+) -> dict[str, Allocation] | None:
     resized = {}
     for want in wants:
         choices = divisions(seats[want.name], memory_kib, want.pages)

@@ -4,13 +4,13 @@ from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
+from vmplace.capacity.free import FreeResources
+from vmplace.capacity.taken import open_stock
 from vmplace.host.model import Host
 from vmplace.idset import EMPTY, IdSet, format_ids
 from vmplace.model.domain import Domain
 from vmplace.model.placement import Placement
 from vmplace.model.request import Reserve, Spec
-from vmplace.planner.stock import Stock
-from vmplace.planner.taken import open_stock
 from vmplace.rebalance.board import Scene, Tenant
 from vmplace.rebalance.moves import DEFAULT_TARGET, Outcome, rebalance
 from vmplace.rebalance.tenants import (
@@ -112,7 +112,7 @@ def propose(seen: Observed, policy: Policy) -> tuple[Proposal, dict[str, Placeme
     return Proposal(policy.target, tuple(moves), pools, notices), placements
 
 
-def _ground(seen: Observed, reserve: Reserve) -> tuple[Ground, Stock]:
+def _ground(seen: Observed, reserve: Reserve) -> tuple[Ground, FreeResources]:
     """Pools are what the planner would leave over, or what it did, where a definition shows it."""
     host = seen.host
     placements = (d.placement for d in (*(guest.domain for guest in seen.running), *seen.stored))
@@ -140,12 +140,12 @@ def _ground(seen: Observed, reserve: Reserve) -> tuple[Ground, Stock]:
     return ground, stock
 
 
-def _open_cpus(stock: Stock) -> IdSet:
+def _open_cpus(stock: FreeResources) -> IdSet:
     cpus = frozenset(cpu for core in stock.cores | stock.floated for cpu in core.cpus)
     return cpus - stock.host.isolated
 
 
-def _free_kib(seen: Observed, ground: Ground, stock: Stock) -> dict[int, int]:
+def _free_kib(seen: Observed, ground: Ground, stock: FreeResources) -> dict[int, int]:
     """Room both on paper and in fact, since a bound guest that finds its node full is killed."""
     on_paper, in_fact = Counter(stock.plain), Counter(seen.available_kib)
     for guest in seen.running:

@@ -5,11 +5,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Literal
 
+from vmplace.capacity.taken import memory_use
 from vmplace.host.model import Host
 from vmplace.idset import EMPTY, IdSet
 from vmplace.model.domain import Domain
 from vmplace.model.placement import Placement
-from vmplace.planner.taken import memory_use
 from vmplace.rebalance.board import Tenant
 from vmplace.runtime.process import node_kib
 from vmplace.runtime.sampling import Activity

@@ -19,8 +19,8 @@ from vmplace.errors import DoesNotFitError, InputError
 from vmplace.idset import EMPTY, IdSet
 from vmplace.model.plan import Plan, PlannedVm
 from vmplace.model.request import CpuPolicy, Spec, VmRequest
-from vmplace.planner.solve import make_plan
-from vmplace.planner.wants import natural
+from vmplace.planner.plan import make_plan
+from vmplace.planner.request.resolve import natural
 from vmplace.workflow.auditing import Audit
 from vmplace.workflow.occupancy import held_by
 

@@ -3,12 +3,12 @@
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
+from vmplace.capacity.taken import memory_use
 from vmplace.errors import DoesNotFitError
 from vmplace.host.model import Host, Pool
 from vmplace.hypervisor.pools import Grow
 from vmplace.model.placement import Placement
 from vmplace.model.plan import Plan
-from vmplace.planner.taken import memory_use
 from vmplace.units import format_size
 
 # KiB by node and page size. Ordinary memory has the size 0.

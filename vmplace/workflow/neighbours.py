@@ -14,7 +14,7 @@ from vmplace.limits import MAX_VMS
 from vmplace.model.placement import Placement
 from vmplace.model.plan import Plan, PlannedVm
 from vmplace.model.request import Spec, VmRequest
-from vmplace.planner.solve import make_plan
+from vmplace.planner.plan import make_plan
 from vmplace.workflow.occupancy import Existing, from_files, from_guest, held_by, locate, read_xml
 from vmplace.xmlparse import Element
 

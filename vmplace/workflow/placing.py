@@ -10,7 +10,7 @@ from vmplace.errors import InputError
 from vmplace.host.model import Host
 from vmplace.model.plan import Plan, PlannedVm
 from vmplace.model.request import Spec
-from vmplace.planner.solve import make_plan
+from vmplace.planner.plan import make_plan
 
 if TYPE_CHECKING:
     from vmplace.hypervisor.inventory import Guest

@@ -3,14 +3,14 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
+from vmplace.capacity.free import FreeResources
 from vmplace.errors import DoesNotFitError
 from vmplace.model.placement import Placement
 from vmplace.phrases import count_of, listed
-from vmplace.planner import shortfall
-from vmplace.planner.arrange import Arrangement, Task
-from vmplace.planner.remedies import Remedies, domains_in_the_way, fits
-from vmplace.planner.stock import Stock
-from vmplace.planner.wants import LEAST_KIB, Want, natural
+from vmplace.planner.nofit import shortfall
+from vmplace.planner.nofit.remedies import Remedies, domains_in_the_way, fits
+from vmplace.planner.request.resolve import LEAST_KIB, ResolvedVm, natural
+from vmplace.planner.stages import Arrangement, Task
 from vmplace.units import format_size
 
 _MOST_SUSPECTS = 50
@@ -47,7 +47,7 @@ def refusal(
     )
 
 
-def _size(want: Want) -> tuple[int, int]:
+def _size(want: ResolvedVm) -> tuple[int, int]:
     return want.vcpus, want.memory_kib
 
 
@@ -55,14 +55,14 @@ def _quoted(names: Sequence[str]) -> str:
     return listed([f'"{name}"' for name in sorted(names, key=natural)], most=4)
 
 
-def _without_those_staying(stock: Stock, found: Arrangement) -> Stock:
+def _without_those_staying(stock: FreeResources, found: Arrangement) -> FreeResources:
     stock = stock.copy()
     for name in found.stayed:
         stock.take(name, found.seats[name])
     return stock
 
 
-def _in_pieces(task: Task, found: Arrangement, want: Want) -> str:
+def _in_pieces(task: Task, found: Arrangement, want: ResolvedVm) -> str:
     """The cause where the totals would do, but what is left is in the wrong places."""
     groups = (g for g in task.groups if want.name in g.vms or want.row in g.vms)
     rules = [f"is to be kept {group.rule} by {group.level}" for group in groups]
@@ -95,7 +95,7 @@ def _last_resorts(
         yield f"move {_quoted(names)} off this host"
 
 
-def _first_step(task: Task, found: Arrangement, want: Want) -> str:
+def _first_step(task: Task, found: Arrangement, want: ResolvedVm) -> str:
     """Where no single change is enough: what would make the VM's own row fit."""
     wants = [w for w in task.wants if w.row == want.row or w.name in found.stayed]
     rows = [row for row in task.open_rows if row.row == want.row]

@@ -3,12 +3,12 @@
 import re
 from dataclasses import dataclass, replace
 
+from vmplace.capacity.taken import check_page_size, page_size
 from vmplace.errors import InputError, suggest
 from vmplace.host.model import Core, Host, Hypervisor
 from vmplace.idset import EMPTY, IdSet, format_ids
 from vmplace.limits import MAX_VCPUS
 from vmplace.model.request import NO_HUGE_PAGES, CpuPolicy, VmRequest
-from vmplace.planner.taken import check_page_size, page_size
 from vmplace.units import GIB, MIB, format_exact, format_size
 
 XEN_VCPUS = 128  # the most in an HVM guest
@@ -26,7 +26,7 @@ class Anchor:
 
 
 @dataclass(frozen=True)
-class Want:
+class ResolvedVm:
     """One VM to place. Its request has the VM's own name, and its sizes once they are known."""
 
     request: VmRequest
@@ -74,11 +74,11 @@ class Want:
             and (self.unit is None or getattr(core, request.per or "") == self.unit)
         )
 
-    def within(self, nodes: int | None) -> "Want":
+    def within(self, nodes: int | None) -> "ResolvedVm":
         """The same VM on at most this many nodes, or with None on any number."""
         return replace(self, request=replace(self.request, max_nodes=nodes))
 
-    def resized(self, vcpus: int = 0, memory_kib: int = 0) -> "Want":
+    def resized(self, vcpus: int = 0, memory_kib: int = 0) -> "ResolvedVm":
         """The same VM with another number of vCPUs, or size of memory."""
         request = replace(
             self.request,
@@ -95,7 +95,9 @@ def natural(name: str) -> tuple[list[tuple[str, int]], str]:
     return [(text, int(digits or -1)) for text, digits in pairs], name
 
 
-def make_want(request: VmRequest, host: Host, hypervisor: Hypervisor, policy: CpuPolicy) -> Want:
+def make_want(
+    request: VmRequest, host: Host, hypervisor: Hypervisor, policy: CpuPolicy
+) -> ResolvedVm:
     """Check a request against the host, and look up what it names."""
     if request.memory_kib and not request.domain:
         request = replace(request, memory_kib=request.memory_kib + -request.memory_kib % MIB)
@@ -117,7 +119,9 @@ def make_want(request: VmRequest, host: Host, hypervisor: Hypervisor, policy: Cp
     pages = _pages(request, host, hypervisor, policy)
     most = XEN_VCPUS if hypervisor == "xen" else MAX_VCPUS
     most = min(most, WINDOWS_VCPUS) if request.os == "windows" else most
-    return Want(request, request.name, policy, pages, cpu_nodes, memory_nodes, anchors, None, most)
+    return ResolvedVm(
+        request, request.name, policy, pages, cpu_nodes, memory_nodes, anchors, None, most
+    )
 
 
 def _for_xen(request: VmRequest) -> VmRequest:

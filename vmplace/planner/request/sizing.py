@@ -8,16 +8,16 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 
+from vmplace.arithmetic import ceil_div, largest
+from vmplace.capacity.free import FreeResources, Grade, grade
 from vmplace.host.model import CoreKind
 from vmplace.limits import MAX_VMS
-from vmplace.planner import cost
-from vmplace.planner.shape import cores_in_all
-from vmplace.planner.split import ceil_div, largest
-from vmplace.planner.stock import Grade, Stock, grade
-from vmplace.planner.wants import LEAST_KIB, Want
+from vmplace.planner.request.resolve import LEAST_KIB, ResolvedVm
+from vmplace.planner.request.shape import cores_in_all
+from vmplace.planner.solver import cost
 
 
-def size_vcpus(stock: Stock, wants: Sequence[Want]) -> list[Want]:
+def size_vcpus(stock: FreeResources, wants: Sequence[ResolvedVm]) -> list[ResolvedVm]:
     """The VMs with the largest equal number of cores that gives each a neat place."""
     fast_first: list[set[CoreKind]] = [{"fast"}, {"fast", "slow"}]
     for kinds in fast_first:
@@ -27,14 +27,16 @@ def size_vcpus(stock: Stock, wants: Sequence[Want]) -> list[Want]:
     return [want.resized(_straddling_vcpus(stock, want, rivals[want.unit])) for want in wants]
 
 
-def _size_on(stock: Stock, wants: Sequence[Want], kinds: set[CoreKind]) -> list[Want]:
+def _size_on(
+    stock: FreeResources, wants: Sequence[ResolvedVm], kinds: set[CoreKind]
+) -> list[ResolvedVm]:
     batches = Counter(map(_anonymous, wants))
     choosiest_first = sorted(batches, key=lambda want: (want.unit is None, not want.cpu_nodes))
     threads = {core.kind: 1 for core in stock.cores}
     for core in stock.cores:
         threads[core.kind] = max(threads[core.kind], len(core.cpus))
 
-    def sized(want: Want, cores: int) -> Want:
+    def sized(want: ResolvedVm, cores: int) -> ResolvedVm:
         kind = want.request.core_kind or min(threads)
         per_core = 1 if want.policy == "one-per-core" else threads.get(kind, 1)
         return want.resized(min(cores, want.most_vcpus // per_core) * per_core)
@@ -49,7 +51,7 @@ def _size_on(stock: Stock, wants: Sequence[Want], kinds: set[CoreKind]) -> list[
     return [sized(want, cores) for want in wants] if cores else []
 
 
-def _in_equal_cells(stock: Stock, cores: int) -> int:
+def _in_equal_cells(stock: FreeResources, cores: int) -> int:
     """The emulator's core leaves one of several whole nodes short, so the others match that one."""
     most = max(Counter(core.node for core in stock.cores).values(), default=1)
     nodes, rest = divmod(cores + 1, most)
@@ -57,11 +59,11 @@ def _in_equal_cells(stock: Stock, cores: int) -> int:
     return cores if rest or nodes > most else nodes * (most - 1)
 
 
-def _anonymous(want: Want) -> Want:
+def _anonymous(want: ResolvedVm) -> ResolvedVm:
     return replace(want, request=replace(want.request, name="", current=None))
 
 
-def fewest_vcpus(stock: Stock, want: Want, count: int) -> int:
+def fewest_vcpus(stock: FreeResources, want: ResolvedVm, count: int) -> int:
     """For one of `count` VMs: a core on each node that its memory needs."""
     threads = [len(core.cpus) for core in stock.cores if want.allows(core)] or [1]
     if want.policy == "one-per-core":
@@ -69,13 +71,13 @@ def fewest_vcpus(stock: Stock, want: Want, count: int) -> int:
     return _nodes_for_memory(stock, want) * (min if count >= len(threads) else max)(threads)
 
 
-def _nodes_for_memory(stock: Stock, want: Want) -> int:
+def _nodes_for_memory(stock: FreeResources, want: ResolvedVm) -> int:
     room = max(stock.total_room([node], want.pages) for node in stock.host.node_cores)
     nodes = ceil_div(want.memory_kib, max(room - stock.per_vm_kib, 1))
     return max(1, min(nodes, len(stock.host.node_cores)))
 
 
-def _straddling_vcpus(stock: Stock, want: Want, count: int) -> int:
+def _straddling_vcpus(stock: FreeResources, want: ResolvedVm, count: int) -> int:
     """Where no size has neat places: an equal share of the cores, in equal cells."""
     nodes = _nodes_for_memory(stock, want)
     free = Counter(core.node for core in stock.cores if want.allows(core))
@@ -83,7 +85,7 @@ def _straddling_vcpus(stock: Stock, want: Want, count: int) -> int:
     return min(fewest_vcpus(stock, want, count) * max(each, 1), want.most_vcpus)
 
 
-def count_that_fits(stock: Stock, row: Want) -> int:
+def count_that_fits(stock: FreeResources, row: ResolvedVm) -> int:
     """How many VMs of a row have a neat place."""
     return _Floor(stock, {"fast", "slow"}).fill(row, MAX_VMS)
 
@@ -91,13 +93,13 @@ def count_that_fits(stock: Stock, row: Want) -> int:
 class _Floor:
     """Counts of free cores and memory, filled greedily."""
 
-    def __init__(self, stock: Stock, kinds: set[CoreKind]) -> None:
+    def __init__(self, stock: FreeResources, kinds: set[CoreKind]) -> None:
         self.stock = stock.copy()
         self.kinds = kinds
         self.bins = stock.bins()
         self.free = [len(cores) for cores in self.bins]
 
-    def fill(self, want: Want, count: int) -> int:
+    def fill(self, want: ResolvedVm, count: int) -> int:
         """Find places for up to `count` such VMs, and return how many have one."""
         zones: dict[Grade, dict[tuple[int, int], list[int]]] = defaultdict(
             lambda: defaultdict(list)
@@ -118,7 +120,7 @@ class _Floor:
         return placed
 
     def _fill_grade(
-        self, want: Want, cores: int, zones: dict[tuple[int, int], list[int]], count: int
+        self, want: ResolvedVm, cores: int, zones: dict[tuple[int, int], list[int]], count: int
     ) -> int:
         sockets: dict[int, list[list[int]]] = defaultdict(list)
         for (socket, _), bins in zones.items():
@@ -138,7 +140,7 @@ class _Floor:
                 return placed
         return 0
 
-    def _take(self, want: Want, cores: int, pieces: list[list[int]], whole: bool) -> bool:
+    def _take(self, want: ResolvedVm, cores: int, pieces: list[list[int]], whole: bool) -> bool:
         """Take the first pieces that hold one VM: only what it needs, or all of them if `whole`."""
         stock, page = self.stock, want.pages[0]
         memory_kib = (0 if want.memory_nodes else want.memory_kib or LEAST_KIB) + stock.per_vm_kib

@@ -2,14 +2,14 @@
 
 from dataclasses import replace
 
+from vmplace.capacity.free import Allocation
 from vmplace.host.model import Host
 from vmplace.idset import EMPTY, IdSet
 from vmplace.model.placement import Placement
-from vmplace.planner.stock import Seat
-from vmplace.planner.wants import Want
+from vmplace.planner.request.resolve import ResolvedVm
 
 
-def with_scheduling(want: Want, placement: Placement) -> Placement:
+def with_scheduling(want: ResolvedVm, placement: Placement) -> Placement:
     """Add real-time scheduling, and what an existing domain has of its own."""
     request, current = want.request, want.request.current
     if request.preallocated or (current and current.preallocated):
@@ -30,7 +30,7 @@ def with_scheduling(want: Want, placement: Placement) -> Placement:
 
 
 def with_threads(
-    want: Want, seat: Seat, placement: Placement, host: Host, host_cpus: IdSet
+    want: ResolvedVm, seat: Allocation, placement: Placement, host: Host, host_cpus: IdSet
 ) -> Placement:
     """Add the pins of the emulator and the I/O threads."""
     current = want.request.current
@@ -61,12 +61,12 @@ def with_threads(
     return replace(placement, emulator=emulator, iothreads=iothreads)
 
 
-def idle_siblings(seat: Seat, placement: Placement) -> IdSet:
+def idle_siblings(seat: Allocation, placement: Placement) -> IdSet:
     """The threads of the VM's cores that no vCPU uses."""
     return frozenset(cpu for core in seat.cores for cpu in core.cpus) - placement.cpus
 
 
-def _own(want: Want, seat: Seat, placement: Placement, host: Host) -> IdSet:
+def _own(want: ResolvedVm, seat: Allocation, placement: Placement, host: Host) -> IdSet:
     """The emulator's own core, or the VM's idle siblings, where it is to have those."""
     asked = want.request.emulator
     if seat.helper:
@@ -95,7 +95,9 @@ def _ordinary(placement: Placement) -> IdSet:
     return EMPTY.union(*pins) or placement.cpus
 
 
-def _to_start(seat: Seat, placement: Placement, host: Host, host_cpus: IdSet, cpus: IdSet) -> IdSet:
+def _to_start(
+    seat: Allocation, placement: Placement, host: Host, host_cpus: IdSet, cpus: IdSet
+) -> IdSet:
     """A CPU on each node that `cpus` misses, where the guest would not start without one."""
     needed = EMPTY.union(*placement.nodes_filled_locally(host.libvirt_version))
     extra = EMPTY

@@ -5,11 +5,11 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import combinations
 from math import comb
 
-from vmplace.planner import cost
-from vmplace.planner.board import Board, Site, Stake, granule
-from vmplace.planner.problem import Demand, Form
-from vmplace.planner.shape import chunk_sizes
-from vmplace.planner.wants import LEAST_KIB
+from vmplace.planner.request.resolve import LEAST_KIB
+from vmplace.planner.request.shape import chunk_sizes
+from vmplace.planner.solver import cost
+from vmplace.planner.solver.problem import Demand, Form
+from vmplace.planner.solver.state import NodeMinimum, SearchState, ZoneSet, granule
 
 _ALL_SUBSETS = 130  # up to this many, every subset is tried; past it, likely ones
 _SEEDS = 12
@@ -19,15 +19,15 @@ Size = tuple[int, int]  # cores and KiB
 
 
 def tiers(
-    board: Board, demand: Demand, zones: Sequence[int], ceiling: Callable[[], int]
-) -> Iterator[Iterator[Site]]:
+    board: SearchState, demand: Demand, zones: Sequence[int], ceiling: Callable[[], int]
+) -> Iterator[Iterator[ZoneSet]]:
     """The VM's sites among these zones, in tiers, as long as one could cost under the ceiling."""
     if demand.fewest.nodes == 1:
         yield _single_sites(board, demand, zones)
     yield from _spanning_tiers(board, demand, zones, ceiling)
 
 
-def sites_like(board: Board, demand: Demand, site: Site) -> Iterator[Site]:
+def sites_like(board: SearchState, demand: Demand, site: ZoneSet) -> Iterator[ZoneSet]:
     """The VM's sites on just the zones of this one."""
     if len(site.zones) == 1:
         yield from (s for s in _single_sites(board, demand, site.zones) if s.form is site.form)
@@ -35,7 +35,7 @@ def sites_like(board: Board, demand: Demand, site: Site) -> Iterator[Site]:
         yield from _Spans(board, demand, site.form, site.zones).sites(site.zones)
 
 
-def _single_sites(board: Board, demand: Demand, zones: Sequence[int]) -> Iterator[Site]:
+def _single_sites(board: SearchState, demand: Demand, zones: Sequence[int]) -> Iterator[ZoneSet]:
     problem = board.problem
     page = demand.pages[0]
     memory_kib = max(page, LEAST_KIB) if demand.open_memory else demand.memory_kib
@@ -48,14 +48,18 @@ def _single_sites(board: Board, demand: Demand, zones: Sequence[int]) -> Iterato
                 if board.memory_room(node, page) >= needed:
                     price = _price(board, demand, form, (z,), (node,))
                     if price is not None:
-                        yield Site(
-                            price, form, (z,), (Stake(node, (z,), form.cores, memory_kib),), page
+                        yield ZoneSet(
+                            price,
+                            form,
+                            (z,),
+                            (NodeMinimum(node, (z,), form.cores, memory_kib),),
+                            page,
                         )
 
 
 def _spanning_tiers(
-    board: Board, demand: Demand, zones: Sequence[int], ceiling: Callable[[], int]
-) -> Iterator[Iterator[Site]]:
+    board: SearchState, demand: Demand, zones: Sequence[int], ceiling: Callable[[], int]
+) -> Iterator[Iterator[ZoneSet]]:
     base = demand.floor - demand.floor % cost.FAR
     whole_nodes = board.problem.whole_nodes
 
@@ -81,8 +85,8 @@ def _spanning_tiers(
 
 
 def _tier(
-    board: Board, choices: list[tuple["_Spans", list[int]]], sockets: int, count: int
-) -> Iterator[Site]:
+    board: SearchState, choices: list[tuple["_Spans", list[int]]], sockets: int, count: int
+) -> Iterator[ZoneSet]:
     made = 0
     for span, within in choices:
         if made > _TIER_SITES:
@@ -97,7 +101,9 @@ def _tier(
 class _Spans:
     """The ways in which one form of a VM can span the zones that have room."""
 
-    def __init__(self, board: Board, demand: Demand, form: Form, zones: Sequence[int]) -> None:
+    def __init__(
+        self, board: SearchState, demand: Demand, form: Form, zones: Sequence[int]
+    ) -> None:
         self.board, self.demand, self.form = board, demand, form
         problem, firm = board.problem, board.cores.firm
         self.need = form.cores + demand.helper, demand.memory_kib + problem.stock.per_vm_kib
@@ -166,7 +172,7 @@ class _Spans:
             ),
         )
 
-    def sites(self, zones: tuple[int, ...]) -> Iterator[Site]:
+    def sites(self, zones: tuple[int, ...]) -> Iterator[ZoneSet]:
         """The VM on these zones: with even cells if they might fit, then with any cells."""
         board, demand, form = self.board, self.demand, self.form
         board.steps += 1
@@ -187,8 +193,8 @@ class _Spans:
             return
         for extra, least in self._divisions(cores, kib, page):
             if all(c <= cores[node] and k <= kib[node] for node, (c, k) in least.items()):
-                stakes = tuple(Stake(node, on[node], *size) for node, size in least.items())
-                yield Site(price + extra, form, zones, stakes, page)
+                stakes = tuple(NodeMinimum(node, on[node], *size) for node, size in least.items())
+                yield ZoneSet(price + extra, form, zones, stakes, page)
 
     def _divisions(
         self, cores: Mapping[int, int], kib: Mapping[int, int], page: int
@@ -226,7 +232,7 @@ def _total(room: Mapping[int, Size], items: Sequence[int]) -> Size:
 
 
 def _price(
-    board: Board, demand: Demand, form: Form, zones: tuple[int, ...], nodes: tuple[int, ...]
+    board: SearchState, demand: Demand, form: Form, zones: tuple[int, ...], nodes: tuple[int, ...]
 ) -> int | None:
     """The cost of a site but for evenness and L3 groups, or None if the VM may not be there."""
     problem = board.problem

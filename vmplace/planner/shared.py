@@ -5,15 +5,15 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from vmplace.arithmetic import largest, split
+from vmplace.capacity.free import Allocation, FreeResources, NodeAllocation
 from vmplace.host.model import Core, CoreKind
 from vmplace.idset import IdSet
 from vmplace.limits import MAX_VMS
 from vmplace.model.request import Group
-from vmplace.planner import cost
-from vmplace.planner.board import granule
-from vmplace.planner.split import largest, split
-from vmplace.planner.stock import Part, Seat, Stock
-from vmplace.planner.wants import LEAST_KIB, Want
+from vmplace.planner.request.resolve import LEAST_KIB, ResolvedVm
+from vmplace.planner.solver import cost
+from vmplace.planner.solver.state import granule
 
 _Pool = dict[int, list[Core]]  # open cores of one kind, by node
 
@@ -28,16 +28,16 @@ class _Place(NamedTuple):
     price: tuple[int, int, int]  # steps from devices, sockets, and distances
 
 
-class Pools:
+class CpuPools:
     """The pools that a stock's unowned cores make."""
 
-    def __init__(self, stock: Stock, groups: Sequence[Group], limit: float | None) -> None:
+    def __init__(self, stock: FreeResources, groups: Sequence[Group], limit: float | None) -> None:
         self.stock, self.groups, self.limit = stock, groups, limit or math.inf
         self._open: dict[object, dict[CoreKind, _Pool]] = {}
         self._sizes: dict[int, int] = {}
         self._single: dict[object, list[_Place]] = {}
 
-    def _pools(self, want: Want) -> dict[CoreKind, _Pool]:
+    def _pools(self, want: ResolvedVm) -> dict[CoreKind, _Pool]:
         key = want.request.core_kind, want.cpu_nodes, want.request.per, want.unit
         if key not in self._open:
             stock = self.stock
@@ -57,22 +57,22 @@ class Pools:
     def _cpus(self, cores: Sequence[Core]) -> IdSet:
         return frozenset(cpu for core in cores for cpu in core.cpus) - self.stock.host.isolated
 
-    def cores(self, want: Want, seat: Seat) -> list[Core]:
+    def cores(self, want: ResolvedVm, seat: Allocation) -> list[Core]:
         """The cores that a seated VM floats on."""
         pool = self._pools(want).get(seat.pool_kind or "fast", {})
         return [core for node in seat.nodes for core in pool.get(node, ())]
 
-    def cpus(self, want: Want, seat: Seat) -> IdSet:
+    def cpus(self, want: ResolvedVm, seat: Allocation) -> IdSet:
         """The CPUs that a seated VM floats on."""
         return self._cpus(self.cores(want, seat))
 
-    def widest(self, want: Want) -> int:
+    def widest(self, want: ResolvedVm) -> int:
         """The most CPUs that the VM could float on."""
         return max(
             (sum(map(self._size, p.values())) for p in self._pools(want).values()), default=0
         )
 
-    def take(self, want: Want, seat: Seat) -> None:
+    def take(self, want: ResolvedVm, seat: Allocation) -> None:
         """Count a shared VM's load and memory."""
         cores = self.cores(want, seat)
         self.stock.charge_seat(seat)
@@ -80,7 +80,7 @@ class Pools:
         if self.groups:
             self.stock.settle(want.name, cores)
 
-    def seat_all(self, wants: Sequence[Want], pack: bool = False) -> dict[str, Seat]:
+    def seat_all(self, wants: Sequence[ResolvedVm], pack: bool = False) -> dict[str, Allocation]:
         """Seat the VMs that fit, heaviest first, each in the least loaded pool or the fullest."""
         seats = {}
         hopeless = set()  # room only shrinks, so a VM like one that failed fails too
@@ -94,19 +94,19 @@ class Pools:
                 hopeless.add(like)
         return seats
 
-    def size_vcpus(self, wants: Sequence[Want], rivals: int) -> list[Want]:
+    def size_vcpus(self, wants: Sequence[ResolvedVm], rivals: int) -> list[ResolvedVm]:
         """The VMs with the most vCPUs, no more than a node has, that overload no pool.
 
         An equal share of the CPUs is left for each of the `rivals`.
         """
         limit = 1 if self.limit == math.inf else self.limit
 
-        def most(want: Want) -> int:
+        def most(want: ResolvedVm) -> int:
             sizes = (self._size(c) for pool in self._pools(want).values() for c in pool.values())
             return self.widest(want) if want.request.per else max(sizes, default=0)
 
         def fits(vcpus: int) -> bool:
-            trial = Pools(self.stock.copy(), self.groups, limit)
+            trial = CpuPools(self.stock.copy(), self.groups, limit)
             return len(trial.seat_all([want.resized(vcpus) for want in wants])) == len(wants)
 
         cpus = sum(len(core.cpus) for core in self.stock.cores | self.stock.floated)
@@ -114,9 +114,9 @@ class Pools:
         vcpus = largest(min(share, *map(most, wants), *(w.most_vcpus for w in wants)), fits)
         return [want.resized(vcpus or 1) for want in wants]
 
-    def count_that_fits(self, row: Want) -> int:
+    def count_that_fits(self, row: ResolvedVm) -> int:
         """How many VMs of a row overload no pool, each on as few nodes as the first."""
-        trial = Pools(self.stock.copy(), (), 1 if self.limit == math.inf else self.limit)
+        trial = CpuPools(self.stock.copy(), (), 1 if self.limit == math.inf else self.limit)
         count, first = 0, trial._choose(row, pack=False)
         while count < MAX_VMS and first and (seat := trial._choose(row, pack=False)):
             if len(seat.nodes) > len(first.nodes):
@@ -125,7 +125,7 @@ class Pools:
             count += 1
         return count
 
-    def _choose(self, want: Want, pack: bool) -> Seat | None:
+    def _choose(self, want: ResolvedVm, pack: bool) -> Allocation | None:
         pools = self._pools(want)
         wide = min(max(want.vcpus, 2), self.widest(want))
         most = min(want.request.max_nodes or math.inf, max(map(len, pools.values()), default=0))
@@ -140,7 +140,7 @@ class Pools:
                         return seat
         return None
 
-    def _places(self, want: Want, count: int) -> list[_Place]:
+    def _places(self, want: ResolvedVm, count: int) -> list[_Place]:
         """Places of `count` nodes that are near enough to the VM's devices."""
         pools, host = self._pools(want), self.stock.host
         key = id(pools), want.anchors
@@ -159,7 +159,7 @@ class Pools:
             self._single[key] = places
         return places
 
-    def _best_first(self, want: Want, places: Sequence[_Place], pack: bool) -> list[_Place]:
+    def _best_first(self, want: ResolvedVm, places: Sequence[_Place], pack: bool) -> list[_Place]:
         """The places that the VM would not overload."""
         loads, own = self.stock.load, want.vcpus * want.request.weight
         ranked = []
@@ -174,7 +174,7 @@ class Pools:
                 ranked.append((place.price, busy, place))
         return [place for *_, place in sorted(ranked)]
 
-    def _may_hold(self, want: Want, kind: CoreKind, pool: _Pool) -> bool:
+    def _may_hold(self, want: ResolvedVm, kind: CoreKind, pool: _Pool) -> bool:
         """Whether all of a pool's nodes together have the memory, and the CPU time to spare."""
         stock = self.stock
         spare = (
@@ -185,7 +185,7 @@ class Pools:
             and stock.total_room(want.memory_nodes or pool, want.pages) >= want.memory_kib
         )
 
-    def _node_sets(self, want: Want, pool: _Pool, count: int) -> Iterator[tuple[int, ...]]:
+    def _node_sets(self, want: ResolvedVm, pool: _Pool, count: int) -> Iterator[tuple[int, ...]]:
         """Each node with its nearest neighbours, and the nodes with the most memory."""
         if count == 1:
             yield from ((node,) for node in pool)
@@ -203,7 +203,9 @@ class Pools:
                 )
                 yield tuple(sorted(near[:count]))
 
-    def _with_memory(self, want: Want, nodes: tuple[int, ...], kind: CoreKind) -> Seat | None:
+    def _with_memory(
+        self, want: ResolvedVm, nodes: tuple[int, ...], kind: CoreKind
+    ) -> Allocation | None:
         page, homes = want.pages[0], sorted(want.memory_nodes) or list(nodes)
         memory_kib = want.memory_kib or len(homes) * max(page, LEAST_KIB)
         unit = granule(page, memory_kib)
@@ -212,11 +214,13 @@ class Pools:
         if want.request.memory_mode == "interleave" or not any(weights):
             weights = [1] * len(homes)
         sizes = split(memory_kib, weights, unit)
-        parts = tuple(Part(node, (), kib) for node, kib in zip(homes, sizes, strict=True))
-        seat = Seat(parts, page, pool_kind=kind, pool_nodes=nodes)
+        parts = tuple(NodeAllocation(node, (), kib) for node, kib in zip(homes, sizes, strict=True))
+        seat = Allocation(parts, page, pool_kind=kind, pool_nodes=nodes)
         return seat if self.stock.holds(seat) else None
 
-    def hold_back(self, seated: Sequence[tuple[Want, Seat]], ratio: float, leave: int) -> None:
+    def hold_back(
+        self, seated: Sequence[tuple[ResolvedVm, Allocation]], ratio: float, leave: int
+    ) -> None:
         """Close to dedicated VMs the cores that these VMs need.
 
         They get a CPU for every `ratio` vCPUs, and for each vCPU of one VM, as long as `leave`

@@ -4,6 +4,8 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
+from vmplace.capacity.free import FreeResources
+from vmplace.capacity.taken import charge_domains, charge_unknown_users, open_stock
 from vmplace.errors import InputError
 from vmplace.host.model import Host, Hypervisor
 from vmplace.idset import EMPTY, IdSet
@@ -12,14 +14,12 @@ from vmplace.model.placement import Placement
 from vmplace.model.plan import Plan
 from vmplace.model.request import Spec
 from vmplace.phrases import count_of
-from vmplace.planner import rows
-from vmplace.planner.arrange import Arrangement, Task, arrange
 from vmplace.planner.assemble import about_others, assemble
-from vmplace.planner.pools import Pools
-from vmplace.planner.refusal import refusal
-from vmplace.planner.stock import Stock
-from vmplace.planner.taken import charge_domains, charge_unknown_users, open_stock
-from vmplace.planner.wants import Want, make_want, natural
+from vmplace.planner.nofit.refusal import refusal
+from vmplace.planner.request import expand as rows
+from vmplace.planner.request.resolve import ResolvedVm, make_want, natural
+from vmplace.planner.shared import CpuPools
+from vmplace.planner.stages import Arrangement, Task, arrange
 
 
 def make_plan(host: Host, spec: Spec, taken: Sequence[Placement] = ()) -> Plan:
@@ -92,10 +92,10 @@ def _task(
 
 
 def _wants(
-    spec: Spec, stock: Stock, hypervisor: Hypervisor, currents: Mapping[str, Placement]
-) -> tuple[list[Want], list[Want]]:
+    spec: Spec, stock: FreeResources, hypervisor: Hypervisor, currents: Mapping[str, Placement]
+) -> tuple[list[ResolvedVm], list[ResolvedVm]]:
     """The single VMs, and the rows that get as many VMs as fit."""
-    wants: list[Want] = []
+    wants: list[ResolvedVm] = []
     open_rows = []
     for request in sorted(spec.vms, key=lambda r: (rows.is_open(r), natural(r.name))):
         row = make_want(request, stock.host, hypervisor, request.cpus or "dedicated")
@@ -115,12 +115,14 @@ def _wants(
     return sorted(wants, key=lambda want: natural(want.name)), open_rows
 
 
-def _as_shared(stock: Stock, wants: Sequence[Want], hypervisor: Hypervisor) -> list[Want] | None:
+def _as_shared(
+    stock: FreeResources, wants: Sequence[ResolvedVm], hypervisor: Hypervisor
+) -> list[ResolvedVm] | None:
     """The VMs as shared ones, if there are more than free cores and none has to own a core."""
     dedicated = [want for want in wants if want.dedicated]
     if len(dedicated) <= len(stock.cores):
         return None
-    pools = Pools(stock, (), None)
+    pools = CpuPools(stock, (), None)
     for want in dedicated:
         request, current = want.request, want.request.current
         if (
@@ -140,7 +142,7 @@ def _as_shared(stock: Stock, wants: Sequence[Want], hypervisor: Hypervisor) -> l
     ]
 
 
-def _unknown_devices(host: Host, wants: Sequence[Want]) -> Iterator[str]:
+def _unknown_devices(host: Host, wants: Sequence[ResolvedVm]) -> Iterator[str]:
     missing: Counter[tuple[str, str]] = Counter()
     for want in wants:
         found = {anchor.name for anchor in want.anchors}

@@ -4,28 +4,28 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
+from vmplace.arithmetic import split
+from vmplace.capacity.free import Allocation, FreeResources, NodeAllocation
 from vmplace.host.model import Core
 from vmplace.model.request import Group
-from vmplace.planner.board import Option, core_needs, granule
-from vmplace.planner.ledger import Draw, Ledger
 from vmplace.planner.memory import even_out
-from vmplace.planner.problem import Demand, Problem
-from vmplace.planner.search import Result, search
-from vmplace.planner.split import split
-from vmplace.planner.stock import Part, Seat, Stock
-from vmplace.planner.wants import LEAST_KIB, Want
+from vmplace.planner.request.resolve import LEAST_KIB, ResolvedVm
+from vmplace.planner.solver.flow import BinFlow, Draw
+from vmplace.planner.solver.problem import Demand, Problem
+from vmplace.planner.solver.search import Result, search
+from vmplace.planner.solver.state import Option, core_needs, granule
 
 
 @dataclass(frozen=True)
 class Seating:
     """Seats by VM name, and whether the search proved that no seating is better."""
 
-    seats: Mapping[str, Seat]
+    seats: Mapping[str, Allocation]
     proven: bool
 
 
 def seat_all(
-    stock: Stock, wants: Sequence[Want], groups: Sequence[Group], trial: bool = False
+    stock: FreeResources, wants: Sequence[ResolvedVm], groups: Sequence[Group], trial: bool = False
 ) -> Seating:
     """Seat as many of the VMs as possible, and take their seats from the stock.
 
@@ -48,13 +48,15 @@ def seat_all(
     return Seating(seats, seating.proven)
 
 
-def _while_open(wants: Sequence[Want], stock: Stock) -> list[Want]:
+def _while_open(wants: Sequence[ResolvedVm], stock: FreeResources) -> list[ResolvedVm]:
     """Until its size is known, a VM counts on the page size that has the most room."""
     page = {pages: stock.roomiest(pages) for pages in {want.pages for want in wants}}
     return [want if want.memory_kib else replace(want, pages=(page[want.pages],)) for want in wants]
 
 
-def _search(stock: Stock, wants: Sequence[Want], groups: Sequence[Group], trial: bool) -> Seating:
+def _search(
+    stock: FreeResources, wants: Sequence[ResolvedVm], groups: Sequence[Group], trial: bool
+) -> Seating:
     stock = stock.copy()
     elsewhere = {want.name: _elsewhere(want, stock) for want in wants if want.memory_nodes}
     wants = [want for want in wants if elsewhere.get(want.name, True)]
@@ -69,16 +71,18 @@ def _search(stock: Stock, wants: Sequence[Want], groups: Sequence[Group], trial:
         want, site = wants[vm], result.options[vm].site
         cores = _pick(problem, want, counts[vm][0])
         parts = tuple(
-            Part(stake.node, tuple(core for core in cores if core.node == stake.node), kib)
+            NodeAllocation(
+                stake.node, tuple(core for core in cores if core.node == stake.node), kib
+            )
             for stake, kib in zip(site.stakes, result.memory[vm], strict=True)
         )
-        away = elsewhere.get(want.name) or Seat((), site.page_kib)
+        away = elsewhere.get(want.name) or Allocation((), site.page_kib)
         helper = next((problem.bins[b].pop() for b in counts[vm][1]), None)
-        seats[want.name] = Seat(parts + away.parts, away.page_kib, helper)
+        seats[want.name] = Allocation(parts + away.parts, away.page_kib, helper)
     return Seating(seats, result.proven)
 
 
-def _elsewhere(want: Want, stock: Stock) -> Seat | None:
+def _elsewhere(want: ResolvedVm, stock: FreeResources) -> Allocation | None:
     """Take the memory of a VM that names its memory nodes, if they have it."""
     nodes = sorted(want.memory_nodes)
     for page in want.pages:
@@ -94,7 +98,9 @@ def _elsewhere(want: Want, stock: Stock) -> Seat | None:
         if all(kib <= stock.room(node, page) for node, kib in sizes.items()):
             for node, kib in sizes.items():
                 stock.charge(node, page, kib)
-            return Seat(tuple(Part(node, (), kib) for node, kib in sizes.items()), page)
+            return Allocation(
+                tuple(NodeAllocation(node, (), kib) for node, kib in sizes.items()), page
+            )
     return None
 
 
@@ -125,7 +131,7 @@ def _divide_cores(
     The search left these numbers open. They are made as even as the other VMs allow: first
     between nodes, then between L3 groups.
     """
-    ledger = Ledger([len(cores) for cores in problem.bins])
+    ledger = BinFlow([len(cores) for cores in problem.bins])
     draws: dict[int, list[Draw]] = {}
     helpers: dict[int, list[Draw]] = {}
     for vm, option in options.items():
@@ -159,14 +165,14 @@ def _divide_cores(
     return counts
 
 
-def _sure(ledger: Ledger, amount: int, bins: Sequence[int]) -> Draw:
+def _sure(ledger: BinFlow, amount: int, bins: Sequence[int]) -> Draw:
     draw = ledger.take(amount, bins)
     assert draw is not None, "the search found room for these cores"
     return draw
 
 
 def _level(
-    ledger: Ledger, draws: list[Draw], places: Sequence[Sequence[int]], cores: int
+    ledger: BinFlow, draws: list[Draw], places: Sequence[Sequence[int]], cores: int
 ) -> tuple[list[Draw], list[int]]:
     """Draw the same cores again, one by one, each from the place that has given the fewest."""
     for draw in draws:
@@ -185,7 +191,7 @@ def _level(
     return [_sure(ledger, size, bins) for size, bins in zip(sizes, places, strict=True)], sizes
 
 
-def _pick(problem: Problem, want: Want, counts: Mapping[int, int]) -> list[Core]:
+def _pick(problem: Problem, want: ResolvedVm, counts: Mapping[int, int]) -> list[Core]:
     """Take cores out of the bins: those it has now, then isolated ones, and the boot CPU last."""
     isolated, current = problem.host.isolated, want.request.current
     own = current.cpus if current else frozenset()

@@ -3,13 +3,13 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
+from vmplace.arithmetic import ceil_div, largest
 from vmplace.model.placement import Placement
 from vmplace.phrases import count_of
-from vmplace.planner import shortfall
-from vmplace.planner.arrange import Arrangement, Task, arrange
-from vmplace.planner.shape import fixed
-from vmplace.planner.split import ceil_div, largest
-from vmplace.planner.wants import Want
+from vmplace.planner.nofit import shortfall
+from vmplace.planner.request.resolve import ResolvedVm
+from vmplace.planner.request.shape import fixed
+from vmplace.planner.stages import Arrangement, Task, arrange
 from vmplace.units import GIB, MIB, format_exact
 
 
@@ -53,7 +53,7 @@ def domains_in_the_way(
 class Remedies:
     """Changes to one VM, or to its whole row. Sizes that the spec leaves open stay open."""
 
-    def __init__(self, task: Task, found: Arrangement, want: Want) -> None:
+    def __init__(self, task: Task, found: Arrangement, want: ResolvedVm) -> None:
         self.task, self.want, self.host = task, want, task.stock.host
         self.row = [w for w in task.wants if w.row == want.row and w.name not in found.stayed]
         self.names = {member.name for member in self.row}
@@ -155,7 +155,7 @@ class Remedies:
     def _resized(self, vcpus: int, memory_kib: int) -> Task:
         return self._changed(lambda w: w.resized(vcpus, memory_kib))
 
-    def _changed(self, change: Callable[[Want], Want]) -> Task:
+    def _changed(self, change: Callable[[ResolvedVm], ResolvedVm]) -> Task:
         task = self.task
         return replace(
             task,

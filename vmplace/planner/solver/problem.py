@@ -6,14 +6,14 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import accumulate
 
+from vmplace.capacity.free import FreeResources, Grade, grade
 from vmplace.host.model import Core
 from vmplace.model.placement import Cell
 from vmplace.model.plan import Score
 from vmplace.model.request import Group
-from vmplace.planner import cost
-from vmplace.planner.shape import Shape, cores_needed, fixed, shape_on
-from vmplace.planner.stock import Grade, Stock, grade
-from vmplace.planner.wants import Anchor, Want
+from vmplace.planner.request.resolve import Anchor, ResolvedVm
+from vmplace.planner.request.shape import Shape, cores_needed, fixed, shape_on
+from vmplace.planner.solver import cost
 
 
 def l3_of(core: Core) -> int:
@@ -107,7 +107,9 @@ class Demand:
 class Problem:
     """Bins of cores in zones, bins of memory, and a demand for each VM."""
 
-    def __init__(self, stock: Stock, wants: Sequence[Want], groups: Sequence[Group]) -> None:
+    def __init__(
+        self, stock: FreeResources, wants: Sequence[ResolvedVm], groups: Sequence[Group]
+    ) -> None:
         self.stock, self.host, self.groups = stock, stock.host, groups
         self.bins = stock.bins()
         self.l3 = [l3_of(cores[0]) for cores in self.bins]
@@ -192,7 +194,7 @@ class Problem:
                 alike.append(z)
         return twins
 
-    def _regions_of(self, want: Want) -> list[tuple[Grade, Region, bool]]:
+    def _regions_of(self, want: ResolvedVm) -> list[tuple[Grade, Region, bool]]:
         """Where a VM may go, and whether that means a smaller L3 than it would like."""
         request = want.request
         key = request.core_kind, want.cpu_nodes, request.per, want.unit, request.largest_l3
@@ -212,7 +214,7 @@ class Problem:
                 self._regions[key] += [(g, Region(self, zs), smaller) for g, zs in by_grade.items()]
         return self._regions[key]
 
-    def _demand(self, want: Want, groups: tuple[int, ...]) -> Demand:
+    def _demand(self, want: ResolvedVm, groups: tuple[int, ...]) -> Demand:
         memory_kib = 0 if want.memory_nodes else want.memory_kib
         forms = self._forms(want, memory_kib, least_cores=1)
         if forms and all(form.fewest.nodes > form.cores for form in forms):
@@ -242,7 +244,7 @@ class Problem:
             floor=bound,
         )
 
-    def _forms(self, want: Want, memory_kib: int, least_cores: int) -> list[Form]:
+    def _forms(self, want: ResolvedVm, memory_kib: int, least_cores: int) -> list[Form]:
         forms = []
         for (kind, threads), region, smaller in self._regions_of(want):
             shape = shape_on(want, threads, self.host.arch, least_cores)
@@ -275,11 +277,11 @@ def _zones(bins: Sequence[list[Core]]) -> list[Zone]:
     return [Zone(socket, node, g, tuple(b)) for (node, socket, g), b in sorted(found.items())]
 
 
-def _is_choosy(want: Want) -> bool:
+def _is_choosy(want: ResolvedVm) -> bool:
     return bool(want.cpu_nodes or want.anchors or want.request.largest_l3) or want.unit is not None
 
 
-def _likeness(want: Want) -> object:
+def _likeness(want: ResolvedVm) -> object:
     """Equal for VMs that could swap places."""
     request = want.request
     return (

@@ -5,10 +5,10 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
+from vmplace.arithmetic import split
+from vmplace.capacity.reserve import HostReserve
 from vmplace.host.model import Core, CoreKind, Host, Node, Pool
 from vmplace.model.request import Group
-from vmplace.planner.share import Share
-from vmplace.planner.split import split
 
 UNKNOWN_KIB = 2**50  # stands for a node's size where the host's description does not give it
 
@@ -26,7 +26,7 @@ def clash(group: Group, units: set[int], others: set[int]) -> bool:
 
 
 @dataclass(frozen=True)
-class Part:
+class NodeAllocation:
     """What a VM has on one node. A shared VM's parts have no cores."""
 
     node: int
@@ -35,10 +35,10 @@ class Part:
 
 
 @dataclass(frozen=True)
-class Seat:
+class Allocation:
     """The cores and memory that one VM holds."""
 
-    parts: tuple[Part, ...]
+    parts: tuple[NodeAllocation, ...]
     page_kib: int = 0  # 0: ordinary pages
     helper: Core | None = None  # a core for the emulator alone
     pool_kind: CoreKind | None = None  # the kind of core that a shared VM floats on
@@ -66,14 +66,14 @@ def _true_pools(node: Node) -> tuple[Pool, ...]:
     return node.pools if node.memory_kib is None or pooled <= node.memory_kib else ()
 
 
-class Stock:
+class FreeResources:
     """Free cores, and free memory by node and page size.
 
     A huge page pool may grow into ordinary memory, but never shrinks: its idle pages serve only
     VMs with that page size.
     """
 
-    def __init__(self, host: Host, share: Share, per_vm_kib: int) -> None:
+    def __init__(self, host: Host, share: HostReserve, per_vm_kib: int) -> None:
         self.host = host
         self.share = share
         self.per_vm_kib = per_vm_kib
@@ -95,7 +95,7 @@ class Stock:
         }
         self.memory_node = {node.id: host.memory_node(node.id) for node in host.nodes}
 
-    def copy(self) -> "Stock":
+    def copy(self) -> "FreeResources":
         """A stock that can be changed on its own."""
         other = copy.copy(self)
         for name in ("cores", "floated", "load", "homes", "used", "idle", "plain"):
@@ -132,7 +132,7 @@ class Stock:
                 self.plain[key[0]] += kib
                 self.idle[key] = 0
 
-    def needs(self, seat: Seat) -> Iterator[tuple[int, int, int]]:
+    def needs(self, seat: Allocation) -> Iterator[tuple[int, int, int]]:
         """(node, page size, KiB) for a seat's memory, and for QEMU's own on each of its nodes."""
         for part in seat.parts:
             yield part.node, seat.page_kib, part.memory_kib
@@ -140,19 +140,19 @@ class Stock:
         for node, kib in zip(nodes, split(self.per_vm_kib, [1] * len(nodes)), strict=True):
             yield node, 0, kib
 
-    def holds(self, seat: Seat) -> bool:
+    def holds(self, seat: Allocation) -> bool:
         """Whether there is memory for the seat."""
         wanted: Counter[int] = Counter()
         for node, _, kib in self.needs(seat):
             wanted[self.memory_node[node]] += kib
         return all(kib <= self.room(node, seat.page_kib) for node, kib in wanted.items())
 
-    def charge_seat(self, seat: Seat, sign: int = 1) -> None:
+    def charge_seat(self, seat: Allocation, sign: int = 1) -> None:
         """Count a seat's memory as used, or with sign -1 as free again."""
         for node, page_kib, kib in self.needs(seat):
             self.charge(node, page_kib, sign * kib)
 
-    def take(self, name: str, seat: Seat) -> None:
+    def take(self, name: str, seat: Allocation) -> None:
         """Count the cores and memory of a dedicated VM as used."""
         self.charge_seat(seat)
         self.cores.difference_update(seat.cores, [seat.helper])

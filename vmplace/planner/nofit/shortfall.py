@@ -3,18 +3,18 @@
 from collections import Counter
 from collections.abc import Sequence
 
+from vmplace.arithmetic import ceil_div
+from vmplace.capacity.free import FreeResources, grade
 from vmplace.host.model import Core
 from vmplace.model.request import Group
 from vmplace.phrases import count_of
-from vmplace.planner.pools import Pools
-from vmplace.planner.shape import cores_in_all, fixed, shape_on
-from vmplace.planner.split import ceil_div
-from vmplace.planner.stock import Stock, grade
-from vmplace.planner.wants import LEAST_KIB, Want
+from vmplace.planner.request.resolve import LEAST_KIB, ResolvedVm
+from vmplace.planner.request.shape import cores_in_all, fixed, shape_on
+from vmplace.planner.shared import CpuPools
 from vmplace.units import format_exact, format_size
 
 
-def alone(stock: Stock, want: Want) -> str | None:
+def alone(stock: FreeResources, want: ResolvedVm) -> str | None:
     """The cause, if the VM would not fit even with the free cores and memory to itself."""
     open_to = stock.cores if want.dedicated else stock.cores | stock.floated
     cores = [core for core in stock.host.cores if core in open_to and want.allows(core)]
@@ -24,14 +24,16 @@ def alone(stock: Stock, want: Want) -> str | None:
             or _for_a_cell(stock, want, cores)
             or _of_pages(stock, want, cores)
         )
-    elif not Pools(stock, (), None).widest(want):
+    elif not CpuPools(stock, (), None).widest(want):
         cause = f'"{want.name}" is shared, but no core is left for a pool'
     else:
         cause = None
     return cause or _of_memory(stock, want, cores)
 
 
-def in_all(stock: Stock, wants: Sequence[Want], vcpus_per_cpu: float | None) -> str | None:
+def in_all(
+    stock: FreeResources, wants: Sequence[ResolvedVm], vcpus_per_cpu: float | None
+) -> str | None:
     """The cause, if the VMs together need more than there is."""
     threads = {len(core.cpus) for core in stock.cores} or {1}
     dedicated = (want for want in wants if want.dedicated)
@@ -53,7 +55,9 @@ def in_all(stock: Stock, wants: Sequence[Want], vcpus_per_cpu: float | None) -> 
     return _of_pools(stock, wants, vcpus_per_cpu) if vcpus_per_cpu else None
 
 
-def of_places(stock: Stock, wants: Sequence[Want], groups: Sequence[Group]) -> str | None:
+def of_places(
+    stock: FreeResources, wants: Sequence[ResolvedVm], groups: Sequence[Group]
+) -> str | None:
     """The cause, if more VMs are to be kept apart than there are nodes or sockets for them."""
     for group in (group for group in groups if group.rule == "apart"):
         count = len({want.name for want in wants} & set(group.vms))
@@ -66,7 +70,9 @@ def of_places(stock: Stock, wants: Sequence[Want], groups: Sequence[Group]) -> s
     return None
 
 
-def _of_pools(stock: Stock, wants: Sequence[Want], vcpus_per_cpu: float) -> str | None:
+def _of_pools(
+    stock: FreeResources, wants: Sequence[ResolvedVm], vcpus_per_cpu: float
+) -> str | None:
     load = round(sum(w.vcpus * w.request.weight for w in wants if not w.dedicated), 6)
     cpus = {cpu for core in stock.cores | stock.floated for cpu in core.cpus} - stock.host.isolated
     if load <= (most := len(cpus) * vcpus_per_cpu):
@@ -77,7 +83,7 @@ def _of_pools(stock: Stock, wants: Sequence[Want], vcpus_per_cpu: float) -> str 
     )
 
 
-def _node_limit(want: Want, cores: Sequence[Core]) -> tuple[int | None, str]:
+def _node_limit(want: ResolvedVm, cores: Sequence[Core]) -> tuple[int | None, str]:
     """The VM's limit on nodes if it holds the VM back, and that in words."""
     limit = want.request.max_nodes
     if not limit or limit >= len({core.node for core in cores}):
@@ -85,7 +91,7 @@ def _node_limit(want: Want, cores: Sequence[Core]) -> tuple[int | None, str]:
     return limit, " on one node" if limit == 1 else f" on {limit} nodes"
 
 
-def _of_cores(stock: Stock, want: Want, cores: Sequence[Core]) -> str | None:
+def _of_cores(stock: FreeResources, want: ResolvedVm, cores: Sequence[Core]) -> str | None:
     limit, where = _node_limit(want, cores)
     choices = []
     for kind in sorted({grade(core) for core in cores or stock.host.cores}):
@@ -109,7 +115,7 @@ def _of_cores(stock: Stock, want: Want, cores: Sequence[Core]) -> str | None:
     )
 
 
-def _for_a_cell(stock: Stock, want: Want, cores: Sequence[Core]) -> str | None:
+def _for_a_cell(stock: FreeResources, want: ResolvedVm, cores: Sequence[Core]) -> str | None:
     most = max(Counter(core.node for core in cores).values())
     threads = max(len(core.cpus) for core in cores)
     for number, cell in enumerate(fixed(want)):
@@ -122,7 +128,7 @@ def _for_a_cell(stock: Stock, want: Want, cores: Sequence[Core]) -> str | None:
     return None
 
 
-def _of_pages(stock: Stock, want: Want, cores: Sequence[Core]) -> str | None:
+def _of_pages(stock: FreeResources, want: ResolvedVm, cores: Sequence[Core]) -> str | None:
     page, most = want.pages[-1], max(Counter(core.node for core in cores).values())
     threads = max(len(core.cpus) for core in cores)
     nodes = ceil_div(cores_in_all(want, threads, stock.host.arch) - want.helper, most)
@@ -134,7 +140,7 @@ def _of_pages(stock: Stock, want: Want, cores: Sequence[Core]) -> str | None:
     )
 
 
-def _of_memory(stock: Stock, want: Want, cores: Sequence[Core]) -> str | None:
+def _of_memory(stock: FreeResources, want: ResolvedVm, cores: Sequence[Core]) -> str | None:
     nodes = want.memory_nodes or {core.node or 0 for core in cores}
     homes = sorted({stock.memory_node[node] for node in nodes})
     homes.sort(key=lambda node: -stock.total_room([node], want.pages))

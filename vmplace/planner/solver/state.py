@@ -4,17 +4,17 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from vmplace.planner import cost
-from vmplace.planner.ledger import Draw, Ledger
-from vmplace.planner.problem import Demand, Form, Problem
-from vmplace.planner.split import split
-from vmplace.planner.stock import clash
+from vmplace.arithmetic import split
+from vmplace.capacity.free import clash
+from vmplace.planner.solver import cost
+from vmplace.planner.solver.flow import BinFlow, Draw
+from vmplace.planner.solver.problem import Demand, Form, Problem
 from vmplace.units import MIB
 
 _FULL = 1 << 20  # the load of a zone whose cores, or whose memory, are all in use
 
 
-class Stake(NamedTuple):
+class NodeMinimum(NamedTuple):
     """The least that a VM has on one of its nodes."""
 
     node: int
@@ -23,13 +23,13 @@ class Stake(NamedTuple):
     memory_kib: int
 
 
-class Site(NamedTuple):
+class ZoneSet(NamedTuple):
     """Zones for a VM. What its stakes do not cover may be in any of them."""
 
     cost: int  # but for its L3 groups
     form: Form
     zones: tuple[int, ...]
-    stakes: tuple[Stake, ...]
+    stakes: tuple[NodeMinimum, ...]
     page_kib: int
 
 
@@ -37,10 +37,10 @@ class Option(NamedTuple):
     """A site, and the bins that the VM uses in each of its zones."""
 
     cost: int
-    site: Site
+    site: ZoneSet
     bins: tuple[tuple[int, ...], ...]
 
-    def bins_of(self, stake: Stake) -> tuple[int, ...]:
+    def bins_of(self, stake: NodeMinimum) -> tuple[int, ...]:
         """The bins on a stake's node."""
         pairs = zip(self.site.zones, self.bins, strict=True)
         return tuple(b for z, bins in pairs if z in stake.zones for b in bins)
@@ -57,13 +57,13 @@ def granule(page_kib: int, memory_kib: int) -> int:
     return page_kib or (1 if memory_kib % MIB else MIB)
 
 
-class Board:
+class SearchState:
     """VMs put on a problem's bins, and taken off again."""
 
     def __init__(self, problem: Problem) -> None:
         self.problem = problem
-        self.cores = Ledger([len(cores) for cores in problem.bins])
-        self.memory = Ledger(problem.memory)
+        self.cores = BinFlow([len(cores) for cores in problem.bins])
+        self.memory = BinFlow(problem.memory)
         self.held: dict[int, _Holding] = {}
         self.steps = 0  # the work done so far, which bounds the search
         self.rough = False  # judge by zones alone: leave out evenness and L3 groups
@@ -150,7 +150,9 @@ class Board:
                 counted |= bins
         return sizes
 
-    def _memory_needs(self, demand: Demand, site: Site) -> list[tuple[int, tuple[int, ...], int]]:
+    def _memory_needs(
+        self, demand: Demand, site: ZoneSet
+    ) -> list[tuple[int, tuple[int, ...], int]]:
         problem, page = self.problem, site.page_kib
         overhead = problem.stock.per_vm_kib
         if len(site.stakes) == 1:
@@ -166,7 +168,7 @@ class Board:
             needs.append((rest, anywhere, granule(page, demand.memory_kib)))
         return needs
 
-    def _count(self, demand: Demand, site: Site, sign: int) -> None:
+    def _count(self, demand: Demand, site: ZoneSet, sign: int) -> None:
         problem, count = self.problem, len(site.zones)
         for stake in site.stakes:
             if len(stake.zones) == 1:
@@ -208,7 +210,7 @@ def core_needs(
     return needs
 
 
-def _take_all(ledger: Ledger, needs: list[tuple[int, tuple[int, ...], int]]) -> list[Draw] | None:
+def _take_all(ledger: BinFlow, needs: list[tuple[int, tuple[int, ...], int]]) -> list[Draw] | None:
     draws: list[Draw] = []
     for amount, bins, unit in needs:
         draw = ledger.take(amount, bins, unit)
@@ -219,6 +221,6 @@ def _take_all(ledger: Ledger, needs: list[tuple[int, tuple[int, ...], int]]) -> 
     return draws
 
 
-def _give_all(ledger: Ledger, draws: list[Draw]) -> None:
+def _give_all(ledger: BinFlow, draws: list[Draw]) -> None:
     for draw in draws:
         ledger.give_back(draw)

@@ -4,21 +4,21 @@ import math
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
 
+from vmplace.arithmetic import largest
+from vmplace.capacity.free import Allocation, FreeResources
 from vmplace.idset import EMPTY
 from vmplace.limits import MAX_VMS
 from vmplace.model.request import Group
-from vmplace.planner import cost
-from vmplace.planner.keeping import present_pool, present_seat
+from vmplace.planner.dedicated import seat_all
+from vmplace.planner.keep import present_pool, present_seat
 from vmplace.planner.memory import grow, is_uneven
-from vmplace.planner.pools import Pools
-from vmplace.planner.problem import Demand, Problem, l3_of
-from vmplace.planner.rows import member
-from vmplace.planner.seating import seat_all
-from vmplace.planner.shape import cores_in_all
-from vmplace.planner.sizing import count_that_fits, fewest_vcpus, size_vcpus
-from vmplace.planner.split import largest
-from vmplace.planner.stock import Seat, Stock
-from vmplace.planner.wants import Want, natural
+from vmplace.planner.request.expand import member
+from vmplace.planner.request.resolve import ResolvedVm, natural
+from vmplace.planner.request.shape import cores_in_all
+from vmplace.planner.request.sizing import count_that_fits, fewest_vcpus, size_vcpus
+from vmplace.planner.shared import CpuPools
+from vmplace.planner.solver import cost
+from vmplace.planner.solver.problem import Demand, Problem, l3_of
 from vmplace.units import GIB
 
 _USUAL_RATIO = 4  # vCPUs for each CPU that pools keep when dedicated VMs take all they can
@@ -28,9 +28,9 @@ _USUAL_RATIO = 4  # vCPUs for each CPU that pools keep when dedicated VMs take a
 class Task:
     """What is to be arranged, and on what."""
 
-    stock: Stock
-    wants: Sequence[Want]
-    open_rows: Sequence[Want]  # each gets as many more VMs as fit
+    stock: FreeResources
+    wants: Sequence[ResolvedVm]
+    open_rows: Sequence[ResolvedVm]  # each gets as many more VMs as fit
     groups: Sequence[Group]
     vcpus_per_cpu: float | None
     trial: bool = False  # only whether it fits matters
@@ -40,14 +40,16 @@ class Task:
 class Arrangement:
     """Seats for the VMs that fit, and the stock that is left."""
 
-    stock: Stock
-    wants: dict[str, Want] = field(default_factory=dict)  # all of them, with their vCPUs known
-    seats: dict[str, Seat] = field(default_factory=dict)
+    stock: FreeResources
+    wants: dict[str, ResolvedVm] = field(
+        default_factory=dict
+    )  # all, with their vCPUs known
+    seats: dict[str, Allocation] = field(default_factory=dict)
     stayed: set[str] = field(default_factory=set)
     proven: bool = True  # that nothing is better or, if a VM is left out, that they cannot fit
 
     @property
-    def left_out(self) -> list[Want]:
+    def left_out(self) -> list[ResolvedVm]:
         """The VMs that have no seat."""
         return [want for name, want in self.wants.items() if name not in self.seats]
 
@@ -64,7 +66,7 @@ def arrange(task: Task) -> Arrangement:
     return _arrange_adopted(task, task.stock)
 
 
-def _within_pools(found: Arrangement, stock: Stock) -> bool:
+def _within_pools(found: Arrangement, stock: FreeResources) -> bool:
     after = stock.copy()
     for seat in found.seats.values():
         if not after.holds(seat):
@@ -73,7 +75,7 @@ def _within_pools(found: Arrangement, stock: Stock) -> bool:
     return all(kib >= 0 for (_, page), kib in after.idle.items() if page)
 
 
-def _arrange_adopted(task: Task, stock: Stock) -> Arrangement:
+def _arrange_adopted(task: Task, stock: FreeResources) -> Arrangement:
     """A domain that is placed anew stays where it is, unless moving makes the plan better."""
     adopted = {want.name for want in task.wants if want.request.domain and want.dedicated}
     staying = _arrange_pools(task, stock, moving=())
@@ -93,7 +95,7 @@ def _arrange_adopted(task: Task, stock: Stock) -> Arrangement:
     return best
 
 
-def _arrange_pools(task: Task, stock: Stock, moving: Collection[str]) -> Arrangement:
+def _arrange_pools(task: Task, stock: FreeResources, moving: Collection[str]) -> Arrangement:
     """Pools get what dedicated VMs leave. Where that is too little, they choose first."""
     everything = [*task.wants, *task.open_rows]
     mixed = len({want.dedicated for want in everything}) == 2
@@ -109,7 +111,7 @@ def _arrange_pools(task: Task, stock: Stock, moving: Collection[str]) -> Arrange
 
 
 class _Stages:
-    def __init__(self, task: Task, stock: Stock, moving: Collection[str]) -> None:
+    def __init__(self, task: Task, stock: FreeResources, moving: Collection[str]) -> None:
         self.task, self.moving = task, moving
         self.stock = stock.copy()
         self.groups = task.groups
@@ -141,8 +143,8 @@ class _Stages:
         found.proven = found.proven and self.searches <= 1
         return found
 
-    def _pools(self) -> Pools:
-        return Pools(self.stock, self.groups, self.task.vcpus_per_cpu)
+    def _pools(self) -> CpuPools:
+        return CpuPools(self.stock, self.groups, self.task.vcpus_per_cpu)
 
     def _hold_back(self, ratio: float) -> None:
         """Close to dedicated VMs the cores that the shared VMs with a seat need."""
@@ -165,12 +167,12 @@ class _Stages:
             if want.row in started and not want.request.current:
                 del found.wants[want.name]
 
-    def _waiting(self, dedicated: bool, sized: bool) -> list[Want]:
+    def _waiting(self, dedicated: bool, sized: bool) -> list[ResolvedVm]:
         return [
             w for w in self.found.left_out if (w.dedicated, bool(w.vcpus)) == (dedicated, sized)
         ]
 
-    def _known(self, wants: Sequence[Want]) -> list[Want]:
+    def _known(self, wants: Sequence[ResolvedVm]) -> list[ResolvedVm]:
         """Note the VMs' sizes. Without the host's memory to go by, an open size is 1 GiB a vCPU."""
         host = self.stock.host
         if any(host.node[node].memory_kib is None for node in host.node_cores):
@@ -207,13 +209,13 @@ class _Stages:
         cpus = EMPTY.union(*(current.cpus for current in staying if current and current.floating))
         self.stock.leave_to_pools(self.stock.host.cores_of(cpus))
 
-    def _fill(self, rows: Sequence[Want]) -> None:
+    def _fill(self, rows: Sequence[ResolvedVm]) -> None:
         """Add to open rows until no VM joins, so that planning again adds none either."""
         for row in rows:
             while self._add_to(row):
                 self._drop_surplus()
 
-    def _add_to(self, row: Want) -> bool:
+    def _add_to(self, row: ResolvedVm) -> bool:
         """Seat more VMs of an open row. True if any joined it."""
         seats, before, narrow = self.found.seats, len(self.found.seats), self._narrow(row)
         if row.dedicated:
@@ -224,28 +226,28 @@ class _Stages:
             limit = self.task.vcpus_per_cpu or (1 if count else None)
             most = narrow.request.max_nodes
             more = [want.within(most) for want in self._known(self._more(row, count))]
-            seats |= Pools(self.stock, self.groups, limit).seat_all(more)
+            seats |= CpuPools(self.stock, self.groups, limit).seat_all(more)
         return len(seats) > before
 
-    def _narrow(self, row: Want) -> Want:
+    def _narrow(self, row: ResolvedVm) -> ResolvedVm:
         """More VMs join a row only if they span no more nodes than those that it has."""
         found = self.found
         seats = (seat for name, seat in found.seats.items() if found.wants[name].row == row.row)
         return row.within(max((len(s.nodes) for s in seats), default=row.request.max_nodes))
 
-    def _seat(self, wants: Sequence[Want]) -> None:
+    def _seat(self, wants: Sequence[ResolvedVm]) -> None:
         seating = seat_all(self.stock, self._known(wants), self.groups, self.task.trial)
         self.found.seats |= seating.seats
         self.found.proven = self.found.proven and seating.proven
         self.searches += bool(wants)
 
-    def _seat_largest(self, wants: Sequence[Want]) -> None:
+    def _seat_largest(self, wants: Sequence[ResolvedVm]) -> None:
         """Seat VMs whose sizes were estimated, with fewer vCPUs if the estimate does not fit."""
 
-        def smaller(vcpus: int) -> list[Want]:
+        def smaller(vcpus: int) -> list[ResolvedVm]:
             return [want.resized(min(want.vcpus, vcpus)) for want in wants]
 
-        def fits(sized: Sequence[Want]) -> bool:
+        def fits(sized: Sequence[ResolvedVm]) -> bool:
             trial = seat_all(self.stock.copy(), self._known(sized), self.groups, trial=True)
             return len(trial.seats) == len(sized)
 
@@ -269,7 +271,7 @@ class _Stages:
         if any(not want.dedicated for want in self.found.left_out):
             self.found.proven = False
 
-    def _more(self, row: Want, count: int) -> list[Want]:
+    def _more(self, row: ResolvedVm, count: int) -> list[ResolvedVm]:
         """New VMs for an open row, under its unused names. An empty row gets at least one."""
         wants = self.found.wants
         present = sum(want.row == row.row for want in wants.values())
@@ -286,7 +288,7 @@ class _Stages:
         return [member(row, name) for name in names]
 
 
-def demands_of(found: Arrangement, stock: Stock) -> dict[str, Demand]:
+def demands_of(found: Arrangement, stock: FreeResources) -> dict[str, Demand]:
     """What each dedicated VM would need with the stock to itself."""
     wants = [want for want in found.wants.values() if want.dedicated]
     if not wants:
@@ -294,14 +296,14 @@ def demands_of(found: Arrangement, stock: Stock) -> dict[str, Demand]:
     return dict(zip((w.name for w in wants), Problem(stock, wants, ()).demands, strict=True))
 
 
-def _prices(found: Arrangement, stock: Stock) -> dict[str, int]:
+def _prices(found: Arrangement, stock: FreeResources) -> dict[str, int]:
     demands = demands_of(found, stock).items()
     return {
         n: price(found.wants[n], found.seats[n], d, stock) for n, d in demands if n in found.seats
     }
 
 
-def price(want: Want, seat: Seat, demand: Demand, stock: Stock) -> int:
+def price(want: ResolvedVm, seat: Allocation, demand: Demand, stock: FreeResources) -> int:
     """What a seat costs, in the terms of the search."""
     host, cores, nodes = stock.host, seat.cores, seat.nodes
     sockets = {core.socket for core in cores}

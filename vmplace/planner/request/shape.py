@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import groupby
 
+from vmplace.arithmetic import ceil_div, split
 from vmplace.model.placement import Cell
-from vmplace.planner.split import ceil_div, split
-from vmplace.planner.wants import Want
+from vmplace.planner.request.resolve import ResolvedVm
 
 
 @dataclass(frozen=True)
@@ -23,7 +23,7 @@ class Shape:
         return [list(vcpus[i : i + self.per_core]) for i in range(0, len(vcpus), self.per_core)]
 
 
-def shape_on(want: Want, host_threads: int, arch: str, least_cores: int = 1) -> Shape:
+def shape_on(want: ResolvedVm, host_threads: int, arch: str, least_cores: int = 1) -> Shape:
     """The VM on as few cores as it can have, or thinned out to reach `least_cores`."""
     for threads in range(host_threads, 0, -1):
         shape = _densest(want, threads, arch)
@@ -32,7 +32,7 @@ def shape_on(want: Want, host_threads: int, arch: str, least_cores: int = 1) -> 
     return shape
 
 
-def _densest(want: Want, host_threads: int, arch: str) -> Shape:
+def _densest(want: ResolvedVm, host_threads: int, arch: str) -> Shape:
     """The most threads per core that are true of every guest core."""
     current = want.request.current
     if want.request.fixed_topology and current:
@@ -51,20 +51,20 @@ def _densest(want: Want, host_threads: int, arch: str) -> Shape:
     return Shape(1, host_threads)
 
 
-def fixed(want: Want) -> tuple[Cell, ...]:
+def fixed(want: ResolvedVm) -> tuple[Cell, ...]:
     """The guest cells that must stay as they are, if any must."""
     current = want.request.current
     return current.cells if current and want.request.fixed_cells else ()
 
 
-def cores_needed(want: Want, shape: Shape) -> int:
+def cores_needed(want: ResolvedVm, shape: Shape) -> int:
     """The number of host cores for its vCPUs."""
     if cells := fixed(want):
         return sum(len(shape.cores(sorted(cell.vcpus))) for cell in cells)
     return ceil_div(want.vcpus, shape.per_core)
 
 
-def cores_in_all(want: Want, host_threads: int, arch: str) -> int:
+def cores_in_all(want: ResolvedVm, host_threads: int, arch: str) -> int:
     """The host cores for its vCPUs and its emulator. An open size needs at least one for vCPUs."""
     return max(cores_needed(want, shape_on(want, host_threads, arch)), 1) + want.helper
 

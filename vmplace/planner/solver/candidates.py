@@ -5,17 +5,17 @@ from collections.abc import Callable, Iterable, Iterator
 from itertools import combinations_with_replacement, count, islice, product
 from math import comb
 
-from vmplace.planner import cost
-from vmplace.planner.board import Board, Option, Site
-from vmplace.planner.problem import Demand
+from vmplace.planner.solver import cost
+from vmplace.planner.solver.problem import Demand
+from vmplace.planner.solver.state import Option, SearchState, ZoneSet
 
 _BIN_SETS = 12  # tried for each site and number of bins
 
 
 def options(
-    board: Board,
+    board: SearchState,
     demand: Demand,
-    tiers: Iterable[Iterator[Site]],
+    tiers: Iterable[Iterator[ZoneSet]],
     ceiling: Callable[[], int],
     snug: bool = False,
 ) -> Iterator[Option]:
@@ -47,7 +47,7 @@ def options(
 
 
 def _whole_zones(
-    board: Board, sites: Iterator[Site], ceiling: Callable[[], int]
+    board: SearchState, sites: Iterator[ZoneSet], ceiling: Callable[[], int]
 ) -> Iterator[Option]:
     """One option for each site, which may use all its bins."""
     firm, l3 = board.cores.firm, board.problem.l3
@@ -59,7 +59,7 @@ def _whole_zones(
 
 
 def _merge(
-    board: Board,
+    board: SearchState,
     heap: list[tuple[int, int, Option | None, Iterator[Option]]],
     ceiling: Callable[[], int],
 ) -> Iterator[Option]:
@@ -74,7 +74,7 @@ def _merge(
             heapq.heappush(heap, (option.cost, turn, option, stream))
 
 
-def _distinct(board: Board, sites: Iterator[Site]) -> Iterator[Site]:
+def _distinct(board: SearchState, sites: Iterator[ZoneSet]) -> Iterator[ZoneSet]:
     """Sites but those on zones that are twins of an earlier site's, and just as full."""
     first = next(sites, None)
     if first is None:
@@ -88,7 +88,7 @@ def _distinct(board: Board, sites: Iterator[Site]) -> Iterator[Site]:
             yield site
 
 
-def _likeness(board: Board, site: Site) -> object:
+def _likeness(board: SearchState, site: ZoneSet) -> object:
     problem, cores, memory = board.problem, board.cores, board.memory
     states: list[tuple[int, ...]] = []
     for z in site.zones:
@@ -103,7 +103,7 @@ def _likeness(board: Board, site: Site) -> object:
     return site.cost, id(site.form), *sorted(states)
 
 
-def _fillings(board: Board, site: Site, snug: bool) -> Iterator[Option]:
+def _fillings(board: SearchState, site: ZoneSet, snug: bool) -> Iterator[Option]:
     """The sets of bins within a site that might hold the VM's cores, fewest first."""
     firm, room, l3 = board.cores.firm, board.cores.room, board.problem.l3
     needs = {z: s.cores if len(s.zones) == 1 else 1 for s in site.stakes for z in s.zones}
@@ -136,7 +136,7 @@ def _fillings(board: Board, site: Site, snug: bool) -> Iterator[Option]:
 
 
 def _counts(
-    board: Board, site: Site, ranked: list[list[int]], fewest: list[int]
+    board: SearchState, site: ZoneSet, ranked: list[list[int]], fewest: list[int]
 ) -> Iterator[list[int]]:
     """How many bins to use in each zone, with the total rising."""
     if len(ranked) == 1:
@@ -164,7 +164,7 @@ def _counts(
 
 
 def _bin_sets(
-    board: Board, ranked: list[int], size: int, cores: int, snug: bool
+    board: SearchState, ranked: list[int], size: int, cores: int, snug: bool
 ) -> list[tuple[int, ...]]:
     """Sets of `size` bins, from a list with the roomiest first, that might hold `cores`."""
     if size == len(ranked):
@@ -178,7 +178,9 @@ def _bin_sets(
     return [tuple(sorted(bins)) for bins in found[:_BIN_SETS]]
 
 
-def _subsets(board: Board, ranked: list[int], size: int, cores: int) -> Iterator[tuple[int, ...]]:
+def _subsets(
+    board: SearchState, ranked: list[int], size: int, cores: int
+) -> Iterator[tuple[int, ...]]:
     problem, firm, movers = board.problem, board.cores.firm, board.cores.movers
     mirrored = problem.symmetric and problem.private_l3
     previous = None

@@ -13,12 +13,12 @@ import random
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from vmplace.planner import cost
-from vmplace.planner.board import Board, Option
-from vmplace.planner.branching import Branching, TwoLevel, left_out, ranked
-from vmplace.planner.options import options
-from vmplace.planner.problem import Demand, Problem
-from vmplace.planner.sites import tiers
+from vmplace.planner.solver import cost
+from vmplace.planner.solver.branching import Branching, TwoLevel, left_out, ranked
+from vmplace.planner.solver.candidates import options
+from vmplace.planner.solver.problem import Demand, Problem
+from vmplace.planner.solver.state import Option, SearchState
+from vmplace.planner.solver.zones import tiers
 
 _STEPS = 14_000
 _STEPS_PER_VM = 110
@@ -49,7 +49,7 @@ def search(problem: Problem, effort: float = 1.0, any_fit: bool = False) -> Resu
 class _Search:
     def __init__(self, problem: Problem, effort: float) -> None:
         self.problem, self.effort = problem, effort
-        self.board = Board(problem)
+        self.board = SearchState(problem)
         self.demands = problem.demands
         self.zones = range(len(problem.zones))
         self.rng = random.Random(0)

@@ -6,17 +6,17 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from itertools import accumulate
 
+from vmplace.capacity.free import Allocation
 from vmplace.host.model import Host
 from vmplace.idset import EMPTY, IdSet, format_ids
 from vmplace.model.placement import Placement
 from vmplace.model.plan import Concession, Score
 from vmplace.phrases import count_of
-from vmplace.planner import cost
-from vmplace.planner.guest import PROCESSOR_GROUP
+from vmplace.planner.guest.threads import idle_siblings
+from vmplace.planner.guest.topology import PROCESSOR_GROUP
 from vmplace.planner.memory import is_uneven
-from vmplace.planner.stock import Seat
-from vmplace.planner.threads import idle_siblings
-from vmplace.planner.wants import WINDOWS_VCPUS, Want
+from vmplace.planner.request.resolve import WINDOWS_VCPUS, ResolvedVm
+from vmplace.planner.solver import cost
 from vmplace.units import format_exact, format_size
 
 
@@ -26,8 +26,8 @@ class Case:
 
     host: Host
     host_cpus: IdSet
-    want: Want
-    seat: Seat
+    want: ResolvedVm
+    seat: Allocation
     placement: Placement
     fewest: Score  # the least that it could touch with the free cores to itself
     free: Mapping[int | None, Counter[int | None]]  # cores before the plan, by node and L3 group

@@ -5,20 +5,22 @@ from collections.abc import Sequence
 from dataclasses import replace
 from itertools import groupby
 
+from vmplace.arithmetic import ceil_div, split
+from vmplace.capacity.free import Allocation, NodeAllocation
 from vmplace.host.model import Core, Host, Hypervisor
 from vmplace.idset import IdSet
 from vmplace.model.placement import XAPIC_IDS, Cell, MemoryMode, Placement, Topology
-from vmplace.planner.board import granule
-from vmplace.planner.shape import Shape, chunks, fixed, shape_on
-from vmplace.planner.split import ceil_div, split
-from vmplace.planner.stock import Part, Seat
-from vmplace.planner.wants import Want
+from vmplace.planner.request.resolve import ResolvedVm
+from vmplace.planner.request.shape import Shape, chunks, fixed, shape_on
+from vmplace.planner.solver.state import granule
 
 PROCESSOR_GROUP = 64  # the most vCPUs that Windows puts in one group
 _RESTRICTIVE_SINCE = 7_003_000
 
 
-def dedicated_guest(want: Want, seat: Seat, host: Host, hypervisor: Hypervisor) -> Placement:
+def dedicated_guest(
+    want: ResolvedVm, seat: Allocation, host: Host, hypervisor: Hypervisor
+) -> Placement:
     """The pins, cells and topology of a VM that owns its cores."""
     shape = shape_on(want, len(seat.cores[0].cpus), host.arch, len(seat.cores))
     parts = [part for part in seat.parts if part.cores]
@@ -60,7 +62,7 @@ def dedicated_guest(want: Want, seat: Seat, host: Host, hypervisor: Hypervisor) 
 
 
 def shared_guest(
-    want: Want, seat: Seat, cpus: IdSet, host: Host, hypervisor: Hypervisor
+    want: ResolvedVm, seat: Allocation, cpus: IdSet, host: Host, hypervisor: Hypervisor
 ) -> Placement:
     """A VM that floats on `cpus`, or wherever numad puts it. It is told of no siblings or cells."""
     request, current = want.request, want.request.current
@@ -89,7 +91,9 @@ def shared_guest(
 _Laid = list[tuple[Cell, int, list[tuple[Core, list[int]]]]]  # each cell, its node and its cores
 
 
-def _new_cells(want: Want, seat: Seat, parts: Sequence[Part], shape: Shape) -> _Laid:
+def _new_cells(
+    want: ResolvedVm, seat: Allocation, parts: Sequence[NodeAllocation], shape: Shape
+) -> _Laid:
     vcpus = iter(shape.cores(range(want.vcpus)))
     laid: _Laid = []
     for part in parts:
@@ -108,7 +112,9 @@ def _new_cells(want: Want, seat: Seat, parts: Sequence[Part], shape: Shape) -> _
     return laid
 
 
-def _fixed_cells(want: Want, seat: Seat, parts: Sequence[Part], shape: Shape) -> _Laid:
+def _fixed_cells(
+    want: ResolvedVm, seat: Allocation, parts: Sequence[NodeAllocation], shape: Shape
+) -> _Laid:
     cells = fixed(want)
     laid = {}
     for part, chunk in zip(parts, chunks(cells, len(parts)), strict=True):
@@ -119,7 +125,7 @@ def _fixed_cells(want: Want, seat: Seat, parts: Sequence[Part], shape: Shape) ->
     return [laid[i] for i in range(len(cells))]
 
 
-def _page(want: Want, seat: Seat, cell: Cell | None = None) -> int | None:
+def _page(want: ResolvedVm, seat: Allocation, cell: Cell | None = None) -> int | None:
     """A cell's page size. An existing domain keeps its own way of saying it."""
     request = want.request
     if request.domain and request.current and request.page_kib is None:
@@ -127,11 +133,11 @@ def _page(want: Want, seat: Seat, cell: Cell | None = None) -> int | None:
     return seat.page_kib or None
 
 
-def _flat(want: Want, seat: Seat, nodes: IdSet, mode: MemoryMode) -> Cell:
+def _flat(want: ResolvedVm, seat: Allocation, nodes: IdSet, mode: MemoryMode) -> Cell:
     return Cell(frozenset(range(want.vcpus)), seat.memory_kib, nodes, mode, _page(want, seat))
 
 
-def _xen_can(want: Want, nodes: Sequence[int]) -> bool:
+def _xen_can(want: ResolvedVm, nodes: Sequence[int]) -> bool:
     """libxl puts guest cell i on host node i, and such a guest cannot be saved or migrated."""
     return not want.request.migratable and list(nodes) == list(range(len(nodes)))
 
@@ -143,7 +149,7 @@ def _distances(host: Host, nodes: Sequence[int], cell: int) -> tuple[int, ...]:
     return tuple(10 if i == cell else distance for i, distance in enumerate(far))
 
 
-def _device_cells(want: Want, host: Host, nodes: Sequence[int]) -> dict[str, int]:
+def _device_cells(want: ResolvedVm, host: Host, nodes: Sequence[int]) -> dict[str, int]:
     return {
         anchor.name: min(range(len(nodes)), key=lambda i: host.distance(nodes[i], anchor.node))
         for anchor in want.anchors
@@ -152,7 +158,7 @@ def _device_cells(want: Want, host: Host, nodes: Sequence[int]) -> dict[str, int
 
 
 def _topology(
-    want: Want,
+    want: ResolvedVm,
     host: Host,
     hypervisor: Hypervisor,
     cores: Sequence[Core],
@@ -183,7 +189,7 @@ def _equal_runs(keys: Sequence[object], threads: int) -> int:
     return len(lengths) if len(set(lengths)) == 1 and lengths[0] % threads == 0 else 0
 
 
-def _with_dies(want: Want, host: Host, sockets: int, dies: int, threads: int) -> Topology:
+def _with_dies(want: ResolvedVm, host: Host, sockets: int, dies: int, threads: int) -> Topology:
     """`dies` equal pieces in all. Only x86 has dies; elsewhere each piece is a socket."""
     desktop = want.request.os == "windows"
     if host.arch not in ("x86_64", "i686"):
@@ -193,13 +199,15 @@ def _with_dies(want: Want, host: Host, sockets: int, dies: int, threads: int) ->
     return Topology(sockets, dies // sockets, 1, want.vcpus // dies // threads, threads)
 
 
-def _plain_topology(want: Want, host: Host, cells: Sequence[Cell]) -> Topology:
+def _plain_topology(want: ResolvedVm, host: Host, cells: Sequence[Cell]) -> Topology:
     cell_of = {vcpu: i for i, cell in enumerate(cells) for vcpu in cell.vcpus}
     pieces = _equal_runs([cell_of.get(vcpu) for vcpu in range(want.vcpus)], 1) or 1
     return _with_dies(want, host, 1, pieces, 1)
 
 
-def _owns_caches(want: Want, host: Host, cpus: Sequence[int], topology: Topology | None) -> bool:
+def _owns_caches(
+    want: ResolvedVm, host: Host, cpus: Sequence[int], topology: Topology | None
+) -> bool:
     """Whether the host's cache description is true of the guest: each die is a whole L3 group."""
     request = want.request
     if request.domain and request.current and not request.current.cache_passthrough:

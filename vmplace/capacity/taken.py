@@ -3,25 +3,25 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 
+from vmplace.arithmetic import split
+from vmplace.capacity.free import FreeResources
+from vmplace.capacity.reserve import host_share
 from vmplace.errors import DoesNotFitError, InputError
 from vmplace.host.bootargs import default_page_kib
 from vmplace.host.model import Core, Host
 from vmplace.idset import EMPTY, IdSet, format_ids
 from vmplace.model.placement import Cell, Placement
 from vmplace.model.request import SetAside, Spec
-from vmplace.planner.share import host_share
-from vmplace.planner.split import split
-from vmplace.planner.stock import Stock
 from vmplace.units import format_exact
 
 
-def open_stock(host: Host, spec: Spec, taken: Sequence[Placement]) -> Stock:
+def open_stock(host: Host, spec: Spec, taken: Sequence[Placement]) -> FreeResources:
     """The stock before any VM of the plan is placed."""
     for item in spec.set_aside:
         _check_set_aside(host, item)
     aside = host.cores_of(cpu for item in spec.set_aside for cpu in item.cpus)
     owned = aside.union(*(host.cores_of(placement.dedicated_cpus) for placement in taken))
-    stock = Stock(host, host_share(host, spec.reserve, owned), spec.reserve.per_vm_kib)
+    stock = FreeResources(host, host_share(host, spec.reserve, owned), spec.reserve.per_vm_kib)
     stock.cores -= aside
     for item in spec.set_aside:
         _charge_set_aside(stock, item)
@@ -33,7 +33,7 @@ def open_stock(host: Host, spec: Spec, taken: Sequence[Placement]) -> Stock:
     return stock
 
 
-def _charge_set_aside(stock: Stock, item: SetAside) -> None:
+def _charge_set_aside(stock: FreeResources, item: SetAside) -> None:
     for pages in item.pages:
         most = stock.room(pages.node, pages.page_kib) // pages.page_kib
         if pages.count > most:
@@ -45,7 +45,7 @@ def _charge_set_aside(stock: Stock, item: SetAside) -> None:
         stock.charge(pages.node, pages.page_kib, pages.count * pages.page_kib)
 
 
-def charge_domains(stock: Stock, taken: Sequence[Placement]) -> None:
+def charge_domains(stock: FreeResources, taken: Sequence[Placement]) -> None:
     """Count domains as taken. Placements of one name, such as live and stored, count once."""
     host = stock.host
     by_name: dict[str, list[Placement]] = defaultdict(list)
@@ -104,7 +104,7 @@ def page_size(host: Host, cell: Cell) -> int:
     return default_page_kib(host) if cell.page_kib == 0 else cell.page_kib or 0
 
 
-def charge_unknown_users(stock: Stock, domains: Iterable[Placement]) -> list[str]:
+def charge_unknown_users(stock: FreeResources, domains: Iterable[Placement]) -> list[str]:
     """Count the huge pages that are in use, but not by `domains` or anything in the stock.
 
     Placements of one name, such as live and stored, count once.

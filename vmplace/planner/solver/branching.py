@@ -3,11 +3,11 @@
 import random
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
-from vmplace.planner import cost
-from vmplace.planner.board import Board, Option, Site
-from vmplace.planner.options import options
-from vmplace.planner.problem import Demand
-from vmplace.planner.sites import sites_like, tiers
+from vmplace.planner.solver import cost
+from vmplace.planner.solver.candidates import options
+from vmplace.planner.solver.problem import Demand
+from vmplace.planner.solver.state import Option, SearchState, ZoneSet
+from vmplace.planner.solver.zones import sites_like, tiers
 
 _NONE: frozenset[object] = frozenset()
 
@@ -18,7 +18,7 @@ def left_out(demand: Demand) -> int:
 
 
 def ranked(
-    board: Board, demand: Demand, zones: Iterable[int], rng: random.Random | None
+    board: SearchState, demand: Demand, zones: Iterable[int], rng: random.Random | None
 ) -> list[int]:
     """The zones with room: the VM's home, those with idle huge pages, then the emptiest."""
     problem, load, room = board.problem, board.load, board.zone_room
@@ -43,7 +43,11 @@ class Branching:
     """
 
     def __init__(
-        self, board: Board, vms: Sequence[int], zones: Sequence[int], rng: random.Random | None
+        self,
+        board: SearchState,
+        vms: Sequence[int],
+        zones: Sequence[int],
+        rng: random.Random | None,
     ) -> None:
         self.board, self.vms, self.zones, self.rng = board, vms, zones, rng
         self.demands = [board.problem.demands[vm] for vm in vms]
@@ -63,7 +67,7 @@ class Branching:
         self.best = {vm: held[vm].option for vm in self.vms if vm in held}
         self.limit = spent
 
-    def _tiers(self, depth: int, ceiling: Callable[[], int]) -> Iterable[Iterator[Site]]:
+    def _tiers(self, depth: int, ceiling: Callable[[], int]) -> Iterable[Iterator[ZoneSet]]:
         board, demand = self.board, self.demands[depth]
         slack = ceiling() - self.floors[depth]
         if self.rng is None and depth and self._forced_spanning(depth) >= slack:
@@ -134,7 +138,7 @@ class TwoLevel(Branching):
     def run(self, limit: int, steps: int) -> bool:
         """Look for a total below `limit`. True if the search ended within its steps."""
         self._exact_limit = limit
-        self._fine = Board(self.board.problem)
+        self._fine = SearchState(self.board.problem)
         return super().run(limit + cost.DISTANCE, steps)
 
     def _found(self, spent: int) -> None:
@@ -152,7 +156,7 @@ class TwoLevel(Branching):
 class _OnSites(Branching):
     """A search in which each VM's zones are given."""
 
-    def __init__(self, board: Board, vms: Sequence[int], sites: Sequence[Site]) -> None:
+    def __init__(self, board: SearchState, vms: Sequence[int], sites: Sequence[ZoneSet]) -> None:
         super().__init__(board, vms, (), None)
         self.sites = sites
         self.floors = [self._floor(depth) for depth in range(len(vms))]
@@ -165,7 +169,7 @@ class _OnSites(Branching):
         price = self.sites[depth].cost
         return max(first.cost if first else price - price % cost.DISTANCE, demand.floor)
 
-    def _tiers(self, depth: int, ceiling: Callable[[], int]) -> Iterable[Iterator[Site]]:
+    def _tiers(self, depth: int, ceiling: Callable[[], int]) -> Iterable[Iterator[ZoneSet]]:
         return [sites_like(self.board, self.demands[depth], self.sites[depth])]
 
     def _twin_follows(self, depth: int) -> bool:

@@ -4,19 +4,21 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 
+from vmplace.capacity.free import Allocation, FreeResources, NodeAllocation, grade
+from vmplace.capacity.taken import memory_use, page_size
 from vmplace.host.model import Core
 from vmplace.model.placement import Placement
 from vmplace.model.request import Group
-from vmplace.planner import cost
 from vmplace.planner.memory import divisions
-from vmplace.planner.pools import Pools
-from vmplace.planner.shape import chunk_sizes, cores_needed, fixed, shape_on
-from vmplace.planner.stock import Part, Seat, Stock, grade
-from vmplace.planner.taken import memory_use, page_size
-from vmplace.planner.wants import Want
+from vmplace.planner.request.resolve import ResolvedVm
+from vmplace.planner.request.shape import chunk_sizes, cores_needed, fixed, shape_on
+from vmplace.planner.shared import CpuPools
+from vmplace.planner.solver import cost
 
 
-def present_seat(want: Want, stock: Stock, groups: Sequence[Group]) -> Seat | None:
+def present_seat(
+    want: ResolvedVm, stock: FreeResources, groups: Sequence[Group]
+) -> Allocation | None:
     """A dedicated VM's present cores, with memory on their nodes, or None if it has to move."""
     current, host = want.request.current, stock.host
     if not current or not _same_size(want, current) or len(current.dedicated_cpus) != want.vcpus:
@@ -33,7 +35,9 @@ def present_seat(want: Want, stock: Stock, groups: Sequence[Group]) -> Seat | No
         or not _allowed(want, stock, groups, cores)
     ):
         return None
-    seat = Seat(tuple(Part(n, tuple(c for c in cores if c.node == n), 0) for n in nodes))
+    seat = Allocation(
+        tuple(NodeAllocation(n, tuple(c for c in cores if c.node == n), 0) for n in nodes)
+    )
     if want.helper:
         spare = sorted(
             host.cores_of(current.emulator) & stock.cores - set(cores), key=lambda c: c.cpus
@@ -51,7 +55,7 @@ def present_seat(want: Want, stock: Stock, groups: Sequence[Group]) -> Seat | No
     return _with_memory(want, current, seat, stock)
 
 
-def present_pool(want: Want, pools: Pools) -> Seat | None:
+def present_pool(want: ResolvedVm, pools: CpuPools) -> Allocation | None:
     """A shared VM's present nodes, or None if it has to move."""
     current, stock = want.request.current, pools.stock
     if not current or not current.floating or not _same_size(want, current):
@@ -63,19 +67,21 @@ def present_pool(want: Want, pools: Pools) -> Seat | None:
     use = memory_use(stock.host, current)
     if set(use) != {(home, want.pages[0]) for home in homes}:
         return None
-    parts = tuple(Part(node, (), kib) for (node, _), kib in sorted(use.items()))
-    seat = Seat(parts, want.pages[0], pool_kind=kind, pool_nodes=nodes)
+    parts = tuple(NodeAllocation(node, (), kib) for (node, _), kib in sorted(use.items()))
+    seat = Allocation(parts, want.pages[0], pool_kind=kind, pool_nodes=nodes)
     pool = pools.cores(want, seat)
     if {core.node for core in pool} != set(nodes) or not _allowed(want, stock, pools.groups, pool):
         return None
     return seat if pool and (not want.request.domain or stock.holds(seat)) else None
 
 
-def _same_size(want: Want, current: Placement) -> bool:
+def _same_size(want: ResolvedVm, current: Placement) -> bool:
     return (want.vcpus, want.memory_kib) == (len(current.pins), current.memory_kib)
 
 
-def _allowed(want: Want, stock: Stock, groups: Sequence[Group], cores: list[Core]) -> bool:
+def _allowed(
+    want: ResolvedVm, stock: FreeResources, groups: Sequence[Group], cores: list[Core]
+) -> bool:
     nodes, sockets = {core.node or 0 for core in cores}, {core.socket for core in cores}
     return (
         all(map(want.allows, cores))
@@ -85,7 +91,9 @@ def _allowed(want: Want, stock: Stock, groups: Sequence[Group], cores: list[Core
     )
 
 
-def _with_memory(want: Want, current: Placement, seat: Seat, stock: Stock) -> Seat | None:
+def _with_memory(
+    want: ResolvedVm, current: Placement, seat: Allocation, stock: FreeResources
+) -> Allocation | None:
     """The seat with the memory as it is now or, if that will not do, divided afresh."""
     host = stock.host
     pages = {page_size(host, cell) for cell in current.cells}
@@ -93,7 +101,8 @@ def _with_memory(want: Want, current: Placement, seat: Seat, stock: Stock) -> Se
     if want.memory_nodes:
         now.update({node: kib for (node, _), kib in memory_use(host, current).items()})
         seat = replace(
-            seat, parts=seat.parts + tuple(Part(n, (), 0) for n in sorted(want.memory_nodes))
+            seat,
+            parts=seat.parts + tuple(NodeAllocation(n, (), 0) for n in sorted(want.memory_nodes)),
         )
     else:
         for cell in current.cells:

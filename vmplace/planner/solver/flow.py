@@ -22,7 +22,7 @@ class Draw:
         return self.fixed.get(place, 0) + self.loose.get(place, 0)
 
 
-class Ledger:
+class BinFlow:
     """What is left in each bin."""
 
     def __init__(self, sizes: Sequence[int]) -> None:

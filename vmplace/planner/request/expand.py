@@ -4,12 +4,12 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
+from vmplace.capacity.free import FreeResources
 from vmplace.errors import InputError, suggest
 from vmplace.limits import MAX_VMS
 from vmplace.model.placement import Placement
 from vmplace.model.request import Group, VmRequest
-from vmplace.planner.stock import Stock
-from vmplace.planner.wants import Want
+from vmplace.planner.request.resolve import ResolvedVm
 
 
 def may_yield(request: VmRequest, name: str) -> bool:
@@ -35,7 +35,9 @@ def is_open(request: VmRequest) -> bool:
     return request.count is None and request.per is None
 
 
-def member(row: Want, name: str, current: Placement | None = None, unit: int | None = None) -> Want:
+def member(
+    row: ResolvedVm, name: str, current: Placement | None = None, unit: int | None = None
+) -> ResolvedVm:
     """One VM of a row."""
     current = row.request.current or current
     request = replace(row.request, name=name, count=1, numbered=False, current=current)
@@ -45,7 +47,9 @@ def member(row: Want, name: str, current: Placement | None = None, unit: int | N
     return want
 
 
-def expand(row: Want, stock: Stock, currents: Mapping[str, Placement]) -> list[Want]:
+def expand(
+    row: ResolvedVm, stock: FreeResources, currents: Mapping[str, Placement]
+) -> list[ResolvedVm]:
     """The VMs of a row. For an open row, only those that exist already."""
     request = row.request
     if is_open(request):
@@ -64,7 +68,7 @@ def expand(row: Want, stock: Stock, currents: Mapping[str, Placement]) -> list[W
     ]
 
 
-def _units(row: Want, stock: Stock) -> list[int | None]:
+def _units(row: ResolvedVm, stock: FreeResources) -> list[int | None]:
     """The sockets, nodes or L3 groups that a row is spread over: those with a free core."""
     request, host = row.request, stock.host
     if request.per in (None, "host"):
@@ -90,7 +94,7 @@ def _units(row: Want, stock: Stock) -> list[int | None]:
     return units or [None]
 
 
-def check_names(wants: Sequence[Want]) -> None:
+def check_names(wants: Sequence[ResolvedVm]) -> None:
     """Refuse two VMs of one name, and more VMs than the limit."""
     if len(wants) > MAX_VMS:
         raise too_many(len(wants))
@@ -107,7 +111,7 @@ def too_many(count: int) -> InputError:
     return InputError(f"{count} VMs are past the limit of {MAX_VMS}", "plan fewer at once")
 
 
-def members(group: Group, wants: Sequence[Want], known: Sequence[str]) -> Group:
+def members(group: Group, wants: Sequence[ResolvedVm], known: Sequence[str]) -> Group:
     """The group with each row replaced by its VMs. `known` names what else it may mention."""
     names = {*known, *(want.name for want in wants), *(want.row for want in wants)}
     for name in group.vms:

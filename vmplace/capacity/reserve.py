@@ -4,18 +4,18 @@ from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
+from vmplace.arithmetic import split
 from vmplace.errors import InputError
 from vmplace.host.model import Core, Host
 from vmplace.idset import IdSet, format_ids
 from vmplace.model.request import Reserve
-from vmplace.planner.split import split
 from vmplace.units import GIB, MIB
 
 _MEMORY_CAP_KIB = 16 * GIB  # where 10% is more; but never under 5%
 
 
 @dataclass(frozen=True)
-class Share:
+class HostReserve:
     """The host's share. A core with any CPU in `cpus` is closed to guests."""
 
     cpus: IdSet
@@ -23,12 +23,12 @@ class Share:
     notices: tuple[str, ...] = ()
 
 
-def host_share(host: Host, reserve: Reserve, owned: Collection[Core]) -> Share:
+def host_share(host: Host, reserve: Reserve, owned: Collection[Core]) -> HostReserve:
     """Choose the host's share, outside the `owned` cores."""
     memory = _memory(host, reserve)
     if reserve.cpus is not None:
         _check_named(host, reserve.cpus)
-        return Share(reserve.cpus, memory)
+        return HostReserve(reserve.cpus, memory)
     usable = [c for c in host.cores if c not in owned and host.isolated.isdisjoint(c.cpus)]
     usable.sort(key=lambda core: core.kind != "slow")
     notices: tuple[str, ...] = ()
@@ -43,7 +43,7 @@ def host_share(host: Host, reserve: Reserve, owned: Collection[Core]) -> Share:
         firsts = _first(usable, "node", 1)
         cores = [c for c in firsts if c.node is None or len(host.node_cores[c.node]) > 1]
         cores = cores or firsts[:1]
-    return Share(frozenset(cpu for core in cores for cpu in core.cpus), memory, notices)
+    return HostReserve(frozenset(cpu for core in cores for cpu in core.cpus), memory, notices)
 
 
 def _check_named(host: Host, cpus: IdSet) -> None:

@@ -4,7 +4,7 @@ from collections.abc import Collection, Sequence
 
 from vmplace.host.model import Host
 from vmplace.model.plan import Score
-from vmplace.planner.wants import Anchor
+from vmplace.planner.request.resolve import Anchor
 
 (
     L3,  # for each L3 group that a VM uses

@@ -1,0 +1,1 @@
+"""Why VMs do not fit, and what would make them fit."""

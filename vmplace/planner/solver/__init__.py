@@ -1,0 +1,1 @@
+"""The search for the cheapest cores and memory for dedicated VMs."""
