@@ -8,8 +8,8 @@ import pytest
 from tests.support.harness import machine_of
 from tests.support.hosts import make_host
 from vmplace.bench.stream import Timings
-from vmplace.documents import dump_document
 from vmplace.errors import DoesNotFitError
+from vmplace.formats.codec import dump_document
 from vmplace.host.model import Core, Host, Node, Pool
 from vmplace.model.placement import Cell, Placement, Topology
 from vmplace.runtime.process import Process, Region, Thread

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol, TypeVar
 
-from vmplace.documents import from_json, load_document
 from vmplace.errors import InputError, SystemFailureError
+from vmplace.formats.codec import from_json, load_document
 
 T = TypeVar("T")
 

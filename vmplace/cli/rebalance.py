@@ -17,7 +17,7 @@ from vmplace.cli.options import (
 )
 from vmplace.cli.output import confirm, notice, say
 from vmplace.cli.recovery import changing
-from vmplace.documents import dump_document
+from vmplace.formats.codec import dump_document
 from vmplace.hypervisor.connection import connect
 from vmplace.hypervisor.transaction import rollback_command
 from vmplace.idset import IdSet

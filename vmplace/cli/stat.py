@@ -10,8 +10,8 @@ import click
 from vmplace.cli.options import connect_option, format_option, parsed
 from vmplace.cli.output import notice
 from vmplace.cli.saving import file_option
-from vmplace.documents import dump_document
 from vmplace.files import write_files
+from vmplace.formats.codec import dump_document
 from vmplace.report.stat import stat_tables
 from vmplace.report.statchart import History, stat_chart
 from vmplace.spec import scalars

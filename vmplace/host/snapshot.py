@@ -4,8 +4,9 @@ import re
 from collections.abc import Iterator
 from itertools import pairwise
 
-from vmplace.documents import dump_document, from_json, load_document, to_json
 from vmplace.errors import InputError
+from vmplace.formats.codec import dump_document, from_json, load_document, to_json
+from vmplace.formats.stored import HOST
 from vmplace.host.model import Host, Node
 from vmplace.limits import MAX_CPUS, MAX_NODES, MAX_SIZE_KIB
 
@@ -26,12 +27,12 @@ def summary(host: Host) -> dict[str, int | None]:
 
 def dump_snapshot(host: Host) -> str:
     """The text of a snapshot. Its `summary` is for people and scripts, and is not read back."""
-    return dump_document("host", VERSION, {"summary": summary(host), **to_json(host)})
+    return dump_document("host", VERSION, {"summary": summary(host), **to_json(host, HOST)})
 
 
 def read_snapshot(data: bytes, source: str) -> Host:
     """The host that `dump_snapshot` wrote."""
-    host = from_json(Host, load_document(data, "host", VERSION, source), source)
+    host = from_json(Host, load_document(data, "host", VERSION, source), source, HOST)
     check_host(host, source)
     return host
 

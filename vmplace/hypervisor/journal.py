@@ -16,9 +16,10 @@ from pathlib import Path
 from typing import Literal, cast
 from urllib.parse import parse_qs, urlsplit
 
-from vmplace.documents import dump_document, from_json, load_document, to_json
 from vmplace.errors import InputError, SystemFailureError
 from vmplace.files import sync_folder, write_files
+from vmplace.formats.codec import dump_document, from_json, load_document, to_json
+from vmplace.formats.stored import JOURNAL
 from vmplace.hypervisor.connection import embed_root
 from vmplace.hypervisor.definitions import Define, Start
 from vmplace.hypervisor.pinning import Repin
@@ -101,7 +102,7 @@ class Entry:
             document = load_document(data, "journal", VERSION, source)
             if document.get("sha256") != _digest(document.get("changes")):
                 raise InputError(f"{source} is damaged: its checksum does not match", "")
-            return from_json(Journal, document, source)
+            return from_json(Journal, document, source, JOURNAL)
         except InputError as error:
             raise SystemFailureError(
                 error.message,
@@ -111,7 +112,7 @@ class Entry:
 
     def write(self, journal: Journal) -> None:
         """Put it on disk, whole or not at all, for its owner's eyes only."""
-        body = to_json(journal)
+        body = to_json(journal, JOURNAL)
         text = dump_document("journal", VERSION, {"sha256": _digest(body["changes"]), **body})
         write_files({self.path: text}, private=[self.path])
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from vmplace.audit.catalog import RULES
 from vmplace.audit.findings import SEVERITIES
-from vmplace.documents import dump_document, to_json
+from vmplace.formats.codec import dump_document, to_json
 from vmplace.workflow.auditing import Audit
 
 VERSION = 1

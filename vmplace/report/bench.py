@@ -8,7 +8,7 @@ from vmplace.bench.latency import LatencyRun, latency_matrix
 from vmplace.bench.machine import Machine
 from vmplace.bench.modes import StreamRun
 from vmplace.bench.stream import KERNEL_BYTES, LABEL
-from vmplace.documents import dump_document
+from vmplace.formats.codec import dump_document
 from vmplace.report.table import table
 from vmplace.units import format_size
 

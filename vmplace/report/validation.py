@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from vmplace.bench.stream import KERNEL_BYTES, LABEL
-from vmplace.documents import dump_document, to_json
+from vmplace.formats.codec import dump_document, to_json
 from vmplace.phrases import count_of
 from vmplace.report.table import table
 from vmplace.templating import render

@@ -3,8 +3,9 @@
 import re
 from collections.abc import Iterator
 
-from vmplace.documents import dump_document, from_json, load_document
 from vmplace.errors import InputError
+from vmplace.formats.codec import dump_document, from_json, load_document, to_json
+from vmplace.formats.stored import PLAN
 from vmplace.host.snapshot import check_host
 from vmplace.idset import EMPTY, format_ids
 from vmplace.limits import MAX_SIZE_KIB, MAX_VCPUS, MAX_VMS
@@ -16,12 +17,12 @@ VERSION = 1
 
 def dump_plan(plan: Plan) -> str:
     """The plan as JSON text."""
-    return dump_document("plan", VERSION, plan)
+    return dump_document("plan", VERSION, to_json(plan, PLAN))
 
 
 def read_plan(data: bytes, source: str) -> Plan:
     """The plan in a document, checked against its own host, as it may have been edited."""
-    plan = from_json(Plan, load_document(data, "plan", VERSION, source), source)
+    plan = from_json(Plan, load_document(data, "plan", VERSION, source), source, PLAN)
     check_host(plan.host, source)
     for fault in _faults(plan):
         raise InputError(f"{source} is damaged: {fault}", "make the plan again")

@@ -1,20 +1,42 @@
-"""Versioned JSON documents, and frozen dataclasses to and from them.
-
-A dataclass's field names are its stored format: a field may be added with a default, but
-renaming or removing one needs a new version and a migration.
-"""
+"""Versioned JSON documents, and frozen dataclasses to and from them."""
 
 import dataclasses
 import json
 import types
-from collections.abc import Mapping
-from typing import Any, Literal, TypeVar, Union, cast, get_args, get_origin
+from collections.abc import Callable, Mapping
+from typing import Any, Literal, NamedTuple, TypeVar, Union, cast, get_args, get_origin
 
 from vmplace.errors import InputError
 from vmplace.files import decode
 from vmplace.idset import format_ids, parse_ids
 
 T = TypeVar("T")
+
+
+class Converted(NamedTuple):
+    """A value that is stored as another type than its field has. `read` may raise ValueError."""
+
+    stored_type: Any
+    read: Callable[[Any], Any]
+    write: Callable[[Any], Any]
+
+
+class Layout:
+    """The keys of one stored record, and the field of a dataclass that each fills.
+
+    `keys` are words: `key`, or `key=field` where the names differ. `inner` has the layout of each
+    key that holds records. `unstored` names the fields that are left out on purpose.
+    """
+
+    def __init__(self, *keys: str, unstored: str = "", **inner: "Layout | Converted") -> None:
+        words = (word.split("=") for word in " ".join(keys).split())
+        self.fields = {names[0]: names[-1] for names in words}
+        self.unstored = unstored.split()
+        self.inner = inner
+
+
+def _by_field_names(kind: Any) -> Layout:
+    return Layout(*(field.name for field in dataclasses.fields(kind)))
 
 
 def dump_document(kind: str, version: int, body: Any) -> str:
@@ -43,23 +65,26 @@ def load_document(data: bytes, kind: str, version: int, source: str) -> dict[str
     return document
 
 
-def to_json(value: Any) -> Any:
-    """Plain JSON values for nested dataclasses. Sets of ids become text such as `0-3,8`."""
+def to_json(value: Any, layout: Layout | Converted | None = None) -> Any:
+    """Plain JSON values. Sets of ids become `0-3,8`; without a layout, field names are the keys."""
+    if isinstance(layout, Converted):
+        return to_json(layout.write(value))
     if value is None or isinstance(value, (str, int, float)):
         return value
     if isinstance(value, frozenset):
         return format_ids(value)
     if isinstance(value, (tuple, list)):
-        return [to_json(item) for item in value]
+        return [to_json(item, layout) for item in value]
     if isinstance(value, Mapping):
-        return {str(key): to_json(item) for key, item in value.items()}
-    return {f.name: to_json(getattr(value, f.name)) for f in dataclasses.fields(value)}
+        return {str(key): to_json(item, layout) for key, item in value.items()}
+    layout = layout or _by_field_names(value)
+    return {k: to_json(getattr(value, f), layout.inner.get(k)) for k, f in layout.fields.items()}
 
 
-def from_json(kind: type[T], value: Any, source: str) -> T:
+def from_json(kind: type[T], value: Any, source: str, layout: Layout | None = None) -> T:
     """The dataclass that `to_json` wrote, with every value checked against its field's type."""
     try:
-        return cast(T, _convert(kind, value, ""))
+        return cast(T, _convert(kind, value, "", layout))
     except _MismatchError as error:
         raise InputError(
             f"{source} is damaged: {str(error).lstrip('.')}", "save it again with vmplace"
@@ -75,43 +100,49 @@ def _expect(condition: bool, path: str, what: str) -> None:
         raise _MismatchError(f"{path or 'the document'} should be {what}")
 
 
-def _convert(kind: Any, value: Any, path: str) -> Any:
+def _convert(kind: Any, value: Any, path: str, layout: Layout | Converted | None = None) -> Any:
+    if isinstance(layout, Converted):
+        return _parsed(layout.read, _convert(layout.stored_type, value, path), path)
     if kind in (int, float, str, bool):
         fits = type(value) is kind or (kind is float and type(value) is int)
         _expect(fits, path, f"of type {kind.__name__}")
         return value
     origin, args = get_origin(kind), get_args(kind)
     if origin in (Union, types.UnionType):  # only `X | None`
-        return None if value is None else _convert(args[0], value, path)
+        return None if value is None else _convert(args[0], value, path, layout)
     if origin is Literal:
         _expect(value in args, path, f"one of {', '.join(map(str, args))}")
         return value
     if origin is frozenset:
-        try:
-            return parse_ids(_convert(str, value, path))
-        except InputError as error:
-            raise _MismatchError(f"{path}: {error}") from error
+        return _parsed(parse_ids, _convert(str, value, path), path)
     if origin is tuple:  # only `tuple[X, ...]`
         _expect(isinstance(value, list), path, "a list")
-        return tuple(_convert(args[0], item, f"{path}[{i}]") for i, item in enumerate(value))
+        return tuple(_convert(args[0], v, f"{path}[{i}]", layout) for i, v in enumerate(value))
     _expect(isinstance(value, dict), path, "an object")
     if origin is Mapping:
         numbered = args[0] is int
         ids = all(key.isdecimal() and len(key) < 19 for key in value)
         _expect(ids or not numbered, path, "keyed by numbers")
         return {
-            int(key) if numbered else key: _convert(args[1], item, f"{path}.{key}")
+            int(key) if numbered else key: _convert(args[1], item, f"{path}.{key}", layout)
             for key, item in value.items()
         }
-    return kind(**_fields(kind, value, path))
+    return kind(**_fields(kind, value, path, layout or _by_field_names(kind)))
 
 
-def _fields(kind: Any, value: dict[str, Any], path: str) -> dict[str, Any]:
+def _parsed(parse: Callable[[Any], Any], value: Any, path: str) -> Any:
+    try:
+        return parse(value)
+    except (InputError, ValueError) as error:
+        raise _MismatchError(f"{path}: {error}") from error
+
+
+def _fields(kind: Any, value: dict[str, Any], path: str, layout: Layout) -> dict[str, Any]:
     found = {}
-    for field in dataclasses.fields(kind):
-        where = f"{path}.{field.name}"
-        if field.name in value:
-            found[field.name] = _convert(field.type, value[field.name], where)
+    for key, name in layout.fields.items():
+        field, where = kind.__dataclass_fields__[name], f"{path}.{key}"
+        if key in value:
+            found[name] = _convert(field.type, value[key], where, layout.inner.get(key))
         else:
             optional = (field.default, field.default_factory) != (dataclasses.MISSING,) * 2
             _expect(optional, where, "present")

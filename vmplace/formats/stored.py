@@ -1,0 +1,57 @@
+"""The keys of snapshots, plans and journals, in the order in which they are written.
+
+Released keys never change. To store a new field, give it a default and add its name here.
+"""
+
+from vmplace.formats.codec import Layout
+
+HOST = Layout(
+    "name cores nodes arch vendor model l3_kib huge_page_kib offline isolated devices",
+    "cmdline kernel hypervisor libvirt_version unknown",
+    cores=Layout("cpus socket node l3 kind"),
+    nodes=Layout("id memory_kib pools distances latency_ns", pools=Layout("page_kib total free")),
+    devices=Layout("address node pci_class interfaces"),
+)
+
+_PLACEMENT = Layout(
+    "name pins cells guest_numa topology disabled emulator iothreads realtime_vcpus locked",
+    "preallocated floating automatic shares cache_passthrough device_cells",
+    cells=Layout("vcpus memory_kib nodes mode page_kib distances"),
+    topology=Layout("sockets dies clusters cores threads"),
+)
+_REQUEST = Layout(
+    "name count numbered per each vcpus memory_kib cpus page_kib memory_mode emulator iothreads",
+    "realtime migratable max_nodes nodes near core_kind largest_l3 weight os preallocated",
+    "disks networks hostdevs base domain current fixed_cells fixed_topology fingerprint",
+    current=_PLACEMENT,
+)
+_PLANNED_VM = Layout(
+    "request policy placement reasons given_up kept",
+    request=_REQUEST,
+    placement=_PLACEMENT,
+    given_up=Layout("text rules"),
+)
+_PAGES = Layout("node page_kib count")
+_SCORE = Layout("sockets nodes l3_groups")
+PLAN = Layout(
+    "host hypervisor vms host_cpus budgets pages score bound proven taken set_aside isolate",
+    "max_cstate notices",
+    host=HOST,
+    vms=_PLANNED_VM,
+    budgets=Layout("node total_kib host_kib taken_kib planned_kib"),
+    pages=_PAGES,
+    score=_SCORE,
+    bound=_SCORE,
+    taken=_PLACEMENT,
+    set_aside=Layout("name cpus pages", pages=_PAGES),
+)
+
+_PINS = Layout("vcpus emulator iothreads nodes")
+_CHANGES = Layout(
+    "pools definitions repins starts",
+    pools=Layout("node page_kib before after granted"),
+    definitions=Layout("name uuid before wanted stored"),
+    repins=Layout("name uuid run_id before after", before=_PINS, after=_PINS),
+    starts=Layout("name uuid run_id"),
+)
+JOURNAL = Layout("time changes", changes=_CHANGES)
