@@ -1,0 +1,154 @@
+"""What differs between two placements, and whether a running guest can take each change."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from enum import Enum
+
+from vmplace.arithmetic import ceil_div
+from vmplace.model.domain import Domain
+from vmplace.model.placement import Placement
+from vmplace.units import MIB
+
+
+class Aspect(Enum):
+    """A part of a placement that can differ. The value is what messages call it."""
+
+    MEMORY_BINDING = "memory binding"
+    PAGE_SIZE = "page size"
+    MEMORY_SIZE = "memory size"
+    VCPU_COUNT = "vCPU count"
+    VCPU_PINS = "vCPU pins"
+    EMULATOR_PIN = "emulator pin"
+    IOTHREAD_PINS = "I/O thread pins"
+    IOTHREADS = "I/O threads"
+    TOPOLOGY = "CPU topology"
+    CELLS = "cells"
+    DISTANCES = "cell distances"
+    REALTIME = "real-time scheduling"
+    CPU_WEIGHT = "CPU weight"
+    LOCKING = "memory locking"
+    CACHE = "cache passthrough"
+
+
+PINS = (Aspect.VCPU_PINS, Aspect.EMULATOR_PIN, Aspect.IOTHREAD_PINS)
+# These can change while every thread and page stays where it is.
+_SETTINGS = (Aspect.DISTANCES, Aspect.REALTIME, Aspect.CPU_WEIGHT, Aspect.LOCKING, Aspect.CACHE)
+
+
+class When(Enum):
+    """The earliest that a change can reach a running guest."""
+
+    LIVE = "live"
+    NEXT_START = "next VM start"
+
+
+class MemoryObstacle(Enum):
+    """Why libvirt cannot move a running guest's memory. The value follows "as" in a message."""
+
+    HUGE_PAGES = "it is on huge pages"
+    LOCKED = "it is locked in place"
+    UNBOUND = "it is not bound in restrictive mode"
+    MODE = "it is bound in another mode than restrictive"
+    CELLS = "the guest is told of its NUMA cells"
+    NO_CGROUPS = "this connection has no cgroups"
+
+
+def memory_obstacle(domain: Domain, *, cgroups: bool = True) -> MemoryObstacle | None:
+    """What keeps a running guest's memory on its nodes, or None if libvirt can move it.
+
+    libvirt moves memory through the guest's cgroup, which only the system's daemon has.
+    """
+    placement = domain.placement
+    obstacles = {
+        MemoryObstacle.HUGE_PAGES: placement.on_huge_pages,
+        MemoryObstacle.LOCKED: placement.locked or bool(domain.hostdevs),
+        MemoryObstacle.UNBOUND: not placement.memory_nodes,
+        MemoryObstacle.MODE: placement.cells[0].mode != "restrictive",
+        MemoryObstacle.CELLS: placement.guest_numa,  # a cell's own binding never changes live
+        MemoryObstacle.NO_CGROUPS: not cgroups,
+    }
+    return next((obstacle for obstacle, applies in obstacles.items() if applies), None)
+
+
+@dataclass(frozen=True)
+class Diff:
+    """The changes from one placement to another. It is false if there are none."""
+
+    changes: Mapping[Aspect, When]  # in the order of `Aspect`
+    after_live: Placement  # the old placement with only the live changes made
+
+    def __bool__(self) -> bool:
+        return bool(self.changes)
+
+    def at(self, when: When) -> list[Aspect]:
+        """The changes that can be made live, or those that must wait."""
+        return [aspect for aspect, earliest in self.changes.items() if earliest is when]
+
+    @property
+    def moves(self) -> bool:
+        """Whether any thread or memory is placed differently, and not only a setting changed."""
+        return any(aspect not in _SETTINGS for aspect in self.changes)
+
+
+def diff(old: Placement, new: Placement, *, memory_moves: bool = False) -> Diff:
+    """Compare two placements. For a guest whose `Domain` is at hand, use `running_diff`."""
+    after_live = _after_live(old, new, memory_moves)
+    waiting = _differing(after_live, new)
+    changes = {a: When.NEXT_START if a in waiting else When.LIVE for a in _differing(old, new)}
+    return Diff(changes, after_live)
+
+
+def running_diff(guest: Domain, new: Placement, *, cgroups: bool = True) -> Diff:
+    """Compare a guest as it runs with a placement, counting on its memory to move if it can."""
+    return diff(guest.placement, new, memory_moves=not memory_obstacle(guest, cgroups=cgroups))
+
+
+def _after_live(old: Placement, new: Placement, memory_moves: bool) -> Placement:
+    """libvirt can repin a thread but not unpin it. Pins for another vCPU count fit no thread."""
+    if len(old.pins) != len(new.pins):
+        return old
+    cells = old.cells
+    if memory_moves and new.memory_nodes:
+        cells = (replace(cells[0], nodes=new.memory_nodes),)
+    return replace(
+        old,
+        pins=tuple(pin or present for pin, present in zip(new.pins, old.pins, strict=True)),
+        emulator=new.emulator or old.emulator,
+        iothreads={t: new.iothreads.get(t) or present for t, present in old.iothreads.items()},
+        cells=cells,
+        floating=new.floating,
+    )
+
+
+def _differing(old: Placement, new: Placement) -> list[Aspect]:
+    if {cell.page_kib for cell in new.cells} == {0}:  # libvirt fills in the default size at start
+        old = replace(old, cells=tuple(replace(c, page_kib=c.page_kib and 0) for c in old.cells))
+    ours, theirs = _aspects(old, new), _aspects(new, old)
+    return [aspect for aspect in Aspect if ours[aspect] != theirs[aspect]]
+
+
+def _aspects(placement: Placement, other: Placement) -> dict[Aspect, object]:
+    """Each aspect in a form that compares with `other`'s, so that a change shows only once."""
+    cells = placement.cells
+    # Cells are compared one by one only if both sides have as many.
+    by_cell = list if len(cells) == len(other.cells) else set
+    mib = [ceil_div(cell.memory_kib, MIB) for cell in cells]  # as libvirt rounds at start
+    return {
+        Aspect.MEMORY_BINDING: by_cell((cell.nodes, cell.mode) for cell in cells),
+        Aspect.PAGE_SIZE: by_cell(cell.page_kib for cell in cells),
+        Aspect.MEMORY_SIZE: mib if by_cell is list else sum(mib),
+        Aspect.VCPU_COUNT: (len(placement.pins), placement.disabled),
+        Aspect.VCPU_PINS: placement.pins,
+        Aspect.EMULATOR_PIN: placement.emulator,
+        Aspect.IOTHREAD_PINS: {
+            t: p for t, p in placement.iothreads.items() if t in other.iothreads
+        },
+        Aspect.IOTHREADS: set(placement.iothreads),
+        Aspect.TOPOLOGY: placement.topology,
+        Aspect.CELLS: [cell.vcpus for cell in cells] if placement.guest_numa else None,
+        Aspect.DISTANCES: [cell.distances for cell in cells] if by_cell is list else None,
+        Aspect.REALTIME: placement.realtime_vcpus,
+        Aspect.CPU_WEIGHT: placement.shares,
+        Aspect.LOCKING: placement.locked,
+        Aspect.CACHE: placement.cache_passthrough,
+    }
