@@ -16,7 +16,7 @@ from vmplace.planner.guest.explain import Case, concessions, reasons
 from vmplace.planner.guest.threads import with_scheduling, with_threads
 from vmplace.planner.guest.topology import dedicated_guest, shared_guest
 from vmplace.planner.request.resolve import ResolvedVm
-from vmplace.planner.request.shape import fixed
+from vmplace.planner.request.shape import fixed_cells
 from vmplace.planner.shared import CpuPools
 from vmplace.planner.solver.problem import l3_of
 from vmplace.planner.stages import Arrangement, Task, demands_of, price
@@ -25,54 +25,56 @@ from vmplace.units import format_exact, format_size
 
 def assemble(task: Task, found: Arrangement, hypervisor: Hypervisor) -> Plan:
     """The plan for an arrangement in which every VM has a seat."""
-    before, host = task.stock, task.stock.host
+    before, host = task.free, task.free.host
     demands = demands_of(found, before)
-    pools = CpuPools(found.stock, (), None)
-    free: dict[int | None, Counter[int | None]] = defaultdict(Counter)
+    pools = CpuPools(found.free, (), None)
+    free_cores: dict[int | None, Counter[int | None]] = defaultdict(Counter)
     for core in before.cores:
-        free[core.node][core.l3] += 1
-    vms = []
-    for name, want in found.wants.items():
-        seat = found.seats[name]
-        placement = _placement(want, seat, pools, hypervisor)
-        fewest = demands[name].fewest if want.dedicated else Score()
-        stayed, share = name in found.stayed, before.share.cpus
-        case = Case(host, share, want, seat, placement, fewest, free, bool(demands), stayed)
-        request = replace(want.request, memory_kib=seat.memory_kib)
-        kept = _same(placement, request.current)
-        vms.append(
-            PlannedVm(request, want.policy, placement, reasons(case), concessions(case), kept)
+        free_cores[core.node][core.l3] += 1
+    planned = []
+    for name, vm in found.vms.items():
+        allocation = found.allocations[name]
+        placement = _placement(vm, allocation, pools, hypervisor)
+        fewest = demands[name].fewest if vm.dedicated else Score()
+        stayed, host_cpus = name in found.stayed, before.share.cpus
+        case = Case(
+            host, host_cpus, vm, allocation, placement, fewest, free_cores, bool(demands), stayed
         )
-    seats = [found.seats[name] for name in demands]
+        request = replace(vm.request, memory_kib=allocation.memory_kib)
+        kept = _same(placement, request.current)
+        planned.append(
+            PlannedVm(request, vm.policy, placement, reasons(case), concessions(case), kept)
+        )
+    allocations = [found.allocations[name] for name in demands]
     at_bound = (
-        price(found.wants[n], found.seats[n], d, before) <= d.bound for n, d in demands.items()
+        price(found.vms[n], found.allocations[n], d, before) <= d.bound for n, d in demands.items()
     )
-    pages = _pages(found, vms)
+    pages = _pages(found, planned)
     return Plan(
         host=host,
         hypervisor=hypervisor,
-        vms=tuple(vms),
+        vms=tuple(planned),
         host_cpus=before.share.cpus,
-        budgets=_budgets(before, found.stock),
+        budgets=_budgets(before, found.free),
         pages=pages,
-        score=_total([_touched(seat) for seat in seats]),
+        score=_total([_touched(allocation) for allocation in allocations]),
         bound=_total([demand.fewest for demand in demands.values()]),
         proven=bool(demands) and (found.proven or all(at_bound)),
-        notices=(*_widened(vms), *_larger_pools(before, pages)),
+        notices=(*_widened(planned), *_larger_pools(before, pages)),
     )
 
 
 def _placement(
-    want: ResolvedVm, seat: Allocation, pools: CpuPools, hypervisor: Hypervisor
+    vm: ResolvedVm, allocation: Allocation, pools: CpuPools, hypervisor: Hypervisor
 ) -> Placement:
-    host = pools.stock.host
-    if want.dedicated:
-        placement = dedicated_guest(want, seat, host, hypervisor)
+    host = pools.free.host
+    if vm.dedicated:
+        placement = dedicated_guest(vm, allocation, host, hypervisor)
     else:
-        placement = shared_guest(want, seat, pools.cpus(want, seat), host, hypervisor)
+        placement = shared_guest(vm, allocation, pools.cpus(vm, allocation), host, hypervisor)
     if hypervisor == "xen":
-        return replace(placement, disabled=with_scheduling(want, placement).disabled)
-    return with_threads(want, seat, with_scheduling(want, placement), host, pools.stock.share.cpus)
+        return replace(placement, disabled=with_scheduling(vm, placement).disabled)
+    return with_threads(vm, allocation, with_scheduling(vm, placement), host, pools.free.share.cpus)
 
 
 def _same(placement: Placement, current: Placement | None) -> bool:
@@ -87,9 +89,9 @@ def _same(placement: Placement, current: Placement | None) -> bool:
     return current is not None and where(placement) == where(current)
 
 
-def _touched(seat: Allocation) -> Score:
-    cores = seat.cores
-    return Score(len({c.socket for c in cores}), len(seat.nodes), len(set(map(l3_of, cores))))
+def _touched(allocation: Allocation) -> Score:
+    cores = allocation.cores
+    return Score(len({c.socket for c in cores}), len(allocation.nodes), len(set(map(l3_of, cores))))
 
 
 def _total(scores: Sequence[Score]) -> Score:
@@ -100,11 +102,11 @@ def _total(scores: Sequence[Score]) -> Score:
     )
 
 
-def _pages(found: Arrangement, vms: Sequence[PlannedVm]) -> tuple[Pages, ...]:
-    used = Counter(found.stock.used)
-    for vm in vms:
-        if fixed(found.wants[vm.name]) and not found.seats[vm.name].page_kib:
-            used.update(memory_use(found.stock.host, vm.placement))  # a page size for each cell
+def _pages(found: Arrangement, planned: Sequence[PlannedVm]) -> tuple[Pages, ...]:
+    used = Counter(found.free.used)
+    for vm in planned:
+        if fixed_cells(found.vms[vm.name]) and not found.allocations[vm.name].page_kib:
+            used.update(memory_use(found.free.host, vm.placement))  # a page size for each cell
     return tuple(
         Pages(node, page_kib, ceil_div(kib, page_kib))
         for (node, page_kib), kib in sorted(used.items())
@@ -127,13 +129,13 @@ def _budgets(before: FreeResources, after: FreeResources) -> tuple[NodeBudget, .
 def about_others(plan: Plan, others: Sequence[Placement]) -> Iterator[str]:
     """Notices of what the other domains do that the plan cannot prevent."""
     owned = EMPTY.union(*(vm.placement.dedicated_cpus for vm in plan.vms))
-    loose = list(
+    unpinned = list(
         dict.fromkeys(p.name for p in others if any(not pin or pin & owned for pin in set(p.pins)))
     )
-    if owned and loose:
-        more = f" and {count_of(len(loose) - 1, 'other domain')}" if loose[1:] else ""
+    if owned and unpinned:
+        more = f" and {count_of(len(unpinned) - 1, 'other domain')}" if unpinned[1:] else ""
         yield (
-            f'"{loose[0]}"{more} may run on any CPU, those of the dedicated VMs included; '
+            f'"{unpinned[0]}"{more} may run on any CPU, those of the dedicated VMs included; '
             "to prevent that, list each in the spec as a domain, with cpus: shared"
         )
     for budget in plan.budgets:
@@ -144,17 +146,17 @@ def about_others(plan: Plan, others: Sequence[Placement]) -> Iterator[str]:
             )
 
 
-def _widened(vms: Sequence[PlannedVm]) -> Iterator[str]:
-    for vm in vms:
+def _widened(planned: Sequence[PlannedVm]) -> Iterator[str]:
+    for vm in planned:
         yield from (
             f'"{vm.name}": {c.text}' for c in vm.given_up if "device-remote-node" in c.rules
         )
 
 
-def _larger_pools(stock: FreeResources, needed: Sequence[Pages]) -> Iterator[str]:
+def _larger_pools(free: FreeResources, needed: Sequence[Pages]) -> Iterator[str]:
     counts = {(pages.node, pages.page_kib): pages.count for pages in needed}
     spare: Counter[int] = Counter()
-    for node in stock.host.nodes:
+    for node in free.host.nodes:
         for pool in node.pools:
             spare[pool.page_kib] += max(pool.total - counts.get((node.id, pool.page_kib), 0), 0)
     for page_kib, count in sorted((+spare).items()):

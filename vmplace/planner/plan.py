@@ -17,7 +17,7 @@ from vmplace.phrases import count_of
 from vmplace.planner.assemble import about_others, assemble
 from vmplace.planner.nofit.refusal import refusal
 from vmplace.planner.request import expand as rows
-from vmplace.planner.request.resolve import ResolvedVm, make_want, natural
+from vmplace.planner.request.resolve import ResolvedVm, natural, resolve
 from vmplace.planner.shared import CpuPools
 from vmplace.planner.stages import Arrangement, Task, arrange
 
@@ -45,13 +45,15 @@ def make_plan(host: Host, spec: Spec, taken: Sequence[Placement] = ()) -> Plan:
 
         raise refusal(task, found, others, without)
     plan = assemble(task, found, hypervisor)
-    realtime = (found.seats[vm.name] for vm in plan.vms if vm.request.realtime)
+    realtime = (found.allocations[vm.name] for vm in plan.vms if vm.request.realtime)
     return replace(
         plan,
         host_cpus=plan.host_cpus | (_unused(plan, found) if spec.reserve.unused_cores else EMPTY),
         taken=others,
         set_aside=spec.set_aside,
-        isolate=frozenset(cpu for seat in realtime for core in seat.cores for cpu in core.cpus),
+        isolate=frozenset(
+            cpu for allocation in realtime for core in allocation.cores for cpu in core.cpus
+        ),
         max_cstate=spec.max_cstate,
         notices=(*notices, *about_others(plan, others), *plan.notices),
     )
@@ -60,94 +62,98 @@ def make_plan(host: Host, spec: Spec, taken: Sequence[Placement] = ()) -> Plan:
 def _unused(plan: Plan, found: Arrangement) -> IdSet:
     """The CPUs of the cores that no VM owns or floats on, and that the kernel does not isolate."""
     closed = plan.host.isolated.union(*(vm.placement.cpus for vm in plan.vms))
-    return EMPTY.union(*(core.cpus for core in found.stock.cores if closed.isdisjoint(core.cpus)))
+    return EMPTY.union(*(core.cpus for core in found.free.cores if closed.isdisjoint(core.cpus)))
 
 
 def _task(
     host: Host, spec: Spec, taken: Sequence[Placement], hypervisor: Hypervisor
 ) -> tuple[Task, tuple[Placement, ...], list[str]]:
     """What is to be arranged, the taken domains that are not part of it, and notices."""
-    currents = rows.namesakes(spec.vms, taken)
-    stock = open_stock(host, spec, [p for p in taken if p.name not in currents])
-    wants, open_rows = _wants(spec, stock, hypervisor, currents)
-    names = {want.name for want in wants}
-    charge_domains(stock, [p for p in taken if p.name in currents and p.name not in names])
+    currents = rows.existing_members(spec.vms, taken)
+    free = open_stock(host, spec, [p for p in taken if p.name not in currents])
+    vms, max_entries = _resolve_all(spec, free, hypervisor, currents)
+    names = {vm.name for vm in vms}
+    charge_domains(free, [p for p in taken if p.name in currents and p.name not in names])
     others = tuple(p for p in taken if p.name not in names)
 
-    notices = [*stock.share.notices, *_unknown_devices(host, [*wants, *open_rows])]
+    notices = [*free.share.notices, *_unknown_devices(host, [*vms, *max_entries])]
     if not host.l3_kib and any(request.per == "l3" for request in spec.vms):
         notices.append(f"{host.name} has no known L3 groups, so VMs are placed per node instead")
     own = [p for p in taken if p.name in names]  # a running VM may differ from its definition
-    own += [want.request.current for want in wants if want.request.current]
-    notices += charge_unknown_users(stock, own)
-    if shared := _as_shared(stock, wants, hypervisor):
+    own += [vm.request.current for vm in vms if vm.request.current]
+    notices += charge_unknown_users(free, own)
+    if shared := _as_shared(free, vms, hypervisor):
         notices.append(
-            f"{count_of(len(wants), 'VM')} and only {count_of(len(stock.cores), 'free core')}: "
+            f"{count_of(len(vms), 'VM')} and only {count_of(len(free.cores), 'free core')}: "
             "the VMs float in shared pools instead of owning cores"
         )
-        wants = shared
-    known = [p.name for p in others] + [row.row for row in open_rows]
-    groups = sorted((rows.members(g, wants, known) for g in spec.groups), key=repr)
-    return Task(stock, wants, open_rows, groups, spec.vcpus_per_cpu), others, notices
+        vms = shared
+    known = [p.name for p in others] + [entry.entry for entry in max_entries]
+    groups = sorted((rows.expand_group(g, vms, known) for g in spec.groups), key=repr)
+    return Task(free, vms, max_entries, groups, spec.vcpus_per_cpu), others, notices
 
 
-def _wants(
-    spec: Spec, stock: FreeResources, hypervisor: Hypervisor, currents: Mapping[str, Placement]
+def _resolve_all(
+    spec: Spec, free: FreeResources, hypervisor: Hypervisor, currents: Mapping[str, Placement]
 ) -> tuple[list[ResolvedVm], list[ResolvedVm]]:
     """The single VMs, and the rows that get as many VMs as fit."""
-    wants: list[ResolvedVm] = []
-    open_rows = []
-    for request in sorted(spec.vms, key=lambda r: (rows.is_open(r), natural(r.name))):
-        row = make_want(request, stock.host, hypervisor, request.cpus or "dedicated")
-        if rows.is_open(request):  # it passes over the names that other entries have
-            named = {want.name for want in wants}
+    vms: list[ResolvedVm] = []
+    max_entries = []
+    for request in sorted(spec.vms, key=lambda r: (rows.fills_host(r), natural(r.name))):
+        entry = resolve(request, free.host, hypervisor, request.cpus or "dedicated")
+        if rows.fills_host(request):  # it passes over the names that other entries have
+            named = {vm.name for vm in vms}
             currents = {name: at for name, at in currents.items() if name not in named}
             one_core = (
-                max(len(core.cpus) for core in stock.host.cores) if row.policy == "dedicated" else 1
+                max(len(core.cpus) for core in free.host.cores)
+                if entry.policy == "dedicated"
+                else 1
             )
-            open_rows.append(row.resized(row.vcpus or one_core))
-        wants += rows.expand(row, stock, currents)
-    if len(open_rows) + any(not want.vcpus for want in wants) > 1:
+            max_entries.append(entry.resized(entry.vcpus or one_core))
+        vms += rows.expand(entry, free, currents)
+    if len(max_entries) + any(not vm.vcpus for vm in vms) > 1:
         # Several things take all that they can, so each open row gets its first VM before that.
-        started = {want.row for want in wants}
-        wants += [rows.member(r, r.request.names(2)[0]) for r in open_rows if r.row not in started]
-    rows.check_names(wants)
-    return sorted(wants, key=lambda want: natural(want.name)), open_rows
+        started = {vm.entry for vm in vms}
+        vms += [
+            rows.member(r, r.request.names(2)[0]) for r in max_entries if r.entry not in started
+        ]
+    rows.check_names(vms)
+    return sorted(vms, key=lambda vm: natural(vm.name)), max_entries
 
 
 def _as_shared(
-    stock: FreeResources, wants: Sequence[ResolvedVm], hypervisor: Hypervisor
+    free: FreeResources, vms: Sequence[ResolvedVm], hypervisor: Hypervisor
 ) -> list[ResolvedVm] | None:
     """The VMs as shared ones, if there are more than free cores and none has to own a core."""
-    dedicated = [want for want in wants if want.dedicated]
-    if len(dedicated) <= len(stock.cores):
+    dedicated = [vm for vm in vms if vm.dedicated]
+    if len(dedicated) <= len(free.cores):
         return None
-    pools = CpuPools(stock, (), None)
-    for want in dedicated:
-        request, current = want.request, want.request.current
+    pools = CpuPools(free, (), None)
+    for vm in dedicated:
+        request, current = vm.request, vm.request.current
         if (
             request.cpus
             or request.realtime
-            or want.helper
-            or pools.widest(want) < max(want.vcpus, 1)
+            or vm.emulator_cores
+            or pools.widest(vm) < max(vm.vcpus, 1)
         ):
             return None
         if current and (current.realtime_vcpus or (current.dedicated_cpus and not request.domain)):
             return None
     return [
-        replace(make_want(w.request, stock.host, hypervisor, "shared"), row=w.row, unit=w.unit)
-        if w.dedicated
-        else w
-        for w in wants
+        replace(resolve(vm.request, free.host, hypervisor, "shared"), entry=vm.entry, unit=vm.unit)
+        if vm.dedicated
+        else vm
+        for vm in vms
     ]
 
 
-def _unknown_devices(host: Host, wants: Sequence[ResolvedVm]) -> Iterator[str]:
+def _unknown_devices(host: Host, vms: Sequence[ResolvedVm]) -> Iterator[str]:
     missing: Counter[tuple[str, str]] = Counter()
-    for want in wants:
-        found = {anchor.name for anchor in want.anchors}
+    for vm in vms:
+        found = {affinity.name for affinity in vm.affinities}
         missing.update(
-            (want.row, n) for n in want.request.near + want.request.hostdevs if n not in found
+            (vm.entry, n) for n in vm.request.near + vm.request.hostdevs if n not in found
         )
-    for row, name in missing if len(host.node_cores) > 1 else ():
-        yield f'the node of {name} is unknown, so "{row}" is placed without regard to it'
+    for entry, name in missing if len(host.node_cores) > 1 else ():
+        yield f'the node of {name} is unknown, so "{entry}" is placed without regard to it'

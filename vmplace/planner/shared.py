@@ -11,9 +11,9 @@ from vmplace.host.model import Core, CoreKind
 from vmplace.idset import IdSet
 from vmplace.limits import MAX_VMS
 from vmplace.model.request import Group
-from vmplace.planner.request.resolve import LEAST_KIB, ResolvedVm
+from vmplace.planner.request.resolve import MIN_CELL_KIB, ResolvedVm
 from vmplace.planner.solver import cost
-from vmplace.planner.solver.state import granule
+from vmplace.planner.solver.state import memory_unit
 
 _Pool = dict[int, list[Core]]  # open cores of one kind, by node
 
@@ -31,23 +31,23 @@ class _Place(NamedTuple):
 class CpuPools:
     """The pools that a stock's unowned cores make."""
 
-    def __init__(self, stock: FreeResources, groups: Sequence[Group], limit: float | None) -> None:
-        self.stock, self.groups, self.limit = stock, groups, limit or math.inf
-        self._open: dict[object, dict[CoreKind, _Pool]] = {}
+    def __init__(self, free: FreeResources, groups: Sequence[Group], limit: float | None) -> None:
+        self.free, self.groups, self.limit = free, groups, limit or math.inf
+        self._by_constraint: dict[object, dict[CoreKind, _Pool]] = {}
         self._sizes: dict[int, int] = {}
         self._single: dict[object, list[_Place]] = {}
 
-    def _pools(self, want: ResolvedVm) -> dict[CoreKind, _Pool]:
-        key = want.request.core_kind, want.cpu_nodes, want.request.per, want.unit
-        if key not in self._open:
-            stock = self.stock
+    def _pools(self, vm: ResolvedVm) -> dict[CoreKind, _Pool]:
+        key = vm.request.core_kind, vm.cpu_nodes, vm.request.per, vm.unit
+        if key not in self._by_constraint:
+            free = self.free
             found: dict[CoreKind, _Pool] = defaultdict(lambda: defaultdict(list))
-            for core in stock.host.cores:
-                free = core in stock.cores or core in stock.floated
-                if free and want.allows(core) and not stock.host.isolated.issuperset(core.cpus):
+            for core in free.host.cores:
+                unowned = core in free.cores or core in free.floated
+                if unowned and vm.allows(core) and not free.host.isolated.issuperset(core.cpus):
                     found[core.kind][core.node or 0].append(core)
-            self._open[key] = {kind: dict(pool) for kind, pool in sorted(found.items())}
-        return self._open[key]
+            self._by_constraint[key] = {kind: dict(pool) for kind, pool in sorted(found.items())}
+        return self._by_constraint[key]
 
     def _size(self, cores: list[Core]) -> int:
         if id(cores) not in self._sizes:
@@ -55,102 +55,100 @@ class CpuPools:
         return self._sizes[id(cores)]
 
     def _cpus(self, cores: Sequence[Core]) -> IdSet:
-        return frozenset(cpu for core in cores for cpu in core.cpus) - self.stock.host.isolated
+        return frozenset(cpu for core in cores for cpu in core.cpus) - self.free.host.isolated
 
-    def cores(self, want: ResolvedVm, seat: Allocation) -> list[Core]:
+    def cores(self, vm: ResolvedVm, allocation: Allocation) -> list[Core]:
         """The cores that a seated VM floats on."""
-        pool = self._pools(want).get(seat.pool_kind or "fast", {})
-        return [core for node in seat.nodes for core in pool.get(node, ())]
+        pool = self._pools(vm).get(allocation.pool_kind or "fast", {})
+        return [core for node in allocation.nodes for core in pool.get(node, ())]
 
-    def cpus(self, want: ResolvedVm, seat: Allocation) -> IdSet:
+    def cpus(self, vm: ResolvedVm, allocation: Allocation) -> IdSet:
         """The CPUs that a seated VM floats on."""
-        return self._cpus(self.cores(want, seat))
+        return self._cpus(self.cores(vm, allocation))
 
-    def widest(self, want: ResolvedVm) -> int:
+    def widest(self, vm: ResolvedVm) -> int:
         """The most CPUs that the VM could float on."""
-        return max(
-            (sum(map(self._size, p.values())) for p in self._pools(want).values()), default=0
-        )
+        return max((sum(map(self._size, p.values())) for p in self._pools(vm).values()), default=0)
 
-    def take(self, want: ResolvedVm, seat: Allocation) -> None:
+    def take(self, vm: ResolvedVm, allocation: Allocation) -> None:
         """Count a shared VM's load and memory."""
-        cores = self.cores(want, seat)
-        self.stock.charge_seat(seat)
-        self.stock.add_load(cores, want.vcpus * want.request.weight)
+        cores = self.cores(vm, allocation)
+        self.free.charge_seat(allocation)
+        self.free.add_load(cores, vm.vcpus * vm.request.weight)
         if self.groups:
-            self.stock.settle(want.name, cores)
+            self.free.settle(vm.name, cores)
 
-    def seat_all(self, wants: Sequence[ResolvedVm], pack: bool = False) -> dict[str, Allocation]:
+    def allocate(self, vms: Sequence[ResolvedVm], pack: bool = False) -> dict[str, Allocation]:
         """Seat the VMs that fit, heaviest first, each in the least loaded pool or the fullest."""
-        seats = {}
+        allocations = {}
         hopeless = set()  # room only shrinks, so a VM like one that failed fails too
-        for want in sorted(wants, key=lambda w: (-w.vcpus * w.request.weight, -w.memory_kib)):
-            groups = tuple(want.name in group.vms for group in self.groups)
-            like = want.row, want.unit, want.vcpus, want.memory_kib, groups
-            if like not in hopeless and (seat := self._choose(want, pack)):
-                self.take(want, seat)
-                seats[want.name] = seat
+        for vm in sorted(vms, key=lambda vm: (-vm.vcpus * vm.request.weight, -vm.memory_kib)):
+            groups = tuple(vm.name in group.vms for group in self.groups)
+            like = vm.entry, vm.unit, vm.vcpus, vm.memory_kib, groups
+            if like not in hopeless and (allocation := self._choose(vm, pack)):
+                self.take(vm, allocation)
+                allocations[vm.name] = allocation
             else:
                 hopeless.add(like)
-        return seats
+        return allocations
 
-    def size_vcpus(self, wants: Sequence[ResolvedVm], rivals: int) -> list[ResolvedVm]:
+    def size_vcpus(self, vms: Sequence[ResolvedVm], rivals: int) -> list[ResolvedVm]:
         """The VMs with the most vCPUs, no more than a node has, that overload no pool.
 
         An equal share of the CPUs is left for each of the `rivals`.
         """
         limit = 1 if self.limit == math.inf else self.limit
 
-        def most(want: ResolvedVm) -> int:
-            sizes = (self._size(c) for pool in self._pools(want).values() for c in pool.values())
-            return self.widest(want) if want.request.per else max(sizes, default=0)
+        def most(vm: ResolvedVm) -> int:
+            sizes = (self._size(c) for pool in self._pools(vm).values() for c in pool.values())
+            return self.widest(vm) if vm.request.per else max(sizes, default=0)
 
         def fits(vcpus: int) -> bool:
-            trial = CpuPools(self.stock.copy(), self.groups, limit)
-            return len(trial.seat_all([want.resized(vcpus) for want in wants])) == len(wants)
+            trial = CpuPools(self.free.copy(), self.groups, limit)
+            return len(trial.allocate([vm.resized(vcpus) for vm in vms])) == len(vms)
 
-        cpus = sum(len(core.cpus) for core in self.stock.cores | self.stock.floated)
-        share = int(cpus * (1 if rivals else limit) / (len(wants) + rivals))
-        vcpus = largest(min(share, *map(most, wants), *(w.most_vcpus for w in wants)), fits)
-        return [want.resized(vcpus or 1) for want in wants]
+        cpus = sum(len(core.cpus) for core in self.free.cores | self.free.floated)
+        fair_vcpus = int(cpus * (1 if rivals else limit) / (len(vms) + rivals))
+        vcpus = largest(min(fair_vcpus, *map(most, vms), *(vm.most_vcpus for vm in vms)), fits)
+        return [vm.resized(vcpus or 1) for vm in vms]
 
-    def count_that_fits(self, row: ResolvedVm) -> int:
+    def count_that_fits(self, entry: ResolvedVm) -> int:
         """How many VMs of a row overload no pool, each on as few nodes as the first."""
-        trial = CpuPools(self.stock.copy(), (), 1 if self.limit == math.inf else self.limit)
-        count, first = 0, trial._choose(row, pack=False)
-        while count < MAX_VMS and first and (seat := trial._choose(row, pack=False)):
-            if len(seat.nodes) > len(first.nodes):
+        trial = CpuPools(self.free.copy(), (), 1 if self.limit == math.inf else self.limit)
+        count, first = 0, trial._choose(entry, pack=False)
+        while count < MAX_VMS and first and (allocation := trial._choose(entry, pack=False)):
+            if len(allocation.nodes) > len(first.nodes):
                 break
-            trial.take(row, seat)
+            trial.take(entry, allocation)
             count += 1
         return count
 
-    def _choose(self, want: ResolvedVm, pack: bool) -> Allocation | None:
-        pools = self._pools(want)
-        wide = min(max(want.vcpus, 2), self.widest(want))
-        most = min(want.request.max_nodes or math.inf, max(map(len, pools.values()), default=0))
+    def _choose(self, vm: ResolvedVm, pack: bool) -> Allocation | None:
+        pools = self._pools(vm)
+        wide = min(max(vm.vcpus, 2), self.widest(vm))
+        most = min(vm.request.max_nodes or math.inf, max(map(len, pools.values()), default=0))
         for least_cpus in (wide, 1):
             for count in range(1, int(most) + 1):
-                if count == 2 and not any(self._may_hold(want, *item) for item in pools.items()):
+                if count == 2 and not any(self._may_hold(vm, *item) for item in pools.items()):
                     break
-                places = [place for place in self._places(want, count) if place.cpus >= least_cpus]
-                for place in self._best_first(want, places, pack):
-                    admitted = self.stock.admits(self.groups, want.name, place.cores)
-                    if admitted and (seat := self._with_memory(want, place.nodes, place.kind)):
-                        return seat
+                places = [place for place in self._places(vm, count) if place.cpus >= least_cpus]
+                for place in self._best_first(vm, places, pack):
+                    admitted = self.free.admits(self.groups, vm.name, place.cores)
+                    if admitted and (allocation := self._with_memory(vm, place.nodes, place.kind)):
+                        return allocation
         return None
 
-    def _places(self, want: ResolvedVm, count: int) -> list[_Place]:
+    def _places(self, vm: ResolvedVm, count: int) -> list[_Place]:
         """Places of `count` nodes that are near enough to the VM's devices."""
-        pools, host = self._pools(want), self.stock.host
-        key = id(pools), want.anchors
+        pools, host = self._pools(vm), self.free.host
+        key = id(pools), vm.affinities
         if count == 1 and key in self._single:
             return self._single[key]
         places = []
         for kind, pool in pools.items():
-            for nodes in dict.fromkeys(self._node_sets(want, pool, count)):
+            for nodes in dict.fromkeys(self._node_sets(vm, pool, count)):
                 sockets = {pool[node][0].socket for node in nodes}
-                if (far := cost.farness(host, want.anchors, nodes, sockets)) is not None:
+                if (far := cost.device_steps(host, vm.affinities, nodes, sockets)) is not None:
                     cores = [core for node in nodes for core in pool[node]]
                     cpus = sum(self._size(pool[node]) for node in nodes)
                     price = far, len(sockets), cost.distances(host, nodes)
@@ -159,9 +157,9 @@ class CpuPools:
             self._single[key] = places
         return places
 
-    def _best_first(self, want: ResolvedVm, places: Sequence[_Place], pack: bool) -> list[_Place]:
+    def _best_first(self, vm: ResolvedVm, places: Sequence[_Place], pack: bool) -> list[_Place]:
         """The places that the VM would not overload."""
-        loads, own = self.stock.load, want.vcpus * want.request.weight
+        loads, own = self.free.load, vm.vcpus * vm.request.weight
         ranked = []
         for place in places:
             load = own
@@ -174,26 +172,26 @@ class CpuPools:
                 ranked.append((place.price, busy, place))
         return [place for *_, place in sorted(ranked)]
 
-    def _may_hold(self, want: ResolvedVm, kind: CoreKind, pool: _Pool) -> bool:
+    def _may_hold(self, vm: ResolvedVm, kind: CoreKind, pool: _Pool) -> bool:
         """Whether all of a pool's nodes together have the memory, and the CPU time to spare."""
-        stock = self.stock
+        free = self.free
         spare = (
-            self.limit * self._size(cores) - stock.load[node, kind] for node, cores in pool.items()
+            self.limit * self._size(cores) - free.load[node, kind] for node, cores in pool.items()
         )
         return (
-            round(sum(max(vcpus, 0) for vcpus in spare) - want.vcpus * want.request.weight, 6) >= 0
-            and stock.total_room(want.memory_nodes or pool, want.pages) >= want.memory_kib
+            round(sum(max(vcpus, 0) for vcpus in spare) - vm.vcpus * vm.request.weight, 6) >= 0
+            and free.total_room(vm.memory_nodes or pool, vm.pages) >= vm.memory_kib
         )
 
-    def _node_sets(self, want: ResolvedVm, pool: _Pool, count: int) -> Iterator[tuple[int, ...]]:
+    def _node_sets(self, vm: ResolvedVm, pool: _Pool, count: int) -> Iterator[tuple[int, ...]]:
         """Each node with its nearest neighbours, and the nodes with the most memory."""
         if count == 1:
             yield from ((node,) for node in pool)
             return
-        host = self.stock.host
-        roomy = sorted(pool, key=lambda node: -self.stock.room(node, want.pages[0]))
-        if count <= len(pool) and self.stock.total_room(roomy[:count], want.pages) >= (
-            0 if want.memory_nodes else want.memory_kib
+        host = self.free.host
+        roomy = sorted(pool, key=lambda node: -self.free.room(node, vm.pages[0]))
+        if count <= len(pool) and self.free.total_room(roomy[:count], vm.pages) >= (
+            0 if vm.memory_nodes else vm.memory_kib
         ):
             yield tuple(sorted(roomy[:count]))
             for seed in pool:
@@ -204,41 +202,43 @@ class CpuPools:
                 yield tuple(sorted(near[:count]))
 
     def _with_memory(
-        self, want: ResolvedVm, nodes: tuple[int, ...], kind: CoreKind
+        self, vm: ResolvedVm, nodes: tuple[int, ...], kind: CoreKind
     ) -> Allocation | None:
-        page, homes = want.pages[0], sorted(want.memory_nodes) or list(nodes)
-        memory_kib = want.memory_kib or len(homes) * max(page, LEAST_KIB)
-        unit = granule(page, memory_kib)
-        overhead = self.stock.per_vm_kib // len(nodes)
-        weights = [max(self.stock.room(node, page) - overhead, 0) // unit for node in homes]
-        if want.request.memory_mode == "interleave" or not any(weights):
+        page, homes = vm.pages[0], sorted(vm.memory_nodes) or list(nodes)
+        memory_kib = vm.memory_kib or len(homes) * max(page, MIN_CELL_KIB)
+        unit = memory_unit(page, memory_kib)
+        overhead = self.free.per_vm_kib // len(nodes)
+        weights = [max(self.free.room(node, page) - overhead, 0) // unit for node in homes]
+        if vm.request.memory_mode == "interleave" or not any(weights):
             weights = [1] * len(homes)
         sizes = split(memory_kib, weights, unit)
         parts = tuple(NodeAllocation(node, (), kib) for node, kib in zip(homes, sizes, strict=True))
-        seat = Allocation(parts, page, pool_kind=kind, pool_nodes=nodes)
-        return seat if self.stock.holds(seat) else None
+        allocation = Allocation(parts, page, pool_kind=kind, pool_nodes=nodes)
+        return allocation if self.free.holds(allocation) else None
 
     def hold_back(
-        self, seated: Sequence[tuple[ResolvedVm, Allocation]], ratio: float, leave: int
+        self, allocated: Sequence[tuple[ResolvedVm, Allocation]], ratio: float, leave: int
     ) -> None:
         """Close to dedicated VMs the cores that these VMs need.
 
         They get a CPU for every `ratio` vCPUs, and for each vCPU of one VM, as long as `leave`
         cores remain. Two CPUs, and what the limit on load asks, they get in any case.
         """
-        stock = self.stock
-        for want, seat in seated:
-            cores = self.cores(want, seat)
-            load = sum(stock.load[node, seat.pool_kind or "fast"] for node in seat.nodes)
+        free = self.free
+        for vm, allocation in allocated:
+            cores = self.cores(vm, allocation)
+            load = sum(free.load[node, allocation.pool_kind or "fast"] for node in allocation.nodes)
             least = max(2, load / self.limit)
-            enough = max(least, want.vcpus, load / ratio)
-            held = len(self._cpus([core for core in cores if core in stock.floated]))
+            enough = max(least, vm.vcpus, load / ratio)
+            held = len(self._cpus([core for core in cores if core in free.floated]))
             # Go round the nodes, so that each keeps a core for the memory that it holds.
             turns = {
-                c: i for n in seat.nodes for i, c in enumerate(k for k in cores if k.node == n)
+                c: i
+                for n in allocation.nodes
+                for i, c in enumerate(k for k in cores if k.node == n)
             }
             for core in sorted(cores, key=turns.__getitem__):
-                short = held < (enough if len(stock.cores) > leave else least)
-                if (short or not turns[core]) and core in stock.cores:
-                    stock.leave_to_pools([core])
+                short = held < (enough if len(free.cores) > leave else least)
+                if (short or not turns[core]) and core in free.cores:
+                    free.leave_to_pools([core])
                     held += len(self._cpus([core]))

@@ -26,29 +26,31 @@ class Case:
 
     host: Host
     host_cpus: IdSet
-    want: ResolvedVm
-    seat: Allocation
+    vm: ResolvedVm
+    allocation: Allocation
     placement: Placement
     fewest: Score  # the least that it could touch with the free cores to itself
-    free: Mapping[int | None, Counter[int | None]]  # cores before the plan, by node and L3 group
+    free_cores: Mapping[
+        int | None, Counter[int | None]
+    ]  # cores before the plan, by node and L3 group
     beside_dedicated: bool  # some VM of the plan owns cores
     stayed: bool
 
 
 def reasons(case: Case) -> tuple[str, ...]:
     """The decisions about a VM, each with its reason."""
-    where = _why_cores(case) if case.want.dedicated else _why_pool(case)
+    where = _why_cores(case) if case.vm.dedicated else _why_pool(case)
     return (*where, *_why_asked(case), *_why_memory(case), *_why_threads(case))
 
 
 def concessions(case: Case) -> tuple[Concession, ...]:
     """What the placement gives up."""
-    spread = (*_spread(case), *_guest(case)) if case.want.dedicated else tuple(_pool(case))
-    return (*spread, *_anchors(case), *_memory(case), *_threads(case), *_windows(case))
+    spread = (*_spread(case), *_guest(case)) if case.vm.dedicated else tuple(_pool(case))
+    return (*spread, *_affinities(case), *_memory(case), *_threads(case), *_windows(case))
 
 
 def _why_cores(case: Case) -> Iterator[str]:
-    cores, nodes = case.seat.cores, case.seat.nodes
+    cores, nodes = case.allocation.cores, case.allocation.nodes
     size = count_of(len(cores), "whole core")
     sockets = len({core.socket for core in cores})
     if case.stayed:
@@ -56,13 +58,13 @@ def _why_cores(case: Case) -> Iterator[str]:
     elif len(nodes) == 1:
         yield f"{size} on one node, so that all its memory is near"
     elif case.fewest.nodes > 1:
-        most = max(groups.total() for groups in case.free.values())
-        if len(cores) + case.want.helper > most:
+        most = max(groups.total() for groups in case.free_cores.values())
+        if len(cores) + case.vm.emulator_cores > most:
             cause = f"no node has more than {most} free"
-        elif case.want.cpu_nodes or case.want.unit is not None or case.host.hybrid:
+        elif case.vm.cpu_nodes or case.vm.unit is not None or case.host.hybrid:
             cause = "no node that it may use has room for it"
         else:
-            cause = f"no node has {format_size(case.seat.memory_kib)} free"
+            cause = f"no node has {format_size(case.allocation.memory_kib)} free"
         within = "of one socket" if sockets == 1 else f"of {sockets} sockets"
         yield f"{size} on {len(nodes)} nodes {within}, as {cause}"
     else:
@@ -81,48 +83,48 @@ def _why_pool(case: Case) -> Iterator[str]:
         yield "numad chooses its nodes when it starts"
     elif case.stayed:
         yield "stays in its pool, which meets its request"
-    elif len(case.seat.nodes) == 1:
+    elif len(case.allocation.nodes) == 1:
         yield "floats on the unowned cores of one node, chosen to balance the load"
     else:
-        yield f"floats on {len(case.seat.nodes)} nodes, as no single one has room for it"
+        yield f"floats on {len(case.allocation.nodes)} nodes, as no single one has room for it"
 
 
 def _why_asked(case: Case) -> Iterator[str]:
     if case.placement.automatic:
         return
-    for anchor in case.want.anchors:
-        if anchor.node in case.seat.nodes:
-            yield f"on node {anchor.node}, with {anchor.name}"
-    if case.want.unit is not None:
-        level = "L3 group" if case.want.request.per == "l3" else case.want.request.per
+    for affinity in case.vm.affinities:
+        if affinity.node in case.allocation.nodes:
+            yield f"on node {affinity.node}, with {affinity.name}"
+    if case.vm.unit is not None:
+        level = "L3 group" if case.vm.request.per == "l3" else case.vm.request.per
         yield f"kept within one {level}"
 
 
 def _why_memory(case: Case) -> Iterator[str]:
-    cell, request = case.placement.cells[0], case.want.request
+    cell, request = case.placement.cells[0], case.vm.request
     if cell.mode == "interleave":
         yield "memory interleaved, as asked"
     elif cell.mode == "restrictive":
         yield "memory bound in restrictive mode, so that it can be moved while the guest runs"
     if request.domain:
         return
-    if case.seat.page_kib and request.page_kib is None:
-        page = format_exact(case.seat.page_kib)
+    if case.allocation.page_kib and request.page_kib is None:
+        page = format_exact(case.allocation.page_kib)
         yield f"{page} pages, the largest that fit and divide its memory evenly"
 
 
 def _why_threads(case: Case) -> Iterator[str]:
     emulator = case.placement.emulator
-    if case.seat.helper:
+    if case.allocation.helper:
         yield "the emulator has a core of its own"
-    elif emulator & idle_siblings(case.seat, case.placement):
+    elif emulator & idle_siblings(case.allocation, case.placement):
         yield "the emulator runs on its idle sibling"
     elif emulator & case.host_cpus:
         yield "the emulator runs on the nearest of the host's cores"
 
 
 def _spread(case: Case) -> Iterator[Concession]:
-    cores, nodes, fewest = case.seat.cores, case.seat.nodes, case.fewest
+    cores, nodes, fewest = case.allocation.cores, case.allocation.nodes, case.fewest
     sockets, groups = len({c.socket for c in cores}), len({c.l3 for c in cores})
     if sockets > 1:
         yield Concession(f"spans {sockets} sockets", ("socket-straddle",))
@@ -131,12 +133,12 @@ def _spread(case: Case) -> Iterator[Concession]:
             f", though its size needs only {fewest.nodes}" if len(nodes) > fewest.nodes else ""
         )
         yield Concession(f"spans {len(nodes)} nodes{needless}")
-        if is_uneven(case.seat):
+        if is_uneven(case.allocation):
             yield Concession("its cells are unequal, as its nodes have unequal room")
     if groups > (least := _fewest_groups(case)):
         text = f"uses {groups} L3 groups; with its nodes to itself it would need only {least}"
         yield Concession(text, ("llc-straddle",))
-    request, sizes = case.want.request, case.host.l3_kib
+    request, sizes = case.vm.request, case.host.l3_kib
     if cores[0].kind == "slow" and request.core_kind is None:
         yield Concession("runs on slow cores, as too few fast ones are free")
     if request.largest_l3 and any(
@@ -148,9 +150,10 @@ def _spread(case: Case) -> Iterator[Concession]:
 def _fewest_groups(case: Case) -> int:
     """The L3 groups that would hold the same cells on the same nodes, but for the other VMs."""
     return sum(
-        1 + bisect_left(list(accumulate(sorted(free.values(), reverse=True))), len(part.cores))
-        for part in case.seat.parts
-        if part.cores and (free := case.free[part.node])
+        1
+        + bisect_left(list(accumulate(sorted(free_cores.values(), reverse=True))), len(part.cores))
+        for part in case.allocation.parts
+        if part.cores and (free_cores := case.free_cores[part.node])
     )
 
 
@@ -160,12 +163,12 @@ def _guest(case: Case) -> Iterator[Concession]:
     if len(placement.cpus) < len(placement.pins):
         text = "its topology has more threads than the host's cores, so vCPUs share CPUs"
         yield Concession(text, ("smt-sibling-mismatch", "vcpu-pin-overlap"))
-    elif len(case.seat.cores) * threads != len(placement.pins):
+    elif len(case.allocation.cores) * threads != len(placement.pins):
         text = "the guest is not told of its real siblings, as its vCPUs do not divide into cores"
         yield Concession(text, ("smt-sibling-mismatch",))
-    if len(case.seat.nodes) > 1 and len(placement.cells) == 1:
+    if len(case.allocation.nodes) > 1 and len(placement.cells) == 1:
         yield Concession("the guest is not told of its nodes", ("guest-numa-mismatch",))
-    elif len(placement.cells) > len(case.seat.nodes):
+    elif len(placement.cells) > len(case.allocation.nodes):
         yield Concession("it has more cells than nodes", ("guest-numa-mismatch",))
 
 
@@ -184,8 +187,8 @@ def _pool(case: Case) -> Iterator[Concession]:
         yield Concession(
             f"has more vCPUs than the {count_of(len(placement.cpus), 'CPU')} of its pool"
         )
-    if len(case.seat.nodes) > 1:
-        yield Concession(f"spans {len(case.seat.nodes)} nodes", ("guest-numa-mismatch",))
+    if len(case.allocation.nodes) > 1:
+        yield Concession(f"spans {len(case.allocation.nodes)} nodes", ("guest-numa-mismatch",))
     if len({core.socket for core in case.host.cores_of(placement.cpus)}) > 1:
         yield Concession("its pool spans sockets", ("socket-straddle",))
     if placement.guest_numa or (placement.topology and placement.topology.threads > 1):
@@ -193,39 +196,39 @@ def _pool(case: Case) -> Iterator[Concession]:
         yield Concession(text, ("guest-numa-mismatch", "smt-sibling-mismatch"))
 
 
-def _anchors(case: Case) -> Iterator[Concession]:
+def _affinities(case: Case) -> Iterator[Concession]:
     if case.placement.automatic:
         return
     sockets = (
         {core.socket for core in case.host.cores_of(case.placement.cpus)}
-        if case.want.anchors
+        if case.vm.affinities
         else ()
     )
-    for anchor in case.want.anchors:
-        if steps := cost.steps_from(case.host, anchor, case.seat.nodes, sockets):
+    for affinity in case.vm.affinities:
+        if steps := cost.steps_from(case.host, affinity, case.allocation.nodes, sockets):
             where = "the same socket" if steps == 1 else "another socket"
             if case.stayed:
                 cause = "is not where it runs now"
-            elif any(other.node in case.seat.nodes for other in case.want.anchors):
+            elif any(other.node in case.allocation.nodes for other in case.vm.affinities):
                 cause = "is not the node of its other devices"
-            elif case.want.unit is not None or case.want.cpu_nodes:
+            elif case.vm.unit is not None or case.vm.cpu_nodes:
                 cause = "is closed to it or has no room"
             else:
                 cause = "has no room for it"
-            text = f"node {anchor.node}, with {anchor.name}, {cause}; it is on {where}"
+            text = f"node {affinity.node}, with {affinity.name}, {cause}; it is on {where}"
             yield Concession(text, ("device-remote-node",))
 
 
 def _memory(case: Case) -> Iterator[Concession]:
-    want, placement = case.want, case.placement
+    vm, placement = case.vm, case.placement
     homes = placement.memory_nodes
-    if homes and not homes >= set(case.seat.nodes):
-        cause = "as asked" if want.memory_nodes else "as its own has none"
+    if homes and not homes >= set(case.allocation.nodes):
+        cause = "as asked" if vm.memory_nodes else "as its own has none"
         yield Concession(f"its memory is on node {format_ids(homes)}, {cause}", ("memory-remote",))
     if placement.cells[0].mode == "preferred":
         yield Concession("its memory may spill to other nodes", ("memory-unbound",))
-    by_rule = want.dedicated and want.request.page_kib is None and not want.request.domain
-    if by_rule and not case.seat.page_kib and placement.emulator:
+    by_rule = vm.dedicated and vm.request.page_kib is None and not vm.request.domain
+    if by_rule and not case.allocation.page_kib and placement.emulator:
         known = case.host.huge_page_kib
         cause = "no size divides its memory" if known else "the host has none that are known"
         yield Concession(f"no huge pages, as {cause}")
@@ -243,7 +246,7 @@ def _threads(case: Case) -> Iterator[Concession]:
         cause = "or the guest would not start" if case.host_cpus else "as the host keeps no core"
         text = f"the emulator may also run on CPU {format_ids(shared)} of its vCPUs, {cause}"
         yield Concession(text, ("emulator-on-vcpu", "rt-starves-emulator"))
-    quiet = case.seat.cores if case.want.request.realtime else ()
+    quiet = case.allocation.cores if case.vm.request.realtime else ()
     isolated = case.host.isolated.union(*(core.cpus for core in quiet))
     if len(placement.emulator) > 1 and placement.emulator & isolated:
         yield Concession("the emulator's CPUs include an isolated one", ("range-on-isolated-cpus",))
@@ -254,12 +257,12 @@ def _threads(case: Case) -> Iterator[Concession]:
     if missed and placement.emulator:  # under Xen it has no pin
         text = f"the emulator has no CPU on node {format_ids(missed)}, as libvirt may need"
         yield Concession(text, ("emulator-misses-node",))
-    if case.want.request.emulator == "sibling" and not idle_siblings(case.seat, placement):
+    if case.vm.request.emulator == "sibling" and not idle_siblings(case.allocation, placement):
         yield Concession("it has no idle sibling for the emulator")
 
 
 def _windows(case: Case) -> Iterator[Concession]:
-    placement, system = case.placement, case.want.request.os
+    placement, system = case.placement, case.vm.request.os
     sockets = placement.topology.sockets if placement.topology else len(placement.pins)
     if system == "windows" and sockets > 2:
         text = f"it keeps {sockets} sockets, of which desktop Windows uses at most 2"

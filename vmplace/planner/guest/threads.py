@@ -9,9 +9,9 @@ from vmplace.model.placement import Placement
 from vmplace.planner.request.resolve import ResolvedVm
 
 
-def with_scheduling(want: ResolvedVm, placement: Placement) -> Placement:
+def with_scheduling(vm: ResolvedVm, placement: Placement) -> Placement:
     """Add real-time scheduling, and what an existing domain has of its own."""
-    request, current = want.request, want.request.current
+    request, current = vm.request, vm.request.current
     if request.preallocated or (current and current.preallocated):
         placement = replace(placement, preallocated=True)
     if request.domain and current:
@@ -20,35 +20,39 @@ def with_scheduling(want: ResolvedVm, placement: Placement) -> Placement:
             disabled=current.disabled,
             locked=current.locked,
             shares=placement.shares or current.shares,
-            realtime_vcpus=frozenset(v for v in current.realtime_vcpus if v < want.vcpus),
+            realtime_vcpus=frozenset(v for v in current.realtime_vcpus if v < vm.vcpus),
         )
     if request.realtime:
         # vCPU 0 keeps the ordinary scheduler, for the guest's own housekeeping.
-        vcpus = placement.realtime_vcpus or frozenset(range(min(1, want.vcpus - 1), want.vcpus))
+        vcpus = placement.realtime_vcpus or frozenset(range(min(1, vm.vcpus - 1), vm.vcpus))
         placement = replace(placement, realtime_vcpus=vcpus, locked=True)
     return placement
 
 
 def with_threads(
-    want: ResolvedVm, seat: Allocation, placement: Placement, host: Host, host_cpus: IdSet
+    vm: ResolvedVm, allocation: Allocation, placement: Placement, host: Host, host_cpus: IdSet
 ) -> Placement:
     """Add the pins of the emulator and the I/O threads."""
-    current = want.request.current
-    numbers = sorted(current.iothreads)[: want.request.iothreads] if current else []
+    current = vm.request.current
+    numbers = sorted(current.iothreads)[: vm.request.iothreads] if current else []
     first = max(numbers, default=0) + 1
-    numbers += range(first, first + want.request.iothreads - len(numbers))
+    numbers += range(first, first + vm.request.iothreads - len(numbers))
     if placement.automatic:
         return replace(placement, iothreads=dict.fromkeys(numbers, EMPTY))
-    cpus = _own(want, seat, placement, host)
+    cpus = _own(vm, allocation, placement, host)
     served = host.nodes_of(cpus)
-    for node in (node for node in seat.nodes if node not in served):
+    for node in (node for node in allocation.nodes if node not in served):
         cpus |= host_cpus & host.node_cpus(node)
     if placement.floating:
         cpus = cpus or placement.cpus
-    cpus = cpus or _nearest(host, host_cpus, seat.nodes) or _ordinary(placement)
-    emulator = cpus | _to_start(seat, placement, host, host_cpus, cpus)
+    cpus = cpus or _nearest(host, host_cpus, allocation.nodes) or _ordinary(placement)
+    emulator = cpus | _to_start(allocation, placement, host, host_cpus, cpus)
     iothreads = dict.fromkeys(numbers, cpus)
-    if want.request.domain and current and not (want.helper or want.request.emulator == "sibling"):
+    if (
+        vm.request.domain
+        and current
+        and not (vm.emulator_cores or vm.request.emulator == "sibling")
+    ):
         # Threads that an existing domain keeps on some of the same host cores may stay there.
         if (
             host.nodes_of(current.emulator) == host.nodes_of(emulator)
@@ -61,24 +65,24 @@ def with_threads(
     return replace(placement, emulator=emulator, iothreads=iothreads)
 
 
-def idle_siblings(seat: Allocation, placement: Placement) -> IdSet:
+def idle_siblings(allocation: Allocation, placement: Placement) -> IdSet:
     """The threads of the VM's cores that no vCPU uses."""
-    return frozenset(cpu for core in seat.cores for cpu in core.cpus) - placement.cpus
+    return frozenset(cpu for core in allocation.cores for cpu in core.cpus) - placement.cpus
 
 
-def _own(want: ResolvedVm, seat: Allocation, placement: Placement, host: Host) -> IdSet:
+def _own(vm: ResolvedVm, allocation: Allocation, placement: Placement, host: Host) -> IdSet:
     """The emulator's own core, or the VM's idle siblings, where it is to have those."""
-    asked = want.request.emulator
-    if seat.helper:
-        cpus = frozenset(seat.helper.cpus)
-    elif asked == "sibling" or (asked is None and want.policy == "dedicated"):
-        cpus = idle_siblings(seat, placement)
+    asked = vm.request.emulator
+    if allocation.helper:
+        cpus = frozenset(allocation.helper.cpus)
+    elif asked == "sibling" or (asked is None and vm.policy == "dedicated"):
+        cpus = idle_siblings(allocation, placement)
     else:
         return EMPTY
-    if not (cpus & host.isolated or (want.request.realtime and not seat.helper)):
+    if not (cpus & host.isolated or (vm.request.realtime and not allocation.helper)):
         return cpus
     # Nothing balances load among isolated CPUs, so a thread there gets just one.
-    return frozenset(sorted(cpus)[:1]) if seat.helper or len(seat.nodes) == 1 else EMPTY
+    return frozenset(sorted(cpus)[:1]) if allocation.helper or len(allocation.nodes) == 1 else EMPTY
 
 
 def _nearest(host: Host, host_cpus: IdSet, nodes: list[int]) -> IdSet:
@@ -96,14 +100,14 @@ def _ordinary(placement: Placement) -> IdSet:
 
 
 def _to_start(
-    seat: Allocation, placement: Placement, host: Host, host_cpus: IdSet, cpus: IdSet
+    allocation: Allocation, placement: Placement, host: Host, host_cpus: IdSet, cpus: IdSet
 ) -> IdSet:
     """A CPU on each node that `cpus` misses, where the guest would not start without one."""
     needed = EMPTY.union(*placement.nodes_filled_locally(host.libvirt_version))
     extra = EMPTY
     for node in needed - host.nodes_of(cpus):
         local = host.node_cpus(node)
-        own = (idle_siblings(seat, placement), _ordinary(placement), placement.cpus)
+        own = (idle_siblings(allocation, placement), _ordinary(placement), placement.cpus)
         one = next((frozenset([min(mine & local)]) for mine in own if mine & local), EMPTY)
         extra |= host_cpus & local or one
     return extra

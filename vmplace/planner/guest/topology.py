@@ -11,77 +11,79 @@ from vmplace.host.model import Core, Host, Hypervisor
 from vmplace.idset import IdSet
 from vmplace.model.placement import XAPIC_IDS, Cell, MemoryMode, Placement, Topology
 from vmplace.planner.request.resolve import ResolvedVm
-from vmplace.planner.request.shape import Shape, chunks, fixed, shape_on
-from vmplace.planner.solver.state import granule
+from vmplace.planner.request.shape import Shape, chunks, fixed_cells, shape_on
+from vmplace.planner.solver.state import memory_unit
 
 PROCESSOR_GROUP = 64  # the most vCPUs that Windows puts in one group
 _RESTRICTIVE_SINCE = 7_003_000
 
 
 def dedicated_guest(
-    want: ResolvedVm, seat: Allocation, host: Host, hypervisor: Hypervisor
+    vm: ResolvedVm, allocation: Allocation, host: Host, hypervisor: Hypervisor
 ) -> Placement:
     """The pins, cells and topology of a VM that owns its cores."""
-    shape = shape_on(want, len(seat.cores[0].cpus), host.arch, len(seat.cores))
-    parts = [part for part in seat.parts if part.cores]
-    lay_out = _fixed_cells if fixed(want) else _new_cells
-    laid = lay_out(want, seat, parts, shape)
+    shape = shape_on(vm, len(allocation.cores[0].cpus), host.arch, len(allocation.cores))
+    parts = [part for part in allocation.parts if part.cores]
+    lay_out = _fixed_cells if fixed_cells(vm) else _new_cells
+    laid = lay_out(vm, allocation, parts, shape)
     pins: dict[int, int] = {}
     for _, _, vcpus in laid:
         for core, numbers in vcpus:
             pins.update((v, core.cpus[i % len(core.cpus)]) for i, v in enumerate(numbers))
-    mode = want.request.memory_mode or "strict"
+    mode = vm.request.memory_mode or "strict"
     cells = [
-        replace(cell, nodes=want.memory_nodes or frozenset([host.memory_node(node)]), mode=mode)
+        replace(cell, nodes=vm.memory_nodes or frozenset([host.memory_node(node)]), mode=mode)
         for cell, node, _ in laid
     ]
     nodes = [node for _, node, _ in laid]
     guest_numa = len(cells) > 1
-    if fixed(want) and want.request.current:
-        guest_numa = want.request.current.guest_numa
-    elif guest_numa and (want.memory_nodes or (hypervisor == "xen" and not _xen_can(want, nodes))):
+    if fixed_cells(vm) and vm.request.current:
+        guest_numa = vm.request.current.guest_numa
+    elif guest_numa and (vm.memory_nodes or (hypervisor == "xen" and not _xen_can(vm, nodes))):
         cells, guest_numa = (
-            [_flat(want, seat, frozenset().union(*(c.nodes for c in cells)), mode)],
+            [_flat(vm, allocation, frozenset().union(*(c.nodes for c in cells)), mode)],
             False,
         )
     if guest_numa and len(cells) > 1:
         cells = [replace(c, distances=_distances(host, nodes, i)) for i, c in enumerate(cells)]
-    cpus = [pins[vcpu] for vcpu in range(want.vcpus)]
+    cpus = [pins[vcpu] for vcpu in range(vm.vcpus)]
     topology = _topology(
-        want, host, hypervisor, [host.core_of[c] for c in cpus], cells, shape.threads
+        vm, host, hypervisor, [host.core_of[c] for c in cpus], cells, shape.threads
     )
     return Placement(
-        name=want.name,
+        name=vm.name,
         pins=tuple(frozenset([cpu]) for cpu in cpus),
         cells=tuple(cells),
         guest_numa=guest_numa,
         topology=topology,
-        cache_passthrough=hypervisor == "kvm" and _owns_caches(want, host, cpus, topology),
-        device_cells=_device_cells(want, host, nodes) if guest_numa and len(cells) > 1 else {},
+        cache_passthrough=hypervisor == "kvm" and _owns_caches(vm, host, cpus, topology),
+        device_cells=_device_cells(vm, host, nodes) if guest_numa and len(cells) > 1 else {},
     )
 
 
 def shared_guest(
-    want: ResolvedVm, seat: Allocation, cpus: IdSet, host: Host, hypervisor: Hypervisor
+    vm: ResolvedVm, allocation: Allocation, cpus: IdSet, host: Host, hypervisor: Hypervisor
 ) -> Placement:
     """A VM that floats on `cpus`, or wherever numad puts it. It is told of no siblings or cells."""
-    request, current = want.request, want.request.current
-    automatic = want.policy == "auto"
+    request, current = vm.request, vm.request.current
+    automatic = vm.policy == "auto"
     movable = (host.libvirt_version or _RESTRICTIVE_SINCE) >= _RESTRICTIVE_SINCE
-    restrictive = movable and not automatic and not seat.page_kib and hypervisor != "xen"
+    restrictive = movable and not automatic and not allocation.page_kib and hypervisor != "xen"
     mode = request.memory_mode or ("restrictive" if restrictive else "strict")
-    nodes = frozenset(() if automatic else (host.memory_node(part.node) for part in seat.parts))
+    nodes = frozenset(
+        () if automatic else (host.memory_node(part.node) for part in allocation.parts)
+    )
     cells = [
-        replace(cell, nodes=nodes, mode=mode, page_kib=_page(want, seat, cell))
-        for cell in fixed(want)
+        replace(cell, nodes=nodes, mode=mode, page_kib=_page(vm, allocation, cell))
+        for cell in fixed_cells(vm)
     ]
     keeps = current and request.fixed_topology
     return Placement(
-        name=want.name,
-        pins=(frozenset() if automatic else cpus,) * want.vcpus,
-        cells=tuple(cells) or (_flat(want, seat, nodes, mode),),
+        name=vm.name,
+        pins=(frozenset() if automatic else cpus,) * vm.vcpus,
+        cells=tuple(cells) or (_flat(vm, allocation, nodes, mode),),
         guest_numa=bool(cells and current and current.guest_numa),
-        topology=current.topology if current and keeps else _plain_topology(want, host, cells),
+        topology=current.topology if current and keeps else _plain_topology(vm, host, cells),
         floating=not automatic,
         automatic=automatic,
         shares=None if request.weight == 1 else min(max(round(1024 * request.weight), 2), 10000),
@@ -92,54 +94,56 @@ _Laid = list[tuple[Cell, int, list[tuple[Core, list[int]]]]]  # each cell, its n
 
 
 def _new_cells(
-    want: ResolvedVm, seat: Allocation, parts: Sequence[NodeAllocation], shape: Shape
+    vm: ResolvedVm, allocation: Allocation, parts: Sequence[NodeAllocation], shape: Shape
 ) -> _Laid:
-    vcpus = iter(shape.cores(range(want.vcpus)))
+    vcpus = iter(shape.cores(range(vm.vcpus)))
     laid: _Laid = []
     for part in parts:
         # Windows cuts a cell with more vCPUs than a processor group, and not always evenly.
-        windows = want.request.os != "other" and not want.memory_nodes
+        windows = vm.request.os != "other" and not vm.memory_nodes
         count = ceil_div(len(part.cores), PROCESSOR_GROUP // shape.per_core) if windows else 1
-        unit = granule(seat.page_kib, part.memory_kib)
+        unit = memory_unit(allocation.page_kib, part.memory_kib)
         count = count if part.memory_kib >= count * unit else 1
         sizes = split(len(part.cores), [1] * count)
         cores = iter(part.cores)
         for size, kib in zip(sizes, split(part.memory_kib, sizes, unit), strict=True):
             pairs = [(next(cores), next(vcpus)) for _ in range(size)]
             numbers = frozenset(vcpu for _, numbers in pairs for vcpu in numbers)
-            kib = seat.memory_kib if want.memory_nodes else kib
-            laid.append((Cell(numbers, kib, page_kib=_page(want, seat)), part.node, pairs))
+            kib = allocation.memory_kib if vm.memory_nodes else kib
+            laid.append((Cell(numbers, kib, page_kib=_page(vm, allocation)), part.node, pairs))
     return laid
 
 
 def _fixed_cells(
-    want: ResolvedVm, seat: Allocation, parts: Sequence[NodeAllocation], shape: Shape
+    vm: ResolvedVm, allocation: Allocation, parts: Sequence[NodeAllocation], shape: Shape
 ) -> _Laid:
-    cells = fixed(want)
+    cells = fixed_cells(vm)
     laid = {}
     for part, chunk in zip(parts, chunks(cells, len(parts)), strict=True):
         cores = iter(part.cores)
         for i in chunk:
             pairs = [(next(cores), vcpus) for vcpus in shape.cores(sorted(cells[i].vcpus))]
-            laid[i] = replace(cells[i], page_kib=_page(want, seat, cells[i])), part.node, pairs
+            laid[i] = replace(cells[i], page_kib=_page(vm, allocation, cells[i])), part.node, pairs
     return [laid[i] for i in range(len(cells))]
 
 
-def _page(want: ResolvedVm, seat: Allocation, cell: Cell | None = None) -> int | None:
+def _page(vm: ResolvedVm, allocation: Allocation, cell: Cell | None = None) -> int | None:
     """A cell's page size. An existing domain keeps its own way of saying it."""
-    request = want.request
+    request = vm.request
     if request.domain and request.current and request.page_kib is None:
         return (cell or request.current.cells[0]).page_kib
-    return seat.page_kib or None
+    return allocation.page_kib or None
 
 
-def _flat(want: ResolvedVm, seat: Allocation, nodes: IdSet, mode: MemoryMode) -> Cell:
-    return Cell(frozenset(range(want.vcpus)), seat.memory_kib, nodes, mode, _page(want, seat))
+def _flat(vm: ResolvedVm, allocation: Allocation, nodes: IdSet, mode: MemoryMode) -> Cell:
+    return Cell(
+        frozenset(range(vm.vcpus)), allocation.memory_kib, nodes, mode, _page(vm, allocation)
+    )
 
 
-def _xen_can(want: ResolvedVm, nodes: Sequence[int]) -> bool:
+def _xen_can(vm: ResolvedVm, nodes: Sequence[int]) -> bool:
     """libxl puts guest cell i on host node i, and such a guest cannot be saved or migrated."""
-    return not want.request.migratable and list(nodes) == list(range(len(nodes)))
+    return not vm.request.migratable and list(nodes) == list(range(len(nodes)))
 
 
 def _distances(host: Host, nodes: Sequence[int], cell: int) -> tuple[int, ...]:
@@ -149,16 +153,16 @@ def _distances(host: Host, nodes: Sequence[int], cell: int) -> tuple[int, ...]:
     return tuple(10 if i == cell else distance for i, distance in enumerate(far))
 
 
-def _device_cells(want: ResolvedVm, host: Host, nodes: Sequence[int]) -> dict[str, int]:
+def _device_cells(vm: ResolvedVm, host: Host, nodes: Sequence[int]) -> dict[str, int]:
     return {
-        anchor.name: min(range(len(nodes)), key=lambda i: host.distance(nodes[i], anchor.node))
-        for anchor in want.anchors
-        if anchor.name in want.request.hostdevs
+        affinity.name: min(range(len(nodes)), key=lambda i: host.distance(nodes[i], affinity.node))
+        for affinity in vm.affinities
+        if affinity.name in vm.request.hostdevs
     }
 
 
 def _topology(
-    want: ResolvedVm,
+    vm: ResolvedVm,
     host: Host,
     hypervisor: Hypervisor,
     cores: Sequence[Core],
@@ -166,8 +170,8 @@ def _topology(
     threads: int,
 ) -> Topology | None:
     """The finest topology that is true: a die for each L3 group, or else for each cell."""
-    current = want.request.current
-    if current and want.request.fixed_topology:
+    current = vm.request.current
+    if current and vm.request.fixed_topology:
         return current.topology
     cell_of = {vcpu: i for i, cell in enumerate(cells) for vcpu in cell.vcpus}
     sockets = _equal_runs([core.socket for core in cores], threads)
@@ -175,10 +179,10 @@ def _topology(
     whole_cells = _equal_runs([cell_of[vcpu] for vcpu in range(len(cores))], threads)
     dies = groups or whole_cells or sockets or 1
     sockets = sockets if sockets and dies % sockets == 0 else 1
-    finest = _with_dies(want, host, sockets, dies, threads)
-    choices = [finest, _with_dies(want, host, 1, whole_cells or 1, threads)]
+    finest = _with_dies(vm, host, sockets, dies, threads)
+    choices = [finest, _with_dies(vm, host, 1, whole_cells or 1, threads)]
     # x86 pads APIC ids, and past 255 a guest needs interrupt settings that not all can have.
-    if host.arch == "x86_64" and (want.request.domain or hypervisor != "kvm"):
+    if host.arch == "x86_64" and (vm.request.domain or hypervisor != "kvm"):
         finest = next((choice for choice in choices if choice.apic_ids <= XAPIC_IDS), finest)
     return finest
 
@@ -189,27 +193,27 @@ def _equal_runs(keys: Sequence[object], threads: int) -> int:
     return len(lengths) if len(set(lengths)) == 1 and lengths[0] % threads == 0 else 0
 
 
-def _with_dies(want: ResolvedVm, host: Host, sockets: int, dies: int, threads: int) -> Topology:
+def _with_dies(vm: ResolvedVm, host: Host, sockets: int, dies: int, threads: int) -> Topology:
     """`dies` equal pieces in all. Only x86 has dies; elsewhere each piece is a socket."""
-    desktop = want.request.os == "windows"
+    desktop = vm.request.os == "windows"
     if host.arch not in ("x86_64", "i686"):
         dies = sockets = 1 if desktop and dies > 2 else dies
-    elif desktop or (want.request.os == "windows-server" and sockets > 64):
+    elif desktop or (vm.request.os == "windows-server" and sockets > 64):
         sockets = 1
-    return Topology(sockets, dies // sockets, 1, want.vcpus // dies // threads, threads)
+    return Topology(sockets, dies // sockets, 1, vm.vcpus // dies // threads, threads)
 
 
-def _plain_topology(want: ResolvedVm, host: Host, cells: Sequence[Cell]) -> Topology:
+def _plain_topology(vm: ResolvedVm, host: Host, cells: Sequence[Cell]) -> Topology:
     cell_of = {vcpu: i for i, cell in enumerate(cells) for vcpu in cell.vcpus}
-    pieces = _equal_runs([cell_of.get(vcpu) for vcpu in range(want.vcpus)], 1) or 1
-    return _with_dies(want, host, 1, pieces, 1)
+    pieces = _equal_runs([cell_of.get(vcpu) for vcpu in range(vm.vcpus)], 1) or 1
+    return _with_dies(vm, host, 1, pieces, 1)
 
 
 def _owns_caches(
-    want: ResolvedVm, host: Host, cpus: Sequence[int], topology: Topology | None
+    vm: ResolvedVm, host: Host, cpus: Sequence[int], topology: Topology | None
 ) -> bool:
     """Whether the host's cache description is true of the guest: each die is a whole L3 group."""
-    request = want.request
+    request = vm.request
     if request.domain and request.current and not request.current.cache_passthrough:
         return False
     if request.migratable or host.arch != "x86_64" or topology is None:

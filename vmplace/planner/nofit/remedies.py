@@ -8,22 +8,22 @@ from vmplace.model.placement import Placement
 from vmplace.phrases import count_of
 from vmplace.planner.nofit import shortfall
 from vmplace.planner.request.resolve import ResolvedVm
-from vmplace.planner.request.shape import fixed
+from vmplace.planner.request.shape import fixed_cells
 from vmplace.planner.stages import Arrangement, Task, arrange
 from vmplace.units import GIB, MIB, format_exact
 
 
 def fits(task: Task) -> bool:
     """Whether a brief search finds a place for every VM."""
-    if shortfall.of_places(task.stock, task.wants, task.groups):
+    if shortfall.of_places(task.free, task.vms, task.groups):
         return False
     return _may_fit(task) and not arrange(replace(task, trial=True)).left_out
 
 
 def _may_fit(task: Task) -> bool:
     """By totals alone. A VM that stays where it is need not be within them."""
-    staying = any(want.request.current for want in task.wants)
-    return staying or not shortfall.in_all(task.stock, task.wants, task.vcpus_per_cpu)
+    staying = any(vm.request.current for vm in task.vms)
+    return staying or not shortfall.in_all(task.free, task.vms, task.vcpus_per_cpu)
 
 
 def _most(top: int, changed: Callable[[int], Task]) -> int:
@@ -53,46 +53,46 @@ def domains_in_the_way(
 class Remedies:
     """Changes to one VM, or to its whole row. Sizes that the spec leaves open stay open."""
 
-    def __init__(self, task: Task, found: Arrangement, want: ResolvedVm) -> None:
-        self.task, self.want, self.host = task, want, task.stock.host
-        self.row = [w for w in task.wants if w.row == want.row and w.name not in found.stayed]
-        self.names = {member.name for member in self.row}
-        self.open = any(row.row == want.row for row in task.open_rows)
-        many = self.open or len(self.row) > 1
-        self.whose = f'each "{want.row}"' if many else f'"{want.name}"'
+    def __init__(self, task: Task, found: Arrangement, vm: ResolvedVm) -> None:
+        self.task, self.vm, self.host = task, vm, task.free.host
+        self.entry = [m for m in task.vms if m.entry == vm.entry and m.name not in found.stayed]
+        self.names = {member.name for member in self.entry}
+        self.fills_host = any(entry.entry == vm.entry for entry in task.max_entries)
+        many = self.fills_host or len(self.entry) > 1
+        self.whose = f'each "{vm.entry}"' if many else f'"{vm.name}"'
 
     def all(self) -> Iterator[str]:
         """Each change that fits, in words."""
         yield from self._looser()
-        if not fixed(self.want):
+        if not fixed_cells(self.vm):
             yield from self._smaller()
             yield from self._wider()
-        if len(self.row) > 1 and self.want.unit is None and not self.open:
-            others = [w for w in self.task.wants if w.name not in self.names]
+        if len(self.entry) > 1 and self.vm.unit is None and not self.fills_host:
+            others = [vm for vm in self.task.vms if vm.name not in self.names]
             count = _most(
-                len(self.row) - 1, lambda n: replace(self.task, wants=others + self.row[:n])
+                len(self.entry) - 1, lambda n: replace(self.task, vms=others + self.entry[:n])
             )
             if count:
-                yield f"lower the count from {len(self.row)} to {count}"
+                yield f"lower the count from {len(self.entry)} to {count}"
 
     def _looser(self) -> Iterator[str]:
-        task, want = self.task, self.want
+        task, vm = self.task, self.vm
         if count := self._fewest_nodes():
             yield f"allow {self.whose} to span nodes (max_nodes: {count})"
-        for group in (g for g in task.groups if want.name in g.vms or want.row in g.vms):
+        for group in (g for g in task.groups if vm.name in g.vms or vm.entry in g.vms):
             if fits(replace(task, groups=[other for other in task.groups if other != group])):
                 yield f"drop the rule that keeps it {group.rule} by {group.level}"
-        required = any(anchor.required for anchor in want.anchors)
-        if required and fits(self._changed(lambda w: replace(w, anchors=()))):
+        required = any(affinity.required for affinity in vm.affinities)
+        if required and fits(self._changed(lambda vm: replace(vm, affinities=()))):
             yield f"let {self.whose} be away from its device"
-        page = want.request.page_kib
+        page = vm.request.page_kib
         finer = [size for size in self.host.huge_page_kib if MIB <= size < (page or 0)]
-        if finer and fits(self._changed(lambda w: replace(w, pages=(finer[-1],)))):
+        if finer and fits(self._changed(lambda vm: replace(vm, pages=(finer[-1],)))):
             yield f"give {self.whose} {format_exact(finer[-1])} pages"
 
     def _fewest_nodes(self) -> int:
         """The lowest `max_nodes` that fits, or 0."""
-        limit, most = self.want.request.max_nodes, len(self.host.node_cores)
+        limit, most = self.vm.request.max_nodes, len(self.host.node_cores)
         if not limit or limit >= most or not fits(self._with_nodes(most)):
             return 0
         if fits(self._with_nodes(limit + 1)):
@@ -100,14 +100,14 @@ class Remedies:
         return most - largest(most - limit - 2, lambda n: fits(self._with_nodes(most - n)))
 
     def _smaller(self) -> Iterator[str]:
-        want = self.want
-        vcpus = self._most_vcpus(want.memory_kib)
-        memory_kib = self._most_memory(want.vcpus)
+        vm = self.vm
+        vcpus = self._most_vcpus(vm.memory_kib)
+        memory_kib = self._most_memory(vm.vcpus)
         if vcpus:
             yield f"give {self.whose} {count_of(vcpus, 'vCPU')}"
         if memory_kib:
             yield f"give {self.whose} {format_exact(memory_kib)}iB"
-        if not (vcpus or memory_kib) and want.memory_kib:
+        if not (vcpus or memory_kib) and vm.memory_kib:
             vcpus = self._most_vcpus(self._memory_step())
             if vcpus and (memory_kib := self._most_memory(vcpus)):
                 size = f"{count_of(vcpus, 'vCPU')} and {format_exact(memory_kib)}iB"
@@ -115,50 +115,50 @@ class Remedies:
 
     def _wider(self) -> Iterator[str]:
         """Memory follows vCPUs, so a VM may have too few of them to reach its memory."""
-        nodes = self._nodes_for(self.want.memory_kib)
-        if 0 < self.want.vcpus < nodes and fits(self._resized(nodes, 0)):
+        nodes = self._nodes_for(self.vm.memory_kib)
+        if 0 < self.vm.vcpus < nodes and fits(self._resized(nodes, 0)):
             yield f"give {self.whose} {nodes} vCPUs, one for each node that its memory needs"
 
     def _nodes_for(self, memory_kib: int) -> int:
         """The fewest nodes on which a VM with this memory must have a core."""
-        if not self.want.dedicated or self.want.memory_nodes:
+        if not self.vm.dedicated or self.vm.memory_nodes:
             return 1
-        stock = self.task.stock
-        room = max(stock.total_room([node], self.want.pages) for node in self.host.node_cores)
+        free = self.task.free
+        room = max(free.total_room([node], self.vm.pages) for node in self.host.node_cores)
         return max(ceil_div(memory_kib, max(room, 1)), 1)
 
     def _memory_step(self) -> int:
-        return max(GIB if self.want.memory_kib > 4 * GIB else 64 * MIB, self.want.pages[-1])
+        return max(GIB if self.vm.memory_kib > 4 * GIB else 64 * MIB, self.vm.pages[-1])
 
     def _most_vcpus(self, memory_kib: int) -> int:
         """In whole cores, and no fewer than the memory needs."""
         threads = max(len(core.cpus) for core in self.host.cores)
-        step = threads if self.want.policy == "dedicated" else 1
-        most = min(ceil_div(self.want.vcpus, step) - 1, len(self.host.cpus) // step)
+        step = threads if self.vm.policy == "dedicated" else 1
+        most = min(ceil_div(self.vm.vcpus, step) - 1, len(self.host.cpus) // step)
         too_few = self._nodes_for(memory_kib) - 1
         more = _most(most - too_few, lambda n: self._resized((too_few + n) * step, memory_kib))
         return (too_few + more) * step if more else 0
 
     def _most_memory(self, vcpus: int) -> int:
-        step, stock = self._memory_step(), self.task.stock
+        step, free = self._memory_step(), self.task.free
         most = min(
-            ceil_div(self.want.memory_kib, step) - 1,
-            stock.total_room(self.host.node, self.want.pages) // step,
+            ceil_div(self.vm.memory_kib, step) - 1,
+            free.total_room(self.host.node, self.vm.pages) // step,
         )
         if most < 1 or not fits(self._resized(vcpus, step)):
             return 0
         return _most(most, lambda steps: self._resized(vcpus, steps * step)) * step
 
     def _with_nodes(self, count: int) -> Task:
-        return self._changed(lambda w: w.within(count))
+        return self._changed(lambda vm: vm.within(count))
 
     def _resized(self, vcpus: int, memory_kib: int) -> Task:
-        return self._changed(lambda w: w.resized(vcpus, memory_kib))
+        return self._changed(lambda vm: vm.resized(vcpus, memory_kib))
 
     def _changed(self, change: Callable[[ResolvedVm], ResolvedVm]) -> Task:
         task = self.task
         return replace(
             task,
-            wants=[change(w) if w.name in self.names else w for w in task.wants],
-            open_rows=[change(r) if r.row == self.want.row else r for r in task.open_rows],
+            vms=[change(vm) if vm.name in self.names else vm for vm in task.vms],
+            max_entries=[change(r) if r.entry == self.vm.entry else r for r in task.max_entries],
         )

@@ -13,11 +13,11 @@ from vmplace.units import GIB, MIB, format_exact, format_size
 
 XEN_VCPUS = 128  # the most in an HVM guest
 WINDOWS_VCPUS = 128  # the most that Windows Pro uses
-LEAST_KIB = 256 * MIB  # the smallest guest cell that the planner makes if it has the choice
+MIN_CELL_KIB = 256 * MIB  # the smallest guest cell that the planner makes if it has the choice
 
 
 @dataclass(frozen=True)
-class Anchor:
+class Affinity:
     """Something on a known node that a VM should be near."""
 
     name: str
@@ -30,12 +30,12 @@ class ResolvedVm:
     """One VM to place. Its request has the VM's own name, and its sizes once they are known."""
 
     request: VmRequest
-    row: str  # the name of the request that it came from
+    entry: str  # the name of the request that it came from
     policy: CpuPolicy
     pages: tuple[int, ...]  # page sizes that it may have, best first; 0 is ordinary pages
     cpu_nodes: IdSet = EMPTY  # empty: any
     memory_nodes: IdSet = EMPTY  # empty: those of its vCPUs
-    anchors: tuple[Anchor, ...] = ()
+    affinities: tuple[Affinity, ...] = ()
     unit: int | None = None  # the socket, node or L3 group that `request.per` confines it to
     most_vcpus: int = MAX_VCPUS  # for a size that is left open
 
@@ -60,7 +60,7 @@ class ResolvedVm:
         return self.policy in ("dedicated", "one-per-core")
 
     @property
-    def helper(self) -> int:
+    def emulator_cores(self) -> int:
         """The number of cores that it needs for its emulator alone."""
         default = "core" if self.request.realtime else None
         return int((self.request.emulator or default) == "core")
@@ -95,7 +95,7 @@ def natural(name: str) -> tuple[list[tuple[str, int]], str]:
     return [(text, int(digits or -1)) for text, digits in pairs], name
 
 
-def make_want(
+def resolve(
     request: VmRequest, host: Host, hypervisor: Hypervisor, policy: CpuPolicy
 ) -> ResolvedVm:
     """Check a request against the host, and look up what it names."""
@@ -111,16 +111,16 @@ def make_want(
             "leave the kind of core out",
         )
     cpu_nodes, memory_nodes = _nodes(request, host)
-    anchors = _anchors(request, host)
+    affinities = _affinities(request, host)
     if memory_nodes and not cpu_nodes and request.memory_mode != "interleave":
         home = min(memory_nodes)
         nearest = min(host.node_cores, key=lambda node: host.remoteness(node, home))
-        anchors += (Anchor(f"the memory of node {home}", nearest, required=False),)
+        affinities += (Affinity(f"the memory of node {home}", nearest, required=False),)
     pages = _pages(request, host, hypervisor, policy)
     most = XEN_VCPUS if hypervisor == "xen" else MAX_VCPUS
     most = min(most, WINDOWS_VCPUS) if request.os == "windows" else most
     return ResolvedVm(
-        request, request.name, policy, pages, cpu_nodes, memory_nodes, anchors, None, most
+        request, request.name, policy, pages, cpu_nodes, memory_nodes, affinities, None, most
     )
 
 
@@ -155,7 +155,7 @@ def _nodes(request: VmRequest, host: Host) -> tuple[IdSet, IdSet]:
     return with_cpus, frozenset(host.memory_node(node) for node in request.nodes - with_cpus)
 
 
-def _anchors(request: VmRequest, host: Host) -> tuple[Anchor, ...]:
+def _affinities(request: VmRequest, host: Host) -> tuple[Affinity, ...]:
     found = []
     for name in dict.fromkeys(request.near + request.hostdevs):
         device = host.device(name)
@@ -168,7 +168,7 @@ def _anchors(request: VmRequest, host: Host) -> tuple[Anchor, ...]:
         if device is not None and device.node is not None and device.node in host.node:
             home = device.node
             node = min(host.node_cores, key=lambda n: (n != home, host.remoteness(n, home)))
-            found.append(Anchor(name, node, required=name in request.near))
+            found.append(Affinity(name, node, required=name in request.near))
     return tuple(found)
 
 

@@ -23,50 +23,50 @@ class Shape:
         return [list(vcpus[i : i + self.per_core]) for i in range(0, len(vcpus), self.per_core)]
 
 
-def shape_on(want: ResolvedVm, host_threads: int, arch: str, least_cores: int = 1) -> Shape:
+def shape_on(vm: ResolvedVm, host_threads: int, arch: str, least_cores: int = 1) -> Shape:
     """The VM on as few cores as it can have, or thinned out to reach `least_cores`."""
     for threads in range(host_threads, 0, -1):
-        shape = _densest(want, threads, arch)
-        if cores_needed(want, shape) >= least_cores:
+        shape = _densest(vm, threads, arch)
+        if cores_needed(vm, shape) >= least_cores:
             break
     return shape
 
 
-def _densest(want: ResolvedVm, host_threads: int, arch: str) -> Shape:
+def _densest(vm: ResolvedVm, host_threads: int, arch: str) -> Shape:
     """The most threads per core that are true of every guest core."""
-    current = want.request.current
-    if want.request.fixed_topology and current:
+    current = vm.request.current
+    if vm.request.fixed_topology and current:
         threads = current.topology.threads if current.topology else 1
-        return Shape(threads, 1 if want.policy == "one-per-core" else min(threads, host_threads))
-    if want.policy == "one-per-core":
+        return Shape(threads, 1 if vm.policy == "one-per-core" else min(threads, host_threads))
+    if vm.policy == "one-per-core":
         return Shape(1, 1)
     for threads in range(host_threads, 1, -1):
         if arch.startswith("ppc") and threads & (threads - 1):
             continue
         whole = (
-            len({v // threads for v in c.vcpus}) * threads == len(c.vcpus) for c in fixed(want)
+            len({v // threads for v in c.vcpus}) * threads == len(c.vcpus) for c in fixed_cells(vm)
         )
-        if want.vcpus % threads == 0 and all(whole):
+        if vm.vcpus % threads == 0 and all(whole):
             return Shape(threads, threads)
     return Shape(1, host_threads)
 
 
-def fixed(want: ResolvedVm) -> tuple[Cell, ...]:
+def fixed_cells(vm: ResolvedVm) -> tuple[Cell, ...]:
     """The guest cells that must stay as they are, if any must."""
-    current = want.request.current
-    return current.cells if current and want.request.fixed_cells else ()
+    current = vm.request.current
+    return current.cells if current and vm.request.fixed_cells else ()
 
 
-def cores_needed(want: ResolvedVm, shape: Shape) -> int:
+def cores_needed(vm: ResolvedVm, shape: Shape) -> int:
     """The number of host cores for its vCPUs."""
-    if cells := fixed(want):
+    if cells := fixed_cells(vm):
         return sum(len(shape.cores(sorted(cell.vcpus))) for cell in cells)
-    return ceil_div(want.vcpus, shape.per_core)
+    return ceil_div(vm.vcpus, shape.per_core)
 
 
-def cores_in_all(want: ResolvedVm, host_threads: int, arch: str) -> int:
+def cores_in_all(vm: ResolvedVm, host_threads: int, arch: str) -> int:
     """The host cores for its vCPUs and its emulator. An open size needs at least one for vCPUs."""
-    return max(cores_needed(want, shape_on(want, host_threads, arch)), 1) + want.helper
+    return max(cores_needed(vm, shape_on(vm, host_threads, arch)), 1) + vm.emulator_cores
 
 
 def chunks(cells: Sequence[Cell], count: int) -> list[list[int]]:

@@ -4,7 +4,7 @@ from collections.abc import Collection, Sequence
 
 from vmplace.host.model import Host
 from vmplace.model.plan import Score
-from vmplace.planner.request.resolve import Anchor
+from vmplace.planner.request.resolve import Affinity
 
 (
     L3,  # for each L3 group that a VM uses
@@ -26,16 +26,18 @@ def distances(host: Host, nodes: Collection[int]) -> int:
     return between + sum(host.remoteness(node, host.memory_node(node)) for node in lacking)
 
 
-def steps_from(host: Host, anchor: Anchor, nodes: Collection[int], sockets: Collection[int]) -> int:
+def steps_from(
+    host: Host, affinity: Affinity, nodes: Collection[int], sockets: Collection[int]
+) -> int:
     """0 on the anchor's node, 1 elsewhere on its socket, and 2 beyond."""
-    if anchor.node in nodes:
+    if affinity.node in nodes:
         return 0
-    return 1 if any(core.socket in sockets for core in host.node_cores[anchor.node]) else 2
+    return 1 if any(core.socket in sockets for core in host.node_cores[affinity.node]) else 2
 
 
-def farness(
+def device_steps(
     host: Host,
-    anchors: Sequence[Anchor],
+    affinities: Sequence[Affinity],
     nodes: Collection[int],
     sockets: Collection[int],
     fewest: Score | None = None,
@@ -47,8 +49,8 @@ def farness(
     least = 0
     if fewest is not None:
         least = 2 if len(sockets) > fewest.sockets else int(len(nodes) > fewest.nodes)
-    steps = [max(least, steps_from(host, anchor, nodes, sockets)) for anchor in anchors]
-    required = [step for step, anchor in zip(steps, anchors, strict=True) if anchor.required]
+    steps = [max(least, steps_from(host, affinity, nodes, sockets)) for affinity in affinities]
+    required = [step for step, affinity in zip(steps, affinities, strict=True) if affinity.required]
     if required and min(required) == 2:
         return None
     return sum(steps)

@@ -10,16 +10,16 @@ from collections.abc import Sequence
 class Draw:
     """An amount taken from some bins. The `loose` part may still move between them."""
 
-    __slots__ = ("fixed", "loose", "unit")
+    __slots__ = ("fixed", "flexible", "unit")
 
     def __init__(self, unit: int) -> None:
         self.unit = unit
         self.fixed: dict[int, int] = {}
-        self.loose: dict[int, int] = {}
+        self.flexible: dict[int, int] = {}
 
     def amount(self, place: int) -> int:
         """How much it has in one bin now."""
-        return self.fixed.get(place, 0) + self.loose.get(place, 0)
+        return self.fixed.get(place, 0) + self.flexible.get(place, 0)
 
 
 class BinFlow:
@@ -27,20 +27,20 @@ class BinFlow:
 
     def __init__(self, sizes: Sequence[int]) -> None:
         self.room = list(sizes)  # free now
-        self.firm = list(sizes)  # free if every loose amount moved out
-        self.movers: list[list[Draw]] = [[] for _ in sizes]
+        self.claimable = list(sizes)  # free if every loose amount moved out
+        self.movable: list[list[Draw]] = [[] for _ in sizes]
         self.exact = True  # every refusal so far was certain
 
     def take(self, amount: int, bins: Sequence[int], unit: int = 1) -> Draw | None:
         """Take `amount` from `bins`, in multiples of `unit` from each, if that can be done."""
         draw = Draw(unit)
-        room, firm = self.room, self.firm
+        room, claimable = self.room, self.claimable
         if len(bins) == 1 and room[bins[0]] >= amount:
             draw.fixed[bins[0]] = amount
             room[bins[0]] -= amount
-            firm[bins[0]] -= amount
+            claimable[bins[0]] -= amount
             return draw
-        most = [firm[b] - firm[b] % unit for b in bins]
+        most = [claimable[b] - claimable[b] % unit for b in bins]
         slack = sum(most) - amount
         if slack < 0:
             return None
@@ -51,32 +51,32 @@ class BinFlow:
                     self._refuse(draw)
                     return None
                 draw.fixed[place] = size - slack
-                firm[place] -= size - slack
+                claimable[place] -= size - slack
                 amount -= size - slack
         if amount:
-            loose = dict.fromkeys(bins, 0)
-            if not self._fill(loose, amount, unit):
+            flexible = dict.fromkeys(bins, 0)
+            if not self._fill(flexible, amount, unit):
                 self._refuse(draw)
                 return None
-            draw.loose = loose
+            draw.flexible = flexible
             for place in bins:
-                self.movers[place].append(draw)
+                self.movable[place].append(draw)
         return draw
 
     def give_back(self, draw: Draw) -> None:
         """Undo a draw."""
         for place, amount in draw.fixed.items():
             self.room[place] += amount
-            self.firm[place] += amount
-        for place, amount in draw.loose.items():
+            self.claimable[place] += amount
+        for place, amount in draw.flexible.items():
             self.room[place] += amount
-            self.movers[place].remove(draw)
+            self.movable[place].remove(draw)
 
     def _refuse(self, draw: Draw) -> None:
         self.give_back(draw)
-        if self.exact and any(self.movers):
+        if self.exact and any(self.movable):
             # Augmenting paths are complete only while everything moves in the same unit.
-            units = {mover.unit for movers in self.movers for mover in movers}
+            units = {mover.unit for movable in self.movable for mover in movable}
             self.exact = len(units if draw.unit == 1 else units | {draw.unit}) == 1
 
     def _fill(self, into: dict[int, int], amount: int, unit: int) -> bool:
@@ -98,21 +98,21 @@ class BinFlow:
     def _vacate(self, place: int, wanted: int, seen: set[int]) -> bool:
         """Move loose amounts out of a bin until it has room for `wanted`. True if any moved."""
         room, moved = self.room, False
-        for draw in self.movers[place]:
-            loose, unit = draw.loose, draw.unit
-            for other in loose:
+        for draw in self.movable[place]:
+            flexible, unit = draw.flexible, draw.unit
+            for other in flexible:
                 short = wanted - room[place]
-                if short <= 0 or not loose[place]:
+                if short <= 0 or not flexible[place]:
                     break
                 if other in seen:
                     continue
-                amount = min(loose[place], short + -short % unit)
+                amount = min(flexible[place], short + -short % unit)
                 if room[other] < amount:
                     seen.add(other)
                     self._vacate(other, amount, seen)
-                amount = min(amount, loose[place], room[other] - room[other] % unit)
-                loose[place] -= amount
-                loose[other] += amount
+                amount = min(amount, flexible[place], room[other] - room[other] % unit)
+                flexible[place] -= amount
+                flexible[other] += amount
                 room[place] += amount
                 room[other] -= amount
                 moved = moved or amount > 0

@@ -11,8 +11,8 @@ from vmplace.host.model import Core
 from vmplace.model.placement import Cell
 from vmplace.model.plan import Score
 from vmplace.model.request import Group
-from vmplace.planner.request.resolve import Anchor, ResolvedVm
-from vmplace.planner.request.shape import Shape, cores_needed, fixed, shape_on
+from vmplace.planner.request.resolve import Affinity, ResolvedVm
+from vmplace.planner.request.shape import Shape, cores_needed, fixed_cells, shape_on
 from vmplace.planner.solver import cost
 
 
@@ -49,17 +49,18 @@ class Region:
         )
         self.node_kib = _running(problem.most_kib[node] for node in nodes)
 
-    def fewest(self, cores: int, helper: int, memory_kib: int) -> Score:
+    def fewest(self, cores: int, emulator_cores: int, memory_kib: int) -> Score:
         """A lower bound on what a VM of this size touches."""
         return Score(
             1
             + max(
-                bisect_left(self.socket_cores, cores + helper),
+                bisect_left(self.socket_cores, cores + emulator_cores),
                 bisect_left(self.socket_kib, memory_kib),
             ),
             1
             + max(
-                bisect_left(self.node_cores, cores + helper), bisect_left(self.node_kib, memory_kib)
+                bisect_left(self.node_cores, cores + emulator_cores),
+                bisect_left(self.node_kib, memory_kib),
             ),
             1 + bisect_left(self.l3_cores, cores),
         )
@@ -70,7 +71,7 @@ def _running(sizes: Iterable[int]) -> list[int]:
 
 
 @dataclass(frozen=True)
-class Form:
+class Variant:
     """One way to build a VM: on one grade of core, within a region."""
 
     region: Region
@@ -84,38 +85,38 @@ class Form:
 class Demand:
     """What the search knows of a VM. VMs that could swap places share one."""
 
-    forms: list[Form]
+    variants: list[Variant]
     memory_kib: int  # 0: open, or on nodes that the search does not choose
-    open_memory: bool
+    auto_memory: bool
     pages: tuple[int, ...]
-    helper: int
+    emulator_cores: int
     max_nodes: int
-    anchors: tuple[Anchor, ...]
+    affinities: tuple[Affinity, ...]
     groups: tuple[int, ...]
     cells: tuple[Cell, ...]  # fixed guest cells
     home: frozenset[int]  # nodes to try first: where it is now, or else has isolated cores for it
     fewest: Score  # no placement touches less
     bound: int  # no placement costs less
-    floor: int  # what it costs with the host to itself; `bound` until that is known
+    solo_cost: int  # what it costs with the host to itself; `bound` until that is known
 
     @property
     def cores(self) -> int:
         """The fewest cores that it can take."""
-        return min((form.cores for form in self.forms), default=1) + self.helper
+        return min((variant.cores for variant in self.variants), default=1) + self.emulator_cores
 
 
 class Problem:
     """Bins of cores in zones, bins of memory, and a demand for each VM."""
 
     def __init__(
-        self, stock: FreeResources, wants: Sequence[ResolvedVm], groups: Sequence[Group]
+        self, free: FreeResources, vms: Sequence[ResolvedVm], groups: Sequence[Group]
     ) -> None:
-        self.stock, self.host, self.groups = stock, stock.host, groups
-        self.bins = stock.bins()
+        self.free, self.host, self.groups = free, free.host, groups
+        self.bins = free.bins()
         self.l3 = [l3_of(cores[0]) for cores in self.bins]
         self.zones = _zones(self.bins)
         self.nodes = sorted({zone.node for zone in self.zones})
-        self._memory(sorted({page for want in wants for page in want.pages}))
+        self._memory(sorted({page for vm in vms for page in vm.pages}))
 
         zones_on = Counter(zone.node for zone in self.zones)
         grades_on = Counter((zone.node, zone.grade) for zone in self.zones)
@@ -124,7 +125,7 @@ class Problem:
             self.l3
         )
         self.l3_in_order = self.private_l3 or all(len(zone.bins) == 1 for zone in self.zones)
-        self.symmetric = not groups and not any(map(_is_choosy, wants))
+        self.symmetric = not groups and not any(map(_is_choosy, vms))
         self.twin = self._twins(zones_on) if self.symmetric else list(range(len(self.zones)))
         self.nearest = min(
             (self.host.remoteness(a, b) for a in self.nodes for b in self.nodes if a != b),
@@ -139,22 +140,19 @@ class Problem:
                 member_of[name].append(number)
         known: dict[object, Demand] = {}
         self.demands = []
-        for want in wants:
-            key = _likeness(want), tuple(member_of[want.name])
+        for vm in vms:
+            key = _likeness(vm), tuple(member_of[vm.name])
             if key not in known:
-                known[key] = self._demand(want, key[1])
+                known[key] = self._demand(vm, key[1])
             self.demands.append(known[key])
 
     def _memory(self, pages: Sequence[int]) -> None:
         """A bin for each node's ordinary memory, and one for each pool with idle pages."""
-        stock = self.stock
-        homes = sorted({stock.memory_node[node] for node in self.nodes})
-        sizes = {(home, 0): max(stock.plain[home], 0) for home in homes}
+        free = self.free
+        homes = sorted({free.memory_node[node] for node in self.nodes})
+        sizes = {(home, 0): max(free.plain[home], 0) for home in homes}
         sizes |= {
-            (h, p): kib
-            for h in homes
-            for p in pages
-            if p and (kib := stock.idle.get((h, p), 0)) > 0
+            (h, p): kib for h in homes for p in pages if p and (kib := free.idle.get((h, p), 0)) > 0
         }
         number = {key: i for i, key in enumerate(sizes)}
         self.memory = list(sizes.values())
@@ -162,16 +160,14 @@ class Problem:
         self.memory_bins: dict[tuple[int, int], tuple[int, ...]] = {}
         for node in self.nodes:
             for page in pages:
-                keys = dict.fromkeys(
-                    [(stock.memory_node[node], page), (stock.memory_node[node], 0)]
-                )
+                keys = dict.fromkeys([(free.memory_node[node], page), (free.memory_node[node], 0)])
                 self.memory_bins[node, page] = tuple(number[key] for key in keys if key in number)
-        self.most_kib = {n: max((stock.room(n, p) for p in pages), default=0) for n in self.nodes}
+        self.most_kib = {n: max((free.room(n, p) for p in pages), default=0) for n in self.nodes}
 
     def _twins(self, zones_on: Counter[int]) -> list[int]:
         """For each zone, the first that could trade places with it if both were equally full."""
         host = self.host
-        lenders = Counter(self.stock.memory_node[node] for node in self.nodes)
+        lenders = Counter(self.free.memory_node[node] for node in self.nodes)
         in_socket = Counter(zone.socket for zone in self.zones)
         firsts: dict[object, list[int]] = defaultdict(list)
         twins = list(range(len(self.zones)))
@@ -194,12 +190,12 @@ class Problem:
                 alike.append(z)
         return twins
 
-    def _regions_of(self, want: ResolvedVm) -> list[tuple[Grade, Region, bool]]:
+    def _regions_of(self, vm: ResolvedVm) -> list[tuple[Grade, Region, bool]]:
         """Where a VM may go, and whether that means a smaller L3 than it would like."""
-        request = want.request
-        key = request.core_kind, want.cpu_nodes, request.per, want.unit, request.largest_l3
+        request = vm.request
+        key = request.core_kind, vm.cpu_nodes, request.per, vm.unit, request.largest_l3
         if key not in self._regions:
-            allowed = {b for b, cores in enumerate(self.bins) if want.allows(cores[0])}
+            allowed = {b for b, cores in enumerate(self.bins) if vm.allows(cores[0])}
             choices = [(allowed, False)]
             if request.largest_l3:
                 size = {b: self.host.l3_kib.get(self.l3[b]) or 0 for b in allowed}
@@ -214,55 +210,57 @@ class Problem:
                 self._regions[key] += [(g, Region(self, zs), smaller) for g, zs in by_grade.items()]
         return self._regions[key]
 
-    def _demand(self, want: ResolvedVm, groups: tuple[int, ...]) -> Demand:
-        memory_kib = 0 if want.memory_nodes else want.memory_kib
-        forms = self._forms(want, memory_kib, least_cores=1)
-        if forms and all(form.fewest.nodes > form.cores for form in forms):
+    def _demand(self, vm: ResolvedVm, groups: tuple[int, ...]) -> Demand:
+        memory_kib = 0 if vm.memory_nodes else vm.memory_kib
+        variants = self._variants(vm, memory_kib, least_cores=1)
+        if variants and all(variant.fewest.nodes > variant.cores for variant in variants):
             # Its memory needs more nodes than it has cores, so it uses fewer threads of each.
-            forms = self._forms(want, memory_kib, min(form.fewest.nodes for form in forms))
-        forms.sort(key=lambda form: (form.penalty, form.cores))
-        bound = min(map(self._least_cost, forms), default=0)
-        current = want.request.current
-        home = current.cpus if current else self.host.isolated if want.request.realtime else ()
+            variants = self._variants(
+                vm, memory_kib, min(variant.fewest.nodes for variant in variants)
+            )
+        variants.sort(key=lambda variant: (variant.penalty, variant.cores))
+        bound = min(map(self._least_cost, variants), default=0)
+        current = vm.request.current
+        home = current.cpus if current else self.host.isolated if vm.request.realtime else ()
         return Demand(
-            forms=forms,
+            variants=variants,
             memory_kib=memory_kib,
-            open_memory=not (want.memory_kib or want.memory_nodes),
-            pages=want.pages,
-            helper=want.helper,
-            max_nodes=want.request.max_nodes or len(self.nodes),
-            anchors=want.anchors,
+            auto_memory=not (vm.memory_kib or vm.memory_nodes),
+            pages=vm.pages,
+            emulator_cores=vm.emulator_cores,
+            max_nodes=vm.request.max_nodes or len(self.nodes),
+            affinities=vm.affinities,
             groups=groups,
-            cells=fixed(want),
+            cells=fixed_cells(vm),
             home=self.host.nodes_of(home),
             fewest=Score(
-                min((form.fewest.sockets for form in forms), default=0),
-                min((form.fewest.nodes for form in forms), default=0),
-                min((form.fewest.l3_groups for form in forms), default=0),
+                min((variant.fewest.sockets for variant in variants), default=0),
+                min((variant.fewest.nodes for variant in variants), default=0),
+                min((variant.fewest.l3_groups for variant in variants), default=0),
             ),
             bound=bound,
-            floor=bound,
+            solo_cost=bound,
         )
 
-    def _forms(self, want: ResolvedVm, memory_kib: int, least_cores: int) -> list[Form]:
-        forms = []
-        for (kind, threads), region, smaller in self._regions_of(want):
-            shape = shape_on(want, threads, self.host.arch, least_cores)
-            cores = cores_needed(want, shape)
-            if cores + want.helper <= region.node_cores[-1]:
-                penalty = cost.SLOW * want.vcpus * (kind == "slow") + cost.SMALL_L3 * smaller
-                fewest = region.fewest(cores, want.helper, memory_kib + self.stock.per_vm_kib)
-                forms.append(Form(region, shape, cores, penalty, fewest))
-        return forms
+    def _variants(self, vm: ResolvedVm, memory_kib: int, least_cores: int) -> list[Variant]:
+        variants = []
+        for (kind, threads), region, smaller in self._regions_of(vm):
+            shape = shape_on(vm, threads, self.host.arch, least_cores)
+            cores = cores_needed(vm, shape)
+            if cores + vm.emulator_cores <= region.node_cores[-1]:
+                penalty = cost.SLOW * vm.vcpus * (kind == "slow") + cost.SMALL_L3 * smaller
+                fewest = region.fewest(cores, vm.emulator_cores, memory_kib + self.free.per_vm_kib)
+                variants.append(Variant(region, shape, cores, penalty, fewest))
+        return variants
 
-    def _least_cost(self, form: Form) -> int:
-        nodes = form.fewest.nodes
+    def _least_cost(self, variant: Variant) -> int:
+        nodes = variant.fewest.nodes
         return (
-            form.penalty
-            + cost.SOCKET * form.fewest.sockets
+            variant.penalty
+            + cost.SOCKET * variant.fewest.sockets
             + cost.NODE * nodes
             + cost.DISTANCE * self.nearest * nodes * (nodes - 1)
-            + cost.L3 * form.fewest.l3_groups
+            + cost.L3 * variant.fewest.l3_groups
         )
 
 
@@ -277,16 +275,16 @@ def _zones(bins: Sequence[list[Core]]) -> list[Zone]:
     return [Zone(socket, node, g, tuple(b)) for (node, socket, g), b in sorted(found.items())]
 
 
-def _is_choosy(want: ResolvedVm) -> bool:
-    return bool(want.cpu_nodes or want.anchors or want.request.largest_l3) or want.unit is not None
+def _is_choosy(vm: ResolvedVm) -> bool:
+    return bool(vm.cpu_nodes or vm.affinities or vm.request.largest_l3) or vm.unit is not None
 
 
-def _likeness(want: ResolvedVm) -> object:
+def _likeness(vm: ResolvedVm) -> object:
     """Equal for VMs that could swap places."""
-    request = want.request
+    request = vm.request
     return (
-        (want.vcpus, want.memory_kib, want.policy, want.pages, want.helper),
-        (want.cpu_nodes, want.memory_nodes, want.anchors, request.per, want.unit),
+        (vm.vcpus, vm.memory_kib, vm.policy, vm.pages, vm.emulator_cores),
+        (vm.cpu_nodes, vm.memory_nodes, vm.affinities, request.per, vm.unit),
         (request.core_kind, request.largest_l3, request.max_nodes, request.realtime),
-        request.current and want.name,
+        request.current and vm.name,
     )

@@ -8,7 +8,7 @@ from vmplace.arithmetic import split
 from vmplace.capacity.free import clash
 from vmplace.planner.solver import cost
 from vmplace.planner.solver.flow import BinFlow, Draw
-from vmplace.planner.solver.problem import Demand, Form, Problem
+from vmplace.planner.solver.problem import Demand, Problem, Variant
 from vmplace.units import MIB
 
 _FULL = 1 << 20  # the load of a zone whose cores, or whose memory, are all in use
@@ -27,32 +27,32 @@ class ZoneSet(NamedTuple):
     """Zones for a VM. What its stakes do not cover may be in any of them."""
 
     cost: int  # but for its L3 groups
-    form: Form
+    variant: Variant
     zones: tuple[int, ...]
-    stakes: tuple[NodeMinimum, ...]
+    minimums: tuple[NodeMinimum, ...]
     page_kib: int
 
 
-class Option(NamedTuple):
+class Candidate(NamedTuple):
     """A site, and the bins that the VM uses in each of its zones."""
 
     cost: int
-    site: ZoneSet
+    zone_set: ZoneSet
     bins: tuple[tuple[int, ...], ...]
 
-    def bins_of(self, stake: NodeMinimum) -> tuple[int, ...]:
+    def bins_of(self, minimum: NodeMinimum) -> tuple[int, ...]:
         """The bins on a stake's node."""
-        pairs = zip(self.site.zones, self.bins, strict=True)
-        return tuple(b for z, bins in pairs if z in stake.zones for b in bins)
+        pairs = zip(self.zone_set.zones, self.bins, strict=True)
+        return tuple(b for z, bins in pairs if z in minimum.zones for b in bins)
 
 
 class _Holding(NamedTuple):
-    option: Option
+    candidate: Candidate
     cores: list[Draw]
     memory: list[Draw]
 
 
-def granule(page_kib: int, memory_kib: int) -> int:
+def memory_unit(page_kib: int, memory_kib: int) -> int:
     """The unit in which a VM's memory is divided among nodes."""
     return page_kib or (1 if memory_kib % MIB else MIB)
 
@@ -66,14 +66,14 @@ class SearchState:
         self.memory = BinFlow(problem.memory)
         self.held: dict[int, _Holding] = {}
         self.steps = 0  # the work done so far, which bounds the search
-        self.rough = False  # judge by zones alone: leave out evenness and L3 groups
+        self.coarse = False  # judge by zones alone: leave out evenness and L3 groups
         self.complete = True  # no option has been passed over for lack of time
-        zones, stock = problem.zones, problem.stock
+        zones, free = problem.zones, problem.free
         self.zone_room = [sum(self.cores.room[b] for b in zone.bins) for zone in zones]
-        self.tenants: list[dict[int, None]] = [{} for _ in zones]
+        self.vms_in_zone: list[dict[int, None]] = [{} for _ in zones]
 
         open_cores = Counter(
-            core.node for core in problem.host.cores if stock.share.cpus.isdisjoint(core.cpus)
+            core.node for core in problem.host.cores if free.share.cpus.isdisjoint(core.cpus)
         )
         free_cores = Counter(core.node for cores in problem.bins for core in cores)
         self._core_load = [_FULL // open_cores[zone.node] for zone in zones]
@@ -88,19 +88,19 @@ class SearchState:
             Counter(
                 home[group.level == "node"]
                 for name in group.vms
-                for home in stock.homes.get(name, ())
+                for home in free.homes.get(name, ())
             )
             for group in problem.groups
         ]
 
     def judged(self, price: int) -> int:
         """A cost, without the terms that do not count at present."""
-        return price - price % cost.DISTANCE if self.rough else price
+        return price - price % cost.DISTANCE if self.coarse else price
 
     def memory_room(self, node: int, page_kib: int) -> int:
         """The most memory that a VM could get on a node."""
-        bins, firm = self.problem.memory_bins[node, page_kib], self.memory.firm
-        return firm[bins[0]] if len(bins) == 1 else firm[bins[0]] + firm[bins[1]]
+        bins, claimable = self.problem.memory_bins[node, page_kib], self.memory.claimable
+        return claimable[bins[0]] if len(bins) == 1 else claimable[bins[0]] + claimable[bins[1]]
 
     def admits(self, demand: Demand, zones: Iterable[int]) -> bool:
         """Whether the VM's groups let it use these zones."""
@@ -111,73 +111,78 @@ class SearchState:
                 return False
         return True
 
-    def put(self, vm: int, option: Option) -> bool:
+    def add(self, vm: int, candidate: Candidate) -> bool:
         """Give a VM an option's cores and memory, if they can be had."""
-        self.steps += len(option.bins)
+        self.steps += len(candidate.bins)
         demand = self.problem.demands[vm]
-        memory = _take_all(self.memory, self._memory_needs(demand, option.site))
+        memory = _take_all(self.memory, self._memory_needs(demand, candidate.zone_set))
         if memory is None:
             return False
-        cores = _take_all(self.cores, core_needs(demand, option, self.cores.firm))
+        cores = _take_all(self.cores, core_needs(demand, candidate, self.cores.claimable))
         if cores is None:
             _give_all(self.memory, memory)
             return False
-        self.held[vm] = _Holding(option, cores, memory)
-        self._count(demand, option.site, 1)
-        for z in option.site.zones:
-            self.tenants[z][vm] = None
+        self.held[vm] = _Holding(candidate, cores, memory)
+        self._count(demand, candidate.zone_set, 1)
+        for z in candidate.zone_set.zones:
+            self.vms_in_zone[z][vm] = None
         return True
 
-    def lift(self, vm: int) -> None:
+    def remove(self, vm: int) -> None:
         """Take a VM off the board."""
-        option, cores, memory = self.held.pop(vm)
+        candidate, cores, memory = self.held.pop(vm)
         _give_all(self.cores, cores)
         _give_all(self.memory, memory)
-        self._count(self.problem.demands[vm], option.site, -1)
-        for z in option.site.zones:
-            del self.tenants[z][vm]
+        self._count(self.problem.demands[vm], candidate.zone_set, -1)
+        for z in candidate.zone_set.zones:
+            del self.vms_in_zone[z][vm]
 
     def memory_of(self, vm: int) -> list[int]:
         """The memory that a VM has now at each of its stakes."""
-        option, _, draws = self.held[vm]
-        stakes = option.site.stakes
-        sizes = [stake.memory_kib for stake in stakes]
-        if len(draws) > len(stakes):
+        candidate, _, draws = self.held[vm]
+        minimums = candidate.zone_set.minimums
+        sizes = [minimum.memory_kib for minimum in minimums]
+        if len(draws) > len(minimums):
             counted: set[int] = set()  # nodes without memory share a neighbour's bins
-            for i, stake in enumerate(stakes):
-                bins = set(self.problem.memory_bins[stake.node, option.site.page_kib]) - counted
+            for i, minimum in enumerate(minimums):
+                bins = (
+                    set(self.problem.memory_bins[minimum.node, candidate.zone_set.page_kib])
+                    - counted
+                )
                 sizes[i] += sum(map(draws[-1].amount, bins))
                 counted |= bins
         return sizes
 
     def _memory_needs(
-        self, demand: Demand, site: ZoneSet
+        self, demand: Demand, zone_set: ZoneSet
     ) -> list[tuple[int, tuple[int, ...], int]]:
-        problem, page = self.problem, site.page_kib
-        overhead = problem.stock.per_vm_kib
-        if len(site.stakes) == 1:
-            stake = site.stakes[0]
-            return [(stake.memory_kib + overhead, problem.memory_bins[stake.node, page], 1)]
+        problem, page = self.problem, zone_set.page_kib
+        overhead = problem.free.per_vm_kib
+        if len(zone_set.minimums) == 1:
+            minimum = zone_set.minimums[0]
+            return [(minimum.memory_kib + overhead, problem.memory_bins[minimum.node, page], 1)]
         needs = [
-            (stake.memory_kib + kib, problem.memory_bins[stake.node, page], 1)
-            for stake, kib in zip(site.stakes, split(overhead, [1] * len(site.stakes)), strict=True)
+            (minimum.memory_kib + kib, problem.memory_bins[minimum.node, page], 1)
+            for minimum, kib in zip(
+                zone_set.minimums, split(overhead, [1] * len(zone_set.minimums)), strict=True
+            )
         ]
-        rest = demand.memory_kib - sum(stake.memory_kib for stake in site.stakes)
+        rest = demand.memory_kib - sum(minimum.memory_kib for minimum in zone_set.minimums)
         if rest > 0:
             anywhere = tuple(dict.fromkeys(b for _, bins, _ in needs for b in bins))
-            needs.append((rest, anywhere, granule(page, demand.memory_kib)))
+            needs.append((rest, anywhere, memory_unit(page, demand.memory_kib)))
         return needs
 
-    def _count(self, demand: Demand, site: ZoneSet, sign: int) -> None:
-        problem, count = self.problem, len(site.zones)
-        for stake in site.stakes:
-            if len(stake.zones) == 1:
-                self.zone_room[stake.zones[0]] -= sign * (
-                    stake.cores + demand.helper * (count == 1)
+    def _count(self, demand: Demand, zone_set: ZoneSet, sign: int) -> None:
+        problem, count = self.problem, len(zone_set.zones)
+        for minimum in zone_set.minimums:
+            if len(minimum.zones) == 1:
+                self.zone_room[minimum.zones[0]] -= sign * (
+                    minimum.cores + demand.emulator_cores * (count == 1)
                 )
-        for z in site.zones:
+        for z in zone_set.zones:
             zone = problem.zones[z]
-            load = site.form.cores * self._core_load[z]
+            load = zone_set.variant.cores * self._core_load[z]
             load += demand.memory_kib * _FULL // (problem.most_kib[zone.node] + 1)
             self.load[z] += sign * (load // count)
             self.socket_load[zone.socket] += sign * (load // count)
@@ -186,41 +191,46 @@ class SearchState:
 
 
 def core_needs(
-    demand: Demand, option: Option, firm: Sequence[int] = ()
+    demand: Demand, candidate: Candidate, claimable: Sequence[int] = ()
 ) -> list[tuple[int, tuple[int, ...], int]]:
     """(cores, bins, unit) for each stake, then for the rest, then for an emulator's core.
 
     Given what the bins have, a stake also gets what the other stakes cannot hold.
     """
-    site = option.site
-    if len(site.zones) == 1:
-        needs = [(site.form.cores, option.bins[0], 1)]
+    zone_set = candidate.zone_set
+    if len(zone_set.zones) == 1:
+        needs = [(zone_set.variant.cores, candidate.bins[0], 1)]
     else:
-        places = [option.bins_of(stake) for stake in site.stakes]
-        most = [sum(firm[b] for b in bins) if firm else site.form.cores for bins in places]
-        slack = sum(most) - site.form.cores if firm else site.form.cores
-        needs = [
-            (max(stake.cores, cores - slack), bins, 1)
-            for stake, cores, bins in zip(site.stakes, most, places, strict=True)
+        places = [candidate.bins_of(minimum) for minimum in zone_set.minimums]
+        most = [
+            sum(claimable[b] for b in bins) if claimable else zone_set.variant.cores
+            for bins in places
         ]
-        if (rest := site.form.cores - sum(cores for cores, _, _ in needs)) > 0:
-            needs.append((rest, tuple(b for bins in option.bins for b in bins), 1))
-    if demand.helper:
-        needs.append((1, tuple(b for z in site.zones for b in site.form.region.zones[z]), 1))
+        slack = sum(most) - zone_set.variant.cores if claimable else zone_set.variant.cores
+        needs = [
+            (max(minimum.cores, cores - slack), bins, 1)
+            for minimum, cores, bins in zip(zone_set.minimums, most, places, strict=True)
+        ]
+        if (rest := zone_set.variant.cores - sum(cores for cores, _, _ in needs)) > 0:
+            needs.append((rest, tuple(b for bins in candidate.bins for b in bins), 1))
+    if demand.emulator_cores:
+        needs.append(
+            (1, tuple(b for z in zone_set.zones for b in zone_set.variant.region.zones[z]), 1)
+        )
     return needs
 
 
-def _take_all(ledger: BinFlow, needs: list[tuple[int, tuple[int, ...], int]]) -> list[Draw] | None:
+def _take_all(flow: BinFlow, needs: list[tuple[int, tuple[int, ...], int]]) -> list[Draw] | None:
     draws: list[Draw] = []
     for amount, bins, unit in needs:
-        draw = ledger.take(amount, bins, unit)
+        draw = flow.take(amount, bins, unit)
         if draw is None:
-            _give_all(ledger, draws)
+            _give_all(flow, draws)
             return None
         draws.append(draw)
     return draws
 
 
-def _give_all(ledger: BinFlow, draws: list[Draw]) -> None:
+def _give_all(flow: BinFlow, draws: list[Draw]) -> None:
     for draw in draws:
-        ledger.give_back(draw)
+        flow.give_back(draw)

@@ -23,9 +23,9 @@ def feasible(sizes, wanted):
 @settings(max_examples=300)
 @given(st.lists(st.integers(0, 6), min_size=5, max_size=5), st.lists(draws, max_size=10))
 def test_a_draw_succeeds_exactly_when_any_division_would_hold_it(sizes, wanted):
-    ledger, granted, held = BinFlow(sizes), [], []
+    flow, granted, held = BinFlow(sizes), [], []
     for amount, bins in wanted:
-        draw = ledger.take(amount, bins)
+        draw = flow.take(amount, bins)
         assert (draw is not None) == feasible(sizes, [*granted, (amount, bins)])
         if draw:
             granted.append((amount, bins))
@@ -35,8 +35,8 @@ def test_a_draw_succeeds_exactly_when_any_division_would_hold_it(sizes, wanted):
     ]
     assert all(sum(draw.amount(b) for draw in held) <= sizes[b] for b in BINS)
     for draw in held:
-        ledger.give_back(draw)
-    assert ledger.room == ledger.firm == sizes
+        flow.give_back(draw)
+    assert flow.room == flow.claimable == sizes
 
 
 @given(st.integers(0, 10**6), st.lists(st.integers(1, 99), min_size=1), st.sampled_from([1, 7, 64]))
