@@ -13,9 +13,9 @@ from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).parent.parent))
 
+from tests.support.planning import plan_for
 from tests.support.planted import SHAPES, planted_case, spec_of, spread
 from vmplace.errors import DoesNotFitError
-from vmplace.planner.plan import make_plan
 from vmplace.report.table import table
 
 SETTINGS = {
@@ -49,7 +49,7 @@ def for_nova(host, vms, pack, largest_first):
 def with_vmplace(host, vms):
     started = time.process_time()
     try:
-        placed = [vm.placement.cpus for vm in make_plan(host, spec_of(vms)).vms]
+        placed = [vm.placement.cpus for vm in plan_for(host, spec_of(vms)).vms]
     except DoesNotFitError:
         placed = []
     return {"placed": placed, "seconds": time.process_time() - started}

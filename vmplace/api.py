@@ -9,13 +9,13 @@ from vmplace.files import read_bytes
 from vmplace.host.model import Host
 from vmplace.hypervisor.connection import connect
 from vmplace.hypervisor.inventory import list_guests
+from vmplace.inventory.hosts import find_host
 from vmplace.model.plan import Plan
 from vmplace.model.request import Spec
 from vmplace.spec.load import load_profile, read_spec, read_spec_file
 from vmplace.spec.merge import merge
 from vmplace.tuning.cmdline import cmdline_text
 from vmplace.workflow.definitions import domain_trees
-from vmplace.workflow.hosts import find_host
 from vmplace.workflow.placing import place
 
 StrPath = str | os.PathLike[str]

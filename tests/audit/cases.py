@@ -6,6 +6,7 @@ from tests.audit.domains import (
     HOST,
     HUGE,
     ONE_NODE,
+    Seen,
     cores,
     domain,
     hostdev,
@@ -44,8 +45,7 @@ def ram(cell=0, **mib):
 
 
 def running(text, threads=(), guest_ram=(), stored=None):
-    stored = domain(stored or text)
-    return vm(text, running=True, stored=stored, threads=threads, guest_ram=guest_ram)
+    return Seen(vm(stored or text, live=domain(text)), threads, guest_ram)
 
 
 def distances(*values):

@@ -1,12 +1,15 @@
 """Small domains and hosts for the audit's tests. Domains go through the real XML reader."""
 
 from dataclasses import replace
+from typing import NamedTuple
 
 from tests.support.hosts import make_host
 from vmplace.audit.run import audit
-from vmplace.audit.scene import Scene, Vm
+from vmplace.audit.scene import Scene
 from vmplace.domain.read import parse_domain, read_domain
 from vmplace.host.model import Pool
+from vmplace.model.policy import HostPolicy
+from vmplace.model.state import ExistingDomain, HostState
 from vmplace.units import GIB, MIB
 
 # Two sockets of two nodes. Node n has 32 GiB and cores 8n to 8n+7, in two L3 groups; c's sibling
@@ -93,8 +96,8 @@ def domain(text):
     return read_domain(parse_domain(text.encode(), "test"), "test")
 
 
-def vm(text, **state):
-    return Vm(domain(text).name, domain(text), **state)
+def vm(text, dormant=False, **state):
+    return ExistingDomain(domain(text).name, domain(text), **{"autostart": not dormant} | state)
 
 
 def with_pools(gigantic, free=None, small=(), host=HOST, **fields):
@@ -113,8 +116,24 @@ def with_node(node, host=HOST):
     return replace(host, nodes=tuple(n for _, n in sorted((host.node | {node.id: node}).items())))
 
 
-def scene(*vms, host=HOST, **fields):
-    return Scene(host, tuple(v if isinstance(v, Vm) else vm(v) for v in vms), **fields)
+class Seen(NamedTuple):
+    """A running domain, with what /proc shows of it. None is what could not be read."""
+
+    vm: ExistingDomain
+    threads: tuple | None
+    guest_ram: tuple | None
+
+
+def scene(*vms, host=HOST, policy=None, **fields):
+    """The scene of these domains, each given as XML, as an ExistingDomain or as Seen."""
+    seen = [v for v in vms if isinstance(v, Seen)]
+    domains = (vm(v) if isinstance(v, str) else v.vm if isinstance(v, Seen) else v for v in vms)
+    return Scene(
+        HostState(host, tuple(domains), policy or HostPolicy()),
+        threads={v.vm.name: v.threads for v in seen if v.threads is not None},
+        guest_ram={v.vm.name: v.guest_ram for v in seen if v.guest_ram is not None},
+        **fields,
+    )
 
 
 def found(rule, *vms, **fields):

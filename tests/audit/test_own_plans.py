@@ -6,15 +6,16 @@ from dataclasses import replace
 import pytest
 from hypothesis import assume, given, settings
 
+from tests.support.planning import plan_for
 from tests.support.strategies import cases
 from vmplace.audit.run import audit
-from vmplace.audit.scene import Scene, Vm
+from vmplace.audit.scene import Scene
 from vmplace.domain.read import parse_domain, read_domain
 from vmplace.domain.write import new_domain, to_text
 from vmplace.errors import DoesNotFitError, InputError
 from vmplace.host.bundled import NAMES
 from vmplace.host.model import Pool
-from vmplace.planner.plan import make_plan
+from vmplace.model.state import ExistingDomain, HostState
 from vmplace.spec.profiles import profile_names
 from vmplace.tuning.cmdline import cmdline_notices, kernel_cmdline
 from vmplace.workflow.inputs import PlanInputs
@@ -35,13 +36,16 @@ def configured(plan):
 
 def unannounced(plan):
     texts = {vm.name: to_text(new_domain(vm, plan)).encode() for vm in plan.vms}
-    vms = tuple(Vm(name, read_domain(parse_domain(xml, name), name)) for name, xml in texts.items())
+    vms = tuple(
+        ExistingDomain(name, read_domain(parse_domain(xml, name), name), autostart=True)
+        for name, xml in texts.items()
+    )
     announced = {(r, vm.name) for vm in plan.vms for given in vm.given_up for r in given.rules}
     # An isolated boot CPU is announced with the command line, not on a VM.
     on_host = {"cmdline-conflict"} if 0 in plan.isolate and cmdline_notices(plan) else set()
     return [
         (finding.rule, finding.domains, finding.message)
-        for finding in audit(Scene(configured(plan), vms)).faults
+        for finding in audit(Scene(HostState(configured(plan), vms))).faults
         if finding.rule not in on_host
         and not any((finding.rule, name) in announced for name in finding.domains)
     ]
@@ -51,7 +55,7 @@ def unannounced(plan):
 @given(cases)
 def test_a_plan_for_any_host_has_only_the_faults_that_it_announced(case):
     try:
-        plan = make_plan(*case)
+        plan = plan_for(*case)
     except (DoesNotFitError, InputError):
         assume(False)
     assert unannounced(plan) == []

@@ -7,6 +7,7 @@ import pytest
 
 from tests.support.harness import machine_of
 from tests.support.hosts import make_host
+from tests.support.planning import plan_for
 from vmplace.bench.latency import LatencyRun, latency_probes, with_latencies
 from vmplace.bench.modes import stream_jobs
 from vmplace.bench.runner import last_lines
@@ -15,7 +16,6 @@ from vmplace.errors import SystemFailureError
 from vmplace.host.model import Node
 from vmplace.host.snapshot import dump_snapshot, read_snapshot
 from vmplace.model.request import Spec, VmRequest
-from vmplace.planner.plan import make_plan
 from vmplace.report.bench import heat_map
 from vmplace.units import GIB, MIB
 
@@ -134,7 +134,7 @@ def test_measured_latencies_change_which_nodes_a_vm_gets():
             for b in range(4)
         ]
         saved = read_snapshot(dump_snapshot(with_latencies(host, runs)).encode(), "host.json")
-        plan = make_plan(saved, Spec((VmRequest("db", vcpus=12, memory_kib=8 * GIB),)))
+        plan = plan_for(saved, Spec((VmRequest("db", vcpus=12, memory_kib=8 * GIB),)))
         return sorted(plan.vms[0].placement.memory_nodes)
 
     for partner in (1, 2, 3):

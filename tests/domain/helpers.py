@@ -6,11 +6,11 @@ from pathlib import Path
 from lxml import etree
 
 from tests.support.hosts import make_host
+from tests.support.planning import plan_for
 from vmplace.domain.adopt import adopt
 from vmplace.domain.read import parse_domain, read_domain
 from vmplace.domain.write import new_domain, place_domain, to_text
 from vmplace.model.request import Spec, VmRequest
-from vmplace.planner.plan import make_plan
 from vmplace.units import GIB
 
 HOST = make_host()
@@ -47,7 +47,7 @@ def reread(root):
 
 
 def plan_of(*requests, host=HOST, hypervisor=None):
-    return make_plan(host, Spec(requests, hypervisor=hypervisor))
+    return plan_for(host, Spec(requests, hypervisor=hypervisor))
 
 
 def build(host=HOST, hypervisor=None, base_xml=None, **fields):

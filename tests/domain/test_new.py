@@ -10,13 +10,13 @@ from lxml import etree
 
 from tests.domain.helpers import HOST, build, plan_of, read, reread, schema_errors
 from tests.support.hosts import make_host
+from tests.support.planning import plan_for
 from tests.support.strategies import cases
 from vmplace.domain.read import parse_domain
 from vmplace.domain.write import new_domain, place_domain, to_text
 from vmplace.errors import DoesNotFitError, InputError
 from vmplace.host.model import Device
 from vmplace.model.request import VmRequest
-from vmplace.planner.plan import make_plan
 from vmplace.units import GIB
 
 GOLDEN = Path(__file__).with_name("golden")
@@ -87,7 +87,7 @@ def test_other_architectures_pass_the_schema(arch):
 def test_reading_back_gives_the_planned_placement(case, arch):
     host, spec = case
     try:
-        plan = make_plan(replace(host, arch=arch), spec)
+        plan = plan_for(replace(host, arch=arch), spec)
     except (DoesNotFitError, InputError):
         assume(False)
     for vm in plan.vms:

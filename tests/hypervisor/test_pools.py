@@ -5,11 +5,11 @@ from dataclasses import replace
 import pytest
 
 from tests.support.hosts import make_host
+from tests.support.planning import plan_for
 from vmplace.errors import DoesNotFitError
 from vmplace.host.model import Pages, Pool
 from vmplace.model.placement import Cell, Placement
 from vmplace.model.request import SetAside, Spec, VmRequest
-from vmplace.planner.plan import make_plan
 from vmplace.units import GIB, MIB
 from vmplace.workflow.hugepages import check_host_share, pool_growth
 
@@ -41,13 +41,13 @@ def guest(name, gib, page_kib=GIB):
 def test_a_pool_must_hold_every_user(total, free, taken, running, starts, needed):
     host = with_pools(Pool(GIB, total, free))
     for planned_on in (HOST, host):
-        plan = make_plan(planned_on, Spec((DB,)), taken)
+        plan = plan_for(planned_on, Spec((DB,)), taken)
         growth = pool_growth(plan, host, running, [plan.vms[0].placement] * starts)
         assert [(g.before, g.after) for g in growth] == ([(total, needed)] if needed else [])
 
 
 def test_a_guest_that_will_shrink_still_holds_its_pages_when_another_starts():
-    plan = make_plan(
+    plan = plan_for(
         HOST, Spec((replace(DB, memory_kib=2 * GIB), replace(DB, name="web", memory_kib=4 * GIB)))
     )
     host, running = with_pools(Pool(GIB, 8, 0)), [guest("db", 8)]
@@ -56,14 +56,14 @@ def test_a_guest_that_will_shrink_still_holds_its_pages_when_another_starts():
 
 
 def test_pages_set_aside_count_once_whether_in_use_or_not():
-    plan = make_plan(HOST, Spec((DB,), set_aside=(SetAside("dpdk", pages=(Pages(0, GIB, 2),)),)))
+    plan = plan_for(HOST, Spec((DB,), set_aside=(SetAside("dpdk", pages=(Pages(0, GIB, 2),)),)))
     for free in (0, 2):
         assert pool_growth(plan, with_pools(Pool(GIB, 2, free)), [], [])[0].after == 10
 
 
 def test_pages_set_aside_count_in_a_pool_that_no_vm_uses():
     aside = (SetAside("dpdk", pages=(Pages(0, 2 * MIB, 512),)),)
-    plan = make_plan(HOST, Spec((DB,), set_aside=aside))
+    plan = plan_for(HOST, Spec((DB,), set_aside=aside))
     (grow,) = pool_growth(plan, with_pools(Pool(2 * MIB, 0, 0), Pool(GIB, 8, 8)), [], [])
     assert (grow.page_kib, grow.after) == (2 * MIB, 512)
 
@@ -74,7 +74,7 @@ def test_pages_set_aside_count_in_a_pool_that_no_vm_uses():
 )
 def test_growth_stops_at_the_hosts_share(other_pool_gib, ordinary_gib, fits):
     """The host keeps 3.2 of 32 GiB, and the new pool takes 8."""
-    plan, pages = make_plan(HOST, Spec((DB,))), other_pool_gib * 512
+    plan, pages = plan_for(HOST, Spec((DB,))), other_pool_gib * 512
     host = with_pools(Pool(2 * MIB, pages, pages), Pool(GIB, 0, 0))
     running = [guest("db", ordinary_gib, page_kib=None)]
     growth = pool_growth(plan, host, running, [])

@@ -5,10 +5,10 @@ from dataclasses import replace
 import pytest
 
 from tests.support.hosts import make_host
+from tests.support.planning import plan_for
 from vmplace.errors import InputError
 from vmplace.host.model import Device, Pool
 from vmplace.model.request import Spec, VmRequest
-from vmplace.planner.plan import make_plan
 from vmplace.units import MIB
 from vmplace.workflow.refusals import check_host
 
@@ -16,7 +16,7 @@ HOST = make_host(devices=(Device("0000:41:00.0", 1),))
 
 
 def check(host):
-    check_host(make_plan(HOST, Spec((VmRequest("a"),))), host, "qemu:///system")
+    check_host(plan_for(HOST, Spec((VmRequest("a"),))), host, "qemu:///system")
 
 
 def each_node(change):

@@ -3,9 +3,9 @@
 import pytest
 
 from tests.support.exact import cost_of, optimum, small_case
+from tests.support.planning import plan_for
 from tests.support.planted import HUGE, SHAPES, planted_case, spec_of, spread
 from vmplace.errors import DoesNotFitError
-from vmplace.planner.plan import make_plan
 
 
 def test_small_cases_against_an_exact_solver():
@@ -15,9 +15,9 @@ def test_small_cases_against_an_exact_solver():
         best = optimum(case)
         if best is None:
             with pytest.raises(DoesNotFitError):
-                make_plan(case.host, case.spec, case.taken)
+                plan_for(case.host, case.spec, case.taken)
             continue
-        plan = make_plan(case.host, case.spec, case.taken)
+        plan = plan_for(case.host, case.spec, case.taken)
         cost = cost_of(case, plan, best[1])
         placed += 1
         proven += plan.proven
@@ -32,7 +32,7 @@ def test_small_cases_against_an_exact_solver():
 
 def as_good_as_the_witness(shape, seed):
     host, vms = planted_case(shape, seed)
-    plan = make_plan(host, spec_of(vms))
+    plan = plan_for(host, spec_of(vms))
     got = spread(host, [vm.placement.cpus for vm in plan.vms])
     known = spread(host, [vm.cpus for vm in vms])
     bound = plan.bound.sockets, plan.bound.nodes, plan.bound.l3_groups

@@ -6,9 +6,9 @@ from dataclasses import replace
 
 from hypothesis import assume, example, given, settings
 
+from tests.support.planning import plan_for
 from tests.support.strategies import random_case, random_taken, seeds, with_open_counts
 from vmplace.errors import DoesNotFitError
-from vmplace.planner.plan import make_plan
 from vmplace.units import MIB
 
 many = settings(max_examples=150)
@@ -21,7 +21,7 @@ def planned(seed, open_counts=False):
         spec = with_open_counts(random.Random(seed + 1), spec)
     taken = random_taken(random.Random(seed), host) if seed % 3 == 0 else []
     try:
-        return spec, taken, make_plan(host, spec, taken)
+        return spec, taken, plan_for(host, spec, taken)
     except DoesNotFitError:
         assume(False)
 
@@ -140,9 +140,9 @@ def test_requests_are_met_and_threads_are_placed(seed):
 @given(seeds)
 def test_order_does_not_matter_and_planning_again_changes_nothing(seed):
     spec, taken, plan = planned(seed)
-    assert make_plan(plan.host, replace(spec, vms=spec.vms[::-1]), taken[::-1]) == plan
+    assert plan_for(plan.host, replace(spec, vms=spec.vms[::-1]), taken[::-1]) == plan
     placed = [vm.placement for vm in plan.vms]
-    again = make_plan(plan.host, spec, taken + placed)
+    again = plan_for(plan.host, spec, taken + placed)
     assert [vm.placement for vm in again.vms] == placed
     assert all(vm.kept for vm in again.vms)
     assert again.pages == plan.pages
@@ -156,4 +156,4 @@ def test_order_does_not_matter_and_planning_again_changes_nothing(seed):
 def test_planning_open_counts_again_adds_no_vm(seed):
     spec, taken, plan = planned(seed, open_counts=True)
     placed = [vm.placement for vm in plan.vms]
-    assert [vm.placement for vm in make_plan(plan.host, spec, taken + placed).vms] == placed
+    assert [vm.placement for vm in plan_for(plan.host, spec, taken + placed).vms] == placed

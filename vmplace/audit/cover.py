@@ -2,13 +2,13 @@
 
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Mapping
-from dataclasses import replace
 
 from vmplace.audit.catalog import RULES
 from vmplace.audit.findings import Finding
 from vmplace.audit.rule import Rule
 from vmplace.audit.rules.sharing import shared_on_dedicated
-from vmplace.audit.scene import Scene, Vm
+from vmplace.audit.scene import Scene
+from vmplace.model.state import ExistingDomain
 
 
 def suspects(
@@ -31,9 +31,11 @@ def suspects(
         yield frozenset(vm.name for vm in free)
 
 
-def _gone_without(one: Vm, rule: Rule, scene: Scene, involved: list[Vm]) -> bool:
+def _gone_without(
+    one: ExistingDomain, rule: Rule, scene: Scene, involved: list[ExistingDomain]
+) -> bool:
     others = tuple(vm for vm in involved if vm is not one)
-    return not any(rule.check(replace(scene, vms=others)))
+    return not any(rule.check(scene.with_vms(others)))
 
 
 def cover(choices: Iterable[frozenset[str]], rank: Mapping[str, int]) -> set[str]:

@@ -9,8 +9,8 @@ from itertools import islice
 from operator import or_
 
 from vmplace.audit.rule import Hit
-from vmplace.audit.scene import Vm
 from vmplace.idset import IdSet
+from vmplace.model.state import ExistingDomain
 
 CROWD = 16  # a finding names no more than this many other VMs
 
@@ -18,7 +18,9 @@ CROWD = 16  # a finding names no more than this many other VMs
 class Holders:
     """An index of the CPUs that `held` gives for each VM."""
 
-    def __init__(self, vms: Sequence[Vm], held: Callable[[Vm], Iterable[int]]) -> None:
+    def __init__(
+        self, vms: Sequence[ExistingDomain], held: Callable[[ExistingDomain], Iterable[int]]
+    ) -> None:
         self._vms = vms
         self._bit = {vm: 1 << i for i, vm in enumerate(vms)}
         self._active = sum(bit for vm, bit in self._bit.items() if not vm.dormant)
@@ -33,17 +35,19 @@ class Holders:
         held = cpus.intersection(self._by_cpu)
         return held, reduce(or_, map(self._by_cpu.__getitem__, held), 0)
 
-    def others(self, vm: Vm, cpus: IdSet) -> int:
+    def others(self, vm: ExistingDomain, cpus: IdSet) -> int:
         """The VMs other than `vm` that hold any of these CPUs."""
         return self.among(cpus)[1] & ~self._bit[vm]
 
-    def foremost(self, mask: int) -> tuple[list[Vm], int]:
+    def foremost(self, mask: int) -> tuple[list[ExistingDomain], int]:
         """The first few of these VMs, and their number. Dormant ones count only if all are."""
         mask = mask & self._active or mask
         return list(islice(self._members(mask), CROWD)), mask.bit_count()
 
     def pairs(
-        self, reach: Callable[[Vm], IdSet], evidence: Callable[[Vm, Vm], str | None]
+        self,
+        reach: Callable[[ExistingDomain], IdSet],
+        evidence: Callable[[ExistingDomain, ExistingDomain], str | None],
     ) -> Iterator[Hit]:
         """A hit for each two VMs that meet and for which `evidence` has something to say.
 
@@ -63,7 +67,7 @@ class Holders:
                     if crowded:
                         break
 
-    def _members(self, mask: int) -> Iterator[Vm]:
+    def _members(self, mask: int) -> Iterator[ExistingDomain]:
         while mask:
             lowest = mask & -mask
             yield self._vms[lowest.bit_length() - 1]

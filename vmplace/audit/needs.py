@@ -92,6 +92,6 @@ def connection(scene: Scene) -> str | None:
 def processes(scene: Scene) -> str | None:
     """The QEMU process of at least one domain, if any runs."""
     running = [vm for vm in scene.vms if vm.running]
-    if running and all(vm.threads is None for vm in running):
+    if running and not any(vm.name in scene.threads for vm in running):
         return "the guests' processes cannot be read; audit as root on the host itself"
     return None

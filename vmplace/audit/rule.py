@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from typing import Literal
 
 from vmplace.audit.findings import Severity
-from vmplace.audit.scene import Scene, Vm
+from vmplace.audit.scene import Scene
+from vmplace.model.state import ExistingDomain
 from vmplace.phrases import listed
 
 # What `audit --fix` does with a finding's domains. To "rewrite" one is to put it in the plan where
@@ -72,7 +73,7 @@ def rule(
     return declare
 
 
-def each_vm(check: Callable[[Scene, Vm], Iterable[str]]) -> Check:
+def each_vm(check: Callable[[Scene, ExistingDomain], Iterable[str]]) -> Check:
     """A check of one VM at a time. The phrases that it yields for a VM make one finding."""
 
     @functools.wraps(check)

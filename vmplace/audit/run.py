@@ -31,7 +31,7 @@ def _run(scene: Scene) -> Report:
     qemu = tuple(vm for vm in scene.vms if not vm.xen)
     mixed = len(qemu) < len(scene.vms)
     all_xen = not qemu and (mixed or scene.host.hypervisor == "xen")
-    without_xen = replace(scene, vms=qemu) if mixed else scene
+    without_xen = scene.with_vms(qemu) if mixed else scene
     findings, skipped, gaps = [], [], []
     for rule in RULES.values():
         seen = scene if rule.xen else without_xen
@@ -58,7 +58,7 @@ def _finding(rule: Rule, hit: Hit) -> Finding:
 
 def _after_restart(scene: Scene, now: Report) -> Iterator[Finding]:
     """The faults that are new once the running guests start again from their definitions."""
-    changed = {vm.name for vm in scene.vms if vm.stored not in (None, vm.domain)}
+    changed = {vm.name for vm in scene.vms if vm.stored != vm.domain}
     known = {(finding.rule, finding.domains) for finding in now.faults}
     for finding in _run(scene.as_defined()).faults if changed else ():
         if (finding.rule, finding.domains) not in known and changed.intersection(finding.domains):

@@ -40,7 +40,7 @@ class Allocation:
 
     parts: tuple[NodeAllocation, ...]
     page_kib: int = 0  # 0: ordinary pages
-    helper: Core | None = None  # a core for the emulator alone
+    emulator_core: Core | None = None  # a core for the emulator alone
     pool_kind: CoreKind | None = None  # the kind of core that a shared VM floats on
     pool_nodes: tuple[int, ...] = ()  # and their nodes
 
@@ -73,11 +73,13 @@ class FreeResources:
     VMs with that page size.
     """
 
-    def __init__(self, host: Host, share: HostReserve, per_vm_kib: int) -> None:
+    def __init__(self, host: Host, reserve: HostReserve, per_vm_kib: int) -> None:
         self.host = host
-        self.share = share
+        self.reserve = reserve
         self.per_vm_kib = per_vm_kib
-        self.cores = {c for c in host.cores if c.node is not None and share.cpus.isdisjoint(c.cpus)}
+        self.cores = {
+            c for c in host.cores if c.node is not None and reserve.cpus.isdisjoint(c.cpus)
+        }
         self.floated: set[Core] = set()  # closed to dedicated VMs, but open to shared ones
         self.load: dict[tuple[int, CoreKind], float] = defaultdict(float)  # of shared vCPUs
         self.homes: dict[str, set[tuple[int, int]]] = {}  # each VM's (socket, node) pairs
@@ -89,14 +91,14 @@ class FreeResources:
         }
         self.plain = {
             node.id: (UNKNOWN_KIB if node.memory_kib is None else node.memory_kib)
-            - share.memory_kib[node.id]
+            - reserve.memory_kib[node.id]
             - sum(pool.total * pool.page_kib for pool in _true_pools(node))
             for node in host.nodes
         }
         self.memory_node = {node.id: host.memory_node(node.id) for node in host.nodes}
 
     def copy(self) -> "FreeResources":
-        """A stock that can be changed on its own."""
+        """A free that can be changed on its own."""
         other = copy.copy(self)
         for name in ("cores", "floated", "load", "homes", "used", "idle", "plain"):
             setattr(other, name, copy.copy(getattr(self, name)))
@@ -132,31 +134,31 @@ class FreeResources:
                 self.plain[key[0]] += kib
                 self.idle[key] = 0
 
-    def needs(self, seat: Allocation) -> Iterator[tuple[int, int, int]]:
-        """(node, page size, KiB) for a seat's memory, and for QEMU's own on each of its nodes."""
-        for part in seat.parts:
-            yield part.node, seat.page_kib, part.memory_kib
-        nodes = seat.nodes
+    def needs(self, allocation: Allocation) -> Iterator[tuple[int, int, int]]:
+        """(node, page size, KiB) for the guest's memory, and for QEMU's on each of its nodes."""
+        for part in allocation.parts:
+            yield part.node, allocation.page_kib, part.memory_kib
+        nodes = allocation.nodes
         for node, kib in zip(nodes, split(self.per_vm_kib, [1] * len(nodes)), strict=True):
             yield node, 0, kib
 
-    def holds(self, seat: Allocation) -> bool:
-        """Whether there is memory for the seat."""
+    def holds(self, allocation: Allocation) -> bool:
+        """Whether there is memory for the allocation."""
         wanted: Counter[int] = Counter()
-        for node, _, kib in self.needs(seat):
+        for node, _, kib in self.needs(allocation):
             wanted[self.memory_node[node]] += kib
-        return all(kib <= self.room(node, seat.page_kib) for node, kib in wanted.items())
+        return all(kib <= self.room(node, allocation.page_kib) for node, kib in wanted.items())
 
-    def charge_seat(self, seat: Allocation, sign: int = 1) -> None:
-        """Count a seat's memory as used, or with sign -1 as free again."""
-        for node, page_kib, kib in self.needs(seat):
+    def charge_allocation(self, allocation: Allocation, sign: int = 1) -> None:
+        """Count an allocation's memory as used, or with sign -1 as free again."""
+        for node, page_kib, kib in self.needs(allocation):
             self.charge(node, page_kib, sign * kib)
 
-    def take(self, name: str, seat: Allocation) -> None:
+    def take(self, name: str, allocation: Allocation) -> None:
         """Count the cores and memory of a dedicated VM as used."""
-        self.charge_seat(seat)
-        self.cores.difference_update(seat.cores, [seat.helper])
-        self.settle(name, seat.cores)
+        self.charge_allocation(allocation)
+        self.cores.difference_update(allocation.cores, [allocation.emulator_core])
+        self.settle(name, allocation.cores)
 
     def leave_to_pools(self, cores: Iterable[Core]) -> None:
         """Close those of these cores that are free to dedicated VMs, but not to shared ones."""

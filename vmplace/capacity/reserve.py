@@ -23,7 +23,7 @@ class HostReserve:
     notices: tuple[str, ...] = ()
 
 
-def host_share(host: Host, reserve: Reserve, owned: Collection[Core]) -> HostReserve:
+def host_reserve(host: Host, reserve: Reserve, owned: Collection[Core]) -> HostReserve:
     """Choose the host's share, outside the `owned` cores."""
     memory = _memory(host, reserve)
     if reserve.cpus is not None:

@@ -98,8 +98,7 @@ def command(
     inputs = AuditInputs(targets, host_source, node_memory_kib, waivers)
     audits, failures = _audit_all(inputs, uris)
     if output:
-        domains = (source.origin for audit in audits for source in audit.sources.values())
-        files = (origin for origin in domains if origin.startswith("/"))
+        files = (vm.file for audit in audits for vm in audit.scene.vms)
         spare_inputs(output, [host_source, *waiver_files, *files])
     if fix:
         sys.exit(_fix(audits[0], inputs, output_format, output))

@@ -10,8 +10,8 @@ from vmplace.cli.saving import file_option, spare_inputs
 from vmplace.files import write_files
 from vmplace.host.bundled import NAMES
 from vmplace.host.snapshot import dump_snapshot
+from vmplace.inventory.hosts import find_host
 from vmplace.report.hosttable import host_table
-from vmplace.workflow.hosts import find_host
 
 _BUNDLED = "\b\nBundled hosts:\n  " + ", ".join(NAMES)
 

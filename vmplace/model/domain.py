@@ -1,6 +1,6 @@
 """What a domain's XML says, as far as placement and the audit care. It holds no secret."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from vmplace.model.placement import Placement
 from vmplace.model.request import GuestOs
@@ -36,3 +36,12 @@ class Domain:
     def name(self) -> str:
         """The domain's name."""
         return self.placement.name
+
+    @property
+    def held(self) -> Placement:
+        """What it takes of the host. One that is placed nowhere counts without its balloon."""
+        at = self.placement
+        loose = not (at.cpus or at.memory_nodes or at.guest_numa or at.locked or self.hostdevs)
+        if loose and self.balloon and self.current_memory_kib and not at.on_huge_pages:
+            return replace(at, cells=(replace(at.cells[0], memory_kib=self.current_memory_kib),))
+        return at

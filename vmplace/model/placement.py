@@ -116,8 +116,12 @@ class Placement:
         return [cell.nodes for cell in filled if cell.mode != "restrictive"]
 
     @cached_property
+    def own_cpus(self) -> Mapping[int, int]:
+        """The host CPU of each vCPU that is pinned one to one."""
+        pins = () if self.floating else self.pins
+        return {vcpu: min(pin) for vcpu, pin in enumerate(pins) if len(pin) == 1}
+
+    @cached_property
     def dedicated_cpus(self) -> IdSet:
         """The host CPUs that a vCPU is pinned to one to one."""
-        if self.floating:
-            return EMPTY
-        return EMPTY.union(*(pin for pin in self.pins if len(pin) == 1))
+        return frozenset(self.own_cpus.values())

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from vmplace.arithmetic import ceil_div
 from vmplace.capacity.free import Allocation, FreeResources
-from vmplace.capacity.taken import memory_use
+from vmplace.capacity.memory import memory_use
 from vmplace.host.model import Hypervisor, Pages
 from vmplace.idset import EMPTY
 from vmplace.model.placement import Placement
@@ -36,7 +36,7 @@ def assemble(task: Task, found: Arrangement, hypervisor: Hypervisor) -> Plan:
         allocation = found.allocations[name]
         placement = _placement(vm, allocation, pools, hypervisor)
         fewest = demands[name].fewest if vm.dedicated else Score()
-        stayed, host_cpus = name in found.stayed, before.share.cpus
+        stayed, host_cpus = name in found.stayed, before.reserve.cpus
         case = Case(
             host, host_cpus, vm, allocation, placement, fewest, free_cores, bool(demands), stayed
         )
@@ -54,7 +54,7 @@ def assemble(task: Task, found: Arrangement, hypervisor: Hypervisor) -> Plan:
         host=host,
         hypervisor=hypervisor,
         vms=tuple(planned),
-        host_cpus=before.share.cpus,
+        host_cpus=before.reserve.cpus,
         budgets=_budgets(before, found.free),
         pages=pages,
         score=_total([_touched(allocation) for allocation in allocations]),
@@ -74,7 +74,9 @@ def _placement(
         placement = shared_guest(vm, allocation, pools.cpus(vm, allocation), host, hypervisor)
     if hypervisor == "xen":
         return replace(placement, disabled=with_scheduling(vm, placement).disabled)
-    return with_threads(vm, allocation, with_scheduling(vm, placement), host, pools.free.share.cpus)
+    return with_threads(
+        vm, allocation, with_scheduling(vm, placement), host, pools.free.reserve.cpus
+    )
 
 
 def _same(placement: Placement, current: Placement | None) -> bool:
@@ -121,7 +123,7 @@ def _budgets(before: FreeResources, after: FreeResources) -> tuple[NodeBudget, .
         taken[node] += before.used[node, page_kib]
         planned[node] += kib - before.used[node, page_kib]
     return tuple(
-        NodeBudget(n.id, n.memory_kib, before.share.memory_kib[n.id], taken[n.id], planned[n.id])
+        NodeBudget(n.id, n.memory_kib, before.reserve.memory_kib[n.id], taken[n.id], planned[n.id])
         for n in before.host.nodes
     )
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from vmplace.capacity.free import Allocation, FreeResources, NodeAllocation, grade
-from vmplace.capacity.taken import memory_use, page_size
+from vmplace.capacity.memory import memory_use, page_size
 from vmplace.host.model import Core
 from vmplace.model.placement import Placement
 from vmplace.model.request import Group
@@ -44,7 +44,7 @@ def present_allocation(
         )
         if not spare:
             return None
-        allocation = replace(allocation, helper=spare[0])
+        allocation = replace(allocation, emulator_core=spare[0])
     if cells := fixed_cells(vm):
         sizes = chunk_sizes(cells, shape, len(nodes))
         if vm.memory_nodes or [len(p.cores) for p in allocation.parts] != [

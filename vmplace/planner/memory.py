@@ -60,12 +60,12 @@ def even_out(vm: ResolvedVm, allocation: Allocation, free: FreeResources) -> All
     settled = len(allocation.parts) == 1 and allocation.page_kib == vm.pages[0]
     if settled or vm.memory_nodes or fixed_cells(vm):
         return allocation
-    free.charge_seat(allocation, -1)
+    free.charge_allocation(allocation, -1)
     better = (
         other for other in divisions(allocation, vm.memory_kib, vm.pages) if free.holds(other)
     )
     allocation = next(better, None) or _as_even_as_room_allows(vm, allocation, free)
-    free.charge_seat(allocation)
+    free.charge_allocation(allocation)
     return allocation
 
 
@@ -93,7 +93,7 @@ def grow(
 ) -> dict[str, Allocation]:
     """The seats of VMs with open sizes, with the largest equal memory that fits where they are."""
     for vm in vms:
-        free.charge_seat(allocations[vm.name], -1)
+        free.charge_allocation(allocations[vm.name], -1)
     cells = lcm(*(sum(map(bool, _weights(allocations[vm.name]))) for vm in vms))
     cells = cells if cells <= 64 else 1
     smallest = max(_FINE_KIB, *(vm.pages[-1] for vm in vms))
@@ -107,7 +107,7 @@ def grow(
         w.name: allocations[w.name] for w in vms
     }
     for allocation in grown.values():
-        free.charge_seat(allocation)
+        free.charge_allocation(allocation)
     return grown
 
 
@@ -149,6 +149,6 @@ def _resized(
         allocation = next((allocation for allocation in choices if free.holds(allocation)), None)
         if allocation is None:
             return None
-        free.charge_seat(allocation)
+        free.charge_allocation(allocation)
         resized[vm.name] = allocation
     return resized

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from vmplace.capacity.free import FreeResources
-from vmplace.capacity.taken import charge_domains, charge_unknown_users, open_stock
+from vmplace.capacity.taken import charge_domains, charge_unknown_users, free_resources
 from vmplace.errors import InputError
 from vmplace.host.model import Host, Hypervisor
 from vmplace.idset import EMPTY, IdSet
@@ -13,6 +13,7 @@ from vmplace.limits import MAX_VMS
 from vmplace.model.placement import Placement
 from vmplace.model.plan import Plan
 from vmplace.model.request import Spec
+from vmplace.model.state import HostState
 from vmplace.phrases import count_of
 from vmplace.planner.assemble import about_others, assemble
 from vmplace.planner.nofit.refusal import refusal
@@ -22,35 +23,35 @@ from vmplace.planner.shared import CpuPools
 from vmplace.planner.stages import Arrangement, Task, arrange
 
 
-def make_plan(host: Host, spec: Spec, taken: Sequence[Placement] = ()) -> Plan:
-    """Place the spec's VMs on what the `taken` domains leave.
+def make_plan(state: HostState, spec: Spec) -> Plan:
+    """Place the spec's VMs on what the host's policy and its other domains leave.
 
-    A taken domain with the name of one of the spec's VMs is that VM, and stays where it is if
-    that still meets the request. Raises InputError or DoesNotFitError.
+    A domain that vmplace created and that has the name of one of the spec's VMs is that VM. It
+    stays where it is if that still meets the request. Raises InputError or DoesNotFitError.
     """
+    host, policy = state.host, state.policy.with_spec(spec)
     hypervisor = spec.hypervisor or host.hypervisor or "kvm"
     if not host.node_cores:
         raise InputError(f"no CPU of {host.name} is in a node", "describe the host another way")
     if (count := sum(request.count or 1 for request in spec.vms)) > MAX_VMS:
         raise rows.too_many(count)
-    taken = sorted(taken, key=lambda placement: natural(placement.name))
-    task, others, notices = _task(host, spec, taken, hypervisor)
+    state = HostState(host, tuple(sorted(state.domains, key=lambda d: natural(d.name))), policy)
+    task, others, notices = _task(state, spec, hypervisor)
     found = arrange(task)
     if found.left_out:
 
         def without(names: set[str]) -> Task:
-            rest = [placement for placement in taken if placement.name not in names]
             groups = (replace(g, vms=tuple(set(g.vms) - names)) for g in spec.groups)
-            return _task(host, replace(spec, groups=tuple(groups)), rest, hypervisor)[0]
+            return _task(state.without(names), replace(spec, groups=tuple(groups)), hypervisor)[0]
 
         raise refusal(task, found, others, without)
     plan = assemble(task, found, hypervisor)
     realtime = (found.allocations[vm.name] for vm in plan.vms if vm.request.realtime)
     return replace(
         plan,
-        host_cpus=plan.host_cpus | (_unused(plan, found) if spec.reserve.unused_cores else EMPTY),
+        host_cpus=plan.host_cpus | (_unused(plan, found) if policy.reserve.unused_cores else EMPTY),
         taken=others,
-        set_aside=spec.set_aside,
+        set_aside=policy.set_aside,
         isolate=frozenset(
             cpu for allocation in realtime for core in allocation.cores for cpu in core.cpus
         ),
@@ -66,22 +67,25 @@ def _unused(plan: Plan, found: Arrangement) -> IdSet:
 
 
 def _task(
-    host: Host, spec: Spec, taken: Sequence[Placement], hypervisor: Hypervisor
+    state: HostState, spec: Spec, hypervisor: Hypervisor
 ) -> tuple[Task, tuple[Placement, ...], list[str]]:
     """What is to be arranged, the taken domains that are not part of it, and notices."""
-    currents = rows.existing_members(spec.vms, taken)
-    free = open_stock(host, spec, [p for p in taken if p.name not in currents])
+    host, adopted = state.host, {request.name for request in spec.vms if request.domain}
+    created = [d.stored.placement for d in state.domains if d.stored.created]
+    currents = rows.existing_members(spec.vms, [p for p in created if p.name not in adopted])
+    free = free_resources(state.without(adopted | currents.keys()))
     vms, max_entries = _resolve_all(spec, free, hypervisor, currents)
-    names = {vm.name for vm in vms}
-    charge_domains(free, [p for p in taken if p.name in currents and p.name not in names])
-    others = tuple(p for p in taken if p.name not in names)
+    planned = {vm.name for vm in vms if vm.name in currents} | adopted
+    charge_domains(free, [state.by_name[name] for name in currents if name not in planned])
+    others = tuple(p for domain in state.without(planned).domains for p in domain.placements)
 
-    notices = [*free.share.notices, *_unknown_devices(host, [*vms, *max_entries])]
+    notices = [*free.reserve.notices, *_unknown_devices(host, [*vms, *max_entries])]
     if not host.l3_kib and any(request.per == "l3" for request in spec.vms):
         notices.append(f"{host.name} has no known L3 groups, so VMs are placed per node instead")
-    own = [p for p in taken if p.name in names]  # a running VM may differ from its definition
-    own += [vm.request.current for vm in vms if vm.request.current]
-    notices += charge_unknown_users(free, own)
+    present = {vm.name: [vm.request.current] for vm in vms if vm.request.current}
+    for domain in (d for d in state.domains if d.live and d.name in present):
+        present[domain.name].append(domain.placement)
+    notices += charge_unknown_users(free, present.values())
     if shared := _as_shared(free, vms, hypervisor):
         notices.append(
             f"{count_of(len(vms), 'VM')} and only {count_of(len(free.cores), 'free core')}: "

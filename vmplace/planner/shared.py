@@ -73,7 +73,7 @@ class CpuPools:
     def take(self, vm: ResolvedVm, allocation: Allocation) -> None:
         """Count a shared VM's load and memory."""
         cores = self.cores(vm, allocation)
-        self.free.charge_seat(allocation)
+        self.free.charge_allocation(allocation)
         self.free.add_load(cores, vm.vcpus * vm.request.weight)
         if self.groups:
             self.free.settle(vm.name, cores)

@@ -69,7 +69,7 @@ def _within_pools(found: Arrangement, free: FreeResources) -> bool:
     for allocation in found.allocations.values():
         if not after.holds(allocation):
             return False
-        after.charge_seat(allocation)
+        after.charge_allocation(allocation)
     return all(kib >= 0 for (_, page), kib in after.idle.items() if page)
 
 

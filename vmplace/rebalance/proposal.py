@@ -5,12 +5,14 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from vmplace.capacity.free import FreeResources
-from vmplace.capacity.taken import open_stock
+from vmplace.capacity.taken import free_resources
 from vmplace.host.model import Host
 from vmplace.idset import EMPTY, IdSet, format_ids
 from vmplace.model.domain import Domain
 from vmplace.model.placement import Placement
-from vmplace.model.request import Reserve, Spec
+from vmplace.model.policy import HostPolicy
+from vmplace.model.request import Reserve
+from vmplace.model.state import ExistingDomain, HostState
 from vmplace.rebalance.board import Scene, Tenant
 from vmplace.rebalance.moves import DEFAULT_TARGET, Outcome, rebalance
 from vmplace.rebalance.tenants import (
@@ -115,10 +117,13 @@ def propose(seen: Observed, policy: Policy) -> tuple[Proposal, dict[str, Placeme
 def _ground(seen: Observed, reserve: Reserve) -> tuple[Ground, FreeResources]:
     """Pools are what the planner would leave over, or what it did, where a definition shows it."""
     host = seen.host
-    placements = (d.placement for d in (*(guest.domain for guest in seen.running), *seen.stored))
-    taken = [p for p in placements if p.dedicated_cpus or p.memory_nodes]
-    stock = open_stock(host, Spec((), reserve), taken)
-    unowned = _open_cpus(open_stock(host, Spec((), Reserve(cpus=EMPTY)), taken))
+    live = {guest.domain.name: guest.domain for guest in seen.running}
+    domains = (ExistingDomain(d.name, d, live.get(d.name), autostart=True) for d in seen.stored)
+    taken = tuple(
+        d for d in domains if any(p.dedicated_cpus or p.memory_nodes for p in d.placements)
+    )
+    stock = free_resources(HostState(host, taken, HostPolicy(reserve)))
+    unowned = _open_cpus(free_resources(HostState(host, taken, HostPolicy(Reserve(cpus=EMPTY)))))
     default = _open_cpus(stock)
     fast = frozenset(cpu for cpu in default if host.core_of[cpu].kind == "fast")
     told = reserve.cpus is not None or reserve.cores_per_node is not None
@@ -131,8 +136,8 @@ def _ground(seen: Observed, reserve: Reserve) -> tuple[Ground, FreeResources]:
     ground = Ground(
         host=host,
         pools={node: cpus for node, cpus in pools.items() if len(cpus) > 1},  # one would be a pin
-        host_cpus=stock.share.cpus - planned,
-        closed=host.cpus - unowned - stock.share.cpus,
+        host_cpus=stock.reserve.cpus - planned,
+        closed=host.cpus - unowned - stock.reserve.cpus,
         per_vm_kib=reserve.per_vm_kib,
         cgroups=seen.cgroups,
         balancing=seen.balancing,

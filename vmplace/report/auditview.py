@@ -5,7 +5,8 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from vmplace.audit.findings import SEVERITIES, Finding, Report, Severity
-from vmplace.audit.scene import Scene, Vm
+from vmplace.audit.scene import Scene
+from vmplace.model.state import ExistingDomain
 from vmplace.phrases import count_of, listed
 from vmplace.runtime.process import node_kib
 from vmplace.workflow.auditing import Audit
@@ -71,7 +72,7 @@ def summary(audits: Sequence[Audit]) -> str:
     return "; ".join([f"{domains}{hosts}: {', '.join(tally)}", *extras])
 
 
-def _labelled(scene: Scene) -> Iterator[tuple[str, Vm]]:
+def _labelled(scene: Scene) -> Iterator[tuple[str, ExistingDomain]]:
     """The VMs that are not dormant, each with its name in the map."""
     active = [vm for vm in scene.vms if not vm.dormant]
     many = sum(bool(vm.dedicated) for vm in active) > _MOST_OWNERS
@@ -100,10 +101,10 @@ def memory_owners(scene: Scene) -> dict[int, Counter[str]]:
     return held
 
 
-def _memory(scene: Scene, vm: Vm) -> Mapping[int, int]:
+def _memory(scene: Scene, vm: ExistingDomain) -> Mapping[int, int]:
     """Where it is bound; else where it is seen to be; else spread over the nodes of its vCPUs."""
-    if vm.guest_ram and not vm.placement.memory_nodes:
-        return node_kib(vm.guest_ram)
+    if scene.guest_ram.get(vm.name) and not vm.placement.memory_nodes:
+        return node_kib(scene.guest_ram[vm.name])
     kib: Counter[int] = Counter()
     for cell in vm.placement.cells:
         near = scene.footprint(vm.cpus).nodes & scene.host.memory_nodes or scene.full_nodes

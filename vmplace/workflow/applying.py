@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 
 from lxml import etree
 
+from vmplace.capacity.cpus import share_a_core
 from vmplace.domain.read import read_domain
 from vmplace.domain.write import place_domain, to_text
 from vmplace.errors import InputError
@@ -19,12 +20,12 @@ from vmplace.hypervisor.journal import Changes, Journals
 from vmplace.hypervisor.pinning import Repin, pins_of, plan_repin
 from vmplace.hypervisor.steps import Step
 from vmplace.hypervisor.transaction import Outcome, commit
+from vmplace.inventory.domains import from_guest
 from vmplace.model.placement import Placement
 from vmplace.model.plan import Plan, PlannedVm
 from vmplace.tuning.cmdline import kernel_cmdline
 from vmplace.workflow import hugepages, refusals
 from vmplace.workflow.definitions import domain_trees
-from vmplace.workflow.occupancy import from_guest, taken_on
 from vmplace.xmlparse import Element
 
 
@@ -99,7 +100,7 @@ def propose(connection: Connection, plan: Plan, options: ApplyOptions) -> Propos
         waiting={name: parts for name, parts in waiting.items() if parts},
         boot_arguments=_boot_arguments(plan, host, options.legacy_cmdline),
         notices=(*_overlaps(plan, staying), *_left_behind(plan, guests), *not_started),
-        others=tuple(taken_on(guests, {vm.name for vm in plan.vms})),
+        others=tuple(refusals.taken_on(guests, plan)),
     )
 
 
@@ -153,12 +154,12 @@ def _new(vm: PlannedVm, root: Element, uuids: dict[str, str]) -> _Target:
 def _old(vm: PlannedVm, plan: Plan, guests: Mapping[str, Guest], options: ApplyOptions) -> _Target:
     """It starts from libvirt's own definition even if a file was named: a dump lacks secrets."""
     guest = guests[vm.name]
-    existing = from_guest(guest)
-    refusals.check_ours(vm, existing)
-    root = place_domain(existing.root, vm, plan)
+    found = from_guest(guest)
+    refusals.check_ours(vm, found)
+    root = place_domain(found.root, vm, plan)
     define = None
-    if to_text(root) != to_text(existing.root):
-        refusals.check_unchanged(vm, existing)
+    if to_text(root) != to_text(found.root):
+        refusals.check_unchanged(vm, found)
         refusals.check_no_image(guest)
         if guest.persistent:
             define = Define(vm.name, guest.uuid, guest.xml.decode(), to_text(root))
@@ -168,7 +169,7 @@ def _old(vm: PlannedVm, plan: Plan, guests: Mapping[str, Guest], options: ApplyO
                 "pass --live to repin it as it runs, or make it persistent with virsh define",
             )
     placement = read_domain(root, vm.name).placement
-    return _Target(vm, guest, root, placement, define, existing.domain.created)
+    return _Target(vm, guest, root, placement, define, found.existing.stored.created)
 
 
 def _same_vcpus(target: _Target, now: Placement) -> bool:
@@ -224,7 +225,7 @@ def _left_behind(plan: Plan, guests: Sequence[Guest]) -> Iterator[str]:
     planned = {vm.name for vm in plan.vms}
     rows = {_unnumbered(vm.name) for vm in plan.vms if not vm.request.domain}
     alike = (g for g in guests if g.name not in planned and _unnumbered(g.name) in rows)
-    if left := [guest.name for guest in alike if from_guest(guest).domain.created]:
+    if left := [guest.name for guest in alike if from_guest(guest).existing.stored.created]:
         yield (
             f"made by vmplace earlier, and not in this plan: {', '.join(left)}; apply removes no "
             "domain, so each holds its CPUs and memory until you `virsh undefine` it"
@@ -238,5 +239,5 @@ def _unnumbered(name: str) -> str:
 def _overlaps(plan: Plan, staying: Sequence[Placement]) -> Iterator[str]:
     for now in staying:
         others = (vm for vm in plan.vms if vm.name != now.name)
-        for vm in (vm for vm in others if refusals.share_a_core(plan.host, vm.placement, now)):
+        for vm in (vm for vm in others if share_a_core(plan.host, vm.placement, now)):
             yield f'"{now.name}" runs on cores of "{vm.name}" until it is repinned or restarted'

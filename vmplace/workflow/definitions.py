@@ -52,7 +52,7 @@ def _file_of(vm: PlannedVm) -> str | None:
 
 
 def _read_base(path: str) -> Element:
-    from vmplace.workflow.occupancy import read_xml
+    from vmplace.inventory.domains import read_xml
 
     return read_xml(Path(path))
 
@@ -60,11 +60,11 @@ def _read_base(path: str) -> Element:
 def _placed_anew(vm: PlannedVm, plan: Plan, guests: "Mapping[str, Guest]") -> Element | None:
     """None for a VM that is new. One that was new in a saved plan may have been made since."""
     from vmplace.domain.adopt import fingerprint
-    from vmplace.workflow.occupancy import from_guest, locate
+    from vmplace.inventory.domains import from_guest, locate
 
     if not vm.request.domain and vm.name in guests:
         namesake = from_guest(guests[vm.name])
-        if namesake.domain.created:
+        if namesake.existing.stored.created:
             return place_domain(namesake.root, vm, plan)
     if vm.request.fingerprint is None:
         return None

@@ -9,7 +9,7 @@ from vmplace.audit.catalog import RULES
 from vmplace.audit.cover import cover, suspects
 from vmplace.audit.findings import Finding
 from vmplace.audit.run import audit
-from vmplace.audit.scene import Scene, Vm
+from vmplace.audit.scene import Scene
 from vmplace.audit.waivers import Waiver
 from vmplace.domain.adopt import adopt
 from vmplace.domain.notices import domain_notices
@@ -19,10 +19,10 @@ from vmplace.errors import DoesNotFitError, InputError
 from vmplace.idset import EMPTY, IdSet
 from vmplace.model.plan import Plan, PlannedVm
 from vmplace.model.request import CpuPolicy, Spec, VmRequest
+from vmplace.model.state import ExistingDomain
 from vmplace.planner.plan import make_plan
 from vmplace.planner.request.resolve import natural
 from vmplace.workflow.auditing import Audit
-from vmplace.workflow.occupancy import held_by
 
 _CAREFUL = 12  # rounds that each add a small cover; also the most VMs that are tried left in place
 _EFFORT = 6000  # VMs in all the trial plans, which bounds the search on a host that is far too full
@@ -54,9 +54,9 @@ class _Outcome:
 
 def plan_fix(result: Audit, waivers: Sequence[Waiver] = ()) -> Fix:
     """Move a cover of the findings, audit the outcome, and move more only while some are left."""
-    origins = Counter(source.origin for source in result.sources.values())
-    for name, source in result.sources.items():
-        if name != source.domain.name or origins[source.origin] > 1:
+    files = Counter(vm.file for vm in result.scene.vms if vm.file)
+    for vm in result.scene.vms:
+        if (name := vm.name) != vm.stored.name or files[vm.file or ""] > 1:
             raise InputError(
                 f'a plan cannot name "{name}": its name or file is not its own, or not printable',
                 "pass one file for each domain that is in use",
@@ -124,23 +124,19 @@ class _Fixer:
         return self._with_staying(outcome, helped) if helped else outcome
 
     def _request(self, name: str) -> VmRequest:
-        source = self.result.sources[name]
-        if manager := source.domain.managed_by:
+        source = self.result.scene.state.by_name[name]
+        if manager := source.stored.managed_by:
             raise InputError(f'{manager} manages "{name}", and would undo a change', "fix it there")
-        policy = None if source.domain.policy else _policy(self.scene, self.vms[name])
-        modes = {cell.mode for cell in source.domain.placement.cells}
+        policy = None if source.stored.policy else _policy(self.scene, self.vms[name])
+        modes = {cell.mode for cell in source.stored.placement.cells}
         loose = modes.pop() if modes in ({"interleave"}, {"preferred"}) else None
-        request = VmRequest(name, cpus=policy, memory_mode=loose, domain=source.origin)
-        return adopt(source.root, request)
+        request = VmRequest(name, cpus=policy, memory_mode=loose, domain=source.file or name)
+        return adopt(self.result.definitions[name], request)
 
     def _plan(self, requests: Mapping[str, VmRequest]) -> Plan:
-        sources = self.result.sources
-        taken = [
-            held for name in sources if name not in requests for held in held_by(sources[name])
-        ]
         xen = all(vm.xen for vm in self.scene.vms)
         spec = Spec(tuple(requests.values()), hypervisor="xen" if xen else None)
-        return make_plan(self.scene.host, spec, taken)
+        return make_plan(self.result.scene.state, spec)
 
     def _attempt(self, movers: _Names) -> _Outcome | str:
         """The outcome of placing these VMs anew, beside their memory if they can; or why not."""
@@ -193,7 +189,7 @@ class _Fixer:
             request, placement = self.requests[name], self.vms[name].placement
             vm = PlannedVm(request, request.cpus or "dedicated", placement, (_STAYS,), kept=True)
             try:
-                place_domain(self.result.sources[name].root, vm, plan)
+                place_domain(self.result.definitions[name], vm, plan)
                 vms.append(vm)
             except InputError as error:
                 self.refused[name] = error.message
@@ -204,17 +200,18 @@ class _Fixer:
 
     def _outcome(self, movers: _Names, plan: Plan | None) -> _Outcome:
         written = dict(self._written(plan)) if plan else {}
-        scene = replace(self.scene, vms=tuple((self.vms | written).values()))
+        threads = {**self.scene.threads, **dict.fromkeys(written, ())}
+        scene = replace(self.scene.with_vms((self.vms | written).values()), threads=threads)
         return _Outcome(movers, plan, scene, audit(scene, self.waivers, self.result.only).faults)
 
-    def _written(self, plan: Plan) -> Iterator[tuple[str, Vm]]:
+    def _written(self, plan: Plan) -> Iterator[tuple[str, ExistingDomain]]:
         for planned in plan.vms:
             name, old = planned.name, self.vms[planned.name]
-            domain = read_domain(place_domain(self.result.sources[name].root, planned, plan), name)
+            domain = read_domain(place_domain(self.result.definitions[name], planned, plan), name)
             if planned.kept and old.running:  # it is repinned, but its pages stay where they are
-                yield name, replace(old, domain=domain, stored=domain, threads=())
+                yield name, replace(old, live=domain, stored=domain)
             else:
-                yield name, Vm(name, domain, dormant=old.dormant)
+                yield name, ExistingDomain(name, domain, autostart=not old.dormant)
 
 
 def _better(first: _Outcome | str, second: _Outcome | str) -> _Outcome | str:
@@ -227,7 +224,7 @@ def _better(first: _Outcome | str, second: _Outcome | str) -> _Outcome | str:
 def _notices(result: Audit, plan: Plan) -> Iterator[str]:
     running = {vm.name: vm.placement for vm in result.scene.vms if vm.running}
     for vm in plan.vms:
-        yield from domain_notices(result.sources[vm.name].root, vm, plan)
+        yield from domain_notices(result.definitions[vm.name], vm, plan)
         now = running.get(vm.name, vm.placement)
         if now.memory_nodes != vm.placement.memory_nodes and now.cells[0].mode != "restrictive":
             yield f'the memory of "{vm.name}" moves only when it is shut down and started'
@@ -248,12 +245,12 @@ def _keys(findings: Sequence[Finding]) -> set[tuple[str, tuple[str, ...]]]:
     return {(finding.rule, finding.domains) for finding in findings}
 
 
-def _cost(vm: Vm) -> tuple[object, ...]:
+def _cost(vm: ExistingDomain) -> tuple[object, ...]:
     """Stopped VMs are the cheapest to move, then those that float, then the small ones."""
     return vm.running, bool(vm.dedicated), vm.placement.memory_kib, len(vm.pins), natural(vm.name)
 
 
-def _policy(scene: Scene, vm: Vm) -> CpuPolicy:
+def _policy(scene: Scene, vm: ExistingDomain) -> CpuPolicy:
     """The way in which a VM holds its CPUs now, which a fix keeps."""
     if not vm.pinned or any(len(scene.footprint(pool).cores) != 1 for pool in vm.pools):
         return "dedicated" if vm.dedicated or vm.placement.realtime_vcpus else "shared"

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
-from vmplace.capacity.taken import memory_use
+from vmplace.capacity.memory import memory_use
 from vmplace.errors import DoesNotFitError
 from vmplace.host.model import Host, Pool
 from vmplace.hypervisor.pools import Grow

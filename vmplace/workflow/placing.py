@@ -10,6 +10,7 @@ from vmplace.errors import InputError
 from vmplace.host.model import Host
 from vmplace.model.plan import Plan, PlannedVm
 from vmplace.model.request import Spec
+from vmplace.model.state import HostState
 from vmplace.planner.plan import make_plan
 
 if TYPE_CHECKING:
@@ -25,7 +26,7 @@ def place(
 
         plan = plan_among(host, spec, files, guests)
     else:
-        plan = make_plan(host, spec)
+        plan = make_plan(HostState(host), spec)
     vms = tuple(map(_with_own_disks, plan.vms))
     plan = replace(plan, vms=vms, notices=(*host.unknown, *plan.notices))
     _check_devices(plan)

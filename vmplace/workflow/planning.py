@@ -13,8 +13,8 @@ from typing import TYPE_CHECKING
 
 from vmplace.errors import InputError
 from vmplace.files import read_bytes
+from vmplace.inventory.hosts import find_host
 from vmplace.model.plan import Plan
-from vmplace.workflow.hosts import find_host
 from vmplace.workflow.inputs import PlanInputs, spec_from
 from vmplace.workflow.placing import place
 

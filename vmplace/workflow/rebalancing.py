@@ -14,11 +14,12 @@ from vmplace.hypervisor.inventory import Guest, list_guests, live_domain
 from vmplace.hypervisor.journal import Changes, Journals
 from vmplace.hypervisor.pinning import pins_of, plan_repin
 from vmplace.hypervisor.transaction import Outcome, commit
+from vmplace.inventory.domains import check_names, from_guest
+from vmplace.inventory.state import take_inventory
 from vmplace.model.placement import Placement
 from vmplace.rebalance.proposal import Observed
 from vmplace.rebalance.tenants import Running
 from vmplace.runtime.counters import available_kib, numa_balancing_on
-from vmplace.workflow.occupancy import check_names, from_guest
 from vmplace.workflow.watching import measure_guests, watched_host
 
 
@@ -30,7 +31,7 @@ def observe(connection: Connection, seconds: float, names: Collection[str] = ())
     return Observed(
         host=host,
         running=[Running(live_domain(g), seen[g.name]) for g in guests if g.name in seen],
-        stored=[existing.domain for existing in map(from_guest, guests) if existing.counts],
+        stored=[d.stored for d in take_inventory(host, guests).state.domains if d.holds_resources],
         available_kib=available_kib(),
         cgroups=urlsplit(connection.uri).path == "/system",
         balancing=numa_balancing_on(),
@@ -62,8 +63,8 @@ def _redefine(guest: Guest, live: Placement, new: Placement) -> Define | None:
 
     Any other guest keeps its definition, as does one with a change of placement pending.
     """
-    existing = from_guest(guest)
-    stored = existing.domain.placement
+    found = from_guest(guest)
+    stored = found.existing.stored.placement
     pending = (stored.pins, stored.cells) != (live.pins, live.cells)
     if new.cells == live.cells or pending or guest.managed_save or not guest.persistent:
         return None
@@ -71,6 +72,6 @@ def _redefine(guest: Guest, live: Placement, new: Placement) -> Define | None:
     new = replace(
         stored, pins=new.pins, cells=new.cells, emulator=new.emulator, iothreads=iothreads
     )
-    place_threads(existing.root, stored, new)
-    bind_memory(existing.root, stored, new)
-    return Define(guest.name, guest.uuid, guest.xml.decode(), to_text(existing.root))
+    place_threads(found.root, stored, new)
+    bind_memory(found.root, stored, new)
+    return Define(guest.name, guest.uuid, guest.xml.decode(), to_text(found.root))

@@ -3,17 +3,19 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
+from vmplace.capacity.cpus import share_a_core
 from vmplace.domain.adopt import fingerprint
 from vmplace.errors import InputError
 from vmplace.host.model import Host
 from vmplace.hypervisor.inventory import Guest
-from vmplace.idset import EMPTY, IdSet, format_ids
+from vmplace.idset import IdSet, format_ids
+from vmplace.inventory.domains import DomainWithXml
+from vmplace.inventory.state import take_inventory
 from vmplace.model.domain import Domain
 from vmplace.model.placement import Placement
 from vmplace.model.plan import Plan, PlannedVm
 from vmplace.units import format_size
 from vmplace.workflow.definitions import is_on_connection
-from vmplace.workflow.occupancy import Existing, taken_on
 
 _AGAIN = "make the plan again with --connect, or give its spec to apply"
 _MEMORY_SLACK = 0.99  # the kernel keeps a little more or less of a node at each boot
@@ -88,20 +90,14 @@ def check_newcomers(plan: Plan, guests: Sequence[Guest], before: Sequence[Placem
 
 def _uncounted(plan: Plan, guests: Sequence[Guest], known: Sequence[Placement]) -> list[Placement]:
     unnamed = [replace(placement, name="") for placement in known]
-    others = taken_on(guests, {vm.name for vm in plan.vms})
+    others = taken_on(guests, plan)
     return [other for other in others if replace(other, name="") not in unnamed]
 
 
-def _whole_cores(host: Host, cpus: IdSet) -> IdSet:
-    """These CPUs and their siblings."""
-    return EMPTY.union(*(core.cpus for core in host.cores_of(cpus)))
-
-
-def share_a_core(host: Host, one: Placement, other: Placement) -> bool:
-    """Whether either is pinned to a core that the other holds for itself."""
-    return any(
-        _whole_cores(host, a.dedicated_cpus) & b.cpus for a, b in ((one, other), (other, one))
-    )
+def taken_on(guests: Sequence[Guest], plan: Plan) -> list[Placement]:
+    """What the domains of a connection hold, but for the plan's own."""
+    others = take_inventory(plan.host, guests).state.without({vm.name for vm in plan.vms})
+    return [placement for domain in others.domains for placement in domain.placements]
 
 
 def _rival(plan: Plan, other: Placement) -> str | None:
@@ -132,19 +128,19 @@ def check_unmanaged(domain: Domain) -> None:
         )
 
 
-def check_ours(vm: PlannedVm, existing: Existing) -> None:
+def check_ours(vm: PlannedVm, found: DomainWithXml) -> None:
     """An existing domain must have been named as such, or made by vmplace."""
-    check_unmanaged(existing.domain)
-    if vm.request.domain is None and not existing.domain.created:
+    check_unmanaged(found.existing.stored)
+    if vm.request.domain is None and not found.existing.stored.created:
         raise InputError(
             f'a domain named "{vm.name}" exists, and vmplace did not create it',
             f"give the new VM another name, or place that domain with --domain {vm.name}",
         )
 
 
-def check_unchanged(vm: PlannedVm, existing: Existing) -> None:
+def check_unchanged(vm: PlannedVm, found: DomainWithXml) -> None:
     """A definition that is to change must be the one that the plan was made from."""
-    if fingerprint(existing.root) == vm.request.fingerprint:
+    if fingerprint(found.root) == vm.request.fingerprint:
         return
     if vm.request.domain and not is_on_connection(vm):
         raise InputError(

@@ -14,6 +14,7 @@ from vmplace.files import read_bytes
 from vmplace.hypervisor.connection import connect, default_uri
 from vmplace.hypervisor.inventory import Guest, list_guests
 from vmplace.idset import EMPTY, format_ids
+from vmplace.inventory.domains import locate
 from vmplace.spec.scalars import parse_domain_source
 from vmplace.validate.bandwidth import Method, host_seats
 from vmplace.validate.boot import read_kernel
@@ -23,7 +24,6 @@ from vmplace.validate.session import Session, Subject
 from vmplace.workflow.benching import core_owners, require_local
 from vmplace.workflow.definitions import domain_trees
 from vmplace.workflow.inputs import PlanInputs
-from vmplace.workflow.occupancy import locate
 from vmplace.workflow.planning import plan_from
 from vmplace.xmlparse import Element
 
@@ -128,9 +128,9 @@ def _planned(inputs: PlanInputs, host: Machine, say: Callable[[str], None]) -> I
 def _existing(options: ValidateOptions, guests: Mapping[str, Guest]) -> Iterator[Element]:
     """What each domain runs with now or, for a twin, what it would start with."""
     for name in options.guests:
-        existing = locate(parse_domain_source(name, Path.cwd()), guests)
-        guest = None if options.only_twins else guests.get(existing.origin)
-        yield parse_domain(guest.live_xml, name) if guest and guest.live_xml else existing.root
+        found = locate(parse_domain_source(name, Path.cwd()), guests)
+        guest = None if options.only_twins or found.existing.file else guests[found.existing.name]
+        yield parse_domain(guest.live_xml, name) if guest and guest.live_xml else found.root
 
 
 def _subjects(

@@ -7,10 +7,10 @@ from vmplace.errors import InputError, SystemFailureError
 from vmplace.host.model import Host
 from vmplace.hypervisor.connection import Connection, connect
 from vmplace.hypervisor.inventory import Guest, list_guests, live_domain, read_host
+from vmplace.inventory.domains import check_names
 from vmplace.runtime.counters import rates, read_counters
 from vmplace.runtime.locality import Stat, guest_stat
 from vmplace.runtime.sampling import Activity, measure
-from vmplace.workflow.occupancy import check_names
 
 
 def watch(uri: str | None, names: Collection[str], seconds: float) -> Iterator[Stat]:

@@ -4,12 +4,13 @@ from collections.abc import Iterator
 
 from vmplace.audit.holders import Holders
 from vmplace.audit.rule import Hit, each_vm, rule
-from vmplace.audit.scene import Scene, Vm
+from vmplace.audit.scene import Scene
 from vmplace.idset import EMPTY, IdSet
+from vmplace.model.state import ExistingDomain
 from vmplace.phrases import listed, named
 
 
-def _realtime_cpus(vm: Vm) -> IdSet:
+def _realtime_cpus(vm: ExistingDomain) -> IdSet:
     """The CPUs that its real-time vCPUs can all fill at once."""
     pins = [vm.pins[vcpu] for vcpu in vm.placement.realtime_vcpus if vcpu in vm.pins]
     return EMPTY.union(*(pin for pin in set(pins) if len(pin) <= pins.count(pin)))
@@ -79,7 +80,7 @@ def emulator_on_vcpu(scene: Scene) -> Iterator[Hit]:
             yield Hit((vm.name, *(owner.name for owner in owners)), listed(phrases, "; "), dormant)
 
 
-def _on_own_vcpus(scene: Scene, vm: Vm) -> Iterator[str]:
+def _on_own_vcpus(scene: Scene, vm: ExistingDomain) -> Iterator[str]:
     for who, cpus in vm.helpers.items():
         if met := vm.dedicated & (cpus or scene.balanced) & scene.host.cpus:
             how = "shares" if cpus else "is not pinned, so it shares"
@@ -97,7 +98,7 @@ def _on_own_vcpus(scene: Scene, vm: Vm) -> Iterator[str]:
     remedy="move",
 )
 @each_vm
-def emulator_misses_node(scene: Scene, vm: Vm) -> Iterator[str]:
+def emulator_misses_node(scene: Scene, vm: ExistingDomain) -> Iterator[str]:
     """Huge or preallocated pages are bound to nodes where the emulator has no CPU to fill them."""
     reached = scene.footprint(vm.placement.emulator).nodes
     filled = vm.placement.nodes_filled_locally(scene.host.libvirt_version)

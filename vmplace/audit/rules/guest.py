@@ -6,9 +6,10 @@ from itertools import permutations
 
 from vmplace.audit import needs
 from vmplace.audit.rule import each_vm, rule
-from vmplace.audit.scene import Scene, Vm
+from vmplace.audit.scene import Scene
 from vmplace.idset import EMPTY, IdSet
 from vmplace.model.placement import XAPIC_IDS
+from vmplace.model.state import ExistingDomain
 from vmplace.phrases import count_of, listed, named
 
 _ADDS_IOMMU = 10_010_000  # this libvirt adds the IOMMU by itself, past 255 vCPUs
@@ -16,7 +17,7 @@ _WINDOWS_SOCKETS = 2
 _HAVE_TOPOEXT = ("EPYC", "Dhyana")  # QEMU's models that include it
 
 
-def _is_x86(scene: Scene, vm: Vm) -> bool:
+def _is_x86(scene: Scene, vm: ExistingDomain) -> bool:
     return (vm.domain.arch or scene.host.arch) in ("x86_64", "i686")
 
 
@@ -30,7 +31,7 @@ def _is_x86(scene: Scene, vm: Vm) -> bool:
     remedy="rewrite",
 )
 @each_vm
-def large_guest_prereqs(scene: Scene, vm: Vm) -> Iterator[str]:
+def large_guest_prereqs(scene: Scene, vm: ExistingDomain) -> Iterator[str]:
     """An x86 guest has over 255 vCPUs or APIC ids, but not the interrupt settings for them."""
     domain, vcpus, ids = vm.domain, len(vm.placement.pins), vm.placement.seen_topology.apic_ids
     if max(vcpus, ids) <= XAPIC_IDS or not _is_x86(scene, vm):
@@ -56,7 +57,7 @@ def large_guest_prereqs(scene: Scene, vm: Vm) -> Iterator[str]:
     remedy="move",
 )
 @each_vm
-def smt_sibling_mismatch(scene: Scene, vm: Vm) -> Iterator[str]:
+def smt_sibling_mismatch(scene: Scene, vm: ExistingDomain) -> Iterator[str]:
     """Guest siblings are on different host cores, or host siblings look like separate cores."""
     threads = vm.placement.seen_topology.threads
     core = {} if vm.placement.floating else _single_cores(scene, vm)
@@ -82,7 +83,7 @@ def smt_sibling_mismatch(scene: Scene, vm: Vm) -> Iterator[str]:
             yield f"{named('vCPU', groups[0])} {what} ({named('CPU', cpus)}){more}"
 
 
-def _single_cores(scene: Scene, vm: Vm) -> dict[int, int]:
+def _single_cores(scene: Scene, vm: ExistingDomain) -> dict[int, int]:
     """The host core of each vCPU that stays on one. A pool of one core is still a pool."""
     if len(set(vm.pins.values())) == 1:
         return {}
@@ -101,7 +102,7 @@ def _single_cores(scene: Scene, vm: Vm) -> dict[int, int]:
     remedy="rewrite",
 )
 @each_vm
-def amd_topoext_missing(scene: Scene, vm: Vm) -> Iterator[str]:
+def amd_topoext_missing(scene: Scene, vm: ExistingDomain) -> Iterator[str]:
     """A KVM guest on an AMD host has SMT threads but not the topoext feature."""
     domain, threads = vm.domain, vm.placement.seen_topology.threads
     if scene.host.vendor not in ("AMD", "Hygon") or domain.type != "kvm" or threads == 1:
@@ -123,7 +124,7 @@ def amd_topoext_missing(scene: Scene, vm: Vm) -> Iterator[str]:
     remedy="move",
 )
 @each_vm
-def guest_numa_mismatch(scene: Scene, vm: Vm) -> Iterator[str]:
+def guest_numa_mismatch(scene: Scene, vm: ExistingDomain) -> Iterator[str]:
     """A guest cell, or a flat pinned guest, has vCPUs on several nodes; or distances mislead."""
 
     def nodes(cpus: IdSet) -> IdSet:
@@ -142,7 +143,7 @@ def guest_numa_mismatch(scene: Scene, vm: Vm) -> Iterator[str]:
     yield from _false_distances(scene, vm, homes)
 
 
-def _false_distances(scene: Scene, vm: Vm, homes: dict[int, int]) -> Iterator[str]:
+def _false_distances(scene: Scene, vm: ExistingDomain, homes: dict[int, int]) -> Iterator[str]:
     """Only the order of distances counts, as that is what a guest's kernel acts on."""
     for a, home in homes.items():
         told, real = vm.placement.cells[a].distances, scene.host.node[home].distances
@@ -164,7 +165,7 @@ def _false_distances(scene: Scene, vm: Vm, homes: dict[int, int]) -> Iterator[st
     remedy="move",
 )
 @each_vm
-def guest_cell_splits_topology(scene: Scene, vm: Vm) -> Iterator[str]:
+def guest_cell_splits_topology(scene: Scene, vm: ExistingDomain) -> Iterator[str]:
     """A guest core, die or socket has vCPUs in more than one guest cell."""
     shape = vm.placement.seen_topology
     cells = [cell.vcpus for cell in vm.placement.cells if cell.vcpus]
@@ -195,7 +196,7 @@ def guest_cell_splits_topology(scene: Scene, vm: Vm) -> Iterator[str]:
     remedy="move",
 )
 @each_vm
-def windows_socket_limit(scene: Scene, vm: Vm) -> Iterator[str]:
+def windows_socket_limit(scene: Scene, vm: ExistingDomain) -> Iterator[str]:
     """A desktop Windows guest, by its libosinfo id or Hyper-V features, has over two sockets."""
     if vm.domain.os == "windows":
         shape = vm.placement.seen_topology
@@ -216,7 +217,7 @@ def windows_socket_limit(scene: Scene, vm: Vm) -> Iterator[str]:
     remedy="move",
 )
 @each_vm
-def mixed_core_types(scene: Scene, vm: Vm) -> Iterator[str]:
+def mixed_core_types(scene: Scene, vm: ExistingDomain) -> Iterator[str]:
     """Some vCPUs are pinned to fast cores and others to slow ones."""
     if len(scene.footprint(vm.cpus).kinds) > 1:
         fast, slow = (

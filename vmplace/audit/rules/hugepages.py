@@ -5,12 +5,13 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
 from vmplace.audit import needs
-from vmplace.audit.claims import Claim, Shortage, confining_nodes, shortages
 from vmplace.audit.rule import Gap, Hit, each_vm, rule
-from vmplace.audit.scene import Scene, Vm
+from vmplace.audit.scene import Scene
+from vmplace.capacity.memory import Claim, Shortage, confining_nodes, shortages
 from vmplace.host.bootargs import parse_bootargs
 from vmplace.host.model import Pool
 from vmplace.idset import IdSet
+from vmplace.model.state import ExistingDomain
 from vmplace.phrases import count_of, listed, named
 from vmplace.units import format_size
 
@@ -21,22 +22,24 @@ _Pools = Mapping[int, Mapping[int, int]]  # pages, by size and then by node
 class _Moment:
     """Pools at one time, and the VMs that must then fit in them."""
 
-    vms: list[Vm]
+    vms: list[ExistingDomain]
     pools: _Pools
     default_kib: int
     has: str  # words for the number of pages in the pool
     fix: str | None = None
 
 
-def _claims(scene: Scene, vms: Iterable[Vm], default_kib: int) -> dict[int, list[Claim]]:
+def _claims(
+    scene: Scene, vms: Iterable[ExistingDomain], default_kib: int
+) -> dict[int, list[Claim]]:
     """Claims on pages, by size."""
     claims = defaultdict(list)
     for vm in vms:
         for cell in vm.placement.cells:
             if cell.page_kib is not None:
                 size = cell.page_kib or default_kib
-                nodes = confining_nodes(scene, cell) or scene.host.memory_nodes
-                claims[size].append(Claim(vm, nodes, -(-cell.memory_kib // size)))
+                nodes = confining_nodes(scene.host, cell) or scene.host.memory_nodes
+                claims[size].append(Claim(vm.name, nodes, -(-cell.memory_kib // size), vm.dormant))
     return claims
 
 
@@ -73,7 +76,7 @@ def _next_boot(scene: Scene) -> Iterator[_Moment | Gap]:
         yield Gap("the next boot is not checked, as the boot loader's arguments cannot be read")
     else:
         yield _Moment(
-            [vm for vm in scene.vms if not vm.dormant and (vm.stored or not vm.running)],
+            [vm for vm in scene.vms if not vm.dormant and vm.persistent],
             _by_size((p.page_kib, p.node, p.count) for p in boot.pages),
             boot.default_page_kib,
             "after the next boot the pool has",
@@ -130,7 +133,7 @@ def _shortfall(scene: Scene, moment: _Moment, size: int, short: Shortage) -> str
     spares="A balloon on ordinary pages.",
 )
 @each_vm
-def balloon_with_hugepages(scene: Scene, vm: Vm) -> Iterator[str]:
+def balloon_with_hugepages(scene: Scene, vm: ExistingDomain) -> Iterator[str]:
     """A guest on huge pages has a balloon. libvirt adds one unless the XML says otherwise."""
     domain, kib = vm.domain, vm.placement.memory_kib
     if domain.balloon and vm.placement.on_huge_pages:

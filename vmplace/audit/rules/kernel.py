@@ -5,8 +5,9 @@ from collections.abc import Iterator
 
 from vmplace.audit import needs
 from vmplace.audit.rule import Hit, each_vm, rule
-from vmplace.audit.scene import Scene, Vm
+from vmplace.audit.scene import Scene
 from vmplace.host.bootargs import parse_bootargs
+from vmplace.model.state import ExistingDomain
 from vmplace.phrases import listed, named
 from vmplace.runtime.system import Interrupt
 
@@ -94,7 +95,7 @@ def background_page_movers(scene: Scene) -> Iterator[Hit]:
         yield Hit([vm.name for vm in placed], "; ".join(phrases))
 
 
-def _merges(vm: Vm) -> bool:
+def _merges(vm: ExistingDomain) -> bool:
     return vm.domain.mergeable and any(cell.page_kib is None for cell in vm.placement.cells)
 
 
@@ -107,7 +108,7 @@ def _merges(vm: Vm) -> bool:
     needs=(needs.governors,),
 )
 @each_vm
-def cpu_governor(scene: Scene, vm: Vm) -> Iterator[str]:
+def cpu_governor(scene: Scene, vm: ExistingDomain) -> Iterator[str]:
     """Dedicated CPUs have a cpufreq governor other than performance."""
     governors = {cpu: scene.system.governors.get(cpu, "performance") for cpu in vm.dedicated}
     for name in sorted(set(governors.values()) - {"performance"}):

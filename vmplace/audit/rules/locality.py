@@ -7,15 +7,16 @@ from itertools import accumulate
 
 from vmplace.audit import needs
 from vmplace.audit.rule import Hit, each_vm, rule
-from vmplace.audit.scene import Scene, Vm
+from vmplace.audit.scene import Scene
 from vmplace.idset import EMPTY, IdSet
 from vmplace.model.placement import Cell
+from vmplace.model.state import ExistingDomain
 from vmplace.phrases import count_of, named
 
 _GUEST_SHARE = 0.9  # of a socket's memory
 
 
-def _vcpu_nodes(scene: Scene, vm: Vm, cell: Cell) -> IdSet:
+def _vcpu_nodes(scene: Scene, vm: ExistingDomain, cell: Cell) -> IdSet:
     """The nodes that a cell's vCPUs may run on."""
     return EMPTY.union(*(scene.footprint(pin or scene.balanced).nodes for pin in vm.pins_of(cell)))
 
@@ -40,7 +41,7 @@ def _is_near(scene: Scene, node: int, memory: IdSet) -> bool:
     remedy="move",
 )
 @each_vm
-def memory_remote(scene: Scene, vm: Vm) -> Iterator[str]:
+def memory_remote(scene: Scene, vm: ExistingDomain) -> Iterator[str]:
     """vCPUs run on a node that their cell's memory is not bound to."""
     if vm.placement.automatic and not vm.pinned:
         return
@@ -63,7 +64,7 @@ def memory_remote(scene: Scene, vm: Vm) -> Iterator[str]:
     remedy="move",
 )
 @each_vm
-def memory_unbound(scene: Scene, vm: Vm) -> Iterator[str]:
+def memory_unbound(scene: Scene, vm: ExistingDomain) -> Iterator[str]:
     """vCPUs are pinned, but their memory is bound to no node."""
     if len(scene.full_nodes) < 2 or vm.placement.automatic:
         return
@@ -119,7 +120,7 @@ def _socket_room(scene: Scene) -> set[tuple[int, float]]:
     return room
 
 
-def _spread(scene: Scene, vm: Vm) -> bool:
+def _spread(scene: Scene, vm: ExistingDomain) -> bool:
     """Whether the VM is on several sockets on purpose."""
     host = scene.host
     nodes = set(_device_nodes(scene, vm).values())
@@ -127,7 +128,7 @@ def _spread(scene: Scene, vm: Vm) -> bool:
     return len(sockets) > 1 or any(cell.mode == "interleave" for cell in vm.placement.cells)
 
 
-def _device_nodes(scene: Scene, vm: Vm) -> dict[str, int]:
+def _device_nodes(scene: Scene, vm: ExistingDomain) -> dict[str, int]:
     """The node of each passed-through device, where it is known and has CPUs."""
     devices = filter(None, map(scene.host.device, vm.domain.hostdevs))
     return {
@@ -146,7 +147,7 @@ def _device_nodes(scene: Scene, vm: Vm) -> dict[str, int]:
     remedy="move",
 )
 @each_vm
-def device_remote_node(scene: Scene, vm: Vm) -> Iterator[str]:
+def device_remote_node(scene: Scene, vm: ExistingDomain) -> Iterator[str]:
     """A passed-through PCI device is on a node where the VM has no vCPU."""
     nodes = scene.footprint(vm.cpus).nodes
     for address, node in _device_nodes(scene, vm).items():

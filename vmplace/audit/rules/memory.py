@@ -4,9 +4,10 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 
 from vmplace.audit import needs
-from vmplace.audit.claims import Claim, confining_nodes, shortages
 from vmplace.audit.rule import Hit, each_vm, rule
-from vmplace.audit.scene import Scene, Vm
+from vmplace.audit.scene import Scene
+from vmplace.capacity.memory import Claim, confining_nodes, shortages
+from vmplace.model.state import ExistingDomain
 from vmplace.phrases import named
 from vmplace.units import GIB, MIB, format_size
 
@@ -19,7 +20,7 @@ def _total_kib(scene: Scene) -> int:
     return sum(node.memory_kib or 0 for node in scene.host.nodes)
 
 
-def _huge_kib(vm: Vm) -> int:
+def _huge_kib(vm: ExistingDomain) -> int:
     return sum(cell.memory_kib for cell in vm.placement.cells if cell.page_kib is not None)
 
 
@@ -33,7 +34,7 @@ def _huge_kib(vm: Vm) -> int:
     remedy="move",
 )
 @each_vm
-def bind_to_unusable_node(scene: Scene, vm: Vm) -> Iterator[str]:
+def bind_to_unusable_node(scene: Scene, vm: ExistingDomain) -> Iterator[str]:
     """Memory is bound to a node that is absent or has no memory."""
     unusable = vm.placement.memory_nodes - scene.host.memory_nodes
     if absent := unusable.difference(scene.host.node):
@@ -56,10 +57,10 @@ def bind_to_unusable_node(scene: Scene, vm: Vm) -> Iterator[str]:
 def node_memory_overcommit(scene: Scene) -> Iterator[Hit]:
     """More memory is strictly bound to a node, or a set of nodes, than it has."""
     bound = [
-        (cell.page_kib is not None, Claim(vm, nodes, cell.memory_kib))
+        (cell.page_kib is not None, Claim(vm.name, nodes, cell.memory_kib, vm.dormant))
         for vm in scene.vms
         for cell in vm.placement.cells
-        if (nodes := confining_nodes(scene, cell))
+        if (nodes := confining_nodes(scene.host, cell))
     ]
     sizes = {node.id: node.memory_kib or 0 for node in scene.host.nodes}
     outside = {node.id: max(0, sizes[node.id] - node.pooled_kib) for node in scene.host.nodes}
@@ -82,12 +83,12 @@ def node_memory_overcommit(scene: Scene) -> Iterator[Hit]:
                 yield Hit(short.domains, message, short.dormant)
 
 
-def _held_kib(scene: Scene, vm: Vm) -> Counter[str]:
+def _held_kib(scene: Scene, vm: ExistingDomain) -> Counter[str]:
     """A VM's ordinary pages that the host cannot count on getting back, by the reason why."""
     plain = [cell for cell in vm.placement.cells if cell.page_kib is None]
     if vm.placement.locked or vm.domain.hostdevs:  # VFIO pins every page, for DMA
         return Counter({"locked guest memory": sum(cell.memory_kib for cell in plain)})
-    bound = (cell.memory_kib for cell in plain if confining_nodes(scene, cell))
+    bound = (cell.memory_kib for cell in plain if confining_nodes(scene.host, cell))
     return Counter({"strictly bound guest memory": sum(bound)})
 
 
@@ -133,10 +134,10 @@ def host_memory_starved(scene: Scene) -> Iterator[Hit]:
     yield from _starved_nodes(scene, active)
 
 
-def _starved_nodes(scene: Scene, vms: list[Vm]) -> Iterator[Hit]:
+def _starved_nodes(scene: Scene, vms: list[ExistingDomain]) -> Iterator[Hit]:
     confined = defaultdict(list)
     for vm in vms:
-        if all(confining_nodes(scene, cell) for cell in vm.placement.cells):
+        if all(confining_nodes(scene.host, cell) for cell in vm.placement.cells):
             confined[vm.placement.memory_nodes & scene.host.memory_nodes].append(vm.name)
     for nodes, names in confined.items():
         members = [scene.host.node[node] for node in nodes]
@@ -180,7 +181,7 @@ def memory_oversubscribed(scene: Scene) -> Iterator[Hit]:
     remedy="rewrite",
 )
 @each_vm
-def vhostuser_not_shared(scene: Scene, vm: Vm) -> Iterator[str]:
+def vhostuser_not_shared(scene: Scene, vm: ExistingDomain) -> Iterator[str]:
     """A vhost-user or virtiofs device is in a guest whose memory is not all shared."""
     if vm.domain.vhostuser and not vm.domain.shared_memory:
         devices = " and a ".join(dict.fromkeys(vm.domain.vhostuser))

@@ -6,8 +6,9 @@ from collections.abc import Iterator
 from vmplace.audit import needs
 from vmplace.audit.holders import Holders
 from vmplace.audit.rule import Hit, each_vm, rule
-from vmplace.audit.scene import Scene, Vm
+from vmplace.audit.scene import Scene
 from vmplace.idset import EMPTY
+from vmplace.model.state import ExistingDomain
 from vmplace.phrases import count_of, listed, named
 
 
@@ -21,7 +22,7 @@ from vmplace.phrases import count_of, listed, named
     remedy="move",
 )
 @each_vm
-def cpu_unavailable(scene: Scene, vm: Vm) -> Iterator[str]:
+def cpu_unavailable(scene: Scene, vm: ExistingDomain) -> Iterator[str]:
     """A vCPU, the emulator or an I/O thread is pinned to a CPU that is absent or offline."""
     host = scene.host
     for who, cpus in {"a vCPU": vm.cpus, **vm.helpers}.items():
@@ -44,7 +45,7 @@ def cpu_unavailable(scene: Scene, vm: Vm) -> Iterator[str]:
 def vcpu_pin_overlap(scene: Scene) -> Iterator[Hit]:
     """Two vCPUs, of one VM or of two, are each pinned to the same single CPU."""
 
-    def evidence(a: Vm, b: Vm) -> str:
+    def evidence(a: ExistingDomain, b: ExistingDomain) -> str:
         both = a.dedicated & b.dedicated & scene.host.cpus
         return f"{a.name} and {b.name} both pin a vCPU to {named('CPU', both)}"
 
@@ -76,10 +77,10 @@ def _overlap_within(scene: Scene) -> Iterator[Hit]:
 def core_shared_across_vms(scene: Scene) -> Iterator[Hit]:
     """Two VMs have dedicated vCPUs on different threads of one core."""
 
-    def cores(vm: Vm) -> frozenset[int]:
+    def cores(vm: ExistingDomain) -> frozenset[int]:
         return scene.footprint(vm.dedicated).cores
 
-    def evidence(a: Vm, b: Vm) -> str | None:
+    def evidence(a: ExistingDomain, b: ExistingDomain) -> str | None:
         shared = (cores(a) & cores(b)) - scene.footprint(a.dedicated & b.dedicated).cores
         if not shared:
             return None
@@ -148,7 +149,7 @@ def no_housekeeping_cpu(scene: Scene) -> Iterator[Hit]:
     remedy="move",
 )
 @each_vm
-def range_on_isolated_cpus(scene: Scene, vm: Vm) -> Iterator[str]:
+def range_on_isolated_cpus(scene: Scene, vm: ExistingDomain) -> Iterator[str]:
     """A thread is pinned to several CPUs, and `isolcpus` has some of them."""
     ranges = [("a vCPU", pool) for pool in vm.pools] + list(vm.helpers.items())
     for who, cpus in ranges:
@@ -166,7 +167,7 @@ def range_on_isolated_cpus(scene: Scene, vm: Vm) -> Iterator[str]:
     xen=True,
 )
 @each_vm
-def vcpus_exceed_cpus(scene: Scene, vm: Vm) -> Iterator[str]:
+def vcpus_exceed_cpus(scene: Scene, vm: ExistingDomain) -> Iterator[str]:
     """One floating VM has more vCPUs than there are CPUs for it to run on."""
     cpus = len(vm.cpus & scene.host.cpus if vm.pinned else scene.balanced)
     if vm.pools and 0 < cpus < len(vm.pins):
@@ -182,7 +183,7 @@ def vcpus_exceed_cpus(scene: Scene, vm: Vm) -> Iterator[str]:
     xen=True,
 )
 @each_vm
-def unpinned(scene: Scene, vm: Vm) -> Iterator[str]:
+def unpinned(scene: Scene, vm: ExistingDomain) -> Iterator[str]:
     """A vCPU has no pin of any kind."""
     if not vm.pinned and not vm.placement.automatic:
         free = [vcpu for vcpu, pin in vm.pins.items() if not pin]

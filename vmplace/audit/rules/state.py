@@ -4,10 +4,11 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 
 from vmplace.audit import needs
-from vmplace.audit.claims import confining_nodes
 from vmplace.audit.rule import Gap, Hit, each_vm, rule
-from vmplace.audit.scene import Scene, Vm
+from vmplace.audit.scene import Scene
+from vmplace.capacity.memory import confining_nodes
 from vmplace.idset import EMPTY, IdSet, format_ids
+from vmplace.model.state import ExistingDomain
 from vmplace.phrases import listed, named
 from vmplace.runtime.process import Region, Thread
 from vmplace.units import MIB, format_size
@@ -44,11 +45,11 @@ def domain_unreadable(scene: Scene) -> Iterator[Hit]:
 def runtime_drift(scene: Scene) -> Iterator[Hit | Gap]:
     """A thread may run outside its pin, or guest memory is outside the nodes it is bound to."""
     running = [vm for vm in scene.vms if vm.running]
-    if hidden := [vm.name for vm in running if vm.guest_ram is None]:
+    if hidden := [vm.name for vm in running if vm.name not in scene.guest_ram]:
         yield Gap(f"only root can see where the pages of {listed(hidden)} are")
     for vm in running:
-        threads = list(dict.fromkeys(_stray_threads(scene, vm, vm.threads or ())))
-        pages = _stray_pages(scene, vm, vm.guest_ram or ())
+        threads = list(dict.fromkeys(_stray_threads(scene, vm, scene.threads.get(vm.name, ()))))
+        pages = _stray_pages(scene, vm, scene.guest_ram.get(vm.name, ()))
         phrases = [listed(threads, "; ")] if threads else []
         phrases += [
             f"{format_size(found.total())} that is bound to {named('node', nodes)} "
@@ -61,7 +62,7 @@ def runtime_drift(scene: Scene) -> Iterator[Hit | Gap]:
             yield Hit((vm.name,), "; ".join(phrases), fix=" ".join(fixes))
 
 
-def _page_fix(vm: Vm, stray: Mapping[IdSet, Counter[int]]) -> str:
+def _page_fix(vm: ExistingDomain, stray: Mapping[IdSet, Counter[int]]) -> str:
     """migratepages moves all that a process has on a node, so it suits only a single binding."""
     if len({cell.nodes for cell in vm.placement.cells}) > 1 or vm.pid is None:
         return "Restart the guest, to bring its pages back."
@@ -70,14 +71,14 @@ def _page_fix(vm: Vm, stray: Mapping[IdSet, Counter[int]]) -> str:
     return f"Restart the guest, or bring its pages back with `{command}`."
 
 
-def _stray_threads(scene: Scene, vm: Vm, threads: Sequence[Thread]) -> Iterator[str]:
+def _stray_threads(scene: Scene, vm: ExistingDomain, threads: Sequence[Thread]) -> Iterator[str]:
     for thread in threads:
         who, pin = _pin_of(vm, thread)
         if pin and not (cpus := thread.affinity & scene.host.cpus) <= pin:
             yield f"{who} may run on {named('CPU', cpus)}, but its pin is {format_ids(pin)}"
 
 
-def _pin_of(vm: Vm, thread: Thread) -> tuple[str, IdSet]:
+def _pin_of(vm: ExistingDomain, thread: Thread) -> tuple[str, IdSet]:
     """What a message calls a thread, and where the XML lets it run."""
     if thread.role == "vcpu":
         own = EMPTY if thread.index is None else vm.pins.get(thread.index, EMPTY)
@@ -94,9 +95,11 @@ def _pin_of(vm: Vm, thread: Thread) -> tuple[str, IdSet]:
     return "the emulator", emulator
 
 
-def _stray_pages(scene: Scene, vm: Vm, regions: Sequence[Region]) -> dict[IdSet, Counter[int]]:
+def _stray_pages(
+    scene: Scene, vm: ExistingDomain, regions: Sequence[Region]
+) -> dict[IdSet, Counter[int]]:
     """For each binding, the KiB on each node outside it."""
-    bound = [confining_nodes(scene, cell) for cell in vm.placement.cells]
+    bound = [confining_nodes(scene.host, cell) for cell in vm.placement.cells]
     anywhere = EMPTY.union(*bound) if all(bound) else EMPTY
     stray: dict[IdSet, Counter[int]] = {}
     for region in regions:
@@ -119,7 +122,7 @@ def _stray_pages(scene: Scene, vm: Vm, regions: Sequence[Region]) -> dict[IdSet,
     xen=True,
 )
 @each_vm
-def pending_restart(scene: Scene, vm: Vm) -> Iterator[str]:
+def pending_restart(scene: Scene, vm: ExistingDomain) -> Iterator[str]:
     """A running guest's placement differs from that of its stored definition."""
     if vm.edits:
         yield f"its definition differs from what runs in: {', '.join(vm.edits)}"

@@ -115,7 +115,7 @@ def _why_memory(case: Case) -> Iterator[str]:
 
 def _why_threads(case: Case) -> Iterator[str]:
     emulator = case.placement.emulator
-    if case.allocation.helper:
+    if case.allocation.emulator_core:
         yield "the emulator has a core of its own"
     elif emulator & idle_siblings(case.allocation, case.placement):
         yield "the emulator runs on its idle sibling"

@@ -73,16 +73,20 @@ def idle_siblings(allocation: Allocation, placement: Placement) -> IdSet:
 def _own(vm: ResolvedVm, allocation: Allocation, placement: Placement, host: Host) -> IdSet:
     """The emulator's own core, or the VM's idle siblings, where it is to have those."""
     asked = vm.request.emulator
-    if allocation.helper:
-        cpus = frozenset(allocation.helper.cpus)
+    if allocation.emulator_core:
+        cpus = frozenset(allocation.emulator_core.cpus)
     elif asked == "sibling" or (asked is None and vm.policy == "dedicated"):
         cpus = idle_siblings(allocation, placement)
     else:
         return EMPTY
-    if not (cpus & host.isolated or (vm.request.realtime and not allocation.helper)):
+    if not (cpus & host.isolated or (vm.request.realtime and not allocation.emulator_core)):
         return cpus
     # Nothing balances load among isolated CPUs, so a thread there gets just one.
-    return frozenset(sorted(cpus)[:1]) if allocation.helper or len(allocation.nodes) == 1 else EMPTY
+    return (
+        frozenset(sorted(cpus)[:1])
+        if allocation.emulator_core or len(allocation.nodes) == 1
+        else EMPTY
+    )
 
 
 def _nearest(host: Host, host_cpus: IdSet, nodes: list[int]) -> IdSet:

@@ -115,5 +115,5 @@ def _obstacles(task: Task, found: Arrangement) -> Iterator[str]:
         yield "to resize an existing domain, give the size in its entry of a spec"
     if found.stayed:
         yield "VMs that are in place already move only if they are named as a domain"
-    if task.free.floated - task.free.host.cores_of(task.free.share.cpus):
+    if task.free.floated - task.free.host.cores_of(task.free.reserve.cpus):
         yield "cores that other domains float on count as taken, unless those are placed anew too"

@@ -3,7 +3,8 @@
 import re
 from dataclasses import dataclass, replace
 
-from vmplace.capacity.taken import check_page_size, page_size
+from vmplace.capacity.memory import page_size
+from vmplace.capacity.taken import check_page_size
 from vmplace.errors import InputError, suggest
 from vmplace.host.model import Core, Host, Hypervisor
 from vmplace.idset import EMPTY, IdSet, format_ids

@@ -73,7 +73,7 @@ class SearchState:
         self.vms_in_zone: list[dict[int, None]] = [{} for _ in zones]
 
         open_cores = Counter(
-            core.node for core in problem.host.cores if free.share.cpus.isdisjoint(core.cpus)
+            core.node for core in problem.host.cores if free.reserve.cpus.isdisjoint(core.cpus)
         )
         free_cores = Counter(core.node for cores in problem.bins for core in cores)
         self._core_load = [_FULL // open_cores[zone.node] for zone in zones]

@@ -2,8 +2,8 @@
 
 import pytest
 
+from vmplace.inventory.domains import from_file
 from vmplace.units import GIB
-from vmplace.workflow.occupancy import from_file, held_by
 
 
 @pytest.mark.parametrize(
@@ -21,4 +21,4 @@ def test_only_a_loose_domain_counts_without_what_its_balloon_holds_back(tmp_path
         "<domain type='kvm'><name>old</name><memory unit='G'>8</memory><vcpu>2</vcpu>"
         f"<currentMemory unit='G'>2</currentMemory><os><type>hvm</type></os>{extra}</domain>"
     )
-    assert [held.memory_kib for held in held_by(from_file(path))] == [gib * GIB]
+    assert [held.memory_kib for held in from_file(path).existing.placements] == [gib * GIB]

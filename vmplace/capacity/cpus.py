@@ -1,0 +1,31 @@
+"""Who holds which cores."""
+
+from vmplace.host.model import Core, Host
+from vmplace.idset import EMPTY
+from vmplace.model.placement import Placement
+
+
+def owned_cores(host: Host, placement: Placement) -> set[Core]:
+    """The cores that a dedicated VM holds for itself.
+
+    Those are the cores of its one-to-one pins, also of vCPUs that are not plugged in yet, and the
+    cores of its emulator and I/O threads, unless their pin only names whole nodes.
+    """
+    if not placement.dedicated_cpus:
+        return set()
+    helpers = placement.emulator.union(*placement.iothreads.values())
+    whole = [cpus for node in host.nodes_of(helpers) if (cpus := host.node_cpus(node)) <= helpers]
+    return host.cores_of(helpers.difference(*whole) | placement.dedicated_cpus)
+
+
+def floated_cores(host: Host, placement: Placement) -> set[Core]:
+    """The cores that a VM's vCPUs are confined to. A pin to every CPU confines to none."""
+    return host.cores_of(EMPTY.union(*(pin for pin in set(placement.pins) if not pin >= host.cpus)))
+
+
+def share_a_core(host: Host, one: Placement, other: Placement) -> bool:
+    """Whether either VM has a vCPU on a core where the other has a dedicated one."""
+    return any(
+        not host.cores_of(a.dedicated_cpus).isdisjoint(host.cores_of(b.cpus))
+        for a, b in ((one, other), (other, one))
+    )

@@ -1,0 +1,126 @@
+"""What VMs use of each node's memory, and where their claims exceed what there is."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from functools import reduce
+from operator import or_
+
+from vmplace.arithmetic import split
+from vmplace.host.bootargs import default_page_kib
+from vmplace.host.model import Host
+from vmplace.idset import EMPTY, IdSet
+from vmplace.model.placement import Cell, Placement
+
+MemoryUse = Counter[tuple[int, int]]  # KiB by node and huge page size; ordinary pages have size 0
+
+
+@dataclass(frozen=True)
+class Claim:
+    """An amount that a VM must find on some nodes, in any shares."""
+
+    name: str
+    nodes: IdSet
+    amount: int
+    dormant: bool = False
+
+
+@dataclass(frozen=True)
+class Shortage:
+    """Nodes that have less room than the VMs confined to them need."""
+
+    nodes: IdSet
+    domains: tuple[str, ...]
+    need: int
+    room: int
+    dormant: bool = False  # it comes only if the one dormant VM in `domains` is started
+
+
+def memory_use(host: Host, placement: Placement, per_vm_kib: int = 0) -> MemoryUse:
+    """KiB by node and page size. Memory that may be on several nodes counts on each by its size."""
+    use: MemoryUse = Counter()
+    for cell in placement.cells:
+        nodes = _likely_nodes(host, placement, cell)
+        page_kib = page_size(host, cell)
+        sizes = [1 if cell.mode == "interleave" else host.node[n].memory_kib or 1 for n in nodes]
+        for node, kib in zip(nodes, split(cell.memory_kib, sizes, page_kib or 1), strict=True):
+            use[node, page_kib] += kib
+    nodes = sorted({node for node, _ in use})
+    for node, kib in zip(nodes, split(per_vm_kib, [1] * len(nodes)), strict=True):
+        use[node, 0] += kib
+    return +use
+
+
+def most_use(host: Host, placements: Iterable[Placement], per_vm_kib: int = 0) -> MemoryUse:
+    """The use of one VM that has any one of these placements at a time, such as live and stored."""
+    return reduce(or_, (memory_use(host, at, per_vm_kib) for at in placements), Counter())
+
+
+def _likely_nodes(host: Host, placement: Placement, cell: Cell) -> list[int]:
+    nodes: IdSet = frozenset(node for node in cell.nodes if node in host.node)
+    if not nodes:
+        pins = {placement.pins[vcpu] for vcpu in cell.vcpus} or {placement.cpus}
+        nodes = host.nodes_of(EMPTY.union(*pins)) or frozenset(host.node_cores or host.node)
+    return sorted({host.memory_node(node) for node in nodes})
+
+
+def page_size(host: Host, cell: Cell) -> int:
+    """A cell's huge page size, or 0."""
+    return default_page_kib(host) if cell.page_kib == 0 else cell.page_kib or 0
+
+
+def confining_nodes(host: Host, cell: Cell) -> IdSet:
+    """The nodes that a cell's memory cannot leave. Preferred and interleaved memory spills."""
+    return cell.nodes & host.memory_nodes if cell.mode in ("strict", "restrictive") else EMPTY
+
+
+def shortages(claims: Iterable[Claim], room: Mapping[int, int]) -> Iterator[Shortage]:
+    """The smallest sets of nodes that are short: first for the active VMs, then each other."""
+    active: dict[IdSet, list[Claim]] = {}
+    dormant: dict[str, list[Claim]] = {}
+    for claim in claims:
+        group = (
+            dormant.setdefault(claim.name, [])
+            if claim.dormant
+            else active.setdefault(claim.nodes, [])
+        )
+        group.append(claim)
+    needs = _needs(claim for group in active.values() for claim in group)
+    for nodes, need, has in _short(needs, needs, room):
+        within = (c.name for key, group in active.items() if key <= nodes for c in group)
+        yield Shortage(nodes, tuple(dict.fromkeys(within)), need, has)
+    for name, group in dormant.items():
+        own = _needs(group)
+        alone = next(_short(own, own, room), None)
+        if found := alone or next(_short(own, needs + own, room), None):
+            yield Shortage(found[0], (name,), *found[1:], dormant=alone is None)
+
+
+def _needs(claims: Iterable[Claim]) -> Counter[IdSet]:
+    needs: Counter[IdSet] = Counter()
+    for claim in claims:
+        needs[claim.nodes] += claim.amount
+    return needs
+
+
+def _short(
+    sets: Iterable[IdSet], needs: Mapping[IdSet, int], room: Mapping[int, int]
+) -> Iterator[tuple[IdSet, int, int]]:
+    """Hall's condition, on each set and on each union of sets that overlap."""
+    short: list[IdSet] = []
+    for nodes in sorted(_with_unions(sets), key=lambda nodes: (len(nodes), sorted(nodes))):
+        need = sum(amount for within, amount in needs.items() if within <= nodes)
+        has = sum(room.get(node, 0) for node in nodes)
+        if need > has and not any(smaller <= nodes for smaller in short):
+            short.append(nodes)
+            yield nodes, need, has
+
+
+def _with_unions(sets: Iterable[IdSet]) -> set[IdSet]:
+    found: set[IdSet] = set()
+    groups: list[IdSet] = []
+    for nodes in sorted(sets, key=len):
+        joined = nodes.union(*(group for group in groups if group & nodes))
+        groups = [*(group for group in groups if not group & nodes), joined]
+        found |= {nodes, joined}
+    return found

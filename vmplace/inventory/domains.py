@@ -1,0 +1,112 @@
+"""Existing domains, read from files and from a connection."""
+
+import functools
+import os
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from vmplace.domain.read import parse_domain, read_domain
+from vmplace.errors import InputError, suggest
+from vmplace.files import read_bytes
+from vmplace.model.state import ExistingDomain
+from vmplace.xmlparse import Element
+
+if TYPE_CHECKING:
+    from vmplace.hypervisor.inventory import Guest
+
+
+@dataclass(frozen=True, repr=False)  # its XML may hold passwords
+class DomainWithXml:
+    """An existing domain, and the definition that it was read from."""
+
+    existing: ExistingDomain
+    root: Element
+
+
+_read_pipe = functools.cache(read_bytes)
+
+
+def read_xml(path: Path) -> Element:
+    """A domain's file. What a pipe held is remembered, as planning and writing both read it."""
+    read = read_bytes if os.path.isfile(path) else _read_pipe  # noqa: PTH113 (as in xml_files)
+    return parse_domain(read(path), str(path))
+
+
+def from_xml(root: Element, path: Path, source: str) -> DomainWithXml:
+    """The domain in a document of a file. Errors name `source`."""
+    stored = read_domain(root, source)
+    return DomainWithXml(ExistingDomain(stored.name, stored, file=str(path.absolute())), root)
+
+
+def from_file(path: Path) -> DomainWithXml:
+    """The domain in an XML file."""
+    return from_xml(read_xml(path), path, str(path))
+
+
+def xml_files(paths: Iterable[Path]) -> Iterator[Path]:
+    """These files, each once, with each folder replaced by its `.xml` files."""
+    found: dict[str, Path] = {}
+    for path in paths:
+        folder = os.path.isdir(path)  # noqa: PTH112 (pathlib raises if it may not look)
+        files = sorted(path.glob("*.[xX][mM][lL]")) if folder else [path]
+        if not files:
+            raise InputError(f"{path} holds no .xml files", "name files from virsh dumpxml")
+        found |= {os.path.realpath(file): file for file in files}
+    return iter(found.values())
+
+
+def from_files(paths: Iterable[Path]) -> dict[str, DomainWithXml]:
+    """The domains in these files, and in the `.xml` files of these folders, by name."""
+    found: dict[str, DomainWithXml] = {}
+    for read in map(from_file, xml_files(paths)):
+        first = found.setdefault(read.existing.name, read).existing
+        if first is not read.existing:
+            raise InputError(
+                f'{first.file} and {read.existing.file} both define "{first.name}"',
+                "pass only the one that is in use",
+            )
+    return found
+
+
+def from_guest(guest: "Guest") -> DomainWithXml:
+    """A domain on the connection."""
+    source = f'domain "{guest.name}"'
+    root = parse_domain(guest.xml, source)
+    existing = ExistingDomain(
+        name=guest.name,
+        stored=read_domain(root, source),
+        live=read_domain(parse_domain(guest.live_xml, source), source) if guest.live_xml else None,
+        persistent=guest.persistent,
+        autostart=guest.autostart,
+        managed_save=guest.managed_save,
+        pid=guest.pid,
+    )
+    return DomainWithXml(existing, root)
+
+
+def locate(origin: str, guests: "Mapping[str, Guest] | None") -> DomainWithXml:
+    """The domain that `VmRequest.domain` names. `guests` is None where there is no connection."""
+    if os.path.isabs(origin):  # noqa: PTH117 (libvirt allows no / in a name)
+        return from_file(Path(origin))
+    if origin not in (guests or ()) and os.path.isfile(origin):  # noqa: PTH113 (never raises)
+        raise InputError(
+            f'"{origin}" is read as the name of a domain, and none was found',
+            f"for the file of that name, write ./{origin}",
+        )
+    if guests is None:
+        raise InputError(
+            f'"{origin}" names a domain, but there is no connection to libvirt to find it on',
+            f"pass --connect URI, or the path of its XML, as in ./{origin}.xml",
+        )
+    check_names([origin], guests)
+    return from_guest(guests[origin])
+
+
+def check_names(names: Iterable[str], known: Collection[str]) -> None:
+    """Refuse a name that no domain of the connection has."""
+    for name in names:
+        if name not in known:
+            hint = suggest(name, known) if known else "it has no domains at all; check its URI"
+            raise InputError(f'the connection has no domain named "{name}"', hint)

@@ -1,0 +1,91 @@
+"""Domains as the audit reads them: one that cannot be read is noted, and the rest go on."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from vmplace.domain.read import parse_domain
+from vmplace.errors import InputError
+from vmplace.files import read_bytes
+from vmplace.inventory.domains import DomainWithXml, from_guest, from_xml, xml_files
+from vmplace.limits import MAX_VMS
+
+if TYPE_CHECKING:
+    from vmplace.hypervisor.inventory import Guest
+
+_NEXT_DOCUMENT = re.compile(rb"(?<=</domain>)\s*(?=<domain\s|<\?xml\s)")
+
+
+@dataclass
+class Readings:
+    """The domains that were read, and the error for each domain or file that was not."""
+
+    domains: list[DomainWithXml] = field(default_factory=list)
+    unreadable: dict[str, str] = field(default_factory=dict)
+
+    def add(self, name: str, read: DomainWithXml) -> None:
+        """Note a domain under the name that reports will give it."""
+        self.domains.append(replace(read, existing=replace(read.existing, name=_printable(name))))
+
+    def fail(self, name: str, error: InputError) -> None:
+        """Note why a domain or file could not be read."""
+        self.unreadable[_printable(name)] = _printable(error.message)
+
+
+def read_guests(guests: "Sequence[Guest]") -> Readings:
+    """The domains of a connection."""
+    found = Readings()
+    for guest in guests:
+        try:
+            found.add(guest.name, from_guest(guest))
+        except InputError as error:
+            found.fail(guest.name, error)
+    return found
+
+
+def read_files(paths: Sequence[Path]) -> Readings:
+    """The domains in files and folders. If none can be read, the first error is raised."""
+    files = list(xml_files(paths))
+    _check_count(len(files))
+    found, errors = Readings(), []
+    by_source: dict[str, DomainWithXml] = {}
+    for path in files:
+        try:
+            by_source |= _domains_in(path)
+        except InputError as error:
+            found.fail(str(path), error)
+            errors.append(error)
+    if errors and not by_source:
+        raise errors[0]
+    _check_count(len(by_source))
+    uses = Counter(read.existing.name for read in by_source.values())
+    for source, read in by_source.items():
+        name = read.existing.name
+        found.add(name if uses[name] == 1 else f"{name} ({source})", read)
+    return found
+
+
+def _domains_in(path: Path) -> dict[str, DomainWithXml]:
+    """One domain, or several in a row, as `vmplace plan` or a loop over `virsh dumpxml` prints."""
+    documents = _NEXT_DOCUMENT.split(read_bytes(path), MAX_VMS)
+    _check_count(len(documents))
+    found = {}
+    for number, data in enumerate(documents, 1):
+        source = f"{path}, document {number}" if len(documents) > 1 else str(path)
+        found[source] = from_xml(parse_domain(data, source), path, source)
+    return found
+
+
+def _check_count(count: int) -> None:
+    if count > MAX_VMS:
+        raise InputError(
+            f"there are over {MAX_VMS} domains, the limit", "audit one host's at a time"
+        )
+
+
+def _printable(text: str) -> str:
+    """A name or a path must not be able to write lines or escapes of its own in a report."""
+    return "".join(c if c.isprintable() else "?" for c in text)

@@ -1,0 +1,34 @@
+"""A host's state, put together from its description, its connection and files."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from vmplace.host.model import Host
+from vmplace.inventory.domains import DomainWithXml, from_files, from_guest
+from vmplace.model.state import HostState
+from vmplace.xmlparse import Element
+
+if TYPE_CHECKING:
+    from vmplace.hypervisor.inventory import Guest
+
+
+@dataclass(frozen=True, repr=False)  # its XML may hold passwords
+class Inventory:
+    """A host's state, and each domain's stored XML, which stays out of the model."""
+
+    state: HostState
+    definitions: Mapping[str, Element]
+
+
+def inventory_of(host: Host, domains: Iterable[DomainWithXml]) -> Inventory:
+    """The inventory of these domains. Of two with one name, the later stands in for the earlier."""
+    found = {read.existing.name: read for read in domains}
+    state = HostState(host, tuple(read.existing for read in found.values()))
+    return Inventory(state, {name: read.root for name, read in found.items()})
+
+
+def take_inventory(host: Host, guests: Iterable["Guest"], files: Iterable[Path] = ()) -> Inventory:
+    """A connection's domains and those in files. A file stands in for the domain of its name."""
+    return inventory_of(host, [*map(from_guest, guests), *from_files(files).values()])

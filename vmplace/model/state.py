@@ -1,0 +1,139 @@
+"""A host as it is in use: its hardware, the domains on it, and the operator's policy."""
+
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+from vmplace.host.model import Host
+from vmplace.idset import EMPTY, IdSet
+from vmplace.model.changes import changes
+from vmplace.model.domain import Domain
+from vmplace.model.placement import Cell, Placement
+from vmplace.model.policy import HostPolicy
+
+
+@dataclass(frozen=True, eq=False)
+class ExistingDomain:
+    """A domain on a connection or in a file, as it is defined and as it runs."""
+
+    name: str  # unique on its host: the audit adds the path to files that share a domain name
+    stored: Domain  # the definition that it next starts with
+    live: Domain | None = None  # what it runs with; None while it is shut off
+    file: str | None = None  # the absolute path of its XML; None if it is on the connection
+    persistent: bool = True
+    autostart: bool = False
+    managed_save: bool = False
+    pid: int | None = None  # of its QEMU, on a local connection
+
+    @property
+    def running(self) -> bool:
+        """Whether it runs, or is paused."""
+        return self.live is not None
+
+    @property
+    def dormant(self) -> bool:
+        """Whether it is shut off and does not start at boot. A file stands for a domain in use."""
+        return not (self.running or self.autostart or self.file)
+
+    @property
+    def holds_resources(self) -> bool:
+        """Whether plans keep off it. Of dormant domains, only saved and vmplace's own count."""
+        return not self.dormant or self.managed_save or self.stored.policy is not None
+
+    @property
+    def domain(self) -> Domain:
+        """The domain as it runs, or else as it is defined."""
+        return self.live or self.stored
+
+    @property
+    def placement(self) -> Placement:
+        """Where it runs, or else where it will."""
+        return self.domain.placement
+
+    @cached_property
+    def placements(self) -> tuple[Placement, ...]:
+        """What it holds: its stored placement, and its live one where that differs."""
+        stored, live = self.stored.held, self.domain.held
+        return () if not self.holds_resources else (stored,) if live == stored else (stored, live)
+
+    @cached_property
+    def edits(self) -> list[str]:
+        """What of its placement would change at a restart."""
+        return changes(self.live.placement, self.stored.placement) if self.live else []
+
+    def as_defined(self) -> "ExistingDomain":
+        """The domain with its stored definition, and shut off if that places it differently."""
+        if self.live is None:
+            return self
+        if self.edits:
+            return replace(self, live=None, autostart=True, pid=None)
+        return replace(self, live=self.stored)
+
+    @property
+    def xen(self) -> bool:
+        """Whether Xen runs it, so that it has no QEMU threads and no Linux memory policy."""
+        return self.domain.type == "xen"
+
+    @cached_property
+    def pins(self) -> Mapping[int, IdSet]:
+        """The host CPUs of each vCPU that is plugged in. An empty set is anywhere."""
+        return {vcpu: self.placement.pins[vcpu] for vcpu in self.placement.plugged}
+
+    @cached_property
+    def cpus(self) -> IdSet:
+        """The host CPUs that the plugged vCPUs are pinned to."""
+        distinct = set(self.pins.values())
+        return distinct.pop() if len(distinct) == 1 else EMPTY.union(*distinct)
+
+    @cached_property
+    def pinned(self) -> bool:
+        """Whether every plugged vCPU has a pin of some kind."""
+        return all(self.pins.values())
+
+    @cached_property
+    def own(self) -> Mapping[int, int]:
+        """The host CPU of each plugged vCPU that is pinned one to one."""
+        return {vcpu: cpu for vcpu, cpu in self.placement.own_cpus.items() if vcpu in self.pins}
+
+    @cached_property
+    def dedicated(self) -> IdSet:
+        """The host CPUs on which a plugged vCPU is pinned one to one."""
+        return frozenset(self.own.values())
+
+    @cached_property
+    def pools(self) -> tuple[IdSet, ...]:
+        """The different pins of the plugged vCPUs that float."""
+        return tuple(dict.fromkeys(pin for v, pin in self.pins.items() if v not in self.own))
+
+    @cached_property
+    def helpers(self) -> Mapping[str, IdSet]:
+        """The pins of its emulator and I/O threads, by what a message calls them."""
+        iothreads = {f"I/O thread {i}": pin for i, pin in self.placement.iothreads.items()}
+        return {} if self.xen else {"the emulator": self.placement.emulator, **iothreads}
+
+    def cells(self) -> Iterator[tuple[str, Cell]]:
+        """Each cell, with what a message calls it."""
+        for i, cell in enumerate(self.placement.cells):
+            yield f"cell {i}" if self.placement.guest_numa else "the guest", cell
+
+    def pins_of(self, cell: Cell) -> set[IdSet]:
+        """The different pins of a cell's plugged vCPUs."""
+        return {self.pins[vcpu] for vcpu in cell.vcpus if vcpu in self.pins}
+
+
+@dataclass(frozen=True, eq=False)
+class HostState:
+    """All that decides what is free on a host. Every command starts from one."""
+
+    host: Host
+    domains: tuple[ExistingDomain, ...] = ()
+    policy: HostPolicy = field(default_factory=HostPolicy)
+
+    @cached_property
+    def by_name(self) -> Mapping[str, ExistingDomain]:
+        """The domains, by name."""
+        return {domain.name: domain for domain in self.domains}
+
+    def without(self, names: Collection[str]) -> "HostState":
+        """The same host without these domains."""
+        return replace(self, domains=tuple(d for d in self.domains if d.name not in names))
