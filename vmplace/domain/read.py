@@ -2,6 +2,7 @@
 
 import re
 
+from vmplace.domain.disks import writable_disks
 from vmplace.domain.effective import is_xen, read_placement
 from vmplace.domain.fields import attribute, size_kib
 from vmplace.domain.pci import passed_through
@@ -86,6 +87,7 @@ def _domain(root: Element) -> Domain:
         managed_by=_manager(root),
         policy=record.policy,
         created=record.created,
+        disks=writable_disks(root),
     )
 
 

@@ -31,6 +31,7 @@ class Domain:
     managed_by: str | None = None  # "OpenStack Nova", "oVirt" or "KubeVirt"
     policy: str | None = None  # the CPU policy in vmplace's metadata, if vmplace placed it
     created: bool = False  # vmplace's metadata says that vmplace made this domain
+    disks: tuple[str, ...] = ()  # the sources of those that it writes to, and does not share
 
     @property
     def name(self) -> str:

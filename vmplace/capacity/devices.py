@@ -1,0 +1,30 @@
+"""Who holds the things that only one running guest can have: PCI devices and writable disks."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from typing import Literal, NamedTuple
+
+from vmplace.model.domain import Domain
+from vmplace.model.state import ExistingDomain
+
+
+class Exclusive(NamedTuple):
+    """A passed-through PCI device by its host address, or a writable disk by its source."""
+
+    kind: Literal["device", "disk"]
+    name: str
+
+
+def exclusives(domain: Domain) -> list[Exclusive]:
+    """What a domain needs for itself alone while it runs."""
+    devices = (Exclusive("device", address) for address in domain.hostdevs)
+    return [*devices, *(Exclusive("disk", source) for source in domain.disks)]
+
+
+def holders(domains: Iterable[ExistingDomain]) -> Mapping[Exclusive, list[ExistingDomain]]:
+    """The domains that have each device or disk, as they run or as they are defined."""
+    found = defaultdict(list)
+    for domain in domains:
+        for held in dict.fromkeys([*exclusives(domain.stored), *exclusives(domain.domain)]):
+            found[held].append(domain)
+    return dict(found)
