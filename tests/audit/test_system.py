@@ -84,6 +84,26 @@ def test_a_boot_loader_entry_gets_the_variables_that_tuned_sets(system):
     assert system(files).next_cmdline == "ro isolcpus=2-3"
 
 
+def test_grubs_menu_can_set_those_variables_too(system):
+    menu = 'set tuned_params="hugepages=8 nosmt"\nlinux /vmlinuz ro $tuned_params $unset'
+    files = {"boot/grub/grub.cfg": menu, "boot/grub/grubenv": "tuned_params=\n####"}
+    assert system(files).next_cmdline.split() == ["ro", "hugepages=8", "nosmt"]
+
+
+def test_a_variable_that_cannot_be_read_leaves_the_next_command_line_unknown(system):
+    assert system({"boot/loader/entries/a.conf": "options $kernelopts"}).next_cmdline is None
+
+
+def test_a_mount_of_hugetlbfs_sets_no_pool(system):
+    files = {
+        "etc/systemd/system/mnt-huge.mount": "[Mount]\nWhat=hugetlbfs\nType=hugetlbfs",
+        "etc/sysctl.conf": "vm.hugetlb_shm_group = 36",
+    }
+    assert system(files).pool_script is None
+    unit = "etc/systemd/system/pages.service"
+    assert system({unit: "ExecStart=/usr/lib/hugetlb-reserve-pages.sh"}).pool_script == f"/{unit}"
+
+
 def test_files_that_set_pools_are_found_but_not_comments(system):
     hook = "etc/libvirt/hooks/qemu.d/win/prepare/begin/pages.sh"
     found = system(

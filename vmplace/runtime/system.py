@@ -2,41 +2,23 @@
 
 import re
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from vmplace.errors import InputError
-from vmplace.host.model import Host
+from vmplace.host.model import Host, Pages
 from vmplace.host.tree import Dump, Folder
 from vmplace.idset import IdSet, parse_ids
+from vmplace.runtime import nextboot
 
-_GRUB = ("boot/grub", "boot/grub2")
-_HOOKS = ("etc/libvirt/hooks",)
-_BOOT_SCRIPTS = (
-    "etc/sysctl.conf",
-    "etc/sysctl.d",
-    "etc/sysfs.conf",
-    "etc/sysfs.d",
-    "etc/tmpfiles.d",
-    "etc/rc.local",
-    "etc/systemd/system",
-    "etc/tuned",
-    "etc/dpdk",
-    "etc/vmplace",
-)
-_SETS_POOLS = re.compile(
-    r"^[^#;\n]*(nr_hugepages|allocpages|hugeadm|hugetlb|^NR_\w+_PAGES)", re.MULTILINE
-)
 # What to keep of an archive, beside the files that describe the hardware.
 ARCHIVED = (
     r"proc/(?:interrupts|uptime|[0-9]+/comm|irq/[0-9]+/\w+_list|spl/kstat/zfs/arcstats)$",
     r"kernel/mm/ksm/|module/zfs/parameters/",
-    r"boot/(?:loader/entries/|grub2?/grub(?:\.cfg|env)$)",
-    *map(re.escape, (*_HOOKS, *_BOOT_SCRIPTS)),
+    *nextboot.ARCHIVED,
 )
-_MAX_DEPTH = 5  # hooks are often sorted into qemu.d/NAME/prepare/begin/
 
 
 @dataclass(frozen=True)
@@ -61,7 +43,8 @@ class System:
     zfs_cache_kib: int = 0
     default_page_kib: int | None = None
     next_cmdline: str | None = None  # what the boot loader will pass
-    pool_script: str | None = None  # a file that sets huge page pools during boot
+    own_pools: tuple[Pages, ...] = ()  # what host-config's unit will set during boot
+    pool_script: str | None = None  # another file that sets huge page pools during boot
     pool_hook: str | None = None  # a libvirt hook that sets them when a guest starts
 
 
@@ -79,9 +62,10 @@ def read_system(dump: Dump, host: Host) -> System:
         numad=_runs_numad(dump),
         zfs_cache_kib=_zfs_cache_kib(dump),
         default_page_kib=_number(dump, "proc/meminfo", r"^Hugepagesize:\s*"),
-        next_cmdline=_next_cmdline(dump, host.kernel or ""),
-        pool_script=next(_pool_setters(dump, _BOOT_SCRIPTS), None),
-        pool_hook=next(_pool_setters(dump, _HOOKS), None),
+        next_cmdline=nextboot.next_cmdline(dump, host.kernel or ""),
+        own_pools=nextboot.own_pools(dump),
+        pool_script=nextboot.pool_script(dump),
+        pool_hook=nextboot.pool_hook(dump),
     )
 
 
@@ -160,32 +144,3 @@ def _zfs_cache_kib(dump: Dump) -> int:
     size = _number(dump, "proc/spl/kstat/zfs/arcstats", r"^size\s+[0-9]+\s+")
     limit = _number(dump, "sys/module/zfs/parameters/zfs_arc_max", r"\A")
     return max(size or 0, limit or 0) // 1024
-
-
-def _next_cmdline(dump: Dump, kernel: str) -> str | None:
-    """The running kernel's entry in the boot loader's own files, or else their first entry.
-
-    These are read instead of /etc/default/grub, as an edit there does nothing until they are made.
-    """
-    entries = [f"boot/loader/entries/{name}" for name in dump.names("boot/loader/entries")]
-    texts = [dump.text(path) or "" for path in reversed(entries)]
-    found = [(text, " ".join(re.findall(r"(?m)^options\s+(.*)", text))) for text in texts]
-    for folder in _GRUB:
-        menu = dump.text(f"{folder}/grub.cfg") or ""
-        found += re.findall(r"(?m)^[ \t]*linux(?:efi|16)?[ \t]+(\S+)[ \t]+(.*)", menu)
-    found = [(entry, line) for entry, line in found if line]
-    if not found:
-        return None
-    line = next((line for entry, line in found if kernel in entry), found[0][1])
-    saved = "\n".join(dump.text(f"{folder}/grubenv") or "" for folder in _GRUB)
-    variables = dict(re.findall(r"(?m)^(\w+)=(.*)", saved))
-    return re.sub(r"\$\{?(\w+)\}?", lambda match: variables.get(match[1], ""), line)
-
-
-def _pool_setters(dump: Dump, paths: tuple[str, ...], depth: int = 0) -> Iterator[str]:
-    for path in paths:
-        if _SETS_POOLS.search(dump.text(path) or ""):
-            yield f"/{path}"
-        elif depth < _MAX_DEPTH and not dump.link(path):
-            below = tuple(f"{path}/{name}" for name in dump.names(path))
-            yield from _pool_setters(dump, below, depth + 1)
