@@ -6,7 +6,7 @@ def test_it_writes_only_into_the_folder_and_prints_the_commands(vmplace, tmp_pat
     cmdline = vmplace("plan", "--vms", 4, "--host", "epyc-7601", "--format", "cmdline").stdout
     assert cmdline.strip() in (out / "etc/default/grub.d/zz-vmplace.cfg").read_text()
     for path in (p.relative_to(out) for p in (out / "etc").rglob("*") if p.is_file()):
-        assert f" {path} /{path}\n" in result.stdout
+        assert result.stdout.split().count(str(path)) == 2  # to install it and to remove it
 
 
 def test_a_saved_plan_gives_the_same_files(vmplace, tmp_path):

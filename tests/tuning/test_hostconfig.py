@@ -53,9 +53,6 @@ def test_scripts_and_commands_are_valid_shell(plan, tmp_path):
             sh('sh -n "$1"', tmp_path / path)
     for part in host_config(plan).parts:
         sh('sh -nc "$1"', "\n".join(part.install + part.remove))
-        installed = {shlex.split(c)[-1] for c in part.install if c.startswith("install ")}
-        removed = {shlex.split(c)[-1] for c in part.remove if c.startswith("rm ")}
-        assert installed == removed == {f"/{path}" for path in part.files}
 
 
 @pytest.mark.needs("systemd-analyze")
@@ -108,6 +105,8 @@ def test_the_tuned_profile_has_the_same_settings():
     profile = configparser.ConfigParser(delimiters="=")
     profile.read_string(config.files["etc/tuned/vmplace/tuned.conf"])
     assert profile["bootloader"]["cmdline_vmplace"] == " ".join(config.boot.added)
+    assert len({text for path, text in config.files.items() if "tuned.conf" in path}) == 1
+    assert "etc/tuned/profiles/vmplace/tuned.conf" in config.files
     assert profile["systemd"]["cpu_affinity"] == "0,4,8,12,16,20,24,28"
     assert profile["sysctl"]["kernel.numa_balancing"] == "0"
     for key, value in profile["sysctl"].items():
@@ -117,6 +116,20 @@ def test_the_tuned_profile_has_the_same_settings():
 def test_parts_that_a_plan_has_no_use_for_are_left_out():
     plan = plan_of(guest(nodes=(), page_kib=None), host_cpus=frozenset())
     assert not [p for p in host_config(plan).files if "grub" in p or "pools" in p or "confine" in p]
+
+
+@pytest.mark.parametrize(
+    ("cmdline", "mounts"),
+    [("quiet", ["1G"]), ("default_hugepagesz=1G", ["2M"]), (None, ["1G", "2M"])],
+)
+def test_each_size_that_systemd_may_not_mount_gets_a_mount_before_libvirt(cmdline, mounts):
+    files = host_config(replace(KVM, host=replace(KVM.host, cmdline=cmdline))).files
+    units = [f"dev-hugepages{size}.mount" for size in mounts]
+    assert [Path(path).name for path in files if path.endswith(".mount")] == units
+    for size, unit in zip(mounts, units, strict=True):
+        assert f"\nWants={unit}\n" in files["etc/systemd/system/vmplace-pools.service"]
+        assert f"pagesize={size}," in files[f"etc/systemd/system/{unit}"]
+        assert "Before=libvirtd.service virtqemud.service" in files[f"etc/systemd/system/{unit}"]
 
 
 def test_masks_have_a_comma_after_32_bits():

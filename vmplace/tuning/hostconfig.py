@@ -26,8 +26,10 @@ class HostConfig:
     @property
     def files(self) -> dict[str, str]:
         """Every file, by its path in the output folder."""
-        files = {path: text for part in self.parts for path, text in part.files.items()}
-        return {"README.txt": self.instructions, **files}
+        files = {"README.txt": self.instructions, "files.sh": render("host/files.sh.j2")}
+        for part in self.parts:
+            files |= {**part.tools, **part.files}
+        return files
 
 
 def host_config(plan: Plan, *, legacy: bool | None = None) -> HostConfig:

@@ -13,7 +13,8 @@ from vmplace.tuning.parts import Part, grub_part, service
 from vmplace.tuning.pools import node_counts, page_sizes
 from vmplace.units import format_exact
 
-_OTHER_PROFILES = r"$(sed 's/\bvmplace\b//' /etc/tuned/active_profile)"
+# TuneD reads only one of these. Its packager chooses which, so its version does not tell.
+_TUNED_FOLDERS = ("etc/tuned", "etc/tuned/profiles")
 
 
 def linux_parts(plan: Plan, boot: BootChange) -> Iterator[Part]:
@@ -22,7 +23,7 @@ def linux_parts(plan: Plan, boot: BootChange) -> Iterator[Part]:
         yield grub_part("Kernel arguments, with a GRUB drop-in", "GRUB_CMDLINE_LINUX", boot)
         yield _grubby(boot)
     if plan.pages:
-        yield _pools(plan)
+        yield _pools(plan, boot)
     yield _settings(plan)
     if _guest_side(plan):
         yield _confinement(plan)
@@ -55,18 +56,36 @@ def _grubby(boot: BootChange) -> Part:
     )
 
 
-def _pools(plan: Plan) -> Part:
+def _pools(plan: Plan, boot: BootChange) -> Part:
     sizes = page_sizes(plan.pages)
     counts = {size: node_counts(plan.pages, size) for size in sizes}
     nodes = sorted(plan.host.memory_nodes)
     pools = [(node, size, counts[size][node]) for size in sizes for node in nodes]
     files = {"etc/vmplace/pools.sh": render("host/pools.sh.j2", pools=pools)}
-    mounted = parse_bootargs(plan.host.cmdline or "", plan.host).default_page_kib
-    for name in (format_exact(size) for size in sizes if size != mounted):
+    about = "Sets each node's pools early in every boot, and fails if the kernel grants too few."
+    unmounted = [format_exact(size) for size in sizes if size != _systemd_mount_kib(plan, boot)]
+    for name in unmounted:
         mount = render("host/hugepages.mount.j2", size=name)
         files[f"etc/systemd/system/dev-hugepages{name}.mount"] = mount
-    about = "Sets each node's pools early in every boot, and fails if the kernel grants too few."
+    if unmounted:
+        about += (
+            f" It also mounts hugetlbfs for {' and '.join(unmounted)} pages, without which libvirt "
+            "cannot use them. To do both without a reboot, start vmplace-pools.service and then "
+            "restart libvirtd or virtqemud. If qemu.conf sets hugetlbfs_mount, add "
+            f"{' and '.join(f'/dev/hugepages{name}' for name in unmounted)} there."
+        )
     return service("pools", "Huge page pools", about, files, "early")
+
+
+def _systemd_mount_kib(plan: Plan, boot: BootChange) -> int | None:
+    """The page size of systemd's /dev/hugepages after the next boot, if libvirt will have that.
+
+    No other mount that the host has now counts. It may have been made by hand, or by the files of
+    an earlier plan, and so be gone after the boot. A second mount of one size does no harm.
+    """
+    if boot.merged is None:
+        return None
+    return parse_bootargs(boot.merged, plan.host).default_page_kib
 
 
 def _sysctls(plan: Plan) -> dict[str, int]:
@@ -116,14 +135,16 @@ def _tuned(plan: Plan, boot: BootChange) -> Part:
     )
     about = (
         "Where TuneD runs, instead of every other part but the pools. It goes on top of the "
-        "active profile. From TuneD 2.23, install it under /etc/tuned/profiles/."
+        "active profile. There is a copy for each of the two folders where distributions have "
+        "TuneD look."
     )
     if stale := [word for word in boot.replaced if word not in boot.added]:
         about += f" TuneD only adds kernel arguments, so take these out: {' '.join(stale)}"
     return Part(
         "A TuneD profile",
         about,
-        {"etc/tuned/vmplace/tuned.conf": profile},
-        start=(f"tuned-adm profile {_OTHER_PROFILES} vmplace",),
-        stop=(f"tuned-adm profile {_OTHER_PROFILES}",),
+        {f"{folder}/vmplace/tuned.conf": profile for folder in _TUNED_FOLDERS},
+        start=("sh tuned.sh on",),
+        stop=("sh tuned.sh off",),
+        tools={"tuned.sh": render("host/tuned.sh.j2")},
     )

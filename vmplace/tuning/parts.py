@@ -17,33 +17,33 @@ class Part:
     start: tuple[str, ...] = ()
     stop: tuple[str, ...] = ()
     refresh: tuple[str, ...] = ()  # run after either copying or deleting
+    tools: Mapping[str, str] = field(default_factory=dict)  # scripts that `start` and `stop` run
 
     @property
     def install(self) -> list[str]:
         """The commands that install it, from the folder that the files were written to."""
-        copies = [
-            f"install -D -m {755 if text.startswith('#!') else 644} {path} /{path}"
-            for path, text in self.files.items()
-        ]
-        return [*copies, *self.refresh, *self.start]
+        return [*self._on_files("install"), *self.refresh, *self.start]
 
     @property
     def remove(self) -> list[str]:
-        """The commands that remove it."""
-        return [*self.stop, *(f"rm -f /{path}" for path in self.files), *self.refresh]
+        """The commands that remove it, from the same folder."""
+        return [*self.stop, *self._on_files("remove"), *self.refresh]
+
+    def _on_files(self, action: str) -> list[str]:
+        return [f"sh files.sh {action} {' '.join(self.files)}"] if self.files else []
 
 
-def service(name: str, title: str, about: str, files: Mapping[str, str], unit: str) -> Part:
-    """A part whose unit runs /etc/vmplace/NAME.sh at boot. `unit` names the unit's template."""
-    text = render(f"host/{unit}.service.j2", name=name, title=title)
-    files = {**files, f"etc/systemd/system/vmplace-{name}.service": text}
-    units = " ".join(p.rpartition("/")[2] for p in files if p.endswith((".service", ".mount")))
+def service(name: str, title: str, about: str, files: Mapping[str, str], template: str) -> Part:
+    """A part whose unit runs /etc/vmplace/NAME.sh at boot, and pulls in the part's mount units."""
+    unit = f"vmplace-{name}.service"
+    mounts = [path.rpartition("/")[2] for path in files if path.endswith(".mount")]
+    text = render(f"host/{template}.service.j2", name=name, title=title, mounts=mounts)
     return Part(
         title,
         about,
-        files,
-        start=(f"systemctl enable {units}",),
-        stop=(f"systemctl disable {units}",),
+        {**files, f"etc/systemd/system/{unit}": text},
+        start=(f"systemctl enable {unit}",),
+        stop=(f"systemctl disable {unit}",),
         refresh=("systemctl daemon-reload",),
     )
 
