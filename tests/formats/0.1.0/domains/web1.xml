@@ -1,0 +1,47 @@
+<domain type="kvm">
+  <name>web1</name>
+  <metadata>
+    <vmplace:placement xmlns:vmplace="urn:vmplace:domain" version="1" created="yes" policy="shared" weight="0.5"/>
+  </metadata>
+  <memory unit="KiB">1048576</memory>
+  <currentMemory unit="KiB">1048576</currentMemory>
+  <vcpu placement="static" cpuset="9-11,25-27">2</vcpu>
+  <cputune>
+    <shares>512</shares>
+    <emulatorpin cpuset="8,24"/>
+  </cputune>
+  <numatune>
+    <memory mode="restrictive" nodeset="2"/>
+  </numatune>
+  <os>
+    <type arch="x86_64" machine="q35">hvm</type>
+    <boot dev="hd"/>
+    <boot dev="cdrom"/>
+  </os>
+  <features>
+    <acpi/>
+    <apic/>
+  </features>
+  <cpu mode="host-passthrough" check="none" migratable="on">
+    <topology sockets="1" cores="2" threads="1"/>
+  </cpu>
+  <clock offset="utc">
+    <timer name="rtc" tickpolicy="catchup"/>
+    <timer name="pit" tickpolicy="delay"/>
+    <timer name="hpet" present="no"/>
+  </clock>
+  <devices>
+    <serial type="pty"/>
+    <console type="pty"/>
+    <channel type="unix">
+      <target type="virtio" name="org.qemu.guest_agent.0"/>
+    </channel>
+    <graphics type="vnc">
+      <listen type="none"/>
+    </graphics>
+    <video>
+      <model type="vga"/>
+    </video>
+    <memballoon model="virtio"/>
+  </devices>
+</domain>
