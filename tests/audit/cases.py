@@ -587,3 +587,15 @@ fires(
     rule, "CPU 1 is powersave", xml(), system=System(governors={1: "powersave", 2: "performance"})
 )
 spares(rule, "the host's core", xml(), system=System(governors={0: "powersave", 1: "performance"}))
+
+rule = "memfd-under-apparmor"
+APPARMOR = replace(HOST, security_driver="apparmor")
+MEMFD = "<source type='memfd'/>"
+fires(rule, "come from memfd", xml(backing=HUGE + MEMFD), host=APPARMOR)
+fires(rule, "after a restart", running(xml(), stored=xml(backing=HUGE + MEMFD)), host=APPARMOR)
+spares(rule, "ordinary pages", xml(backing=MEMFD), host=APPARMOR)
+spares(rule, "hugetlbfs", xml(backing=HUGE), host=APPARMOR)
+spares(rule, "SELinux", xml(backing=HUGE + MEMFD), host=replace(HOST, security_driver="selinux"))
+spares(
+    rule, "unconfined", xml(backing=HUGE + MEMFD, extra="<seclabel type='none'/>"), host=APPARMOR
+)

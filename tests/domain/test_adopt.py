@@ -90,10 +90,7 @@ def test_the_default_page_size_stays_unnamed():
 def test_pages_change_when_asked():
     anonymous = "<source type='anonymous'/><allocation mode='ondemand'/>"
     huge = placed(domain(f"<memoryBacking>{anonymous}</memoryBacking>"), page_kib=GIB)
-    assert [(e.tag, e.get("type")) for e in huge.find("memoryBacking")] == [
-        ("hugepages", None),
-        ("source", "memfd"),
-    ]
+    assert [e.tag for e in huge.find("memoryBacking")] == ["hugepages"]
     assert read(huge).placement.cells[0].page_kib == GIB
     assert placed(huge, page_kib=0).find("memoryBacking") is None
 

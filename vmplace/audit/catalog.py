@@ -2,12 +2,22 @@
 
 from vmplace.audit.findings import SEVERITIES
 from vmplace.audit.rule import Rule
-from vmplace.audit.rules import emulator, guest, hugepages, kernel, locality, memory, sharing, state
+from vmplace.audit.rules import (
+    emulator,
+    guest,
+    hugepages,
+    hypervisor,
+    kernel,
+    locality,
+    memory,
+    sharing,
+    state,
+)
 from vmplace.errors import InputError, suggest
 
 _DECLARED = [
     value
-    for module in (sharing, emulator, guest, locality, memory, hugepages, kernel, state)
+    for module in (sharing, emulator, guest, locality, memory, hugepages, hypervisor, kernel, state)
     for value in vars(module).values()
     if isinstance(value, Rule)
 ]

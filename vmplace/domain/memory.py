@@ -64,8 +64,6 @@ def back_memory(root: Element, old: Placement, new: Placement) -> None:
         ensure(root, "memoryBacking/access").set("mode", "shared")
         for cell in root.iterfind("cpu/numa/cell[@memAccess='private']"):
             cell.set("memAccess", "shared")
-        if sizes[0] is None and attribute(root, "memoryBacking/source", "type") != "file":
-            ensure(root, "memoryBacking/source").set("type", "memfd")
 
 
 def set_merging(root: Element, allowed: bool) -> None:
@@ -109,7 +107,6 @@ def _set_flag(root: Element, tag: str, on: bool) -> None:
 
 
 def _set_pages(root: Element, sizes: list[int | None]) -> None:
-    """Take huge pages from memfd, which needs no hugetlbfs mount of their size."""
     backing = ensure(root, "memoryBacking")
     remove(backing.iterfind("hugepages"))
     if huge := sorted({size for size in sizes if size is not None}):
@@ -119,7 +116,4 @@ def _set_pages(root: Element, sizes: list[int | None]) -> None:
             nodeset = format_ids(cells) if len(cells) < len(sizes) else None
             add(hugepages, "page", size=size, unit="KiB", nodeset=nodeset)
         remove(backing.iterfind("allocation[@mode='ondemand']"))
-        ensure(backing, "source").set("type", "memfd")
-    elif not has_shared_memory(root):  # anonymous memory gets transparent huge pages
-        remove(backing.iterfind("source[@type='memfd']"))
     prune(root, "memoryBacking")

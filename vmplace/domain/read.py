@@ -59,6 +59,12 @@ def has_shared_memory(root: Element) -> bool:
     return (modes or {default}) == {"shared"}
 
 
+def is_confined(root: Element) -> bool:
+    """Whether AppArmor, on a host that has it, applies to this domain."""
+    labels = root.iterfind("seclabel[@type='none']")
+    return not any(label.get("model") in (None, "none", "apparmor") for label in labels)
+
+
 def _domain(root: Element) -> Domain:
     placement, record = read_placement(root), read_record(root)
     features = [(f.get("name", ""), f.get("policy")) for f in root.iterfind("cpu/feature")]
@@ -87,6 +93,10 @@ def _domain(root: Element) -> Domain:
         managed_by=_manager(root),
         policy=record.policy,
         created=record.created,
+        weight=record.weight,
+        memfd=attribute(root, "memoryBacking/source", "type") == "memfd",
+        confined=is_confined(root),
+        emulated_iommu=root.find("devices/iommu") is not None,
         disks=writable_disks(root),
     )
 

@@ -27,6 +27,7 @@ class Record:
     migratable: bool = False
     emulator: EmulatorPolicy | None = None
     weight: float = 1.0
+    own_memfd: bool = False  # the user chose its memfd source, so vmplace leaves that alone
 
     @property
     def dedicated(self) -> bool:
@@ -57,6 +58,7 @@ def read_record(root: Element) -> Record:
         migratable=entry.get("migratable") == "yes",
         emulator=_choice(entry, "emulator", get_args(EmulatorPolicy)),
         weight=_weight(entry),
+        own_memfd=entry.get("memfd") == "yes",
     )
 
 
@@ -75,6 +77,7 @@ def write_record(root: Element, record: Record) -> None:
         migratable="yes" if record.migratable else None,
         emulator=record.emulator,
         weight=None if record.weight == 1 else record.weight,
+        memfd="yes" if record.own_memfd else None,
     )
 
 

@@ -14,6 +14,7 @@ from vmplace.domain.machine import Machine, machine_of
 from vmplace.domain.pci import add_hostdevs
 from vmplace.domain.record import record_of
 from vmplace.errors import InputError
+from vmplace.host.abilities import default_machine
 from vmplace.model.plan import Plan, PlannedVm
 from vmplace.templating import render
 from vmplace.xmlparse import Element, parse_xml
@@ -45,6 +46,7 @@ def _skeleton(vm: PlannedVm, machine: Machine) -> Element:
         "domain-xen.xml.j2" if machine.xen else "domain.xml.j2",
         type=machine.type,
         arch=machine.arch,
+        machine=default_machine(machine.arch),
         x86=machine.x86,
         os=request.os,
         realtime=request.realtime,

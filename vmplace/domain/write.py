@@ -17,6 +17,7 @@ from vmplace.domain.pci import place_buses
 from vmplace.domain.pins import place_threads
 from vmplace.domain.record import Record, read_record, record_of, write_record
 from vmplace.domain.skeleton import unplaced_domain
+from vmplace.domain.source import choose_source, has_own_memfd, set_source
 from vmplace.model.placement import Placement
 from vmplace.model.plan import Plan, PlannedVm
 from vmplace.xmlparse import Element
@@ -52,12 +53,15 @@ def _place(root: Element, vm: PlannedVm, plan: Plan) -> None:
     new = feasible(vm, old, before, machine)
     if old.guest_numa and (vm.request.fixed_cells or guestcpu.needs_a_cell(root)):
         new = replace(new, guest_numa=True)
+    source = choose_source(root, old, new, before, plan.host)
+    record = replace(record, own_memfd=source == "memfd" and has_own_memfd(root, before))
     place_threads(root, old, new)
     memory.place_size(root, old, new)
     guestcpu.place_cpu(root, old, new)
     if not machine.xen:
         memory.bind_memory(root, old, new)
         memory.back_memory(root, old, new)
+        set_source(root, source)
         place_buses(root, new.device_cells, cells_changed=not guestcpu.same_cells(old, new))
         if machine.x86:
             _tune_x86(root, new, machine, amd=plan.host.vendor == "AMD")

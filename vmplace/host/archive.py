@@ -37,7 +37,7 @@ _DAMAGE = (
 _WANTED = (
     r"devices/system/(?:cpu|node)/(?!.*/(?:cpuidle|power|hotplug|thermal_throttle)/)"
     r"|devices/cpu_\w+/cpus$|kernel/mm/hugepages/|hypervisor/type$|(?:numa_node|class)$"
-    r"|proc/(?:cpuinfo|meminfo|cmdline|version|hwloc-nofile-info|sys/kernel/\w+)$"
+    r"|proc/(?:cpuinfo|meminfo|cmdline|version|mounts|hwloc-nofile-info|sys/kernel/\w+)$"
 )
 
 # A folder, a file's content, or a symbolic link's target.

@@ -4,9 +4,10 @@
 """
 
 from collections.abc import Hashable, Iterator
+from dataclasses import replace
 
 from vmplace.errors import InputError
-from vmplace.host.model import Host, Hypervisor, Node, Pool
+from vmplace.host.model import Host, Hypervisor, Node, Pool, SecurityDriver
 from vmplace.host.snapshot import check_counts
 from vmplace.host.survey import AGAIN, Cpu, Survey, build_host, huge_sizes, whole_number
 from vmplace.idset import IdSet, parse_ids
@@ -14,6 +15,7 @@ from vmplace.xmlparse import Element, parse_xml
 
 _UNIT_BYTES = {"b": 1, "bytes": 1, "kib": 2**10, "mib": 2**20, "gib": 2**30, "tib": 2**40}
 _HYPERVISORS: tuple[Hypervisor, ...] = ("kvm", "xen", "qemu")
+_SECURITY_DRIVERS: tuple[SecurityDriver, ...] = ("apparmor", "selinux")
 
 
 def read_capabilities(data: bytes, source: str) -> Host:
@@ -34,12 +36,8 @@ def capabilities_host(root: Element, source: str) -> Host:
     reader = _Reader(source)
     arch = root.findtext("host/cpu/arch", "").strip() or None
     pages = [*root.findall("host/cpu/pages"), *root.findall("host/topology/cells/cell/pages")]
-    offered = {
-        domain.get("type")
-        for guest in root.iterfind("guest/arch")
-        if guest.get("name") == arch
-        for domain in guest.iterfind("domain")
-    }
+    native = [guest for guest in root.iterfind("guest/arch") if guest.get("name") == arch]
+    offered = {domain.get("type") for guest in native for domain in guest.iterfind("domain")}
     cpus, notes = reader.cpus(cells, banks)
     survey = Survey(
         cpus=cpus,
@@ -52,7 +50,17 @@ def capabilities_host(root: Element, source: str) -> Host:
         hypervisor=next((kind for kind in _HYPERVISORS if kind in offered), None),
         notes=notes,
     )
-    return build_host(survey, source)
+    return replace(
+        build_host(survey, source),
+        security_driver=_security_driver(root),
+        max_vcpus=reader.max_vcpus(native, survey.hypervisor),
+    )
+
+
+def _security_driver(root: Element) -> SecurityDriver | None:
+    """`dac`, which is listed beside the others, only sets the owner of files."""
+    models = {(model.text or "").strip() for model in root.iterfind("host/secmodel/model")}
+    return next((name for name in _SECURITY_DRIVERS if name in models), "none") if models else None
 
 
 class _Reader:
@@ -91,6 +99,13 @@ class _Reader:
             pools=tuple(Pool(kib, counts[kib]) for kib in huge_sizes(counts)),
             distances={node: distance for node, distance in distances.items() if distance},
         )
+
+    def max_vcpus(self, guests: list[Element], hypervisor: Hypervisor | None) -> dict[str, int]:
+        """A domain type lists machine types of its own if it has an emulator of its own."""
+        paths = ("machine[@maxCpus]", f"domain[@type='{hypervisor}']/machine[@maxCpus]")
+        machines = (m for guest in guests for path in paths for m in guest.iterfind(path))
+        limits = {(m.text or "").strip(): self._number(m, "maxCpus") for m in machines}
+        return {name: most for name, most in sorted(limits.items()) if most and name.isprintable()}
 
     def size_kib(self, element: Element) -> int:
         return self._kib(element, self._number(element, "size"))

@@ -10,6 +10,7 @@ from vmplace.idset import EMPTY, IdSet
 
 CoreKind = Literal["fast", "slow"]
 Hypervisor = Literal["kvm", "qemu", "xen"]
+SecurityDriver = Literal["apparmor", "selinux", "none"]
 
 
 @dataclass(frozen=True)
@@ -68,6 +69,8 @@ class Device:
     node: int | None
     pci_class: str = ""  # four hex digits, such as 0200 for Ethernet
     interfaces: tuple[str, ...] = ()  # network interface names
+    iommu_group: int | None = None  # None without an IOMMU, or where the source does not say
+    driver: str | None = None  # the host driver that holds it now, if any
 
 
 @dataclass(frozen=True)
@@ -90,6 +93,14 @@ class Host:
     hypervisor: Hypervisor | None = None  # the best that a connection offers
     libvirt_version: int | None = None  # as libvirt counts: 9000000 is 9.0.0
     unknown: tuple[str, ...] = ()  # what the source does not say, and what is assumed instead
+
+    # What the hypervisor can do. None, or an empty mapping, where the source does not say.
+    qemu_version: int | None = None  # counted as libvirt's is
+    security_driver: SecurityDriver | None = None  # what libvirt confines guests with
+    cgroup_version: int | None = None  # 1 or 2: the hierarchy that has the CPU controller
+    max_vcpus: Mapping[str, int] = field(default_factory=dict)  # by machine type, such as q35
+    mounted_page_kib: tuple[int, ...] | None = None  # the sizes that have a hugetlbfs mount
+    libvirt_page_kib: tuple[int, ...] | None = None  # the sizes that libvirt knows a mount for
 
     @cached_property
     def core_of(self) -> Mapping[int, Core]:

@@ -41,7 +41,8 @@ def check_host(host: Host, source: str) -> None:
     """Refuse a host that is past the limits, or whose parts contradict each other."""
     last_cpu, last_node = max(host.cpus | host.offline, default=0), max(host.node, default=0)
     check_counts(last_cpu + 1, last_node + 1, source)
-    for faults in (_core_faults(host), *map(_node_faults, host.nodes), _other_faults(host)):
+    nodes = map(_node_faults, host.nodes)
+    for faults in (_core_faults(host), *nodes, _other_faults(host), _ability_faults(host)):
         if fault := next(faults, None):
             raise InputError(
                 f"{source} is damaged: {fault}", "run `vmplace probe -o host.json` on the host"
@@ -109,12 +110,22 @@ def _other_faults(host: Host) -> Iterator[str]:
         yield "the huge page sizes are not ascending powers of two"
     if not re.fullmatch(r"\w{1,20}", host.arch, re.ASCII):
         yield f"{host.arch[:40]!r} is not an architecture"
-    texts = [host.name, host.vendor, host.model, host.kernel or "", *host.unknown]
+    texts = [host.name, host.vendor, host.model, host.kernel or "", *host.unknown, *host.max_vcpus]
     texts += (host.cmdline or "").split()
     for device in host.devices:
-        texts += [device.pci_class, *device.interfaces]
+        texts += [device.pci_class, device.driver or "", *device.interfaces]
         if not PCI_ADDRESS.fullmatch(device.address):
             yield f"{device.address[:40]!r} is not a PCI address"
         if device.node is not None and device.node not in host.node:
             yield f"device {device.address} is on node {device.node}, which is not listed"
     yield from (f"{t[:40]!r} has a control character" for t in texts if not t.isprintable())
+
+
+def _ability_faults(host: Host) -> Iterator[str]:
+    if host.cgroup_version not in (None, 1, 2):
+        yield "the cgroup version is neither 1 nor 2"
+    if not all(vcpus > 0 for vcpus in host.max_vcpus.values()):
+        yield "a machine type takes no vCPUs"
+    mounted = (*(host.mounted_page_kib or ()), *(host.libvirt_page_kib or ()))
+    if not all(0 <= kib <= MAX_SIZE_KIB for kib in mounted):
+        yield "a hugetlbfs mount has an impossible page size"

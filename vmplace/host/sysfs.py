@@ -10,6 +10,7 @@ from vmplace.host.bootargs import isolated_by
 from vmplace.host.identity import read_identity
 from vmplace.host.kinds import Traits
 from vmplace.host.model import Device, Host, Node, Pool
+from vmplace.host.mounts import cgroup_version, mounted_page_sizes
 from vmplace.host.snapshot import PCI_ADDRESS, check_counts
 from vmplace.host.survey import AGAIN, NO_NODES, NO_SOCKETS, Cpu, Survey, build_host, whole_number
 from vmplace.host.tree import Dump
@@ -24,7 +25,11 @@ _POOLS = "sys/kernel/mm/hugepages"
 
 def read_sysfs(dump: Dump, source: str) -> Host:
     """The host whose files these are."""
-    return build_host(_Reader(dump, source).survey(), source)
+    host = build_host(_Reader(dump, source).survey(), source)
+    mounts = dump.text("proc/mounts")
+    return replace(
+        host, cgroup_version=cgroup_version(mounts), mounted_page_kib=mounted_page_sizes(mounts)
+    )
 
 
 class _Reader:
@@ -199,7 +204,18 @@ class _Reader:
         for address, folder in folders.items():
             code = (self.dump.text(f"{folder}/class") or "")[2:6]
             node = self._number(f"{folder}/numa_node")
-            yield Device(address, node, code, tuple(sorted(interfaces[address])))
+            group = self._link_name(f"{folder}/iommu_group")
+            yield Device(
+                address,
+                node,
+                code,
+                tuple(sorted(interfaces[address])),
+                iommu_group=int(group) if re.fullmatch("[0-9]{1,9}", group) else None,
+                driver=self._link_name(f"{folder}/driver") or None,
+            )
+
+    def _link_name(self, path: str) -> str:
+        return self.dump.link(path).rpartition("/")[2]
 
     def _number(self, path: str) -> int | None:
         """The number in a file. The kernel writes -1 or `<unknown>` where it has none."""

@@ -11,6 +11,7 @@ from vmplace.domain.read import parse_domain, read_domain
 from vmplace.host.capabilities import read_capabilities
 from vmplace.host.load import prefer_local
 from vmplace.host.model import Device, Host, Node
+from vmplace.hypervisor.abilities import ask_abilities
 from vmplace.hypervisor.connection import Connection, embed_root, failing, libvirt
 from vmplace.model.domain import Domain
 from vmplace.xmlparse import Element, parse_xml
@@ -112,8 +113,14 @@ def read_host(connection: Connection) -> Host:
                 nodes=tuple(_with_free_pages(connection, node) for node in host.nodes),
                 devices=tuple(sorted(_devices(connection), key=lambda device: device.address)),
             )
-        version = connection.raw.getLibVersion()
-        return replace(host, hypervisor=reported.hypervisor, libvirt_version=version)
+        host = replace(
+            host,
+            hypervisor=reported.hypervisor,
+            libvirt_version=connection.raw.getLibVersion(),
+            security_driver=reported.security_driver,
+            max_vcpus=reported.max_vcpus,
+        )
+        return ask_abilities(connection, host)
 
 
 def read_node(connection: Connection, node: int) -> Node | None:
@@ -150,18 +157,23 @@ def _devices(connection: Connection) -> Iterator[Device]:
             interfaces.setdefault(root.findtext("parent"), []).append(name)
     for root in roots:
         if (pci := root.find("capability[@type='pci']")) is not None:
-            yield _pci_device(pci, interfaces.get(root.findtext("name"), []))
+            yield _pci_device(
+                pci, interfaces.get(root.findtext("name"), []), root.findtext("driver/name")
+            )
 
 
-def _pci_device(pci: Element, interfaces: list[str]) -> Device:
+def _pci_device(pci: Element, interfaces: list[str], driver: str | None) -> Device:
     domain, bus, slot, function = (
         int(pci.findtext(part) or "0", 0) for part in ("domain", "bus", "slot", "function")
     )
     numa = pci.find("numa[@node]")
     node = -1 if numa is None else int(numa.attrib["node"])
+    group = pci.find("iommuGroup[@number]")
     return Device(
         address=f"{domain:04x}:{bus:02x}:{slot:02x}.{function:x}",
         node=node if node >= 0 else None,
         pci_class=(pci.findtext("class") or "")[2:6],
         interfaces=tuple(sorted(interfaces)),
+        iommu_group=None if group is None else int(group.attrib["number"]),
+        driver=driver,
     )

@@ -31,6 +31,10 @@ class Domain:
     managed_by: str | None = None  # "OpenStack Nova", "oVirt" or "KubeVirt"
     policy: str | None = None  # the CPU policy in vmplace's metadata, if vmplace placed it
     created: bool = False  # vmplace's metadata says that vmplace made this domain
+    weight: float = 1.0  # the load weight in vmplace's metadata
+    memfd: bool = False  # its memory comes from memfd, which needs no hugetlbfs mount
+    confined: bool = True  # no <seclabel> exempts it from AppArmor
+    emulated_iommu: bool = False  # the guest has an <iommu> device
     disks: tuple[str, ...] = ()  # the sources of those that it writes to, and does not share
 
     @property

@@ -9,8 +9,10 @@ from lxml import etree
 
 from vmplace.capacity.cpus import share_a_core
 from vmplace.domain.read import read_domain
+from vmplace.domain.startable import check_startable
 from vmplace.domain.write import place_domain, to_text
 from vmplace.errors import InputError
+from vmplace.host.abilities import with_abilities
 from vmplace.host.bootargs import kernel_words
 from vmplace.host.model import Host
 from vmplace.hypervisor.connection import Connection
@@ -67,6 +69,7 @@ def propose(connection: Connection, plan: Plan, options: ApplyOptions) -> Propos
     """Check a plan against the connection, and work out the changes. Nothing is changed."""
     host = read_host(connection)
     refusals.check_host(plan, host, connection.uri)
+    plan = replace(plan, host=with_abilities(plan.host, host))
     guests = list_guests(connection)
     targets = _targets(plan, guests, options)
     refusals.check_others(plan, guests)
@@ -78,6 +81,12 @@ def propose(connection: Connection, plan: Plan, options: ApplyOptions) -> Propos
     if not options.allocate_hugepages:
         hugepages.refuse_short_pools(growth)
     hugepages.check_host_share(plan, host, [*running.values()], growth)
+    doubts = check_startable(
+        host,
+        [read_domain(t.root, t.vm.name) for t in targets if t.define or t in starting],
+        {t.vm.name for t in starting},
+        [live_domain(guest) for guest in guests if guest.running],
+    )
     live = [(t, running[t.vm.name]) for t in targets if t.vm.name in running]
     repins = {t.vm.name: _repin(connection, t, now) for t, now in live if options.live}
     waiting = {
@@ -99,7 +108,7 @@ def propose(connection: Connection, plan: Plan, options: ApplyOptions) -> Propos
         ),
         waiting={name: parts for name, parts in waiting.items() if parts},
         boot_arguments=_boot_arguments(plan, host, options.legacy_cmdline),
-        notices=(*_overlaps(plan, staying), *_left_behind(plan, guests), *not_started),
+        notices=(*_overlaps(plan, staying), *_left_behind(plan, guests), *not_started, *doubts),
         others=tuple(refusals.taken_on(guests, plan)),
     )
 
@@ -199,6 +208,8 @@ def _waiting(
         yield "memory binding"
     if {c.page_kib for c in now.cells} != {c.page_kib for c in wanted.cells}:
         yield "page size"
+    if target.guest and live_domain(target.guest).memfd != read_domain(target.root, now.name).memfd:
+        yield "memory source"
     if now.memory_kib != wanted.memory_kib:
         yield "memory size"
     if not _same_vcpus(target, now):

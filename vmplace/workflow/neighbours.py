@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from vmplace.domain.adopt import adopt, fingerprint
 from vmplace.domain.base import NAME
 from vmplace.domain.effective import is_preallocated, is_xen
-from vmplace.domain.notices import domain_notices
+from vmplace.domain.notices import domain_notices, source_notices
 from vmplace.host.model import Host
 from vmplace.inventory.domains import locate, read_xml
 from vmplace.inventory.state import Inventory, take_inventory
@@ -78,11 +78,13 @@ def _notices(
             f'a domain named "{vm.name}" exists, and vmplace did not create it, so apply will '
             f"refuse this plan; choose another name, or place that domain with domain: {vm.name}"
         )
-    elif lacking := _devices_lacking(vm, namesake.stored, others.definitions[vm.name]):
-        yield (
-            f'"{vm.name}" exists and keeps its devices, so it does not get {", ".join(lacking)}; '
-            "add devices with `virsh edit`"
-        )
+    else:
+        yield from source_notices(others.definitions[vm.name], vm, plan)
+        if lacking := _devices_lacking(vm, namesake.stored, others.definitions[vm.name]):
+            yield (
+                f'"{vm.name}" exists and keeps its devices, so it does not get '
+                f"{', '.join(lacking)}; add devices with `virsh edit`"
+            )
 
 
 def _devices_lacking(vm: PlannedVm, own: Domain, root: Element) -> list[str]:

@@ -10,7 +10,6 @@
       <page size="1048576" unit="KiB"/>
     </hugepages>
     <nosharepages/>
-    <source type="memfd"/>
   </memoryBacking>
   <vcpu placement="static">24</vcpu>
   <cputune>

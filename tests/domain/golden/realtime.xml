@@ -11,7 +11,6 @@
     </hugepages>
     <nosharepages/>
     <locked/>
-    <source type="memfd"/>
   </memoryBacking>
   <vcpu placement="static">4</vcpu>
   <cputune>

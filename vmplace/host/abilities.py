@@ -1,0 +1,47 @@
+"""What a host's hypervisor can do, and what is assumed where the host's description is silent."""
+
+from dataclasses import replace
+
+from vmplace.host.model import Host
+
+_DEFAULT_MACHINES = {
+    "x86_64": "q35",
+    "i686": "q35",
+    "ppc64": "pseries",
+    "ppc64le": "pseries",
+    "s390x": "s390-ccw-virtio",
+}
+
+
+def with_abilities(host: Host, asked: Host) -> Host:
+    """`host`, with what the hypervisor of `asked` can do. Both describe the same machine."""
+    return replace(
+        host,
+        qemu_version=asked.qemu_version,
+        security_driver=asked.security_driver,
+        cgroup_version=asked.cgroup_version or host.cgroup_version,
+        max_vcpus=asked.max_vcpus,
+        mounted_page_kib=asked.mounted_page_kib,
+        libvirt_page_kib=asked.libvirt_page_kib,
+    )
+
+
+def has_mount(host: Host, page_kib: int) -> bool | None:
+    """Whether libvirt has a hugetlbfs mount for this page size. None if that is unknown.
+
+    A size of 0 asks for any mount. libvirt's own answer counts over the kernel's list of mounts.
+    """
+    sizes = host.mounted_page_kib if host.libvirt_page_kib is None else host.libvirt_page_kib
+    if sizes is None:
+        return None
+    return page_kib in sizes if page_kib else bool(sizes)
+
+
+def default_machine(arch: str) -> str:
+    """The machine type of a new QEMU domain."""
+    return _DEFAULT_MACHINES.get(arch, "virt")
+
+
+def format_version(version: int) -> str:
+    """`9.0.0` for 9000000, which is how libvirt counts its own version and QEMU's."""
+    return f"{version // 1_000_000}.{version // 1000 % 1000}.{version % 1000}"
