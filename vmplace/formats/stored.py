@@ -27,7 +27,7 @@ _REQUEST = Layout(
     current=_PLACEMENT,
 )
 _PLANNED_VM = Layout(
-    "request policy placement reasons given_up kept",
+    "request policy placement reasons given_up kept makes_way",
     request=_REQUEST,
     placement=_PLACEMENT,
     given_up=Layout("text rules"),

@@ -26,6 +26,7 @@ class PlannedVm:
     reasons: tuple[str, ...] = ()
     given_up: tuple[Concession, ...] = ()
     kept: bool = False  # it stays exactly where it is now
+    makes_way: bool = False  # the spec does not name it: it moves, or its pool changes, for others
 
     @property
     def name(self) -> str:
