@@ -2,10 +2,12 @@
 
 import copy
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from vmplace.arithmetic import split
+from vmplace.capacity.bins import MemoryBins
+from vmplace.capacity.memory import MemoryClaims, MemoryUse, likely_use
 from vmplace.capacity.reserve import HostReserve
 from vmplace.host.model import Core, CoreKind, Host, Node, Pool
 from vmplace.model.request import Group
@@ -96,9 +98,11 @@ class FreeResources:
             for node in host.nodes
         }
         self.memory_node = {node.id: host.memory_node(node.id) for node in host.nodes}
+        self.spanning: MemoryClaims = Counter()  # claims on several nodes; not in the three above
+        self._bins: MemoryBins | None = None  # of all nodes, until the next charge
 
     def copy(self) -> "FreeResources":
-        """A free that can be changed on its own."""
+        """A copy that can be changed on its own."""
         other = copy.copy(self)
         for name in ("cores", "floated", "load", "homes", "used", "idle", "plain"):
             setattr(other, name, copy.copy(getattr(self, name)))
@@ -106,12 +110,17 @@ class FreeResources:
 
     def room(self, node: int, page_kib: int = 0) -> int:
         """The memory that a VM on this node could still have."""
+        if self.spanning:
+            return self.total_room([node], [page_kib])
         home = self.memory_node[node]
         return max(self.plain[home], 0) + max(self.idle.get((home, page_kib), 0), 0)
 
     def total_room(self, nodes: Iterable[int], pages: Iterable[int]) -> int:
         """The memory that VMs with any of these page sizes could still have on these nodes."""
         homes, sizes = {self.memory_node[node] for node in nodes}, set(pages)
+        if self.spanning:
+            self._bins = self._bins or self.memory_bins(self.host.node, self.page_sizes)
+            return self._bins.room(homes, sizes)
         idle = (kib for (n, size), kib in self.idle.items() if n in homes and size in sizes)
         return sum(max(self.plain[n], 0) for n in homes) + sum(max(kib, 0) for kib in idle)
 
@@ -126,13 +135,52 @@ class FreeResources:
         self.idle[key] = before - kib
         self.plain[key[0]] += min(before - kib, 0) - min(before, 0)
         self.used[key] += kib
+        self._bins = None
+
+    def claim(self, claims: MemoryClaims) -> None:
+        """Count a domain's memory as used."""
+        for (nodes, page_kib), kib in claims.items():
+            if len(nodes) == 1:
+                self.charge(min(nodes), page_kib, kib)
+            else:
+                self.spanning = self.spanning + Counter({(nodes, page_kib): kib})
+                self._bins = None
+
+    @property
+    def page_sizes(self) -> set[int]:
+        """The sizes of the huge page pools."""
+        return {page_kib for _, page_kib in self.idle if page_kib}
+
+    def memory_bins(self, nodes: Iterable[int], pages: Iterable[int]) -> MemoryBins:
+        """The free memory of these nodes and page sizes, as a flow of its own to draw from."""
+        homes = {self.memory_node[node] for node in nodes}
+        homes.update(*(within for within, _ in self.spanning))
+        sizes = sorted({*pages, *(page_kib for _, page_kib in self.spanning)} - {0})
+        bins = {(home, 0): max(self.plain[home], 0) for home in sorted(homes)}
+        pools = ((home, page_kib) for home in sorted(homes) for page_kib in sizes)
+        bins |= {pool: kib for pool in pools if (kib := self.idle.get(pool, 0)) > 0}
+        return MemoryBins(bins, self.spanning)
+
+    def spanning_use(self) -> MemoryUse:
+        """Nodes for the claims that span several: by the nodes' sizes, or else as room allows."""
+        even = likely_use(self.host, self.spanning)
+        by_node: Counter[int] = Counter()
+        for (node, _), kib in even.items():
+            by_node[node] += kib
+        in_pools = any(self.idle.get(key, 0) > 0 for key in even if key[1])
+        if not in_pools and all(kib <= self.plain[node] for node, kib in by_node.items()):
+            return even
+        drawn = self.memory_bins((), ()).spanning_use()
+        return drawn if drawn.total() == even.total() else even
 
     def release_idle_pools(self) -> None:
-        """Count the idle huge pages as ordinary memory."""
+        """Count the idle huge pages as ordinary memory, but for those that a claim may need."""
+        claimed = {(node, page_kib) for nodes, page_kib in self.spanning for node in nodes}
         for key, kib in self.idle.items():
-            if kib > 0:
+            if kib > 0 and key not in claimed:
                 self.plain[key[0]] += kib
                 self.idle[key] = 0
+        self._bins = None
 
     def needs(self, allocation: Allocation) -> Iterator[tuple[int, int, int]]:
         """(node, page size, KiB) for the guest's memory, and for QEMU's on each of its nodes."""
@@ -147,7 +195,15 @@ class FreeResources:
         wanted: Counter[int] = Counter()
         for node, _, kib in self.needs(allocation):
             wanted[self.memory_node[node]] += kib
-        return all(kib <= self.room(node, allocation.page_kib) for node, kib in wanted.items())
+        return self.has_memory(wanted, allocation.page_kib)
+
+    def has_memory(self, wanted: Mapping[int, int], page_kib: int) -> bool:
+        """Whether these nodes have this many KiB each, all at once."""
+        fits = all(kib <= self.room(node, page_kib) for node, kib in wanted.items())
+        if not (fits and self.spanning):
+            return fits
+        bins = self.memory_bins(wanted, [page_kib])
+        return all(bins.flow.take(kib, bins.of([n], page_kib)) for n, kib in wanted.items())
 
     def charge_allocation(self, allocation: Allocation, sign: int = 1) -> None:
         """Count an allocation's memory as used, or with sign -1 as free again."""
@@ -182,7 +238,8 @@ class FreeResources:
     def add_load(self, cores: Collection[Core], load: float) -> None:
         """Count the vCPUs of a VM that floats on these cores."""
         for (node, kind), count in Counter((core.node, core.kind) for core in cores).items():
-            self.load[node or 0, kind] += load * count / len(cores)
+            if node is not None:
+                self.load[node, kind] += load * count / len(cores)
 
     def bins(self) -> list[list[Core]]:
         """The free cores, in lists that differ in nothing that placement cares about."""

@@ -13,6 +13,7 @@ from vmplace.idset import EMPTY, IdSet
 from vmplace.model.placement import Cell, Placement
 
 MemoryUse = Counter[tuple[int, int]]  # KiB by node and huge page size; ordinary pages have size 0
+MemoryClaims = Counter[tuple[IdSet, int]]  # likewise, by the set of nodes that it may be on
 
 
 @dataclass(frozen=True)
@@ -36,24 +37,46 @@ class Shortage:
     dormant: bool = False  # it comes only if the one dormant VM in `domains` is started
 
 
-def memory_use(host: Host, placement: Placement, per_vm_kib: int = 0) -> MemoryUse:
-    """KiB by node and page size. Memory that may be on several nodes counts on each by its size."""
-    use: MemoryUse = Counter()
+def memory_claims(host: Host, placements: Iterable[Placement], per_vm_kib: int = 0) -> MemoryClaims:
+    """What one VM needs, if it has any one of these placements at a time, such as live and stored.
+
+    Memory that is confined to several nodes is one claim on all of them. Memory that is not
+    confined, and QEMU's own, counts on the nodes that it is likely to be on.
+    """
+    return reduce(or_, (_claims(host, at, per_vm_kib) for at in placements), Counter())
+
+
+def _claims(host: Host, placement: Placement, per_vm_kib: int) -> MemoryClaims:
+    claims: MemoryClaims = Counter()
     for cell in placement.cells:
-        nodes = _likely_nodes(host, placement, cell)
         page_kib = page_size(host, cell)
-        sizes = [1 if cell.mode == "interleave" else host.node[n].memory_kib or 1 for n in nodes]
-        for node, kib in zip(nodes, split(cell.memory_kib, sizes, page_kib or 1), strict=True):
-            use[node, page_kib] += kib
-    nodes = sorted({node for node, _ in use})
-    for node, kib in zip(nodes, split(per_vm_kib, [1] * len(nodes)), strict=True):
-        use[node, 0] += kib
+        if nodes := confining_nodes(host, cell):
+            claims[nodes, page_kib] += cell.memory_kib
+            continue
+        likely = _likely_nodes(host, placement, cell)
+        sizes = [1 if cell.mode == "interleave" else host.node[n].memory_kib or 1 for n in likely]
+        for node, kib in zip(likely, split(cell.memory_kib, sizes, page_kib or 1), strict=True):
+            claims[frozenset([node]), page_kib] += kib
+    used = sorted(EMPTY.union(*(nodes for nodes, _ in +claims)))
+    for node, kib in zip(used, split(per_vm_kib, [1] * len(used)), strict=True):
+        claims[frozenset([node]), 0] += kib
+    return +claims
+
+
+def likely_use(host: Host, claims: MemoryClaims) -> MemoryUse:
+    """The claims by node. One on several nodes counts on each in proportion to its size."""
+    use: MemoryUse = Counter()
+    for (within, page_kib), kib in claims.items():
+        nodes = sorted(within)
+        sizes = [host.node[node].memory_kib or 1 for node in nodes]
+        for node, part in zip(nodes, split(kib, sizes, page_kib or 1), strict=True):
+            use[node, page_kib] += part
     return +use
 
 
-def most_use(host: Host, placements: Iterable[Placement], per_vm_kib: int = 0) -> MemoryUse:
-    """The use of one VM that has any one of these placements at a time, such as live and stored."""
-    return reduce(or_, (memory_use(host, at, per_vm_kib) for at in placements), Counter())
+def memory_use(host: Host, placement: Placement, per_vm_kib: int = 0) -> MemoryUse:
+    """What a VM is likely to use of each node."""
+    return likely_use(host, _claims(host, placement, per_vm_kib))
 
 
 def _likely_nodes(host: Host, placement: Placement, cell: Cell) -> list[int]:

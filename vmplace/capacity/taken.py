@@ -1,11 +1,12 @@
-"""The free that is left by the host's share, other domains and what is set aside."""
+"""What is left of a host by its own reserve, what is set aside, and its domains."""
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
+from vmplace.arithmetic import ceil_div
 from vmplace.capacity.cpus import floated_cores, owned_cores
 from vmplace.capacity.free import FreeResources
-from vmplace.capacity.memory import most_use
+from vmplace.capacity.memory import MemoryClaims, memory_claims
 from vmplace.capacity.reserve import host_reserve
 from vmplace.errors import DoesNotFitError, InputError
 from vmplace.host.model import Host
@@ -58,8 +59,7 @@ def charge_domains(free: FreeResources, domains: Sequence[ExistingDomain]) -> No
             owned = owned_cores(host, placement)
             free.cores -= owned
             free.floated -= owned - host.cores_of(free.reserve.cpus - placement.dedicated_cpus)
-        for (node, page_kib), kib in most_use(host, domain.placements, free.per_vm_kib).items():
-            free.charge(node, page_kib, kib)
+        free.claim(memory_claims(host, domain.placements, free.per_vm_kib))
         free.settle(domain.name, host.cores_of(cpu for p in domain.placements for cpu in p.cpus))
         if not (stored := domain.stored.placement).dedicated_cpus:
             free.add_load(host.cores_of(stored.cpus), len(stored.pins))
@@ -70,19 +70,31 @@ def charge_unknown_users(free: FreeResources, planned: Iterable[Sequence[Placeme
 
     `planned` has the present placements of each VM that is not counted in `free`.
     """
-    known = Counter(free.used)
-    for placements in planned:
-        known.update(most_use(free.host, placements))
+    in_use = Counter(
+        {
+            (node.id, pool.page_kib): (pool.total - pool.free) * pool.page_kib
+            for node in free.host.nodes
+            for pool in node.pools
+            if pool.free is not None
+        }
+    )
+    unknown = in_use - free.used
+    known: MemoryClaims = Counter(free.spanning)
+    for placements in planned if unknown else ():
+        known.update(memory_claims(free.host, placements))
+    for (nodes, page_kib), kib in sorted(known.items(), key=lambda item: len(item[0][0])):
+        for node in sorted(nodes):
+            explained = min(kib, unknown[node, page_kib])
+            unknown[node, page_kib] -= explained
+            kib -= explained
     notices = []
-    for node in free.host.nodes:
-        for pool in (pool for pool in node.pools if pool.free is not None):
-            others = pool.total - (pool.free or 0) - known[node.id, pool.page_kib] // pool.page_kib
-            if others > 0:
-                free.charge(node.id, pool.page_kib, others * pool.page_kib)
-                notices.append(
-                    f"{others} of the {format_exact(pool.page_kib)} pages on node {node.id} are in "
-                    "use by something that the plan does not know; they count as taken"
-                )
+    for (node, page_kib), kib in sorted((+unknown).items()):
+        count = ceil_div(kib, page_kib)
+        free.charge(node, page_kib, count * page_kib)
+        notices.append(
+            f"{count} of the {format_exact(page_kib)} pages on node {node} are in use by "
+            "something that the plan does not know; they count as taken"
+        )
     return notices
 
 

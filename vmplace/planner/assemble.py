@@ -105,7 +105,7 @@ def _total(scores: Sequence[Score]) -> Score:
 
 
 def _pages(found: Arrangement, planned: Sequence[PlannedVm]) -> tuple[Pages, ...]:
-    used = Counter(found.free.used)
+    used = found.free.used + found.free.spanning_use()
     for vm in planned:
         if fixed_cells(found.vms[vm.name]) and not found.allocations[vm.name].page_kib:
             used.update(memory_use(found.free.host, vm.placement))  # a page size for each cell
@@ -119,6 +119,8 @@ def _pages(found: Arrangement, planned: Sequence[PlannedVm]) -> tuple[Pages, ...
 def _budgets(before: FreeResources, after: FreeResources) -> tuple[NodeBudget, ...]:
     taken: Counter[int] = Counter()
     planned: Counter[int] = Counter()
+    for (node, _), kib in after.spanning_use().items():
+        taken[node] += kib
     for (node, page_kib), kib in after.used.items():
         taken[node] += before.used[node, page_kib]
         planned[node] += kib - before.used[node, page_kib]

@@ -5,12 +5,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from vmplace.arithmetic import split
+from vmplace.capacity.flow import BinFlow, Draw
 from vmplace.capacity.free import Allocation, FreeResources, NodeAllocation
 from vmplace.host.model import Core
 from vmplace.model.request import Group
 from vmplace.planner.memory import even_out
 from vmplace.planner.request.resolve import MIN_CELL_KIB, ResolvedVm
-from vmplace.planner.solver.flow import BinFlow, Draw
 from vmplace.planner.solver.problem import Demand, Problem
 from vmplace.planner.solver.search import Result, search
 from vmplace.planner.solver.state import Candidate, core_needs, memory_unit
@@ -95,7 +95,7 @@ def _elsewhere(vm: ResolvedVm, free: FreeResources) -> Allocation | None:
         else:
             weights = [1] * len(nodes)
         sizes = dict(zip(nodes, split(memory_kib, weights, unit), strict=True))
-        if all(kib <= free.room(node, page) for node, kib in sizes.items()):
+        if free.has_memory(sizes, page):
             for node, kib in sizes.items():
                 free.charge(node, page, kib)
             return Allocation(

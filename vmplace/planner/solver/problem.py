@@ -149,19 +149,15 @@ class Problem:
     def _memory(self, pages: Sequence[int]) -> None:
         """A bin for each node's ordinary memory, and one for each pool with idle pages."""
         free = self.free
-        homes = sorted({free.memory_node[node] for node in self.nodes})
-        sizes = {(home, 0): max(free.plain[home], 0) for home in homes}
-        sizes |= {
-            (h, p): kib for h in homes for p in pages if p and (kib := free.idle.get((h, p), 0)) > 0
+        self.pages = pages
+        bins = free.memory_bins(self.nodes, pages)
+        self.memory = bins.flow.room
+        self.memory_bins = {
+            (node, page): bins.of([free.memory_node[node]], page)
+            for node in self.nodes
+            for page in pages
         }
-        number = {key: i for i, key in enumerate(sizes)}
-        self.memory = list(sizes.values())
-        self.pooled = len(sizes) > len(homes)
-        self.memory_bins: dict[tuple[int, int], tuple[int, ...]] = {}
-        for node in self.nodes:
-            for page in pages:
-                keys = dict.fromkeys([(free.memory_node[node], page), (free.memory_node[node], 0)])
-                self.memory_bins[node, page] = tuple(number[key] for key in keys if key in number)
+        self.pooled = any(len(found) > 1 for found in self.memory_bins.values())
         self.most_kib = {n: max((free.room(n, p) for p in pages), default=0) for n in self.nodes}
 
     def _twins(self, zones_on: Counter[int]) -> list[int]:

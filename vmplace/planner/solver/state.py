@@ -5,9 +5,9 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from vmplace.arithmetic import split
+from vmplace.capacity.flow import BinFlow, Draw
 from vmplace.capacity.free import clash
 from vmplace.planner.solver import cost
-from vmplace.planner.solver.flow import BinFlow, Draw
 from vmplace.planner.solver.problem import Demand, Problem, Variant
 from vmplace.units import MIB
 
@@ -63,7 +63,7 @@ class SearchState:
     def __init__(self, problem: Problem) -> None:
         self.problem = problem
         self.cores = BinFlow([len(cores) for cores in problem.bins])
-        self.memory = BinFlow(problem.memory)
+        self.memory = problem.free.memory_bins(problem.nodes, problem.pages).flow
         self.held: dict[int, _Holding] = {}
         self.steps = 0  # the work done so far, which bounds the search
         self.coarse = False  # judge by zones alone: leave out evenness and L3 groups

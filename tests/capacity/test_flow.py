@@ -4,7 +4,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from vmplace.arithmetic import split
-from vmplace.planner.solver.flow import BinFlow
+from vmplace.capacity.flow import BinFlow
 
 BINS = range(5)
 draws = st.tuples(st.integers(1, 6), st.lists(st.sampled_from(BINS), min_size=1, unique=True))
