@@ -39,7 +39,7 @@ def cover(conflicts: Iterable[Conflict], rank: Mapping[str, int]) -> set[str]:
     distinct = {(frozenset(c.weights.items()), c.excess): c for c in real}
     moving: set[str] = set()
     for tangle in _tangles(list(distinct.values())):
-        moving |= _Search(tangle, rank, _greedy(tangle, rank)).best()
+        moving |= _Search(tangle, rank, _Greedy(tangle, rank).cover()).best()
     return moving
 
 
@@ -68,48 +68,55 @@ def _tangles(conflicts: Sequence[Conflict]) -> Iterator[list[Conflict]]:
         yield [conflicts[number] for number in tangle]
 
 
-def _greedy(conflicts: Sequence[Conflict], rank: Mapping[str, int]) -> set[str]:
-    """Again and again, let the VM with the fewest open conflicts stay, and move what it shuts out.
+class _Greedy:
+    """Lets the VM with the fewest open conflicts stay, moves those that it shuts out, and repeats.
 
     That gives a smallest cover wherever overlaps form chains or trees, as pins that slip do.
     """
-    by_vm = _by_vm(conflicts)
-    room = [conflict.room for conflict in conflicts]
-    excess = [conflict.excess for conflict in conflicts]
-    crowding = [len(c.weights) / max(c.room, 1) for c in conflicts]
-    by_weight = [sorted(c.weights, key=c.weights.__getitem__) for c in conflicts]
-    undecided, moving = set(by_vm), set()
 
-    def entry(name: str) -> tuple[int, float, int, str]:
-        shares = [conflicts[n].weights[name] * crowding[n] for n in by_vm[name] if excess[n] > 0]
-        return len(shares), sum(shares), -rank[name], name
+    def __init__(self, conflicts: Sequence[Conflict], rank: Mapping[str, int]) -> None:
+        self.conflicts, self.rank, self.by_vm = conflicts, rank, _by_vm(conflicts)
+        self.room = [conflict.room for conflict in conflicts]
+        self.excess = [conflict.excess for conflict in conflicts]
+        self.crowding = [len(c.weights) / max(c.room, 1) for c in conflicts]
+        self.by_weight = [sorted(c.weights, key=c.weights.__getitem__) for c in conflicts]
+        self.undecided, self.moving = set(self.by_vm), set[str]()
+        self.queue = sorted(map(self._priority, self.by_vm))
 
-    def move_too_heavy(number: int) -> None:
-        names, weights = by_weight[number], conflicts[number].weights
-        while names and weights[names[-1]] > room[number]:
-            if (name := names.pop()) in undecided:
-                move(name)
+    def cover(self) -> set[str]:
+        """The VMs that move."""
+        for number in range(len(self.conflicts)):
+            self._move_too_heavy(number)
+        while self.queue:
+            if (name := heapq.heappop(self.queue)[-1]) in self.undecided:
+                self.undecided.remove(name)
+                for number in self.by_vm[name]:
+                    self.room[number] -= self.conflicts[number].weights[name]
+                    self._move_too_heavy(number)
+        return self.moving
 
-    def move(name: str) -> None:
-        undecided.remove(name)
-        moving.add(name)
-        for number in by_vm[name]:
-            was_open = excess[number] > 0
-            excess[number] -= conflicts[number].weights[name]
-            if was_open and excess[number] <= 0:
-                for other in undecided.intersection(conflicts[number].weights):
-                    heapq.heappush(queue, entry(other))
+    def _priority(self, name: str) -> tuple[int, float, int, str]:
+        still_open = [number for number in self.by_vm[name] if self.excess[number] > 0]
+        weight = sum(self.conflicts[n].weights[name] * self.crowding[n] for n in still_open)
+        return len(still_open), weight, -self.rank[name], name
 
-    queue = sorted(map(entry, by_vm))
-    for number in range(len(conflicts)):
-        move_too_heavy(number)
-    while queue:
-        if (name := heapq.heappop(queue)[-1]) in undecided:
-            undecided.remove(name)
-            for number in by_vm[name]:
-                room[number] -= conflicts[number].weights[name]
-                move_too_heavy(number)
-    return moving
+    def _move_too_heavy(self, number: int) -> None:
+        names, weights = self.by_weight[number], self.conflicts[number].weights
+        while names and weights[names[-1]] > self.room[number]:
+            if (name := names.pop()) in self.undecided:
+                self._move(name)
+
+    def _move(self, name: str) -> None:
+        self.undecided.remove(name)
+        self.moving.add(name)
+        for number in self.by_vm[name]:
+            weights = self.conflicts[number].weights
+            if 0 < self.excess[number] <= weights[name]:
+                self.excess[number] = 0
+                for other in self.undecided.intersection(weights):
+                    heapq.heappush(self.queue, self._priority(other))
+            else:
+                self.excess[number] -= weights[name]
 
 
 class _Search:
