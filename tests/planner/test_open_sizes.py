@@ -113,7 +113,7 @@ def test_the_pages_of_a_running_vm_are_its_own_after_its_definition_has_changed(
         return placements(plan_on(HOST, vm("a", 2, 4, nodes=frozenset([node]))))[0]
 
     nodes = (replace(HOST.nodes[0], pools=(Pool(GIB, 4, free=0),)), *HOST.nodes[1:])
-    plan = plan_on(replace(HOST, nodes=nodes), vm("a", 2, 4), taken=[on(0), on(1)])
+    plan = plan_on(replace(HOST, nodes=nodes), vm("a", 2, 4), taken=[on(1), on(0)])  # stored, live
     assert [(pages.node, pages.count) for pages in plan.pages] == [(1, 4)]
 
 

@@ -3,11 +3,14 @@
 import pytest
 
 from tests.support.hosts import make_host
-from tests.support.planning import placements, plan_on, vm
+from tests.support.planning import placements, plan_on, state_of, vm
 from tests.support.planted import HUGE
 from vmplace.errors import DoesNotFitError
 from vmplace.host.model import Pages
-from vmplace.model.request import Group, SetAside
+from vmplace.model.request import Group, SetAside, Spec
+from vmplace.planner.nofit import remedies
+from vmplace.planner.plan import try_plan
+from vmplace.planner.stages import arrange
 from vmplace.units import GIB
 
 HOST = make_host()
@@ -119,3 +122,12 @@ def test_more_pages_set_aside_than_a_node_has():
     assert refusal(vm("a", 2, 1), set_aside=(dpdk,))[0] == (
         '"dpdk" sets aside 400 pages of 1G on node 0, which has room for 28, short by 372'
     )
+
+
+def test_try_plan_gives_a_value_and_searches_for_hints_only_when_asked(monkeypatch):
+    searched = []
+    monkeypatch.setattr(remedies, "arrange", lambda task: searched.append(task) or arrange(task))
+    result = try_plan(state_of(HOST), Spec((vm("big", 200, 8), vm("small", 2, 1))))
+    assert (result.left_out, searched) == (["big"], [])
+    assert result.error().hint == 'give "big" 110 vCPUs'
+    assert searched

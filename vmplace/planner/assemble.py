@@ -8,7 +8,7 @@ from vmplace.arithmetic import ceil_div
 from vmplace.capacity.free import Allocation, FreeResources
 from vmplace.capacity.memory import memory_use
 from vmplace.host.model import Hypervisor, Pages
-from vmplace.idset import EMPTY
+from vmplace.idset import EMPTY, IdSet
 from vmplace.model.placement import Placement
 from vmplace.model.plan import NodeBudget, Plan, PlannedVm, Score
 from vmplace.phrases import count_of
@@ -19,13 +19,14 @@ from vmplace.planner.request.resolve import ResolvedVm
 from vmplace.planner.request.shape import fixed_cells
 from vmplace.planner.shared import CpuPools
 from vmplace.planner.solver.problem import l3_of
-from vmplace.planner.stages import Arrangement, Task, demands_of, price
+from vmplace.planner.stages import Arrangement, demands_of, price
+from vmplace.planner.task import Task
 from vmplace.units import format_exact, format_size
 
 
-def assemble(task: Task, found: Arrangement, hypervisor: Hypervisor) -> Plan:
+def assemble(task: Task, found: Arrangement) -> Plan:
     """The plan for an arrangement in which every VM has a seat."""
-    before, host = task.free, task.free.host
+    before, host, hypervisor = task.free, task.free.host, task.hypervisor
     demands = demands_of(found, before)
     pools = CpuPools(found.free, (), None)
     free_cores: dict[int | None, Counter[int | None]] = defaultdict(Counter)
@@ -50,18 +51,36 @@ def assemble(task: Task, found: Arrangement, hypervisor: Hypervisor) -> Plan:
         price(found.vms[n], found.allocations[n], d, before) <= d.bound for n, d in demands.items()
     )
     pages = _pages(found, planned)
+    realtime = (found.allocations[vm.name] for vm in planned if vm.request.realtime)
+    budgets, policy = _budgets(before, found.free), task.state.policy
+    unused = _unused(found.free, planned) if policy.reserve.unused_cores else EMPTY
     return Plan(
         host=host,
         hypervisor=hypervisor,
         vms=tuple(planned),
-        host_cpus=before.reserve.cpus,
-        budgets=_budgets(before, found.free),
+        host_cpus=before.reserve.cpus | unused,
+        budgets=budgets,
         pages=pages,
         score=_total([_touched(allocation) for allocation in allocations]),
         bound=_total([demand.fewest for demand in demands.values()]),
         proven=bool(demands) and (found.proven or all(at_bound)),
-        notices=(*_widened(planned), *_larger_pools(before, pages)),
+        taken=task.others,
+        set_aside=policy.set_aside,
+        isolate=frozenset(cpu for alloc in realtime for core in alloc.cores for cpu in core.cpus),
+        max_cstate=task.spec.max_cstate,
+        notices=(
+            *task.notices,
+            *_about_others(planned, task.others, budgets),
+            *_widened(planned),
+            *_larger_pools(before, pages),
+        ),
     )
+
+
+def _unused(free: FreeResources, vms: Sequence[PlannedVm]) -> IdSet:
+    """The CPUs of the cores that no VM owns or floats on, and that the kernel does not isolate."""
+    closed = free.host.isolated.union(*(vm.placement.cpus for vm in vms))
+    return EMPTY.union(*(core.cpus for core in free.cores if closed.isdisjoint(core.cpus)))
 
 
 def _placement(
@@ -130,9 +149,11 @@ def _budgets(before: FreeResources, after: FreeResources) -> tuple[NodeBudget, .
     )
 
 
-def about_others(plan: Plan, others: Sequence[Placement]) -> Iterator[str]:
+def _about_others(
+    vms: Sequence[PlannedVm], others: Sequence[Placement], budgets: Sequence[NodeBudget]
+) -> Iterator[str]:
     """Notices of what the other domains do that the plan cannot prevent."""
-    owned = EMPTY.union(*(vm.placement.dedicated_cpus for vm in plan.vms))
+    owned = EMPTY.union(*(vm.placement.dedicated_cpus for vm in vms))
     unpinned = list(
         dict.fromkeys(p.name for p in others if any(not pin or pin & owned for pin in set(p.pins)))
     )
@@ -142,7 +163,7 @@ def about_others(plan: Plan, others: Sequence[Placement]) -> Iterator[str]:
             f'"{unpinned[0]}"{more} may run on any CPU, those of the dedicated VMs included; '
             "to prevent that, list each in the spec as a domain, with cpus: shared"
         )
-    for budget in plan.budgets:
+    for budget in budgets:
         if budget.total_kib is not None and budget.taken_kib > budget.total_kib:
             yield (
                 f"other domains ask for {format_size(budget.taken_kib)} on node {budget.node}, "

@@ -31,7 +31,9 @@ class _Place(NamedTuple):
 class CpuPools:
     """The pools that a stock's unowned cores make."""
 
-    def __init__(self, free: FreeResources, groups: Sequence[Group], limit: float | None) -> None:
+    def __init__(
+        self, free: FreeResources, groups: Sequence[Group] = (), limit: float | None = None
+    ) -> None:
         self.free, self.groups, self.limit = free, groups, limit or math.inf
         self._by_constraint: dict[object, dict[CoreKind, _Pool]] = {}
         self._sizes: dict[int, int] = {}

@@ -8,7 +8,6 @@ from vmplace.arithmetic import largest
 from vmplace.capacity.free import Allocation, FreeResources
 from vmplace.idset import EMPTY
 from vmplace.limits import MAX_VMS
-from vmplace.model.request import Group
 from vmplace.planner.dedicated import allocate
 from vmplace.planner.keep import present_allocation, present_pool
 from vmplace.planner.memory import grow, is_uneven
@@ -19,21 +18,10 @@ from vmplace.planner.request.sizing import count_that_fits, fewest_vcpus, size_v
 from vmplace.planner.shared import CpuPools
 from vmplace.planner.solver import cost
 from vmplace.planner.solver.problem import Demand, Problem, l3_of
+from vmplace.planner.task import Task
 from vmplace.units import GIB
 
 _USUAL_RATIO = 4  # vCPUs for each CPU that pools keep when dedicated VMs take all they can
-
-
-@dataclass(frozen=True)
-class Task:
-    """What is to be arranged, and on what."""
-
-    free: FreeResources
-    vms: Sequence[ResolvedVm]
-    max_entries: Sequence[ResolvedVm]  # each gets as many more VMs as fit
-    groups: Sequence[Group]
-    vcpus_per_cpu: float | None
-    trial: bool = False  # only whether it fits matters
 
 
 @dataclass
@@ -75,6 +63,8 @@ def _within_pools(found: Arrangement, free: FreeResources) -> bool:
 
 def _arrange_adopted(task: Task, free: FreeResources) -> Arrangement:
     """A domain that is placed anew stays where it is, unless moving makes the plan better."""
+    if task.moving is not None:
+        return _arrange_pools(task, free, task.moving)
     adopted = {vm.name for vm in task.vms if vm.request.domain and vm.dedicated}
     staying = _arrange_pools(task, free, moving=())
     movable = adopted & staying.stayed
@@ -83,12 +73,12 @@ def _arrange_adopted(task: Task, free: FreeResources) -> Arrangement:
     fresh = _arrange_pools(task, free, moving=adopted)
     if fresh.left_out:
         return fresh if staying.left_out else staying
-    prices = _prices(fresh, free)
-    before = _prices(staying, free)
+    prices = costs_of(fresh, free)
+    before = costs_of(staying, free)
     gaining = {name for name in movable if prices[name] < before[name]}
     some = [_arrange_pools(task, free, moving=gaining)] if set() < gaining < movable else []
     whole = (found for found in (staying, *some, fresh) if not found.left_out)
-    best = min(whole, key=lambda found: sum(_prices(found, free).values()))
+    best = min(whole, key=lambda found: sum(costs_of(found, free).values()))
     best.proven = fresh.proven
     return best
 
@@ -144,7 +134,7 @@ class _Stages:
         return found
 
     def _pools(self) -> CpuPools:
-        return CpuPools(self.free, self.groups, self.task.vcpus_per_cpu)
+        return CpuPools(self.free, self.groups, self.task.spec.vcpus_per_cpu)
 
     def _hold_back(self, ratio: float) -> None:
         """Close to dedicated VMs the cores that the shared VMs with a seat need."""
@@ -229,7 +219,7 @@ class _Stages:
         else:
             count = self._pools().count_that_fits(narrow)
             # Seat them as they were counted. Only a row's first VM may overload a pool.
-            limit = self.task.vcpus_per_cpu or (1 if count else None)
+            limit = self.task.spec.vcpus_per_cpu or (1 if count else None)
             most = narrow.request.max_nodes
             more = [vm.within(most) for vm in self._known(self._more(entry, count))]
             allocations |= CpuPools(self.free, self.groups, limit).allocate(more)
@@ -308,7 +298,8 @@ def demands_of(found: Arrangement, free: FreeResources) -> dict[str, Demand]:
     return dict(zip((vm.name for vm in vms), Problem(free, vms, ()).demands, strict=True))
 
 
-def _prices(found: Arrangement, free: FreeResources) -> dict[str, int]:
+def costs_of(found: Arrangement, free: FreeResources) -> dict[str, int]:
+    """The cost of each dedicated VM's allocation. `free` is what was free before the plan."""
     demands = demands_of(found, free).items()
     return {
         n: price(found.vms[n], found.allocations[n], d, free)

@@ -1,21 +1,21 @@
 """Changes that would make the VMs fit. Each is planned before it is offered."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 from vmplace.arithmetic import ceil_div, largest
-from vmplace.model.placement import Placement
 from vmplace.phrases import count_of
-from vmplace.planner.nofit import shortfall
+from vmplace.planner.nofit import causes
 from vmplace.planner.request.resolve import ResolvedVm
 from vmplace.planner.request.shape import fixed_cells
-from vmplace.planner.stages import Arrangement, Task, arrange
+from vmplace.planner.stages import Arrangement, arrange
+from vmplace.planner.task import Task, prepare
 from vmplace.units import GIB, MIB, format_exact
 
 
 def fits(task: Task) -> bool:
     """Whether a brief search finds a place for every VM."""
-    if shortfall.of_places(task.free, task.vms, task.groups):
+    if causes.of_places(task.free, task.vms, task.groups):
         return False
     return _may_fit(task) and not arrange(replace(task, trial=True)).left_out
 
@@ -23,7 +23,7 @@ def fits(task: Task) -> bool:
 def _may_fit(task: Task) -> bool:
     """By totals alone. A VM that stays where it is need not be within them."""
     staying = any(vm.request.current for vm in task.vms)
-    return staying or not shortfall.in_all(task.free, task.vms, task.vcpus_per_cpu)
+    return staying or not causes.in_all(task.free, task.vms, task.spec.vcpus_per_cpu)
 
 
 def _most(top: int, changed: Callable[[int], Task]) -> int:
@@ -35,11 +35,16 @@ def _most(top: int, changed: Callable[[int], Task]) -> int:
     return low + largest(top - low, lambda more: fits(changed(low + more)))
 
 
-def domains_in_the_way(
-    others: Sequence[Placement], without: Callable[[set[str]], Task]
-) -> list[str]:
+def domains_in_the_way(task: Task) -> list[str]:
     """Few and small domains whose removal makes room, or none if even that of all does not."""
-    by_size = sorted(others, key=lambda p: (-len(p.dedicated_cpus), -len(p.pins), -p.memory_kib))
+
+    def without(names: set[str]) -> Task:
+        groups = (replace(g, vms=tuple(set(g.vms) - names)) for g in task.spec.groups)
+        return prepare(task.state.without(names), replace(task.spec, groups=tuple(groups)))
+
+    by_size = sorted(
+        task.others, key=lambda p: (-len(p.dedicated_cpus), -len(p.pins), -p.memory_kib)
+    )
     names = list(dict.fromkeys(placement.name for placement in by_size))
     if not names or not fits(without(set(names))):
         return []

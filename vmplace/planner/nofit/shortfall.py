@@ -1,158 +1,125 @@
-"""Counts that prove that VMs cannot fit, put as the resource and how much of it is missing."""
+"""The error for VMs that do not fit: why, whether that is proven, and what would fit."""
 
-from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 
-from vmplace.arithmetic import ceil_div
-from vmplace.capacity.free import FreeResources, grade
-from vmplace.host.model import Core
-from vmplace.model.request import Group
-from vmplace.phrases import count_of
-from vmplace.planner.request.resolve import MIN_CELL_KIB, ResolvedVm
-from vmplace.planner.request.shape import cores_in_all, fixed_cells, shape_on
-from vmplace.planner.shared import CpuPools
-from vmplace.units import format_exact, format_size
+from vmplace.capacity.free import FreeResources
+from vmplace.errors import DoesNotFitError
+from vmplace.phrases import count_of, listed
+from vmplace.planner.nofit import causes
+from vmplace.planner.nofit.remedies import Remedies, domains_in_the_way, fits
+from vmplace.planner.request.resolve import MIN_CELL_KIB, ResolvedVm, natural
+from vmplace.planner.stages import Arrangement
+from vmplace.planner.task import Task
+from vmplace.units import format_size
+
+_MOST_SUSPECTS = 50
 
 
-def alone(free: FreeResources, vm: ResolvedVm) -> str | None:
-    """The cause, if the VM would not fit even with the free cores and memory to itself."""
-    usable = free.cores if vm.dedicated else free.cores | free.floated
-    cores = [core for core in free.host.cores if core in usable and vm.allows(core)]
-    if vm.dedicated:
-        cause = (
-            _of_cores(free, vm, cores) or _for_a_cell(free, vm, cores) or _of_pages(free, vm, cores)
+@dataclass(frozen=True)
+class Shortfall:
+    """An arrangement that leaves VMs out. Causes and hints are worked out only by `error`."""
+
+    task: Task
+    found: Arrangement
+
+    @property
+    def left_out(self) -> list[str]:
+        """The names of the VMs that found no place."""
+        return [vm.name for vm in self.found.left_out]
+
+    def error(self) -> DoesNotFitError:
+        """The error to show. Finding its hints takes many trial plans."""
+        task, found = self.task, self.found
+        free = _without_those_staying(task.free, found)
+        asked = {vm.name: vm for vm in task.vms}  # in these, automatic sizes are still unset
+        left_out = sorted((asked.get(vm.name, vm) for vm in found.left_out), key=_size)
+        suspects = list({vm.entry: vm for vm in left_out}.values())
+        alone = ((vm, causes.alone(free, vm)) for vm in suspects[:_MOST_SUSPECTS])
+        culprit, cause = next(((vm, c) for vm, c in alone if c), (left_out[-1], None))
+        moving = [vm for vm in task.vms if vm.name not in found.stayed]
+        cause = cause or causes.in_all(free, moving, task.spec.vcpus_per_cpu)
+        cause = cause or causes.of_places(free, moving, task.groups)
+        if cause or found.proven:
+            verdict = "no placement exists"
+        else:
+            verdict = "the search found no placement, but has not proven that none exists"
+        hint = (
+            ", or ".join(Remedies(task, found, culprit).all())
+            or ", or ".join(_last_resorts(task, found))
+            or _first_step(task, found, culprit)
         )
-    elif not CpuPools(free, (), None).widest(vm):
-        cause = f'"{vm.name}" is shared, but no core is left for a pool'
+        return DoesNotFitError(
+            f"{cause or _in_pieces(task, found, culprit)} ({verdict})",
+            "; ".join([hint, *_obstacles(task, found)]),
+        )
+
+
+def _size(vm: ResolvedVm) -> tuple[int, int]:
+    return vm.vcpus, vm.memory_kib
+
+
+def _quoted(names: Sequence[str]) -> str:
+    return listed([f'"{name}"' for name in sorted(names, key=natural)], most=4)
+
+
+def _without_those_staying(free: FreeResources, found: Arrangement) -> FreeResources:
+    free = free.copy()
+    for name in found.stayed:
+        free.take(name, found.allocations[name])
+    return free
+
+
+def _in_pieces(task: Task, found: Arrangement, vm: ResolvedVm) -> str:
+    """The cause where the totals would do, but what is left is in the wrong places."""
+    groups = (g for g in task.groups if vm.name in g.vms or vm.entry in g.vms)
+    rules = [f"is to be kept {group.rule} by {group.level}" for group in groups]
+    rules += [f"must be on the socket of {a.name}" for a in vm.affinities if a.required]
+    if not vm.dedicated and task.spec.vcpus_per_cpu:
+        rules.append(f"may not load a pool past {task.spec.vcpus_per_cpu:g} vCPUs per CPU")
+    if cause := causes.alone(found.free, vm):
+        cause = f"with the other VMs placed, {cause}"
     else:
-        cause = None
-    return cause or _of_memory(free, vm, cores)
+        size = f"{count_of(vm.vcpus or 1, 'vCPU')} and {format_size(vm.memory_kib or MIN_CELL_KIB)}"
+        cause = f'no set of nodes that "{vm.name}" may use has room for its {size}'
+        cause += ", with a core for its emulator" if vm.emulator_cores else ""
+    return cause + "".join(f"; it {rule}" for rule in rules)
 
 
-def in_all(
-    free: FreeResources, vms: Sequence[ResolvedVm], vcpus_per_cpu: float | None
-) -> str | None:
-    """The cause, if the VMs together need more than there is."""
-    threads = {len(core.cpus) for core in free.cores} or {1}
-    dedicated = (vm for vm in vms if vm.dedicated)
-    cores = sum(min(cores_in_all(vm, t, free.host.arch) for t in threads) for vm in dedicated)
-    if cores > len(free.cores):
-        return (
-            f"the VMs need {count_of(cores, 'core')}; {len(free.cores)} free, "
-            f"short by {cores - len(free.cores)}"
-        )
-    nodes = set(free.host.node_cores).union(*(vm.memory_nodes for vm in vms))
-    room = free.total_room(nodes, (page for vm in vms for page in vm.pages))
-    needed = sum((vm.memory_kib or MIN_CELL_KIB) + free.per_vm_kib for vm in vms)
-    if needed > room:
-        least = "" if all(vm.memory_kib for vm in vms) else "at least "
-        return (
-            f"the VMs need {least}{format_size(needed)} of memory, with QEMU's own; there is "
-            f"{format_size(room)} free, short by {format_size(needed - room)}"
-        )
-    return _of_pools(free, vms, vcpus_per_cpu) if vcpus_per_cpu else None
+def _last_resorts(task: Task, found: Arrangement) -> Iterator[str]:
+    """Where no change to one row is enough: fewer VMs, or fewer other domains."""
+    placed = [vm for vm in task.vms if vm.name in found.allocations]
+    started = {found.vms[name].entry for name in found.allocations}
+    entries = [entry for entry in task.max_entries if entry.entry in started]
+    if (placed or entries) and fits(replace(task, vms=placed, max_entries=entries)):
+        empty = {entry.entry for entry in task.max_entries} - started
+        names = [
+            vm.name for vm in task.vms if vm.name not in found.allocations and vm.entry not in empty
+        ]
+        yield f"leave out {_quoted([*empty, *names])}"
+    if names := domains_in_the_way(task):
+        yield f"move {_quoted(names)} off this host"
 
 
-def of_places(
-    free: FreeResources, vms: Sequence[ResolvedVm], groups: Sequence[Group]
-) -> str | None:
-    """The cause, if more VMs are to be kept apart than there are nodes or sockets for them."""
-    for group in (group for group in groups if group.rule == "apart"):
-        count = len({vm.name for vm in vms} & set(group.vms))
-        units = len({getattr(core, group.level) for core in free.cores | free.floated})
-        if count > units > 0:
-            return (
-                f"{count} VMs are to be kept apart by {group.level}; there are free cores on "
-                f"{count_of(units, group.level)}, short by {count - units}"
-            )
-    return None
+def _first_step(task: Task, found: Arrangement, vm: ResolvedVm) -> str:
+    """Where no single change is enough: what would make the VM's own row fit."""
+    vms = [m for m in task.vms if m.entry == vm.entry or m.name in found.stayed]
+    entries = [entry for entry in task.max_entries if entry.entry == vm.entry]
+    own = replace(task, vms=vms, max_entries=entries)
+    if own != task and not fits(own) and (change := next(Remedies(own, found, vm).all(), None)):
+        return f"no single change is enough; begin with this: {change}"
+    return "keep less for the host (reserve), or ask for less"
 
 
-def _of_pools(free: FreeResources, vms: Sequence[ResolvedVm], vcpus_per_cpu: float) -> str | None:
-    load = round(sum(vm.vcpus * vm.request.weight for vm in vms if not vm.dedicated), 6)
-    cpus = {cpu for core in free.cores | free.floated for cpu in core.cpus} - free.host.isolated
-    if load <= (most := len(cpus) * vcpus_per_cpu):
-        return None
-    return (
-        f"the shared VMs weigh {load:g} vCPUs; at {vcpus_per_cpu:g} for each CPU, "
-        f"{count_of(len(cpus), 'free CPU')} can carry {most:g}, short by {load - most:g}"
-    )
-
-
-def _node_limit(vm: ResolvedVm, cores: Sequence[Core]) -> tuple[int | None, str]:
-    """The VM's limit on nodes if it holds the VM back, and that in words."""
-    limit = vm.request.max_nodes
-    if not limit or limit >= len({core.node for core in cores}):
-        return None, ""
-    return limit, " on one node" if limit == 1 else f" on {limit} nodes"
-
-
-def _of_cores(free: FreeResources, vm: ResolvedVm, cores: Sequence[Core]) -> str | None:
-    limit, where = _node_limit(vm, cores)
-    choices = []
-    for kind in sorted({grade(core) for core in cores or free.host.cores}):
-        per_node = Counter(core.node for core in cores if grade(core) == kind)
-        choices.append(
-            (
-                cores_in_all(vm, kind[1], free.host.arch),
-                sum(n for _, n in per_node.most_common(limit)),
-            )
-        )
-    needed, available = min(choices, key=lambda choice: choice[0] - choice[1])
-    if needed <= available:
-        return None
-    alike = " alike" if cores and len(choices) > 1 else ""
-    emulator = " and its emulator" if vm.emulator_cores else ""
-    vcpus = count_of(vm.vcpus or 1, "vCPU")
-    allowed = " where it may run" if len(cores) < len(free.cores) else ""
-    return (
-        f'"{vm.name}" needs {count_of(needed, "core")}{alike}{where} for its '
-        f"{vcpus}{emulator}; {available} free{allowed}, short by {needed - available}"
-    )
-
-
-def _for_a_cell(free: FreeResources, vm: ResolvedVm, cores: Sequence[Core]) -> str | None:
-    most = max(Counter(core.node for core in cores).values())
-    threads = max(len(core.cpus) for core in cores)
-    for number, cell in enumerate(fixed_cells(vm)):
-        needed = len(shape_on(vm, threads, free.host.arch).cores(sorted(cell.vcpus)))
-        if needed > most:
-            return (
-                f'cell {number} of "{vm.name}" must stay whole, as other XML refers to it, and '
-                f"needs {needed} cores on one node; the most is {most}, short by {needed - most}"
-            )
-    return None
-
-
-def _of_pages(free: FreeResources, vm: ResolvedVm, cores: Sequence[Core]) -> str | None:
-    page, most = vm.pages[-1], max(Counter(core.node for core in cores).values())
-    threads = max(len(core.cpus) for core in cores)
-    nodes = ceil_div(cores_in_all(vm, threads, free.host.arch) - vm.emulator_cores, most)
-    if vm.memory_nodes or not 0 < vm.memory_kib < nodes * page:
-        return None
-    return (
-        f'"{vm.name}" spans at least {nodes} nodes and needs a {format_exact(page)} page on '
-        f"each; it has {vm.memory_kib // page}, short by {nodes - vm.memory_kib // page}"
-    )
-
-
-def _of_memory(free: FreeResources, vm: ResolvedVm, cores: Sequence[Core]) -> str | None:
-    nodes = vm.memory_nodes or {core.node or 0 for core in cores}
-    homes = sorted({free.memory_node[node] for node in nodes})
-    homes.sort(key=lambda node: -free.total_room([node], vm.pages))
-    needed = vm.memory_kib or MIN_CELL_KIB
-    limit, where, with_qemu = None, "", ""
-    if not vm.memory_nodes:
-        needed, with_qemu = needed + free.per_vm_kib, ", with QEMU's own"
-        limit, where = _node_limit(vm, cores)
-        if vm.dedicated and 0 < vm.vcpus < (limit or len(homes)):
-            limit = vm.vcpus
-            where = f" on the {count_of(limit, 'node')} that its vCPUs can be on"
-    room = free.total_room(homes[:limit], vm.pages)
-    if needed <= room:
-        return None
-    has = f"node {homes[0]} has the most," if limit == 1 < len(homes) else "there is"
-    return (
-        f'"{vm.name}" needs {format_size(needed)} of memory{where}{with_qemu}; {has} '
-        f"{format_size(room)} free, short by {format_size(needed - room)}"
-    )
+def _obstacles(task: Task, found: Arrangement) -> Iterator[str]:
+    """What holds resources that the user may not have thought of."""
+    pages = {page for vm in found.left_out for page in vm.pages}
+    idle = sum(kib for (_, page), kib in task.free.idle.items() if kib > 0 and page not in pages)
+    if idle:
+        yield f"{format_size(idle)} is in idle huge pages of a size that it does not use"
+    if any(vm.request.domain for vm in found.left_out):
+        yield "to resize an existing domain, give the size in its entry of a spec"
+    if found.stayed:
+        yield "VMs that are in place already move only if they are named as a domain"
+    if task.free.floated - task.free.host.cores_of(task.free.reserve.cpus):
+        yield "cores that other domains float on count as taken, unless those are placed anew too"

@@ -1,4 +1,4 @@
-"""Requests into single, named VMs."""
+"""A spec's entries into single, named VMs. An entry with `count` or `per` stands for several."""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -6,14 +6,54 @@ from dataclasses import replace
 
 from vmplace.capacity.free import FreeResources
 from vmplace.errors import InputError, suggest
+from vmplace.host.model import Hypervisor
 from vmplace.limits import MAX_VMS
 from vmplace.model.placement import Placement
-from vmplace.model.request import Group, VmRequest
-from vmplace.planner.request.resolve import ResolvedVm
+from vmplace.model.request import Group, Spec, VmRequest
+from vmplace.planner.request.resolve import ResolvedVm, natural, resolve
 
 
-def may_name(request: VmRequest, name: str) -> bool:
-    """Whether the request can give a VM of this name, which is then not a different domain."""
+def expand_spec(
+    spec: Spec, free: FreeResources, hypervisor: Hypervisor, currents: Mapping[str, Placement]
+) -> tuple[list[ResolvedVm], list[ResolvedVm]]:
+    """The single VMs, and the entries with `count: max`. `currents` has the VMs that exist."""
+    _check_count(sum(request.count or 1 for request in spec.vms))
+    vms: list[ResolvedVm] = []
+    max_entries = []
+    for request in sorted(spec.vms, key=lambda r: (_has_max_count(r), natural(r.name))):
+        entry = resolve(request, free.host, hypervisor, request.cpus or "dedicated")
+        if _has_max_count(request):
+            named = {vm.name for vm in vms}  # its numbering skips the names of other entries
+            own = (name for name in currents if _may_name(request, name) and name not in named)
+            vms += [member(entry, name, currents[name]) for name in own]
+            threads = max(len(core.cpus) for core in free.host.cores)
+            one_core = threads if entry.policy == "dedicated" else 1
+            max_entries.append(entry.resized(entry.vcpus or one_core))
+        else:
+            vms += _expand(entry, free, currents)
+    if len(max_entries) + any(not vm.vcpus for vm in vms) > 1:
+        # Whichever came first would take all the cores, so each entry is sure of one VM.
+        vms += first_members(max_entries, vms)
+    _check_count(len(vms))
+    for name in (name for name, count in Counter(vm.name for vm in vms).items() if count > 1):
+        raise InputError(
+            f'two VMs are named "{name}"',
+            "rename one; a row with a count takes its name with 1, 2 and so on added",
+        )
+    return sorted(vms, key=lambda vm: natural(vm.name)), max_entries
+
+
+def _check_count(count: int) -> None:
+    if count > MAX_VMS:
+        raise InputError(f"{count} VMs are past the limit of {MAX_VMS}", "plan fewer at once")
+
+
+def _has_max_count(request: VmRequest) -> bool:
+    return request.count is None and request.per is None
+
+
+def _may_name(request: VmRequest, name: str) -> bool:
+    """Whether one of an entry's VMs can have this name, as "web3" for "web" with a count of 4."""
     if request.count == 1 and not request.numbered:
         return name == request.name
     prefix = request.names(2)[0][:-1]
@@ -23,108 +63,76 @@ def may_name(request: VmRequest, name: str) -> bool:
     return int(number) <= (request.count or MAX_VMS)
 
 
-def existing_members(
-    requests: Sequence[VmRequest], taken: Sequence[Placement]
-) -> dict[str, Placement]:
-    """The taken domains that the requests can yield. Of two with one name, the last counts."""
-    single = {request.name for request in requests if request.count == 1 and not request.numbered}
-    many = [request for request in requests if request.name not in single]
-    return {p.name: p for p in taken if p.name in single or any(may_name(r, p.name) for r in many)}
-
-
-def fills_host(request: VmRequest) -> bool:
-    """Whether the row has as many VMs as fit."""
-    return request.count is None and request.per is None
+def existing_members(entries: Sequence[VmRequest], at: Sequence[Placement]) -> dict[str, Placement]:
+    """Of these placements, by name, those that are named like a VM of one of the entries."""
+    single = {entry.name for entry in entries if entry.count == 1 and not entry.numbered}
+    many = [entry for entry in entries if entry.name not in single]
+    return {p.name: p for p in at if p.name in single or any(_may_name(e, p.name) for e in many)}
 
 
 def member(
     entry: ResolvedVm, name: str, current: Placement | None = None, unit: int | None = None
 ) -> ResolvedVm:
-    """One VM of a row."""
+    """One VM of an entry. If it exists, it keeps the sizes that the entry leaves out."""
     current = entry.request.current or current
     request = replace(entry.request, name=name, count=1, numbered=False, current=current)
     vm = replace(entry, request=request, unit=unit)
-    if current:  # sizes that are left open stay as they are
+    if current:
         return vm.resized(vm.vcpus or len(current.pins), vm.memory_kib or current.memory_kib)
     return vm
 
 
-def expand(
+def first_members(max_entries: Sequence[ResolvedVm], vms: Sequence[ResolvedVm]) -> list[ResolvedVm]:
+    """A first VM for each entry with `count: max` that has none among `vms`."""
+    started = {vm.entry for vm in vms}
+    return [member(e, e.request.names(2)[0]) for e in max_entries if e.entry not in started]
+
+
+def _expand(
     entry: ResolvedVm, free: FreeResources, currents: Mapping[str, Placement]
 ) -> list[ResolvedVm]:
-    """The VMs of a row. For an open row, only those that exist already."""
     request = entry.request
-    if fills_host(request):
-        return [member(entry, name, at) for name, at in currents.items() if may_name(request, name)]
     if request.largest_l3 and not (request.per or request.vcpus):
         entry = replace(entry, request=replace(request, per="l3" if free.host.l3_kib else "node"))
-    units = _units(entry, free)
+    units = _units(entry, free) or [None]
     count = request.count or len(units) * request.each
-    if count > MAX_VMS:
-        raise too_many(count)
-    slots = (units * count)[:count]
-    slots.sort(key=units.index)
-    return [
-        member(entry, name, currents.get(name), unit)
-        for name, unit in zip(request.names(count), slots, strict=True)
-    ]
+    _check_count(count)
+    dealt = sorted(number % len(units) for number in range(count))
+    names = request.names(count)
+    return [member(entry, n, currents.get(n), units[i]) for n, i in zip(names, dealt, strict=True)]
 
 
 def _units(entry: ResolvedVm, free: FreeResources) -> list[int | None]:
-    """The sockets, nodes or L3 groups that a row is spread over: those with a free core."""
+    """The sockets, nodes or L3 groups that `per` spreads an entry over: those with a free core."""
     request, host = entry.request, free.host
-    if request.per in (None, "host"):
-        return [None]
-    cores = free.cores if entry.dedicated else free.cores | free.floated
-    allowed = [core for core in host.cores if core in cores and entry.allows(core)]
-    free_cores = Counter(getattr(core, request.per or "") for core in allowed)
-    del free_cores[None]
+    if request.per is None or request.per == "host":
+        return []
+    cores = entry.usable_cores(free)
+    size = Counter(getattr(core, request.per) for core in cores)
+    del size[None]
     if request.largest_l3 and request.per == "l3":
-        fast = {core.l3 for core in allowed if core.kind == "fast"}
-        ranked = sorted(
-            free_cores, key=lambda l3: (l3 not in fast, -(host.l3_kib[l3] or 0), -free_cores[l3])
-        )
-        return ranked or [None]
-    units = sorted(free_cores) if request.per != "l3" else list(free_cores)
-    if request.count is not None and request.count < len(units):
-        # Fewer VMs than places: go round the sockets, and take each one's emptiest place first.
-        socket = {getattr(core, request.per or ""): core.socket for core in allowed}
-        turns: Counter[int] = Counter()
-        turn = {}
-        for unit in sorted(units, key=lambda unit: -free_cores[unit]):
-            turns[socket[unit]] += 1
-            turn[unit] = turns[socket[unit]]
-        units = sorted(
-            sorted(units, key=lambda unit: (-free_cores[unit], turn[unit]))[: request.count]
-        )
-    return units or [None]
-
-
-def check_names(vms: Sequence[ResolvedVm]) -> None:
-    """Refuse two VMs of one name, and more VMs than the limit."""
-    if len(vms) > MAX_VMS:
-        raise too_many(len(vms))
-    for name, count in Counter(vm.name for vm in vms).items():
-        if count > 1:
-            raise InputError(
-                f'two VMs are named "{name}"',
-                "rename one; a row with a count takes its name with 1, 2 and so on added",
-            )
-
-
-def too_many(count: int) -> InputError:
-    """The error for more VMs than the limit."""
-    return InputError(f"{count} VMs are past the limit of {MAX_VMS}", "plan fewer at once")
+        fast = {core.l3 for core in cores if core.kind == "fast"}
+        return sorted(size, key=lambda l3: (l3 not in fast, -(host.l3_kib[l3] or 0), -size[l3]))
+    units = sorted(size) if request.per != "l3" else list(size)
+    if request.count is None or request.count >= len(units):
+        return units
+    # With fewer VMs than units, take the emptiest; among equals, one from each socket in turn.
+    socket = {getattr(core, request.per): core.socket for core in cores}
+    seen: Counter[int] = Counter()
+    turn = {}
+    for unit in sorted(units, key=lambda unit: -size[unit]):
+        seen[socket[unit]] += 1
+        turn[unit] = seen[socket[unit]]
+    return sorted(sorted(units, key=lambda unit: (-size[unit], turn[unit]))[: request.count])
 
 
 def expand_group(group: Group, vms: Sequence[ResolvedVm], known: Sequence[str]) -> Group:
-    """The group with each row replaced by its VMs. `known` names what else it may mention."""
+    """The group with the VMs of each entry that it names. `known` is what else it may name."""
     names = {*known, *(vm.name for vm in vms), *(vm.entry for vm in vms)}
-    for name in group.vms:
-        if name not in names:
-            raise InputError(
-                f'"{name}" is to be kept {group.rule}, but no VM has that name',
-                suggest(name, sorted(names)[:200]),
-            )
+    for name in (name for name in group.vms if name not in names):
+        raise InputError(
+            f'"{name}" is to be kept {group.rule}, but no VM has that name',
+            suggest(name, sorted(names)[:200]),
+        )
     listed = set(group.vms)
     return replace(group, vms=tuple(sorted(listed | {vm.name for vm in vms if vm.entry in listed})))

@@ -3,6 +3,7 @@
 import re
 from dataclasses import dataclass, replace
 
+from vmplace.capacity.free import FreeResources
 from vmplace.capacity.memory import page_size
 from vmplace.capacity.taken import check_page_size
 from vmplace.errors import InputError, suggest
@@ -74,6 +75,11 @@ class ResolvedVm:
             and (not self.cpu_nodes or core.node in self.cpu_nodes)
             and (self.unit is None or getattr(core, request.per or "") == self.unit)
         )
+
+    def usable_cores(self, free: FreeResources) -> list[Core]:
+        """The free cores that it may run on, in the host's order. Shared VMs may join a pool."""
+        cores = free.cores if self.dedicated else free.cores | free.floated
+        return [core for core in free.host.cores if core in cores and self.allows(core)]
 
     def within(self, nodes: int | None) -> "ResolvedVm":
         """The same VM on at most this many nodes, or with None on any number."""

@@ -1,0 +1,98 @@
+"""The planner's first step: what is free on the host, and which VMs are to be placed on it."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+from vmplace.capacity.free import FreeResources
+from vmplace.capacity.taken import charge_domains, charge_unknown_users, free_resources
+from vmplace.errors import InputError
+from vmplace.host.model import Host, Hypervisor
+from vmplace.model.placement import Placement
+from vmplace.model.request import Group, Spec
+from vmplace.model.state import HostState
+from vmplace.phrases import count_of
+from vmplace.planner.request.expand import existing_members, expand_group, expand_spec
+from vmplace.planner.request.resolve import ResolvedVm, natural, resolve
+from vmplace.planner.shared import CpuPools
+
+
+@dataclass(frozen=True)
+class Task:
+    """A spec that is checked against a host and ready to be arranged."""
+
+    state: HostState  # with the policy that holds for this spec
+    spec: Spec
+    hypervisor: Hypervisor
+    free: FreeResources  # before any of `vms` is placed; copy it to change it
+    vms: Sequence[ResolvedVm]
+    max_entries: Sequence[ResolvedVm]  # entries with `count: max`, which get more VMs as they fit
+    groups: Sequence[Group]  # the spec's, with each entry's VMs listed
+    others: tuple[Placement, ...]  # what the domains that are not among `vms` hold
+    notices: tuple[str, ...]
+    trial: bool = False  # ask only whether the VMs fit, and spend little on that
+    moving: frozenset[str] | None = None  # the existing VMs to place anew; None: `arrange` chooses
+
+
+def prepare(state: HostState, spec: Spec) -> Task:
+    """The task for a spec. Raises InputError."""
+    host, adopted = state.host, {request.name for request in spec.vms if request.domain}
+    if not host.node_cores:
+        raise InputError(f"no CPU of {host.name} is in a node", "describe the host another way")
+    hypervisor = spec.hypervisor or host.hypervisor or "kvm"
+    domains = tuple(sorted(state.domains, key=lambda domain: natural(domain.name)))
+    state = HostState(host, domains, state.policy.with_spec(spec))
+
+    created = [d.stored.placement for d in domains if d.stored.created and d.name not in adopted]
+    currents = existing_members(spec.vms, created)
+    free = free_resources(state.without(adopted | currents.keys()))
+    vms, max_entries = expand_spec(spec, free, hypervisor, currents)
+    planned = {vm.name for vm in vms if vm.name in currents} | adopted
+    charge_domains(free, [state.by_name[name] for name in currents if name not in planned])
+    others = tuple(p for domain in state.without(planned).domains for p in domain.placements)
+
+    notices = [*free.reserve.notices, *_unknown_devices(host, [*vms, *max_entries])]
+    if not host.l3_kib and any(request.per == "l3" for request in spec.vms):
+        notices.append(f"{host.name} has no known L3 groups, so VMs are placed per node instead")
+    present = {vm.name: [vm.request.current] for vm in vms if vm.request.current}
+    for domain in (d for d in domains if d.live and d.name in present):
+        present[domain.name].append(domain.placement)
+    notices += charge_unknown_users(free, present.values())
+    if _must_share(free, vms):
+        notices.append(
+            f"{count_of(len(vms), 'VM')} and only {count_of(len(free.cores), 'free core')}: "
+            "the VMs float in shared pools instead of owning cores"
+        )
+        vms = [_as_shared(vm, host, hypervisor) if vm.dedicated else vm for vm in vms]
+    known = [p.name for p in others] + [entry.entry for entry in max_entries]
+    groups = sorted((expand_group(group, vms, known) for group in spec.groups), key=repr)
+    return Task(state, spec, hypervisor, free, vms, max_entries, groups, others, tuple(notices))
+
+
+def _must_share(free: FreeResources, vms: Sequence[ResolvedVm]) -> bool:
+    """Whether more VMs would own cores than there are cores, and all of them can float instead."""
+    dedicated, pools = [vm for vm in vms if vm.dedicated], CpuPools(free)
+    return len(dedicated) > len(free.cores) and all(_can_float(vm, pools) for vm in dedicated)
+
+
+def _can_float(vm: ResolvedVm, pools: CpuPools) -> bool:
+    request, current = vm.request, vm.request.current
+    if request.cpus or request.realtime or vm.emulator_cores:
+        return False
+    if current and (current.realtime_vcpus or (current.dedicated_cpus and not request.domain)):
+        return False
+    return pools.widest(vm) >= max(vm.vcpus, 1)
+
+
+def _as_shared(vm: ResolvedVm, host: Host, hypervisor: Hypervisor) -> ResolvedVm:
+    return replace(resolve(vm.request, host, hypervisor, "shared"), entry=vm.entry, unit=vm.unit)
+
+
+def _unknown_devices(host: Host, vms: Sequence[ResolvedVm]) -> Iterator[str]:
+    missing = dict.fromkeys(
+        (vm.entry, name)
+        for vm in vms
+        for name in vm.request.near + vm.request.hostdevs
+        if all(affinity.name != name for affinity in vm.affinities)
+    )
+    for entry, name in missing if len(host.node_cores) > 1 else ():
+        yield f'the node of {name} is unknown, so "{entry}" is placed without regard to it'
