@@ -1,5 +1,7 @@
 """Domains and specs that fit on any machine with two cores."""
 
+import subprocess
+
 from tests.support.embed import small_domain
 
 PASSWORD = "s3cr3tpw"
@@ -10,6 +12,11 @@ SPEC = """
 vms:
   - {domain: db}
   - {name: web, vcpus: 1, memory: 32MiB, hugepages: none}
+"""
+
+THREE = """
+vms:
+  - {name: web, count: 3, vcpus: 1, memory: 32MiB, cpus: shared, disk: $name.qcow2}
 """
 
 
@@ -25,6 +32,13 @@ def database(name="db", extra="", devices=""):
         ),
         f"<graphics type='vnc' passwd='{PASSWORD}'><listen type='none'/></graphics>{devices}",
     )
+
+
+def images(folder, *names):
+    """Make an empty qcow2 image for each name."""
+    for name in names:
+        command = ["qemu-img", "create", "-q", "-f", "qcow2", folder / f"{name}.qcow2", "1M"]
+        subprocess.run(command, check=True)
 
 
 def stored(connection, name):

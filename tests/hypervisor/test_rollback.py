@@ -4,9 +4,10 @@ import stat
 
 import pytest
 
-from tests.hypervisor.guests import NEW, PASSWORD, SPEC, database, edit, stored
+from tests.hypervisor.guests import NEW, PASSWORD, SPEC, THREE, database, edit, images, stored
 from tests.support.faults import around_libvirt, snapshot
 from vmplace.hypervisor.inventory import list_guests
+from vmplace.hypervisor.journal import journals_of
 
 pytestmark = pytest.mark.libvirt
 
@@ -116,6 +117,69 @@ def test_a_domain_removed_since_comes_back_only_by_force(embed, apply, rollback)
     assert "undefined since" in rollback(status=2).stderr
     rollback("--force")
     assert snapshot(embed) == before
+
+
+def take_snapshot(domain):
+    domain.snapshotCreateXML("<domainsnapshot><name>s1</name></domainsnapshot>")
+
+
+def take_checkpoint(domain):
+    domain.create()
+    domain.checkpointCreateXML("<domaincheckpoint><name>c1</name></domaincheckpoint>")
+    domain.destroy()
+
+
+def save(domain):
+    domain.create()
+    domain.managedSave()
+
+
+@pytest.fixture
+def three(embed, apply, tmp_path):
+    """The middle one of three new domains."""
+    images(tmp_path, "web1", "web2", "web3")
+    (tmp_path / "three.yaml").write_text(THREE)
+    apply(tmp_path / "three.yaml")
+    return embed.raw.lookupByName("web2")
+
+
+@pytest.mark.parametrize(
+    ("event", "command"),
+    [
+        (take_snapshot, "snapshot-delete"),
+        (take_checkpoint, "checkpoint-delete"),
+        (save, "managedsave-remove"),
+    ],
+)
+def test_force_stops_before_the_first_change_if_state_would_be_lost(
+    embed, apply, rollback, three, event, command
+):
+    event(three)
+    edit(embed, "web2")  # which alone, --force would overwrite
+    during = snapshot(embed)
+    for options in ([], ["--force"], ["--force", "--dry-run"]):
+        assert f"virsh {command} web2" in rollback(*options, status=2).stderr
+    assert snapshot(embed) == during and not journals_of(embed.uri).unfinished()
+    assert "web2 was left as it is" in rollback("--keep-edits").stderr
+    assert snapshot(embed) == {"web2": during["web2"]}
+    apply(*NEW, "--cpus", "shared")
+
+
+def test_a_snapshot_taken_while_rollback_asks_stops_all_of_it(embed, vmplace, three, monkeypatch):
+    monkeypatch.setattr("vmplace.cli.recovery.confirm", lambda *_: take_snapshot(three))
+    assert "snapshots" in vmplace("rollback", "--force", "-c", embed.uri, status=2).stderr
+    assert len(list_guests(embed)) == 3
+
+
+def test_force_stops_before_the_first_change_if_a_name_is_in_the_way(embed, applied, rollback):
+    db = embed.raw.lookupByName("db")
+    db.destroy()
+    db.rename("old")
+    assert "virsh domrename old db" in rollback("--force", status=2).stderr
+    db.undefine()
+    embed.raw.defineXML(database())
+    assert "another domain has its name" in rollback("--force", status=2).stderr
+    assert embed.raw.lookupByName("web").isActive()
 
 
 def test_no_disk_or_nvram_is_deleted(embed, apply, rollback, tmp_path):

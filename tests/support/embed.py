@@ -84,6 +84,7 @@ def embedded():
                 domain.undefineFlags(
                     libvirt().VIR_DOMAIN_UNDEFINE_MANAGED_SAVE
                     | libvirt().VIR_DOMAIN_UNDEFINE_SNAPSHOTS_METADATA
+                    | libvirt().VIR_DOMAIN_UNDEFINE_CHECKPOINTS_METADATA
                     | libvirt().VIR_DOMAIN_UNDEFINE_NVRAM
                 )
 

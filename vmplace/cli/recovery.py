@@ -11,7 +11,7 @@ from vmplace.hypervisor.connection import Connection, connect
 from vmplace.hypervisor.journal import Journals, locked
 from vmplace.hypervisor.transaction import OnConflict, accept, roll_back
 from vmplace.report.changes import rollback_report
-from vmplace.workflow.undoing import Rollback, refuse_conflicts, rollback_of
+from vmplace.workflow.undoing import Rollback, check_rollback, rollback_of
 
 
 @contextmanager
@@ -42,12 +42,12 @@ def _recover(connection: Connection, rollback: Rollback, yes: bool) -> None:
 
 def undo(connection: Connection, rollback: Rollback, on_conflict: OnConflict, yes: bool) -> None:
     """Ask, then roll back."""
-    if on_conflict == "refuse":
-        refuse_conflicts(rollback)
-    if rollback.undos:
+    check_rollback(rollback, on_conflict)
+    if rollback.undos and not yes:
         guests = ", ".join(rollback.powers_off)
         stopping = f", and POWER OFF the running {guests}" if guests else ""
         confirm(f"Undo {rollback.entry}{stopping}?", yes)
+        check_rollback(rollback_of(connection, rollback.entry), on_conflict)  # time has passed
     for text in roll_back(connection, rollback.entry, on_conflict).notices:
         notice(text)
     left = "" if rollback.undos else "; nothing of it was left to undo"

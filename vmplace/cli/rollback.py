@@ -10,7 +10,7 @@ from vmplace.hypervisor.connection import Connection, connect
 from vmplace.hypervisor.journal import Journals, journals_of, locked
 from vmplace.hypervisor.transaction import OnConflict
 from vmplace.report.changes import journal_table, rollback_report
-from vmplace.workflow.undoing import Rollback, choose, later_than, refuse_conflicts, rollback_of
+from vmplace.workflow.undoing import Rollback, check_rollback, choose, later_than, rollback_of
 
 
 @click.command("rollback")
@@ -50,8 +50,7 @@ def command(
             click.echo(journal_table(journals_of(connection.uri).entries()))
         elif dry_run:
             rollback = _show(connection, journals_of(connection.uri), number)
-            if on_conflict == "refuse":
-                refuse_conflicts(rollback)
+            check_rollback(rollback, on_conflict)
             say(f"dry run: would undo {rollback.entry}")
         else:
             with locked(connection.uri, notice) as journals:

@@ -1,6 +1,7 @@
 """Defining and starting domains, and undoing that. No disk, NVRAM or TPM state is ever deleted."""
 
-from collections.abc import Collection
+import shlex
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field, replace
 from urllib.parse import urlsplit
 
@@ -55,10 +56,13 @@ class Define:
         action = "restore its definition" if self.before else "undefine it; its disks stay"
         if guest and guest.running and self.uuid not in stopping:
             action += " (for its next start)" if self.before else ", and it runs on until shut down"
+        with failing(f'read "{self.name}"'):
+            obstacle, remedy = next(self._obstacles(connection, guest), (None, None))
         return Undo(
             subject=self.name,
             action=action,
-            conflict=self._conflict(connection, guest, present, stopping),
+            conflict=obstacle or self._conflict(guest, present, stopping),
+            remedy=remedy,
             present_xml=present,
             restored_xml=self.before,
             keep_copy=not same_definition(present, self.stored),
@@ -89,12 +93,29 @@ class Define:
         now, before, wanted = map(self._tree, (present, self.before, self.wanted))
         return same_placement(now, wanted) or not same_placement(now, before)
 
+    def _obstacles(self, connection: Connection, guest: Guest | None) -> Iterator[tuple[str, str]]:
+        """Why libvirt would refuse the undo, or lose state in it, each with the way to clear it."""
+        name = shlex.quote(guest.name if guest else self.name)
+        if guest is None:
+            if any(domain.name() == self.name for domain in connection.raw.listAllDomains()):
+                yield "another domain has its name now", f"virsh domrename {name} NEW-NAME"
+        elif self.before is None:
+            domain = connection.raw.lookupByUUIDString(self.uuid)
+            kept = {
+                "snapshot": if_supported(domain.listAllSnapshots),
+                "checkpoint": if_supported(domain.listAllCheckpoints),
+            }
+            commands = {f"{k}s": f"virsh {k}-delete {name} NAME" for k in kept if kept[k]}
+            if guest.managed_save:
+                commands["a managed-save image"] = f"virsh managedsave-remove {name}"
+            if commands:
+                yield f"it has {' and '.join(commands)}, made since", "; ".join(commands.values())
+        elif guest.name != self.name:
+            back = f"virsh domrename {name} {shlex.quote(self.name)}"
+            yield f'it has been renamed "{guest.name}" since', back
+
     def _conflict(
-        self,
-        connection: Connection,
-        guest: Guest | None,
-        present: str | None,
-        stopping: Collection[str],
+        self, guest: Guest | None, present: str | None, stopping: Collection[str]
     ) -> str | None:
         if guest is None or present is None:
             return "it has been undefined since"
@@ -107,9 +128,6 @@ class Define:
             return "it has a managed-save image, made since"
         if new and guest.running and self.uuid not in stopping:
             return "it has been started since"
-        with failing(f'read "{self.name}"'):
-            if new and if_supported(connection.raw.lookupByUUIDString(self.uuid).snapshotNum):
-                return "it has snapshots, made since"
         return None
 
 

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from vmplace.errors import SystemFailureError
@@ -12,6 +12,7 @@ from vmplace.hypervisor.inventory import Guest, find_guest, if_supported, live_d
 from vmplace.hypervisor.steps import PreemptedError, Undo
 from vmplace.idset import EMPTY, IdSet, format_ids
 from vmplace.model.placement import Placement
+from vmplace.phrases import named
 
 
 @dataclass(frozen=True)
@@ -25,13 +26,13 @@ class Pins:
 
     def parts(self) -> dict[str, IdSet]:
         """The host CPUs or nodes of each part, by its name for people."""
-        named = {
+        parts = {
             **{f"vCPU {vcpu}": cpus for vcpu, cpus in self.vcpus.items()},
             "emulator": self.emulator,
             **{f"I/O thread {thread}": cpus for thread, cpus in self.iothreads.items()},
             "memory nodes": self.nodes,
         }
-        return {part: ids for part, ids in named.items() if ids}
+        return {part: ids for part, ids in parts.items() if ids}
 
     def only(self, parts: Collection[str]) -> "Pins":
         """Only the parts with these names."""
@@ -70,6 +71,12 @@ class Repin:
         present, before = self._present(connection), self.before.parts()
         if present is None or all(ids == before[part] for part, ids in present.items()):
             return None
+        threads = replace(self.before, nodes=EMPTY).parts()
+        needed = EMPTY.union(*(ids for part, ids in threads.items() if ids != present.get(part)))
+        if offline := needed - online_cpus(connection):
+            conflict = f"it was on {named('CPU', offline)}, offline now"
+            remedy = f"chcpu --enable {format_ids(offline)}"
+            return Undo(self.name, "restore its live pins", conflict, remedy)
         after = self.after.parts()
         moved = [part for part, ids in present.items() if ids not in (before[part], after[part])]
         conflict = f"it has been repinned since ({', '.join(moved)})" if moved else None
@@ -127,12 +134,18 @@ def plan_repin(connection: Connection, guest: Guest, wanted: Pins) -> Repin | No
     return Repin(guest.name, guest.uuid, guest.run_id, recorded.only(parts), wanted.only(parts))
 
 
+def online_cpus(connection: Connection) -> IdSet:
+    """The host's CPUs that are online at this moment, by its sysfs."""
+    with failing(f"read the CPUs behind {connection.uri}"):
+        return _ids(connection.raw.getCPUMap()[1])
+
+
 def _observe(connection: Connection, guest: Guest) -> tuple[Pins, Pins]:
     """The pins by libvirt's record, and the real affinities, which stand in where it has none."""
     live = live_domain(guest).placement
     with failing(f'read the pins of "{guest.name}"'):
         real = _affinities(connection.raw.lookupByUUIDString(guest.uuid), guest.pid)
-        online = _ids(connection.raw.getCPUMap()[1])
+    online = online_cpus(connection)
     recorded = Pins(
         {vcpu: pin or real.vcpus.get(vcpu, online) for vcpu, pin in enumerate(live.pins)},
         real.emulator and (live.emulator or real.emulator),

@@ -22,6 +22,7 @@ class Undo:
     subject: str  # a domain's name, or a pool
     action: str
     conflict: str | None = None  # the later change, by someone else, that it would overwrite
+    remedy: str | None = None  # what the operator must do first, if not even --force can undo it
     powers_off: str | None = None  # the UUID of a running guest that it would stop
     present_xml: str | None = field(default=None, repr=False)
     restored_xml: str | None = field(default=None, repr=False)

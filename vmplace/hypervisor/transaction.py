@@ -154,7 +154,7 @@ def _undo(
             undo = step.assess(connection)
             if undo is None:
                 continue
-            if undo.conflict and on_conflict != "overwrite":
+            if undo.conflict and (undo.remedy or on_conflict != "overwrite"):
                 left = notices if on_conflict == "skip" else failures
                 left.append(f"{undo.subject} was left as it is: {undo.conflict}")
                 continue

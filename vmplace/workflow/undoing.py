@@ -7,7 +7,7 @@ from vmplace.errors import InputError
 from vmplace.hypervisor.connection import Connection
 from vmplace.hypervisor.journal import Entry, Journals
 from vmplace.hypervisor.steps import Undo
-from vmplace.hypervisor.transaction import assess, rollback_command
+from vmplace.hypervisor.transaction import OnConflict, assess, rollback_command
 
 
 @dataclass(frozen=True)
@@ -18,11 +18,6 @@ class Rollback:
     time: str
     command: str  # that does it
     undos: tuple[Undo, ...]
-
-    @property
-    def conflicts(self) -> list[str]:
-        """The later changes by others that it would overwrite."""
-        return [f"{undo.subject}: {undo.conflict}" for undo in self.undos if undo.conflict]
 
     @property
     def powers_off(self) -> list[str]:
@@ -64,12 +59,24 @@ def later_than(journals: Journals, entry: Entry) -> Sequence[Entry]:
     return [e for e in journals.entries() if e.number > entry.number and e.state == "applied"]
 
 
-def refuse_conflicts(rollback: Rollback) -> None:
-    """Refuse to overwrite what others have changed since."""
-    if rollback.conflicts:
+def check_rollback(rollback: Rollback, on_conflict: OnConflict) -> None:
+    """Refuse a rollback that would stop halfway, or overwrite what others have changed since."""
+    if on_conflict == "skip":
+        return
+    if blocked := [undo for undo in rollback.undos if undo.remedy]:
+        remedies = "; ".join(undo.remedy or "" for undo in blocked)
         raise InputError(
-            f"undoing {rollback.entry} would overwrite later changes: "
-            + "; ".join(rollback.conflicts),
+            f"{rollback.entry} cannot be wholly undone, even with --force: {_conflicts(blocked)}",
+            f"run `{rollback.command}` with --keep-edits to undo only the rest, or first clear "
+            f"the way: {remedies}",
+        )
+    if on_conflict == "refuse" and (conflicts := _conflicts(rollback.undos)):
+        raise InputError(
+            f"undoing {rollback.entry} would overwrite later changes: {conflicts}",
             f"run `{rollback.command}` with --keep-edits to undo only the rest, or with --force "
             "to undo it all and save a copy of each edited definition",
         )
+
+
+def _conflicts(undos: Sequence[Undo]) -> str:
+    return "; ".join(f"{undo.subject}: {undo.conflict}" for undo in undos if undo.conflict)
