@@ -43,7 +43,7 @@ def memory(**fields):
         ({"pins": (ids(2),)}, {Aspect.VCPU_COUNT: LATER, Aspect.VCPU_PINS: LATER}),
         ({"disabled": ids(1)}, {Aspect.VCPU_COUNT: LATER}),
         ({"topology": Topology(threads=2)}, {Aspect.TOPOLOGY: LATER}),
-        ({"guest_numa": True}, {Aspect.CELLS: LATER}),
+        ({"guest_numa": True}, {Aspect.GUEST_NUMA: LATER}),
         ({"shares": 200}, {Aspect.CPU_WEIGHT: LATER}),
         ({"locked": True}, {Aspect.LOCKING: LATER}),
         (memory(nodes=ids(1)), {Aspect.MEMORY_BINDING: LIVE}),

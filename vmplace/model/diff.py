@@ -13,9 +13,6 @@ from vmplace.units import MIB
 class Aspect(Enum):
     """A part of a placement that can differ. The value is what messages call it."""
 
-    MEMORY_BINDING = "memory binding"
-    PAGE_SIZE = "page size"
-    MEMORY_SIZE = "memory size"
     VCPU_COUNT = "vCPU count"
     VCPU_PINS = "vCPU pins"
     EMULATOR_PIN = "emulator pin"
@@ -23,16 +20,29 @@ class Aspect(Enum):
     IOTHREADS = "I/O threads"
     TOPOLOGY = "CPU topology"
     CELLS = "cells"
+    GUEST_NUMA = "guest NUMA"  # whether the guest is told of its cells
     DISTANCES = "cell distances"
+    MEMORY_BINDING = "memory binding"
+    PAGE_SIZE = "page size"
+    MEMORY_SIZE = "memory size"
     REALTIME = "real-time scheduling"
     CPU_WEIGHT = "CPU weight"
     LOCKING = "memory locking"
     CACHE = "cache passthrough"
+    MEMORY_SOURCE = "memory source"  # only `domain_diff` sees this
 
 
 PINS = (Aspect.VCPU_PINS, Aspect.EMULATOR_PIN, Aspect.IOTHREAD_PINS)
 # These can change while every thread and page stays where it is.
-_SETTINGS = (Aspect.DISTANCES, Aspect.REALTIME, Aspect.CPU_WEIGHT, Aspect.LOCKING, Aspect.CACHE)
+_SETTINGS = (
+    Aspect.GUEST_NUMA,
+    Aspect.MEMORY_SOURCE,
+    Aspect.DISTANCES,
+    Aspect.REALTIME,
+    Aspect.CPU_WEIGHT,
+    Aspect.LOCKING,
+    Aspect.CACHE,
+)
 
 
 class When(Enum):
@@ -84,6 +94,10 @@ class Diff:
         """The changes that can be made live, or those that must wait."""
         return [aspect for aspect, earliest in self.changes.items() if earliest is when]
 
+    def without(self, *aspects: Aspect) -> "Diff":
+        """The other changes."""
+        return replace(self, changes={a: w for a, w in self.changes.items() if a not in aspects})
+
     @property
     def moves(self) -> bool:
         """Whether any thread or memory is placed differently, and not only a setting changed."""
@@ -101,6 +115,13 @@ def diff(old: Placement, new: Placement, *, memory_moves: bool = False) -> Diff:
 def running_diff(guest: Domain, new: Placement, *, cgroups: bool = True) -> Diff:
     """Compare a guest as it runs with a placement, counting on its memory to move if it can."""
     return diff(guest.placement, new, memory_moves=not memory_obstacle(guest, cgroups=cgroups))
+
+
+def domain_diff(guest: Domain, new: Domain, *, cgroups: bool = True) -> Diff:
+    """Compare a guest as it runs with the definition that it is to have."""
+    found = running_diff(guest, new.placement, cgroups=cgroups)
+    source = {Aspect.MEMORY_SOURCE: When.NEXT_START} if guest.memfd != new.memfd else {}
+    return replace(found, changes={**found.changes, **source})
 
 
 def _after_live(old: Placement, new: Placement, memory_moves: bool) -> Placement:
@@ -124,7 +145,7 @@ def _differing(old: Placement, new: Placement) -> list[Aspect]:
     if {cell.page_kib for cell in new.cells} == {0}:  # libvirt fills in the default size at start
         old = replace(old, cells=tuple(replace(c, page_kib=c.page_kib and 0) for c in old.cells))
     ours, theirs = _aspects(old, new), _aspects(new, old)
-    return [aspect for aspect in Aspect if ours[aspect] != theirs[aspect]]
+    return [aspect for aspect in Aspect if ours.get(aspect) != theirs.get(aspect)]
 
 
 def _aspects(placement: Placement, other: Placement) -> dict[Aspect, object]:
@@ -145,7 +166,8 @@ def _aspects(placement: Placement, other: Placement) -> dict[Aspect, object]:
         },
         Aspect.IOTHREADS: set(placement.iothreads),
         Aspect.TOPOLOGY: placement.topology,
-        Aspect.CELLS: [cell.vcpus for cell in cells] if placement.guest_numa else None,
+        Aspect.CELLS: [cell.vcpus for cell in cells],
+        Aspect.GUEST_NUMA: placement.guest_numa,
         Aspect.DISTANCES: [cell.distances for cell in cells] if by_cell is list else None,
         Aspect.REALTIME: placement.realtime_vcpus,
         Aspect.CPU_WEIGHT: placement.shares,

@@ -6,7 +6,7 @@ from functools import cached_property
 
 from vmplace.host.model import Host
 from vmplace.idset import EMPTY, IdSet
-from vmplace.model.changes import changes
+from vmplace.model.diff import domain_diff
 from vmplace.model.domain import Domain
 from vmplace.model.placement import Cell, Placement
 from vmplace.model.policy import HostPolicy
@@ -59,7 +59,7 @@ class ExistingDomain:
     @cached_property
     def edits(self) -> list[str]:
         """What of its placement would change at a restart."""
-        return changes(self.live.placement, self.stored.placement) if self.live else []
+        return [a.value for a in domain_diff(self.live, self.stored).changes] if self.live else []
 
     def as_defined(self) -> "ExistingDomain":
         """The domain with its stored definition, and shut off if that places it differently."""

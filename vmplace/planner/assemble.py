@@ -9,6 +9,7 @@ from vmplace.capacity.free import Allocation, FreeResources
 from vmplace.capacity.memory import memory_use
 from vmplace.host.model import Hypervisor, Pages
 from vmplace.idset import EMPTY, IdSet
+from vmplace.model.diff import Aspect, diff
 from vmplace.model.placement import Placement
 from vmplace.model.plan import NodeBudget, Plan, PlannedVm, Score
 from vmplace.phrases import count_of
@@ -42,7 +43,7 @@ def assemble(task: Task, found: Arrangement) -> Plan:
             host, host_cpus, vm, allocation, placement, fewest, free_cores, bool(demands), stayed
         )
         request = replace(vm.request, memory_kib=allocation.memory_kib)
-        kept = _same(placement, request.current)
+        kept = _stays(request.current, placement, hypervisor)
         planned.append(
             PlannedVm(request, vm.policy, placement, reasons(case), concessions(case), kept)
         )
@@ -98,16 +99,10 @@ def _placement(
     )
 
 
-def _same(placement: Placement, current: Placement | None) -> bool:
+def _stays(current: Placement | None, placement: Placement, hypervisor: Hypervisor) -> bool:
     """Whether threads and memory are where they are now. Xen's XML does not bind memory."""
-
-    def where(p: Placement) -> object:
-        cells = [
-            (c.vcpus, c.memory_kib, c.page_kib, c.nodes if p.emulator else None) for c in p.cells
-        ]
-        return p.pins, p.emulator, dict(p.iothreads), p.topology, cells
-
-    return current is not None and where(placement) == where(current)
+    unsaid = (Aspect.MEMORY_BINDING,) if hypervisor == "xen" else ()
+    return current is not None and not diff(current, placement).without(*unsaid).moves
 
 
 def _touched(allocation: Allocation) -> Score:
