@@ -5,11 +5,13 @@ from pathlib import Path
 import pytest
 from lxml import html
 
-from tests.audit.domains import HOST, ONE_NODE, cores, pool_xml, xml
+from tests.audit.domains import HOST, ONE_NODE, cores, pool_xml, scene, xml
 from tests.host.dumps import capabilities_xml, lscpu_text
 from tests.support.embed import small_domain
 from vmplace.audit.catalog import RULES
+from vmplace.capacity.taken import free_resources
 from vmplace.host.snapshot import dump_snapshot
+from vmplace.report.auditview import cpu_owners
 
 FORMATS = Path(__file__).parents[1] / "formats"
 
@@ -233,3 +235,13 @@ def test_a_fleet_is_audited_past_a_host_that_is_down(vmplace, embed, tmp_path):
     assert [host["domains"] for host in document["hosts"]] == [["db"], ["test"]]
     assert [entry["uri"] for entry in document["unreachable"]] == [down]
     assert "one host" in vmplace("audit", *uris, "--fix", status=2).stderr
+
+
+def test_the_map_shows_every_core_that_a_plan_would_keep_off():
+    """Unplugged vCPUs hold their core, and so does an emulator that is not on the host's."""
+    text = xml(pins=cores(1, 2), emulator="3,35").replace("<vcpu", "<vcpu current='2'", 1)
+    audited = scene(text, xml("b", cores(5)))
+    shown = HOST.cores_of(cpu_owners(audited))
+    free = free_resources(audited.state)
+    assert sorted(core.cpus[0] for core in shown) == [1, 2, 3, 5]
+    assert shown == set(HOST.cores) - free.cores - HOST.cores_of(free.reserve.cpus)

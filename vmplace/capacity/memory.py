@@ -1,7 +1,7 @@
 """What VMs use of each node's memory, and where their claims exceed what there is."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import reduce
 from operator import or_
@@ -99,6 +99,10 @@ def confining_nodes(host: Host, cell: Cell) -> IdSet:
 
 def shortages(claims: Iterable[Claim], room: Mapping[int, int]) -> Iterator[Shortage]:
     """The smallest sets of nodes that are short: first for the active VMs, then each other."""
+
+    def room_on(nodes: IdSet) -> int:
+        return sum(room.get(node, 0) for node in nodes)
+
     active: dict[IdSet, list[Claim]] = {}
     dormant: dict[str, list[Claim]] = {}
     for claim in claims:
@@ -109,13 +113,13 @@ def shortages(claims: Iterable[Claim], room: Mapping[int, int]) -> Iterator[Shor
         )
         group.append(claim)
     needs = _needs(claim for group in active.values() for claim in group)
-    for nodes, need, has in _short(needs, needs, room):
+    for nodes, need, has in short_sets(needs, needs, room_on):
         within = (c.name for key, group in active.items() if key <= nodes for c in group)
         yield Shortage(nodes, tuple(dict.fromkeys(within)), need, has)
     for name, group in dormant.items():
         own = _needs(group)
-        alone = next(_short(own, own, room), None)
-        if found := alone or next(_short(own, needs + own, room), None):
+        alone = next(short_sets(own, own, room_on), None)
+        if found := alone or next(short_sets(own, needs + own, room_on), None):
             yield Shortage(found[0], (name,), *found[1:], dormant=alone is None)
 
 
@@ -126,14 +130,17 @@ def _needs(claims: Iterable[Claim]) -> Counter[IdSet]:
     return needs
 
 
-def _short(
-    sets: Iterable[IdSet], needs: Mapping[IdSet, int], room: Mapping[int, int]
+def short_sets(
+    sets: Iterable[IdSet], needs: Mapping[IdSet, int], room: Callable[[IdSet], int]
 ) -> Iterator[tuple[IdSet, int, int]]:
-    """Hall's condition, on each set and on each union of sets that overlap."""
+    """(nodes, need, room) for the smallest sets of nodes that cannot hold what is confined to them.
+
+    This is Hall's condition, tested on each of `sets` and on unions of those that overlap.
+    """
     short: list[IdSet] = []
     for nodes in sorted(_with_unions(sets), key=lambda nodes: (len(nodes), sorted(nodes))):
         need = sum(amount for within, amount in needs.items() if within <= nodes)
-        has = sum(room.get(node, 0) for node in nodes)
+        has = room(nodes)
         if need > has and not any(smaller <= nodes for smaller in short):
             short.append(nodes)
             yield nodes, need, has

@@ -16,7 +16,7 @@ _MEMORY_CAP_KIB = 16 * GIB  # where 10% is more; but never under 5%
 
 @dataclass(frozen=True)
 class HostReserve:
-    """The host's share. A core with any CPU in `cpus` is closed to guests."""
+    """What the host keeps. A core with any CPU in `cpus` is closed to guests."""
 
     cpus: IdSet
     memory_kib: Mapping[int, int]  # by node
@@ -24,10 +24,9 @@ class HostReserve:
 
 
 def host_reserve(host: Host, reserve: Reserve, owned: Collection[Core]) -> HostReserve:
-    """Choose the host's share, outside the `owned` cores."""
+    """Choose the host's reserve, outside the `owned` cores."""
     memory = _memory(host, reserve)
     if reserve.cpus is not None:
-        _check_named(host, reserve.cpus)
         return HostReserve(reserve.cpus, memory)
     usable = [c for c in host.cores if c not in owned and host.isolated.isdisjoint(c.cpus)]
     usable.sort(key=lambda core: core.kind != "slow")
@@ -46,7 +45,8 @@ def host_reserve(host: Host, reserve: Reserve, owned: Collection[Core]) -> HostR
     return HostReserve(frozenset(cpu for core in cores for cpu in core.cpus), memory, notices)
 
 
-def _check_named(host: Host, cpus: IdSet) -> None:
+def check_reserved(host: Host, cpus: IdSet) -> None:
+    """Refuse CPUs that the host cannot keep for itself."""
     if absent := cpus - host.cpus:
         raise InputError(
             f"the reserved CPUs {format_ids(absent)} are not online on {host.name}",

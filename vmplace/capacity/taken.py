@@ -7,26 +7,35 @@ from vmplace.arithmetic import ceil_div
 from vmplace.capacity.cpus import floated_cores, owned_cores
 from vmplace.capacity.free import FreeResources
 from vmplace.capacity.memory import MemoryClaims, memory_claims
-from vmplace.capacity.reserve import host_reserve
+from vmplace.capacity.reserve import HostReserve, check_reserved, host_reserve
 from vmplace.errors import DoesNotFitError, InputError
-from vmplace.host.model import Host
-from vmplace.idset import format_ids
+from vmplace.host.model import Core, Host
+from vmplace.idset import EMPTY, format_ids
 from vmplace.model.placement import Placement
 from vmplace.model.request import SetAside
 from vmplace.model.state import ExistingDomain, HostState
 from vmplace.units import format_exact
 
 
+def reserve_of(state: HostState) -> HostReserve:
+    """The cores and memory that the host keeps for itself."""
+    return host_reserve(state.host, state.policy.reserve, _spoken_for(state))
+
+
+def _spoken_for(state: HostState) -> set[Core]:
+    """The cores that are set aside or have a dedicated vCPU, which the host cannot keep."""
+    pins = (at.dedicated_cpus for domain in state.domains for at in domain.placements)
+    return state.host.cores_of(EMPTY.union(*pins, *(item.cpus for item in state.policy.set_aside)))
+
+
 def free_resources(state: HostState) -> FreeResources:
     """What the host's reserve, what is set aside and the domains leave for more VMs."""
-    host, policy = state.host, state.policy
+    host, policy, owned = state.host, state.policy, _spoken_for(state)
+    check_reserved(host, policy.reserve.cpus or EMPTY)
     for item in policy.set_aside:
         _check_set_aside(host, item)
-    aside = host.cores_of(cpu for item in policy.set_aside for cpu in item.cpus)
-    placements = (placement for domain in state.domains for placement in domain.placements)
-    owned = aside.union(*(host.cores_of(placement.dedicated_cpus) for placement in placements))
     free = FreeResources(host, host_reserve(host, policy.reserve, owned), policy.reserve.per_vm_kib)
-    free.cores -= aside
+    free.cores -= owned
     for item in policy.set_aside:
         _charge_set_aside(free, item)
     charge_domains(free, state.domains)

@@ -1,18 +1,19 @@
 """What every form of an audit's report shows."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from vmplace.audit.findings import SEVERITIES, Finding, Report, Severity
 from vmplace.audit.scene import Scene
-from vmplace.model.state import ExistingDomain
+from vmplace.capacity.taken import reserve_of
+from vmplace.model.placement import Placement
 from vmplace.phrases import count_of, listed
+from vmplace.report import owners
 from vmplace.runtime.process import node_kib
 from vmplace.workflow.auditing import Audit
 
 _MOST_OWNERS = 100  # past this, a key to the map would be longer than the map
-_SHARED, _DEDICATED, _OVERLAP = "shared VMs", "dedicated VMs", "several VMs"
 
 
 class Group(NamedTuple):
@@ -72,42 +73,26 @@ def summary(audits: Sequence[Audit]) -> str:
     return "; ".join([f"{domains}{hosts}: {', '.join(tally)}", *extras])
 
 
-def _labelled(scene: Scene) -> Iterator[tuple[str, ExistingDomain]]:
-    """The VMs that are not dormant, each with its name in the map."""
-    active = [vm for vm in scene.vms if not vm.dormant]
-    many = sum(bool(vm.dedicated) for vm in active) > _MOST_OWNERS
-    for vm in active:
-        own = "host (a VM)" if vm.name == "host" else vm.name
-        yield _SHARED if not vm.dedicated else _DEDICATED if many else own, vm
+def _labelled(scene: Scene) -> list[tuple[str, Placement]]:
+    active = {vm.name: vm.placement for vm in scene.vms if not vm.dormant}
+    return owners.labelled(active, _MOST_OWNERS)
 
 
 def cpu_owners(scene: Scene) -> dict[int, str]:
-    """Who holds each CPU. A dedicated vCPU goes over a pool that floats on it."""
-    labelled = list(_labelled(scene))
-    pools = {(label, pool): None for label, vm in labelled for pool in vm.pools}
-    owners = {cpu: label for label, pool in pools for cpu in pool}
-    holders = Counter(cpu for _, vm in labelled for cpu in vm.dedicated)
-    for label, vm in labelled:
-        owners.update({cpu: label if holders[cpu] == 1 else _OVERLAP for cpu in vm.dedicated})
-    return {cpu: owners[cpu] for cpu in sorted(owners) if cpu in scene.host.cpus}
+    """Who holds each CPU. An emulator does not hold the host's own cores that it runs on."""
+    state = scene.state
+    return owners.cpu_owners(
+        state.host, _labelled(scene), reserve_of(state).cpus, state.policy.set_aside
+    )
 
 
 def memory_owners(scene: Scene) -> dict[int, Counter[str]]:
-    """KiB on each node, by owner."""
-    held: dict[int, Counter[str]] = {node.id: Counter() for node in scene.host.nodes}
-    for label, vm in _labelled(scene):
-        for node, kib in _memory(scene, vm).items():
+    """KiB on each node, by owner. Memory that is not bound shows where it was seen, if it was."""
+    vms = _labelled(scene)
+    seen = {at.name for _, at in vms if scene.guest_ram.get(at.name) and not at.memory_nodes}
+    expected = (vm for vm in vms if vm[1].name not in seen)
+    held = owners.memory_owners(scene.host, expected, scene.state.policy.set_aside)
+    for label, placement in (vm for vm in vms if vm[1].name in seen):
+        for node, kib in node_kib(scene.guest_ram[placement.name]).items():
             held.get(node, Counter())[label] += kib
     return held
-
-
-def _memory(scene: Scene, vm: ExistingDomain) -> Mapping[int, int]:
-    """Where it is bound; else where it is seen to be; else spread over the nodes of its vCPUs."""
-    if scene.guest_ram.get(vm.name) and not vm.placement.memory_nodes:
-        return node_kib(scene.guest_ram[vm.name])
-    kib: Counter[int] = Counter()
-    for cell in vm.placement.cells:
-        near = scene.footprint(vm.cpus).nodes & scene.host.memory_nodes or scene.full_nodes
-        nodes = cell.nodes or near
-        kib.update({node: cell.memory_kib // len(nodes) for node in nodes})
-    return kib

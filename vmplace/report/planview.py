@@ -1,13 +1,16 @@
 """What the table and the page both show of a plan. Like VMs are folded once there are many."""
 
+import math
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from vmplace.idset import EMPTY, IdSet, format_ids
 from vmplace.model.placement import Placement
 from vmplace.model.plan import Plan, PlannedVm
 from vmplace.phrases import name_list
+from vmplace.report import owners
+from vmplace.report.hostlayout import HOST
 from vmplace.units import format_exact, format_size
 
 MANY = 16  # up to this many VMs, each has a row of its own
@@ -61,57 +64,21 @@ def explanations(plan: Plan) -> list[Explanation]:
 
 
 def cpu_owners(plan: Plan) -> dict[int, str]:
-    """Who holds each CPU. A claim on a whole core or CPU goes over a pool that floats on it."""
-    owners: dict[int, str] = {}
-    for label, placement in _labelled(plan):
-        if not placement.dedicated_cpus:
-            owners.update(dict.fromkeys(placement.cpus, label))
-    for label, placement in _labelled(plan):
-        if placement.dedicated_cpus:
-            cores = plan.host.cores_of(placement.dedicated_cpus)
-            owners.update({cpu: label for core in cores for cpu in core.cpus if cpu not in owners})
-            owners.update(dict.fromkeys(placement.dedicated_cpus, label))
-    for vm in plan.vms:
-        if vm.request.emulator == "core":
-            owners.update(dict.fromkeys(vm.placement.emulator, owners[min(vm.placement.cpus)]))
-    for entry in plan.set_aside:
-        owners.update(dict.fromkeys(entry.cpus, _label(entry.name, "set aside")))
-    return dict.fromkeys(plan.host_cpus, "host") | {
-        cpu: owner
-        for cpu, owner in owners.items()
-        if cpu in plan.host.cpus and not (cpu in plan.host_cpus and owner == _SHARED)
-    }
+    """Who holds each CPU."""
+    found = owners.cpu_owners(plan.host, _labelled(plan), plan.host_cpus, plan.set_aside)
+    return found | {c: HOST for c in plan.host_cpus if found.get(c) in (None, owners.SHARED)}
 
 
 def memory_owners(plan: Plan) -> dict[int, Counter[str]]:
-    """KiB on each node, by owner. Memory that is bound to several nodes is split evenly."""
-    held = {budget.node: Counter({"host": budget.host_kib}) for budget in plan.budgets}
-    for label, placement in _labelled(plan):
-        for cell in placement.cells:
-            for node in cell.nodes & held.keys():
-                held[node][label] += cell.memory_kib // len(cell.nodes)
-    for entry in plan.set_aside:
-        for pool in entry.pages:
-            held.get(pool.node, Counter())[_label(entry.name, "set aside")] += (
-                pool.count * pool.page_kib
-            )
-    return {node: +owners for node, owners in held.items()}
+    """KiB on each node, by owner."""
+    held = owners.memory_owners(plan.host, _labelled(plan), plan.set_aside)
+    return {b.node: Counter({HOST: b.host_kib}) + held[b.node] for b in plan.budgets}
 
 
-_SHARED = "shared VMs"
-
-
-def _label(name: str, kind: str) -> str:
-    """A name that cannot be mistaken for the host's share."""
-    return f"host ({kind})" if name == "host" else name
-
-
-def _labelled(plan: Plan) -> Iterator[tuple[str, Placement]]:
-    """Each placement with its name in the picture, where all VMs that float have one name."""
+def _labelled(plan: Plan) -> list[tuple[str, Placement]]:
     stored = {held.name: held for held in reversed(plan.taken)}  # a live placement comes second
-    for placement in (*reversed(stored.values()), *(vm.placement for vm in plan.vms)):
-        label = _label(placement.name, "a VM")
-        yield label if placement.dedicated_cpus else _SHARED, placement
+    placements = dict(reversed(stored.items())) | {vm.name: vm.placement for vm in plan.vms}
+    return owners.labelled(placements, most=math.inf)
 
 
 def _folded(plan: Plan) -> Iterable[list[PlannedVm]]:

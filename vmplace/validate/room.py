@@ -3,10 +3,12 @@
 Memory that is bound to a full node is taken by killing something, perhaps a running VM.
 """
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
+from functools import partial
 
 from vmplace.bench.machine import Machine
+from vmplace.capacity.memory import short_sets
 from vmplace.errors import DoesNotFitError
 from vmplace.idset import IdSet, format_ids
 from vmplace.model.placement import Placement
@@ -17,15 +19,13 @@ _RUNNING = "if the VM itself runs, validate it without --twin and --compare"
 
 def require_room(twins: Sequence[Placement], host: Machine) -> None:
     """Refuse twins that need more than is free, on any set of nodes that one is bound to."""
-    needed: Counter[tuple[IdSet, int | None]] = Counter()
+    needed: dict[int | None, Counter[IdSet]] = defaultdict(Counter)
     for cell in (cell for twin in twins for cell in twin.cells):
         nodes = cell.nodes if cell.nodes and cell.mode != "preferred" else host.memory_nodes
         page = host.default_page_kib if cell.page_kib == 0 else cell.page_kib
-        needed[nodes, page] += cell.memory_kib
-    for nodes, page in needed:
-        kib = sum(size for (some, p), size in needed.items() if p == page and some <= nodes)
-        free = _free_kib(host, nodes, page)
-        if kib > free:
+        needed[page][nodes] += cell.memory_kib
+    for page, needs in needed.items():
+        for nodes, kib, free in short_sets(needs, needs, partial(_free_kib, host, page)):
             who = f'a twin of "{twins[0].name}" needs' if len(twins) == 1 else "the twins need"
             kind = f"{format_size(page)} pages" if page else "memory"
             way = (
@@ -40,7 +40,7 @@ def require_room(twins: Sequence[Placement], host: Machine) -> None:
             )
 
 
-def _free_kib(host: Machine, nodes: IdSet, page_kib: int | None) -> int:
+def _free_kib(host: Machine, page_kib: int | None, nodes: IdSet) -> int:
     if page_kib is None:
         return host.available_on(nodes)
     pools = (pool for node in host.nodes if node.id in nodes for pool in node.pools)

@@ -1,0 +1,61 @@
+"""Whose each CPU and each node's memory is, under the names that a map of the host gives them."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+
+from vmplace.capacity.cpus import owned_cores
+from vmplace.capacity.memory import memory_use
+from vmplace.host.model import Host
+from vmplace.idset import IdSet
+from vmplace.model.placement import Placement
+from vmplace.model.request import SetAside
+from vmplace.report.hostlayout import HOST
+
+SHARED, _DEDICATED, _OVERLAP = "shared VMs", "dedicated VMs", "several VMs"
+
+
+def labelled(placements: Mapping[str, Placement], most: float) -> list[tuple[str, Placement]]:
+    """Each VM's label. Those that float have one, as have the dedicated ones past `most`."""
+    many = sum(bool(placement.dedicated_cpus) for placement in placements.values()) > most
+    return [
+        (SHARED if not at.dedicated_cpus else _DEDICATED if many else _label(name, "a VM"), at)
+        for name, at in placements.items()
+    ]
+
+
+def cpu_owners(
+    host: Host, vms: Iterable[tuple[str, Placement]], reserved: IdSet, aside: Sequence[SetAside]
+) -> dict[int, str]:
+    """Who holds each CPU. A pin goes over the rest of a core, and that over a pool."""
+    pools: set[IdSet] = set()
+    cores: dict[int, str] = {}
+    pins: dict[int, str] = {}
+    for label, placement in vms:
+        if not placement.dedicated_cpus:
+            pools.update(placement.pins)
+        for cpu in (cpu for core in owned_cores(host, placement) for cpu in core.cpus):
+            cores[cpu] = label if cores.get(cpu, label) == label else _OVERLAP
+        pins |= {cpu: _OVERLAP if cpu in pins else label for cpu in placement.dedicated_cpus}
+    owners = {cpu: SHARED for pool in pools for cpu in pool}
+    owners |= {cpu: label for cpu, label in cores.items() if cpu not in reserved}
+    owners |= {cpu: _label(item.name, "set aside") for item in aside for cpu in item.cpus}
+    return {cpu: label for cpu, label in sorted((owners | pins).items()) if cpu in host.cpus}
+
+
+def memory_owners(
+    host: Host, vms: Iterable[tuple[str, Placement]], aside: Sequence[SetAside]
+) -> dict[int, Counter[str]]:
+    """KiB on each node, by owner."""
+    held: dict[int, Counter[str]] = {node.id: Counter() for node in host.nodes}
+    for label, placement in vms:
+        for (node, _), kib in memory_use(host, placement).items():
+            held[node][label] += kib
+    for item in aside:
+        for pages in (pages for pages in item.pages if pages.node in held):
+            held[pages.node][_label(item.name, "set aside")] += pages.count * pages.page_kib
+    return held
+
+
+def _label(name: str, kind: str) -> str:
+    """A name that cannot be mistaken for the host's own reserve."""
+    return f"{HOST} ({kind})" if name == HOST else name
