@@ -13,14 +13,15 @@ import random
 from collections import Counter
 from dataclasses import replace
 
+from vmplace.capacity.pools import CpuPool
 from vmplace.host.load import load_host
-from vmplace.rebalance.board import Board, Scene, Tenant
+from vmplace.rebalance.loads import GuestLoad, LoadProblem, PoolLoads, nodes_of
 from vmplace.rebalance.moves import DEFAULT_TARGET, rebalance
 from vmplace.report.table import table
 from vmplace.units import GIB
 
 HOST = load_host("epyc-7601")
-POOLS = {n: HOST.node_cpus(n) - set(cores[0].cpus) for n, cores in HOST.node_cores.items()}
+POOLS = {CpuPool(n): HOST.node_cpus(n) - set(cores[0].cpus) for n, cores in HOST.node_cores.items()}
 CPUS = sum(map(len, POOLS.values()))
 NODE_KIB = 28 * GIB
 VCPUS_PER_CPU = 2
@@ -44,18 +45,20 @@ def first_places(rng):
     for i, vcpus in enumerate(sorted(sizes, reverse=True)):
         node = min(carried, key=carried.get)
         carried[node] += vcpus
-        guests.append(put(Tenant(f"vm{i}", vcpus, 0, vcpus * GIB * 2 // 3, frozenset()), {node}))
+        guests.append(put(GuestLoad(f"vm{i}", vcpus, 0, vcpus * GIB * 2 // 3, frozenset()), {node}))
     return guests
 
 
-def put(guest, nodes):
-    holds = dict.fromkeys(nodes, guest.memory_kib // len(nodes))
-    return replace(guest, nodes=frozenset(nodes), holds_kib=holds)
+def put(guest, pools):
+    holds = dict.fromkeys(nodes_of(pools), guest.memory_kib // len(pools))
+    return replace(guest, pools=frozenset(pools), holds_kib=holds)
 
 
 def scene_of(guests):
     held = sum((Counter(guest.holds_kib) for guest in guests), Counter())
-    return Scene(HOST, POOLS, {node: NODE_KIB - held[node] for node in POOLS}, tuple(guests))
+    return LoadProblem(
+        HOST, POOLS, {node: NODE_KIB - held[node] for node in HOST.node}, tuple(guests)
+    )
 
 
 def load_rounds(rng, guests, mean_use, change, rounds):
@@ -85,10 +88,10 @@ def fewest_moves(scene):
 def repack(scene):
     """The best balance whatever it costs: busiest first, each on the least loaded node."""
     loads, moves = dict.fromkeys(POOLS, 0.0), {}
-    for guest in sorted(scene.tenants, key=lambda guest: -guest.load):
-        node = min(loads, key=lambda n: (loads[n], n not in guest.nodes))
+    for guest in sorted(scene.guests, key=lambda guest: -guest.load):
+        node = min(loads, key=lambda n: (loads[n], n not in guest.pools))
         loads[node] += guest.load
-        if node not in guest.nodes:
+        if node not in guest.pools:
             moves[guest.name] = {node}
     return moves
 
@@ -104,7 +107,7 @@ def simulate(strategy, scenario, seed, rounds):
     for now, loads in enumerate(load_rounds(rng, guests, *scenario, rounds)):
         guests = [replace(guest, load=load) for guest, load in zip(guests, loads, strict=True)]
         scene = scene_of(guests)
-        board = Board(scene)
+        board = PoolLoads(scene)
         uses = [board.use(node) for node in POOLS]
         totals.update(
             peak=max(uses),
@@ -114,8 +117,8 @@ def simulate(strategy, scenario, seed, rounds):
         moves = strategy(scene)
         for guest in (guest for guest in guests if guest.name in moves):
             totals.update(moves=1, returns=left.get(guest.name) == (now - 1, moves[guest.name]))
-            left[guest.name] = now, guest.nodes
-        guests = [put(guest, moves.get(guest.name, guest.nodes)) for guest in guests]
+            left[guest.name] = now, guest.pools
+        guests = [put(guest, moves.get(guest.name, guest.pools)) for guest in guests]
     return totals
 
 

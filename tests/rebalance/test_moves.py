@@ -7,7 +7,8 @@ from hypothesis import strategies as st
 
 from benchmarks import rebalance as simulation
 from tests.support.hosts import make_host
-from vmplace.rebalance.board import Board, Scene, Tenant
+from vmplace.capacity.pools import CpuPool
+from vmplace.rebalance.loads import GuestLoad, LoadProblem, PoolLoads, nodes_of
 from vmplace.rebalance.moves import DEFAULT_TARGET, HEADROOM, rebalance
 from vmplace.units import GIB
 
@@ -15,26 +16,30 @@ HOST = make_host(sockets=2, nodes=2, l3=1, cores=5, alternate=True)  # 0 and 2 s
 EVERYWHERE = (0, 1, 2, 3)
 
 
+def pools_on(nodes):
+    return frozenset(map(CpuPool, nodes))
+
+
 def tenant(name, load, *nodes, vcpus=8, gib=1, **fields):
     holds = dict.fromkeys(nodes, gib * GIB // len(nodes))
     fields = {"holds_kib": holds} | fields
-    return Tenant(name, vcpus, load, gib * GIB, frozenset(nodes), **fields)
+    return GuestLoad(name, vcpus, load, gib * GIB, pools_on(nodes), **fields)
 
 
 def scene(*tenants, nodes=EVERYWHERE, free_gib=(32, 32, 32, 32)):
     """Pools of 10 CPUs."""
     free = {node: gib * GIB for node, gib in enumerate(free_gib)}
-    return Scene(HOST, {node: HOST.node_cpus(node) for node in nodes}, free, tenants)
+    return LoadProblem(HOST, {CpuPool(node): HOST.node_cpus(node) for node in nodes}, free, tenants)
 
 
 def moves(*tenants, **fields):
-    return {name: set(to) for name, to in rebalance(scene(*tenants, **fields)).moves.items()}
+    return {name: nodes_of(to) for name, to in rebalance(scene(*tenants, **fields)).moves.items()}
 
 
 def test_a_pile_is_spread_and_one_guest_stays():
     outcome = rebalance(scene(*(tenant(name, 6, 0) for name in "abcd")))
     assert len(outcome.moves) == 3
-    assert (outcome.before[0], set(outcome.after.values())) == (2.4, {0.6})
+    assert (outcome.before[CpuPool(0)], set(outcome.after.values())) == (2.4, {0.6})
 
 
 def test_uneven_pools_under_the_target_are_left():
@@ -48,7 +53,7 @@ def test_of_the_guests_that_would_do_the_one_with_least_memory_goes():
 
 def test_two_guests_swap_when_no_single_move_helps():
     guests = tenant("a", 5, 0), tenant("b", 4, 0), tenant("c", 4, 1), tenant("d", 3, 1)
-    assert rebalance(scene(*guests, nodes=(0, 1))).after == {0: 0.8, 1: 0.8}
+    assert rebalance(scene(*guests, nodes=(0, 1))).after == {CpuPool(0): 0.8, CpuPool(1): 0.8}
 
 
 def test_a_guest_that_fills_a_node_alone_is_not_passed_round():
@@ -88,7 +93,7 @@ def test_a_guest_on_more_nodes_than_it_needs_is_gathered_if_one_can_take_it():
 
 
 def test_guests_that_cannot_move_make_others_go():
-    bound = tenant("bound", 4, 0, home=frozenset({0}))
+    bound = tenant("bound", 4, 0, home=pools_on([0]))
     assert list(moves(bound, tenant("fixed", 4, 0, fixed=True), tenant("z", 1, 0))) == ["z"]
 
 
@@ -133,7 +138,10 @@ def test_a_second_run_moves_nothing_whatever_the_order(guests):
     roomy = {"free_gib": (200,) * 4}
     first = moves(*guests, **roomy)
     assert moves(*reversed(guests), **roomy) == first
-    after = [replace(simulation.put(g, first.get(g.name, g.nodes)), placed=True) for g in guests]
+    after = [
+        replace(simulation.put(g, pools_on(first.get(g.name, ())) or g.pools), placed=True)
+        for g in guests
+    ]
     assert moves(*after, **roomy) == {}
 
 
@@ -154,15 +162,18 @@ def test_a_load_that_wavers_round_the_target_moves_one_guest_once():
     )
     for factor in (1.03, 0.97) * 5:
         found = moves(*(replace(g, load=g.load * factor) for g in guests), nodes=(0, 1))
-        guests = [simulation.put(guest, found.get(guest.name, guest.nodes)) for guest in guests]
+        guests = [
+            simulation.put(guest, pools_on(found.get(guest.name, ())) or guest.pools)
+            for guest in guests
+        ]
         count += len(found)
     assert count == 1
 
 
 def test_a_wide_guest_loads_unequal_pools_equally():
-    pools = {0: frozenset({0, 1}), 2: HOST.node_cpus(2)}
-    board = Board(replace(scene(tenant("a", 6, 0, 2)), pools=pools))
-    assert (board.use(0), board.use(2)) == (0.5, 0.5)
+    pools = {CpuPool(0): frozenset({0, 1}), CpuPool(2): HOST.node_cpus(2)}
+    board = PoolLoads(replace(scene(tenant("a", 6, 0, 2)), pools=pools))
+    assert (board.use(CpuPool(0)), board.use(CpuPool(2))) == (0.5, 0.5)
 
 
 @pytest.mark.parametrize("scenario", [(0.65, 0.0), (0.65, 0.05)])

@@ -3,12 +3,14 @@ from dataclasses import replace
 import pytest
 
 from tests.support.hosts import make_host
+from vmplace.host.load import load_host
 from vmplace.idset import parse_ids
 from vmplace.model.domain import Domain
 from vmplace.model.placement import Cell, Placement
-from vmplace.model.request import Reserve
-from vmplace.rebalance.proposal import Observed, Policy, propose
-from vmplace.rebalance.tenants import Running
+from vmplace.model.policy import HostPolicy
+from vmplace.model.request import Reserve, SetAside
+from vmplace.model.state import ExistingDomain, HostState
+from vmplace.rebalance.proposal import Observed, propose
 from vmplace.runtime.process import Process, Region
 from vmplace.runtime.sampling import Activity
 from vmplace.units import GIB
@@ -25,13 +27,16 @@ def guest(name, load=4, cpus=POOL[0], bound="0", on=0, gib=4, waiting=0, cell=No
     placement = Placement(**{"name": name, "pins": (cpus,) * 4, "cells": (memory,)} | fields)
     region = Region(0, gib * GIB, {on: gib * GIB}, 4, False, "default", frozenset(), None)
     process = Process(1, (), (region,))
-    return Running(Domain(placement, **domain), Activity(load, waiting, {}, process))
+    return Domain(placement, **domain), Activity(load, waiting, {}, process)
 
 
-def run(*guests, stopped=(), policy=None, **fields):
-    stored = [g.domain for g in (*guests, *stopped)]
-    fields = {"host": HOST, "available_kib": {0: 20 * GIB, 1: 30 * GIB}} | fields
-    return propose(Observed(running=guests, stored=stored, **fields), policy or Policy())
+def run(*guests, stopped=(), host=HOST, policy=None, excluded=(), **fields):
+    domains = [ExistingDomain(domain.name, domain, domain) for domain, _ in guests]
+    domains += [ExistingDomain(domain.name, domain, autostart=True) for domain, _ in stopped]
+    state = HostState(host, tuple(domains), policy or HostPolicy())
+    activity = {domain.name: activity for domain, activity in guests}
+    fields = {"available_kib": {0: 20 * GIB, 1: 30 * GIB}} | fields
+    return propose(Observed(state, activity, **fields), excluded=excluded)
 
 
 def test_vcpus_memory_and_helper_threads_move_together():
@@ -67,7 +72,10 @@ def test_a_guest_that_floats_over_a_dedicated_core_is_taken_off_it():
 @pytest.mark.parametrize(
     ("fields", "reason"),
     [
-        ({"cell": {"mode": "strict"}}, "cannot move, as it is bound in strict mode"),
+        (
+            {"cell": {"mode": "strict"}},
+            "cannot move, as it is bound in another mode than restrictive",
+        ),
         ({"cell": {"page_kib": 2048}}, "cannot move, as it is on huge pages"),
         ({"hostdevs": ("0000:41:00.0",)}, "cannot move, as it is locked"),
         ({"bound": ""}, "NUMA balancing is off"),
@@ -110,16 +118,34 @@ def test_a_node_needs_room_in_fact_and_on_paper():
 
 
 def test_an_excluded_guest_stays_and_its_load_counts():
-    assert list(run(guest("a"), guest("b"), policy=Policy(excluded=["a"]))[1]) == ["b"]
+    assert list(run(guest("a"), guest("b"), excluded=["a"])[1]) == ["b"]
 
 
 def test_pools_are_as_planned_unless_the_hosts_share_is_given():
     planned = guest("a", 1, cpus=parse_ids("2-3,10-11"), floating=True)
     assert [p.cpus for p in run(planned)[0].pools] == [parse_ids("2-3,10-11"), POOL[1]]
-    told = run(planned, policy=Policy(reserve=Reserve(cpus=frozenset({0}))))[0]
+    told = run(planned, policy=HostPolicy(reserve=Reserve(cpus=frozenset({0}))))[0]
     assert [p.cpus for p in told.pools] == [POOL[0], HOST.node_cpus(1)]
 
 
 def test_pools_hold_no_isolated_cpu():
     proposal, _ = run(host=replace(HOST, isolated=parse_ids("7,15")))
     assert proposal.pools[1].cpus == parse_ids("5-6,13-14")
+
+
+def test_pools_hold_no_cpu_that_is_set_aside_and_guests_are_taken_off_those():
+    policy = HostPolicy(set_aside=(SetAside("dpdk", parse_ids("3")),))
+    proposal, placements = run(guest("a", 1), policy=policy)
+    assert proposal.pools[0].cpus == placements["a"].cpus == parse_ids("1-2,9-10")
+
+
+def test_fast_and_slow_cores_are_two_pools_as_they_are_for_the_planner():
+    host, fast, slow = load_host("core-i9-13900k"), parse_ids("0-15"), parse_ids("17-31")
+    busy = [guest(name, cpus=fast, floating=True) for name in "abcd"]
+    idle = guest("e", 0, cpus=slow, floating=True)
+    proposal, placements = run(*busy, idle, host=host)
+    assert [(p.kind, p.before, p.after) for p in proposal.pools] == [
+        ("fast", 1, 0.75),
+        ("slow", 0, 0.267),
+    ]
+    assert [placement.cpus for placement in placements.values()] == [slow]

@@ -22,10 +22,11 @@ from vmplace.hypervisor.connection import connect
 from vmplace.hypervisor.transaction import rollback_command
 from vmplace.idset import IdSet
 from vmplace.model.placement import Placement
+from vmplace.model.policy import HostPolicy
 from vmplace.model.request import Reserve
 from vmplace.phrases import count_of
 from vmplace.rebalance.moves import DEFAULT_TARGET
-from vmplace.rebalance.proposal import Observed, Policy, propose
+from vmplace.rebalance.proposal import Observed, propose
 from vmplace.report.rebalance import rebalance_tables
 from vmplace.spec import scalars
 from vmplace.workflow.rebalancing import carry_out, observe
@@ -83,16 +84,18 @@ def command(
       vmplace rebalance --apply --yes --seconds 60 --target 75% --exclude db
     """
     reserve = replace(Reserve(reserve_cpus, reserve_cores), **reserve_memory or {})
-    policy = Policy(target, reserve, exclude)
+    policy = HostPolicy(reserve)
     if not apply:
         with connect(uri) as connection:
-            placements = _show(observe(connection, seconds, exclude), policy, output_format)
+            placements = _show(
+                observe(connection, seconds, policy, exclude), target, exclude, output_format
+            )
         if placements:
             click.echo("nothing was changed; --apply carries the moves out", err=True)
         return
     with changing(uri, yes) as (connection, journals):
-        seen = observe(connection, seconds, exclude)
-        if placements := _show(seen, policy, output_format):
+        seen = observe(connection, seconds, policy, exclude)
+        if placements := _show(seen, target, exclude, output_format):
             guests = count_of(len(placements), "guest")
             confirm(f"Move {guests} now?", yes)
             entry = carry_out(connection, journals, seen, placements).entry
@@ -100,8 +103,10 @@ def command(
             say(f"moved {guests}; `{undo}` undoes it")
 
 
-def _show(seen: Observed, policy: Policy, output_format: str) -> Mapping[str, Placement]:
-    proposal, placements = propose(seen, policy)
+def _show(
+    seen: Observed, target: float, excluded: tuple[str, ...], output_format: str
+) -> Mapping[str, Placement]:
+    proposal, placements = propose(seen, target, excluded)
     if output_format == "json":
         click.echo(dump_document("rebalance", VERSION, proposal), nl=False)
     else:

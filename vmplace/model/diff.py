@@ -33,6 +33,7 @@ class Aspect(Enum):
 
 
 PINS = (Aspect.VCPU_PINS, Aspect.EMULATOR_PIN, Aspect.IOTHREAD_PINS)
+VCPUS_OR_MEMORY = frozenset([Aspect.VCPU_PINS, Aspect.MEMORY_BINDING])
 # These can change while every thread and page stays where it is.
 _SETTINGS = (
     Aspect.GUEST_NUMA,

@@ -6,11 +6,13 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 from vmplace.capacity.memory import memory_use
+from vmplace.capacity.pools import CpuPool
 from vmplace.host.model import Host
 from vmplace.idset import EMPTY, IdSet
+from vmplace.model.diff import MemoryObstacle, memory_obstacle
 from vmplace.model.domain import Domain
 from vmplace.model.placement import Placement
-from vmplace.rebalance.board import Tenant
+from vmplace.rebalance.loads import GuestLoad, PoolSet, nodes_of
 from vmplace.runtime.process import node_kib
 from vmplace.runtime.sampling import Activity
 
@@ -19,43 +21,29 @@ MemoryMotion = Literal["moves", "follows", "stays"]
 
 
 @dataclass(frozen=True)
-class Running:
-    """A guest as it runs, and what it was seen to do."""
-
-    domain: Domain
-    activity: Activity
-
-    @property
-    def resident_kib(self) -> dict[int, int]:
-        """Its memory by node, but for huge pages, which come from pools of their own."""
-        return node_kib(r for r in self.activity.process.regions if not r.huge)
-
-
-@dataclass(frozen=True)
-class Ground:
+class PoolLayout:
     """The host as floating guests find it."""
 
     host: Host
-    pools: Mapping[int, IdSet]
-    host_cpus: IdSet  # the host's share
-    closed: IdSet  # CPUs that are isolated, or on a dedicated guest's core
+    pools: Mapping[CpuPool, IdSet]
+    host_cpus: IdSet  # the host's reserve
+    closed: IdSet  # CPUs that are isolated, set aside, or on a dedicated guest's core
     per_vm_kib: int
     cgroups: bool  # libvirt can move memory: only the system's daemon has the cgroups for it
     balancing: bool  # the kernel's NUMA balancing is on
 
-    def cpus_of(self, nodes: IdSet) -> IdSet:
-        """The CPUs of these nodes' pools."""
-        return EMPTY.union(*(self.pools[node] for node in nodes))
+    def cpus_of(self, pools: PoolSet) -> IdSet:
+        """The CPUs of these pools."""
+        return EMPTY.union(*(self.pools[pool] for pool in pools))
 
-    def memory_of(self, nodes: IdSet) -> IdSet:
-        """The nodes that hold the memory for these nodes' CPUs."""
-        return frozenset(map(self.host.memory_node, nodes))
+    def memory_of(self, pools: PoolSet) -> IdSet:
+        """The nodes that hold the memory for these pools' CPUs."""
+        return frozenset(map(self.host.memory_node, nodes_of(pools)))
 
 
-def left_alone(domain: Domain, ground: Ground) -> str | None:
+def left_alone(domain: Domain, layout: PoolLayout) -> str | None:
     """Why a guest that is not dedicated must still not be moved, if it must not."""
-    placement = domain.placement
-    pooled = ground.cpus_of(frozenset(ground.pools))
+    placement, everywhere = domain.placement, frozenset(layout.pools)
     reasons = {
         f"{domain.managed_by} manages it": bool(domain.managed_by),
         "numad places it": placement.automatic,
@@ -63,73 +51,72 @@ def left_alone(domain: Domain, ground: Ground) -> str | None:
         "it has real-time vCPUs": bool(placement.realtime_vcpus),
         "its vCPUs have unlike pins": len(set(placement.pins)) > 1,
         "its memory is interleaved": placement.cells[0].mode == "interleave",
-        "it runs on no pool's CPUs": not _cpus(placement, ground) & pooled,
+        "it runs on no pool's CPUs": not _cpus(placement, layout) & layout.cpus_of(everywhere),
         "its memory is on nodes without a pool": (
-            not placement.memory_nodes <= ground.memory_of(frozenset(ground.pools))
+            not placement.memory_nodes <= layout.memory_of(everywhere)
         ),
     }
     return next((reason for reason, applies in reasons.items() if applies), None)
 
 
-def memory_motion(domain: Domain, ground: Ground) -> tuple[MemoryMotion, str]:
+def memory_motion(domain: Domain, layout: PoolLayout) -> tuple[MemoryMotion, str]:
     """What becomes of a guest's memory if its vCPUs move, and if it stays, why."""
-    cell = domain.placement.cells[0]
-    if cell.page_kib is not None:
-        return "stays", "it is on huge pages"
-    if domain.hostdevs or domain.placement.locked:
-        return "stays", "it is locked in place"
-    if not cell.nodes:
-        why = "it is not bound in restrictive mode, and the kernel's NUMA balancing is off"
-        return ("follows", "") if ground.balancing else ("stays", why)
-    if cell.mode != "restrictive":
-        return "stays", f"it is bound in {cell.mode} mode, not restrictive"
-    return ("moves", "") if ground.cgroups else ("stays", "this connection has no cgroups")
+    obstacle = memory_obstacle(domain, cgroups=layout.cgroups)
+    if obstacle is not MemoryObstacle.UNBOUND:
+        return ("stays", obstacle.value) if obstacle else ("moves", "")
+    why = f"{obstacle.value}, and the kernel's NUMA balancing is off"
+    return ("follows", "") if layout.balancing else ("stays", why)
 
 
-def tenant_of(guest: Running, ground: Ground, fixed: bool) -> Tenant:
+def load_of(domain: Domain, activity: Activity, layout: PoolLayout, fixed: bool) -> GuestLoad:
     """A guest as the search sees it. Its load includes what it had to wait for."""
-    placement, activity = guest.domain.placement, guest.activity
-    cpus, bound = _cpus(placement, ground), placement.memory_nodes
-    nodes = frozenset(node for node, pool in ground.pools.items() if pool & cpus)
-    holds = held_kib(guest, ground)
-    tenant = Tenant(
+    placement = domain.placement
+    cpus, bound = _cpus(placement, layout), placement.memory_nodes
+    pools = frozenset(pool for pool, own in layout.pools.items() if own & cpus)
+    holds = held_kib(placement, activity, layout)
+    guest = GuestLoad(
         name=placement.name,
         vcpus=len(placement.plugged),
         load=activity.load + activity.waiting,
         memory_kib=sum(holds.values()),
-        nodes=nodes,
+        pools=pools,
         holds_kib=holds,
         fixed=fixed,
     )
     if fixed:
-        return tenant
-    confined = not cpus & ground.closed and (len(nodes) < len(ground.pools) or len(nodes) == 1)
-    if memory_motion(guest.domain, ground)[0] != "stays":
-        return replace(tenant, placed=confined and bound in (EMPTY, ground.memory_of(nodes)))
-    home = _home(guest, tenant, ground)
-    return replace(tenant, home=home, placed=nodes <= home and not cpus & ground.closed)
+        return guest
+    nodes, trespasses = nodes_of(pools), bool(cpus & layout.closed)
+    if memory_motion(domain, layout)[0] != "stays":
+        confined = not trespasses and (len(nodes) == 1 or nodes < nodes_of(frozenset(layout.pools)))
+        return replace(guest, placed=confined and bound in (EMPTY, layout.memory_of(pools)))
+    home = _home(guest, bound, activity, layout)
+    return replace(guest, home=home, placed=nodes <= nodes_of(home) and not trespasses)
 
 
-def held_kib(guest: Running, ground: Ground) -> dict[int, int]:
+def resident_kib(activity: Activity) -> dict[int, int]:
+    """A guest's memory by node, but for huge pages, which come from pools of their own."""
+    return node_kib(region for region in activity.process.regions if not region.huge)
+
+
+def held_kib(placement: Placement, activity: Activity, layout: PoolLayout) -> dict[int, int]:
     """A bound guest holds all that it may come to use; an unbound one only what it has."""
-    placement = guest.domain.placement
     if not placement.memory_nodes:
-        return guest.resident_kib
-    use = memory_use(ground.host, placement, ground.per_vm_kib)
+        return resident_kib(activity)
+    use = memory_use(layout.host, placement, layout.per_vm_kib)
     return {node: kib for (node, page_kib), kib in use.items() if not page_kib}
 
 
-def moved(domain: Domain, nodes: IdSet, ground: Ground) -> Placement:
-    """A guest's placement on these nodes. Helper threads on the host's CPUs stay on the host's."""
-    old, cpus = domain.placement, ground.cpus_of(nodes)
-    share = ground.host_cpus & EMPTY.union(*map(ground.host.node_cpus, nodes))
+def moved(domain: Domain, pools: PoolSet, layout: PoolLayout) -> Placement:
+    """A guest's placement in these pools. Helper threads on the host's CPUs stay on the host's."""
+    old, cpus = domain.placement, layout.cpus_of(pools)
+    reserved = layout.host_cpus & EMPTY.union(*map(layout.host.node_cpus, nodes_of(pools)))
 
     def helper(before: IdSet) -> IdSet:
-        return share if share and before and before <= ground.host_cpus else cpus
+        return reserved if reserved and before and before <= layout.host_cpus else cpus
 
     cell = old.cells[0]
-    if memory_motion(domain, ground)[0] == "moves":
-        cell = replace(cell, nodes=ground.memory_of(nodes))
+    if memory_motion(domain, layout)[0] == "moves":
+        cell = replace(cell, nodes=layout.memory_of(pools))
     return replace(
         old,
         pins=(cpus,) * len(old.pins),
@@ -139,26 +126,25 @@ def moved(domain: Domain, nodes: IdSet, ground: Ground) -> Placement:
     )
 
 
-def _cpus(placement: Placement, ground: Ground) -> IdSet:
-    return placement.cpus or ground.host.cpus - ground.host.isolated
+def _cpus(placement: Placement, layout: PoolLayout) -> IdSet:
+    return placement.cpus or layout.host.cpus - layout.host.isolated
 
 
-def _home(guest: Running, tenant: Tenant, ground: Ground) -> IdSet:
+def _home(guest: GuestLoad, bound: IdSet, activity: Activity, layout: PoolLayout) -> PoolSet:
     """The pools beside memory that cannot move, widened until there is a CPU for each vCPU."""
-    host, bound = ground.host, guest.domain.placement.memory_nodes
-    memory = Counter(node_kib(guest.activity.process.regions))
-    held = {node: memory[host.memory_node(node)] for node in ground.pools}
+    memory = Counter(node_kib(activity.process.regions))
+    kind = min(pool.kind for pool in guest.pools)  # fast, if it runs on both kinds
+    near = {pool: layout.host.memory_node(pool.node) for pool in layout.pools if pool.kind == kind}
+    now = guest.pools.intersection(near)
 
-    def holds_most(nodes: IdSet) -> bool:
-        return sum(memory[node] for node in ground.memory_of(nodes)) >= 0.75 * memory.total()
+    def holds_most(pools: PoolSet) -> bool:
+        return sum(memory[node] for node in layout.memory_of(pools)) >= 0.75 * memory.total()
 
-    if not bound and len(tenant.nodes) < len(ground.pools) and holds_most(tenant.nodes):
-        return tenant.nodes
-    home = frozenset(node for node in ground.pools if host.memory_node(node) in bound)
-    if bound and tenant.nodes <= home:
-        return tenant.nodes
-    for node in sorted(held, key=lambda n: (-held[n], n not in tenant.nodes)):
-        if len(ground.cpus_of(home)) >= tenant.vcpus and (bound or holds_most(home)):
+    home = frozenset(pool for pool, node in near.items() if node in bound)
+    if now <= home if bound else len(now) < len(near) and holds_most(now):
+        return now
+    for pool in sorted(near, key=lambda pool: (-memory[near[pool]], pool not in now)):
+        if len(layout.cpus_of(home)) >= guest.vcpus and (bound or holds_most(home)):
             break
-        home |= {node}
+        home |= {pool}
     return home

@@ -16,22 +16,23 @@ from vmplace.hypervisor.pinning import pins_of, plan_repin
 from vmplace.hypervisor.transaction import Outcome, commit
 from vmplace.inventory.domains import check_names, from_guest
 from vmplace.inventory.state import take_inventory
+from vmplace.model.diff import VCPUS_OR_MEMORY, Aspect, diff
 from vmplace.model.placement import Placement
+from vmplace.model.policy import HostPolicy
 from vmplace.rebalance.proposal import Observed
-from vmplace.rebalance.tenants import Running
 from vmplace.runtime.counters import available_kib, numa_balancing_on
 from vmplace.workflow.watching import measure_guests, watched_host
 
 
-def observe(connection: Connection, seconds: float, names: Collection[str] = ()) -> Observed:
+def observe(
+    connection: Connection, seconds: float, policy: HostPolicy, names: Collection[str] = ()
+) -> Observed:
     """Measure every running guest. `names` are only checked to exist."""
     host, guests = watched_host(connection), list_guests(connection)
     check_names(names, {guest.name for guest in guests})
-    seen = measure_guests(guests, seconds)
     return Observed(
-        host=host,
-        running=[Running(live_domain(g), seen[g.name]) for g in guests if g.name in seen],
-        stored=[d.stored for d in take_inventory(host, guests).state.domains if d.holds_resources],
+        state=replace(take_inventory(host, guests).state, policy=policy),
+        activity=measure_guests(guests, seconds),
         available_kib=available_kib(),
         cgroups=urlsplit(connection.uri).path == "/system",
         balancing=numa_balancing_on(),
@@ -43,7 +44,7 @@ def carry_out(
 ) -> Outcome:
     """Move the guests, all or none."""
     guests = {guest.name: guest for guest in list_guests(connection) if guest.running}
-    measured = {guest.domain.name: guest.domain.placement for guest in seen.running}
+    measured = {name: seen.state.by_name[name].placement for name in seen.activity}
     now = {name: live_domain(guest).placement for name, guest in guests.items()}
     # A guest that has stopped only leaves more room, but one that has come or moved takes some.
     if changed := [name for name in (*now, *placements) if now.get(name) != measured.get(name)]:
@@ -53,20 +54,21 @@ def carry_out(
         )
     moves = [(guests[name], placement) for name, placement in placements.items()]
     repins = (plan_repin(connection, guest, pins_of(new, memory=True)) for guest, new in moves)
-    defines = (_redefine(guest, now[guest.name], new) for guest, new in moves)
+    defines = (_redefine(guest, new) for guest, new in moves)
     changes = Changes(definitions=tuple(filter(None, defines)), repins=tuple(filter(None, repins)))
     return commit(connection, journals, "rebalance", changes)
 
 
-def _redefine(guest: Guest, live: Placement, new: Placement) -> Define | None:
+def _redefine(guest: Guest, new: Placement) -> Define | None:
     """A guest whose memory moves must not start again on a node that others have filled since.
 
     Any other guest keeps its definition, as does one with a change of placement pending.
     """
     found = from_guest(guest)
-    stored = found.existing.stored.placement
-    pending = (stored.pins, stored.cells) != (live.pins, live.cells)
-    if new.cells == live.cells or pending or guest.managed_save or not guest.persistent:
+    stored, live = found.existing.stored.placement, found.existing.placement
+    memory_moves = Aspect.MEMORY_BINDING in diff(live, new).changes
+    pending = diff(live, stored).changes.keys() & {*VCPUS_OR_MEMORY, Aspect.MEMORY_SIZE}
+    if not memory_moves or pending or guest.managed_save or not guest.persistent:
         return None
     iothreads = {t: new.iothreads.get(t, new.emulator) for t in stored.iothreads}
     new = replace(
