@@ -28,10 +28,15 @@ class DomainWithXml:
 _read_pipe = functools.cache(read_bytes)
 
 
-def read_xml(path: Path) -> Element:
-    """A domain's file. What a pipe held is remembered, as planning and writing both read it."""
+def read_domain_file(path: Path) -> bytes:
+    """A file's bytes. What a pipe held is remembered, as planning and writing both read it."""
     read = read_bytes if os.path.isfile(path) else _read_pipe  # noqa: PTH113 (as in xml_files)
-    return parse_domain(read(path), str(path))
+    return read(path)
+
+
+def read_xml(path: Path) -> Element:
+    """A file of one domain."""
+    return parse_domain(read_domain_file(path), str(path))
 
 
 def from_xml(root: Element, path: Path, source: str) -> DomainWithXml:

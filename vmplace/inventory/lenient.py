@@ -9,8 +9,13 @@ from typing import TYPE_CHECKING
 
 from vmplace.domain.read import parse_domain
 from vmplace.errors import InputError
-from vmplace.files import read_bytes
-from vmplace.inventory.domains import DomainWithXml, from_guest, from_xml, xml_files
+from vmplace.inventory.domains import (
+    DomainWithXml,
+    from_guest,
+    from_xml,
+    read_domain_file,
+    xml_files,
+)
 from vmplace.limits import MAX_VMS
 
 if TYPE_CHECKING:
@@ -54,7 +59,7 @@ def read_files(paths: Sequence[Path]) -> Readings:
     by_source: dict[str, DomainWithXml] = {}
     for path in files:
         try:
-            by_source |= _domains_in(path)
+            by_source |= domains_in(path)
         except InputError as error:
             found.fail(str(path), error)
             errors.append(error)
@@ -68,9 +73,9 @@ def read_files(paths: Sequence[Path]) -> Readings:
     return found
 
 
-def _domains_in(path: Path) -> dict[str, DomainWithXml]:
+def domains_in(path: Path) -> dict[str, DomainWithXml]:
     """One domain, or several in a row, as `vmplace plan` or a loop over `virsh dumpxml` prints."""
-    documents = _NEXT_DOCUMENT.split(read_bytes(path), MAX_VMS)
+    documents = _NEXT_DOCUMENT.split(read_domain_file(path), MAX_VMS)
     _check_count(len(documents))
     found = {}
     for number, data in enumerate(documents, 1):

@@ -1,7 +1,7 @@
 """Each planned VM's full XML: new, or its present definition with the placement changed."""
 
 import functools
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -23,10 +23,11 @@ def domain_trees(plan: Plan, uri: str | None, *, secrets: bool = True) -> dict[s
     guests = _guests(uri, readonly=True) if uri or any(map(is_on_connection, plan.vms)) else {}
     if secrets and any(vm.name in guests for vm in plan.vms):
         guests = _guests(uri, readonly=False)
-    read_base = functools.cache(_read_base)
+    read_base, read_file = functools.cache(_read_base), functools.cache(_read_file)
     trees = {}
     for vm in plan.vms:
-        tree = _placed_anew(vm, plan, guests) if vm.request.fingerprint or guests else None
+        exists = vm.request.fingerprint or guests
+        tree = _placed_anew(vm, plan, guests, read_file) if exists else None
         if tree is None:
             tree = new_domain(vm, plan, read_base(vm.request.base) if vm.request.base else None)
         trees[vm.name] = tree
@@ -57,7 +58,19 @@ def _read_base(path: str) -> Element:
     return read_xml(Path(path))
 
 
-def _placed_anew(vm: PlannedVm, plan: Plan, guests: "Mapping[str, Guest]") -> Element | None:
+def _read_file(path: str) -> dict[str, Element]:
+    """The domains in a file, by name. `audit --fix` plans from files that hold several."""
+    from vmplace.inventory.lenient import domains_in
+
+    return {read.existing.name: read.root for read in domains_in(Path(path)).values()}
+
+
+def _placed_anew(
+    vm: PlannedVm,
+    plan: Plan,
+    guests: "Mapping[str, Guest]",
+    read_file: Callable[[str], Mapping[str, Element]],
+) -> Element | None:
     """None for a VM that is new. One that was new in a saved plan may have been made since."""
     from vmplace.domain.adopt import fingerprint
     from vmplace.inventory.domains import from_guest, locate
@@ -69,7 +82,9 @@ def _placed_anew(vm: PlannedVm, plan: Plan, guests: "Mapping[str, Guest]") -> El
     if vm.request.fingerprint is None:
         return None
     file = _file_of(vm)
-    root = locate(file or vm.name, guests).root
+    root = read_file(file).get(vm.name) if file else locate(vm.name, guests).root
+    if root is None:
+        raise InputError(f"{file} has changed since the plan was made", "make the plan again")
     placed = place_domain(root, vm, plan)
     if file and fingerprint(root) not in (vm.request.fingerprint, fingerprint(placed)):
         raise InputError(f"{file} has changed since the plan was made", "make the plan again")
