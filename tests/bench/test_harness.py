@@ -92,6 +92,12 @@ def test_its_topology_agrees_with_the_probe(runner):
     assert sorted(cache.kib for cache in l3) == sorted(host.l3_kib.values())
 
 
+@pytest.mark.needs("systemd-detect-virt")
+def test_it_agrees_with_systemd_on_whether_this_machine_is_emulated(runner):
+    kind = subprocess.run(["systemd-detect-virt", "--vm"], capture_output=True, text=True).stdout
+    assert read_machine(runner).emulated == (kind == "qemu\n" and os.uname().machine == "x86_64")
+
+
 @pytest.mark.parametrize("passes", [2, 100, 101, 400])
 def test_results_stay_right_past_the_point_where_the_values_would_overflow(runner, passes):
     timings = run_stream(runner, SEATS[:1], 9, passes=passes)

@@ -173,11 +173,49 @@ def test_bandwidth_is_the_median_share_over_alternating_runs():
     def verdict(measured, threshold, emulated=False):
         return check_bandwidth(measured, threshold, emulated=emulated).verdict
 
-    assert (verdict(found, 0.9), verdict(found, 0.93)) == ("pass", "fail")
+    assert found.shares == pytest.approx((0.95, 0.5, 0.92), abs=1e-3)
+    assert [verdict(found, least) for least in (0.49, 0.9, 0.96)] == ["pass", "not judged", "fail"]
     assert verdict(found, 0.01, emulated=True) == verdict(found, 1, emulated=True) == "not judged"
     for side in ("guest", "host"):
         wrong = replace(found, **{side: replace(getattr(found, side), checked=False)})
         assert verdict(wrong, 0.01) == verdict(wrong, 0.01, emulated=True) == "fail"
+
+
+def judged(shares, **emulation):
+    inside, outside = Scripted(guest(), [], [1] * len(shares)), Scripted(HOST, [], list(shares))
+    found = measure(PLACEMENT, inside, guest(), outside, Method(repeats=len(shares)))
+    return check_bandwidth(found, 0.9, **{"emulated": False} | emulation)
+
+
+@pytest.mark.parametrize(
+    ("shares", "verdict"),
+    [
+        ([0.97], "pass"),
+        ([0.97, 0.99, 1.04, 0.96, 0.98], "pass"),
+        ([0.89, 0.91, 0.92, 0.88, 0.93], "pass"),  # close to the threshold, but steady
+        ([0.89, 0.91, 0.87, 0.88, 0.93], "fail"),
+        ([0.3, 0.8, 0.5, 0.6, 0.4], "fail"),  # unsteady, but every repeat says so
+        ([0.92, 1.2, 1.1, 0.95, 1.3], "pass"),
+        ([0.6, 1.2, 0.95, 0.8, 1.1], "not judged"),
+        ([0.6, 1.2, 0.85, 0.8, 1.1], "not judged"),
+        ([1.41, 1.4, 1.42, 1.39, 1.41], "not judged"),
+        ([0.5, *[0.97] * 6], "not judged"),
+        ([0.5, *[0.97] * 7], "pass"),  # more repeats outweigh a disturbed one
+        ([0.5, 0.5, *[0.97] * 8], "not judged"),
+        ([1.1, 1.1, *[0.6] * 9], "fail"),
+    ],
+)
+def test_noisy_figures_get_no_verdict(shares, verdict):
+    check = judged(shares)
+    assert check.verdict == verdict
+    assert ("too noisy" in check.details[0]) == (verdict == "not judged")
+
+
+@pytest.mark.parametrize("share", [0.5, 0.97, 1.41])
+def test_an_emulated_host_gets_no_verdict_even_for_a_kvm_guest(share):
+    check = judged([share] * 3, host_emulated=True)
+    assert check.verdict == "not judged"
+    assert "the host itself is emulated" in check.details[0]
 
 
 def test_twins_must_fit_in_the_pages_that_running_vms_have_left():

@@ -5,6 +5,7 @@ import signal
 import subprocess
 import sys
 import time
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -13,6 +14,7 @@ from lxml import html
 from tests.support.embed import fresh_root, small_domain
 from tests.support.harness import WRONG_TRIAD, altered_harness
 from tests.support.kernel import guest_kernel
+from vmplace.bench.machine import read_machine
 from vmplace.hypervisor.connection import embed_root
 from vmplace.hypervisor.twin import Twin
 
@@ -51,6 +53,19 @@ TWO_CELLS = f"""<domain type='qemu'>
 
 def verdicts(vm):
     return {name: check["verdict"] for name, check in vm["checks"].items()}
+
+
+def test_the_harness_knows_an_emulated_machine_by_its_cpu(validate, monkeypatch):
+    machines = []
+
+    def read(runner):
+        machines.append((isinstance(runner, Twin), read_machine(runner)))
+        return replace(machines[-1][1], emulated=True)  # as if the host were emulated, too
+
+    monkeypatch.setattr("vmplace.validate.session.read_machine", read)
+    (vm,) = validate(*ONE, "--format", "json").document["vms"]
+    assert [machine.emulated for in_twin, machine in machines if in_twin] == [True]
+    assert "the host itself is emulated" in vm["checks"]["bandwidth"]["details"][0]
 
 
 def test_planned_vms_boot_and_run_alone_and_together(validate):

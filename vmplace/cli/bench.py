@@ -173,6 +173,8 @@ def _prepare(harness: Path | None, cpus: IdSet | None) -> tuple[LocalRunner, Mac
     machine = machine_within(runner, cpus)
     if cpus is None and (barred := [cpu.id for cpu in machine.cpus if not cpu.usable]):
         notice(f"this cgroup may not use CPUs {format_ids(barred)}; to use them, {CONFINED_HINT}")
+    if machine.emulated:
+        notice("this machine's CPUs are emulated, so its figures say nothing of any hardware")
     return runner, machine
 
 

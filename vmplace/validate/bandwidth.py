@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from math import comb
 from statistics import median
 
 from vmplace.bench.machine import Machine, Seat, read_machine
@@ -9,6 +10,10 @@ from vmplace.bench.runner import Runner
 from vmplace.bench.stream import KERNEL_BYTES, Stores, Timings, room_kib, run_stream, size_arrays
 from vmplace.model.placement import Placement
 from vmplace.validate.results import Check, Measurement, Side, spread
+
+_CONFIDENCE = 0.9  # that the interval of `_median_interval` holds the true median
+_WIDEST_INTERVAL = 0.1  # of shares; a wider one that has the threshold in it decides nothing
+_HIGHEST_SHARE = 1.25  # huge pages can put a guest a little ahead of its host, but not this far
 
 
 @dataclass(frozen=True)
@@ -69,14 +74,16 @@ def measure(
         Load(outside, seats, arrays.kib, method.stores),
     )
     pairs = [[load.run() for load in loads] for _ in range(method.repeats)]
+    shares = [a.rates()["triad"] / b.rates()["triad"] for a, b in pairs]
     timing = (warning for pair in pairs for run in pair for warning in run.warnings)
     return Measurement(
         threads=len(load.seats),
         array_kib=arrays.kib,
         guest=side([a for a, _ in pairs]),
         host=side([b for _, b in pairs]),
-        share=spread([a.rates()["triad"] / b.rates()["triad"] for a, b in pairs]),
+        share=spread(shares),
         warnings=(*arrays.warnings, *dict.fromkeys(timing)),
+        shares=tuple(round(share, 4) for share in shares),
     )
 
 
@@ -91,11 +98,16 @@ def side(runs: Sequence[Timings]) -> Side:
     )
 
 
-def check_bandwidth(found: Measurement, threshold: float, *, emulated: bool) -> Check:
-    """Wrong results fail anywhere. Speed is judged only under a real hypervisor."""
+def check_bandwidth(
+    found: Measurement, threshold: float, *, emulated: bool, host_emulated: bool = False
+) -> Check:
+    """Wrong results fail anywhere. Speed is judged only on real CPUs, and from steady figures."""
     sides = {"in the guest": found.guest, "on the host": found.host}
     if wrong := [f"STREAM's result check failed {at}" for at, s in sides.items() if not s.checked]:
         return Check("fail", tuple(wrong))
+    if host_emulated:
+        why = "results are right; the host itself is emulated, so speed means nothing"
+        return Check("not judged", (why,))
     if emulated:
         return Check("not judged", ("results are right; speed under emulation means nothing",))
     share = found.share
@@ -103,4 +115,29 @@ def check_bandwidth(found: Measurement, threshold: float, *, emulated: bool) -> 
         f"Triad is {share.median:.1%} of the host's ({share.low:.1%} to {share.high:.1%}); "
         f"{100 * threshold:g}% is needed"
     )
+    if noise := _noise(found, threshold):
+        return Check("not judged", (f"the figures are too noisy to judge: {noise}", text))
     return Check("pass" if share.median >= threshold else "fail", (text,))
+
+
+def _noise(found: Measurement, threshold: float) -> str | None:
+    """Why the shares allow no verdict, with what to do about it. None if they allow one."""
+    if found.share.median > _HIGHEST_SHARE:
+        return "the guest far outran its host, so something slowed the baseline; stop other load"
+    low, high = _median_interval(found.shares)
+    if low < threshold <= high and high - low > _WIDEST_INTERVAL:
+        return "the repeats disagree on the verdict; stop other load, or raise --repeats"
+    return None
+
+
+def _median_interval(values: Sequence[float]) -> tuple[float, float]:
+    """Where the true median lies, by the sign test, which assumes nothing about the noise.
+
+    For up to 7 values it is their whole range. With 8 the lowest and the highest are left out, and
+    with 11 two at each end, so more repeats outweigh a few disturbed ones.
+    """
+    ordered, count = sorted(values), len(values)
+    dropped, misses = 0, 1  # misses: the ways in which at most `dropped` values are below it
+    while 2 * (misses := misses + comb(count, dropped + 1)) / 2**count <= 1 - _CONFIDENCE:
+        dropped += 1
+    return ordered[dropped], ordered[-1 - dropped]

@@ -52,6 +52,7 @@ class Measurement:
     host: Side
     share: Spread  # the guest's Triad over the host's, in each pair of adjacent runs
     warnings: tuple[str, ...]
+    shares: tuple[float, ...] = ()  # each pair's, in the order in which they ran
 
 
 @dataclass(frozen=True)
@@ -60,7 +61,7 @@ class VmResult:
 
     name: str
     via: Via
-    emulated: bool
+    emulated: bool  # the guest is, or the whole host
     checks: Mapping[str, Check]  # placement, topology and bandwidth
     stream: Measurement
 

@@ -114,7 +114,7 @@ class Session:
         found = measure(subject.placement, reached.runner, guest, self.host, self.method)
         live = subject.running and subject.running.live_xml
         root = parse_domain(live, subject.name) if live else subject.definition
-        emulated = root.get("type") == "qemu"
+        emulated = root.get("type") == "qemu" or guest.emulated or host.emulated
         online = frozenset(cpu.id for cpu in host.cpus)
         checks = {
             "placement": (
@@ -123,7 +123,9 @@ class Session:
                 else Check("not judged", ("QEMU's process was not found; run as root",))
             ),
             "topology": check_topology(subject.placement, guest, host),
-            "bandwidth": check_bandwidth(found, self.method.threshold, emulated=emulated),
+            "bandwidth": check_bandwidth(
+                found, self.method.threshold, emulated=emulated, host_emulated=host.emulated
+            ),
         }
         return VmResult(subject.name, subject.via, emulated, checks, found)
 

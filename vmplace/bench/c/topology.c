@@ -7,6 +7,9 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#ifdef __x86_64__
+#include <cpuid.h>
+#endif
 
 #define SYSTEM "/sys/devices/system"
 
@@ -113,6 +116,22 @@ static void print_node(const char *node)
     print_each(node, "hugepages", "hugepages-*kB", NULL, print_pool);
 }
 
+/* Whether QEMU emulates this CPU in software. Under KVM or another hypervisor it is a real one. */
+static bool is_emulated(void)
+{
+#ifdef __x86_64__
+    /* The leaf in which a hypervisor names itself. The CPU's model and flags do not tell. */
+    unsigned leaves, name[3];
+    __cpuid(0x40000000, leaves, name[0], name[1], name[2]);
+    (void)leaves;
+    return !memcmp(name, "TCGTCGTCGTCG", sizeof name);
+#else
+    /* Arm reserves implementer 0 for software, and QEMU's "max" CPU has it. */
+    const char *id = content(SYSTEM, "cpu/cpu0/regs/identification/midr_el1");
+    return *id && !(strtoull(id, NULL, 16) >> 24 & 0xff);
+#endif
+}
+
 void topology(void)
 {
     const char *text = content("/proc", "meminfo");
@@ -122,5 +141,5 @@ void topology(void)
     print_each(SYSTEM, "cpu", "cpu[0-9]*", is_online, print_cpu);
     printf(",\"nodes\":");
     print_each(SYSTEM, "node", "node[0-9]*", NULL, print_node);
-    puts("}");
+    printf(",\"emulated\":%s}\n", is_emulated() ? "true" : "false");
 }
