@@ -18,7 +18,7 @@ from tests.audit.domains import (
     xml,
 )
 from tests.support.hosts import make_host
-from vmplace.host.model import Device, Node
+from vmplace.host.model import Device, Node, Pages
 from vmplace.idset import parse_ids
 from vmplace.runtime.process import Region, Thread
 from vmplace.runtime.system import Interrupt, System
@@ -179,7 +179,28 @@ spares(
     "pages from a unit",
     xml(backing=HUGE),
     host=with_pools([4]),
-    system=System(pool_script="/etc/vmplace/pools.sh", next_cmdline="quiet"),
+    system=System(pool_script="/etc/rc.local", next_cmdline="quiet"),
+)
+fires(
+    rule,
+    "after the next boot the pool has 3",
+    xml(backing=HUGE),
+    host=with_pools([8]),
+    system=System(next_cmdline="hugepagesz=1G hugepages=0:8", own_pools=(Pages(0, GIB, 3),)),
+)
+spares(
+    rule,
+    "pages that only vmplace's own unit makes",
+    xml(backing=HUGE),
+    host=with_pools([4]),
+    system=System(next_cmdline="quiet", own_pools=(Pages(0, GIB, 4),)),
+)
+spares(
+    rule,
+    "a size that vmplace's unit leaves to a boot loader that cannot be read",
+    xml(backing=HUGE),
+    host=with_pools([4]),
+    system=System(own_pools=(Pages(0, 2 * MIB, 4),)),
 )
 
 rule = "node-memory-overcommit"

@@ -27,6 +27,7 @@ class _Moment:
     default_kib: int
     has: str  # words for the number of pages in the pool
     fix: str | None = None
+    unknown: frozenset[int] = frozenset()  # page sizes whose pools cannot be told
 
 
 def _claims(
@@ -66,22 +67,29 @@ def _now(scene: Scene) -> Iterator[_Moment | Gap]:
 
 
 def _next_boot(scene: Scene) -> Iterator[_Moment | Gap]:
+    """The pools from the kernel's arguments, as host-config's unit then changes them."""
     system, host = scene.system, scene.host
-    boot = parse_bootargs(system.next_cmdline or host.cmdline or "", host)
     if system.pool_hook:
         return
     if system.pool_script:
         yield Gap(f"the next boot is not checked, as {system.pool_script} also sets the pools")
-    elif system.next_cmdline is None and not boot.pages:
-        yield Gap("the next boot is not checked, as the boot loader's arguments cannot be read")
-    else:
-        yield _Moment(
-            [vm for vm in scene.vms if not vm.dormant and vm.persistent],
-            _by_size((p.page_kib, p.node, p.count) for p in boot.pages),
-            boot.default_page_kib,
-            "after the next boot the pool has",
-            "Make the pools last, with the arguments or the unit from `vmplace host-config`.",
-        )
+        return
+    boot = parse_bootargs(system.next_cmdline or host.cmdline or "", host)
+    vms = [vm for vm in scene.vms if not vm.dormant and vm.persistent]
+    pools = _by_size((p.page_kib, p.node, p.count) for p in (*boot.pages, *system.own_pools))
+    unknown: frozenset[int] = frozenset()
+    if system.next_cmdline is None and not boot.pages:
+        unknown = frozenset(_claims(scene, vms, boot.default_page_kib).keys() - pools.keys())
+        if unknown or not pools:
+            yield Gap("the next boot is not checked, as the boot loader's arguments cannot be read")
+    fix = (
+        "Run `vmplace host-config` for all of the host's VMs, and install its files again."
+        if system.own_pools
+        else "Make the pools last, with the arguments or the unit from `vmplace host-config`."
+    )
+    yield _Moment(
+        vms, pools, boot.default_page_kib, "after the next boot the pool has", fix, unknown
+    )
 
 
 @rule(
@@ -91,7 +99,7 @@ def _next_boot(scene: Scene) -> Iterator[_Moment | Gap]:
     fix="Grow the pool on that node: `vmplace apply --domain NAME --allocate-hugepages` does it "
     "now, and `vmplace host-config` at each boot.",
     spares="A running guest's pages a second time; `preferred` and interleaved memory, while the "
-    "host as a whole has the pages; pools that a libvirt hook or a boot script makes.",
+    "host as a whole has the pages; pools that a libvirt hook or someone else's boot script makes.",
     needs=(needs.pools,),
 )
 def hugepage_node_shortfall(scene: Scene) -> Iterator[Hit | Gap]:
@@ -104,6 +112,8 @@ def hugepage_node_shortfall(scene: Scene) -> Iterator[Hit | Gap]:
             yield moment
             continue
         for size, claims in _claims(scene, moment.vms, moment.default_kib).items():
+            if size in moment.unknown:
+                continue
             groups: dict[tuple[tuple[str, ...], bool], list[str]] = defaultdict(list)
             for short in shortages(claims, moment.pools.get(size, {})):
                 keys = {(size, short.nodes, name) for name in short.domains}
