@@ -620,3 +620,22 @@ spares(rule, "SELinux", xml(backing=HUGE + MEMFD), host=replace(HOST, security_d
 spares(
     rule, "unconfined", xml(backing=HUGE + MEMFD, extra="<seclabel type='none'/>"), host=APPARMOR
 )
+
+rule = "amd-topoext-missing"
+DIES = {"pins": (1, 2, 4, 5), "topology": "sockets='1' dies='2' cores='2' threads='1'"}
+fires(rule, "2 dies per socket", xml(**DIES), host=replace(HOST, vendor="Hygon"))
+spares(rule, "dies on Intel", xml(**DIES))
+
+
+def weighted(shares):
+    entry = "<v:placement xmlns:v='urn:vmplace:domain' version='1' policy='shared' weight='2'/>"
+    extra = f"<metadata>{entry}</metadata>"
+    return pool_xml("a", "1-7", cputune=f"<shares>{shares}</shares>", extra=extra)
+
+
+rule = "cpu-weight-scale"
+fires(rule, "shares of 2048 for a weight of 2, which here is 200", weighted(2048))
+fires(rule, "which here is 2048", weighted(200), host=replace(HOST, cgroup_version=1))
+spares(rule, "cgroup v1's own scale", weighted(2048), host=replace(HOST, cgroup_version=1))
+spares(rule, "shares set by hand", weighted(300))
+spares(rule, "another's shares", pool_xml("a", "1-7", cputune="<shares>2048</shares>"))

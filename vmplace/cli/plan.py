@@ -11,7 +11,7 @@ from vmplace.domain.write import to_text
 from vmplace.errors import InputError, suggest
 from vmplace.model.plan import Plan
 from vmplace.phrases import count_of, name_list
-from vmplace.report.plansummary import concessions, pool_notice, summary
+from vmplace.report.plansummary import concessions, mount_notice, pool_notice, summary
 from vmplace.workflow.definitions import domain_trees, is_on_connection
 from vmplace.workflow.inputs import PlanInputs
 from vmplace.workflow.planning import plan_from
@@ -85,7 +85,8 @@ def _notices(plan: Plan, output_format: str) -> list[str]:
         more = len(given_up) - _MOST_CONCESSIONS + 1
         given_up[-more:] = [f"{more} more things were given up; --format table lists them"]
     pools = None if output_format == "cmdline" else pool_notice(plan)
-    return [*plan.notices, *given_up, *filter(None, [pools])]
+    mounts = mount_notice(plan) if output_format == "xml" else None
+    return [*plan.notices, *given_up, *filter(None, [pools, mounts])]
 
 
 def _formatted(plan: Plan, output_format: str, legacy: bool | None) -> str:

@@ -4,6 +4,8 @@ from dataclasses import replace
 
 from vmplace.domain.machine import Machine
 from vmplace.domain.record import Record
+from vmplace.host.abilities import cpu_shares
+from vmplace.host.model import Host
 from vmplace.idset import EMPTY
 from vmplace.model.placement import Cell, Placement
 from vmplace.model.plan import PlannedVm
@@ -12,13 +14,16 @@ from vmplace.model.request import VmRequest
 _NEAREST, _FARTHEST = 11, 254  # between two cells; 10 is a cell itself and 255 is unreachable
 
 
-def feasible(vm: PlannedVm, old: Placement, before: Record, machine: Machine) -> Placement:
+def feasible(
+    vm: PlannedVm, old: Placement, before: Record, machine: Machine, host: Host
+) -> Placement:
     """The placement to write into a domain that is now placed as `old`.
 
     The planner knows the host, but not a domain's CPU mode, nor that it may be of another
     architecture or hypervisor than the plan.
     """
     new = _keeping_settings(_within_distances(vm.placement), vm.request, old, before)
+    new = replace(new, shares=_shares(vm, old, before, machine, host))
     if machine.cpu_mode not in ("host-passthrough", "maximum") or machine.xen or not machine.x86:
         new = replace(new, cache_passthrough=old.cache_passthrough and new.cache_passthrough)
     if new.topology and new.topology != old.topology and not machine.x86:  # dies are x86's
@@ -41,16 +46,25 @@ def _within_distances(placement: Placement) -> Placement:
 def _keeping_settings(
     new: Placement, request: VmRequest, old: Placement, before: Record
 ) -> Placement:
-    """Locking, scheduling and weight stay as the user had them, unless vmplace chose them."""
+    """Locking and scheduling stay as the user had them, unless vmplace chose them."""
     if not before.realtime:
         still_there = frozenset(vcpu for vcpu in old.realtime_vcpus if vcpu < len(new.pins))
         scheduled = new.realtime_vcpus or (EMPTY if new.floating else still_there)
         new = replace(new, locked=new.locked or old.locked, realtime_vcpus=scheduled)
-    if new.shares is None and before.weight == 1:
-        new = replace(new, shares=old.shares)
     if request.page_kib is None and all(cell.page_kib == 0 for cell in old.cells):
         new = replace(new, cells=tuple(replace(cell, page_kib=0) for cell in new.cells))
     return new
+
+
+def _shares(
+    vm: PlannedVm, old: Placement, before: Record, machine: Machine, host: Host
+) -> int | None:
+    """A weight goes on this host's scale, whatever the plan assumed. A user's own shares stay."""
+    request = vm.request
+    weighted = request.weight != 1 and vm.policy in ("shared", "auto")
+    if weighted or (vm.placement.shares is not None and request.current is None):
+        return cpu_shares(request.weight, host, xen=machine.xen)
+    return old.shares if before.weight == 1 else None
 
 
 def _on_xen(placement: Placement, *, cells: bool) -> Placement:

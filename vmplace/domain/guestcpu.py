@@ -2,12 +2,16 @@
 
 from vmplace.domain.edit import add, assign, ensure, prune, remove
 from vmplace.domain.effective import cell_elements
-from vmplace.domain.fields import attribute
+from vmplace.domain.fields import attribute, size_kib
 from vmplace.domain.machine import Machine
 from vmplace.errors import InputError
 from vmplace.idset import format_ids
 from vmplace.model.placement import XAPIC_IDS, Placement, Topology
+from vmplace.units import GIB
 from vmplace.xmlparse import Element
+
+_SETS_ADDRESS_WIDTH = 6_005_000  # the first libvirt with `aw_bits`
+_WITHIN_39_BITS_KIB = 508 * GIB  # 512 GiB of addresses, less the holes below 4 GiB
 
 
 def cell_mapping(root: Element) -> dict[str, str] | None:
@@ -49,8 +53,8 @@ def place_cpu(root: Element, old: Placement, new: Placement) -> None:
         prune(root, "cpu")
 
 
-def show_amd_siblings(root: Element) -> None:
-    """Require `topoext`, without which an AMD guest sees no siblings, unless the XML names it."""
+def require_topoext(root: Element) -> None:
+    """Require `topoext` unless the XML names it. An AMD guest needs it for siblings and dies."""
     if root.find("cpu/feature[@name='topoext']") is None:
         add(ensure(root, "cpu"), "feature", policy="require", name="topoext")
 
@@ -70,11 +74,28 @@ def allow_migration(root: Element) -> None:
         cpu.set("migratable", "on")
 
 
-def route_interrupts(root: Element, placement: Placement, machine: Machine) -> None:
-    """Give an x86 guest with APIC ids past 254 the remapped interrupts that reach them."""
-    apic_ids = placement.seen_topology.apic_ids
-    if apic_ids <= XAPIC_IDS:
+def route_interrupts(
+    root: Element, placement: Placement, machine: Machine, libvirt_version: int | None
+) -> None:
+    """Give an x86 guest the IOMMU that its APIC ids need, wide enough for all its memory.
+
+    Up to QEMU 9.1, the Intel IOMMU translates 39 bits of address unless it is told otherwise.
+    """
+    had_one = root.find("devices/iommu") is not None
+    if placement.seen_topology.apic_ids > XAPIC_IDS:
+        _remap_interrupts(root, placement, machine)
+    iommu = root.find("devices/iommu[@model='intel']")
+    if iommu is None or (libvirt_version or _SETS_ADDRESS_WIDTH) < _SETS_ADDRESS_WIDTH:
         return
+    most_kib = max([placement.memory_kib, *map(size_kib, root.iterfind("maxMemory"))])
+    narrow = attribute(iommu, "driver", "aw_bits") in (None, "39")
+    translates = attribute(iommu, "driver", "dma_translation") != "off"
+    if not had_one or (narrow and translates and most_kib > _WITHIN_39_BITS_KIB):
+        ensure(iommu, "driver").set("aw_bits", "48")
+
+
+def _remap_interrupts(root: Element, placement: Placement, machine: Machine) -> None:
+    apic_ids = placement.seen_topology.apic_ids
     if not machine.pcie or attribute(root, "devices/iommu", "model") not in (None, "intel"):
         raise InputError(
             f'"{placement.name}" would have APIC ids up to {apic_ids - 1}, '

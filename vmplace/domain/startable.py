@@ -1,17 +1,11 @@
 """What would stop a domain from starting on a host, found before anything is changed."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Sequence
 
-from vmplace.errors import InputError
-from vmplace.host.abilities import has_mount
-from vmplace.host.bootargs import default_page_kib
+from vmplace.capacity.hypervisor import missing_mounts, past_limits
+from vmplace.capacity.iommu import group_faults
 from vmplace.host.model import Host
 from vmplace.model.domain import Domain
-from vmplace.units import format_exact, format_size
-
-_RESTART = (
-    "restart libvirt's daemon (systemctl restart libvirtd, or virtqemud); guests keep running"
-)
 
 
 def check_startable(
@@ -23,34 +17,15 @@ def check_startable(
     """Refuse domains that this host cannot start, and return notices of what is in doubt.
 
     `starting` names those that are to start now, and `others` are the guests that run beside them.
+    A fault in an IOMMU group stops only those, as a hook may release the group at a later start.
     """
+    running = [*others, *(domain for domain in domains if domain.name in starting)]
+    notices = []
     for domain in domains:
-        for error in _missing_mounts(host, domain):
+        for error in (*past_limits(host, domain), *missing_mounts(host, domain)):
             raise error
-    return []
-
-
-def _missing_mounts(host: Host, domain: Domain) -> Iterator[InputError]:
-    if domain.memfd or domain.type == "xen":
-        return
-    for page_kib in sorted({c.page_kib for c in domain.placement.cells if c.page_kib is not None}):
-        if has_mount(host, page_kib) is False:
-            kib = page_kib or default_page_kib(host)
-            yield InputError(
-                f'"{domain.name}" is on {format_size(kib)} pages, and libvirt knows no hugetlbfs '
-                "mount of that size",
-                _mount_hint(host, kib),
-            )
-
-
-def _mount_hint(host: Host, page_kib: int) -> str:
-    size = format_exact(page_kib)
-    listed = "if qemu.conf sets hugetlbfs_mount, or the connection is a session, list it there"
-    if page_kib in (host.mounted_page_kib or ()):
-        return f"one is mounted, but libvirt looks only when it starts: {_RESTART}; {listed}"
-    folder = f"/dev/hugepages{size}"
-    return (
-        "install the files of `vmplace host-config` and reboot; or on the host, "
-        f"`mkdir -p {folder} && mount -t hugetlbfs -o pagesize={size} none {folder}`, then "
-        f"{_RESTART}; {listed}. Or plan with another --hugepages"
-    )
+        for error in group_faults(host, domain, running):
+            if domain.name in starting:
+                raise error
+            notices.append(f"{error.message}; {error.hint}")
+    return notices

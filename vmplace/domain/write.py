@@ -18,6 +18,7 @@ from vmplace.domain.pins import place_threads
 from vmplace.domain.record import Record, read_record, record_of, write_record
 from vmplace.domain.skeleton import unplaced_domain
 from vmplace.domain.source import choose_source, has_own_memfd, set_source
+from vmplace.host.model import Host
 from vmplace.model.placement import Placement
 from vmplace.model.plan import Plan, PlannedVm
 from vmplace.xmlparse import Element
@@ -50,7 +51,7 @@ def _place(root: Element, vm: PlannedVm, plan: Plan) -> None:
     if machine.xen:  # having no cells says it there, and there is no emulator to place
         record = replace(record, migratable=False, emulator=None)
     old = read_placement(root)
-    new = feasible(vm, old, before, machine)
+    new = feasible(vm, old, before, machine, plan.host)
     if old.guest_numa and (vm.request.fixed_cells or guestcpu.needs_a_cell(root)):
         new = replace(new, guest_numa=True)
     source = choose_source(root, old, new, before, plan.host)
@@ -64,7 +65,7 @@ def _place(root: Element, vm: PlannedVm, plan: Plan) -> None:
         set_source(root, source)
         place_buses(root, new.device_cells, cells_changed=not guestcpu.same_cells(old, new))
         if machine.x86:
-            _tune_x86(root, new, machine, amd=plan.host.vendor == "AMD")
+            _tune_x86(root, new, machine, plan.host)
         if record.created and (record != before or new.on_huge_pages != old.on_huge_pages):
             _suit_policy(root, new, record, machine)
         elif not record.dedicated:
@@ -73,11 +74,11 @@ def _place(root: Element, vm: PlannedVm, plan: Plan) -> None:
         write_record(root, record)
 
 
-def _tune_x86(root: Element, placement: Placement, machine: Machine, *, amd: bool) -> None:
-    siblings = placement.topology is not None and placement.topology.threads > 1
-    if amd and siblings and machine.type == "kvm" and machine.cpu_mode != "custom":
-        guestcpu.show_amd_siblings(root)
-    guestcpu.route_interrupts(root, placement, machine)
+def _tune_x86(root: Element, placement: Placement, machine: Machine, host: Host) -> None:
+    hidden = host.vendor in ("AMD", "Hygon") and placement.seen_topology.needs_topoext
+    if hidden and machine.type == "kvm" and machine.cpu_mode != "custom":
+        guestcpu.require_topoext(root)
+    guestcpu.route_interrupts(root, placement, machine, host.libvirt_version)
 
 
 def _suit_policy(root: Element, placement: Placement, record: Record, machine: Machine) -> None:

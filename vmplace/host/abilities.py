@@ -12,6 +12,10 @@ _DEFAULT_MACHINES = {
     "s390x": "s390-ccw-virtio",
 }
 
+# The shares of a guest that sets none, and the most that can be set. libvirt does not scale them.
+_CGROUP_V1, _CGROUP_V2, _XEN = (1024, 10_000), (100, 10_000), (256, 65_535)
+_LEAST_SHARES = 2  # cgroup v2 takes 1, but cgroup v1 does not
+
 
 def with_abilities(host: Host, asked: Host) -> Host:
     """`host`, with what the hypervisor of `asked` can do. Both describe the same machine."""
@@ -35,6 +39,21 @@ def has_mount(host: Host, page_kib: int) -> bool | None:
     if sizes is None:
         return None
     return page_kib in sizes if page_kib else bool(sizes)
+
+
+def cpu_shares(weight: float, host: Host, *, xen: bool) -> int:
+    """The `<shares>` that give `weight` times the CPU time of a guest that sets none."""
+    return _scaled(weight, _XEN if xen else _CGROUP_V1 if host.cgroup_version == 1 else _CGROUP_V2)
+
+
+def stands_for_weight(shares: int | None, weight: float) -> bool:
+    """Whether these are the shares for this weight on some host."""
+    return any(shares == _scaled(weight, scale) for scale in (_CGROUP_V1, _CGROUP_V2, _XEN))
+
+
+def _scaled(weight: float, scale: tuple[int, int]) -> int:
+    default, most = scale
+    return min(max(round(default * weight), _LEAST_SHARES), most)
 
 
 def default_machine(arch: str) -> str:

@@ -35,10 +35,21 @@ class Topology:
     @property
     def apic_ids(self) -> int:
         """One more than the highest x86 APIC id, which pads each level to a power of two."""
-        highest = 0
-        for count in (self.sockets, self.dies, self.clusters, self.cores, self.threads):
-            highest = highest << (count - 1).bit_length() | (count - 1)
-        return highest + 1
+        return self.apic_id(self.sockets * self.socket_vcpus - 1) + 1
+
+    def apic_id(self, vcpu: int) -> int:
+        """The x86 APIC id of a vCPU."""
+        apic_id = shift = 0
+        for count in (self.threads, self.cores, self.clusters, self.dies):
+            vcpu, index = divmod(vcpu, count)
+            apic_id |= index << shift
+            shift += (count - 1).bit_length()
+        return apic_id | vcpu << shift
+
+    @property
+    def needs_topoext(self) -> bool:
+        """Whether it has siblings or dies, which a guest on AMD or Hygon sees only with topoext."""
+        return self.threads > 1 or self.dies > 1
 
 
 @dataclass(frozen=True)

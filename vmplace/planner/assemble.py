@@ -14,6 +14,7 @@ from vmplace.model.placement import Placement
 from vmplace.model.plan import NodeBudget, Plan, PlannedVm, Score
 from vmplace.phrases import count_of
 from vmplace.planner.guest.explain import Case, concessions, reasons
+from vmplace.planner.guest.hypervisor import suit_hypervisor
 from vmplace.planner.guest.threads import with_scheduling, with_threads
 from vmplace.planner.guest.topology import dedicated_guest, shared_guest
 from vmplace.planner.request.resolve import ResolvedVm
@@ -55,7 +56,7 @@ def assemble(task: Task, found: Arrangement) -> Plan:
     realtime = (found.allocations[vm.name] for vm in planned if vm.request.realtime)
     budgets, policy = _budgets(before, found.free), task.state.policy
     unused = _unused(found.free, planned) if policy.reserve.unused_cores else EMPTY
-    return Plan(
+    plan = Plan(
         host=host,
         hypervisor=hypervisor,
         vms=tuple(planned),
@@ -76,6 +77,7 @@ def assemble(task: Task, found: Arrangement) -> Plan:
             *_larger_pools(before, pages),
         ),
     )
+    return suit_hypervisor(plan, task.state)
 
 
 def _unused(free: FreeResources, vms: Sequence[PlannedVm]) -> IdSet:

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from click import style
 
+from vmplace.host.abilities import default_machine, format_version, has_mount
 from vmplace.host.model import Host, Node
 from vmplace.idset import format_ids
 from vmplace.report.hostlayout import headline
@@ -49,10 +50,26 @@ def _facts(host: Host) -> dict[str, str | None]:
         "slow cores": format_ids(c for k in host.cores if k.kind == "slow" for c in k.cpus),
         "isolated": format_ids(host.isolated),
         "offline": format_ids(host.offline),
-        "huge pages": ", ".join(map(format_size, host.huge_page_kib)),
+        "huge pages": ", ".join(_page_size(host, kib) for kib in host.huge_page_kib),
         "kernel": host.kernel,
-        "hypervisor": host.hypervisor,
+        "hypervisor": ", ".join(filter(None, _hypervisor(host))),
     }
+
+
+def _hypervisor(host: Host) -> Iterator[str | None]:
+    yield host.hypervisor
+    for name, version in (("libvirt", host.libvirt_version), ("QEMU", host.qemu_version)):
+        if version:
+            yield f"{name} {format_version(version)}"
+    yield {"apparmor": "AppArmor", "selinux": "SELinux"}.get(host.security_driver or "")
+    if host.cgroup_version:
+        yield f"cgroup v{host.cgroup_version}"
+    if most := host.max_vcpus.get(default_machine(host.arch)):
+        yield f"up to {most} vCPUs"
+
+
+def _page_size(host: Host, kib: int) -> str:
+    return format_size(kib) + (" (not mounted)" if has_mount(host, kib) is False else "")
 
 
 def _siblings(host: Host) -> str:

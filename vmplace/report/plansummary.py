@@ -2,6 +2,8 @@
 
 from collections import Counter, defaultdict
 
+from vmplace.host.abilities import has_mount
+from vmplace.host.bootargs import default_page_kib
 from vmplace.model.plan import Plan, Score
 from vmplace.phrases import count_of, name_list
 from vmplace.units import format_size
@@ -41,6 +43,18 @@ def concessions(plan: Plan) -> list[str]:
         for concession in vm.given_up:
             names[concession.text].append(vm.name)
     return [f"{name_list(vms)}: {text}" for text, vms in names.items()]
+
+
+def mount_notice(plan: Plan) -> str | None:
+    """For XML that is to be defined by hand: the page sizes that not every host has mounted."""
+    sizes = {cell.page_kib or 0 for vm in plan.vms for cell in vm.placement.cells}
+    unusual = sorted(sizes - {0, default_page_kib(plan.host)})
+    if unknown := [format_size(kib) for kib in unusual if has_mount(plan.host, kib) is None]:
+        return (
+            f"pages of {' and '.join(unknown)} need a hugetlbfs mount that few hosts have; "
+            "`vmplace host-config` makes it"
+        )
+    return None
 
 
 def pool_notice(plan: Plan) -> str | None:

@@ -7,7 +7,7 @@
   <currentMemory unit="KiB">4194304</currentMemory>
   <vcpu placement="static" cpuset="1-7,65-71">4</vcpu>
   <cputune>
-    <shares>2048</shares>
+    <shares>200</shares>
     <emulatorpin cpuset="0,64"/>
   </cputune>
   <numatune>

@@ -94,24 +94,30 @@ def _single_cores(scene: Scene, vm: ExistingDomain) -> dict[int, int]:
 @rule(
     "amd-topoext-missing",
     "warning",
-    cost="The guest sees each thread as a core of its own, whatever <topology> says.",
+    cost="The guest sees each thread as a core of its own, and each socket as one L3 group, "
+    "whatever <topology> says.",
     fix="Add <feature policy='require' name='topoext'/> to <cpu>.",
-    spares="One thread per core; `host-model` and QEMU's EPYC models, which include it; software "
-    "emulation.",
+    spares="One thread per core and one die per socket; `host-model` and QEMU's EPYC models, "
+    "which include it; software emulation.",
     needs=(needs.vendor,),
     remedy="rewrite",
 )
 @each_vm
 def amd_topoext_missing(scene: Scene, vm: ExistingDomain) -> Iterator[str]:
-    """A KVM guest on an AMD host has SMT threads but not the topoext feature."""
-    domain, threads = vm.domain, vm.placement.seen_topology.threads
-    if scene.host.vendor not in ("AMD", "Hygon") or domain.type != "kvm" or threads == 1:
+    """A KVM guest on an AMD or Hygon host has SMT threads or dies, but not the topoext feature."""
+    domain, shape = vm.domain, vm.placement.seen_topology
+    if scene.host.vendor not in ("AMD", "Hygon") or domain.type != "kvm" or not shape.needs_topoext:
         return
+    has = (
+        f"{shape.threads} threads per core"
+        if shape.threads > 1
+        else f"{shape.dies} dies per socket"
+    )
     named_model = domain.cpu_mode == "custom" and (domain.cpu_model or "").startswith(_HAVE_TOPOEXT)
     if "topoext" in domain.cpu_features_off:
-        yield f"it has {threads} threads per core, but topoext is turned off"
+        yield f"it has {has}, but topoext is turned off"
     elif not ("topoext" in domain.cpu_features or named_model or domain.cpu_mode == "host-model"):
-        yield f"it has {threads} threads per core, but does not require topoext"
+        yield f"it has {has}, but does not require topoext"
 
 
 @rule(

@@ -1,15 +1,16 @@
 """What the guest is told: its cells, its CPU topology, and the host CPU of each vCPU."""
 
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import groupby
 
 from vmplace.arithmetic import ceil_div, split
 from vmplace.capacity.free import Allocation, NodeAllocation
+from vmplace.host.abilities import cpu_shares
 from vmplace.host.model import Core, Host, Hypervisor
 from vmplace.idset import IdSet
 from vmplace.model.placement import XAPIC_IDS, Cell, MemoryMode, Placement, Topology
+from vmplace.planner.guest.caches import can_pass_caches, is_zen1, whole_groups_first
 from vmplace.planner.request.resolve import ResolvedVm
 from vmplace.planner.request.shape import Shape, chunks, fixed_cells, shape_on
 from vmplace.planner.solver.state import memory_unit
@@ -24,6 +25,10 @@ def dedicated_guest(
     """The pins, cells and topology of a VM that owns its cores."""
     shape = shape_on(vm, len(allocation.cores[0].cpus), host.arch, len(allocation.cores))
     parts = [part for part in allocation.parts if part.cores]
+    current = vm.request.current
+    stays = current is not None and host.cores_of(current.cpus) == set(allocation.cores)
+    if is_zen1(host) and not stays:
+        parts = [replace(part, cores=tuple(whole_groups_first(part.cores))) for part in parts]
     lay_out = _fixed_cells if fixed_cells(vm) else _new_cells
     laid = lay_out(vm, allocation, parts, shape)
     pins: dict[int, int] = {}
@@ -86,7 +91,9 @@ def shared_guest(
         topology=current.topology if current and keeps else _plain_topology(vm, host, cells),
         floating=not automatic,
         automatic=automatic,
-        shares=None if request.weight == 1 else min(max(round(1024 * request.weight), 2), 10000),
+        shares=None
+        if request.weight == 1
+        else cpu_shares(request.weight, host, xen=hypervisor == "xen"),
     )
 
 
@@ -212,19 +219,10 @@ def _plain_topology(vm: ResolvedVm, host: Host, cells: Sequence[Cell]) -> Topolo
 def _owns_caches(
     vm: ResolvedVm, host: Host, cpus: Sequence[int], topology: Topology | None
 ) -> bool:
-    """Whether the host's cache description is true of the guest: each die is a whole L3 group."""
+    """Whether the guest is given the host's description of its caches."""
     request = vm.request
     if request.domain and request.current and not request.current.cache_passthrough:
         return False
     if request.migratable or host.arch != "x86_64" or topology is None:
         return False
-    used = Counter(host.core_of[cpu].l3 for cpu in cpus)
-    size = topology.die_vcpus
-    if None in used or set(used.values()) != {size}:
-        return False
-    whole = all(host.l3_threads[l3] == size for l3 in used)
-    # The description gives the width of a group in APIC ids, which Intel's caps to a socket.
-    aligned = len(used) == 1 or (
-        size & (size - 1) == 0 and (host.vendor == "AMD" or topology.dies == 1)
-    )
-    return whole and aligned and topology.threads == len(host.core_of[cpus[0]].cpus)
+    return can_pass_caches(host, cpus, topology)

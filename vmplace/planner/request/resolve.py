@@ -7,6 +7,7 @@ from vmplace.capacity.free import FreeResources
 from vmplace.capacity.memory import page_size
 from vmplace.capacity.taken import check_page_size
 from vmplace.errors import InputError, suggest
+from vmplace.host.abilities import default_machine
 from vmplace.host.model import Core, Host, Hypervisor
 from vmplace.idset import EMPTY, IdSet, format_ids
 from vmplace.limits import MAX_VCPUS
@@ -124,7 +125,8 @@ def resolve(
         nearest = min(host.node_cores, key=lambda node: host.remoteness(node, home))
         affinities += (Affinity(f"the memory of node {home}", nearest, required=False),)
     pages = _pages(request, host, hypervisor, policy)
-    most = XEN_VCPUS if hypervisor == "xen" else MAX_VCPUS
+    machine_limit = min(host.max_vcpus.get(default_machine(host.arch), MAX_VCPUS), MAX_VCPUS)
+    most = XEN_VCPUS if hypervisor == "xen" else machine_limit
     most = min(most, WINDOWS_VCPUS) if request.os == "windows" else most
     return ResolvedVm(
         request, request.name, policy, pages, cpu_nodes, memory_nodes, affinities, None, most

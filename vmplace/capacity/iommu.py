@@ -1,0 +1,53 @@
+"""IOMMU groups. The kernel hands a group to a guest whole, or not at all."""
+
+from collections.abc import Iterable, Iterator
+
+from vmplace.errors import InputError
+from vmplace.host.model import Device, Host
+from vmplace.model.domain import Domain
+from vmplace.phrases import listed
+
+_DO_NO_DMA = ("pci-stub", "pcieport")  # with VFIO's own, the drivers that a group's rest may have
+
+
+def group_faults(host: Host, domain: Domain, others: Iterable[Domain]) -> Iterator[InputError]:
+    """Why QEMU could not open the domain's devices, as the host is now and beside `others`."""
+    devices = [device for device in map(host.device, domain.hostdevs) if device]
+    if not devices or domain.type == "xen":
+        return
+    if _lacks_iommu(host):
+        yield InputError(
+            f'"{domain.name}" passes {devices[0].address} through, and the host shows no IOMMU',
+            "turn on VT-d or AMD-Vi in the firmware, and on Intel boot with intel_iommu=on",
+        )
+    holder = {address: o.name for o in others if o.name != domain.name for address in o.hostdevs}
+    for group in sorted({d.iommu_group for d in devices if d.iommu_group is not None}):
+        passed = [device.address for device in devices if device.iommu_group == group]
+        rest = [d for d in host.devices if d.iommu_group == group and d.address not in passed]
+        shares = f'{passed[0]} of "{domain.name}" shares IOMMU group {group} with'
+        if taken := [f'{d.address} of "{holder[d.address]}"' for d in rest if d.address in holder]:
+            yield InputError(
+                f"{shares} {listed(taken)}, and only one running guest can have a group",
+                "give the whole group to one VM, or move a card to another slot",
+            )
+        elif busy := [f"{d.address} ({d.driver})" for d in rest if _used_by_host(d)]:
+            yield InputError(
+                f"{shares} {listed(busy)}, which the host uses",
+                "pass the whole group through, or release the rest with `virsh nodedev-detach`",
+            )
+        if len(passed) > 1 and domain.emulated_iommu:
+            yield InputError(
+                f"{shares} {listed(passed[1:])}, which its emulated IOMMU would put in separate "
+                "address spaces",
+                "pass one and bind the rest to vfio-pci, or do without the IOMMU, which a guest "
+                "needs from APIC id 255 up",
+            )
+
+
+def _used_by_host(device: Device) -> bool:
+    return not (device.driver is None or "vfio" in device.driver or device.driver in _DO_NO_DMA)
+
+
+def _lacks_iommu(host: Host) -> bool:
+    """A source that names drivers would name groups too."""
+    return any(d.driver for d in host.devices) and all(d.iommu_group is None for d in host.devices)

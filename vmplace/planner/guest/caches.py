@@ -1,0 +1,69 @@
+"""Which vCPUs a guest believes to share a cache, against the host's real L3 groups."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+from vmplace.host.model import Core, Host
+from vmplace.model.placement import Placement, Topology
+from vmplace.units import MIB
+
+_ZEN1_APIC_IDS = 8  # of one L3 group
+_ZEN1_L3_KIB = 8 * MIB
+
+
+def can_pass_caches(host: Host, cpus: Sequence[int], topology: Topology) -> bool:
+    """Whether the host's cache description is true of a guest: each die is a whole L3 group."""
+    cores = [host.core_of[cpu] for cpu in cpus]
+    used = Counter(core.l3 for core in cores)
+    size = topology.die_vcpus
+    if None in used or set(used.values()) != {size}:
+        return False
+    whole = all(host.l3_threads[l3] == size for l3 in used)
+    # The description gives the width of a group in APIC ids. That counts offline CPUs too, and
+    # Intel's is capped to a socket.
+    aligned = len(used) == 1 or (
+        size & (size - 1) == 0 and not host.offline and (host.vendor == "AMD" or topology.dies == 1)
+    )
+    same_cores = all(len(core.cpus) == topology.threads for core in cores)
+    return whole and aligned and same_cores and (topology.threads > 1 or _has_no_siblings(host))
+
+
+def _has_no_siblings(host: Host) -> bool:
+    """Whether a host with one thread on each core also describes L1 and L2 as one thread's.
+
+    Under `nosmt` it goes on saying two, and the guest would take two cores to share them. Intel's
+    say two even with SMT off in the firmware.
+    """
+    as_booted = host.cmdline is not None and "nosmt" not in host.cmdline and not host.offline
+    return host.vendor == "AMD" and as_booted
+
+
+def is_zen1(host: Host) -> bool:
+    """Whether the L3 groups are those of Zen 1, Zen+ or Hygon: at most 8 threads and 8 MiB.
+
+    On these a Linux guest ignores its topology, and takes each run of 8 APIC ids as one L3 group.
+    """
+    return (
+        host.vendor in ("AMD", "Hygon")
+        and len(host.l3_kib) > 1
+        and max(host.l3_threads.values()) <= _ZEN1_APIC_IDS
+        and all((kib or 0) <= _ZEN1_L3_KIB for kib in host.l3_kib.values())
+    )
+
+
+def whole_groups_first(cores: Sequence[Core]) -> list[Core]:
+    """The cores, with those of the fullest L3 groups first, so that runs of 8 match on Zen 1."""
+    used = Counter(core.l3 for core in cores)
+    return sorted(cores, key=lambda core: -used[core.l3])
+
+
+def zen1_misleads(host: Host, placement: Placement) -> bool:
+    """Whether runs of 8 APIC ids would join or cut the real L3 groups of a dedicated guest."""
+    topology = placement.seen_topology
+    if not placement.dedicated_cpus or not topology.needs_topoext:
+        return False
+    pairs = {
+        (topology.apic_id(vcpu) // _ZEN1_APIC_IDS, host.core_of[min(pin)].l3)
+        for vcpu, pin in enumerate(placement.pins)
+    }
+    return any(len(set(side)) < len(pairs) for side in zip(*pairs, strict=True))

@@ -1,0 +1,125 @@
+"""A plan against its hypervisor: what that one refuses, and what is in doubt."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from vmplace.capacity import hypervisor
+from vmplace.capacity.iommu import group_faults
+from vmplace.host.abilities import cpu_shares, default_machine, has_mount
+from vmplace.model.domain import Domain
+from vmplace.model.placement import XAPIC_IDS
+from vmplace.model.plan import Plan, PlannedVm
+from vmplace.model.state import HostState
+from vmplace.phrases import name_list
+from vmplace.planner.guest.caches import is_zen1, zen1_misleads
+from vmplace.units import format_size
+
+_OLD_Q35_VCPUS = 288  # the most before QEMU 8.1
+
+
+def suit_hypervisor(plan: Plan, state: HostState) -> Plan:
+    """The plan with notices about its hypervisor. Raises InputError past that one's limits."""
+    domains = [_as_domain(vm, plan, state) for vm in plan.vms]
+    for domain in domains:
+        for error in hypervisor.past_limits(plan.host, domain):
+            raise error
+    notices = [*_about_weights(plan, state)]
+    if plan.hypervisor != "xen":
+        notices += [
+            *_about_vcpus(plan, domains),
+            *_about_memory(plan, domains),
+            *_about_devices(plan, domains, state),
+            *_about_zen1(plan),
+        ]
+    return replace(plan, vms=_with_plain_weights(plan), notices=(*plan.notices, *notices))
+
+
+def _as_domain(vm: PlannedVm, plan: Plan, state: HostState) -> Domain:
+    """What is known of a VM's XML before it is written. Apply checks the XML itself."""
+    if (existing := state.by_name.get(vm.name)) and vm.request.current:
+        domain = replace(existing.stored, placement=vm.placement)
+    else:
+        machine = None if vm.request.base else default_machine(plan.host.arch)
+        domain = Domain(
+            vm.placement, type=plan.hypervisor, machine=machine, hostdevs=vm.request.hostdevs
+        )
+    remapped = plan.host.arch == "x86_64" and vm.placement.seen_topology.apic_ids > XAPIC_IDS
+    return replace(domain, emulated_iommu=True) if remapped else domain
+
+
+def _with_plain_weights(plan: Plan) -> tuple[PlannedVm, ...]:
+    """Beside weighted VMs, a new one of weight 1 states its shares too.
+
+    Their ratios then hold even on a host whose own default is on another scale.
+    """
+    plain = cpu_shares(1, plan.host, xen=plan.hypervisor == "xen")
+    weighted = any(vm.request.weight != 1 and vm.placement.shares for vm in plan.vms)
+
+    def states_them(vm: PlannedVm) -> bool:
+        current = vm.request.current
+        wanted = current.shares == plain if current else weighted and not vm.request.base
+        return wanted and vm.placement.shares is None and not vm.placement.dedicated_cpus
+
+    return tuple(
+        replace(vm, placement=replace(vm.placement, shares=plain)) if states_them(vm) else vm
+        for vm in plan.vms
+    )
+
+
+def _about_weights(plan: Plan, state: HostState) -> Iterator[str]:
+    if not any(vm.placement.floating for vm in plan.vms):
+        return
+    planned = {vm.name for vm in plan.vms}
+    others = (d for d in state.domains if d.holds_resources and d.name not in planned)
+    if old := [d.name for d in others if hypervisor.misscaled_weight(plan.host, d.stored)]:
+        yield (
+            f"the CPU shares of {name_list(old)} are on another scale than this host's, and so out "
+            "of proportion to this plan's; to mend them, apply their spec again, or `audit --fix`"
+        )
+
+
+def _about_vcpus(plan: Plan, domains: Sequence[Domain]) -> Iterator[str]:
+    for domain in domains:
+        vcpus, most = len(domain.placement.pins), hypervisor.vcpu_limit(plan.host, domain)
+        if vcpus == most:
+            yield f'"{domain.name}" has {most} vCPUs, the most that {domain.machine} takes here'
+        elif most is None and vcpus > _OLD_Q35_VCPUS and plan.host.arch == "x86_64":
+            yield (
+                f'"{domain.name}" has {vcpus} vCPUs, and more than {_OLD_Q35_VCPUS} need a q35 '
+                "machine of QEMU 8.1 or later (9.0 past 1024); with --connect, the host's limit "
+                "is known"
+            )
+
+
+def _about_memory(plan: Plan, domains: Sequence[Domain]) -> Iterator[str]:
+    host = plan.host
+    if names := [d.name for d in domains if hypervisor.prefers_several_nodes(d.placement)]:
+        yield (
+            f"the memory of {name_list(names)} prefers several nodes, which needs libvirt 9.0, "
+            "Linux 5.15 and libnuma 2.0.15; QEMU 7.2 prefers only the first of them"
+        )
+    for page_kib in sorted({kib for d in domains for kib in hypervisor.hugetlbfs_sizes(d)} - {0}):
+        if has_mount(host, page_kib) is False:
+            yield (
+                f"{format_size(page_kib)} pages need a hugetlbfs mount, which this host lacks; "
+                "`vmplace host-config` makes one"
+            )
+
+
+def _about_devices(plan: Plan, domains: Sequence[Domain], state: HostState) -> Iterator[str]:
+    planned = {domain.name for domain in domains}
+    others = [d.domain for d in state.domains if d.holds_resources and d.name not in planned]
+    holders = [domain for domain in (*domains, *others) if domain.hostdevs]
+    for domain in domains:
+        yield from (f"{e.message}; {e.hint}" for e in group_faults(plan.host, domain, holders))
+
+
+def _about_zen1(plan: Plan) -> Iterator[str]:
+    if plan.hypervisor != "kvm" or not is_zen1(plan.host):
+        return
+    linux = (vm for vm in plan.vms if vm.request.os == "other")
+    if names := [vm.name for vm in linux if zen1_misleads(plan.host, vm.placement)]:
+        yield (
+            f"Linux in {name_list(names)} will not see the true L3 groups: on Zen 1 it ignores "
+            "the topology, and takes each 8 APIC ids as one group"
+        )
