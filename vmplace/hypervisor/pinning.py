@@ -71,12 +71,11 @@ class Repin:
         present, before = self._present(connection), self.before.parts()
         if present is None or all(ids == before[part] for part, ids in present.items()):
             return None
-        threads = replace(self.before, nodes=EMPTY).parts()
-        needed = EMPTY.union(*(ids for part, ids in threads.items() if ids != present.get(part)))
-        if offline := needed - online_cpus(connection):
-            conflict = f"it was on {named('CPU', offline)}, offline now"
+        online, threads = online_cpus(connection), replace(self.before, nodes=EMPTY).parts()
+        if offline := EMPTY.union(*(cpus for cpus in threads.values() if not cpus & online)):
+            obstacle = f"it was on {named('CPU', offline)}, offline now"
             remedy = f"chcpu --enable {format_ids(offline)}"
-            return Undo(self.name, "restore its live pins", conflict, remedy)
+            return Undo(self.name, "restore its live pins", obstacle, remedy)
         after = self.after.parts()
         moved = [part for part, ids in present.items() if ids not in (before[part], after[part])]
         conflict = f"it has been repinned since ({', '.join(moved)})" if moved else None
