@@ -20,7 +20,8 @@ from vmplace.hypervisor.connection import connect, embed_root
 from vmplace.hypervisor.inventory import list_guests
 from vmplace.hypervisor.journal import journals_of, locked
 from vmplace.idset import parse_ids
-from vmplace.workflow.applying import ApplyOptions, carry_out, propose
+from vmplace.preflight.checks import ApplyOptions
+from vmplace.workflow.applying import carry_out, propose
 from vmplace.workflow.inputs import PlanInputs
 from vmplace.workflow.planning import plan_from
 

@@ -13,7 +13,7 @@ from vmplace.hypervisor import inventory
 from vmplace.hypervisor.comparison import same_definition
 from vmplace.hypervisor.connection import libvirt
 from vmplace.hypervisor.journal import journals_of
-from vmplace.workflow import hugepages
+from vmplace.preflight import room
 
 pytestmark = pytest.mark.libvirt
 
@@ -22,7 +22,7 @@ pytestmark = pytest.mark.libvirt
 def large_host(monkeypatch):
     """libvirt checks CPUs, nodes and pools only at a start, and nothing is started here."""
     monkeypatch.setattr(inventory, "prefer_local", lambda _: load_host("epyc-7601"))
-    monkeypatch.setattr(hugepages, "pool_growth", lambda *_: [])
+    monkeypatch.setattr(room, "pool_growth", lambda *_: [])
 
 
 def test_real_domains_are_placed_once_and_restored(corpus, embed, apply, rollback):

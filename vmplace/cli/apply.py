@@ -14,9 +14,10 @@ from vmplace.hypervisor.pinning import Repin
 from vmplace.hypervisor.pools import Grow
 from vmplace.hypervisor.steps import Step
 from vmplace.hypervisor.transaction import rollback_command
+from vmplace.preflight.checks import ApplyOptions
 from vmplace.report.changes import proposal_report
 from vmplace.report.plansummary import concessions, summary
-from vmplace.workflow.applying import ApplyOptions, Proposal, carry_out, propose
+from vmplace.workflow.applying import Proposal, carry_out, propose
 from vmplace.workflow.inputs import PlanInputs
 from vmplace.workflow.planning import plan_from
 

@@ -37,6 +37,11 @@ class Connection:
     local: bool  # its guests are processes of this machine
     readonly: bool = False
 
+    @property
+    def cgroups(self) -> bool:
+        """Whether its guests have cgroups, as only those of the system's daemon do."""
+        return urlsplit(self.uri).path == "/system"
+
 
 _shared: ContextVar[Mapping[str, Connection]] = ContextVar("shared", default=MappingProxyType({}))
 

@@ -12,11 +12,12 @@ from vmplace.errors import VmplaceError
 from vmplace.hypervisor.journal import Entry
 from vmplace.hypervisor.pinning import Repin
 from vmplace.idset import format_ids
+from vmplace.model.diff import PINS, Aspect, Diff, When
 from vmplace.report.table import table
 from vmplace.workflow.applying import Proposal
 from vmplace.workflow.undoing import Rollback
 
-LIVE, NEXT_START, NEXT_BOOT = "live", "next VM start", "next host boot"
+LIVE, NEXT_START, NEXT_BOOT = When.LIVE.value, When.NEXT_START.value, "next host boot"
 _COLOURS = {"+": "green", "-": "red", "@": "cyan"}
 _STATES = {
     "running": "unfinished",
@@ -57,11 +58,21 @@ def _proposal_rows(proposal: Proposal) -> Iterator[tuple[str, str, str]]:
         yield LIVE, define.name, "change its definition" if define.before else "define it"
     yield from ((LIVE, name, "start it") for name in starting)
     yield from ((NEXT_START, name, "change its definition") for name in waits if waits[name])
-    for name, parts in proposal.waiting.items():
-        yield NEXT_START, name, f"runs on with its present {', '.join(parts)}"
+    for name, rest in proposal.waiting.items():
+        yield NEXT_START, name, f"runs on with its present {', '.join(_lacking(rest))}"
     if proposal.boot_arguments:
         arguments = " ".join(proposal.boot_arguments)
         yield NEXT_BOOT, "kernel", f"for you to set, with `vmplace host-config`: {arguments}"
+
+
+def _lacking(rest: Diff) -> Iterable[str]:
+    """Memory first, as it matters most, and one word for the pins of all threads."""
+    words = []
+    for aspect in sorted(rest.changes, key=lambda aspect: aspect is not Aspect.MEMORY_BINDING):
+        word, them = ("pins", "them") if aspect in PINS else (aspect.value, "it")
+        live = rest.changes[aspect] is When.LIVE
+        words.append(f"{word} (--live sets {them} now)" if live else word)
+    return dict.fromkeys(words)
 
 
 def _moves(repin: Repin) -> Iterator[str]:

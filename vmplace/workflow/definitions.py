@@ -1,7 +1,8 @@
 """Each planned VM's full XML: new, or its present definition with the placement changed."""
 
 import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -32,6 +33,16 @@ def domain_trees(plan: Plan, uri: str | None, *, secrets: bool = True) -> dict[s
             tree = new_domain(vm, plan, read_base(vm.request.base) if vm.request.base else None)
         trees[vm.name] = tree
     return trees
+
+
+def absent_trees(plan: Plan, present: Collection[str]) -> dict[str, Element]:
+    """The XML of each VM whose name is not `present`. Each must be new, or come from a file."""
+    absent = tuple(vm for vm in plan.vms if vm.name not in present)
+    for vm in filter(is_on_connection, absent):
+        raise InputError(
+            f'the plan is stale: there is no domain "{vm.name}" any more', "make the plan again"
+        )
+    return domain_trees(replace(plan, vms=absent), None)
 
 
 def is_on_connection(vm: PlannedVm) -> bool:

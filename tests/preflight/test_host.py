@@ -9,8 +9,8 @@ from tests.support.planning import plan_for
 from vmplace.errors import InputError
 from vmplace.host.model import Device, Pool
 from vmplace.model.request import Spec, VmRequest
+from vmplace.preflight.host import check_host
 from vmplace.units import MIB
-from vmplace.workflow.refusals import check_host
 
 HOST = make_host(devices=(Device("0000:41:00.0", 1),))
 

@@ -1,0 +1,71 @@
+"""How large the pools of huge pages must be for a plan, and what that leaves the host."""
+
+from collections.abc import Iterable, Iterator, Sequence
+
+from vmplace.arithmetic import ceil_div
+from vmplace.capacity.free import FreeResources
+from vmplace.capacity.memory import MemoryUse, memory_claims
+from vmplace.capacity.taken import charge_unknown_users, free_resources
+from vmplace.host.model import Host, Pages
+from vmplace.idset import EMPTY
+from vmplace.model.placement import Placement
+from vmplace.model.plan import Plan
+from vmplace.model.policy import HostPolicy
+from vmplace.model.request import Reserve, SetAside
+from vmplace.model.state import HostState
+
+
+def larger_pools(state: HostState, plan: Plan, starting: Sequence[Placement]) -> list[Pages]:
+    """The pools that are too small for the plan's VMs or for what it sets aside, with new sizes.
+
+    A pool must hold every domain once the plan is in effect, plus the pages of unknown users. It
+    must also hold the guests that are `starting` now, beside all that is in use.
+    """
+    host, planned = state.host, [[vm.placement] for vm in plan.vms]
+    others = [d.placements for d in state.without({vm.name for vm in plan.vms}).domains]
+    empty = _empty(host, plan.set_aside)
+    running = _with(empty, _running(state))
+    known = running.used.copy()
+    charge_unknown_users(running, ())
+    later = _use(_with(empty, [*planned, *others])) + (running.used - known)
+    now = _use(_with(empty, ([placement] for placement in starting))) - empty.used
+    larger = []
+    for node, page_kib in sorted(key for key in _use(_with(empty, planned)) if key[1]):
+        pool = next((p for p in host.node[node].pools if p.page_kib == page_kib), None)
+        total, free = (pool.total, pool.free) if pool else (0, 0)
+        in_use = 0 if free is None else (total - free) * page_kib
+        count = ceil_div(max(later[node, page_kib], in_use + now[node, page_kib]), page_kib)
+        if count > total:
+            larger.append(Pages(node, page_kib, count))
+    return larger
+
+
+def ordinary_kib(state: HostState, plan: Plan) -> dict[int, int]:
+    """The ordinary memory that guests need on each node: as planned, or as they run if more."""
+    running = _use(_with(_empty(state.host), _running(state)))
+    planned = {budget.node: budget.planned_kib + budget.taken_kib for budget in plan.budgets}
+    for pages in plan.pages:
+        planned[pages.node] -= pages.count * pages.page_kib
+    return {node: max(kib, running[node, 0]) for node, kib in planned.items()}
+
+
+def _empty(host: Host, set_aside: tuple[SetAside, ...] = ()) -> FreeResources:
+    """The host with no domain and no reserve, as only what is used is read from it."""
+    policy = HostPolicy(Reserve(cpus=EMPTY, memory_kib=0), set_aside)
+    return free_resources(HostState(host, policy=policy))
+
+
+def _running(state: HostState) -> Iterator[list[Placement]]:
+    return ([domain.placement] for domain in state.domains if domain.running)
+
+
+def _with(free: FreeResources, vms: Iterable[Sequence[Placement]]) -> FreeResources:
+    """A copy in which the memory of these VMs, each with its placements, counts as used."""
+    free = free.copy()
+    for placements in vms:
+        free.claim(memory_claims(free.host, placements))
+    return free
+
+
+def _use(free: FreeResources) -> MemoryUse:
+    return free.used + free.spanning_use()

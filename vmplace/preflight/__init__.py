@@ -1,0 +1,1 @@
+"""What apply would make of each VM, and all that it checks before its first change."""

@@ -1,0 +1,96 @@
+"""Whether a plan's domains may be changed, and whether it knew of all the others."""
+
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from vmplace.capacity.cpus import share_a_core
+from vmplace.domain.adopt import fingerprint
+from vmplace.errors import InputError
+from vmplace.inventory.domains import DomainWithXml
+from vmplace.model.placement import Placement
+from vmplace.model.plan import Plan, PlannedVm
+from vmplace.model.state import HostState
+from vmplace.preflight.targets import Target
+
+_AGAIN = "make the plan again with --connect, or give its spec to apply"
+
+
+def check_domain(target: Target, *, live: bool, starting: bool) -> None:
+    """Refuse a domain that is not vmplace's to change, or would not take the change."""
+    name, old = target.name, target.old
+    if manager := target.domain.managed_by:
+        raise InputError(
+            f'"{name}" is managed by {manager}, which would undo or trip over any change',
+            f"set its placement in {manager}, and leave it out of this plan",
+        )
+    if old is None:
+        return
+    if target.vm.request.domain is None and not old.existing.stored.created:
+        raise InputError(
+            f'a domain named "{name}" exists, and vmplace did not create it',
+            f"give the new VM another name, or place that domain with --domain {name}",
+        )
+    if changed := target.changed:
+        _check_unchanged(target.vm, old)
+    if old.existing.managed_save and (changed or starting):
+        raise InputError(
+            f'"{name}" has a managed-save image, so its next start would ignore the plan',
+            f"resume it (virsh start {name}) and apply again; or, to discard its saved "
+            f"memory, virsh managedsave-remove {name}",
+        )
+    if changed and not (old.existing.persistent or live):
+        raise InputError(
+            f'"{name}" is transient: it has no stored definition to change',
+            "pass --live to repin it as it runs, or make it persistent with virsh define",
+        )
+
+
+def _check_unchanged(vm: PlannedVm, old: DomainWithXml) -> None:
+    """A definition that is to change must be the one that the plan was made from."""
+    if fingerprint(old.root) == vm.request.fingerprint:
+        return
+    if os.path.isabs(vm.request.domain or ""):  # noqa: PTH117
+        raise InputError(
+            f'{vm.request.domain} differs from the definition that libvirt has for "{vm.name}"',
+            f"place the domain as libvirt has it, with --domain {vm.name}",
+        )
+    event = "changed" if vm.request.fingerprint else "been defined"
+    raise InputError(f'the plan is stale: "{vm.name}" has {event} since it was made', _AGAIN)
+
+
+def check_uuids(state: HostState, targets: Sequence[Target]) -> None:
+    """The UUID in a file must be no other domain's."""
+    names = {domain.stored.uuid: domain.name for domain in state.domains}
+    for target in targets:
+        if (owner := names.setdefault(target.domain.uuid, target.name)) != target.name:
+            raise InputError(
+                f'"{target.name}" has the UUID of "{owner}"',
+                f"remove <uuid> from its XML, or place that domain with --domain {owner}",
+            )
+
+
+def check_others(state: HostState, plan: Plan) -> None:
+    """The plan must have counted the other domains as they are now. Those that left do no harm."""
+    for other in _uncounted(state, plan):
+        raise InputError(
+            f'the plan is stale: it did not count "{other.name}" as that domain is now',
+            f"{_AGAIN}; leave out any --existing file of that domain",
+        )
+
+
+def check_newcomers(state: HostState, plan: Plan) -> None:
+    """For after the changes: the lock holds back neither virsh nor another state folder's user."""
+    for other in _uncounted(state, plan):
+        for vm in (vm for vm in plan.vms if share_a_core(plan.host, vm.placement, other)):
+            raise InputError(
+                f'"{other.name}" took cores of "{vm.name}" while the plan was being applied',
+                "run the command again",
+            )
+
+
+def _uncounted(state: HostState, plan: Plan) -> Iterator[Placement]:
+    """A plan of the first release may count a domain under another name."""
+    unnamed = [replace(placement, name="") for placement in plan.taken]
+    for domain in state.without({vm.name for vm in plan.vms}).domains:
+        yield from (held for held in domain.placements if replace(held, name="") not in unnamed)

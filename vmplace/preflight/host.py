@@ -1,0 +1,59 @@
+"""Whether the host behind a connection is the one that a plan was made for."""
+
+from collections.abc import Iterator
+
+from vmplace.errors import InputError
+from vmplace.host.model import Host
+from vmplace.idset import IdSet, format_ids
+from vmplace.model.plan import Plan
+from vmplace.units import format_size
+
+_MEMORY_SLACK = 0.99  # the kernel keeps a little more or less of a node at each boot
+
+
+def check_host(plan: Plan, host: Host, uri: str) -> None:
+    """The plan's host must be the connection's, as it is now."""
+    for difference in _host_differences(plan.host, host):
+        raise InputError(
+            f'the plan is for a host ("{plan.host.name}") that is not the one behind {uri} as it '
+            f"is now: {difference}",
+            "plan for this host: leave out --host, and make a saved plan again",
+        )
+    if host.hypervisor and (plan.hypervisor == "xen") != (host.hypervisor == "xen"):
+        raise InputError(
+            f"the plan is for {plan.hypervisor}, but {uri} runs {host.hypervisor} guests",
+            "leave out --hypervisor, or connect to the right driver",
+        )
+
+
+def _host_differences(planned: Host, real: Host) -> Iterator[str]:
+    if planned.arch != real.arch:
+        yield f"it is {planned.arch}, not {real.arch}"
+    if planned.cpus != real.cpus:
+        yield f"it has CPUs {format_ids(planned.cpus)}, not {format_ids(real.cpus)}"
+    for ours, theirs in zip(planned.cores, real.cores, strict=False):
+        if ours.cpus != theirs.cpus:
+            yield f"CPU {ours.cpus[0]} has other siblings"
+        if ours.node != theirs.node:
+            yield f"CPU {ours.cpus[0]} is on node {ours.node}, not {theirs.node}"
+    for level, name in (("socket", "sockets"), ("l3", "L3 groups")):
+        groups = [_groups(host, level) for host in (planned, real)]
+        if all(groups) and groups[0] != groups[1]:
+            yield f"its CPUs form other {name}"
+    for node in planned.nodes:
+        kib = real.node[node.id].memory_kib if node.id in real.node else 0
+        if kib is not None and kib < (node.memory_kib or 0) * _MEMORY_SLACK:
+            had = format_size(node.memory_kib or 0)
+            yield f"its node {node.id} has {had}, not {format_size(kib)}"
+    for device in planned.devices:
+        now = real.device(device.address)
+        if now and None not in (now.node, device.node) and now.node != device.node:
+            yield f"its device {device.address} is on node {device.node}, not {now.node}"
+
+
+def _groups(host: Host, level: str) -> set[IdSet]:
+    """The CPUs of each socket or L3 group, as sources number those differently."""
+    groups: dict[int | None, set[int]] = {}
+    for core in host.cores:
+        groups.setdefault(getattr(core, level), set()).update(core.cpus)
+    return set() if None in groups else set(map(frozenset, groups.values()))

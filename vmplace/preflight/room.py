@@ -1,0 +1,57 @@
+"""Whether the host has the huge pages and the cores for a plan, as it is in use now."""
+
+from collections.abc import Iterator, Sequence
+
+from vmplace.capacity.cpus import share_a_core
+from vmplace.capacity.pages import larger_pools, ordinary_kib
+from vmplace.errors import DoesNotFitError
+from vmplace.hypervisor.pools import Grow
+from vmplace.model.placement import Placement
+from vmplace.model.plan import Plan
+from vmplace.model.state import HostState
+from vmplace.phrases import listed
+from vmplace.units import format_size
+
+
+def pool_growth(state: HostState, plan: Plan, starting: Sequence[Placement]) -> list[Grow]:
+    """The steps that make the pools large enough."""
+    now = {(n.id, pool.page_kib): pool.total for n in state.host.nodes for pool in n.pools}
+    larger = larger_pools(state, plan, starting)
+    return [Grow(p.node, p.page_kib, now.get((p.node, p.page_kib), 0), p.count) for p in larger]
+
+
+def refuse_short_pools(growth: Sequence[Grow]) -> None:
+    """Without leave to grow them, pools that are too small stop the apply."""
+    if growth:
+        short = listed([f"{g.name}: {g.before} of {g.after}" for g in growth], "; ", most=8)
+        raise DoesNotFitError(
+            f"the host has too few huge pages ({short})",
+            "pass --allocate-hugepages to grow the pools now, or make them at boot with "
+            "`vmplace host-config`, or plan with --hugepages none",
+        )
+
+
+def check_host_share(state: HostState, plan: Plan, growth: Sequence[Grow]) -> None:
+    """Grown pools must leave the host its share, and guests the ordinary memory they have now."""
+    guests = ordinary_kib(state, plan) if growth else {}
+    for budget in plan.budgets:
+        node = state.host.node.get(budget.node)
+        more = sum((g.after - g.before) * g.page_kib for g in growth if g.node == budget.node)
+        if not more or node is None or node.memory_kib is None:
+            continue
+        pools, ordinary = more + node.pooled_kib, guests[node.id]
+        if (short := pools + ordinary + budget.host_kib - node.memory_kib) > 0:
+            raise DoesNotFitError(
+                f"pools of {format_size(pools)} on node {node.id}, beside {format_size(ordinary)} "
+                f"of guests' ordinary memory, would take {format_size(short)} of the host's share",
+                "shrink the pools that nothing uses (virsh allocpages), shut down guests that are "
+                "to move to huge pages, or plan less memory",
+            )
+
+
+def overlaps(plan: Plan, staying: Sequence[Placement]) -> Iterator[str]:
+    """Notices of running guests that stay, for now, on cores that the plan gives to another."""
+    for now in staying:
+        others = (vm for vm in plan.vms if vm.name != now.name)
+        for vm in (vm for vm in others if share_a_core(plan.host, vm.placement, now)):
+            yield f'"{now.name}" runs on cores of "{vm.name}" until it is repinned or restarted'

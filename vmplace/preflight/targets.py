@@ -1,0 +1,64 @@
+"""Each VM of a plan as it is on the connection, and as it is to be."""
+
+import uuid
+from dataclasses import dataclass
+
+from lxml import etree
+
+from vmplace.domain.read import read_domain
+from vmplace.domain.write import place_domain, to_text
+from vmplace.errors import InputError
+from vmplace.inventory.domains import DomainWithXml
+from vmplace.model.diff import Diff, domain_diff
+from vmplace.model.domain import Domain
+from vmplace.model.plan import Plan, PlannedVm
+from vmplace.xmlparse import Element
+
+
+@dataclass(frozen=True, repr=False)  # its XML may hold passwords
+class Target:
+    """A VM of the plan."""
+
+    vm: PlannedVm
+    root: Element  # the definition that it is to have
+    domain: Domain  # what that definition says
+    old: DomainWithXml | None = None  # None if libvirt has no domain of its name
+    diff: Diff | None = None  # from the guest as it runs; None if it does not
+
+    @property
+    def name(self) -> str:
+        """The domain's name."""
+        return self.vm.name
+
+    @property
+    def changed(self) -> bool:
+        """Whether libvirt has another definition for it, or none."""
+        return self.old is None or to_text(self.old.root) != to_text(self.root)
+
+    @property
+    def running(self) -> bool:
+        """Whether it runs now."""
+        return self.diff is not None
+
+
+def new_target(vm: PlannedVm, root: Element) -> Target:
+    """It gets its UUID here, so that the journal can name it before it exists."""
+    element = root.find("uuid")
+    if element is None:
+        element, name = etree.Element("uuid"), next(root.iterfind("name"))
+        element.tail = name.tail
+        name.addnext(element)
+    try:
+        given = "".join((element.text or "").split())
+        element.text = str(uuid.UUID(given) if given else uuid.uuid4())
+    except ValueError as error:
+        raise InputError(f'the UUID of "{vm.name}" is not valid', "remove its <uuid>") from error
+    return Target(vm, root, read_domain(root, vm.name))
+
+
+def old_target(vm: PlannedVm, plan: Plan, old: DomainWithXml, *, cgroups: bool) -> Target:
+    """It starts from libvirt's own definition even if a file was named: a dump lacks secrets."""
+    root = place_domain(old.root, vm, plan)
+    domain, live = read_domain(root, vm.name), old.existing.live
+    diff = domain_diff(live, domain, cgroups=cgroups) if live else None
+    return Target(vm, root, domain, old, diff)
