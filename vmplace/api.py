@@ -38,14 +38,19 @@ def parse_spec(text: str = "{}", *, profiles: Sequence[str] = ()) -> Spec:
 
 
 def plan(
-    host: Host, spec: Spec, *, existing: Sequence[StrPath] = (), uri: str | None = None
+    host: Host,
+    spec: Spec,
+    *,
+    existing: Sequence[StrPath] = (),
+    uri: str | None = None,
+    move_others: bool = False,
 ) -> Plan:
     """Place the spec's VMs, around the domains in the `existing` files and those behind `uri`."""
     guests = None
     if uri:
         with connect(uri) as connection:
             guests = list_guests(connection)
-    return place(host, spec, [Path(path) for path in existing], guests)
+    return place(host, spec, [Path(path) for path in existing], guests, move_others=move_others)
 
 
 def domain_xml(plan: Plan, *, uri: str | None = None) -> dict[str, str]:

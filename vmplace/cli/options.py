@@ -157,6 +157,11 @@ _PLAN_OPTIONS = (
         help="Place an existing domain anew, keeping its size. Repeatable.",
     ),
     click.option(
+        "--move-others",
+        is_flag=True,
+        help="If the VMs do not fit, move as few other domains as will make room.",
+    ),
+    click.option(
         "--existing",
         type=PATH,
         metavar="FILE",

@@ -26,6 +26,7 @@ class PlanInputs:
     base: Path | None = None
     domains: tuple[str, ...] = ()
     existing: tuple[Path, ...] = ()
+    move_others: bool = False
     reserve_cpus: IdSet | None = None
     reserve_cores: int | None = None
     reserve_memory: Mapping[str, float] | None = None  # one field of Reserve, with its value

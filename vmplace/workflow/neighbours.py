@@ -11,11 +11,14 @@ from vmplace.domain.effective import is_preallocated, is_xen
 from vmplace.domain.notices import domain_notices, source_notices
 from vmplace.host.model import Host
 from vmplace.inventory.domains import locate, read_xml
+from vmplace.inventory.movable import movable_requests
 from vmplace.inventory.state import Inventory, take_inventory
 from vmplace.model.domain import Domain
 from vmplace.model.plan import Plan, PlannedVm
 from vmplace.model.request import Spec, VmRequest
-from vmplace.planner.plan import make_plan
+from vmplace.moves.fewest import fewest_moves
+from vmplace.moves.hints import with_moves_hint
+from vmplace.planner.nofit.shortfall import Shortfall
 from vmplace.xmlparse import Element
 
 if TYPE_CHECKING:
@@ -23,7 +26,11 @@ if TYPE_CHECKING:
 
 
 def plan_among(
-    host: Host, spec: Spec, files: Sequence[Path], guests: "Sequence[Guest] | None"
+    host: Host,
+    spec: Spec,
+    files: Sequence[Path],
+    guests: "Sequence[Guest] | None",
+    move_others: bool,
 ) -> Plan:
     """The plan for a spec, with what other domains hold counted as taken."""
     by_name = None if guests is None else {guest.name: guest for guest in guests}
@@ -34,13 +41,31 @@ def plan_among(
     if not (spec.hypervisor or host.hypervisor) and _all_xen(originals.values()):
         spec = replace(spec, hypervisor="xen")
     inventory = take_inventory(host, guests or (), files)
-    plan = make_plan(inventory.state, spec)
+    plan = _with_fewest_moves(inventory, spec, move_others)
+    making_way = (vm for vm in plan.vms if vm.makes_way)
+    originals |= {vm.request.domain or "": inventory.definitions[vm.name] for vm in making_way}
     others = replace(
-        inventory, state=inventory.state.without({r.name for r in requests if r.domain})
+        inventory, state=inventory.state.without({vm.name for vm in plan.vms if vm.request.domain})
     )
     notices = [text for vm in plan.vms for text in _notices(vm, plan, others, originals)]
     vms = tuple(_with_origin(vm, others) for vm in plan.vms)
     return replace(plan, vms=vms, notices=(*plan.notices, *notices))
+
+
+def _with_fewest_moves(inventory: Inventory, spec: Spec, move_others: bool) -> Plan:
+    """vmplace's own shared VMs always make way. Other domains do so only with `move_others`."""
+    state = inventory.state
+
+    def attempt(everyone: bool) -> Plan | Shortfall:
+        names = (d.name for d in state.domains if everyone or d.stored.policy == "shared")
+        return fewest_moves(state, spec, may_move=movable_requests(inventory, names), improve=True)
+
+    result = attempt(move_others)
+    if isinstance(result, Plan):
+        return result
+    if state.domains and not move_others and isinstance(if_moving := attempt(True), Plan):
+        raise with_moves_hint(result.error(), if_moving)
+    raise result.error()
 
 
 def _completed(vm: VmRequest, originals: Mapping[str, Element]) -> VmRequest:

@@ -18,13 +18,18 @@ if TYPE_CHECKING:
 
 
 def place(
-    host: Host, spec: Spec, files: Sequence[Path] = (), guests: "Sequence[Guest] | None" = None
+    host: Host,
+    spec: Spec,
+    files: Sequence[Path] = (),
+    guests: "Sequence[Guest] | None" = None,
+    *,
+    move_others: bool = False,
 ) -> Plan:
     """Plan a spec beside the domains in `files` and, if there is a connection, its `guests`."""
     if files or guests or any(vm.domain or vm.base for vm in spec.vms):
         from vmplace.workflow.neighbours import plan_among
 
-        plan = plan_among(host, spec, files, guests)
+        plan = plan_among(host, spec, files, guests, move_others)
     else:
         plan = make_plan(HostState(host), spec)
     vms = tuple(map(_with_own_disks, plan.vms))

@@ -50,7 +50,7 @@ def plan_from(inputs: PlanInputs) -> Plan:
             "libvirt's daemon or Python module is missing, so the domains on this machine were "
             "not counted; pass --connect URI, or their XML with --existing"
         )
-    plan = place(host, spec, inputs.existing, guests)
+    plan = place(host, spec, inputs.existing, guests, move_others=inputs.move_others)
     return replace(plan, notices=(*notices, *plan.notices))
 
 

@@ -1,0 +1,42 @@
+"""Existing domains as requests to move them, each with the CPU policy and memory mode it has."""
+
+from collections.abc import Iterable
+from contextlib import suppress
+
+from vmplace.domain.adopt import adopt
+from vmplace.errors import InputError
+from vmplace.inventory.state import Inventory
+from vmplace.model.request import VmRequest
+from vmplace.moves.domains import present_policy
+
+
+def movable_request(inventory: Inventory, name: str) -> VmRequest:
+    """The request to place a domain anew. Raises InputError if vmplace must leave it alone."""
+    state = inventory.state
+    domain = state.by_name[name]
+    if manager := domain.stored.managed_by:
+        raise InputError(f'{manager} manages "{name}", and would undo a change', "move it there")
+    if domain.managed_save:
+        raise InputError(
+            f'"{name}" has a managed-save image, so its next start would ignore a change',
+            f"resume it first (virsh start {name})",
+        )
+    if not domain.persistent:
+        raise InputError(f'"{name}" is transient, so it has no definition to change', "define it")
+    placement = domain.stored.placement
+    policy = None if domain.stored.policy else present_policy(state.host, placement)
+    modes = {cell.mode for cell in placement.cells}
+    loose = modes.pop() if modes in ({"interleave"}, {"preferred"}) else None
+    request = VmRequest(name, cpus=policy, memory_mode=loose, domain=domain.file or name)
+    return adopt(inventory.definitions[name], request)
+
+
+def movable_requests(inventory: Inventory, names: Iterable[str]) -> list[VmRequest]:
+    """The requests of those of these domains that count as taken, and that vmplace may move."""
+    requests = []
+    for name in names:
+        domain = inventory.state.by_name[name]
+        if domain.holds_resources and not domain.stored.placement.automatic:
+            with suppress(InputError):
+                requests.append(movable_request(inventory, name))
+    return requests

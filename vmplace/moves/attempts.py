@@ -1,0 +1,136 @@
+"""Runs of the planner in which a chosen set of existing VMs is placed anew."""
+
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from types import MappingProxyType
+
+from vmplace.host.model import Core, CoreKind
+from vmplace.idset import EMPTY, IdSet
+from vmplace.model.request import Spec, VmRequest
+from vmplace.model.state import HostState
+from vmplace.planner.request.resolve import ResolvedVm
+from vmplace.planner.solver import cost
+from vmplace.planner.stages import Arrangement, arrange, demands_of, price
+from vmplace.planner.task import Task, prepare
+
+Names = frozenset[str]
+
+
+@dataclass(frozen=True)
+class Limit:
+    """Where a VM may go in one attempt. It narrows the VM's request, but is never recorded."""
+
+    max_nodes: int | None = None
+    nodes: IdSet = EMPTY
+    core_kind: CoreKind | None = None
+
+    @staticmethod
+    def as_good_as(vm: ResolvedVm, cores: Collection[Core]) -> "Limit":
+        """On no more nodes than these cores, on cores as fast, and as near to what it needs."""
+        nodes = frozenset(core.node for core in cores if core.node is not None)
+        fast = vm.dedicated and {core.kind for core in cores} == {"fast"}
+        tied = vm.affinities or vm.request.largest_l3
+        return Limit(len(nodes) or None, nodes if tied else EMPTY, "fast" if fast else None)
+
+    def on(self, vm: ResolvedVm) -> ResolvedVm:
+        """The VM within this limit, wherever its own request allows that."""
+        asked = vm.request
+        max_nodes = min(filter(None, (asked.max_nodes, self.max_nodes)), default=None)
+        request = replace(asked, max_nodes=max_nodes, core_kind=asked.core_kind or self.core_kind)
+        nodes = self.nodes & vm.cpu_nodes if vm.cpu_nodes else self.nodes
+        return replace(vm, request=request, cpu_nodes=nodes or vm.cpu_nodes)
+
+
+Limits = Mapping[str, Limit]
+NO_LIMITS: Limits = MappingProxyType({})
+
+
+def coarse(vm_cost: int) -> int:
+    """The part of a cost for which other VMs move: devices, sockets, nodes and kinds of core."""
+    return vm_cost // cost.SMALL_L3
+
+
+@dataclass(frozen=True)
+class Attempt:
+    """One run of the planner."""
+
+    task: Task
+    found: Arrangement
+    moving: Names
+    limits: Limits
+
+    @property
+    def fits(self) -> bool:
+        """Whether every VM has a place."""
+        return not self.found.left_out
+
+    @cached_property
+    def placed(self) -> list[ResolvedVm]:
+        """The VMs that did not stay: new ones, and those that were placed anew."""
+        vms = {vm.name: vm for vm in (*self.found.left_out, *self.task.vms)}
+        return [vm for name, vm in vms.items() if name not in self.found.stayed]
+
+    @cached_property
+    def _costs_and_bounds(self) -> dict[str, tuple[int, int]]:
+        found, free = self.found, self.task.free
+        sized = {vm.name for vm in self.task.vms if vm.vcpus} & found.allocations.keys()
+        return {
+            name: (price(found.vms[name], found.allocations[name], demand, free), demand.bound)
+            for name, demand in demands_of(found, free).items()
+            if name in sized
+        }
+
+    @cached_property
+    def costs(self) -> Mapping[str, int]:
+        """The planner's cost of each dedicated VM that has a place and a given size."""
+        return {name: paid for name, (paid, _) in self._costs_and_bounds.items()}
+
+    @cached_property
+    def bounds(self) -> Mapping[str, int]:
+        """The least that each could cost, if none of the plan's other VMs were there."""
+        return {name: bound for name, (_, bound) in self._costs_and_bounds.items()}
+
+    @property
+    def total(self) -> int:
+        """The sum of the costs."""
+        return sum(self.costs.values())
+
+    def better_than(self, other: "Attempt") -> bool:
+        """Whether it fits, and the other either does not or costs more."""
+        return self.fits and (not other.fits or self.total < other.total)
+
+
+class Attempts:
+    """Plans one spec again and again, with other VMs moving each time."""
+
+    def __init__(self, state: HostState, spec: Spec, others: Mapping[str, VmRequest]) -> None:
+        self.state, self.spec = state, spec
+        self.others = others  # the domains outside the spec that may move
+        self.forced: Names = frozenset()  # the VMs that move in every attempt
+        self.pooled: Names = frozenset()  # the others whose pools follow every attempt
+        self._tasks: dict[Names, Task] = {}
+
+    def task(self, moving: Iterable[str] = ()) -> Task:
+        """The task in which these VMs are planned, and the other domains count as taken."""
+        joining = self.pooled.union(name for name in moving if name in self.others)
+        if joining not in self._tasks:
+            vms = (*self.spec.vms, *(self.others[name] for name in sorted(joining)))
+            self._tasks[joining] = prepare(self.state, replace(self.spec, vms=vms))
+        return self._tasks[joining]
+
+    def run(
+        self, moving: Iterable[str] = (), limits: Limits = NO_LIMITS, *, trial: bool = False
+    ) -> Attempt:
+        """Place these VMs anew, and keep the rest. A `trial` asks only whether they fit."""
+        moving = self.forced.union(moving)
+        task = replace(self.task(moving), moving=moving)
+        new = {vm.name for vm in task.vms if not vm.request.current}
+        limits = {name: limit for name, limit in limits.items() if name in moving or name in new}
+        vms = [limits[vm.name].on(vm) if vm.name in limits else vm for vm in task.vms]
+        found = arrange(replace(task, vms=vms, trial=trial))
+        for vm in (vm for vm in task.vms if vm.name in limits and vm.name in found.vms):
+            sized = found.vms[vm.name]
+            found.vms[vm.name] = vm.resized(sized.vcpus, sized.memory_kib)
+        found.proven = found.proven and not limits
+        return Attempt(task, found, moving, limits)

@@ -1,0 +1,125 @@
+"""The fewest existing VMs to move so that the others fit, as the planner confirms it."""
+
+from collections import Counter
+from collections.abc import Collection, Iterable, Mapping
+from itertools import islice
+
+from vmplace.capacity.cpus import floated_cores, owned_cores
+from vmplace.capacity.free import FreeResources
+from vmplace.capacity.memory import MemoryUse, likely_use, memory_claims
+from vmplace.host.model import Core
+from vmplace.moves.attempts import Attempt, Attempts, Limit, Limits, Names
+from vmplace.moves.room import Occupant, Room
+from vmplace.moves.search import EvictionSearch
+from vmplace.planner.nofit.causes import in_all
+from vmplace.planner.request.resolve import ResolvedVm
+from vmplace.planner.shared import CpuPools
+
+_PROPOSALS = 6  # that the planner checks, before all the movable VMs are placed anew
+_TRIALS_TO_CONFIRM = 6  # that a proposal has no needless move
+_TRIALS_TO_SHRINK = 48  # the set of all the movable VMs
+
+
+def make_room(
+    attempts: Attempts, start: Attempt, movable: Names, limits: Limits, rank: Mapping[str, int]
+) -> Attempt | None:
+    """An attempt that fits within `limits`, and moves few of `movable` beyond those of `start`."""
+    everything = attempts.task(start.moving | movable)
+    if in_all(
+        everything.free, [vm for vm in everything.vms if not _stays(vm, start, movable)], None
+    ):
+        return None
+
+    def run(more: Iterable[str], trial: bool) -> Attempt:
+        return attempts.run(start.moving.union(more), limits, trial=trial)
+
+    proposals = _search(attempts, start, movable, limits, rank).proposals()
+    checked = (run(names, trial=False) for names in islice(proposals, _PROPOSALS))
+    best, trials = next((attempt for attempt in checked if attempt.fits), None), _TRIALS_TO_CONFIRM
+    if best is None:
+        best, trials = run(movable, trial=False), _TRIALS_TO_SHRINK
+        if not best.fits:
+            return None
+    # Leave the costliest in place if they are not needed: by halves, or in a proposal one by one.
+    moving = sorted(best.moving - start.moving, key=rank.__getitem__, reverse=True)
+    size, fewer = (len(moving) + 1) // 2 if trials == _TRIALS_TO_SHRINK else 1, None
+    while size:
+        for batch in [moving[i : i + size] for i in range(0, len(moving), size)][:trials]:
+            rest = [name for name in moving if name not in batch]
+            trials -= 1
+            if (attempt := run(rest, trial=True)).fits:
+                moving, fewer = rest, attempt
+        size = (size + 1) // 2 if size > 1 else 0
+    if fewer is None:
+        return best
+    return thorough if (thorough := run(moving, trial=False)).fits else None
+
+
+def _stays(vm: ResolvedVm, start: Attempt, movable: Names) -> bool:
+    return vm.name in start.found.stayed and vm.name not in movable
+
+
+def present_limits(attempts: Attempts, movable: Names) -> dict[str, Limit]:
+    """For each movable VM, the limit that keeps it placed at least as well as it is now."""
+    host = attempts.state.host
+    return {
+        vm.name: Limit.as_good_as(vm, host.cores_of(vm.request.current.cpus))
+        for vm in attempts.task(movable).vms
+        if vm.name in movable and vm.request.current
+    }
+
+
+def _search(
+    attempts: Attempts, start: Attempt, movable: Names, limits: Limits, rank: Mapping[str, int]
+) -> EvictionSearch:
+    everything, found = attempts.task(start.moving | movable), start.found
+    free, host = everything.free.copy(), everything.free.host
+    # The host's reserve avoids the domains that count as taken, so it is where `start` has it.
+    free.cores |= host.cores_of(free.reserve.cpus)
+    free.cores -= host.cores_of(start.task.free.reserve.cpus)
+    pools = CpuPools(found.free)
+    occupants = []
+    for vm in everything.vms:
+        limited = limits.get(vm.name, Limit()).on(vm)
+        if vm.name in found.stayed:
+            occupant = _planned_occupant(limited, start, pools)
+            if vm.name in movable:
+                occupants.append(occupant)
+            else:
+                _fix_in_place(occupant, free)
+        elif vm.name in movable:
+            occupants.append(_taken_occupant(limited, attempts, free))
+    needy = [limits.get(vm.name, Limit()).on(vm) for vm in start.placed]
+    return EvictionSearch(Room(free, everything.groups, occupants), needy, occupants, rank)
+
+
+def _planned_occupant(vm: ResolvedVm, start: Attempt, pools: CpuPools) -> Occupant:
+    """A VM that stays in `start`. A shared one holds only the cores that its pool must keep."""
+    allocation, free = start.found.allocations[vm.name], start.found.free
+    memory: MemoryUse = Counter()
+    for node, page_kib, kib in free.needs(allocation):
+        memory[free.memory_node[node], page_kib] += kib
+    runs_on = allocation.cores or pools.cores(start.found.vms[vm.name], allocation)
+    cores: Collection[Core | None] = (
+        [*runs_on, allocation.emulator_core] if vm.dedicated else free.floated.intersection(runs_on)
+    )
+    return Occupant(vm, frozenset(filter(None, cores)), memory, runs_on)
+
+
+def _taken_occupant(vm: ResolvedVm, attempts: Attempts, free: FreeResources) -> Occupant:
+    """A domain that counts as taken, both where it runs and where it is defined."""
+    host, placements = free.host, attempts.state.by_name[vm.name].placements
+    cores = (owned_cores(host, at) | floated_cores(host, at) for at in placements)
+    memory = likely_use(host, memory_claims(host, placements, free.per_vm_kib))
+    runs_on = host.cores_of(cpu for placement in placements for cpu in placement.cpus)
+    return Occupant(vm, frozenset[Core]().union(*cores), memory, runs_on)
+
+
+def _fix_in_place(occupant: Occupant, free: FreeResources) -> None:
+    if occupant.vm.dedicated:
+        free.cores -= occupant.cores
+    else:
+        free.leave_to_pools(occupant.cores)
+    for (node, page_kib), kib in occupant.memory.items():
+        free.charge(node, page_kib, kib)
+    free.settle(occupant.vm.name, occupant.runs_on)

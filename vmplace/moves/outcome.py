@@ -1,0 +1,97 @@
+"""The chosen attempt as a plan, with the reason for each move."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import replace
+
+from vmplace.model.diff import memory_obstacle
+from vmplace.model.plan import Plan, PlannedVm
+from vmplace.model.state import HostState
+from vmplace.moves.attempts import Attempt
+from vmplace.phrases import name_list, named
+from vmplace.planner.assemble import assemble
+from vmplace.planner.shared import CpuPools
+
+
+def plan_of(attempt: Attempt, reasons: Mapping[str, str], others: Collection[str]) -> Plan:
+    """The plan. `others` names the domains that are not the spec's."""
+    task, found = attempt.task, attempt.found
+    if untouched := _untouched(attempt, others):
+        domains, free = [task.state.by_name[name] for name in untouched], task.free.copy()
+        for name in untouched:
+            free.charge_allocation(found.allocations[name])
+        held = (*task.others, *(at for domain in domains for at in domain.placements))
+        order = {domain.name: number for number, domain in enumerate(task.state.domains)}
+        task = replace(task, free=free, others=tuple(sorted(held, key=lambda at: order[at.name])))
+        found = replace(found, vms={n: vm for n, vm in found.vms.items() if n not in untouched})
+    plan = assemble(task, found)
+    vms = tuple(
+        replace(vm, reasons=(*_why(vm, reasons), *vm.reasons), makes_way=vm.name in others)
+        for vm in plan.vms
+    )
+    notices = (*_about_others(vms), *_about_restarts(vms, task.state))
+    return replace(plan, vms=vms, notices=(*plan.notices, *notices))
+
+
+def has_moved(vm: PlannedVm) -> bool:
+    """Whether an existing VM has other CPUs or memory nodes. A pool that is resized has not."""
+    now, new = vm.request.current, vm.placement
+    if now is None or (now.floating and new.floating):
+        return now is not None and now.memory_nodes != new.memory_nodes
+    return (now.pins, now.memory_nodes) != (new.pins, new.memory_nodes)
+
+
+def _untouched(attempt: Attempt, others: Collection[str]) -> set[str]:
+    """The shared VMs outside the spec whose pools stay as they are."""
+    found = attempt.found
+    pools = CpuPools(found.free)
+    owned = {cpu for at in found.allocations.values() for core in at.cores for cpu in core.cpus}
+    return {
+        name
+        for name in found.stayed.intersection(others)
+        if (now := found.vms[name].request.current)
+        and pools.cpus(found.vms[name], found.allocations[name]) == now.cpus
+        and owned.isdisjoint(now.emulator.union(*now.iothreads.values()))
+    }
+
+
+def _why(vm: PlannedVm, reasons: Mapping[str, str]) -> Iterator[str]:
+    now = vm.request.current
+    if now is None or (now.pins, now.memory_nodes) == (
+        vm.placement.pins,
+        vm.placement.memory_nodes,
+    ):
+        return
+    if vm.name in reasons:
+        yield reasons[vm.name]
+    elif vm.placement.floating:
+        if lost := now.cpus - vm.placement.cpus:
+            yield f"its pool gives up {named('CPU', lost)}, for use by others alone"
+        if gained := vm.placement.cpus - now.cpus:
+            yield f"its pool gains {named('CPU', gained)}, which no VM owns"
+
+
+def _about_others(vms: Collection[PlannedVm]) -> Iterator[str]:
+    """The domains that the user did not name."""
+    resized = [vm.name for vm in vms if vm.makes_way and not has_moved(vm)]
+    if moved := [vm.name for vm in vms if vm.makes_way and has_moved(vm)]:
+        yield f"the plan also moves, to make room: {name_list(moved)}"
+    if resized:
+        yield f"the plan also resizes the pools of these shared VMs: {name_list(resized)}"
+
+
+def _about_restarts(vms: Collection[PlannedVm], state: HostState) -> Iterator[str]:
+    """The running guests whose memory is to be on other nodes, and cannot get there live."""
+    host, waiting = state.host, defaultdict(list)
+    for vm in (vm for vm in vms if vm.request.current and vm.name in state.by_name):
+        live = state.by_name[vm.name].live
+        if live is None or (obstacle := memory_obstacle(live)) is None:
+            continue
+        now = live.placement.memory_nodes or host.nodes_of(live.placement.cpus) or host.memory_nodes
+        if left := now - (vm.placement.memory_nodes or now):
+            waiting[left, obstacle].append(vm.name)
+    for (nodes, obstacle), names in waiting.items():
+        yield (
+            f"the memory of {name_list(names)} leaves {named('node', nodes)} only at a shutdown "
+            f"and start, as {obstacle.value}; until then, other VMs cannot have it"
+        )

@@ -1,0 +1,170 @@
+"""An estimate of what fits where, in cores and memory by node, that is cheap to change and undo.
+
+It only proposes moves: the planner checks each proposal, and chooses the cores.
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+from vmplace.capacity.free import FreeResources, Grade, grade
+from vmplace.capacity.memory import MemoryUse
+from vmplace.host.model import Core
+from vmplace.model.request import Group
+from vmplace.planner.request.resolve import MIN_CELL_KIB, ResolvedVm
+from vmplace.planner.request.shape import cores_in_all
+
+
+@dataclass(frozen=True, eq=False)
+class Occupant:
+    """An existing VM that may move, and what its move would free."""
+
+    vm: ResolvedVm  # as it would be placed anew
+    cores: frozenset[Core]  # those that it closes to dedicated VMs; occupants may overlap
+    memory: MemoryUse
+    runs_on: Collection[Core]
+
+
+@dataclass(frozen=True)
+class Booking:
+    """What a VM would take."""
+
+    vm: ResolvedVm
+    cores: Mapping[int, int]  # how many, from each bin of like cores
+    memory: MemoryUse
+    runs_on: Sequence[Core]  # one core of each of its nodes
+
+
+class Room:
+    """Free cores and memory, beside occupants that can leave and come back."""
+
+    def __init__(
+        self, free: FreeResources, groups: Sequence[Group], occupants: Sequence[Occupant] = ()
+    ) -> None:
+        """`free` is what there would be without the occupants."""
+        self.host, self.groups, self.free = free.host, groups, free.copy()
+        for (node, page_kib), kib in free.spanning_use().items():
+            self.free.charge(node, page_kib, kib)
+        self.free.spanning = Counter()
+        bins = free.bins()
+        self.sample = [cores[0] for cores in bins]  # a core that stands for each bin
+        self.spare = [len(cores) for cores in bins]
+        self.bin_of = {core: number for number, cores in enumerate(bins) for core in cores}
+        self.node_bins: dict[int | None, list[int]] = defaultdict(list)
+        for number, core in enumerate(self.sample):
+            self.node_bins[core.node].append(number)
+        self.holders: Counter[Core] = Counter()
+        self.floaters = Counter({core.node: 1 for core in free.floated})  # shared VMs, by node
+        for occupant in occupants:
+            self.occupy(occupant)
+
+    def occupy(self, occupant: Occupant, sign: int = 1) -> None:
+        """Count an occupant as present, or with sign -1 as gone."""
+        for core in occupant.cores & self.bin_of.keys():
+            before = self.holders[core]
+            self.holders[core] += sign
+            self.spare[self.bin_of[core]] += bool(before) - bool(before + sign)
+        self._count(occupant, sign)
+
+    def book(self, booking: Booking, sign: int = 1) -> None:
+        """Count a VM as placed, or with sign -1 take that back."""
+        for number, count in booking.cores.items():
+            self.spare[number] -= sign * count
+        self._count(booking, sign)
+
+    def _count(self, holder: Occupant | Booking, sign: int) -> None:
+        for (node, page_kib), kib in holder.memory.items():
+            self.free.charge(node, page_kib, sign * kib)
+        if self.groups:
+            self.free.settle(holder.vm.name, holder.runs_on if sign > 0 else ())
+        if not holder.vm.dedicated:
+            for on in {core.node for core in holder.runs_on}:
+                self.floaters[on] += sign
+
+    def lack(self, vm: ResolvedVm, nodes: Sequence[int]) -> tuple[int, int]:
+        """The cores and the KiB that these nodes lack in all, for this VM."""
+        lacking = [
+            self._cores_needed(vm, kind, nodes) - sum(map(self._spare_in, by_node.values()))
+            for kind, by_node in self._bins(vm, nodes).items()
+        ]
+        kib = self._kib_needed(vm) - self.free.total_room(nodes, vm.pages)
+        return max(min(lacking, default=vm.dedicated * len(self.bin_of)), 0), max(kib, 0)
+
+    def booking(self, vm: ResolvedVm, nodes: Sequence[int]) -> Booking | None:
+        """What the VM would take of these nodes, or None if they have no room for it."""
+        admitted = [n for n in nodes if self._admits(vm, self.host.node_cores[n][:1])]
+        if not vm.dedicated and (booking := self._in_a_pool(vm, admitted)):
+            return booking
+        for kind, by_node in self._bins(vm, admitted).items():
+            spare = {n: count for n, bins in by_node.items() if (count := self._spare_in(bins))}
+            counts = self._divide(vm, self._cores_needed(vm, kind, ()), spare)
+            cores = dict(pair for n in counts for pair in self._draw(by_node[n], counts[n]))
+            if booking := self._with_memory(vm, cores, sorted(counts, key=spare.__getitem__)):
+                return booking
+        return None
+
+    def _in_a_pool(self, vm: ResolvedVm, nodes: Sequence[int]) -> Booking | None:
+        """A shared VM needs no core of its own where others float already."""
+        return self._with_memory(vm, {}, [node for node in nodes if self.floaters[node]])
+
+    def _admits(self, vm: ResolvedVm, cores: Collection[Core]) -> bool:
+        return self.free.admits(self.groups, vm.name, cores)
+
+    def _bins(self, vm: ResolvedVm, nodes: Sequence[int]) -> dict[Grade, dict[int, list[int]]]:
+        """The bins that the VM may use, by grade and node. Fast cores come first."""
+        found: dict[Grade, dict[int, list[int]]] = {}
+        for node in nodes:
+            for number in self.node_bins[node]:
+                if vm.allows(core := self.sample[number]):
+                    found.setdefault(grade(core), {}).setdefault(node, []).append(number)
+        return dict(sorted(found.items()))
+
+    def _spare_in(self, bins: Sequence[int]) -> int:
+        return sum(self.spare[number] for number in bins)
+
+    def _cores_needed(self, vm: ResolvedVm, kind: Grade, nodes: Sequence[int]) -> int:
+        if vm.dedicated:
+            return cores_in_all(vm, kind[1], self.host.arch)
+        return 0 if any(self.floaters[node] for node in nodes) else 1
+
+    def _kib_needed(self, vm: ResolvedVm) -> int:
+        """The memory that has to be beside its vCPUs."""
+        return self.free.per_vm_kib + (0 if vm.memory_nodes else vm.memory_kib or MIN_CELL_KIB)
+
+    def _divide(self, vm: ResolvedVm, cores: int, spare: Mapping[int, int]) -> dict[int, int]:
+        """One core on each node that its memory needs, and the rest where memory is scarcest."""
+        if sum(spare.values()) < cores:
+            return {}
+        room = {node: self.free.total_room([node], vm.pages) for node in spare}
+        counts, kib = dict.fromkeys(spare, 0), self._kib_needed(vm)
+        for node in sorted(spare, key=lambda node: -room[node])[: max(cores, vm.vcpus)]:
+            if kib > 0:
+                counts[node], kib, cores = 1, kib - room[node], cores - 1
+        for node in sorted(spare, key=lambda node: room[node] / spare[node]):
+            more = max(min(cores, spare[node] - counts[node]), 0) if room[node] else 0
+            counts[node], cores = counts[node] + more, cores - more
+        return {} if cores > 0 else {node: count for node, count in counts.items() if count}
+
+    def _draw(self, bins: Sequence[int], count: int) -> Iterator[tuple[int, int]]:
+        for number in bins:
+            taken = min(count, self.spare[number])
+            count -= taken
+            yield number, taken
+
+    def _with_memory(
+        self, vm: ResolvedVm, cores: Mapping[int, int], nodes: Sequence[int]
+    ) -> Booking | None:
+        """The booking with memory from these nodes, which give all that they have in turn."""
+        runs_on = [self.host.node_cores[node][0] for node in nodes]
+        if not nodes or not self._admits(vm, runs_on):
+            return None
+        homes = dict.fromkeys(self.free.memory_node[node] for node in nodes)
+        for page_kib in vm.pages:
+            memory: MemoryUse = Counter()
+            kib = self._kib_needed(vm)
+            for home in homes:
+                memory[home, page_kib] = min(kib, self.free.room(home, page_kib))
+                kib -= memory[home, page_kib]
+            if not kib:
+                return Booking(vm, cores, memory, runs_on)
+        return None
