@@ -63,6 +63,14 @@ def test_xml_goes_to_stdout_and_the_rest_to_stderr(vmplace):
     assert "--allocate-hugepages" in result.stderr
 
 
+def test_other_domains_move_only_when_asked(vmplace, planned):
+    vmplace("plan", *EPYC, "--vms", 8, "--vcpus", 2, "--memory", "1GiB", "--out-dir", "old")
+    Path("big.yaml").write_text("vms: [{name: big, vcpus: 14, memory: 8GiB, max_nodes: 1}]")
+    vmplace("plan", *EPYC, "big.yaml", "--existing", "old", status=3)
+    plan = planned("big.yaml", "--existing", "old", "--move-others")
+    assert [vm["makes_way"] for vm in plan["vms"]] == [False, True]
+
+
 def test_sizes_and_policy(planned):
     options = ("--vcpus", 3, "--memory", "2gb", "--hugepages", "2M", "--cpus", "one-per-core")
     (vm,) = planned("--vms", 1, *options)["vms"]
