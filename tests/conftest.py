@@ -49,6 +49,13 @@ def state_dir(tmp_path, monkeypatch):
 
 
 @pytest.fixture(autouse=True)
+def host_policy(tmp_path, monkeypatch):
+    """Keep the machine's own /etc/vmplace/host.yaml out of tests. A test may write this file."""
+    monkeypatch.setenv("VMPLACE_CONFIG_DIR", str(tmp_path / "etc"))
+    return tmp_path / "etc/host.yaml"
+
+
+@pytest.fixture(autouse=True)
 def no_default_connection(monkeypatch):
     """Keep a daemon that runs on this machine out of the plans that tests make."""
     monkeypatch.delenv("LIBVIRT_DEFAULT_URI", raising=False)

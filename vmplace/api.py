@@ -10,6 +10,7 @@ from vmplace.host.model import Host
 from vmplace.hypervisor.connection import connect
 from vmplace.hypervisor.inventory import list_guests
 from vmplace.inventory.hosts import find_host
+from vmplace.inventory.policy import find_policy
 from vmplace.model.plan import Plan
 from vmplace.model.request import Spec
 from vmplace.spec.load import load_profile, read_spec, read_spec_file
@@ -44,13 +45,19 @@ def plan(
     existing: Sequence[StrPath] = (),
     uri: str | None = None,
     move_others: bool = False,
+    policy: StrPath | None = None,
 ) -> Plan:
-    """Place the spec's VMs, around the domains in the `existing` files and those behind `uri`."""
-    guests = None
+    """Place the spec's VMs, around the domains in the `existing` files and those behind `uri`.
+
+    `policy` is as for `--policy`. This machine's own file is the default only if `uri` is local.
+    """
+    guests, local = None, False
     if uri:
         with connect(uri) as connection:
-            guests = list_guests(connection)
-    return place(host, spec, [Path(path) for path in existing], guests, move_others=move_others)
+            guests, local = list_guests(connection), connection.local
+    kept = find_policy(None if policy is None else Path(policy), this_machine=local)
+    files = [Path(path) for path in existing]
+    return place(host, spec, files, guests, kept, move_others=move_others)
 
 
 def domain_xml(plan: Plan, *, uri: str | None = None) -> dict[str, str]:

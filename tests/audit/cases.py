@@ -20,6 +20,8 @@ from tests.audit.domains import (
 from tests.support.hosts import make_host
 from vmplace.host.model import Device, Node, Pages
 from vmplace.idset import parse_ids
+from vmplace.model.policy import HostPolicy, PolicyRecord, remembered_policy
+from vmplace.model.request import SetAside
 from vmplace.runtime.process import Region, Thread
 from vmplace.runtime.system import Interrupt, System
 from vmplace.units import GIB, MIB
@@ -602,6 +604,74 @@ fires(rule, "NUMA balancing is on; numad", xml(), system=System(numa_balancing=T
 spares(rule, "KSM beside huge pages", xml(backing=HUGE), system=System(ksm_across_nodes=True))
 spares(rule, "balancing for unpinned VMs", pool_xml("a", None), system=System(numa_balancing=True))
 spares(rule, "one node", xml(), host=ONE_NODE, system=System(numa_balancing=True))
+
+rule = "vm-on-set-aside"
+
+
+def aside(cpus):
+    return HostPolicy(set_aside=(SetAside("pmd", parse_ids(cpus)),))
+
+
+fires(rule, 'a vCPU is pinned to CPUs 2,34, set aside for "pmd"', xml(), policy=aside("2,34"))
+fires(rule, "CPU 34, on a core that is set aside", xml(pins=(34,), threads=1), policy=aside("2"))
+fires(rule, "the emulator is pinned to CPU 5", xml(emulator="0,5"), policy=aside("5"))
+fires(rule, "a vCPU is pinned to CPU 5", pool_xml("a", "3-7"), policy=aside("5"))
+fires(rule, "after a restart", running(xml(), stored=xml(pins=cores(4, 5))), policy=aside("5"))
+spares(rule, "the next core", xml(), policy=aside("3,35"))
+spares(rule, "no pins", pool_xml("a", None), policy=aside("3"))
+spares(rule, "a pin to every CPU", pool_xml("a", "0-63"), policy=aside("3"))
+spares(rule, "an unplugged vCPU", xml(vcpu="current='2'"), policy=aside("2"))
+
+rule = "policy-conflict"
+
+
+def recorded(cpus, replaces=()):
+    first = PolicyRecord("00000001", set_aside=aside("5").set_aside)
+    second = PolicyRecord("00000002", replaces, set_aside=aside(cpus).set_aside)
+    return remembered_policy({"a": first, "b": second})
+
+
+PAIR = xml(), xml("b", cores(3, 4))
+fires(rule, '"a" records CPU 5 set aside for "pmd", but "b" records', *PAIR, policy=recorded("6"))
+spares(rule, "a later plan", *PAIR, policy=recorded("6", ("00000001",)))
+spares(rule, "records that agree", *PAIR, policy=recorded("5"))
+
+IN_TURN = (
+    "<metadata><v:placement xmlns:v='urn:vmplace:domain' version='1' share_devices='yes'/>"
+    "</metadata>"
+)
+
+
+def two(first, second=None, extra=""):
+    return xml(devices=first), xml("b", cores(3, 4), devices=second or first, extra=extra)
+
+
+rule = "device-shared"
+VF = (
+    "<interface type='hostdev'><source>"
+    "<address type='pci' domain='0' bus='0x41' slot='0' function='0'/></source></interface>"
+)
+fires(rule, "a and b both have the PCI device 0000:41:00.0", *two(hostdev(0x41)))
+fires(rule, "0000:41:00.0", *two(hostdev(0x41), VF))
+fires(rule, "0000:41:00.0", *two(hostdev(0x41), extra=IN_TURN))  # but both start at boot
+spares(rule, "another device", *two(hostdev(0x41), hostdev(0x42)))
+
+rule = "disk-shared"
+
+
+def disk(source="file='/i/a.img'", mark="", device="disk"):
+    return f"<disk device='{device}'><source {source}/><target dev='vda'/>{mark}</disk>"
+
+
+fires(rule, "a and b both write to the disk /i/a.img", *two(disk()))
+fires(rule, "/i/a.img", *two(disk(), disk("file='/i//x/../a.img'")))
+fires(rule, "/dev/vg/a", *two(disk("dev='/dev/vg/a'")))
+fires(rule, "default/a", *two(disk("pool='default' volume='a'")))
+fires(rule, "rbd:///vms/a", *two(disk("protocol='rbd' name='vms/a'")))
+spares(rule, "another disk", *two(disk(), disk("file='/i/b.img'")))
+spares(rule, "a CD-ROM", *two(disk(device="cdrom")))
+spares(rule, "read-only", *two(disk(mark="<readonly/>")))
+spares(rule, "a cluster's disk", *two(disk(mark="<shareable/>")))
 
 rule = "cpu-governor"
 fires(

@@ -7,6 +7,7 @@ from vmplace.audit.rules import (
     guest,
     hugepages,
     hypervisor,
+    intent,
     kernel,
     locality,
     memory,
@@ -15,11 +16,20 @@ from vmplace.audit.rules import (
 )
 from vmplace.errors import InputError, suggest
 
+_MODULES = (
+    sharing,
+    intent,
+    emulator,
+    guest,
+    locality,
+    memory,
+    hugepages,
+    hypervisor,
+    kernel,
+    state,
+)
 _DECLARED = [
-    value
-    for module in (sharing, emulator, guest, locality, memory, hugepages, hypervisor, kernel, state)
-    for value in vars(module).values()
-    if isinstance(value, Rule)
+    value for module in _MODULES for value in vars(module).values() if isinstance(value, Rule)
 ]
 RULES = {rule.id: rule for rule in sorted(_DECLARED, key=lambda r: SEVERITIES.index(r.severity))}
 

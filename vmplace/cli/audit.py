@@ -8,7 +8,14 @@ import click
 from click.core import ParameterSource
 
 from vmplace.audit.catalog import RULES, find_rule
-from vmplace.cli.options import PATH, format_option, host_option, names_or_files, node_memory_option
+from vmplace.cli.options import (
+    PATH,
+    format_option,
+    host_option,
+    names_or_files,
+    node_memory_option,
+    policy_option,
+)
 from vmplace.cli.output import notice
 from vmplace.cli.saving import file_option, spare_inputs
 from vmplace.errors import InputError, SystemFailureError
@@ -33,6 +40,7 @@ _MOST_OBSTACLES = 10
     help="The libvirt connection, such as qemu:///system. Repeatable, for a fleet.",
 )
 @node_memory_option
+@policy_option
 @format_option("table", "json", "html", "prometheus")
 @file_option("-o", "--output", help="Save the result here instead.")
 @click.option(
@@ -55,6 +63,7 @@ def command(
     host_source: str | None,
     uris: tuple[str, ...],
     node_memory_kib: int | None,
+    policy: Path | None,
     output_format: str,
     output: Path | None,
     waiver_files: tuple[Path, ...],
@@ -95,11 +104,11 @@ def command(
             f"--fix makes a plan, which has no {output_format} form here", "drop --format"
         )
     waivers = [waiver for path in waiver_files for waiver in read_waivers(path)]
-    inputs = AuditInputs(targets, host_source, node_memory_kib, waivers)
+    inputs = AuditInputs(targets, host_source, node_memory_kib, waivers, policy)
     audits, failures = _audit_all(inputs, uris)
     if output:
         files = (vm.file for audit in audits for vm in audit.scene.vms)
-        spare_inputs(output, [host_source, *waiver_files, *files])
+        spare_inputs(output, [host_source, policy, *waiver_files, *files])
     if fix:
         sys.exit(_fix(audits[0], inputs, output_format, output))
     _deliver(_formatted(audits, failures, output_format), output)

@@ -12,7 +12,7 @@ from click.shell_completion import CompletionItem
 from vmplace.errors import InputError
 from vmplace.host.model import Hypervisor
 from vmplace.limits import MAX_CPUS, MAX_VCPUS, MAX_VMS
-from vmplace.model.request import CpuPolicy
+from vmplace.model.request import REMEMBERED_KEYS, CpuPolicy
 from vmplace.spec import scalars
 from vmplace.spec.profiles import profile_names
 from vmplace.workflow.inputs import PlanInputs
@@ -90,6 +90,13 @@ reserve_memory_option = click.option(
     callback=parsed(scalars.parse_memory_share),
     help="Memory that the host keeps: a size in all, or a share of each node. Default: 10%.",
 )
+policy_option = click.option(
+    "--policy",
+    type=PATH,
+    metavar="FILE",
+    help="The host's reserve and set_aside. Default: /etc/vmplace/host.yaml for this machine, "
+    "else what the domains record of the last plan.",
+)
 yes_option = click.option("-y", "--yes", is_flag=True, help="Go ahead without asking.")
 
 
@@ -105,6 +112,7 @@ def format_option(*choices: str) -> Callable[[Command], Command]:
     )
 
 
+_forgotten = parsed(scalars.parse_forget)
 _PLAN_OPTIONS = (
     click.argument("spec", required=False, type=PATH),
     click.option(
@@ -168,6 +176,15 @@ _PLAN_OPTIONS = (
         multiple=True,
         help="Count a domain's CPUs and memory as taken; or a folder of them. Repeatable.",
     ),
+    click.option(
+        "--forget",
+        metavar="KEY,...",
+        multiple=True,
+        callback=lambda c, option, texts: _forgotten(c, option, ",".join(texts) or None),
+        shell_complete=lambda _, __, start: [k for k in REMEMBERED_KEYS if k.startswith(start)],
+        help="Lift what the plan's domains remember of these spec keys, such as nodes, or all.",
+    ),
+    policy_option,
     reserve_cpus_option,
     reserve_cores_option,
     reserve_memory_option,

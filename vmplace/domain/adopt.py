@@ -13,6 +13,7 @@ from vmplace.domain.read import read_domain
 from vmplace.domain.record import Record, read_record
 from vmplace.domain.secrets import blank_secrets, is_hidden
 from vmplace.errors import InputError
+from vmplace.idset import EMPTY
 from vmplace.model.domain import Domain
 from vmplace.model.placement import Placement
 from vmplace.model.request import NO_HUGE_PAGES, VmRequest
@@ -38,10 +39,13 @@ def adopt(root: Element, request: VmRequest) -> VmRequest:
     size, or a size for each cell): the cells of `current` then keep theirs.
     """
     domain = read_domain(root, request.domain or request.name)
-    current = domain.placement
+    current, record = domain.placement, read_record(root)
+    if record.realtime and "realtime" in request.forget:  # vmplace set these, so it lifts them
+        current = replace(current, realtime_vcpus=EMPTY, locked=False)
+        domain = replace(domain, placement=current)
     cells_because = _why_cells_stay(root, current, keeps_pages=request.page_kib is None)
     topology_because = _why_topology_stays(root)
-    asked = _as_before(request, read_record(root), current)
+    asked = domain.constraints.restored_to(_as_before(request, record, current))
     adopted = replace(
         asked,
         name=domain.name,
@@ -90,7 +94,8 @@ def _as_before(request: VmRequest, record: Record, current: Placement) -> VmRequ
     if record.policy is None or request.cpus not in (None, record.policy):
         return request
     mode = current.cells[0].mode
-    chosen = mode if mode in ("interleave", "preferred") else None
+    chosen = mode in ("interleave", "preferred") or (mode == "restrictive" and record.dedicated)
+    record = replace(record, **{k: v for k, v in vars(Record()).items() if k in request.forget})
     return replace(
         request,
         cpus=record.policy,
@@ -98,7 +103,7 @@ def _as_before(request: VmRequest, record: Record, current: Placement) -> VmRequ
         migratable=request.migratable or record.migratable,
         emulator=request.emulator or record.emulator,
         weight=record.weight if request.weight == 1 else request.weight,
-        memory_mode=request.memory_mode or chosen,
+        memory_mode=request.memory_mode or (mode if chosen else None),
     )
 
 
@@ -179,6 +184,11 @@ def _unmet(
         yield f"its {format_size(current.memory_kib)} must stay, as it has {cells}", keep
     if asked.disks or asked.networks or asked.base or set(asked.hostdevs) - set(domain.hostdevs):
         yield "an existing domain keeps its devices", "add devices with `virsh edit` first"
+    if adopted.cpus == "auto" and (adopted.nodes or adopted.near):
+        yield (
+            "with cpus: auto numad picks its nodes, but it is bound by nodes or near",
+            "lift those with --forget nodes,near, or choose another CPU policy",
+        )
     if current.realtime_vcpus and adopted.cpus in ("shared", "auto"):
         yield (
             "its real-time vCPUs would starve the other guests on shared CPUs",

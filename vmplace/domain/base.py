@@ -2,7 +2,7 @@
 
 from vmplace.domain.edit import assign, clone, prune, remove
 from vmplace.domain.effective import is_xen
-from vmplace.domain.record import NAMESPACE
+from vmplace.domain.intent import NAMESPACE
 from vmplace.domain.secrets import is_hidden
 from vmplace.errors import InputError
 from vmplace.model.plan import Plan, PlannedVm

@@ -1,6 +1,7 @@
 """Numbers, sets and sizes in domain XML, read as libvirt reads them."""
 
 import functools
+from typing import Any
 
 from vmplace.errors import InputError
 from vmplace.idset import EMPTY, IdSet, parse_ids
@@ -41,6 +42,14 @@ def number(element: Element, name: str | None = None, *, least: int = 0, most: i
     found = f'{name}="{text[:40]}"' if name else f'"{text[:40]}"'
     bounds = f"from {least} to {most}" if most < 2**64 else f"of at least {least}"
     raise malformed(element, f"has {found}", f"write a whole number {bounds}")
+
+
+def choice(entry: Element, name: str, choices: tuple[str, ...]) -> Any:
+    """An attribute that is one of a few words, or None if it is absent."""
+    value = entry.get(name)
+    if value is not None and value not in choices:
+        raise malformed(entry, f'has {name}="{value[:40]}"', f"use one of: {', '.join(choices)}")
+    return value
 
 
 def ids(element: Element | None, name: str) -> IdSet:

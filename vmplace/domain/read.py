@@ -6,7 +6,7 @@ from vmplace.domain.disks import writable_disks
 from vmplace.domain.effective import is_xen, read_placement
 from vmplace.domain.fields import attribute, size_kib
 from vmplace.domain.pci import passed_through
-from vmplace.domain.record import read_record
+from vmplace.domain.record import read_intent, read_record
 from vmplace.errors import InputError
 from vmplace.model.domain import Domain
 from vmplace.model.request import GuestOs
@@ -67,6 +67,7 @@ def is_confined(root: Element) -> bool:
 
 def _domain(root: Element) -> Domain:
     placement, record = read_placement(root), read_record(root)
+    constraints, policy_record = read_intent(root)
     features = [(f.get("name", ""), f.get("policy")) for f in root.iterfind("cpu/feature")]
     current = root.find("currentMemory")
     current_kib = 0 if current is None else min(size_kib(current), placement.memory_kib)
@@ -93,6 +94,8 @@ def _domain(root: Element) -> Domain:
         managed_by=_manager(root),
         policy=record.policy,
         created=record.created,
+        constraints=constraints,
+        policy_record=policy_record,
         weight=record.weight,
         memfd=attribute(root, "memoryBacking/source", "type") == "memfd",
         confined=is_confined(root),

@@ -2,17 +2,19 @@
 
 import re
 from dataclasses import dataclass
-from typing import Any, get_args
+from typing import get_args
 
 from lxml import etree
 
 from vmplace.domain.edit import assign, ensure, insert
-from vmplace.domain.fields import malformed, number
+from vmplace.domain.fields import choice, malformed, number
+from vmplace.domain.intent import NAMESPACE, read_constraints, read_policy_record, set_intent
+from vmplace.model.constraints import Constraints
 from vmplace.model.plan import PlannedVm
+from vmplace.model.policy import PolicyRecord
 from vmplace.model.request import CpuPolicy, EmulatorPolicy
 from vmplace.xmlparse import Element
 
-NAMESPACE = "urn:vmplace:domain"
 VERSION = 1
 _TAG = f"{{{NAMESPACE}}}placement"
 
@@ -52,11 +54,11 @@ def read_record(root: Element) -> Record:
         problem = f"has format version {version}; this vmplace reads up to {VERSION}"
         raise malformed(entry, problem, "upgrade vmplace")
     return Record(
-        policy=_choice(entry, "policy", get_args(CpuPolicy)),
+        policy=choice(entry, "policy", get_args(CpuPolicy)),
         created=entry.get("created") == "yes",
         realtime=entry.get("realtime") == "yes",
         migratable=entry.get("migratable") == "yes",
-        emulator=_choice(entry, "emulator", get_args(EmulatorPolicy)),
+        emulator=choice(entry, "emulator", get_args(EmulatorPolicy)),
         weight=_weight(entry),
         own_memfd=entry.get("memfd") == "yes",
     )
@@ -81,15 +83,22 @@ def write_record(root: Element, record: Record) -> None:
     )
 
 
+def read_intent(root: Element) -> tuple[Constraints, PolicyRecord | None]:
+    """The domain's constraints, and what it records of its host's policy."""
+    entry = root.find(f"metadata/{_TAG}")
+    if entry is None:
+        return Constraints(), None
+    return read_constraints(entry), read_policy_record(entry)
+
+
+def write_intent(root: Element, constraints: Constraints, host: PolicyRecord | None) -> None:
+    """Store these in a domain that has a record. One that holds them already is left as it is."""
+    if read_intent(root) != (constraints, host):
+        set_intent(ensure(root, "metadata").findall(_TAG)[0], constraints, host)
+
+
 def _weight(entry: Element) -> float:
     text = entry.get("weight", "1")
     if not re.fullmatch(r"[0-9]{1,9}(\.[0-9]+)?(e-[0-9]+)?", text) or float(text) == 0:
         raise malformed(entry, f'has weight="{text[:40]}"', "write a number above 0")
     return float(text)
-
-
-def _choice(entry: Element, name: str, choices: tuple[str, ...]) -> Any:
-    value = entry.get(name)
-    if value is not None and value not in choices:
-        raise malformed(entry, f'has {name}="{value[:40]}"', f"use one of: {', '.join(choices)}")
-    return value

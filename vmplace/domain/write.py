@@ -15,10 +15,18 @@ from vmplace.domain.feasible import feasible
 from vmplace.domain.machine import Machine, machine_of
 from vmplace.domain.pci import place_buses
 from vmplace.domain.pins import place_threads
-from vmplace.domain.record import Record, read_record, record_of, write_record
+from vmplace.domain.record import (
+    Record,
+    read_intent,
+    read_record,
+    record_of,
+    write_intent,
+    write_record,
+)
 from vmplace.domain.skeleton import unplaced_domain
 from vmplace.domain.source import choose_source, has_own_memfd, set_source
 from vmplace.host.model import Host
+from vmplace.model.constraints import Constraints
 from vmplace.model.placement import Placement
 from vmplace.model.plan import Plan, PlannedVm
 from vmplace.xmlparse import Element
@@ -70,8 +78,22 @@ def _place(root: Element, vm: PlannedVm, plan: Plan) -> None:
             _suit_policy(root, new, record, machine)
         elif not record.dedicated:
             guestcpu.hint_dedicated(root, False)
-    if new != old or before.created or before.policy:
+    _leave_record(
+        root, record, vm, plan, moved=new != old or (before.created and not before.policy)
+    )
+
+
+def _leave_record(root: Element, record: Record, vm: PlannedVm, plan: Plan, *, moved: bool) -> None:
+    """Someone else's domain that stays where it is gets a record only if there is intent to keep.
+
+    Likewise a domain that stays gets the host's policy only from the plan that changes it.
+    """
+    constraints, (_, host) = Constraints.of(vm.request), read_intent(root)
+    if moved or plan.policy_changed:
+        host = plan.policy_record or host
+    if moved or host or constraints != Constraints() or read_record(root).policy:
         write_record(root, record)
+        write_intent(root, constraints, host)
 
 
 def _tune_x86(root: Element, placement: Placement, machine: Machine, host: Host) -> None:

@@ -24,7 +24,9 @@ _REQUEST = Layout(
     "name count numbered per each vcpus memory_kib cpus page_kib memory_mode emulator iothreads",
     "realtime migratable max_nodes nodes near core_kind largest_l3 weight os preallocated",
     "disks networks hostdevs base domain current fixed_cells fixed_topology fingerprint",
+    "share_devices per_l3 memberships forget",
     current=_PLACEMENT,
+    memberships=Layout("group others", group=Layout("rule level vms")),
 )
 _PLANNED_VM = Layout(
     "request policy placement reasons given_up kept makes_way",
@@ -33,10 +35,15 @@ _PLANNED_VM = Layout(
     given_up=Layout("text rules"),
 )
 _PAGES = Layout("node page_kib count")
+_SET_ASIDE = Layout("name cpus pages", pages=_PAGES)
+_RESERVE = Layout(
+    "cpus cores_per_node cores_per_socket memory_percent memory_kib total_memory_kib",
+    "unused_cores per_vm_kib",
+)
 _SCORE = Layout("sockets nodes l3_groups")
 PLAN = Layout(
     "host hypervisor vms host_cpus budgets pages score bound proven taken set_aside isolate",
-    "max_cstate notices",
+    "max_cstate notices policy_record policy_changed",
     host=HOST,
     vms=_PLANNED_VM,
     budgets=Layout("node total_kib host_kib taken_kib planned_kib"),
@@ -44,7 +51,8 @@ PLAN = Layout(
     score=_SCORE,
     bound=_SCORE,
     taken=_PLACEMENT,
-    set_aside=Layout("name cpus pages", pages=_PAGES),
+    set_aside=_SET_ASIDE,
+    policy_record=Layout("id replaces reserve set_aside", reserve=_RESERVE, set_aside=_SET_ASIDE),
 )
 
 _PINS = Layout("vcpus emulator iothreads nodes")

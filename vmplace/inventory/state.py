@@ -1,12 +1,13 @@
 """A host's state, put together from its description, its connection and files."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from vmplace.host.model import Host
 from vmplace.inventory.domains import DomainWithXml, from_files, from_guest
+from vmplace.model.policy import HostPolicy, remembered_policy
 from vmplace.model.state import HostState
 from vmplace.xmlparse import Element
 
@@ -22,13 +23,24 @@ class Inventory:
     definitions: Mapping[str, Element]
 
 
-def inventory_of(host: Host, domains: Iterable[DomainWithXml]) -> Inventory:
-    """The inventory of these domains. Of two with one name, the later stands in for the earlier."""
+def inventory_of(
+    host: Host, domains: Iterable[DomainWithXml], policy: HostPolicy | None = None
+) -> Inventory:
+    """The inventory of these domains. Of two with one name, the later stands in for the earlier.
+
+    Without a `policy` from a file, the host has the one that the domains record.
+    """
     found = {read.existing.name: read for read in domains}
     state = HostState(host, tuple(read.existing for read in found.values()))
+    state = replace(state, policy=policy or remembered_policy(state.policy_records))
     return Inventory(state, {name: read.root for name, read in found.items()})
 
 
-def take_inventory(host: Host, guests: Iterable["Guest"], files: Iterable[Path] = ()) -> Inventory:
+def take_inventory(
+    host: Host,
+    guests: Iterable["Guest"],
+    files: Iterable[Path] = (),
+    policy: HostPolicy | None = None,
+) -> Inventory:
     """A connection's domains and those in files. A file stands in for the domain of its name."""
-    return inventory_of(host, [*map(from_guest, guests), *from_files(files).values()])
+    return inventory_of(host, [*map(from_guest, guests), *from_files(files).values()], policy)

@@ -1,8 +1,10 @@
 """What a domain's XML says, as far as placement and the audit care. It holds no secret."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
+from vmplace.model.constraints import Constraints
 from vmplace.model.placement import Placement
+from vmplace.model.policy import PolicyRecord
 from vmplace.model.request import GuestOs
 
 
@@ -36,6 +38,9 @@ class Domain:
     confined: bool = True  # no <seclabel> exempts it from AppArmor
     emulated_iommu: bool = False  # the guest has an <iommu> device
     disks: tuple[str, ...] = ()  # the sources of those that it writes to, and does not share
+    # From vmplace's metadata. A guest runs no differently for a change to these.
+    constraints: Constraints = field(default=Constraints(), compare=False)
+    policy_record: PolicyRecord | None = field(default=None, compare=False)
 
     @property
     def name(self) -> str:

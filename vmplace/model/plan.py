@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from vmplace.host.model import Host, Hypervisor, Pages
 from vmplace.idset import EMPTY, IdSet
 from vmplace.model.placement import Placement
+from vmplace.model.policy import PolicyRecord
 from vmplace.model.request import CpuPolicy, SetAside, VmRequest
 
 
@@ -72,3 +73,5 @@ class Plan:
     isolate: IdSet = EMPTY  # CPUs that the kernel should isolate, for real-time guests
     max_cstate: int | None = None
     notices: tuple[str, ...] = ()
+    policy_record: PolicyRecord | None = None  # for new and moved domains; None leaves theirs
+    policy_changed: bool = False  # the record says something new, so every VM of the plan gets it

@@ -1,7 +1,8 @@
 """What the user asks for, checked and independent of any host."""
 
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Any, Literal
 
 from vmplace.host.model import CoreKind, Hypervisor, Pages
 from vmplace.idset import EMPTY, IdSet
@@ -14,6 +15,47 @@ Level = Literal["host", "socket", "node", "l3"]
 GuestOs = Literal["other", "windows", "windows-server"]
 
 NO_HUGE_PAGES = 0
+
+# The keys of a spec that a domain's metadata remembers, and that `forget` can lift.
+REMEMBERED_KEYS = (
+    *("nodes", "near", "max_nodes", "core_kind", "largest_l3", "share_devices"),
+    *("apart", "together", "realtime", "migratable", "emulator", "weight"),
+)
+
+
+@dataclass(frozen=True)
+class Group:
+    """VMs that must share no node or socket ("apart"), or all be on one ("together")."""
+
+    rule: Literal["apart", "together"]
+    level: Literal["node", "socket"]
+    vms: tuple[str, ...]  # names of VMs, of whole entries, or of domains that are in place already
+
+    def __str__(self) -> str:
+        return f"{self.rule}: {{vms: [{', '.join(self.vms)}], by: {self.level}}}"
+
+
+def contradictions(groups: Collection[Group]) -> Iterator[tuple[Group, Group, list[str]]]:
+    """Each rule of apart and rule of together that cannot both hold, with two VMs of both."""
+    together = [group for group in groups if group.rule == "together"]
+    for apart in (group for group in groups if group.rule == "apart"):
+        names = set(apart.vms)
+        for group in together:
+            both = sorted(names.intersection(group.vms))
+            if len(both) > 1 and (group.level, apart.level) != ("socket", "node"):
+                yield apart, group, both[:2]
+
+
+@dataclass(frozen=True)
+class Membership:
+    """A VM's place in a group, as its metadata records it.
+
+    The group binds every domain that records it, and the `others`. Those are the domains that it
+    names but that were not part of its plan, and so have no record of it.
+    """
+
+    group: Group  # as the spec stated it, with the names sorted
+    others: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -56,6 +98,11 @@ class VmRequest:
     fixed_topology: bool = False  # likewise its CPU topology
     fingerprint: str | None = None  # of its definition when the plan was made
 
+    share_devices: bool = False  # it takes turns with other domains that have its devices or disks
+    per_l3: bool = False  # it was made with `per: l3`, so a shared VM's pool is one L3 group
+    memberships: tuple[Membership, ...] = ()  # the groups that its metadata records
+    forget: tuple[str, ...] = ()  # those of REMEMBERED_KEYS whose recorded values no longer hold
+
     def names(self, count: int) -> list[str]:
         """The names of the VMs, for a row of `count`."""
         if count == 1 and not self.numbered:
@@ -77,6 +124,21 @@ class Reserve:
     unused_cores: bool = False  # the host also keeps the cores that no VM gets
     per_vm_kib: int = 300 * MIB  # for QEMU itself
 
+    def stated(self) -> dict[str, Any]:
+        """The fields that differ from their defaults."""
+        return {
+            name: value for name, value in vars(self).items() if value != getattr(Reserve, name)
+        }
+
+
+# The fields of Reserve by what they decide. Setting one replaces the others of its part.
+RESERVE_PARTS = {
+    "cpus": ("cpus", "cores_per_node", "cores_per_socket"),
+    "memory": ("memory_percent", "memory_kib", "total_memory_kib"),
+    "unused_cores": ("unused_cores",),
+    "per_vm_kib": ("per_vm_kib",),
+}
+
 
 @dataclass(frozen=True)
 class SetAside:
@@ -85,15 +147,6 @@ class SetAside:
     name: str
     cpus: IdSet = EMPTY
     pages: tuple[Pages, ...] = ()
-
-
-@dataclass(frozen=True)
-class Group:
-    """VMs that must share no node or socket ("apart"), or all be on one ("together")."""
-
-    rule: Literal["apart", "together"]
-    level: Literal["node", "socket"]
-    vms: tuple[str, ...]  # names of VMs, of whole rows, or of domains that are in place already
 
 
 @dataclass(frozen=True)
@@ -107,3 +160,6 @@ class Spec:
     vcpus_per_cpu: float | None = None  # the most that a shared pool may carry; None: no limit
     max_cstate: int | None = None
     hypervisor: Hypervisor | None = None  # None: the host's, or else kvm
+    # What it sets back to the default: keys of RESERVE_PARTS, or "reserve" and "set_aside" for all
+    # that domains record of those.
+    resets: tuple[str, ...] = ()

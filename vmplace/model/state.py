@@ -9,7 +9,7 @@ from vmplace.idset import EMPTY, IdSet
 from vmplace.model.diff import domain_diff
 from vmplace.model.domain import Domain
 from vmplace.model.placement import Cell, Placement
-from vmplace.model.policy import HostPolicy
+from vmplace.model.policy import HostPolicy, PolicyRecord
 
 
 @dataclass(frozen=True, eq=False)
@@ -133,6 +133,11 @@ class HostState:
     def by_name(self) -> Mapping[str, ExistingDomain]:
         """The domains, by name."""
         return {domain.name: domain for domain in self.domains}
+
+    @cached_property
+    def policy_records(self) -> Mapping[str, PolicyRecord]:
+        """What each domain records of the host's policy, by its name."""
+        return {d.name: d.stored.policy_record for d in self.domains if d.stored.policy_record}
 
     def without(self, names: Collection[str]) -> "HostState":
         """The same host without these domains."""

@@ -11,6 +11,7 @@ from vmplace.model.placement import Placement
 from vmplace.model.request import Group, Spec
 from vmplace.model.state import HostState
 from vmplace.phrases import count_of
+from vmplace.planner.intent import recalled_groups
 from vmplace.planner.request.expand import existing_members, expand_group, expand_spec
 from vmplace.planner.request.resolve import ResolvedVm, natural, resolve
 from vmplace.planner.shared import CpuPools
@@ -26,7 +27,7 @@ class Task:
     free: FreeResources  # before any of `vms` is placed; copy it to change it
     vms: Sequence[ResolvedVm]
     max_entries: Sequence[ResolvedVm]  # entries with `count: max`, which get more VMs as they fit
-    groups: Sequence[Group]  # the spec's, with each entry's VMs listed
+    groups: Sequence[Group]  # the spec's and recorded ones, with each entry's VMs listed
     others: tuple[Placement, ...]  # what the domains that are not among `vms` hold
     notices: tuple[str, ...]
     trial: bool = False  # ask only whether the VMs fit, and spend little on that
@@ -64,7 +65,8 @@ def prepare(state: HostState, spec: Spec) -> Task:
         )
         vms = [_as_shared(vm, host, hypervisor) if vm.dedicated else vm for vm in vms]
     known = [p.name for p in others] + [entry.entry for entry in max_entries]
-    groups = sorted((expand_group(group, vms, known) for group in spec.groups), key=repr)
+    rules = (*spec.groups, *recalled_groups(state, spec, planned))
+    groups = sorted((expand_group(group, vms, known) for group in rules), key=repr)
     return Task(state, spec, hypervisor, free, vms, max_entries, groups, others, tuple(notices))
 
 

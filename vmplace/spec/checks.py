@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from vmplace.errors import InputError
 from vmplace.idset import format_ids
 from vmplace.limits import MAX_VMS
-from vmplace.model.request import Spec, VmRequest
+from vmplace.model.request import Spec, VmRequest, contradictions
 from vmplace.units import format_size
 
 _KEYS_OF_NEW_VMS = {
@@ -80,7 +80,7 @@ def check_spec(spec: Spec, wheres: Sequence[str]) -> None:
     if total > MAX_VMS:
         raise InputError(f"{total} VMs are past the limit of {MAX_VMS}", "plan fewer at once")
     _check_names(spec.vms, wheres)
-    _check_set_aside(spec)
+    check_set_aside(spec)
     _check_groups(spec)
 
 
@@ -95,7 +95,8 @@ def _check_names(vms: Sequence[VmRequest], wheres: Sequence[str]) -> None:
                 )
 
 
-def _check_set_aside(spec: Spec) -> None:
+def check_set_aside(spec: Spec) -> None:
+    """Refuse a CPU that has two uses."""
     used = set(spec.reserve.cpus or ())
     for entry in spec.set_aside:
         if twice := used & entry.cpus:
@@ -108,14 +109,9 @@ def _check_set_aside(spec: Spec) -> None:
 
 
 def _check_groups(spec: Spec) -> None:
-    together = [group for group in spec.groups if group.rule == "together"]
-    for apart in (group for group in spec.groups if group.rule == "apart"):
-        names = set(apart.vms)
-        for group in together:
-            both = sorted(names.intersection(group.vms))
-            if len(both) > 1 and (group.level, apart.level) != ("socket", "node"):
-                raise InputError(
-                    f'"{both[0]}" and "{both[1]}" are to be together on one {group.level}, '
-                    f"and apart by {apart.level}",
-                    "remove one of the two rules",
-                )
+    for apart, together, (a, b) in contradictions(spec.groups):
+        raise InputError(
+            f'"{a}" and "{b}" are to be together on one {together.level}, '
+            f"and apart by {apart.level}",
+            "remove one of the two rules",
+        )

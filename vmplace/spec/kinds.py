@@ -58,9 +58,9 @@ def choice(choices: Sequence[str]) -> Kind:
     return scalar(lambda text: parse_choice(text, choices), {"enum": list(choices)})
 
 
-def ids(parse: Callable[[str], object]) -> Kind:
-    """Ids as `0-3,8`, or as a YAML list of such parts."""
-    text = scalar(parse, {"type": ["string", "integer"]})
+def ids(parse: Callable[[str], object], schema: Schema | None = None) -> Kind:
+    """Ids or words with commas between them, as in `0-3,8`, or a YAML list of such parts."""
+    text = scalar(parse, schema or {"type": ["string", "integer"]})
     parts = many(scalar(str, text.schema), 16384)
 
     def read(node: Node, key: str, folder: Path) -> object:

@@ -2,16 +2,23 @@
 
 from dataclasses import replace
 from pathlib import Path
+from typing import cast
 
 from vmplace.errors import InputError
 from vmplace.files import decode, read_bytes
 from vmplace.limits import MAX_SPEC_BYTES
-from vmplace.spec.merge import Layer
+from vmplace.model.policy import HostPolicy
+from vmplace.model.request import Spec
+from vmplace.spec.checks import check_set_aside
+from vmplace.spec.merge import Layer, merged_reserve
 from vmplace.spec.profiles import profile_path
-from vmplace.spec.settings import SPEC
-from vmplace.spec.tree import read_tree
+from vmplace.spec.settings import POLICY, SPEC
+from vmplace.spec.tree import Node, read_tree
 
-_EXAMPLE = "a spec is YAML, such as vms: [{name: db, vcpus: 8, memory: 32GiB}]"
+_EXAMPLES = {
+    "spec": ("vms", "[{name: db, vcpus: 8, memory: 32GiB}]"),
+    "policy": ("reserve", "{cores_per_node: 1, memory: 10%}"),
+}
 
 
 def load_profile(profile: str) -> Layer:
@@ -33,27 +40,56 @@ def _folder(path: Path) -> Path:
 
 def read_spec(data: bytes, source: str, folder: Path) -> Layer:
     """The layer in YAML or JSON text, whose relative paths start at `folder`."""
+    values = SPEC.read(_top_level(data, source, "spec"), "the spec", folder)
+    values.pop("version", None)
+    if groups := values.pop("apart", ()) + values.pop("together", ()):
+        values["groups"] = groups
+    if empty := tuple(key for key in ("reserve", "set_aside") if not values.get(key, True)):
+        values["resets"] = empty
+    parts = {k: values.pop(k) for k in ("description", "vms", "defaults", "reserve") if k in values}
+    return Layer(source, **parts, settings=values)
+
+
+def read_policy_file(path: Path) -> HostPolicy:
+    """A host's policy: a file with a spec's `reserve` and `set_aside`."""
+    source = str(path)
+    root = _top_level(read_bytes(path), source, "policy")
+    for key, node in cast(dict[str, Node], root.value).items():
+        if key in SPEC.schema["properties"] and key not in POLICY.schema["properties"]:
+            raise node.error(
+                f"{key} belongs in a spec, not in a policy",
+                "keep only reserve: and set_aside: here, and give the spec to plan or apply",
+            )
+    values = POLICY.read(root, "the policy", Path())
+    reserve = merged_reserve([Layer(source, reserve=values.get("reserve", {}))])
+    entries = tuple(entry for entry in values.get("set_aside", ()) if entry.cpus or entry.pages)
+    try:
+        check_set_aside(Spec((), reserve, entries))
+    except InputError as error:
+        raise InputError(f"{source}: {error}", error.hint) from error
+    return HostPolicy(reserve, entries, source)
+
+
+def _top_level(data: bytes, source: str, kind: str) -> Node:
+    """The mapping that a spec or a policy holds."""
+    key, example = _EXAMPLES[kind]
+    example = f"a {kind} is YAML, such as {key}: {example}"
     if len(data) > MAX_SPEC_BYTES:
         raise InputError(
-            f"{source} is larger than the limit of {MAX_SPEC_BYTES >> 20} MiB for a spec",
+            f"{source} is larger than the limit of {MAX_SPEC_BYTES >> 20} MiB for a {kind}",
             "check that it is the file you meant; defaults: and count: keep a spec short",
         )
     text = decode(data, source)
     if text.lstrip().startswith("<") and not text.lstrip().startswith("<<"):
         raise InputError(
-            f"{source} is XML, not a spec",
+            f"{source} is XML, not a {kind}",
             "pass a domain with --domain or --existing (once for each file), a host with --host",
         )
     root = read_tree(text, source)
     if root is None:
-        raise InputError(f"{source} is empty", _EXAMPLE)
+        raise InputError(f"{source} is empty", example)
     if not isinstance(root.value, dict):
-        raise InputError(f"{source} is not a spec: it has no keys such as vms:", _EXAMPLE)
+        raise InputError(f"{source} is not a {kind}: it has no keys such as {key}:", example)
     # Editors put $schema in JSON, and x-NAME is a place for anchors.
     keys = {k: v for k, v in root.value.items() if k != "$schema" and not k.startswith("x_")}
-    values = SPEC.read(root._replace(value=keys), "the spec", folder)
-    values.pop("version", None)
-    if groups := values.pop("apart", ()) + values.pop("together", ()):
-        values["groups"] = groups
-    parts = {k: values.pop(k) for k in ("description", "vms", "defaults", "reserve") if k in values}
-    return Layer(source, **parts, settings=values)
+    return root._replace(value=keys)

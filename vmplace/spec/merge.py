@@ -5,17 +5,13 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from vmplace.errors import InputError
-from vmplace.model.request import Reserve, Spec, VmRequest
+from vmplace.model.request import REMEMBERED_KEYS, RESERVE_PARTS, Reserve, Spec, VmRequest
 from vmplace.spec.checks import check_entry, check_request, check_spec
 
 Values = Mapping[str, Any]  # by the name of the field that each sets
 
 # An existing domain takes these from no default: it keeps its size and its devices.
 _NEW_ONLY = ("vcpus", "memory_kib", "disks", "networks", "hostdevs", "base")
-_HOST_SHARES = (
-    {"cpus", "cores_per_node", "cores_per_socket"},
-    {"memory_percent", "memory_kib", "total_memory_kib"},
-)
 
 
 class Row(NamedTuple):
@@ -55,7 +51,13 @@ def merge(layers: Sequence[Layer], count: int | None = None) -> Spec:
     for layer in layers:
         for key, value in layer.settings.items():
             settings[key] = settings.get(key, ()) + value if isinstance(value, tuple) else value
-    spec = Spec(requests, _reserve(layers), **settings)
+    reserve = merged_reserve(layers)
+    given = dict.fromkeys(key for layer in layers for key in layer.reserve)
+    defaults = (
+        k for k in ("unused_cores", "per_vm_kib") if k in given and k not in reserve.stated()
+    )
+    settings["resets"] = (*settings.get("resets", ()), *defaults)
+    spec = Spec(requests, reserve, **settings)
     check_spec(spec, [row.where for _, row in rows])
     return spec
 
@@ -97,6 +99,9 @@ def _request(row: Row, below: Sequence[Layer], above: Sequence[Layer]) -> VmRequ
     check_entry(row.values, row.where)
     if existing:
         values["name"] = values["domain"]  # until its definition is read
+        # A key that is set to its default, as in `realtime: false`, lifts what is recorded too.
+        lifted = (k for k in REMEMBERED_KEYS if k in values and values[k] == getattr(VmRequest, k))
+        values["forget"] = (*values.get("forget", ()), *lifted)
     values.setdefault("count", None if "per" in values else 1)
     values.setdefault("numbered", values["count"] != 1)
     request = VmRequest(**values)
@@ -113,12 +118,12 @@ def _defaults(layers: Sequence[Layer], existing: bool) -> dict[str, Any]:
     }
 
 
-def _reserve(layers: Sequence[Layer]) -> Reserve:
+def merged_reserve(layers: Sequence[Layer]) -> Reserve:
     """A layer that sets the host's CPUs or memory in one way undoes the other ways before it."""
     values: dict[str, Any] = {}
     for layer in layers:
-        for ways in _HOST_SHARES:
-            given = ways & layer.reserve.keys()
+        for ways in RESERVE_PARTS.values():
+            given = layer.reserve.keys() & ways
             if len(given) > 1:
                 what = "CPUs" if "cpus" in ways else "memory"
                 raise InputError(

@@ -7,7 +7,7 @@ from pathlib import Path
 from vmplace.errors import InputError, suggest
 from vmplace.idset import IdSet, parse_ids
 from vmplace.limits import MAX_NODES
-from vmplace.model.request import NO_HUGE_PAGES
+from vmplace.model.request import NO_HUGE_PAGES, REMEMBERED_KEYS
 from vmplace.units import GIB, MIB, parse_size
 
 NAME = r"\w[\w.+-]{0,63}"
@@ -62,6 +62,15 @@ def parse_choice(text: str, choices: Sequence[str]) -> str:
     if word not in choices:
         raise InputError(f"{quoted(text)} is not one of the choices", suggest(word, choices))
     return word
+
+
+def parse_forget(text: str) -> tuple[str, ...]:
+    """Keys that a domain's metadata remembers, with commas between them, or `all`."""
+    words = [word.strip().lower().replace("-", "_") for word in text.split(",")]
+    for word in words:
+        if word not in (choices := (*REMEMBERED_KEYS, "all")):
+            raise InputError(f"{quoted(word)} is not a remembered key", suggest(word, choices))
+    return tuple(key for key in REMEMBERED_KEYS if key in words or "all" in words)
 
 
 def parse_memory(text: str) -> int:

@@ -4,9 +4,11 @@ from typing import Any, Literal, get_args
 
 from vmplace.errors import InputError
 from vmplace.host.model import CoreKind, Hypervisor, Pages
+from vmplace.idset import EMPTY, IdSet
 from vmplace.limits import MAX_CPUS, MAX_NODES, MAX_VCPUS, MAX_VMS
 from vmplace.model.placement import MemoryMode
 from vmplace.model.request import (
+    REMEMBERED_KEYS,
     CpuPolicy,
     EmulatorPolicy,
     Group,
@@ -53,6 +55,10 @@ def _version(text: str) -> int:
 def _reserve(values: dict[str, Any], _: Node) -> dict[str, Any]:
     share = values.pop("memory", {})
     return {**values, **share}
+
+
+def _cpus_or_none(text: str) -> IdSet:
+    return EMPTY if text.lower() == "none" else scalars.parse_cpus(text)
 
 
 def _set_aside(values: dict[str, Any], node: Node) -> SetAside:
@@ -137,6 +143,12 @@ _SHAPE = (
         "hostdevs",
     ),
     Setting("base", _PATH, "Domain XML to start from, instead of the built-in skeleton."),
+    Setting("share_devices", _SWITCH, "It takes turns with others that have its devices or disks."),
+    Setting(
+        "forget",
+        ids(scalars.parse_forget, {"enum": [*REMEMBERED_KEYS, "all"]}),
+        "Keys whose values in the domain's metadata no longer hold.",
+    ),
 )
 
 _RESERVE = (
@@ -161,7 +173,7 @@ _PAGES = (
 
 _SET_ASIDE = (
     Setting("name", scalar(scalars.parse_name, _WORD), "What it is for."),
-    Setting("cpus", _CPUS, "Its CPUs."),
+    Setting("cpus", ids(_cpus_or_none), "Its CPUs. With none alone, an earlier entry is lifted."),
     Setting(
         "hugepages",
         many(record(_PAGES, lambda v, _: Pages(**v), ("node", "size", "count")), MAX_NODES),
@@ -190,6 +202,19 @@ def _groups(rule: Literal["apart", "together"]) -> Kind:
     return many(record(_GROUP, build, ("vms",)), MAX_VMS)
 
 
+_HOST_POLICY = (
+    Setting("reserve", record(_RESERVE, _reserve), "The host's own share."),
+    Setting(
+        "set_aside",
+        many(record(_SET_ASIDE, _set_aside, ("name",)), _MOST),
+        "CPUs and huge pages for something that is not a VM, such as DPDK.",
+    ),
+)
+_ABOUT = (
+    Setting("description", scalar(lambda text: " ".join(text.split()), _TEXT), "For people."),
+    Setting("version", scalar(_version, {"const": VERSION}), "The version of this format."),
+)
+
 SPEC = record(
     (
         Setting(
@@ -198,21 +223,16 @@ SPEC = record(
             "The VMs to place.",
         ),
         Setting("defaults", record(_SHAPE), "Settings for every VM that does not set its own."),
-        Setting("reserve", record(_RESERVE, _reserve), "The host's own share."),
-        Setting(
-            "set_aside",
-            many(record(_SET_ASIDE, _set_aside, ("name",)), _MOST),
-            "CPUs and huge pages for something that is not a VM, such as DPDK.",
-        ),
+        *_HOST_POLICY,
         Setting("apart", _groups("apart"), "VMs that must share no node, or no socket."),
         Setting("together", _groups("together"), "VMs that must be on one node, or one socket."),
         Setting("vcpus_per_cpu", _POSITIVE, "The most vCPUs that a shared pool's CPU may carry."),
         Setting("max_cstate", whole(0, 10), "The deepest idle state that the host may enter."),
         Setting("hypervisor", choice(get_args(Hypervisor)), "The domain type."),
-        Setting("description", scalar(lambda text: " ".join(text.split()), _TEXT), "For people."),
-        Setting("version", scalar(_version, {"const": VERSION}), "The version of this format."),
+        *_ABOUT,
     )
 )
+POLICY = record((*_HOST_POLICY, *_ABOUT))
 
 
 def json_schema() -> Schema:

@@ -16,6 +16,7 @@ from vmplace.host.detect import open_dump
 from vmplace.host.model import Host
 from vmplace.inventory.hosts import find_host
 from vmplace.inventory.lenient import Readings, read_files, read_guests
+from vmplace.inventory.policy import find_policy
 from vmplace.inventory.state import inventory_of
 from vmplace.model.state import ExistingDomain
 from vmplace.runtime.process import Region, Thread, read_process, read_threads
@@ -33,6 +34,7 @@ class AuditInputs:
     host_source: str | None = None
     node_memory_kib: int | None = None
     waivers: Sequence[Waiver] = ()
+    policy: Path | None = None
 
 
 @dataclass(frozen=True)
@@ -53,18 +55,20 @@ def audit_host(inputs: AuditInputs, uri: str | None = None) -> Audit:
     """
     names, paths = _sort_targets(inputs.targets)
     files, live = read_files(paths), Readings()
-    local = inputs.host_source is None
+    this_machine = local = inputs.host_source is None
     if uri or names or (local and not paths):
         from vmplace.hypervisor.connection import connect
         from vmplace.hypervisor.inventory import list_guests
 
         with connect(uri) as connection:
             uri, local = connection.uri, local and connection.local
+            this_machine = connection.local
             host = find_host(inputs.host_source, uri, inputs.node_memory_kib)
             live = read_guests(list_guests(connection))
     else:
         host = find_host(inputs.host_source, None, inputs.node_memory_kib)
-    inventory = inventory_of(host, [*live.domains, *files.domains])
+    policy = find_policy(inputs.policy, this_machine=this_machine)
+    inventory = inventory_of(host, [*live.domains, *files.domains], policy)
     vms = inventory.state.domains
     threads, guest_ram = _processes(vms)
     scene = Scene(

@@ -136,12 +136,18 @@ class _Fixer:
     def _plan(self, requests: Mapping[str, VmRequest]) -> Plan:
         xen = all(vm.xen for vm in self.scene.vms)
         spec = Spec(tuple(requests.values()), hypervisor="xen" if xen else None)
-        return make_plan(self.result.scene.state, spec)
+        plan = make_plan(self.result.scene.state, spec)
+        asked = (replace(vm.request, nodes=self.requests[vm.name].nodes) for vm in plan.vms)
+        vms = (replace(vm, request=request) for vm, request in zip(plan.vms, asked, strict=True))
+        return replace(plan, vms=tuple(vms))  # domains record only the nodes that the user named
 
     def _attempt(self, movers: _Names) -> _Outcome | str:
         """The outcome of placing these VMs anew, beside their memory if they can; or why not."""
         free = {name: self.requests[name] for name in sorted(movers)}
-        near = {name: replace(r, nodes=self.homes.get(name, EMPTY)) for name, r in free.items()}
+        near = {
+            name: replace(r, nodes=r.nodes or self.homes.get(name, EMPTY))
+            for name, r in free.items()
+        }
         found = self._with_emulator_cores(near)
         clear = isinstance(found, _Outcome) and not any(
             RULES[f.rule].remedy == "move" and movers.intersection(f.domains) for f in found.left

@@ -35,6 +35,8 @@ class PlanInputs:
     node_memory_kib: int | None = None
     hypervisor: Hypervisor | None = None
     legacy_cmdline: bool | None = None  # None: by the host's kernel
+    policy: Path | None = None
+    forget: tuple[str, ...] | None = None
 
 
 def spec_from(inputs: PlanInputs, data: bytes | None) -> tuple[Spec, list[str]]:
@@ -71,6 +73,7 @@ def _flags(inputs: PlanInputs) -> Layer:
             memory_kib=inputs.memory_kib,
             page_kib=inputs.page_kib,
             cpus=inputs.cpus,
+            forget=inputs.forget,
             base=inputs.base and str(inputs.base.absolute()),
         ),
         reserve=given(

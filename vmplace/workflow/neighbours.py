@@ -5,20 +5,25 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from vmplace.capacity.devices import Exclusive
 from vmplace.domain.adopt import adopt, fingerprint
 from vmplace.domain.base import NAME
+from vmplace.domain.disks import writable_disks
 from vmplace.domain.effective import is_preallocated, is_xen
 from vmplace.domain.notices import domain_notices, source_notices
+from vmplace.domain.pci import passed_through
 from vmplace.host.model import Host
-from vmplace.inventory.domains import locate, read_xml
+from vmplace.inventory.domains import from_files, from_guest, locate, read_xml
 from vmplace.inventory.movable import movable_requests
-from vmplace.inventory.state import Inventory, take_inventory
+from vmplace.inventory.state import Inventory, inventory_of
 from vmplace.model.domain import Domain
 from vmplace.model.plan import Plan, PlannedVm
+from vmplace.model.policy import HostPolicy
 from vmplace.model.request import Spec, VmRequest
 from vmplace.moves.fewest import fewest_moves
 from vmplace.moves.hints import with_moves_hint
 from vmplace.planner.nofit.shortfall import Shortfall
+from vmplace.workflow.intent import plan_with_intent
 from vmplace.xmlparse import Element
 
 if TYPE_CHECKING:
@@ -30,18 +35,24 @@ def plan_among(
     spec: Spec,
     files: Sequence[Path],
     guests: "Sequence[Guest] | None",
+    policy: HostPolicy | None,
     move_others: bool,
 ) -> Plan:
     """The plan for a spec, with what other domains hold counted as taken."""
     by_name = None if guests is None else {guest.name: guest for guest in guests}
     originals = {base: read_xml(Path(base)) for base in {vm.base for vm in spec.vms} if base}
-    originals |= {vm.domain: locate(vm.domain, by_name).root for vm in spec.vms if vm.domain}
+    bases = {path: _devices_of(root) for path, root in originals.items()}
+    named = {vm.domain: locate(vm.domain, by_name) for vm in spec.vms if vm.domain}
+    originals |= {origin: found.root for origin, found in named.items()}
     requests = tuple(_completed(vm, originals) for vm in spec.vms)
     spec = replace(spec, vms=requests)
     if not (spec.hypervisor or host.hypervisor) and _all_xen(originals.values()):
         spec = replace(spec, hypervisor="xen")
-    inventory = take_inventory(host, guests or (), files)
-    plan = _with_fewest_moves(inventory, spec, move_others)
+    present = (*named.values(), *map(from_guest, guests or ()), *from_files(files).values())
+    inventory = inventory_of(host, present, policy)
+    plan = plan_with_intent(
+        inventory.state, spec, lambda: _with_fewest_moves(inventory, spec, move_others), bases
+    )
     making_way = (vm for vm in plan.vms if vm.makes_way)
     originals |= {vm.request.domain or "": inventory.definitions[vm.name] for vm in making_way}
     others = replace(
@@ -73,6 +84,11 @@ def _completed(vm: VmRequest, originals: Mapping[str, Element]) -> VmRequest:
     if vm.domain:
         return adopt(originals[vm.domain], vm)
     return replace(vm, preallocated=is_preallocated(originals[vm.base])) if vm.base else vm
+
+
+def _devices_of(base: Element) -> list[Exclusive]:
+    devices = (Exclusive("device", address) for address in passed_through(base))
+    return [*devices, *(Exclusive("disk", source) for source in writable_disks(base))]
 
 
 def _all_xen(roots: Collection[Element]) -> bool:

@@ -5,13 +5,13 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from vmplace.domain.base import NAME
-from vmplace.errors import InputError
 from vmplace.host.model import Host
-from vmplace.model.plan import Plan, PlannedVm
+from vmplace.model.plan import Plan
+from vmplace.model.policy import HostPolicy
 from vmplace.model.request import Spec
 from vmplace.model.state import HostState
 from vmplace.planner.plan import make_plan
+from vmplace.workflow.intent import plan_with_intent
 
 if TYPE_CHECKING:
     from vmplace.hypervisor.inventory import Guest
@@ -22,41 +22,19 @@ def place(
     spec: Spec,
     files: Sequence[Path] = (),
     guests: "Sequence[Guest] | None" = None,
+    policy: HostPolicy | None = None,
     *,
     move_others: bool = False,
 ) -> Plan:
-    """Plan a spec beside the domains in `files` and, if there is a connection, its `guests`."""
+    """Plan a spec beside the domains in `files` and, if there is a connection, its `guests`.
+
+    `policy` is from a file. Without one, what those domains record counts.
+    """
     if files or guests or any(vm.domain or vm.base for vm in spec.vms):
         from vmplace.workflow.neighbours import plan_among
 
-        plan = plan_among(host, spec, files, guests, move_others)
+        plan = plan_among(host, spec, files, guests, policy, move_others)
     else:
-        plan = make_plan(HostState(host), spec)
-    vms = tuple(map(_with_own_disks, plan.vms))
-    plan = replace(plan, vms=vms, notices=(*host.unknown, *plan.notices))
-    _check_devices(plan)
-    return plan
-
-
-def _with_own_disks(vm: PlannedVm) -> PlannedVm:
-    disks = tuple(disk.replace(NAME, vm.name) for disk in vm.request.disks)
-    return (
-        vm if disks == vm.request.disks else replace(vm, request=replace(vm.request, disks=disks))
-    )
-
-
-def _check_devices(plan: Plan) -> None:
-    """Two guests that write one disk destroy it, and only one can have a PCI device."""
-    users: dict[str, str] = {}
-    for vm in plan.vms:
-        disks = [disk for disk in vm.request.disks if not disk.lower().endswith(".iso")]
-        devices = () if vm.request.domain else vm.request.hostdevs
-        for device in (*disks, *devices):
-            if device in users:
-                raise InputError(
-                    f'{device} is given to "{users[device]}" and again to "{vm.name}"',
-                    f"give each VM its own, as in disk: {NAME}.qcow2"
-                    if device in disks
-                    else "pass it to one VM; others can be placed beside it with near:",
-                )
-            users[device] = vm.name
+        state = HostState(host, policy=policy or HostPolicy())
+        plan = plan_with_intent(state, spec, lambda: make_plan(state, spec), {})
+    return replace(plan, notices=(*host.unknown, *plan.notices))

@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING
 from vmplace.errors import InputError
 from vmplace.files import read_bytes
 from vmplace.inventory.hosts import find_host
+from vmplace.inventory.policy import find_policy
 from vmplace.model.plan import Plan
 from vmplace.workflow.inputs import PlanInputs, spec_from
 from vmplace.workflow.placing import place
@@ -43,20 +44,24 @@ def plan_from(inputs: PlanInputs) -> Plan:
     if inputs.spec and data and _SAVED.search(data):
         return _saved_plan(inputs, inputs.spec, data)
     spec, notices = spec_from(inputs, data)
-    with _connected(inputs) as (uri, guests):
+    with _connected(inputs) as (uri, guests, this_machine):
         host = find_host(inputs.host_source, uri, inputs.node_memory_kib)
     if guests is None and inputs.host_source is None:
         notices.append(
             "libvirt's daemon or Python module is missing, so the domains on this machine were "
             "not counted; pass --connect URI, or their XML with --existing"
         )
-    plan = place(host, spec, inputs.existing, guests, move_others=inputs.move_others)
+    policy = find_policy(inputs.policy, this_machine=this_machine)
+    plan = place(host, spec, inputs.existing, guests, policy, move_others=inputs.move_others)
     return replace(plan, notices=(*notices, *plan.notices))
 
 
 @contextmanager
-def _connected(inputs: PlanInputs) -> Iterator[tuple[str | None, "list[Guest] | None"]]:
-    """The URI and guests of the connection, kept open. `--host` alone means offline."""
+def _connected(inputs: PlanInputs) -> Iterator[tuple[str | None, "list[Guest] | None", bool]]:
+    """The connection's URI and guests, kept open, and whether the plan is for this machine.
+
+    `--host` alone means offline.
+    """
     if inputs.uri or inputs.host_source is None:
         from vmplace.hypervisor.connection import connect, default_available, default_uri
 
@@ -65,9 +70,9 @@ def _connected(inputs: PlanInputs) -> Iterator[tuple[str | None, "list[Guest] | 
 
             uri = inputs.uri or default_uri()
             with connect(uri) as connection:
-                yield uri, list_guests(connection)
+                yield uri, list_guests(connection), connection.local
             return
-    yield None, None
+    yield None, None, inputs.host_source is None
 
 
 def _saved_plan(inputs: PlanInputs, path: Path, data: bytes) -> Plan:

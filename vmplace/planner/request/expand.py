@@ -24,7 +24,7 @@ def expand_spec(
         entry = resolve(request, free.host, hypervisor, request.cpus or "dedicated")
         if _has_max_count(request):
             named = {vm.name for vm in vms}  # its numbering skips the names of other entries
-            own = (name for name in currents if _may_name(request, name) and name not in named)
+            own = (name for name in currents if may_name(request, name) and name not in named)
             vms += [member(entry, name, currents[name]) for name in own]
             threads = max(len(core.cpus) for core in free.host.cores)
             one_core = threads if entry.policy == "dedicated" else 1
@@ -52,7 +52,7 @@ def _has_max_count(request: VmRequest) -> bool:
     return request.count is None and request.per is None
 
 
-def _may_name(request: VmRequest, name: str) -> bool:
+def may_name(request: VmRequest, name: str) -> bool:
     """Whether one of an entry's VMs can have this name, as "web3" for "web" with a count of 4."""
     if request.count == 1 and not request.numbered:
         return name == request.name
@@ -67,7 +67,7 @@ def existing_members(entries: Sequence[VmRequest], at: Sequence[Placement]) -> d
     """Of these placements, by name, those that are named like a VM of one of the entries."""
     single = {entry.name for entry in entries if entry.count == 1 and not entry.numbered}
     many = [entry for entry in entries if entry.name not in single]
-    return {p.name: p for p in at if p.name in single or any(_may_name(e, p.name) for e in many)}
+    return {p.name: p for p in at if p.name in single or any(may_name(e, p.name) for e in many)}
 
 
 def member(

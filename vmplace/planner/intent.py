@@ -1,0 +1,194 @@
+"""Intent across plans: the groups that earlier plans recorded, and what this plan records."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import replace
+
+from vmplace.errors import InputError
+from vmplace.model.constraints import Constraints, holders_of, recorded_groups
+from vmplace.model.plan import Plan, PlannedVm
+from vmplace.model.policy import next_record, remembered_policy
+from vmplace.model.request import Group, Membership, Spec, VmRequest, contradictions
+from vmplace.model.state import HostState
+from vmplace.phrases import listed, name_list
+from vmplace.planner.request.expand import may_name
+
+
+def recalled_groups(state: HostState, spec: Spec, planned: Collection[str]) -> list[Group]:
+    """The recorded groups that bind a VM of the spec. `planned` names its VMs that exist."""
+    held = _memberships(state, spec, _entries(spec, planned))
+    holders = holders_of(held)
+    present = {*planned, *(domain.name for domain in state.domains if domain.holds_resources)}
+    sources: dict[Group, str] = dict.fromkeys(spec.groups, "the spec")
+    for stated, group in recorded_groups(held).items():
+        joining = [entry.name for entry in _joining(spec, stated, holders[stated])]
+        names = sorted({*joining, *present.intersection(group.vms)})
+        if joining or any(name in planned for name in names):
+            source = f'the metadata of "{holders[stated][0]}"'
+            sources.setdefault(replace(group, vms=tuple(names)), source)
+    recalled = [group for group in sources if group not in spec.groups]
+    if recalled:
+        _check_agreement(sources, _entries(spec, planned))
+    return [group for group in recalled if len(group.vms) > 1 or group.rule == "together"]
+
+
+def _check_agreement(sources: Mapping[Group, str], entries: Mapping[str, VmRequest]) -> None:
+    expanded = {
+        replace(g, vms=(*g.vms, *(n for n, entry in entries.items() if entry.name in g.vms))): where
+        for g, where in sources.items()
+    }
+    for apart, together, (a, b) in contradictions(expanded):
+        rule = apart.rule if expanded[apart] != "the spec" else together.rule
+        raise InputError(
+            f'"{a}" and "{b}" are to be apart by {apart.level}, says {expanded[apart]}, and '
+            f"together on one {together.level}, says {expanded[together]}",
+            f"list them in the spec with forget: {rule}, as in {{domain: {a}, forget: {rule}}}, "
+            "or drop the other rule",
+        )
+
+
+def _entries(spec: Spec, names: Collection[str]) -> dict[str, VmRequest]:
+    """The spec's entry for each of these VMs that has one."""
+    single = {entry.name: entry for entry in spec.vms if entry.count == 1 and not entry.numbered}
+    many = sorted((e for e in spec.vms if e.name not in single), key=lambda e: e.count is None)
+    found = {n: single.get(n) or next((e for e in many if may_name(e, n)), None) for n in names}
+    return {name: entry for name, entry in found.items() if entry}
+
+
+def _memberships(
+    state: HostState, spec: Spec, entries: Mapping[str, VmRequest]
+) -> dict[str, tuple[Membership, ...]]:
+    """Each domain's recorded memberships that outlast the spec.
+
+    An entry with `name:` describes its VM in full. So a spec that has such an entry for every VM
+    that records a group also says whether the group still holds.
+    """
+    held = {}
+    for domain in (d for d in state.domains if d.stored.constraints.memberships):
+        forget = entries[domain.name].forget if domain.name in entries else ()
+        held[domain.name] = domain.stored.constraints.without(forget).memberships
+    held |= {entry.name: entry.memberships for entry in spec.vms if entry.memberships}
+    described = {name for name, entry in entries.items() if not entry.domain}
+    ended = {group for group, names in holders_of(held).items() if described.issuperset(names)}
+    return {name: tuple(m for m in own if m.group not in ended) for name, own in held.items()}
+
+
+def _joining(spec: Spec, group: Group, holders: Collection[str]) -> Iterator[VmRequest]:
+    """The entries that a recorded group names whole, so that their new VMs join it."""
+    for entry in spec.vms:
+        named = not entry.domain and entry.name in group.vms and group.rule not in entry.forget
+        if named and any(may_name(entry, name) for name in holders):
+            yield entry
+
+
+def remember(plan: Plan, state: HostState, spec: Spec) -> Plan:
+    """The plan of a user's spec, with the intent that its domains are to record."""
+    entries = _entries(spec, [vm.name for vm in plan.vms if not vm.makes_way])
+    held = _memberships(state, spec, entries)
+    joins = _joins(spec, entries, held)
+    vms = []
+    for vm in plan.vms:
+        if entry := entries.get(vm.name):
+            own = (*held.get(vm.name, ()), *joins[entry.name], *joins[vm.name])
+            vm = _with_intent(vm, entry, own)
+        vms.append(vm)
+    record = next_record(state.policy.with_spec(spec), state.policy_records)
+    says_something = bool(record.replaces or record.policy.phrases())
+    return replace(
+        plan,
+        vms=tuple(vms),
+        policy_record=record,
+        policy_changed=says_something and record not in state.policy_records.values(),
+        notices=(*plan.notices, *_policy_notices(state, spec), *_lifted(vms, state)),
+    )
+
+
+def _joins(
+    spec: Spec, entries: Mapping[str, VmRequest], held: Mapping[str, Sequence[Membership]]
+) -> Mapping[str, list[Membership]]:
+    """The groups that each entry or single VM of the spec joins, by its name."""
+    joins, holders = defaultdict(list), holders_of(held)
+    for group, membership in {m.group: m for own in held.values() for m in own}.items():
+        for entry in _joining(spec, group, holders[group]):
+            joins[entry.name].append(membership)
+    own_names = {*entries, *(entry.name for entry in spec.vms)}
+    for group in spec.groups:
+        names = tuple(sorted(group.vms))
+        others = tuple(name for name in names if name not in own_names)
+        for name in own_names.intersection(names):
+            joins[name].append(Membership(replace(group, vms=names), others))
+    return joins
+
+
+def _with_intent(vm: PlannedVm, entry: VmRequest, memberships: Collection[Membership]) -> PlannedVm:
+    """`per` is recorded as what it requires of one VM: to stay in one socket, or in one node."""
+    request, by_group = vm.request, {membership.group: membership for membership in memberships}
+    if entry.per == "socket":
+        alone = Group("together", "socket", (vm.name,))
+        by_group[alone] = Membership(alone)
+    elif entry.per in ("node", "l3"):
+        request = replace(request, max_nodes=1, per_l3=entry.per == "l3")
+    ordered = tuple(by_group[group] for group in sorted(by_group, key=repr))
+    if request is vm.request and ordered == request.memberships:
+        return vm
+    return replace(vm, request=replace(request, memberships=ordered))
+
+
+def _lifted(vms: Collection[PlannedVm], state: HostState) -> Iterator[str]:
+    """A notice for each recorded constraint that the plan takes away without being told to."""
+    losing: dict[str, list[str]] = {}
+    for vm in (vm for vm in vms if vm.name in state.by_name and not vm.request.domain):
+        now = Constraints.of(vm.request)
+        kept = {text if key in ("apart", "together") else key for key, text in now.phrases()}
+        before = state.by_name[vm.name].stored.constraints.without(vm.request.forget)
+        for key, text in before.phrases():
+            if kept.isdisjoint((key, text)):
+                losing.setdefault(text, []).append(vm.name)
+    for text, names in losing.items():
+        yield f"{name_list(names)}: `{text}` is lifted, as the spec no longer has it"
+
+
+def _policy_notices(state: HostState, spec: Spec) -> Iterator[str]:
+    policy, recorded = state.policy, remembered_policy(state.policy_records)
+    if policy.remembered and (kept := policy.inherited_by(spec).phrases()):
+        yield f"the plan keeps {listed(kept, most=9)}, as recorded in {policy.source}"
+    now = policy.with_spec(spec).phrases()
+    if ended := [phrase for phrase in recorded.phrases() if phrase not in now]:
+        yield f"the plan no longer keeps {listed(ended, most=9)}, as recorded in {recorded.source}"
+    extra = [phrase for phrase in now if phrase not in policy.phrases()]
+    if extra and policy.source and not policy.remembered:
+        yield (
+            f"commands that read {policy.source} go by that file, and will not keep "
+            f"{listed(extra, most=9)}; add that to the file"
+        )
+
+
+def inherited_hint(state: HostState, spec: Spec, message: str, *, all_of_it: bool) -> str:
+    """What binds a failed plan though the user did not just type it, and how to lift that.
+
+    Without `all_of_it`, only what belongs to something that the error's `message` names.
+    """
+    hints, policy = [], state.policy.inherited_by(spec)
+    about_policy = "reserved CPUs" in message or " sets aside " in message
+    if (phrases := policy.phrases()) and (all_of_it or about_policy):
+        lift = "`reserve: {}` and `set_aside: []` in a spec lift that"
+        lift = lift if policy.remembered else "edit it, or name another with --policy"
+        hints.append(f"{policy.source} keeps {listed(phrases)} ({lift})")
+    existing = _entries(spec, state.by_name)
+    for name in (name for name in existing if all_of_it or f'"{name}"' in message):
+        entry, recorded = existing[name], state.by_name[name].stored.constraints
+        asked = dict.fromkeys(Constraints.of(entry).phrases() if entry.domain else ())
+        if binding := [p for p in recorded.phrases() if p in asked and p[0] != "share_devices"]:
+            texts = ", ".join(f"`{text}`" for _, text in binding)
+            keys = ",".join(dict.fromkeys(key for key, _ in binding))
+            hints.append(f'"{name}" records {texts} (--forget {keys} lifts that)')
+    for stated, holders in holders_of(_memberships(state, spec, existing)).items():
+        outside = not any(name in existing and existing[name].domain for name in holders)
+        if (
+            all_of_it
+            and outside
+            and any(name in stated.vms or name in holders for name in existing)
+        ):
+            lift = f"{{domain: {holders[0]}, forget: {stated.rule}}} in the spec lifts that"
+            hints.append(f'"{holders[0]}" records `{stated}` ({lift})')
+    return listed(hints, "; ", most=4)

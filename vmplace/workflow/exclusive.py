@@ -1,0 +1,64 @@
+"""Keeping a plan from giving a VM a PCI device or a writable disk that another has."""
+
+import posixpath
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
+
+from vmplace.capacity.devices import Exclusive, exclusives, holders
+from vmplace.errors import InputError
+from vmplace.model.plan import Plan, PlannedVm
+from vmplace.model.state import HostState
+from vmplace.phrases import name_list
+
+_IN_TURN = "if they are never to run at once, give it share_devices: true"
+_HINTS = {
+    "disk": f"give each VM its own, as in disk: $name.qcow2; {_IN_TURN}",
+    "device": f"pass it to one VM, and place others beside it with near:; {_IN_TURN}",
+}
+
+
+def requested(vm: PlannedVm) -> list[Exclusive]:
+    """The devices and writable disks that the spec lists for a new VM."""
+    disks = (disk for disk in vm.request.disks if not disk.lower().endswith(".iso"))
+    devices = (Exclusive("device", address) for address in vm.request.hostdevs)
+    return [*(Exclusive("disk", posixpath.normpath(disk)) for disk in disks), *devices]
+
+
+def check_exclusives(
+    plan: Plan,
+    state: HostState,
+    wanted: Mapping[str, Sequence[Exclusive]],
+    resolve: Callable[[str], str] = str,
+) -> list[str]:
+    """Refuse new sharing that no `share_devices` allows, and return notices of all other sharing.
+
+    `wanted` has what each VM of the plan is to have. `resolve` follows links in a disk's path.
+    """
+    if not any(wanted.values()):
+        return []
+
+    def real(held: Exclusive) -> Exclusive:
+        return held._replace(name=resolve(held.name)) if held.name.startswith("/") else held
+
+    users: dict[Exclusive, list[str]] = defaultdict(list)
+    for held, domains in holders(state.without(wanted).domains).items():
+        users[real(held)] += [domain.name for domain in domains]
+    in_turn = {d.name for d in state.without(wanted).domains if d.stored.constraints.share_devices}
+    in_turn.update(vm.name for vm in plan.vms if vm.request.share_devices)
+    had = {n: exclusives(state.by_name[n].stored) for n in wanted if n in state.by_name}
+    given = [(name, held) for name, own in wanted.items() for held in own]
+    for name, held in sorted(given, key=lambda pair: pair[1] not in had.get(pair[0], ())):
+        rivals = (n for n in users[real(held)] if n == name or in_turn.isdisjoint((n, name)))
+        if held not in had.get(name, ()) and (rival := next(rivals, None)):
+            whose = "is given to" if rival in wanted and rival not in had else "belongs to"
+            again = "again" if whose == "is given to" else "the plan gives it"
+            message = f'{held.name} {whose} "{rival}" and {again} to "{name}"'
+            raise InputError(message, _HINTS[held.kind])
+        users[real(held)].append(name)
+    return list(_notices({h: names for h, names in users.items() if wanted.keys() & names}))
+
+
+def _notices(users: Mapping[Exclusive, Sequence[str]]) -> Iterator[str]:
+    for held, names in users.items():
+        if len(distinct := sorted(set(names))) > 1:
+            yield f"{name_list(distinct)} share the {held.kind} {held.name}: run one at a time"

@@ -1,0 +1,54 @@
+"""The steps around the planner for a spec that a user gave: its devices, and its intent."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+
+from vmplace.capacity.devices import Exclusive, exclusives
+from vmplace.domain.base import NAME
+from vmplace.errors import DoesNotFitError, InputError
+from vmplace.model.plan import Plan, PlannedVm
+from vmplace.model.request import Spec
+from vmplace.model.state import HostState
+from vmplace.planner.intent import inherited_hint, remember
+from vmplace.workflow.exclusive import check_exclusives, requested
+
+
+def plan_with_intent(
+    state: HostState,
+    spec: Spec,
+    make: Callable[[], Plan],
+    bases: Mapping[str, list[Exclusive]],
+) -> Plan:
+    """The plan from `make`, with what its domains are to record.
+
+    `bases` has the devices and disks of each base XML, by its path.
+    """
+    try:
+        plan = make()
+    except (DoesNotFitError, InputError) as error:
+        no_room = isinstance(error, DoesNotFitError)
+        if more := inherited_hint(state, spec, error.message, all_of_it=no_room):
+            error.hint += f"; {more}"
+        raise
+    plan = remember(replace(plan, vms=tuple(map(_with_own_disks, plan.vms))), state, spec)
+    wanted = {vm.name: _exclusives(vm, state, bases) for vm in plan.vms}
+    return replace(plan, notices=(*plan.notices, *check_exclusives(plan, state, wanted)))
+
+
+def _with_own_disks(vm: PlannedVm) -> PlannedVm:
+    disks = tuple(disk.replace(NAME, vm.name) for disk in vm.request.disks)
+    return (
+        vm if disks == vm.request.disks else replace(vm, request=replace(vm.request, disks=disks))
+    )
+
+
+def _exclusives(
+    vm: PlannedVm, state: HostState, bases: Mapping[str, list[Exclusive]]
+) -> list[Exclusive]:
+    """What a VM will have. One that exists keeps its devices, whatever the spec lists."""
+    existing = state.by_name.get(vm.name)
+    if existing and (vm.request.domain or existing.stored.created):
+        return exclusives(existing.stored)
+    base = bases.get(vm.request.base or "", ())
+    own = [held._replace(name=held.name.replace(NAME, vm.name)) for held in base]
+    return own + [held for held in requested(vm) if held.kind == "disk" or held not in own]
