@@ -21,7 +21,8 @@ def test_the_fix_rewrites_the_domain(rule, text, mended, vmplace, tmp_path):
     host, old, plan, out = (tmp_path / name for name in ("h.json", "a.xml", "fix.json", "out"))
     host.write_text(dump_snapshot(replace(with_pools([4]), security_driver="apparmor")))
     old.write_text(text)
-    assert rule in vmplace("audit", old, "--host", host, "--fix", "-o", plan).output
+    assert rule in vmplace("audit", old, "--host", host, status=1).output
+    vmplace("audit", old, "--host", host, "--fix", "-o", plan)
     vmplace("plan", plan, "--out-dir", out)
     assert mended((out / "a.xml").read_text())
     vmplace("audit", out / "a.xml", "--host", host)
