@@ -1,7 +1,11 @@
-"""Whole-number arithmetic for dividing things up."""
+"""Dividing things up: whole-number arithmetic, and grouping."""
 
 from bisect import bisect_left
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from typing import TypeVar
+
+_Item = TypeVar("_Item")
+_Key = TypeVar("_Key")
 
 
 def ceil_div(amount: int, divisor: int) -> int:
@@ -29,3 +33,11 @@ def largest(most: int, fits: Callable[[int], bool]) -> int:
     if most < 1 or fits(most):
         return max(most, 0)
     return bisect_left(range(1, most), True, key=lambda number: not fits(number))
+
+
+def grouped(items: Iterable[_Item], key: Callable[[_Item], _Key]) -> dict[_Key, list[_Item]]:
+    """The items in a list for each key. Keys and items keep the order in which they came."""
+    groups: dict[_Key, list[_Item]] = {}
+    for item in items:
+        groups.setdefault(key(item), []).append(item)
+    return groups

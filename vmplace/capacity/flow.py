@@ -4,11 +4,12 @@ The search decides only which bins a VM uses. How much it has in each stays open
 draw needs room, earlier ones are shifted along augmenting paths, as in a maximum flow.
 """
 
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterable, Sequence
 
 
 class Draw:
-    """An amount taken from some bins. The `loose` part may still move between them."""
+    """An amount taken from some bins. The `flexible` part may still move between them."""
 
     __slots__ = ("fixed", "flexible", "unit")
 
@@ -21,13 +22,17 @@ class Draw:
         """How much it has in one bin now."""
         return self.fixed.get(place, 0) + self.flexible.get(place, 0)
 
+    def amounts(self) -> Counter[int]:
+        """How much it has in each of its bins now."""
+        return Counter({place: self.amount(place) for place in self.fixed | self.flexible})
+
 
 class BinFlow:
     """What is left in each bin."""
 
     def __init__(self, sizes: Sequence[int]) -> None:
         self.room = list(sizes)  # free now
-        self.claimable = list(sizes)  # free if every loose amount moved out
+        self.claimable = list(sizes)  # free if every flexible amount moved out
         self.movable: list[list[Draw]] = [[] for _ in sizes]
         self.exact = True  # every refusal so far was certain
 
@@ -63,14 +68,25 @@ class BinFlow:
                 self.movable[place].append(draw)
         return draw
 
-    def give_back(self, draw: Draw) -> None:
-        """Undo a draw."""
-        for place, amount in draw.fixed.items():
-            self.room[place] += amount
-            self.claimable[place] += amount
-        for place, amount in draw.flexible.items():
-            self.room[place] += amount
-            self.movable[place].remove(draw)
+    def take_all(self, needs: Iterable[tuple[int, Sequence[int], int]]) -> list[Draw] | None:
+        """Make a draw for each amount, bins and unit: all of them, or none."""
+        draws: list[Draw] = []
+        for amount, bins, unit in needs:
+            if (draw := self.take(amount, bins, unit)) is None:
+                self.give_back(*draws)
+                return None
+            draws.append(draw)
+        return draws
+
+    def give_back(self, *draws: Draw) -> None:
+        """Undo draws."""
+        for draw in draws:
+            for place, amount in draw.fixed.items():
+                self.room[place] += amount
+                self.claimable[place] += amount
+            for place, amount in draw.flexible.items():
+                self.room[place] += amount
+                self.movable[place].remove(draw)
 
     def _refuse(self, draw: Draw) -> None:
         self.give_back(draw)
@@ -96,7 +112,7 @@ class BinFlow:
                 return False
 
     def _vacate(self, place: int, wanted: int, seen: set[int]) -> bool:
-        """Move loose amounts out of a bin until it has room for `wanted`. True if any moved."""
+        """Move flexible amounts out of a bin until it has room for `wanted`. True if any moved."""
         room, moved = self.room, False
         for draw in self.movable[place]:
             flexible, unit = draw.flexible, draw.unit

@@ -11,7 +11,7 @@ from vmplace.model.request import Spec, VmRequest
 from vmplace.model.state import HostState
 from vmplace.planner.request.resolve import ResolvedVm
 from vmplace.planner.solver import cost
-from vmplace.planner.stages import Arrangement, arrange, demands_of, price
+from vmplace.planner.stages import Arrangement, arrange, demands_of
 from vmplace.planner.task import Task, prepare
 
 Names = frozenset[str]
@@ -76,7 +76,10 @@ class Attempt:
         found, free = self.found, self.task.free
         sized = {vm.name for vm in self.task.vms if vm.vcpus} & found.allocations.keys()
         return {
-            name: (price(found.vms[name], found.allocations[name], demand, free), demand.bound)
+            name: (
+                cost.of_allocation(found.vms[name], found.allocations[name], demand.fewest, free),
+                demand.bound,
+            )
             for name, demand in demands_of(found, free).items()
             if name in sized
         }

@@ -15,7 +15,6 @@ from vmplace.model.request import VmRequest
 from vmplace.moves.attempts import Names
 from vmplace.moves.room import Occupant, Room
 from vmplace.planner.request.resolve import ResolvedVm
-from vmplace.planner.solver.cost import device_steps
 
 _STEPS = 4000  # tests of whether a VM fits some nodes, to find the smallest sets
 _STEPS_FOR_TIES = 600  # more of them once a set is found, to find a cheaper one of its size
@@ -187,8 +186,7 @@ class EvictionSearch:
             self._node_sets[vm.name] = [
                 nodes
                 for nodes in dict.fromkeys(sets)
-                if not vm.affinities
-                or device_steps(host, vm.affinities, nodes, self._sockets(nodes)) is not None
+                if not vm.affinities or vm.device_steps(nodes, self._sockets(nodes)) is not None
             ]
         return self._node_sets[vm.name]
 

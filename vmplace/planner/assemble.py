@@ -1,10 +1,11 @@
-"""An arrangement of seats into a plan."""
+"""The planner's last step: from each VM's cores and memory to a plan, with pins and reasons."""
 
-from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import astuple, replace
+from functools import partial
 
-from vmplace.arithmetic import ceil_div
+from vmplace.arithmetic import ceil_div, grouped
 from vmplace.capacity.free import Allocation, FreeResources
 from vmplace.capacity.memory import memory_use
 from vmplace.host.model import Hypervisor, Pages
@@ -17,54 +18,48 @@ from vmplace.planner.guest.explain import Case, concessions, reasons
 from vmplace.planner.guest.hypervisor import suit_hypervisor
 from vmplace.planner.guest.threads import with_scheduling, with_threads
 from vmplace.planner.guest.topology import dedicated_guest, shared_guest
-from vmplace.planner.request.resolve import ResolvedVm
-from vmplace.planner.request.shape import fixed_cells
+from vmplace.planner.request.resolve import ResolvedVm, node_of
 from vmplace.planner.shared import CpuPools
-from vmplace.planner.solver.problem import l3_of
-from vmplace.planner.stages import Arrangement, demands_of, price
+from vmplace.planner.solver import cost
+from vmplace.planner.stages import Arrangement, demands_of
 from vmplace.planner.task import Task
 from vmplace.units import format_exact, format_size
 
 
 def assemble(task: Task, found: Arrangement) -> Plan:
-    """The plan for an arrangement in which every VM has a seat."""
-    before, host, hypervisor = task.free, task.free.host, task.hypervisor
-    demands = demands_of(found, before)
-    pools = CpuPools(found.free, (), None)
-    free_cores: dict[int | None, Counter[int | None]] = defaultdict(Counter)
-    for core in before.cores:
-        free_cores[core.node][core.l3] += 1
+    """The plan for an arrangement in which every VM has an allocation."""
+    before, demands, pools = task.free, demands_of(found, task.free), CpuPools(found.free)
+    by_node = grouped(before.cores, node_of)
+    free_cores = {node: Counter(core.l3 for core in cores) for node, cores in by_node.items()}
+    case_of = partial(Case, before.host, before.reserve.cpus, free_cores, bool(demands))
     planned = []
     for name, vm in found.vms.items():
-        allocation = found.allocations[name]
-        placement = _placement(vm, allocation, pools, hypervisor)
+        alloc = found.allocations[name]
+        placement = _placement(vm, alloc, pools, task.hypervisor)
         fewest = demands[name].fewest if vm.dedicated else Score()
-        stayed, host_cpus = name in found.stayed, before.reserve.cpus
-        case = Case(
-            host, host_cpus, vm, allocation, placement, fewest, free_cores, bool(demands), stayed
-        )
-        request = replace(vm.request, memory_kib=allocation.memory_kib)
-        kept = _stays(request.current, placement, hypervisor)
+        case = case_of(vm, alloc, placement, fewest, name in found.stayed)
+        request = replace(vm.request, memory_kib=alloc.memory_kib)
+        kept = _stays(request.current, placement, task.hypervisor)
         planned.append(
             PlannedVm(request, vm.policy, placement, reasons(case), concessions(case), kept)
         )
-    allocations = [found.allocations[name] for name in demands]
     at_bound = (
-        price(found.vms[n], found.allocations[n], d, before) <= d.bound for n, d in demands.items()
+        cost.of_allocation(found.vms[name], found.allocations[name], d.fewest, before) <= d.bound
+        for name, d in demands.items()
     )
     pages = _pages(found, planned)
     realtime = (found.allocations[vm.name] for vm in planned if vm.request.realtime)
     budgets, policy = _budgets(before, found.free), task.state.policy
     unused = _unused(found.free, planned) if policy.reserve.unused_cores else EMPTY
     plan = Plan(
-        host=host,
-        hypervisor=hypervisor,
+        host=before.host,
+        hypervisor=task.hypervisor,
         vms=tuple(planned),
         host_cpus=before.reserve.cpus | unused,
         budgets=budgets,
         pages=pages,
-        score=_total([_touched(allocation) for allocation in allocations]),
-        bound=_total([demand.fewest for demand in demands.values()]),
+        score=_total(cost.touched(found.allocations[name]) for name in demands),
+        bound=_total(demand.fewest for demand in demands.values()),
         proven=bool(demands) and (found.proven or all(at_bound)),
         taken=task.others,
         set_aside=policy.set_aside,
@@ -73,8 +68,8 @@ def assemble(task: Task, found: Arrangement) -> Plan:
         notices=(
             *task.notices,
             *_about_others(planned, task.others, budgets),
-            *_widened(planned),
-            *_larger_pools(before, pages),
+            *_away_from_devices(planned),
+            *_spare_huge_pages(before, pages),
         ),
     )
     return suit_hypervisor(plan, task.state)
@@ -87,18 +82,16 @@ def _unused(free: FreeResources, vms: Sequence[PlannedVm]) -> IdSet:
 
 
 def _placement(
-    vm: ResolvedVm, allocation: Allocation, pools: CpuPools, hypervisor: Hypervisor
+    vm: ResolvedVm, alloc: Allocation, pools: CpuPools, hypervisor: Hypervisor
 ) -> Placement:
     host = pools.free.host
     if vm.dedicated:
-        placement = dedicated_guest(vm, allocation, host, hypervisor)
+        placement = dedicated_guest(vm, alloc, host, hypervisor)
     else:
-        placement = shared_guest(vm, allocation, pools.cpus(vm, allocation), host, hypervisor)
+        placement = shared_guest(vm, alloc, pools.cpus(vm, alloc), host, hypervisor)
     if hypervisor == "xen":
         return replace(placement, disabled=with_scheduling(vm, placement).disabled)
-    return with_threads(
-        vm, allocation, with_scheduling(vm, placement), host, pools.free.reserve.cpus
-    )
+    return with_threads(vm, alloc, with_scheduling(vm, placement), host, pools.free.reserve.cpus)
 
 
 def _stays(current: Placement | None, placement: Placement, hypervisor: Hypervisor) -> bool:
@@ -107,23 +100,15 @@ def _stays(current: Placement | None, placement: Placement, hypervisor: Hypervis
     return current is not None and not diff(current, placement).without(*unsaid).moves
 
 
-def _touched(allocation: Allocation) -> Score:
-    cores = allocation.cores
-    return Score(len({c.socket for c in cores}), len(allocation.nodes), len(set(map(l3_of, cores))))
-
-
-def _total(scores: Sequence[Score]) -> Score:
-    return Score(
-        sum(score.sockets for score in scores),
-        sum(score.nodes for score in scores),
-        sum(score.l3_groups for score in scores),
-    )
+def _total(scores: Iterable[Score]) -> Score:
+    return Score(*map(sum, zip(*map(astuple, scores), strict=True)))
 
 
 def _pages(found: Arrangement, planned: Sequence[PlannedVm]) -> tuple[Pages, ...]:
+    """The huge pages that the host needs for the plan and for what is there already."""
     used = found.free.used + found.free.spanning_use()
     for vm in planned:
-        if fixed_cells(found.vms[vm.name]) and not found.allocations[vm.name].page_kib:
+        if found.vms[vm.name].fixed_cells and not found.allocations[vm.name].page_kib:
             used.update(memory_use(found.free.host, vm.placement))  # a page size for each cell
     return tuple(
         Pages(node, page_kib, ceil_div(kib, page_kib))
@@ -151,9 +136,7 @@ def _about_others(
 ) -> Iterator[str]:
     """Notices of what the other domains do that the plan cannot prevent."""
     owned = EMPTY.union(*(vm.placement.dedicated_cpus for vm in vms))
-    unpinned = list(
-        dict.fromkeys(p.name for p in others if any(not pin or pin & owned for pin in set(p.pins)))
-    )
+    unpinned = list({p.name: 0 for p in others if p.cpus & owned or not all(p.pins)})
     if owned and unpinned:
         more = f" and {count_of(len(unpinned) - 1, 'other domain')}" if unpinned[1:] else ""
         yield (
@@ -168,14 +151,12 @@ def _about_others(
             )
 
 
-def _widened(planned: Sequence[PlannedVm]) -> Iterator[str]:
-    for vm in planned:
-        yield from (
-            f'"{vm.name}": {c.text}' for c in vm.given_up if "device-remote-node" in c.rules
-        )
+def _away_from_devices(planned: Sequence[PlannedVm]) -> Iterator[str]:
+    concessions = ((vm.name, concession) for vm in planned for concession in vm.given_up)
+    return (f'"{name}": {c.text}' for name, c in concessions if "device-remote-node" in c.rules)
 
 
-def _larger_pools(free: FreeResources, needed: Sequence[Pages]) -> Iterator[str]:
+def _spare_huge_pages(free: FreeResources, needed: Sequence[Pages]) -> Iterator[str]:
     counts = {(pages.node, pages.page_kib): pages.count for pages in needed}
     spare: Counter[int] = Counter()
     for node in free.host.nodes:

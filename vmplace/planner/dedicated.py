@@ -1,210 +1,165 @@
-"""Dedicated VMs into seats: runs the search, then turns its counts into cores and memory."""
+"""Cores and memory for dedicated VMs: runs the search, then turns its bins into real cores."""
 
-from collections import defaultdict
+from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
-from vmplace.arithmetic import split
+from vmplace.arithmetic import grouped, split
 from vmplace.capacity.flow import BinFlow, Draw
 from vmplace.capacity.free import Allocation, FreeResources, NodeAllocation
 from vmplace.host.model import Core
 from vmplace.model.request import Group
 from vmplace.planner.memory import even_out
 from vmplace.planner.request.resolve import MIN_CELL_KIB, ResolvedVm
-from vmplace.planner.solver.problem import Demand, Problem
-from vmplace.planner.solver.search import Result, search
-from vmplace.planner.solver.state import Candidate, core_needs, memory_unit
-
-
-@dataclass(frozen=True)
-class Allocated:
-    """Seats by VM name, and whether the search proved that no seating is better."""
-
-    allocations: Mapping[str, Allocation]
-    proven: bool
+from vmplace.planner.request.shape import memory_unit
+from vmplace.planner.solver.cost import l3_of
+from vmplace.planner.solver.problem import Problem
+from vmplace.planner.solver.search import Solution, search
+from vmplace.planner.solver.state import Candidate, core_needs
 
 
 def allocate(
     free: FreeResources, vms: Sequence[ResolvedVm], groups: Sequence[Group], trial: bool = False
-) -> Allocated:
-    """Seat as many of the VMs as possible, and take their seats from the stock.
+) -> tuple[dict[str, Allocation], bool]:
+    """Allocations, taken from `free`, for the VMs that fit; and whether they are proven best.
 
     A `trial` asks only whether all of them fit, and spends little on that.
     """
     if not vms:
-        return Allocated({}, proven=True)
-    allocated = _search(free, _with_provisional_pages(vms, free), groups, trial)
-    if len(allocated.allocations) < len(vms) and any(len(vm.pages) > 1 for vm in vms):
+        return {}, True
+    # Until its memory is sized, a VM counts on the page size that has the most room.
+    roomiest = {pages: (free.roomiest(pages),) for pages in {vm.pages for vm in vms}}
+    asked = [vm if vm.memory_kib else replace(vm, pages=roomiest[vm.pages]) for vm in vms]
+    found, proven = _search(free.copy(), asked, groups, trial)
+    if len(found) < len(vms) and any(len(vm.pages) > 1 for vm in vms):
         # Smaller pages let memory be cut finer, and may have a pool of their own.
-        fine = _search(free, [replace(vm, pages=vm.pages[-1:]) for vm in vms], groups, trial)
+        asked = [replace(vm, pages=vm.pages[-1:]) for vm in vms]
+        finer, finer_proven = _search(free.copy(), asked, groups, trial)
         several_pools = len({page for (_, page), kib in free.idle.items() if kib > 0}) > 1
-        proven = fine.proven and allocated.proven and not several_pools
-        allocated = Allocated(max(allocated.allocations, fine.allocations, key=len), proven)
-    allocations = dict(allocated.allocations)
-    for name, allocation in allocations.items():
-        free.take(name, allocation)
-    for vm in (vm for vm in vms if vm.name in allocations and vm.memory_kib):
-        allocations[vm.name] = even_out(vm, allocations[vm.name], free)
-    return Allocated(allocations, allocated.proven)
-
-
-def _with_provisional_pages(vms: Sequence[ResolvedVm], free: FreeResources) -> list[ResolvedVm]:
-    """Until its size is known, a VM counts on the page size that has the most room."""
-    page = {pages: free.roomiest(pages) for pages in {vm.pages for vm in vms}}
-    return [vm if vm.memory_kib else replace(vm, pages=(page[vm.pages],)) for vm in vms]
+        found, proven = max(found, finer, key=len), proven and finer_proven and not several_pools
+    for name, alloc in found.items():
+        free.take(name, alloc)
+    for vm in (vm for vm in vms if vm.name in found and vm.memory_kib):
+        found[vm.name] = even_out(vm, found[vm.name], free)
+    return found, proven
 
 
 def _search(
     free: FreeResources, vms: Sequence[ResolvedVm], groups: Sequence[Group], trial: bool
-) -> Allocated:
-    free = free.copy()
-    elsewhere = {vm.name: _elsewhere(vm, free) for vm in vms if vm.memory_nodes}
-    vms = [vm for vm in vms if elsewhere.get(vm.name, True)]
+) -> tuple[dict[str, Allocation], bool]:
+    named = {vm.name: _take_named_memory(vm, free) for vm in vms if vm.memory_nodes}
+    vms = [vm for vm in vms if named.get(vm.name, True)]
     problem = Problem(free, vms, groups)
-    result = _in_host_order(problem, search(problem, 0.1 if trial else 1, any_fit=trial))
-    counts = _divide_cores(problem, result.candidates)
-    allocations = {}
-    # Those with a claim on particular cores choose first.
+    solution, proven = search(problem, trial)
+    solution = _in_host_order(problem, solution)
+    counts, emulator_bins = _divide_cores(problem, solution.candidates)
+    found = {}
+    # Existing VMs pick their cores first, and then real-time ones, which prefer isolated cores.
     for i in sorted(
-        counts, key=lambda i: (not vms[i].request.current, not vms[i].request.realtime, i)
+        counts, key=lambda i: (not vms[i].request.current, not vms[i].request.realtime)
     ):
-        vm, zone_set = vms[i], result.candidates[i].zone_set
-        cores = _pick(problem, vm, counts[i][0])
+        vm, at = vms[i], solution.candidates[i].zone_set
+        cores = _pick(problem, vm, counts[i])
         parts = tuple(
-            NodeAllocation(
-                minimum.node, tuple(core for core in cores if core.node == minimum.node), kib
-            )
-            for minimum, kib in zip(zone_set.minimums, result.memory[i], strict=True)
+            NodeAllocation(m.node, tuple(core for core in cores if core.node == m.node), kib)
+            for m, kib in zip(at.minimums, solution.memory[i], strict=True)
         )
-        away = elsewhere.get(vm.name) or Allocation((), zone_set.page_kib)
-        emulator_core = next((problem.bins[b].pop() for b in counts[i][1]), None)
-        allocations[vm.name] = Allocation(parts + away.parts, away.page_kib, emulator_core)
-    return Allocated(allocations, result.proven)
+        memory = named.get(vm.name) or Allocation((), at.page_kib)
+        emulator_core = problem.bins[emulator_bins[i]].pop() if i in emulator_bins else None
+        found[vm.name] = Allocation(parts + memory.parts, memory.page_kib, emulator_core)
+    return found, proven
 
 
-def _elsewhere(vm: ResolvedVm, free: FreeResources) -> Allocation | None:
-    """Take the memory of a VM that names its memory nodes, if they have it."""
-    nodes = sorted(vm.memory_nodes)
+def _take_named_memory(vm: ResolvedVm, free: FreeResources) -> Allocation | None:
+    """Take the memory of a VM that names the nodes for it, if they have it."""
+    nodes, interleaved = sorted(vm.memory_nodes), vm.request.memory_mode == "interleave"
     for page in vm.pages:
         memory_kib = vm.memory_kib or len(nodes) * max(page, MIN_CELL_KIB)
         unit = memory_unit(page, memory_kib)
-        if vm.request.memory_mode != "interleave":
-            weights = [free.room(node, page) // unit + 1 for node in nodes]
-        elif memory_kib % (unit * len(nodes)) and page != vm.pages[-1]:
+        if interleaved and memory_kib % (unit * len(nodes)) and page != vm.pages[-1]:
             continue
-        else:
-            weights = [1] * len(nodes)
+        weights = [1 if interleaved else free.room(node, page) // unit + 1 for node in nodes]
         sizes = dict(zip(nodes, split(memory_kib, weights, unit), strict=True))
         if free.has_memory(sizes, page):
             for node, kib in sizes.items():
                 free.charge(node, page, kib)
-            return Allocation(
-                tuple(NodeAllocation(node, (), kib) for node, kib in sizes.items()), page
-            )
+            return Allocation(tuple(NodeAllocation(n, (), kib) for n, kib in sizes.items()), page)
     return None
 
 
-def _in_host_order(problem: Problem, result: Result) -> Result:
-    """Deal the places of equal VMs out again, so that their names follow the host's order."""
-    equals: dict[Demand, list[int]] = defaultdict(list)
-    for i, demand in enumerate(problem.demands):
-        equals[demand].append(i)
-    heirs: dict[int, int] = {}
-    for indexes in equals.values():
-        placed = (i for i in indexes if i in result.candidates)
-        order = sorted(
-            placed, key=lambda i: (result.candidates[i].zone_set.zones, result.candidates[i].bins)
-        )
-        heirs.update(zip(indexes, order, strict=False))
-    return replace(
-        result,
-        candidates={heir: result.candidates[i] for heir, i in sorted(heirs.items())},
-        memory={heir: result.memory[i] for heir, i in heirs.items()},
-    )
+def _in_host_order(problem: Problem, solution: Solution) -> Solution:
+    """Swap the places of equal VMs, so that vm1 comes before vm2 on the host."""
+    at, memory, cost = solution
+    swaps: list[tuple[int, int]] = []
+    for equals in grouped(range(len(problem.demands)), problem.demands.__getitem__).values():
+        placed = sorted((at[i].zone_set.zones, at[i].bins, i) for i in equals if i in at)
+        swaps += zip(equals, (i for *_, i in placed), strict=False)
+    return Solution({i: at[j] for i, j in sorted(swaps)}, {i: memory[j] for i, j in swaps}, cost)
 
 
 def _divide_cores(
     problem: Problem, candidates: Mapping[int, Candidate]
-) -> dict[int, tuple[dict[int, int], list[int]]]:
-    """For each VM, its cores in each bin, and the bin of its emulator's core if it has one.
+) -> tuple[dict[int, Counter[int]], dict[int, int]]:
+    """Each VM's number of cores in each bin, and the bins of the emulators' own cores.
 
-    The search left these numbers open. They are made as even as the other VMs allow: first
+    The search chose bins but not numbers. They are made as even as the other VMs allow: first
     between nodes, then between L3 groups.
     """
     flow = BinFlow([len(cores) for cores in problem.bins])
-    draws: dict[int, list[Draw]] = {}
-    emulator_draws: dict[int, list[Draw]] = {}
+    draws, emulators, by_node = {}, {}, {}
     for i, candidate in candidates.items():
-        demand = problem.demands[i]
-        drawn = [_sure(flow, amount, bins) for amount, bins, _ in core_needs(demand, candidate)]
-        emulator_draws[i] = [drawn.pop()] if demand.emulator_cores else []
-        draws[i] = drawn
-    per_node = {}
+        needs = core_needs(problem.demands[i], candidate)
+        draws[i] = [_take(flow, amount, bins) for amount, bins, _ in needs]
+        if problem.demands[i].vm.emulator_cores:
+            emulators[i] = draws[i].pop()
     for i, candidate in candidates.items():
-        places = [candidate.bins_of(minimum) for minimum in candidate.zone_set.minimums]
-        sizes = [minimum.cores for minimum in candidate.zone_set.minimums]
+        places = candidate.bins_by_node()
         if len(draws[i]) > len(places):
-            draws[i], sizes = _level(flow, draws[i], places, candidate.zone_set.variant.cores)
-        per_node[i] = list(zip(sizes, places, strict=True))
-    counts = {}
+            draws[i] = _level(flow, draws[i], places)
+        by_node[i] = [(d.amounts().total(), bins) for d, bins in zip(draws[i], places, strict=True)]
+    for i in (i for i in candidates if any(len(bins) > 1 for _, bins in by_node[i])):
+        flow.give_back(*draws[i])
+        retaken = [(_take(flow, size, bins), bins) for size, bins in by_node[i]]
+        draws[i] = [d for draw, bins in retaken for d in _level(flow, [draw], [[b] for b in bins])]
+    counts: dict[int, Counter[int]] = {i: Counter() for i in candidates}
     for i in candidates:
-        if any(len(bins) > 1 for _, bins in per_node[i]):
-            for draw in draws[i]:
-                flow.give_back(draw)
-            draws[i] = [_sure(flow, size, bins) for size, bins in per_node[i]]
-            for n, (size, bins) in enumerate(per_node[i]):
-                draws[i] += _level(flow, [draws[i][n]], [(b,) for b in bins], size)[0]
-            del draws[i][: len(per_node[i])]
-    for i in candidates:
-        amounts: dict[int, int] = defaultdict(int)
         for draw in draws[i]:
-            for place in {*draw.fixed, *draw.flexible}:
-                amounts[place] += draw.amount(place)
-        spare = [
-            b for draw in emulator_draws[i] for b in {*draw.fixed, *draw.flexible} if draw.amount(b)
-        ]
-        counts[i] = amounts, spare
-    return counts
+            counts[i].update(draw.amounts())
+    return counts, {i: min(+draw.amounts()) for i, draw in emulators.items()}
 
 
-def _sure(flow: BinFlow, amount: int, bins: Sequence[int]) -> Draw:
+def _take(flow: BinFlow, amount: int, bins: Sequence[int]) -> Draw:
     draw = flow.take(amount, bins)
     assert draw is not None, "the search found room for these cores"
     return draw
 
 
-def _level(
-    flow: BinFlow, draws: list[Draw], places: Sequence[Sequence[int]], cores: int
-) -> tuple[list[Draw], list[int]]:
-    """Draw the same cores again, one by one, each from the place that has given the fewest."""
-    for draw in draws:
-        flow.give_back(draw)
-    sizes, unfilled = [0] * len(places), list(range(len(places)))
+def _level(flow: BinFlow, draws: list[Draw], places: Sequence[Sequence[int]]) -> list[Draw]:
+    """The same number of cores as one draw on each place (some bins), as evenly as will go."""
+    cores = sum(draw.amounts().total() for draw in draws)
+    flow.give_back(*draws)
+    sizes, with_room = [0] * len(places), list(range(len(places)))
     singles: list[Draw] = []
     while len(singles) < cores:
-        n = min(unfilled, key=sizes.__getitem__)
-        if single := flow.take(1, places[n]):
+        i = min(with_room, key=sizes.__getitem__)
+        if single := flow.take(1, places[i]):
             singles.append(single)
-            sizes[n] += 1
+            sizes[i] += 1
         else:
-            unfilled.remove(n)
-    for draw in singles:
-        flow.give_back(draw)
-    return [_sure(flow, size, bins) for size, bins in zip(sizes, places, strict=True)], sizes
+            with_room.remove(i)
+    flow.give_back(*singles)
+    return [_take(flow, size, bins) for size, bins in zip(sizes, places, strict=True)]
 
 
 def _pick(problem: Problem, vm: ResolvedVm, counts: Mapping[int, int]) -> list[Core]:
     """Take cores out of the bins: those it has now, then isolated ones, and the boot CPU last."""
-    isolated, current = problem.host.isolated, vm.request.current
-    own = current.cpus if current else frozenset()
+    isolated = problem.host.isolated
+    own = vm.request.current.cpus if vm.request.current else frozenset()
     cores = []
-    for place, count in counts.items():
-        bin_cores = problem.bins[place]
-        bin_cores.sort(
+    for b, count in counts.items():
+        problem.bins[b].sort(
             key=lambda c: (own.isdisjoint(c.cpus), isolated.isdisjoint(c.cpus), 0 in c.cpus, c.cpus)
         )
-        cores += [
-            (bin_cores[0].socket, problem.l3[place], core.cpus, core) for core in bin_cores[:count]
-        ]
-        del bin_cores[:count]
-    return [core for *_, core in sorted(cores, key=lambda entry: entry[:3])]
+        cores += problem.bins[b][:count]
+        del problem.bins[b][:count]
+    return sorted(cores, key=lambda core: (core.socket, l3_of(core), core.cpus))

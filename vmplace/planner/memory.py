@@ -1,154 +1,120 @@
-"""The memory of seated VMs: even cells, the page size, and sizes that were left open."""
+"""The memory of VMs that have their cores: even cells, the page size, and automatic sizes."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import cache
 from math import lcm
 
-from vmplace.arithmetic import largest, split
+from vmplace.arithmetic import ceil_div, largest, split
 from vmplace.capacity.free import Allocation, FreeResources
 from vmplace.planner.request.resolve import ResolvedVm
-from vmplace.planner.request.shape import fixed_cells
-from vmplace.planner.solver.state import memory_unit
+from vmplace.planner.request.shape import memory_unit
+from vmplace.planner.solver.cost import is_uneven
 from vmplace.units import GIB, MIB
 
-_FINE_KIB = 16 * MIB  # the step of an open size where whole GiB would waste too much
+_FINE_KIB = 16 * MIB  # the step of an automatic size where whole GiB would waste too much
 
 
-def _weights(allocation: Allocation) -> list[int]:
-    """Memory follows the cores, unless the seat has parts for memory alone."""
-    if all(part.cores for part in allocation.parts):
-        return [len(part.cores) for part in allocation.parts]
-    return [int(not part.cores) for part in allocation.parts]
+def _weights(alloc: Allocation) -> list[int]:
+    """Each node's share of the memory: by its cores, unless some nodes are for memory alone."""
+    if all(part.cores for part in alloc.parts):
+        return [len(part.cores) for part in alloc.parts]
+    return [int(not part.cores) for part in alloc.parts]
 
 
-def _with_sizes(allocation: Allocation, sizes: Sequence[int], page_kib: int) -> Allocation:
-    parts = (
-        replace(part, memory_kib=kib) for part, kib in zip(allocation.parts, sizes, strict=True)
-    )
-    return replace(allocation, parts=tuple(parts), page_kib=page_kib)
+def with_memory(alloc: Allocation, sizes: Iterable[int], page_kib: int) -> Allocation:
+    """The allocation with this much memory on each of its nodes."""
+    parts = (replace(part, memory_kib=kib) for part, kib in zip(alloc.parts, sizes, strict=True))
+    return replace(alloc, parts=tuple(parts), page_kib=page_kib)
 
 
-def divisions(
-    allocation: Allocation, memory_kib: int, pages: Sequence[int]
-) -> Iterator[Allocation]:
-    """The seat with memory in proportion to its cores: exactly if some page size allows that."""
-    weights = _weights(allocation)
+def evenly(
+    alloc: Allocation, memory_kib: int, pages: Sequence[int], free: FreeResources
+) -> Allocation | None:
+    """The allocation with memory in proportion to its cores, if there is room for that."""
+    return next(filter(free.holds, _even_divisions(alloc, memory_kib, pages)), None)
+
+
+def _even_divisions(alloc: Allocation, kib: int, pages: Sequence[int]) -> Iterator[Allocation]:
+    """One for each page size, with those that divide the memory exactly first."""
+    weights = _weights(alloc)
     total, cells = sum(weights), sum(map(bool, weights))
-    usable = [
-        p for p in pages if memory_kib % memory_unit(p, memory_kib) == 0 and p * cells <= memory_kib
-    ]
-    exact = [p for p in usable if all(memory_kib * w % (total * (p or MIB)) == 0 for w in weights)]
+    usable = [page for page in pages if kib % memory_unit(page, kib) == 0 and page * cells <= kib]
+    exact = [p for p in usable if all(kib * w % (total * (p or MIB)) == 0 for w in weights)]
     for page in exact + usable:
-        sizes = split(memory_kib, weights, memory_unit(page, memory_kib))
+        sizes = split(kib, weights, memory_unit(page, kib))
         if sum(map(bool, sizes)) == cells:
-            yield _with_sizes(allocation, sizes, page)
+            yield with_memory(alloc, sizes, page)
 
 
-def is_uneven(allocation: Allocation) -> bool:
-    """Whether a cell has less than the smallest would have in an even division."""
-    parts = [part for part in allocation.parts if part.cores]
-    total = len(allocation.cores)
-    cores = total // len(parts)
-    kib = sum(part.memory_kib for part in parts) * cores // total
-    kib -= kib % (allocation.page_kib or MIB)
-    return any(len(part.cores) < cores or part.memory_kib < kib for part in parts)
+def even_out(vm: ResolvedVm, alloc: Allocation, free: FreeResources) -> Allocation:
+    """Trade an allocation that is taken for the evenest, on the largest pages, that has room."""
+    settled = len(alloc.parts) == 1 and alloc.page_kib == vm.pages[0]
+    if settled or vm.memory_nodes or vm.fixed_cells:
+        return alloc
+    free.charge_allocation(alloc, -1)
+    alloc = evenly(alloc, vm.memory_kib, vm.pages, free) or _nearly_even(vm, alloc, free)
+    free.charge_allocation(alloc)
+    return alloc
 
 
-def even_out(vm: ResolvedVm, allocation: Allocation, free: FreeResources) -> Allocation:
-    """The seat with the evenest cells and the largest pages that the stock has room for."""
-    settled = len(allocation.parts) == 1 and allocation.page_kib == vm.pages[0]
-    if settled or vm.memory_nodes or fixed_cells(vm):
-        return allocation
-    free.charge_allocation(allocation, -1)
-    better = (
-        other for other in divisions(allocation, vm.memory_kib, vm.pages) if free.holds(other)
-    )
-    allocation = next(better, None) or _as_even_as_room_allows(vm, allocation, free)
-    free.charge_allocation(allocation)
-    return allocation
-
-
-def _as_even_as_room_allows(
-    vm: ResolvedVm, allocation: Allocation, free: FreeResources
-) -> Allocation:
-    weights, unit = _weights(allocation), memory_unit(allocation.page_kib, vm.memory_kib)
+def _nearly_even(vm: ResolvedVm, alloc: Allocation, free: FreeResources) -> Allocation:
+    """Nodes that cannot hold their share give what they have, and the others divide the rest."""
+    weights, unit = _weights(alloc), memory_unit(alloc.page_kib, vm.memory_kib)
     overhead = free.per_vm_kib // len(weights) + 1
-    most = [
-        (free.room(part.node, allocation.page_kib) - overhead) // unit for part in allocation.parts
-    ]
+    most = [(free.room(part.node, alloc.page_kib) - overhead) // unit for part in alloc.parts]
     units, sizes = vm.memory_kib // unit, [0] * len(weights)
-    # Nodes that cannot hold their part give what they have; the others share what is left.
     for i in sorted(range(len(weights)), key=lambda i: most[i] / weights[i]):
         left = sum(weight for weight, size in zip(weights, sizes, strict=True) if not size)
-        sizes[i] = max(1, min(most[i], -(-units * weights[i] // left)))
+        sizes[i] = max(1, min(most[i], ceil_div(units * weights[i], left)))
         units -= sizes[i]
-    other = _with_sizes(allocation, [size * unit for size in sizes], allocation.page_kib)
-    better = units == 0 and free.holds(other) and is_uneven(other) <= is_uneven(allocation)
-    return other if better else allocation
+    other = with_memory(alloc, [size * unit for size in sizes], alloc.page_kib)
+    better = units == 0 and free.holds(other) and is_uneven(other) <= is_uneven(alloc)
+    return other if better else alloc
 
 
-def grow(
+def size_memory(
     vms: Sequence[ResolvedVm], allocations: Mapping[str, Allocation], free: FreeResources
 ) -> dict[str, Allocation]:
-    """The seats of VMs with open sizes, with the largest equal memory that fits where they are."""
-    for vm in vms:
-        free.charge_allocation(allocations[vm.name], -1)
-    cells = lcm(*(sum(map(bool, _weights(allocations[vm.name]))) for vm in vms))
+    """Trade auto-sized VMs' allocations for the largest equal size that fits where they are."""
+    at = {vm.name: allocations[vm.name] for vm in vms}
+    for alloc in at.values():
+        free.charge_allocation(alloc, -1)
+
+    @cache
+    def with_size(memory_kib: int) -> dict[str, Allocation]:
+        left, sized = free.copy(), {}
+        for vm in vms:
+            if not (alloc := evenly(at[vm.name], memory_kib, vm.pages, left)):
+                return {}
+            left.charge_allocation(alloc)
+            sized[vm.name] = alloc
+        return sized
+
+    def largest_multiple(step: int) -> int:
+        return step * largest(most // step, lambda steps: bool(with_size(steps * step)))
+
+    most = _size_limit(at.values(), {page for vm in vms for page in vm.pages}, free)
+    cells = lcm(*(sum(map(bool, _weights(alloc))) for alloc in at.values()))
     cells = cells if cells <= 64 else 1
-    smallest = max(_FINE_KIB, *(vm.pages[-1] for vm in vms))
-    coarse_kib, coarse = _largest(vms, allocations, free, max(GIB, smallest) * cells)
-    fine_kib, fine = (
-        (0, None)
-        if coarse_kib >= 2 * GIB * cells
-        else _largest(vms, allocations, free, smallest * cells)
-    )
-    grown = (coarse if 3 * coarse_kib >= 2 * fine_kib else fine) or {
-        w.name: allocations[w.name] for w in vms
-    }
-    for allocation in grown.values():
-        free.charge_allocation(allocation)
-    return grown
+    finest = max(_FINE_KIB, *(vm.pages[-1] for vm in vms))
+    kib = largest_multiple(max(GIB, finest) * cells)
+    if kib < 2 * GIB * cells and 3 * kib < 2 * (fine_kib := largest_multiple(finest * cells)):
+        kib = fine_kib  # whole GiB would waste over a third
+    sized = with_size(kib) if kib else at
+    for alloc in sized.values():
+        free.charge_allocation(alloc)
+    return sized
 
 
-def _largest(
-    vms: Sequence[ResolvedVm], allocations: Mapping[str, Allocation], free: FreeResources, step: int
-) -> tuple[int, dict[str, Allocation] | None]:
+def _size_limit(allocations: Iterable[Allocation], pages: set[int], free: FreeResources) -> int:
+    """The equal size at which these VMs would fill one of their nodes."""
     shares: Counter[int] = Counter()  # of one VM's memory, in millionths
     overhead: Counter[int] = Counter()
-    for vm in vms:
-        allocation = allocations[vm.name]
-        for part, share in zip(allocation.parts, split(10**6, _weights(allocation)), strict=True):
+    for alloc in allocations:
+        for part, share in zip(alloc.parts, split(10**6, _weights(alloc)), strict=True):
             shares[free.memory_node[part.node]] += share
-        for node in allocation.nodes:
-            overhead[free.memory_node[node]] += free.per_vm_kib // len(allocation.nodes)
-    pages = {page for vm in vms for page in vm.pages}
-    most = min(
-        (free.total_room([node], pages) - overhead[node]) * 10**6 // share
-        for node, share in (+shares).items()
-    )
-    found: dict[int, dict[str, Allocation] | None] = {0: None}
-
-    def fits(steps: int) -> bool:
-        found[steps] = _resized(vms, allocations, free.copy(), steps * step)
-        return found[steps] is not None
-
-    steps = largest(most // step, fits)
-    return steps * step, found[steps]
-
-
-def _resized(
-    vms: Sequence[ResolvedVm],
-    allocations: Mapping[str, Allocation],
-    free: FreeResources,
-    memory_kib: int,
-) -> dict[str, Allocation] | None:
-    resized = {}
-    for vm in vms:
-        choices = divisions(allocations[vm.name], memory_kib, vm.pages)
-        allocation = next((allocation for allocation in choices if free.holds(allocation)), None)
-        if allocation is None:
-            return None
-        free.charge_allocation(allocation)
-        resized[vm.name] = allocation
-    return resized
+        for node in alloc.nodes:
+            overhead[free.memory_node[node]] += free.per_vm_kib // len(alloc.nodes)
+    return min((free.total_room([n], pages) - overhead[n]) * 10**6 // shares[n] for n in +shares)

@@ -1,246 +1,226 @@
-"""Shared VMs: each floats on the unowned cores of one node, or of the fewest that will do."""
+"""Shared VMs: each floats on the CPU pool of one node, or on those of the fewest that will do."""
 
 import math
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from functools import cached_property
+from itertools import zip_longest
 from typing import NamedTuple
 
-from vmplace.arithmetic import largest, split
+from vmplace.arithmetic import grouped, largest, split
 from vmplace.capacity.free import Allocation, FreeResources, NodeAllocation
+from vmplace.capacity.pools import pool_cores
 from vmplace.host.model import Core, CoreKind
 from vmplace.idset import IdSet
 from vmplace.limits import MAX_VMS
 from vmplace.model.request import Group
-from vmplace.planner.request.resolve import MIN_CELL_KIB, ResolvedVm
+from vmplace.planner.request.resolve import MIN_CELL_KIB, ResolvedVm, node_of
+from vmplace.planner.request.shape import memory_unit
 from vmplace.planner.solver import cost
-from vmplace.planner.solver.state import memory_unit
-
-_Pool = dict[int, list[Core]]  # open cores of one kind, by node
 
 
-class _Place(NamedTuple):
-    """Some nodes of a pool, with what does not change as VMs arrive."""
+class _Pool(NamedTuple):
+    """The cores of one kind that a VM may float on, on one node or on several together."""
 
     nodes: tuple[int, ...]
     kind: CoreKind
     cores: list[Core]
     cpus: int
-    price: tuple[int, int, int]  # steps from devices, sockets, and distances
+
+
+_ByNode = dict[int, _Pool]
+_Rank = tuple[int, int, int]  # a pool's steps from the VM's devices, its sockets, its distances
 
 
 class CpuPools:
-    """The pools that a stock's unowned cores make."""
+    """The pools that the unowned cores make. `limit` is the most vCPUs for each of their CPUs."""
 
     def __init__(
         self, free: FreeResources, groups: Sequence[Group] = (), limit: float | None = None
     ) -> None:
         self.free, self.groups, self.limit = free, groups, limit or math.inf
-        self._by_constraint: dict[object, dict[CoreKind, _Pool]] = {}
-        self._sizes: dict[int, int] = {}
-        self._single: dict[object, list[_Place]] = {}
+        self._full_at = limit or 1  # automatic sizes and counts go no further
+        self._by_confinement: dict[object, dict[CoreKind, _ByNode]] = {}
+        self._one_node: dict[object, list[tuple[_Rank, _Pool]]] = {}
 
-    def _pools(self, vm: ResolvedVm) -> dict[CoreKind, _Pool]:
-        key = vm.request.core_kind, vm.cpu_nodes, vm.request.per, vm.unit
-        if key not in self._by_constraint:
-            free = self.free
-            found: dict[CoreKind, _Pool] = defaultdict(lambda: defaultdict(list))
-            for core in free.host.cores:
-                unowned = core in free.cores or core in free.floated
-                if unowned and vm.allows(core) and not free.host.isolated.issuperset(core.cpus):
-                    found[core.kind][core.node or 0].append(core)
-            self._by_constraint[key] = {kind: dict(pool) for kind, pool in sorted(found.items())}
-        return self._by_constraint[key]
+    @cached_property
+    def _cores(self) -> list[Core]:
+        cores = (core for pool in pool_cores(self.free).values() for core in pool)
+        return sorted(cores, key=lambda core: core.cpus)
 
-    def _size(self, cores: list[Core]) -> int:
-        if id(cores) not in self._sizes:
-            self._sizes[id(cores)] = len(self._cpus(cores))
-        return self._sizes[id(cores)]
+    def _pools(self, vm: ResolvedVm) -> dict[CoreKind, _ByNode]:
+        """What the VM may use of each node's pool, by kind of core."""
+        if (key := vm.confinement) not in self._by_confinement:
+            by_kind = grouped(filter(vm.allows, self._cores), lambda core: core.kind)
+            self._by_confinement[key] = {
+                kind: {
+                    node: _Pool((node,), kind, cores, len(self._cpus(cores)))
+                    for node, cores in grouped(by_kind[kind], node_of).items()
+                }
+                for kind in sorted(by_kind)
+            }
+        return self._by_confinement[key]
 
     def _cpus(self, cores: Sequence[Core]) -> IdSet:
         return frozenset(cpu for core in cores for cpu in core.cpus) - self.free.host.isolated
 
-    def cores(self, vm: ResolvedVm, allocation: Allocation) -> list[Core]:
-        """The cores that a seated VM floats on."""
-        pool = self._pools(vm).get(allocation.pool_kind or "fast", {})
-        return [core for node in allocation.nodes for core in pool.get(node, ())]
+    def cores(self, vm: ResolvedVm, alloc: Allocation) -> list[Core]:
+        """The cores that a VM with this allocation floats on."""
+        pools = self._pools(vm).get(alloc.pool_kind or "fast", {})
+        return [core for node in alloc.nodes if node in pools for core in pools[node].cores]
 
-    def cpus(self, vm: ResolvedVm, allocation: Allocation) -> IdSet:
-        """The CPUs that a seated VM floats on."""
-        return self._cpus(self.cores(vm, allocation))
+    def cpus(self, vm: ResolvedVm, alloc: Allocation) -> IdSet:
+        """The CPUs that a VM with this allocation floats on."""
+        return self._cpus(self.cores(vm, alloc))
 
     def widest(self, vm: ResolvedVm) -> int:
         """The most CPUs that the VM could float on."""
-        return max((sum(map(self._size, p.values())) for p in self._pools(vm).values()), default=0)
+        kinds = self._pools(vm).values()
+        return max((sum(pool.cpus for pool in pools.values()) for pools in kinds), default=0)
 
-    def take(self, vm: ResolvedVm, allocation: Allocation) -> None:
+    def take(self, vm: ResolvedVm, alloc: Allocation) -> None:
         """Count a shared VM's load and memory."""
-        cores = self.cores(vm, allocation)
-        self.free.charge_allocation(allocation)
-        self.free.add_load(cores, vm.vcpus * vm.request.weight)
+        cores = self.cores(vm, alloc)
+        self.free.charge_allocation(alloc)
+        self.free.add_load(cores, vm.load)
         if self.groups:
             self.free.settle(vm.name, cores)
 
     def allocate(self, vms: Sequence[ResolvedVm], pack: bool = False) -> dict[str, Allocation]:
-        """Seat the VMs that fit, heaviest first, each in the least loaded pool or the fullest."""
-        allocations = {}
-        hopeless = set()  # room only shrinks, so a VM like one that failed fails too
-        for vm in sorted(vms, key=lambda vm: (-vm.vcpus * vm.request.weight, -vm.memory_kib)):
+        """Place those that fit, heaviest first, in the emptiest pool or, to `pack`, the fullest."""
+        found = {}
+        failed = set()  # room only shrinks, so a VM like one that failed fails too
+        for vm in sorted(vms, key=lambda vm: (-vm.load, -vm.memory_kib)):
             groups = tuple(vm.name in group.vms for group in self.groups)
-            like = vm.entry, vm.unit, vm.vcpus, vm.memory_kib, groups
-            if like not in hopeless and (allocation := self._choose(vm, pack)):
-                self.take(vm, allocation)
-                allocations[vm.name] = allocation
+            likeness = vm.entry, vm.unit, vm.vcpus, vm.memory_kib, groups
+            if likeness not in failed and (alloc := self._choose(vm, pack)):
+                self.take(vm, alloc)
+                found[vm.name] = alloc
             else:
-                hopeless.add(like)
-        return allocations
+                failed.add(likeness)
+        return found
 
-    def size_vcpus(self, vms: Sequence[ResolvedVm], rivals: int) -> list[ResolvedVm]:
+    def size_vcpus(self, vms: Sequence[ResolvedVm], dedicated: int) -> list[ResolvedVm]:
         """The VMs with the most vCPUs, no more than a node has, that overload no pool.
 
-        An equal share of the CPUs is left for each of the `rivals`.
+        An equal share of the CPUs is left for this many auto-sized `dedicated` VMs.
         """
-        limit = 1 if self.limit == math.inf else self.limit
 
         def most(vm: ResolvedVm) -> int:
-            sizes = (self._size(c) for pool in self._pools(vm).values() for c in pool.values())
-            return self.widest(vm) if vm.request.per else max(sizes, default=0)
+            sizes = (pool.cpus for pools in self._pools(vm).values() for pool in pools.values())
+            return min(vm.most_vcpus, self.widest(vm) if vm.request.per else max(sizes, default=0))
 
         def fits(vcpus: int) -> bool:
-            trial = CpuPools(self.free.copy(), self.groups, limit)
+            trial = CpuPools(self.free.copy(), self.groups, self._full_at)
             return len(trial.allocate([vm.resized(vcpus) for vm in vms])) == len(vms)
 
         cpus = sum(len(core.cpus) for core in self.free.cores | self.free.floated)
-        fair_vcpus = int(cpus * (1 if rivals else limit) / (len(vms) + rivals))
-        vcpus = largest(min(fair_vcpus, *map(most, vms), *(vm.most_vcpus for vm in vms)), fits)
+        equal_share = int(cpus * (1 if dedicated else self._full_at) / (len(vms) + dedicated))
+        vcpus = largest(min(equal_share, *map(most, vms)), fits)
         return [vm.resized(vcpus or 1) for vm in vms]
 
     def count_that_fits(self, entry: ResolvedVm) -> int:
-        """How many VMs of a row overload no pool, each on as few nodes as the first."""
-        trial = CpuPools(self.free.copy(), (), 1 if self.limit == math.inf else self.limit)
-        count, first = 0, trial._choose(entry, pack=False)
-        while count < MAX_VMS and first and (allocation := trial._choose(entry, pack=False)):
-            if len(allocation.nodes) > len(first.nodes):
+        """How many VMs of an entry overload no pool, each on as few nodes as the first."""
+        trial = CpuPools(self.free.copy(), (), self._full_at)
+        count, first = 0, trial._choose(entry)
+        while count < MAX_VMS and first and (alloc := trial._choose(entry)):
+            if len(alloc.nodes) > len(first.nodes):
                 break
-            trial.take(entry, allocation)
+            trial.take(entry, alloc)
             count += 1
         return count
 
-    def _choose(self, vm: ResolvedVm, pack: bool) -> Allocation | None:
-        pools = self._pools(vm)
-        wide = min(max(vm.vcpus, 2), self.widest(vm))
-        most = min(vm.request.max_nodes or math.inf, max(map(len, pools.values()), default=0))
-        for least_cpus in (wide, 1):
+    def _choose(self, vm: ResolvedVm, pack: bool = False) -> Allocation | None:
+        """The best pool on the fewest nodes that has a CPU for each vCPU, or else any CPU."""
+        kinds = self._pools(vm).values()
+        most = min(vm.request.max_nodes or math.inf, max(map(len, kinds), default=0))
+        for least_cpus in (min(max(vm.vcpus, 2), self.widest(vm)), 1):
             for count in range(1, int(most) + 1):
-                if count == 2 and not any(self._may_hold(vm, *item) for item in pools.items()):
+                if count == 2 and not any(self._may_hold(vm, pools) for pools in kinds):
                     break
-                places = [place for place in self._places(vm, count) if place.cpus >= least_cpus]
-                for place in self._best_first(vm, places, pack):
-                    admitted = self.free.admits(self.groups, vm.name, place.cores)
-                    if admitted and (allocation := self._with_memory(vm, place.nodes, place.kind)):
-                        return allocation
+                for pool in self._best_first(vm, count, least_cpus, pack):
+                    admitted = self.free.admits(self.groups, vm.name, pool.cores)
+                    if admitted and (alloc := self.with_memory(vm, pool.nodes, pool.kind)):
+                        return alloc
         return None
 
-    def _places(self, vm: ResolvedVm, count: int) -> list[_Place]:
-        """Places of `count` nodes that are near enough to the VM's devices."""
-        pools, host = self._pools(vm), self.free.host
-        key = id(pools), vm.affinities
-        if count == 1 and key in self._single:
-            return self._single[key]
-        places = []
-        for kind, pool in pools.items():
-            for nodes in dict.fromkeys(self._node_sets(vm, pool, count)):
-                sockets = {pool[node][0].socket for node in nodes}
-                if (far := cost.device_steps(host, vm.affinities, nodes, sockets)) is not None:
-                    cores = [core for node in nodes for core in pool[node]]
-                    cpus = sum(self._size(pool[node]) for node in nodes)
-                    price = far, len(sockets), cost.distances(host, nodes)
-                    places.append(_Place(nodes, kind, cores, cpus, price))
-        if count == 1:
-            self._single[key] = places
-        return places
-
-    def _best_first(self, vm: ResolvedVm, places: Sequence[_Place], pack: bool) -> list[_Place]:
-        """The places that the VM would not overload."""
-        loads, own = self.free.load, vm.vcpus * vm.request.weight
-        ranked = []
-        for place in places:
+    def _best_first(self, vm: ResolvedVm, count: int, least_cpus: int, pack: bool) -> list[_Pool]:
+        """The pools of `count` nodes that the VM would not overload."""
+        key, loads, own = (vm.confinement, vm.affinities), self.free.load, vm.load
+        if count == 1 and key not in self._one_node:
+            self._one_node[key] = list(self._ranked(vm, 1))
+        found = []
+        for rank, pool in self._one_node[key] if count == 1 else self._ranked(vm, count):
             load = own
-            for node in place.nodes:
-                load += loads[node, place.kind]
-            if (ratio := round(load / place.cpus, 6)) <= self.limit:
-                busy = (
-                    (-ratio, False, 0.0) if pack else (max(ratio, 1), place.kind == "slow", ratio)
-                )
-                ranked.append((place.price, busy, place))
-        return [place for *_, place in sorted(ranked)]
+            for node in pool.nodes:
+                load += loads[node, pool.kind]
+            if pool.cpus >= least_cpus and (ratio := round(load / pool.cpus, 6)) <= self.limit:
+                # Slow cores are used only where the fast ones would be overloaded.
+                busy = (-ratio, False, 0.0) if pack else (max(ratio, 1), pool.kind == "slow", ratio)
+                found.append((rank, busy, pool))
+        return [pool for *_, pool in sorted(found)]
 
-    def _may_hold(self, vm: ResolvedVm, kind: CoreKind, pool: _Pool) -> bool:
-        """Whether all of a pool's nodes together have the memory, and the CPU time to spare."""
-        free = self.free
-        spare = (
-            self.limit * self._size(cores) - free.load[node, kind] for node, cores in pool.items()
-        )
+    def _ranked(self, vm: ResolvedVm, count: int) -> Iterator[tuple[_Rank, _Pool]]:
+        """The pools of `count` nodes that are near enough to the VM's devices."""
+        for kind, pools in self._pools(vm).items():
+            for nodes in dict.fromkeys(self._node_sets(vm, pools, count)):
+                sockets = {pools[node].cores[0].socket for node in nodes}
+                if (steps := vm.device_steps(nodes, sockets)) is not None:
+                    cores = [core for node in nodes for core in pools[node].cores]
+                    pool = _Pool(nodes, kind, cores, sum(pools[node].cpus for node in nodes))
+                    yield (steps, len(sockets), cost.distances(self.free.host, nodes)), pool
+
+    def _may_hold(self, vm: ResolvedVm, pools: _ByNode) -> bool:
+        """Whether all of these pools together have the memory, and the CPU time to spare."""
+        spare = (self.limit * p.cpus - self.free.load[node, p.kind] for node, p in pools.items())
+        has_time = round(sum(max(vcpus, 0) for vcpus in spare) - vm.load, 6) >= 0
         return (
-            round(sum(max(vcpus, 0) for vcpus in spare) - vm.vcpus * vm.request.weight, 6) >= 0
-            and free.total_room(vm.memory_nodes or pool, vm.pages) >= vm.memory_kib
+            has_time and self.free.total_room(vm.memory_nodes or pools, vm.pages) >= vm.memory_kib
         )
 
-    def _node_sets(self, vm: ResolvedVm, pool: _Pool, count: int) -> Iterator[tuple[int, ...]]:
-        """Each node with its nearest neighbours, and the nodes with the most memory."""
+    def _node_sets(self, vm: ResolvedVm, pools: _ByNode, count: int) -> Iterator[tuple[int, ...]]:
+        """The nodes with the most memory, and each node with its nearest neighbours."""
         if count == 1:
-            yield from ((node,) for node in pool)
+            yield from ((node,) for node in pools)
             return
-        host = self.free.host
-        roomy = sorted(pool, key=lambda node: -self.free.room(node, vm.pages[0]))
-        if count <= len(pool) and self.free.total_room(roomy[:count], vm.pages) >= (
-            0 if vm.memory_nodes else vm.memory_kib
-        ):
+        far, socket = self.free.host.remoteness, {n: p.cores[0].socket for n, p in pools.items()}
+        roomy = sorted(pools, key=lambda node: -self.free.room(node, vm.pages[0]))
+        needed = 0 if vm.memory_nodes else vm.memory_kib
+        if count <= len(pools) and self.free.total_room(roomy[:count], vm.pages) >= needed:
             yield tuple(sorted(roomy[:count]))
-            for seed in pool:
-                socket = pool[seed][0].socket
-                near = sorted(
-                    roomy, key=lambda n: (pool[n][0].socket != socket, host.remoteness(seed, n))
-                )
+            for seed in pools:
+                near = sorted(roomy, key=lambda n: (socket[n] != socket[seed], far(seed, n)))
                 yield tuple(sorted(near[:count]))
 
-    def _with_memory(
+    def with_memory(
         self, vm: ResolvedVm, nodes: tuple[int, ...], kind: CoreKind
     ) -> Allocation | None:
-        page, homes = vm.pages[0], sorted(vm.memory_nodes) or list(nodes)
-        memory_kib = vm.memory_kib or len(homes) * max(page, MIN_CELL_KIB)
-        unit = memory_unit(page, memory_kib)
-        overhead = self.free.per_vm_kib // len(nodes)
-        weights = [max(self.free.room(node, page) - overhead, 0) // unit for node in homes]
+        """The VM in these nodes' pools, with its memory divided by their room, if it fits."""
+        page, holders = vm.pages[0], sorted(vm.memory_nodes) or list(nodes)
+        memory_kib = vm.memory_kib or len(holders) * max(page, MIN_CELL_KIB)
+        unit, overhead = memory_unit(page, memory_kib), self.free.per_vm_kib // len(nodes)
+        weights = [max(self.free.room(node, page) - overhead, 0) // unit for node in holders]
         if vm.request.memory_mode == "interleave" or not any(weights):
-            weights = [1] * len(homes)
-        sizes = split(memory_kib, weights, unit)
-        parts = tuple(NodeAllocation(node, (), kib) for node, kib in zip(homes, sizes, strict=True))
-        allocation = Allocation(parts, page, pool_kind=kind, pool_nodes=nodes)
-        return allocation if self.free.holds(allocation) else None
+            weights = [1] * len(holders)
+        sizes = zip(holders, split(memory_kib, weights, unit), strict=True)
+        parts = tuple(NodeAllocation(node, (), kib) for node, kib in sizes)
+        alloc = Allocation(parts, page, pool_kind=kind, pool_nodes=nodes)
+        return alloc if self.free.holds(alloc) else None
 
-    def hold_back(
-        self, allocated: Sequence[tuple[ResolvedVm, Allocation]], ratio: float, leave: int
-    ) -> None:
-        """Close to dedicated VMs the cores that these VMs need.
+    def hold_back(self, vm: ResolvedVm, alloc: Allocation, ratio: float, leave: int) -> None:
+        """Close to dedicated VMs the cores that a shared VM needs.
 
-        They get a CPU for every `ratio` vCPUs, and for each vCPU of one VM, as long as `leave`
-        cores remain. Two CPUs, and what the limit on load asks, they get in any case.
+        Its pool keeps a core on each node, two CPUs, and what the limit on load asks. While more
+        than `leave` cores are free, it also keeps a CPU for each of this VM's vCPUs, and for every
+        `ratio` vCPUs of all its VMs.
         """
-        free = self.free
-        for vm, allocation in allocated:
-            cores = self.cores(vm, allocation)
-            load = sum(free.load[node, allocation.pool_kind or "fast"] for node in allocation.nodes)
-            least = max(2, load / self.limit)
-            enough = max(least, vm.vcpus, load / ratio)
-            held = len(self._cpus([core for core in cores if core in free.floated]))
-            # Go round the nodes, so that each keeps a core for the memory that it holds.
-            turns = {
-                c: i
-                for n in allocation.nodes
-                for i, c in enumerate(k for k in cores if k.node == n)
-            }
-            for core in sorted(cores, key=turns.__getitem__):
+        free, cores = self.free, self.cores(vm, alloc)
+        load = sum(free.load[node, alloc.pool_kind or "fast"] for node in alloc.nodes)
+        least = max(2, load / self.limit)
+        enough = max(least, vm.vcpus, load / ratio)
+        held = len(self._cpus([core for core in cores if core in free.floated]))
+        for turn, one_of_each_node in enumerate(zip_longest(*grouped(cores, node_of).values())):
+            for core in one_of_each_node:
                 short = held < (enough if len(free.cores) > leave else least)
-                if (short or not turns[core]) and core in free.cores:
+                if (short or turn == 0) and core in free.cores:
                     free.leave_to_pools([core])
                     held += len(self._cpus([core]))

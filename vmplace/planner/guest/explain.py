@@ -14,61 +14,57 @@ from vmplace.model.plan import Concession, Score
 from vmplace.phrases import count_of
 from vmplace.planner.guest.threads import idle_siblings
 from vmplace.planner.guest.topology import PROCESSOR_GROUP
-from vmplace.planner.memory import is_uneven
-from vmplace.planner.request.resolve import WINDOWS_VCPUS, ResolvedVm
+from vmplace.planner.request.resolve import WINDOWS_VCPUS, PageChoice, ResolvedVm
 from vmplace.planner.solver import cost
 from vmplace.units import format_exact, format_size
 
 
 @dataclass(frozen=True)
 class Case:
-    """What is known of one placed VM."""
+    """One placed VM, and what the planner knew when it placed it."""
 
     host: Host
     host_cpus: IdSet
+    free_cores: Mapping[int, Counter[int | None]]  # before the plan, by node and L3 group
+    beside_dedicated: bool  # some VM of the plan owns cores
     vm: ResolvedVm
-    allocation: Allocation
+    alloc: Allocation
     placement: Placement
     fewest: Score  # the least that it could touch with the free cores to itself
-    free_cores: Mapping[
-        int | None, Counter[int | None]
-    ]  # cores before the plan, by node and L3 group
-    beside_dedicated: bool  # some VM of the plan owns cores
     stayed: bool
 
 
 def reasons(case: Case) -> tuple[str, ...]:
     """The decisions about a VM, each with its reason."""
     where = _why_cores(case) if case.vm.dedicated else _why_pool(case)
-    return (*where, *_why_asked(case), *_why_memory(case), *_why_threads(case))
+    return (*where, *_why_asked(case), *_why_memory_and_emulator(case))
 
 
 def concessions(case: Case) -> tuple[Concession, ...]:
-    """What the placement gives up."""
+    """What the placement gives up, each with the audit rules that will report it."""
     spread = (*_spread(case), *_guest(case)) if case.vm.dedicated else tuple(_pool(case))
-    return (*spread, *_affinities(case), *_memory(case), *_threads(case), *_windows(case))
+    return (*spread, *_devices(case), *_memory(case), *_threads(case), *_windows(case))
 
 
 def _why_cores(case: Case) -> Iterator[str]:
-    cores, nodes = case.allocation.cores, case.allocation.nodes
-    size = count_of(len(cores), "whole core")
-    sockets = len({core.socket for core in cores})
+    vm, cores, nodes = case.vm, case.alloc.cores, len(case.alloc.nodes)
+    size, sockets = count_of(len(cores), "whole core"), len({core.socket for core in cores})
     if case.stayed:
         yield "stays where it is, which meets its request"
-    elif len(nodes) == 1:
+    elif nodes == 1:
         yield f"{size} on one node, so that all its memory is near"
     elif case.fewest.nodes > 1:
         most = max(groups.total() for groups in case.free_cores.values())
-        if len(cores) + case.vm.emulator_cores > most:
+        if len(cores) + vm.emulator_cores > most:
             cause = f"no node has more than {most} free"
-        elif case.vm.cpu_nodes or case.vm.unit is not None or case.host.hybrid:
+        elif vm.cpu_nodes or vm.unit is not None or case.host.hybrid:
             cause = "no node that it may use has room for it"
         else:
-            cause = f"no node has {format_size(case.allocation.memory_kib)} free"
+            cause = f"no node has {format_size(case.alloc.memory_kib)} free"
         within = "of one socket" if sockets == 1 else f"of {sockets} sockets"
-        yield f"{size} on {len(nodes)} nodes {within}, as {cause}"
+        yield f"{size} on {nodes} nodes {within}, as {cause}"
     else:
-        yield f"{size} on {len(nodes)} nodes, as no one node that suits it has room left"
+        yield f"{size} on {nodes} nodes, as no one node that suits it has room left"
     groups = Counter(core.l3 for core in cores)
     if None not in groups and len(groups) == 1:
         yield "within one L3 group"
@@ -83,135 +79,116 @@ def _why_pool(case: Case) -> Iterator[str]:
         yield "numad chooses its nodes when it starts"
     elif case.stayed:
         yield "stays in its pool, which meets its request"
-    elif len(case.allocation.nodes) == 1:
+    elif len(case.alloc.nodes) == 1:
         yield "floats on the unowned cores of one node, chosen to balance the load"
     else:
-        yield f"floats on {len(case.allocation.nodes)} nodes, as no single one has room for it"
+        yield f"floats on {len(case.alloc.nodes)} nodes, as no single one has room for it"
 
 
 def _why_asked(case: Case) -> Iterator[str]:
+    vm = case.vm
     if case.placement.automatic:
         return
-    for affinity in case.vm.affinities:
-        if affinity.node in case.allocation.nodes:
-            yield f"on node {affinity.node}, with {affinity.name}"
-    if case.vm.unit is not None:
-        level = "L3 group" if case.vm.request.per == "l3" else case.vm.request.per
-        yield f"kept within one {level}"
+    for affinity in (a for a in vm.affinities if a.node in case.alloc.nodes):
+        yield f"on node {affinity.node}, with {affinity.name}"
+    if vm.unit is not None:
+        yield f"kept within one {'L3 group' if vm.request.per == 'l3' else vm.request.per}"
 
 
-def _why_memory(case: Case) -> Iterator[str]:
-    cell, request = case.placement.cells[0], case.vm.request
-    if cell.mode == "interleave":
+def _why_memory_and_emulator(case: Case) -> Iterator[str]:
+    alloc, placement = case.alloc, case.placement
+    if placement.cells[0].mode == "interleave":
         yield "memory interleaved, as asked"
-    elif cell.mode == "restrictive":
+    elif placement.cells[0].mode == "restrictive":
         yield "memory bound in restrictive mode, so that it can be moved while the guest runs"
-    if request.domain:
-        return
-    if case.allocation.page_kib and request.page_kib is None:
-        page = format_exact(case.allocation.page_kib)
-        yield f"{page} pages, the largest that fit and divide its memory evenly"
-
-
-def _why_threads(case: Case) -> Iterator[str]:
-    emulator = case.placement.emulator
-    if case.allocation.emulator_core:
+    if alloc.page_kib and case.vm.page_choice is PageChoice.PLANNER:
+        size = format_exact(alloc.page_kib)
+        yield f"{size} pages, the largest that fit and divide its memory evenly"
+    if alloc.emulator_core:
         yield "the emulator has a core of its own"
-    elif emulator & idle_siblings(case.allocation, case.placement):
+    elif placement.emulator & idle_siblings(alloc, placement):
         yield "the emulator runs on its idle sibling"
-    elif emulator & case.host_cpus:
+    elif placement.emulator & case.host_cpus:
         yield "the emulator runs on the nearest of the host's cores"
 
 
 def _spread(case: Case) -> Iterator[Concession]:
-    cores, nodes, fewest = case.allocation.cores, case.allocation.nodes, case.fewest
+    cores, nodes, fewest = case.alloc.cores, len(case.alloc.nodes), case.fewest.nodes
     sockets, groups = len({c.socket for c in cores}), len({c.l3 for c in cores})
     if sockets > 1:
         yield Concession(f"spans {sockets} sockets", ("socket-straddle",))
-    if len(nodes) > 1:
-        needless = (
-            f", though its size needs only {fewest.nodes}" if len(nodes) > fewest.nodes else ""
-        )
-        yield Concession(f"spans {len(nodes)} nodes{needless}")
-        if is_uneven(case.allocation):
+    if nodes > 1:
+        needless = f", though its size needs only {fewest}" if nodes > fewest else ""
+        yield Concession(f"spans {nodes} nodes{needless}")
+        if cost.is_uneven(case.alloc):
             yield Concession("its cells are unequal, as its nodes have unequal room")
     if groups > (least := _fewest_groups(case)):
         text = f"uses {groups} L3 groups; with its nodes to itself it would need only {least}"
         yield Concession(text, ("llc-straddle",))
-    request, sizes = case.vm.request, case.host.l3_kib
+    request, sizes = case.vm.request, (kib or 0 for kib in case.host.l3_kib.values())
     if cores[0].kind == "slow" and request.core_kind is None:
         yield Concession("runs on slow cores, as too few fast ones are free")
-    if request.largest_l3 and any(
-        (sizes.get(c.l3 or 0) or 0) < (kib or 0) for c in cores for kib in sizes.values()
-    ):
+    if request.largest_l3 and min(cost.l3_kib(case.host, c) for c in cores) < max(sizes, default=0):
         yield Concession("not all its cores have the largest L3")
 
 
 def _fewest_groups(case: Case) -> int:
     """The L3 groups that would hold the same cells on the same nodes, but for the other VMs."""
     return sum(
-        1
-        + bisect_left(list(accumulate(sorted(free_cores.values(), reverse=True))), len(part.cores))
-        for part in case.allocation.parts
-        if part.cores and (free_cores := case.free_cores[part.node])
+        1 + bisect_left(list(accumulate(sorted(free.values(), reverse=True))), len(part.cores))
+        for part in case.alloc.parts
+        if part.cores and (free := case.free_cores.get(part.node))
     )
 
 
 def _guest(case: Case) -> Iterator[Concession]:
-    placement = case.placement
-    threads = placement.topology.threads if placement.topology else 1
+    placement, nodes = case.placement, len(case.alloc.nodes)
     if len(placement.cpus) < len(placement.pins):
         text = "its topology has more threads than the host's cores, so vCPUs share CPUs"
         yield Concession(text, ("smt-sibling-mismatch", "vcpu-pin-overlap"))
-    elif len(case.allocation.cores) * threads != len(placement.pins):
+    elif len(case.alloc.cores) * placement.seen_topology.threads != len(placement.pins):
         text = "the guest is not told of its real siblings, as its vCPUs do not divide into cores"
         yield Concession(text, ("smt-sibling-mismatch",))
-    if len(case.allocation.nodes) > 1 and len(placement.cells) == 1:
+    if nodes > 1 and len(placement.cells) == 1:
         yield Concession("the guest is not told of its nodes", ("guest-numa-mismatch",))
-    elif len(placement.cells) > len(case.allocation.nodes):
+    elif len(placement.cells) > nodes:
         yield Concession("it has more cells than nodes", ("guest-numa-mismatch",))
 
 
 def _pool(case: Case) -> Iterator[Concession]:
-    placement = case.placement
+    placement, cpus = case.placement, case.placement.cpus
     if placement.automatic:
         yield Concession("nothing is pinned", ("unpinned", "memory-unbound"))
         if case.beside_dedicated:
             text = "numad may run it on the cores of dedicated VMs; cpus: shared keeps it off them"
             yield Concession(text, ("shared-on-dedicated",))
         return
-    if placement.cpus & case.host_cpus:
-        text = "shares the host's own cores, as there are too few others"
-        yield Concession(text, ("no-housekeeping-cpu",))
-    if len(placement.cpus) < len(placement.pins):
+    if cpus & case.host_cpus:
         yield Concession(
-            f"has more vCPUs than the {count_of(len(placement.cpus), 'CPU')} of its pool"
+            "shares the host's own cores, as there are too few others", ("no-housekeeping-cpu",)
         )
-    if len(case.allocation.nodes) > 1:
-        yield Concession(f"spans {len(case.allocation.nodes)} nodes", ("guest-numa-mismatch",))
-    if len({core.socket for core in case.host.cores_of(placement.cpus)}) > 1:
+    if len(cpus) < len(placement.pins):
+        yield Concession(f"has more vCPUs than the {count_of(len(cpus), 'CPU')} of its pool")
+    if len(case.alloc.nodes) > 1:
+        yield Concession(f"spans {len(case.alloc.nodes)} nodes", ("guest-numa-mismatch",))
+    if len({core.socket for core in case.host.cores_of(cpus)}) > 1:
         yield Concession("its pool spans sockets", ("socket-straddle",))
-    if placement.guest_numa or (placement.topology and placement.topology.threads > 1):
+    if placement.guest_numa or placement.seen_topology.threads > 1:
         text = "it keeps cells or siblings that floating vCPUs do not have"
         yield Concession(text, ("guest-numa-mismatch", "smt-sibling-mismatch"))
 
 
-def _affinities(case: Case) -> Iterator[Concession]:
-    if case.placement.automatic:
-        return
-    sockets = (
-        {core.socket for core in case.host.cores_of(case.placement.cpus)}
-        if case.vm.affinities
-        else ()
-    )
-    for affinity in case.vm.affinities:
-        if steps := cost.steps_from(case.host, affinity, case.allocation.nodes, sockets):
+def _devices(case: Case) -> Iterator[Concession]:
+    vm, nodes = case.vm, case.alloc.nodes
+    for affinity in () if case.placement.automatic else vm.affinities:
+        sockets = {core.socket for core in case.host.cores_of(case.placement.cpus)}
+        if steps := affinity.steps_from(nodes, sockets):
             where = "the same socket" if steps == 1 else "another socket"
             if case.stayed:
                 cause = "is not where it runs now"
-            elif any(other.node in case.allocation.nodes for other in case.vm.affinities):
+            elif any(other.node in nodes for other in vm.affinities):
                 cause = "is not the node of its other devices"
-            elif case.vm.unit is not None or case.vm.cpu_nodes:
+            elif vm.unit is not None or vm.cpu_nodes:
                 cause = "is closed to it or has no room"
             else:
                 cause = "has no room for it"
@@ -220,20 +197,18 @@ def _affinities(case: Case) -> Iterator[Concession]:
 
 
 def _memory(case: Case) -> Iterator[Concession]:
-    vm, placement = case.vm, case.placement
-    homes = placement.memory_nodes
-    if homes and not homes >= set(case.allocation.nodes):
+    vm, placement, nodes = case.vm, case.placement, case.placement.memory_nodes
+    if nodes and not nodes >= set(case.alloc.nodes):
         cause = "as asked" if vm.memory_nodes else "as its own has none"
-        yield Concession(f"its memory is on node {format_ids(homes)}, {cause}", ("memory-remote",))
+        yield Concession(f"its memory is on node {format_ids(nodes)}, {cause}", ("memory-remote",))
     if placement.cells[0].mode == "preferred":
         yield Concession("its memory may spill to other nodes", ("memory-unbound",))
-    by_rule = vm.dedicated and vm.request.page_kib is None and not vm.request.domain
-    if by_rule and not case.allocation.page_kib and placement.emulator:
+    by_rule = vm.dedicated and vm.page_choice is PageChoice.PLANNER
+    if by_rule and not case.alloc.page_kib and placement.emulator:
         known = case.host.huge_page_kib
         cause = "no size divides its memory" if known else "the host has none that are known"
         yield Concession(f"no huge pages, as {cause}")
-    topology = placement.topology
-    size = topology.die_vcpus if topology else 1
+    size = placement.seen_topology.die_vcpus
     if any(len({v // size for v in c.vcpus}) * size != len(c.vcpus) for c in placement.cells):
         yield Concession(
             "a cell cuts through a guest socket or die", ("guest-cell-splits-topology",)
@@ -241,30 +216,28 @@ def _memory(case: Case) -> Iterator[Concession]:
 
 
 def _threads(case: Case) -> Iterator[Concession]:
-    placement = case.placement
-    if shared := placement.emulator & placement.dedicated_cpus:
+    host, placement, emulator = case.host, case.placement, case.placement.emulator
+    if shared := emulator & placement.dedicated_cpus:
         cause = "or the guest would not start" if case.host_cpus else "as the host keeps no core"
         text = f"the emulator may also run on CPU {format_ids(shared)} of its vCPUs, {cause}"
         yield Concession(text, ("emulator-on-vcpu", "rt-starves-emulator"))
-    quiet = case.allocation.cores if case.vm.request.realtime else ()
-    isolated = case.host.isolated.union(*(core.cpus for core in quiet))
-    if len(placement.emulator) > 1 and placement.emulator & isolated:
+    quiet = case.alloc.cores if case.vm.request.realtime else ()  # the plan isolates these
+    if len(emulator) > 1 and emulator & host.isolated.union(*(core.cpus for core in quiet)):
         yield Concession("the emulator's CPUs include an isolated one", ("range-on-isolated-cpus",))
     if not case.host_cpus:
         yield Concession("the host keeps no core of its own", ("no-housekeeping-cpu",))
-    needed = EMPTY.union(*placement.nodes_filled_locally(case.host.libvirt_version))
-    missed = (needed & case.host.node_cores.keys()) - case.host.nodes_of(placement.emulator)
-    if missed and placement.emulator:  # under Xen it has no pin
+    needed = EMPTY.union(*placement.nodes_filled_locally(host.libvirt_version))
+    missed = [node for node in needed - host.nodes_of(emulator) if node in host.node_cores]
+    if missed and emulator:  # under Xen it has no pin
         text = f"the emulator has no CPU on node {format_ids(missed)}, as libvirt may need"
         yield Concession(text, ("emulator-misses-node",))
-    if case.vm.request.emulator == "sibling" and not idle_siblings(case.allocation, placement):
+    if case.vm.request.emulator == "sibling" and not idle_siblings(case.alloc, placement):
         yield Concession("it has no idle sibling for the emulator")
 
 
 def _windows(case: Case) -> Iterator[Concession]:
     placement, system = case.placement, case.vm.request.os
-    sockets = placement.topology.sockets if placement.topology else len(placement.pins)
-    if system == "windows" and sockets > 2:
+    if system == "windows" and (sockets := placement.seen_topology.sockets) > 2:
         text = f"it keeps {sockets} sockets, of which desktop Windows uses at most 2"
         yield Concession(text, ("windows-socket-limit",))
     if system == "windows" and len(placement.pins) > WINDOWS_VCPUS:

@@ -11,26 +11,25 @@ from vmplace.host.model import Core, Host, Hypervisor
 from vmplace.idset import IdSet
 from vmplace.model.placement import XAPIC_IDS, Cell, MemoryMode, Placement, Topology
 from vmplace.planner.guest.caches import can_pass_caches, is_zen1, whole_groups_first
-from vmplace.planner.request.resolve import ResolvedVm
-from vmplace.planner.request.shape import Shape, chunks, fixed_cells, shape_on
-from vmplace.planner.solver.state import memory_unit
+from vmplace.planner.request.resolve import PageChoice, ResolvedVm
+from vmplace.planner.request.shape import Shape, chunks, memory_unit, shape_on
 
 PROCESSOR_GROUP = 64  # the most vCPUs that Windows puts in one group
 _RESTRICTIVE_SINCE = 7_003_000
 
 
 def dedicated_guest(
-    vm: ResolvedVm, allocation: Allocation, host: Host, hypervisor: Hypervisor
+    vm: ResolvedVm, alloc: Allocation, host: Host, hypervisor: Hypervisor
 ) -> Placement:
     """The pins, cells and topology of a VM that owns its cores."""
-    shape = shape_on(vm, len(allocation.cores[0].cpus), host.arch, len(allocation.cores))
-    parts = [part for part in allocation.parts if part.cores]
+    shape = shape_on(vm, len(alloc.cores[0].cpus), host.arch, len(alloc.cores))
+    parts = [part for part in alloc.parts if part.cores]
     current = vm.request.current
-    stays = current is not None and host.cores_of(current.cpus) == set(allocation.cores)
+    stays = current is not None and host.cores_of(current.cpus) == set(alloc.cores)
     if is_zen1(host) and not stays:
         parts = [replace(part, cores=tuple(whole_groups_first(part.cores))) for part in parts]
-    lay_out = _fixed_cells if fixed_cells(vm) else _new_cells
-    laid = lay_out(vm, allocation, parts, shape)
+    lay_out = _fixed_cells if vm.fixed_cells else _new_cells
+    laid = lay_out(vm, alloc, parts, shape)
     pins: dict[int, int] = {}
     for _, _, vcpus in laid:
         for core, numbers in vcpus:
@@ -42,11 +41,11 @@ def dedicated_guest(
     ]
     nodes = [node for _, node, _ in laid]
     guest_numa = len(cells) > 1
-    if fixed_cells(vm) and vm.request.current:
+    if vm.fixed_cells and vm.request.current:
         guest_numa = vm.request.current.guest_numa
     elif guest_numa and (vm.memory_nodes or (hypervisor == "xen" and not _xen_can(vm, nodes))):
         cells, guest_numa = (
-            [_flat(vm, allocation, frozenset().union(*(c.nodes for c in cells)), mode)],
+            [_flat(vm, alloc, frozenset().union(*(c.nodes for c in cells)), mode)],
             False,
         )
     if guest_numa and len(cells) > 1:
@@ -67,26 +66,24 @@ def dedicated_guest(
 
 
 def shared_guest(
-    vm: ResolvedVm, allocation: Allocation, cpus: IdSet, host: Host, hypervisor: Hypervisor
+    vm: ResolvedVm, alloc: Allocation, cpus: IdSet, host: Host, hypervisor: Hypervisor
 ) -> Placement:
     """A VM that floats on `cpus`, or wherever numad puts it. It is told of no siblings or cells."""
     request, current = vm.request, vm.request.current
     automatic = vm.policy == "auto"
     movable = (host.libvirt_version or _RESTRICTIVE_SINCE) >= _RESTRICTIVE_SINCE
-    restrictive = movable and not automatic and not allocation.page_kib and hypervisor != "xen"
+    restrictive = movable and not automatic and not alloc.page_kib and hypervisor != "xen"
     mode = request.memory_mode or ("restrictive" if restrictive else "strict")
-    nodes = frozenset(
-        () if automatic else (host.memory_node(part.node) for part in allocation.parts)
-    )
+    nodes = frozenset(() if automatic else (host.memory_node(part.node) for part in alloc.parts))
     cells = [
-        replace(cell, nodes=nodes, mode=mode, page_kib=_page(vm, allocation, cell))
-        for cell in fixed_cells(vm)
+        replace(cell, nodes=nodes, mode=mode, page_kib=_page(vm, alloc, cell))
+        for cell in vm.fixed_cells
     ]
     keeps = current and request.fixed_topology
     return Placement(
         name=vm.name,
         pins=(frozenset() if automatic else cpus,) * vm.vcpus,
-        cells=tuple(cells) or (_flat(vm, allocation, nodes, mode),),
+        cells=tuple(cells) or (_flat(vm, alloc, nodes, mode),),
         guest_numa=bool(cells and current and current.guest_numa),
         topology=current.topology if current and keeps else _plain_topology(vm, host, cells),
         floating=not automatic,
@@ -101,7 +98,7 @@ _Laid = list[tuple[Cell, int, list[tuple[Core, list[int]]]]]  # each cell, its n
 
 
 def _new_cells(
-    vm: ResolvedVm, allocation: Allocation, parts: Sequence[NodeAllocation], shape: Shape
+    vm: ResolvedVm, alloc: Allocation, parts: Sequence[NodeAllocation], shape: Shape
 ) -> _Laid:
     vcpus = iter(shape.cores(range(vm.vcpus)))
     laid: _Laid = []
@@ -109,43 +106,40 @@ def _new_cells(
         # Windows cuts a cell with more vCPUs than a processor group, and not always evenly.
         windows = vm.request.os != "other" and not vm.memory_nodes
         count = ceil_div(len(part.cores), PROCESSOR_GROUP // shape.per_core) if windows else 1
-        unit = memory_unit(allocation.page_kib, part.memory_kib)
+        unit = memory_unit(alloc.page_kib, part.memory_kib)
         count = count if part.memory_kib >= count * unit else 1
         sizes = split(len(part.cores), [1] * count)
         cores = iter(part.cores)
         for size, kib in zip(sizes, split(part.memory_kib, sizes, unit), strict=True):
             pairs = [(next(cores), next(vcpus)) for _ in range(size)]
             numbers = frozenset(vcpu for _, numbers in pairs for vcpu in numbers)
-            kib = allocation.memory_kib if vm.memory_nodes else kib
-            laid.append((Cell(numbers, kib, page_kib=_page(vm, allocation)), part.node, pairs))
+            kib = alloc.memory_kib if vm.memory_nodes else kib
+            laid.append((Cell(numbers, kib, page_kib=_page(vm, alloc)), part.node, pairs))
     return laid
 
 
 def _fixed_cells(
-    vm: ResolvedVm, allocation: Allocation, parts: Sequence[NodeAllocation], shape: Shape
+    vm: ResolvedVm, alloc: Allocation, parts: Sequence[NodeAllocation], shape: Shape
 ) -> _Laid:
-    cells = fixed_cells(vm)
+    cells = vm.fixed_cells
     laid = {}
     for part, chunk in zip(parts, chunks(cells, len(parts)), strict=True):
         cores = iter(part.cores)
         for i in chunk:
             pairs = [(next(cores), vcpus) for vcpus in shape.cores(sorted(cells[i].vcpus))]
-            laid[i] = replace(cells[i], page_kib=_page(vm, allocation, cells[i])), part.node, pairs
+            laid[i] = replace(cells[i], page_kib=_page(vm, alloc, cells[i])), part.node, pairs
     return [laid[i] for i in range(len(cells))]
 
 
-def _page(vm: ResolvedVm, allocation: Allocation, cell: Cell | None = None) -> int | None:
+def _page(vm: ResolvedVm, alloc: Allocation, cell: Cell | None = None) -> int | None:
     """A cell's page size. An existing domain keeps its own way of saying it."""
-    request = vm.request
-    if request.domain and request.current and request.page_kib is None:
-        return (cell or request.current.cells[0]).page_kib
-    return allocation.page_kib or None
+    if vm.adopted and vm.page_choice is PageChoice.DOMAIN:
+        return (cell or vm.adopted.cells[0]).page_kib
+    return alloc.page_kib or None
 
 
-def _flat(vm: ResolvedVm, allocation: Allocation, nodes: IdSet, mode: MemoryMode) -> Cell:
-    return Cell(
-        frozenset(range(vm.vcpus)), allocation.memory_kib, nodes, mode, _page(vm, allocation)
-    )
+def _flat(vm: ResolvedVm, alloc: Allocation, nodes: IdSet, mode: MemoryMode) -> Cell:
+    return Cell(frozenset(range(vm.vcpus)), alloc.memory_kib, nodes, mode, _page(vm, alloc))
 
 
 def _xen_can(vm: ResolvedVm, nodes: Sequence[int]) -> bool:

@@ -7,7 +7,6 @@ from vmplace.arithmetic import ceil_div, largest
 from vmplace.phrases import count_of
 from vmplace.planner.nofit import causes
 from vmplace.planner.request.resolve import ResolvedVm
-from vmplace.planner.request.shape import fixed_cells
 from vmplace.planner.stages import Arrangement, arrange
 from vmplace.planner.task import Task, prepare
 from vmplace.units import GIB, MIB, format_exact
@@ -15,7 +14,7 @@ from vmplace.units import GIB, MIB, format_exact
 
 def fits(task: Task) -> bool:
     """Whether a brief search finds a place for every VM."""
-    if causes.of_places(task.free, task.vms, task.groups):
+    if causes.of_apart(task.free, task.vms, task.groups):
         return False
     return _may_fit(task) and not arrange(replace(task, trial=True)).left_out
 
@@ -69,7 +68,7 @@ class Remedies:
     def all(self) -> Iterator[str]:
         """Each change that fits, in words."""
         yield from self._looser()
-        if not fixed_cells(self.vm):
+        if not self.vm.fixed_cells:
             yield from self._smaller()
             yield from self._wider()
         if len(self.entry) > 1 and self.vm.unit is None and not self.fills_host:

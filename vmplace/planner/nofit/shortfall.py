@@ -39,7 +39,7 @@ class Shortfall:
         culprit, cause = next(((vm, c) for vm, c in alone if c), (left_out[-1], None))
         moving = [vm for vm in task.vms if vm.name not in found.stayed]
         cause = cause or causes.in_all(free, moving, task.spec.vcpus_per_cpu)
-        cause = cause or causes.of_places(free, moving, task.groups)
+        cause = cause or causes.of_apart(free, moving, task.groups)
         if cause or found.proven:
             verdict = "no placement exists"
         else:

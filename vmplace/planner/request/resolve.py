@@ -1,7 +1,10 @@
-"""Single VMs, with their requests checked against the host."""
+"""A request checked against the host, with the nodes, devices and page sizes that it implies."""
 
 import re
+from collections.abc import Collection
 from dataclasses import dataclass, replace
+from enum import Enum, auto
+from functools import cached_property
 
 from vmplace.capacity.free import FreeResources
 from vmplace.capacity.memory import page_size
@@ -11,6 +14,8 @@ from vmplace.host.abilities import default_machine
 from vmplace.host.model import Core, Host, Hypervisor
 from vmplace.idset import EMPTY, IdSet, format_ids
 from vmplace.limits import MAX_VCPUS
+from vmplace.model.placement import Cell, Placement
+from vmplace.model.plan import Score
 from vmplace.model.request import NO_HUGE_PAGES, CpuPolicy, VmRequest
 from vmplace.units import GIB, MIB, format_exact, format_size
 
@@ -19,28 +24,44 @@ WINDOWS_VCPUS = 128  # the most that Windows Pro uses
 MIN_CELL_KIB = 256 * MIB  # the smallest guest cell that the planner makes if it has the choice
 
 
+class PageChoice(Enum):
+    """What decides a VM's page size."""
+
+    SPEC = auto()  # its entry gives a size, or asks for no huge pages
+    DOMAIN = auto()  # it is an existing domain, and keeps the pages that it has
+    PLANNER = auto()  # the placement rules
+
+
 @dataclass(frozen=True)
 class Affinity:
-    """Something on a known node that a VM should be near."""
+    """A device, or memory without CPUs, that a VM should be near."""
 
     name: str
     node: int
+    sockets: IdSet  # those of the node
     required: bool  # the VM may not leave its socket
+
+    def steps_from(self, nodes: Collection[int], sockets: Collection[int]) -> int:
+        """0 for a VM on its node, 1 for one elsewhere on its socket, and 2 beyond."""
+        return 0 if self.node in nodes else 2 if self.sockets.isdisjoint(sockets) else 1
 
 
 @dataclass(frozen=True)
 class ResolvedVm:
-    """One VM to place. Its request has the VM's own name, and its sizes once they are known."""
+    """One VM to place, or an entry that stands for several.
+
+    A size that the spec leaves out is *auto-sized*: it reads as 0 until the planner chooses it.
+    """
 
     request: VmRequest
-    entry: str  # the name of the request that it came from
+    entry: str  # the name of the spec's entry that it comes from
     policy: CpuPolicy
-    pages: tuple[int, ...]  # page sizes that it may have, best first; 0 is ordinary pages
+    pages: tuple[int, ...]  # the page sizes that it may have, best first, or NO_HUGE_PAGES
     cpu_nodes: IdSet = EMPTY  # empty: any
     memory_nodes: IdSet = EMPTY  # empty: those of its vCPUs
     affinities: tuple[Affinity, ...] = ()
     unit: int | None = None  # the socket, node or L3 group that `request.per` confines it to
-    most_vcpus: int = MAX_VCPUS  # for a size that is left open
+    most_vcpus: int = MAX_VCPUS  # the limit on an automatic size
 
     @property
     def name(self) -> str:
@@ -49,12 +70,12 @@ class ResolvedVm:
 
     @property
     def vcpus(self) -> int:
-        """Its vCPUs, or 0 while that is open."""
+        """The number of its vCPUs."""
         return self.request.vcpus or 0
 
     @property
     def memory_kib(self) -> int:
-        """Its memory, or 0 while that is open."""
+        """Its memory."""
         return self.request.memory_kib or 0
 
     @property
@@ -63,24 +84,70 @@ class ResolvedVm:
         return self.policy in ("dedicated", "one-per-core")
 
     @property
+    def load(self) -> float:
+        """What it adds to a CPU pool if it is shared."""
+        return self.vcpus * self.request.weight
+
+    @property
+    def adopted(self) -> Placement | None:
+        """Where it is now, if the spec names it as a `domain` to place anew."""
+        return self.request.current if self.request.domain else None
+
+    @property
+    def page_choice(self) -> PageChoice:
+        """What decides its page size."""
+        if self.request.page_kib is not None:
+            return PageChoice.SPEC
+        return PageChoice.DOMAIN if self.adopted else PageChoice.PLANNER
+
+    @cached_property
     def emulator_cores(self) -> int:
-        """The number of cores that it needs for its emulator alone."""
+        """1 if its emulator gets a core of its own, as it does by default for real time; else 0."""
         default = "core" if self.request.realtime else None
         return int((self.request.emulator or default) == "core")
 
+    @cached_property
+    def fixed_cells(self) -> tuple[Cell, ...]:
+        """Its guest cells, if they must stay as they are because other XML refers to them."""
+        current = self.request.current
+        return current.cells if current and self.request.fixed_cells else ()
+
+    @property
+    def confinement(self) -> object:
+        """A value that is equal for VMs that may run on the same cores."""
+        return self.request.core_kind, self.cpu_nodes, self.request.per, self.unit
+
     def allows(self, core: Core) -> bool:
         """Whether it may run on this core."""
-        request = self.request
         return (
-            request.core_kind in (None, core.kind)
+            self.request.core_kind in (None, core.kind)
             and (not self.cpu_nodes or core.node in self.cpu_nodes)
-            and (self.unit is None or getattr(core, request.per or "") == self.unit)
+            and (self.unit is None or getattr(core, self.request.per or "") == self.unit)
         )
 
     def usable_cores(self, free: FreeResources) -> list[Core]:
         """The free cores that it may run on, in the host's order. Shared VMs may join a pool."""
         cores = free.cores if self.dedicated else free.cores | free.floated
-        return [core for core in free.host.cores if core in cores and self.allows(core)]
+        return [c for c in free.host.cores if c in cores and c.node is not None and self.allows(c)]
+
+    def may_span(self, nodes: int) -> bool:
+        """Whether it may be on this many nodes."""
+        return nodes <= (self.request.max_nodes or nodes)
+
+    def device_steps(
+        self, nodes: Collection[int], sockets: Collection[int], fewest: Score | None = None
+    ) -> int | None:
+        """The steps to its affinities, summed; None if it is off the socket of all required ones.
+
+        A VM that spans more than the `fewest` nodes or sockets, so as to touch a device's, counts
+        as no nearer than if it were elsewhere.
+        """
+        least = 0
+        if fewest is not None:
+            least = 2 if len(sockets) > fewest.sockets else int(len(nodes) > fewest.nodes)
+        steps = [(a.required, max(least, a.steps_from(nodes, sockets))) for a in self.affinities]
+        nearest = min((step for required, step in steps if required), default=0)
+        return None if nearest == 2 else sum(step for _, step in steps)
 
     def within(self, nodes: int | None) -> "ResolvedVm":
         """The same VM on at most this many nodes, or with None on any number."""
@@ -88,13 +155,16 @@ class ResolvedVm:
 
     def resized(self, vcpus: int = 0, memory_kib: int = 0) -> "ResolvedVm":
         """The same VM with another number of vCPUs, or size of memory."""
-        request = replace(
-            self.request,
-            vcpus=vcpus or self.request.vcpus,
-            memory_kib=memory_kib or self.request.memory_kib,
-        )
+        old = self.request
+        request = replace(old, vcpus=vcpus or old.vcpus, memory_kib=memory_kib or old.memory_kib)
         pages = tuple(page for page in self.pages if not page or memory_kib % page == 0)
-        return replace(self, request=request, pages=pages or (0,))
+        return replace(self, request=request, pages=pages or (NO_HUGE_PAGES,))
+
+
+def node_of(core: Core) -> int:
+    """The node of a core that VMs may use. One that firmware puts in no node is never free."""
+    assert core.node is not None
+    return core.node
 
 
 def natural(name: str) -> tuple[list[tuple[str, int]], str]:
@@ -121,16 +191,13 @@ def resolve(
     cpu_nodes, memory_nodes = _nodes(request, host)
     affinities = _affinities(request, host)
     if memory_nodes and not cpu_nodes and request.memory_mode != "interleave":
-        home = min(memory_nodes)
-        nearest = min(host.node_cores, key=lambda node: host.remoteness(node, home))
-        affinities += (Affinity(f"the memory of node {home}", nearest, required=False),)
-    pages = _pages(request, host, hypervisor, policy)
+        node = min(memory_nodes)
+        affinities += (_affinity(host, f"the memory of node {node}", node, required=False),)
     machine_limit = min(host.max_vcpus.get(default_machine(host.arch), MAX_VCPUS), MAX_VCPUS)
     most = XEN_VCPUS if hypervisor == "xen" else machine_limit
     most = min(most, WINDOWS_VCPUS) if request.os == "windows" else most
-    return ResolvedVm(
-        request, request.name, policy, pages, cpu_nodes, memory_nodes, affinities, None, most
-    )
+    vm = ResolvedVm(request, request.name, policy, (), cpu_nodes, memory_nodes, affinities)
+    return replace(vm, pages=_pages(vm, host, hypervisor), most_vcpus=most)
 
 
 def _for_xen(request: VmRequest) -> VmRequest:
@@ -152,6 +219,7 @@ def _for_xen(request: VmRequest) -> VmRequest:
 
 
 def _nodes(request: VmRequest, host: Host) -> tuple[IdSet, IdSet]:
+    """The nodes for its vCPUs, and those for its memory if that does not follow them."""
     if absent := request.nodes - host.node.keys():
         raise InputError(
             f'"{request.name}" names node {format_ids(absent)}, which {host.name} does not have',
@@ -175,24 +243,25 @@ def _affinities(request: VmRequest, host: Host) -> tuple[Affinity, ...]:
                 suggest(name, known) if len(known) < 20 else "list the devices with: vmplace probe",
             )
         if device is not None and device.node is not None and device.node in host.node:
-            home = device.node
-            node = min(host.node_cores, key=lambda n: (n != home, host.remoteness(n, home)))
-            found.append(Affinity(name, node, required=name in request.near))
+            found.append(_affinity(host, name, device.node, required=name in request.near))
     return tuple(found)
 
 
-def _pages(
-    request: VmRequest, host: Host, hypervisor: Hypervisor, policy: CpuPolicy
-) -> tuple[int, ...]:
-    size = request.page_kib
-    if size is None and request.domain and request.current:
-        sizes = {page_size(host, cell) for cell in request.current.cells}
-        return (sizes.pop() if len(sizes) == 1 else 0,)
+def _affinity(host: Host, name: str, node: int, required: bool) -> Affinity:
+    """If the node has no CPUs, the VM should be on the nearest that has."""
+    nearest = min(host.node_cores, key=lambda n: (n != node, host.remoteness(n, node)))
+    return Affinity(name, nearest, frozenset(c.socket for c in host.node_cores[nearest]), required)
+
+
+def _pages(vm: ResolvedVm, host: Host, hypervisor: Hypervisor) -> tuple[int, ...]:
+    request, size = vm.request, vm.request.page_kib
+    if vm.adopted and vm.page_choice is PageChoice.DOMAIN:
+        sizes = {page_size(host, cell) for cell in vm.adopted.cells}
+        return (sizes.pop() if len(sizes) == 1 else NO_HUGE_PAGES,)
     if size is None:
-        if hypervisor == "xen" or policy in ("shared", "auto"):
-            return (0,)
-        usual = [kib for kib in reversed(host.huge_page_kib) if MIB <= kib <= GIB]
-        return tuple(kib for kib in usual if (request.memory_kib or 0) % kib == 0) or (0,)
+        offered = host.huge_page_kib if vm.dedicated and hypervisor != "xen" else ()
+        usual = [kib for kib in reversed(offered) if MIB <= kib <= GIB]
+        return tuple(kib for kib in usual if vm.memory_kib % kib == 0) or (NO_HUGE_PAGES,)
     if size != NO_HUGE_PAGES:
         check_page_size(host, request.name, size)
         if request.memory_kib and request.memory_kib % size:

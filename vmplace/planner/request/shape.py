@@ -7,11 +7,12 @@ from itertools import groupby
 from vmplace.arithmetic import ceil_div, split
 from vmplace.model.placement import Cell
 from vmplace.planner.request.resolve import ResolvedVm
+from vmplace.units import MIB
 
 
 @dataclass(frozen=True)
 class Shape:
-    """A VM on cores with a given number of threads."""
+    """How a VM uses the threads of its host cores."""
 
     threads: int  # of each core, as the guest is told
     per_core: int  # vCPUs on each host core: more than `threads` where siblings are hidden
@@ -22,9 +23,13 @@ class Shape:
             return [list(core) for _, core in groupby(vcpus, lambda v: v // self.threads)]
         return [list(vcpus[i : i + self.per_core]) for i in range(0, len(vcpus), self.per_core)]
 
+    def cores_for(self, cells: Sequence[Cell]) -> int:
+        """The number of host cores for these guest cells, which share none."""
+        return sum(len(self.cores(sorted(cell.vcpus))) for cell in cells)
+
 
 def shape_on(vm: ResolvedVm, host_threads: int, arch: str, least_cores: int = 1) -> Shape:
-    """The VM on as few cores as it can have, or thinned out to reach `least_cores`."""
+    """The VM on as few cores as will do. It uses fewer threads of each to reach `least_cores`."""
     for threads in range(host_threads, 0, -1):
         shape = _densest(vm, threads, arch)
         if cores_needed(vm, shape) >= least_cores:
@@ -33,7 +38,7 @@ def shape_on(vm: ResolvedVm, host_threads: int, arch: str, least_cores: int = 1)
 
 
 def _densest(vm: ResolvedVm, host_threads: int, arch: str) -> Shape:
-    """The most threads per core that are true of every guest core."""
+    """The most threads per core with which each guest core is a whole host core in one cell."""
     current = vm.request.current
     if vm.request.fixed_topology and current:
         threads = current.topology.threads if current.topology else 1
@@ -44,33 +49,30 @@ def _densest(vm: ResolvedVm, host_threads: int, arch: str) -> Shape:
         if arch.startswith("ppc") and threads & (threads - 1):
             continue
         whole = (
-            len({v // threads for v in c.vcpus}) * threads == len(c.vcpus) for c in fixed_cells(vm)
+            len({v // threads for v in c.vcpus}) * threads == len(c.vcpus) for c in vm.fixed_cells
         )
         if vm.vcpus % threads == 0 and all(whole):
             return Shape(threads, threads)
     return Shape(1, host_threads)
 
 
-def fixed_cells(vm: ResolvedVm) -> tuple[Cell, ...]:
-    """The guest cells that must stay as they are, if any must."""
-    current = vm.request.current
-    return current.cells if current and vm.request.fixed_cells else ()
-
-
 def cores_needed(vm: ResolvedVm, shape: Shape) -> int:
     """The number of host cores for its vCPUs."""
-    if cells := fixed_cells(vm):
-        return sum(len(shape.cores(sorted(cell.vcpus))) for cell in cells)
-    return ceil_div(vm.vcpus, shape.per_core)
+    return shape.cores_for(vm.fixed_cells) or ceil_div(vm.vcpus, shape.per_core)
 
 
 def cores_in_all(vm: ResolvedVm, host_threads: int, arch: str) -> int:
-    """The host cores for its vCPUs and its emulator. An open size needs at least one for vCPUs."""
+    """The host cores for its vCPUs and its emulator. An auto-sized VM needs one or more."""
     return max(cores_needed(vm, shape_on(vm, host_threads, arch)), 1) + vm.emulator_cores
 
 
+def memory_unit(page_kib: int, memory_kib: int) -> int:
+    """The unit in which a VM's memory is divided among nodes."""
+    return page_kib or (1 if memory_kib % MIB else MIB)
+
+
 def chunks(cells: Sequence[Cell], count: int) -> list[list[int]]:
-    """The numbers of fixed cells in `count` lists, one for each host node. Empty if too few."""
+    """Fixed cells' indexes in `count` lists, one for each host node; none if cells are too few."""
     with_cpus = [i for i, cell in enumerate(cells) if cell.vcpus]
     if count > len(with_cpus):
         return []
@@ -83,10 +85,5 @@ def chunks(cells: Sequence[Cell], count: int) -> list[list[int]]:
 
 def chunk_sizes(cells: Sequence[Cell], shape: Shape, count: int) -> list[tuple[int, int]]:
     """The cores and memory of each of the `chunks`."""
-    return [
-        (
-            sum(len(shape.cores(sorted(cells[i].vcpus))) for i in chunk),
-            sum(cells[i].memory_kib for i in chunk),
-        )
-        for chunk in chunks(cells, count)
-    ]
+    groups = ([cells[i] for i in chunk] for chunk in chunks(cells, count))
+    return [(shape.cores_for(some), sum(cell.memory_kib for cell in some)) for some in groups]

@@ -1,40 +1,38 @@
-"""Open vCPU counts and open rows of dedicated VMs.
+"""Automatic vCPU counts, and `count: max`, for dedicated VMs.
 
-"The largest that fits" counts only neat places: inside one node, or else whole nodes of one
+"The most that fits" counts only *aligned* places: inside one node, or else whole nodes of one
 socket, or else whole sockets. A larger size that had to straddle would be the slower VM.
 """
 
-from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 
-from vmplace.arithmetic import ceil_div, largest
-from vmplace.capacity.free import FreeResources, Grade, grade
-from vmplace.host.model import CoreKind
+from vmplace.arithmetic import ceil_div, grouped, largest
+from vmplace.capacity.free import FreeResources, grade
+from vmplace.host.model import Core, CoreKind
 from vmplace.limits import MAX_VMS
-from vmplace.planner.request.resolve import MIN_CELL_KIB, ResolvedVm
+from vmplace.planner.request.resolve import MIN_CELL_KIB, ResolvedVm, node_of
 from vmplace.planner.request.shape import cores_in_all
-from vmplace.planner.solver import cost
+
+_FAST_FIRST: tuple[set[CoreKind], ...] = {"fast"}, {"fast", "slow"}
 
 
 def size_vcpus(free: FreeResources, vms: Sequence[ResolvedVm]) -> list[ResolvedVm]:
-    """The VMs with the largest equal number of cores that gives each a neat place."""
-    fast_first: list[set[CoreKind]] = [{"fast"}, {"fast", "slow"}]
-    for kinds in fast_first:
+    """The VMs with the largest equal number of cores that gives each an aligned place."""
+    for kinds in _FAST_FIRST:
         if sized := _size_on(free, vms, kinds):
             return sized
-    rivals = Counter(vm.unit for vm in vms)
-    return [vm.resized(_straddling_vcpus(free, vm, rivals[vm.unit])) for vm in vms]
+    in_unit = Counter(vm.unit for vm in vms)
+    return [vm.resized(_straddling_vcpus(free, vm, in_unit[vm.unit])) for vm in vms]
 
 
 def _size_on(
     free: FreeResources, vms: Sequence[ResolvedVm], kinds: set[CoreKind]
 ) -> list[ResolvedVm]:
-    batches = Counter(map(_anonymous, vms))
-    choosiest_first = sorted(batches, key=lambda vm: (vm.unit is None, not vm.cpu_nodes))
-    threads = {core.kind: 1 for core in free.cores}
-    for core in free.cores:
-        threads[core.kind] = max(threads[core.kind], len(core.cpus))
+    equals = Counter(replace(vm, request=replace(vm.request, name="", current=None)) for vm in vms)
+    confined_first = sorted(equals, key=lambda vm: (vm.unit is None, not vm.cpu_nodes))
+    threads = dict(sorted(map(grade, free.cores)))  # the most on a core of each kind
 
     def sized(vm: ResolvedVm, cores: int) -> ResolvedVm:
         kind = vm.request.core_kind or min(threads)
@@ -42,10 +40,8 @@ def _size_on(
         return vm.resized(min(cores, vm.most_vcpus // per_core) * per_core)
 
     def fits(cores: int) -> bool:
-        capacity = _Capacity(free, kinds)
-        return all(
-            capacity.fill(sized(vm, cores), batches[vm]) == batches[vm] for vm in choosiest_first
-        )
+        places = _AlignedPlaces(free, kinds)
+        return all(places.take(sized(vm, cores), equals[vm]) == equals[vm] for vm in confined_first)
 
     cores = largest(len(free.cores) // len(vms), fits)
     if any(vm.emulator_cores for vm in vms):
@@ -54,23 +50,18 @@ def _size_on(
 
 
 def _in_equal_cells(free: FreeResources, cores: int) -> int:
-    """The emulator's core leaves one of several whole nodes short, so the others match that one."""
+    """On whole nodes, the emulator's core makes one cell smaller; this shrinks all to match it."""
     most = max(Counter(core.node for core in free.cores).values(), default=1)
     nodes, rest = divmod(cores + 1, most)
     # With more nodes than each has cores, the smaller VM would be put on fewer of them.
     return cores if rest or nodes > most else nodes * (most - 1)
 
 
-def _anonymous(vm: ResolvedVm) -> ResolvedVm:
-    return replace(vm, request=replace(vm.request, name="", current=None))
-
-
 def fewest_vcpus(free: FreeResources, vm: ResolvedVm, count: int) -> int:
-    """For one of `count` VMs: a core on each node that its memory needs."""
-    threads = [len(core.cpus) for core in free.cores if vm.allows(core)] or [1]
-    if vm.policy == "one-per-core":
-        return _nodes_for_memory(free, vm)
-    return _nodes_for_memory(free, vm) * (min if count >= len(threads) else max)(threads)
+    """The smallest size for one of `count` VMs: a core on each node that its memory needs."""
+    threads = [len(core.cpus) for core in vm.usable_cores(free)] or [1]
+    per_core = min(threads) if count >= len(threads) else max(threads)
+    return _nodes_for_memory(free, vm) * (1 if vm.policy == "one-per-core" else per_core)
 
 
 def _nodes_for_memory(free: FreeResources, vm: ResolvedVm) -> int:
@@ -80,98 +71,76 @@ def _nodes_for_memory(free: FreeResources, vm: ResolvedVm) -> int:
 
 
 def _straddling_vcpus(free: FreeResources, vm: ResolvedVm, count: int) -> int:
-    """Where no size has neat places: an equal share of the cores, in equal cells."""
-    nodes = _nodes_for_memory(free, vm)
-    cores_left = Counter(core.node for core in free.cores if vm.allows(core))
-    each = min(
-        (cores_left.total() // count - vm.emulator_cores) // nodes,
-        max(cores_left.values(), default=1),
-    )
+    """Where no size has aligned places: an equal share of the cores, in equal cells."""
+    cores = Counter(core.node for core in vm.usable_cores(free))
+    each = (cores.total() // count - vm.emulator_cores) // _nodes_for_memory(free, vm)
+    each = min(each, max(cores.values(), default=1))
     return min(fewest_vcpus(free, vm, count) * max(each, 1), vm.most_vcpus)
 
 
 def count_that_fits(free: FreeResources, entry: ResolvedVm) -> int:
-    """How many VMs of a row have a neat place."""
-    return _Capacity(free, {"fast", "slow"}).fill(entry, MAX_VMS)
+    """How many VMs of an entry have an aligned place."""
+    return _AlignedPlaces(free, _FAST_FIRST[-1]).take(entry, MAX_VMS)
 
 
-class _Capacity:
-    """Counts of free cores and memory, filled greedily."""
+class _AlignedPlaces:
+    """A quick, greedy estimate: free cores and memory as counts, from which VMs are taken."""
 
-    def __init__(self, free: FreeResources, kinds: set[CoreKind]) -> None:
-        self.free = free.copy()
-        self.kinds = kinds
-        self.bins = free.bins()
-        self.cores_left = [len(cores) for cores in self.bins]
+    def __init__(self, free: FreeResources, kinds: Collection[CoreKind]) -> None:
+        self.free, self.kinds = free.copy(), kinds
+        self.left = {cores[0]: len(cores) for cores in free.bins()}  # by each bin's first core
 
-    def fill(self, vm: ResolvedVm, count: int) -> int:
+    def take(self, vm: ResolvedVm, count: int) -> int:
         """Find places for up to `count` such VMs, and return how many have one."""
-        zones: dict[Grade, dict[tuple[int, int], list[int]]] = defaultdict(
-            lambda: defaultdict(list)
-        )
-        vm = replace(vm, pages=(self.free.roomiest(vm.pages),))
-        required = [affinity for affinity in vm.affinities if affinity.required]
-        for number, (core, *_) in enumerate(self.bins):
-            if cost.device_steps(self.free.host, required, (), [core.socket]) is None:
-                continue
-            if not vm.memory_nodes and self.free.room(core.node or 0, vm.pages[0]) < MIN_CELL_KIB:
-                continue
-            if vm.allows(core) and (core.kind in self.kinds or vm.request.core_kind):
-                zones[grade(core)][core.socket, core.node or 0].append(number)
+        page = self.free.roomiest(vm.pages)
+        bins = (core for core in self.left if self._suits(vm, core, page))
         placed = 0
-        for (_, threads), found in zones.items():
-            cores = cores_in_all(vm, threads, self.free.host.arch)
-            placed += self._fill_grade(vm, cores, found, count - placed)
+        for (_, threads), alike in grouped(bins, grade).items():
+            nodes = list(grouped(alike, lambda core: (core.socket, core.node)).values())
+            sockets = list(grouped(nodes, lambda bins: bins[0].socket).values())
+            whole_sockets = [[core for bins in socket for core in bins] for socket in sockets]
+            cores, before = cores_in_all(vm, threads, self.free.host.arch), placed
+            # A VM is made of pieces of one scope: a node, a socket's nodes, or the host's sockets.
+            for level, scopes in enumerate(([[bins] for bins in nodes], sockets, [whole_sockets])):
+                for pieces in scopes:
+                    pieces.sort(key=lambda bins: -sum(map(self.left.__getitem__, bins)))
+                    while placed < count and self._take_one(vm, page, cores, pieces, level > 0):
+                        placed += 1
+                if placed > before:
+                    break
         return placed
 
-    def _fill_grade(
-        self, vm: ResolvedVm, cores: int, zones: dict[tuple[int, int], list[int]], count: int
-    ) -> int:
-        sockets: dict[int, list[list[int]]] = defaultdict(list)
-        for (socket, _), bins in zones.items():
-            sockets[socket].append(bins)
-        levels = (
-            [[bins] for bins in zones.values()],
-            list(sockets.values()),
-            [[[b for bins in parts for b in bins] for parts in sockets.values()]],
+    def _suits(self, vm: ResolvedVm, core: Core, page: int) -> bool:
+        return (
+            vm.allows(core)
+            and bool(core.kind in self.kinds or vm.request.core_kind)
+            and vm.device_steps((), [core.socket]) is not None
+            and bool(vm.memory_nodes or self.free.room(node_of(core), page) >= MIN_CELL_KIB)
         )
-        for level, scopes in enumerate(levels):
-            placed = 0
-            for scope in scopes:
-                scope.sort(key=lambda bins: -sum(self.cores_left[b] for b in bins))
-                while placed < count and self._take(vm, cores, scope, whole=level > 0):
-                    placed += 1
-            if placed:
-                return placed
-        return 0
 
-    def _take(self, vm: ResolvedVm, cores: int, pieces: list[list[int]], whole: bool) -> bool:
+    def _take_one(
+        self, vm: ResolvedVm, page: int, cores: int, pieces: list[list[Core]], whole: bool
+    ) -> bool:
         """Take the first pieces that hold one VM: only what it needs, or all of them if `whole`."""
-        free, page = self.free, vm.pages[0]
+        free, left = self.free, self.left
         memory_kib = (0 if vm.memory_nodes else vm.memory_kib or MIN_CELL_KIB) + free.per_vm_kib
-        bins: list[int] = []
-        used = 0
-        for piece in pieces:
+        bins: list[Core] = []
+        for used, piece in enumerate(pieces, 1):
             bins += piece
-            used += 1
-            nodes = {self.bins[b][0].node or 0 for b in bins}
-            if len(nodes) > (vm.request.max_nodes or len(nodes)):
+            nodes = set(map(node_of, bins))
+            if not vm.may_span(len(nodes)):
                 return False
-            if (
-                sum(self.cores_left[b] for b in bins) >= cores
-                and free.total_room(nodes, [page]) >= memory_kib
-            ):
+            if sum(left[b] for b in bins) >= cores and free.total_room(nodes, [page]) >= memory_kib:
+                del pieces[: used if whole else 0]
                 break
         else:
             return False
         for b in bins:
-            taken = self.cores_left[b] if whole else min(cores, self.cores_left[b])
-            self.cores_left[b] -= taken
+            taken = left[b] if whole else min(cores, left[b])
+            left[b] -= taken
             cores -= taken
         for node in sorted(nodes):
             kib = min(memory_kib, free.room(node, page))
             free.charge(node, page, kib)
             memory_kib -= kib
-        if whole:
-            del pieces[:used]
         return True

@@ -1,16 +1,22 @@
-"""The order of the placement rules, as one number: each term outweighs all those before it."""
+"""The cost of a placement: the order of preference in docs/planner.md, as one integer.
 
-from collections.abc import Collection, Sequence
+Each weight is 2**40 times the one before it, so no sum of lesser terms outweighs a greater one.
+The search adds the terms up as it decides them; `of_allocation` does so for a finished VM.
+"""
 
-from vmplace.host.model import Host
+from collections.abc import Collection
+
+from vmplace.capacity.free import Allocation, FreeResources
+from vmplace.host.model import Core, CoreKind, Host
 from vmplace.model.plan import Score
-from vmplace.planner.request.resolve import Affinity
+from vmplace.planner.request.resolve import ResolvedVm
+from vmplace.units import MIB
 
 (
     L3,  # for each L3 group that a VM uses
     UNEVEN,  # for a VM whose cells are not as equal as its size allows
     DISTANCE,  # times the distances between its nodes, and to their memory
-    SMALL_L3,  # for a VM that wants the largest L3 and does not get it
+    SMALL_L3,  # for a VM that asks for the largest L3 and does not get it
     SLOW,  # for each vCPU on a slow core
     NODE,  # for each node
     SOCKET,  # for each socket
@@ -19,38 +25,57 @@ from vmplace.planner.request.resolve import Affinity
 ) = (1 << 40 * level for level in range(9))
 
 
+def of_cores(vm: ResolvedVm, kind: CoreKind, small_l3: bool) -> int:
+    """The cost of the kind of core that a VM gets."""
+    return SLOW * vm.vcpus * (kind == "slow") + SMALL_L3 * small_l3
+
+
+def of_spread(sockets: int, nodes: int, distance: int = 0, l3_groups: int = 0) -> int:
+    """The cost of touching this many sockets, nodes and L3 groups."""
+    return SOCKET * sockets + NODE * nodes + DISTANCE * distance + L3 * l3_groups
+
+
+def of_allocation(vm: ResolvedVm, alloc: Allocation, fewest: Score, free: FreeResources) -> int:
+    """The whole cost of a dedicated VM. `fewest` and `free` are as they were before the plan."""
+    host, cores, span = free.host, alloc.cores, touched(alloc)
+    small_l3 = vm.request.largest_l3 and min(l3_kib(host, core) for core in cores) < max(
+        l3_kib(host, core) for core in vm.usable_cores(free)
+    )
+    return (
+        FAR * (vm.device_steps(alloc.nodes, {core.socket for core in cores}, fewest) or 0)
+        + of_cores(vm, cores[0].kind, small_l3)
+        + of_spread(span.sockets, span.nodes, distances(host, alloc.nodes), span.l3_groups)
+        + UNEVEN * (not vm.fixed_cells and is_uneven(alloc))
+    )
+
+
+def touched(alloc: Allocation) -> Score:
+    """How many sockets, nodes and L3 groups a dedicated VM's vCPUs are on."""
+    cores = alloc.cores
+    return Score(len({c.socket for c in cores}), len(alloc.nodes), len(set(map(l3_of, cores))))
+
+
 def distances(host: Host, nodes: Collection[int]) -> int:
-    """The distances between nodes, both ways, and beyond local for those without memory."""
+    """The distances between nodes, both ways, and from each node without memory to its memory."""
     between = sum(host.remoteness(a, b) for a in nodes for b in nodes if a != b)
     lacking = (node for node in nodes if host.node[node].memory_kib == 0)
     return between + sum(host.remoteness(node, host.memory_node(node)) for node in lacking)
 
 
-def steps_from(
-    host: Host, affinity: Affinity, nodes: Collection[int], sockets: Collection[int]
-) -> int:
-    """0 on the anchor's node, 1 elsewhere on its socket, and 2 beyond."""
-    if affinity.node in nodes:
-        return 0
-    return 1 if any(core.socket in sockets for core in host.node_cores[affinity.node]) else 2
+def is_uneven(alloc: Allocation) -> bool:
+    """Whether a cell has fewer cores or less memory than any would have in an even division."""
+    parts, total = [part for part in alloc.parts if part.cores], len(alloc.cores)
+    cores = total // len(parts)
+    kib = sum(part.memory_kib for part in parts) * cores // total
+    kib -= kib % (alloc.page_kib or MIB)
+    return any(len(part.cores) < cores or part.memory_kib < kib for part in parts)
 
 
-def device_steps(
-    host: Host,
-    affinities: Sequence[Affinity],
-    nodes: Collection[int],
-    sockets: Collection[int],
-    fewest: Score | None = None,
-) -> int | None:
-    """The steps from all anchors, or None if the VM is off the socket of every required one.
+def l3_of(core: Core) -> int:
+    """A core's L3 group. Where caches are unknown, each socket is one, with an id below 0."""
+    return -2 - core.socket if core.l3 is None else core.l3
 
-    Spanning more than the `fewest` nodes or sockets, only to touch an anchor's, gains nothing.
-    """
-    least = 0
-    if fewest is not None:
-        least = 2 if len(sockets) > fewest.sockets else int(len(nodes) > fewest.nodes)
-    steps = [max(least, steps_from(host, affinity, nodes, sockets)) for affinity in affinities]
-    required = [step for step, affinity in zip(steps, affinities, strict=True) if affinity.required]
-    if required and min(required) == 2:
-        return None
-    return sum(steps)
+
+def l3_kib(host: Host, core: Core) -> int:
+    """The size of a core's L3 cache, or 0 if that is unknown."""
+    return host.l3_kib.get(l3_of(core)) or 0

@@ -1,83 +1,73 @@
-"""Dedicated VMs and free resources, reduced to the counts that the search works on."""
+"""Dedicated VMs and free resources, reduced to the counts that the search works on.
+
+A *bin* holds resources that can replace each other: the free cores of one grade in one L3 group
+and node, or a node's memory of one page size. A *zone* is a node's bins of one grade of core (and
+of one socket, should the node span two). Bins, zones and VMs are referred to by their index.
+"""
 
 from bisect import bisect_left
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
+from functools import cached_property
 from itertools import accumulate
+from typing import NamedTuple
 
+from vmplace.arithmetic import grouped
 from vmplace.capacity.free import FreeResources, Grade, grade
-from vmplace.host.model import Core
-from vmplace.model.placement import Cell
 from vmplace.model.plan import Score
 from vmplace.model.request import Group
-from vmplace.planner.request.resolve import Affinity, ResolvedVm
-from vmplace.planner.request.shape import Shape, cores_needed, fixed_cells, shape_on
+from vmplace.planner.request.resolve import ResolvedVm, node_of
+from vmplace.planner.request.shape import Shape, cores_needed, shape_on
 from vmplace.planner.solver import cost
 
 
-def l3_of(core: Core) -> int:
-    """A core's L3 group. Where caches are unknown, each socket counts as one."""
-    return -2 - core.socket if core.l3 is None else core.l3
+class Zone(NamedTuple):
+    """The free cores of one grade that share a node and a socket, in a bin for each L3 group."""
 
-
-@dataclass(frozen=True)
-class Zone:
-    """The free cores of one grade that share a socket and a node, in a bin for each L3 group."""
-
-    socket: int
     node: int
+    socket: int
     grade: Grade
     bins: tuple[int, ...]
 
 
 class Region:
-    """The bins of one grade that a VM may use, and the fewest of each thing that hold an amount."""
+    """The bins of one grade of core that a VM may use."""
 
-    def __init__(self, problem: "Problem", zones: dict[int, tuple[int, ...]]) -> None:
-        self.zones = zones
-        cores = [core for bins in zones.values() for b in bins for core in problem.bins[b]]
-        by_socket = defaultdict(set)
-        for zone in (problem.zones[z] for z in zones):
-            by_socket[zone.socket].add(zone.node)
-        nodes = set().union(*by_socket.values())
-        self.socket_cores = _running(Counter(core.socket for core in cores).values())
-        self.node_cores = _running(Counter(core.node for core in cores).values())
-        self.l3_cores = _running(Counter(map(l3_of, cores)).values())
-        self.socket_kib = _running(
-            sum(problem.most_kib[n] for n in ns) for ns in by_socket.values()
-        )
-        self.node_kib = _running(problem.most_kib[node] for node in nodes)
+    def __init__(self, problem: "Problem", bins: Sequence[int], small_l3: bool) -> None:
+        by_zone = grouped(bins, problem.zone_of.__getitem__)
+        self.zones = {z: tuple(by_zone[z]) for z in sorted(by_zone)}  # the bins in each zone
+        self.grade = grade(problem.bins[bins[0]][0])
+        self.small_l3 = small_l3  # the VM asks for the largest L3, and some of these lack it
+        cores = [core for b in bins for core in problem.bins[b]]
+        self.cores = len(cores)
+        kib = {(core.socket, core.node): problem.most_kib[node_of(core)] for core in cores}
+        by_socket = grouped(kib, lambda socket_and_node: socket_and_node[0]).values()
+        self._socket_kib = _running_totals(sum(map(kib.__getitem__, keys)) for keys in by_socket)
+        self._node_kib = _running_totals({node: size for (_, node), size in kib.items()}.values())
+        self._socket_cores = _running_totals(Counter(core.socket for core in cores).values())
+        self._node_cores = _running_totals(Counter(core.node for core in cores).values())
+        self._l3_cores = _running_totals(Counter(map(cost.l3_of, cores)).values())
 
-    def fewest(self, cores: int, emulator_cores: int, memory_kib: int) -> Score:
-        """A lower bound on what a VM of this size touches."""
-        return Score(
-            1
-            + max(
-                bisect_left(self.socket_cores, cores + emulator_cores),
-                bisect_left(self.socket_kib, memory_kib),
-            ),
-            1
-            + max(
-                bisect_left(self.node_cores, cores + emulator_cores),
-                bisect_left(self.node_kib, memory_kib),
-            ),
-            1 + bisect_left(self.l3_cores, cores),
-        )
+    def fewest(self, vcpu_cores: int, emulator_cores: int, kib: int) -> Score:
+        """The fewest sockets, nodes and L3 groups that hold a VM, by taking the largest first."""
+        cores = vcpu_cores + emulator_cores
+        sockets = max(bisect_left(self._socket_cores, cores), bisect_left(self._socket_kib, kib))
+        nodes = max(bisect_left(self._node_cores, cores), bisect_left(self._node_kib, kib))
+        return Score(1 + sockets, 1 + nodes, 1 + bisect_left(self._l3_cores, vcpu_cores))
 
 
-def _running(sizes: Iterable[int]) -> list[int]:
+def _running_totals(sizes: Iterable[int]) -> list[int]:
     return list(accumulate(sorted(sizes, reverse=True)))
 
 
-@dataclass(frozen=True)
-class Variant:
-    """One way to build a VM: on one grade of core, within a region."""
+class Variant(NamedTuple):
+    """One way to build a VM. 8 vCPUs may be 4 fast cores with two threads, or 8 slow ones."""
 
     region: Region
     shape: Shape
-    cores: int
-    penalty: int
+    cores: int  # for its vCPUs
+    cost: int  # of this kind of core
     fewest: Score
 
 
@@ -85,202 +75,154 @@ class Variant:
 class Demand:
     """What the search knows of a VM. VMs that could swap places share one."""
 
-    variants: list[Variant]
-    memory_kib: int  # 0: open, or on nodes that the search does not choose
-    auto_memory: bool
-    pages: tuple[int, ...]
-    emulator_cores: int
-    max_nodes: int
-    affinities: tuple[Affinity, ...]
-    groups: tuple[int, ...]
-    cells: tuple[Cell, ...]  # fixed guest cells
-    home: frozenset[int]  # nodes to try first: where it is now, or else has isolated cores for it
+    vm: ResolvedVm
+    variants: list[Variant]  # cheapest first
+    cores: int  # the fewest that it can take, with its emulator's
+    memory_kib: int  # 0 if it is auto-sized, or on nodes that the search does not choose
+    groups: tuple[int, ...]  # the apart and together rules that it is in
+    preferred_nodes: frozenset[int]  # where it is now or, for real time, where CPUs are isolated
     fewest: Score  # no placement touches less
-    bound: int  # no placement costs less
-    solo_cost: int  # what it costs with the host to itself; `bound` until that is known
-
-    @property
-    def cores(self) -> int:
-        """The fewest cores that it can take."""
-        return min((variant.cores for variant in self.variants), default=1) + self.emulator_cores
+    bound: int  # no placement costs less, judging by sizes alone
+    solo_cost: int  # its cost with the free resources to itself; `bound` until that is known
 
 
 class Problem:
     """Bins of cores in zones, bins of memory, and a demand for each VM."""
 
     def __init__(
-        self, free: FreeResources, vms: Sequence[ResolvedVm], groups: Sequence[Group]
+        self, free: FreeResources, vms: Sequence[ResolvedVm], groups: Sequence[Group] = ()
     ) -> None:
         self.free, self.host, self.groups = free, free.host, groups
         self.bins = free.bins()
-        self.l3 = [l3_of(cores[0]) for cores in self.bins]
-        self.zones = _zones(self.bins)
+        self._samples = samples = [cores[0] for cores in self.bins]
+        self.l3 = list(map(cost.l3_of, samples))
+        keys = [(node_of(core), core.socket, grade(core)) for core in samples]
+        by_zone = grouped(range(len(keys)), keys.__getitem__)
+        self.zones = [Zone(*key, tuple(bins)) for key, bins in sorted(by_zone.items())]
+        self.zone_of = {b: z for z, zone in enumerate(self.zones) for b in zone.bins}
         self.nodes = sorted({zone.node for zone in self.zones})
-        self._memory(sorted({page for vm in vms for page in vm.pages}))
 
-        zones_on = Counter(zone.node for zone in self.zones)
-        grades_on = Counter((zone.node, zone.grade) for zone in self.zones)
-        self.whole_nodes = max(grades_on.values(), default=1) == 1  # none spans sockets
-        self.private_l3 = len(set(zip(self.l3, map(_grade, self.bins), strict=True))) == len(
-            self.l3
-        )
-        self.l3_in_order = self.private_l3 or all(len(zone.bins) == 1 for zone in self.zones)
-        self.symmetric = not groups and not any(map(_is_choosy, vms))
-        self.twin = self._twins(zones_on) if self.symmetric else list(range(len(self.zones)))
-        self.nearest = min(
-            (self.host.remoteness(a, b) for a in self.nodes for b in self.nodes if a != b),
-            default=0,
-        )
+        self.pages = pages = sorted({page for vm in vms for page in vm.pages})
+        memory = free.memory_bins(self.nodes, pages)
+        self.memory = memory.flow.room
+        self.memory_bins = {  # the bin of a huge page pool with idle pages, then the ordinary one
+            (n, page): memory.of([free.memory_node[n]], page) for n in self.nodes for page in pages
+        }
+        self.has_idle_pools = any(len(bins) > 1 for bins in self.memory_bins.values())
+        self.most_kib = {n: max((free.room(n, p) for p in pages), default=0) for n in self.nodes}
 
-        self.prices: dict[tuple[int, ...], int] = {}  # of sets of zones, as the search meets them
-        self._regions: dict[object, list[tuple[Grade, Region, bool]]] = {}
-        member_of = defaultdict(list)
+        # Shortcuts of the search hold only if no node spans sockets, if no L3 group spans zones,
+        # or if no VM cares which zone it is in.
+        self.whole_nodes = len({(zone.node, zone.grade) for zone in self.zones}) == len(self.zones)
+        self.private_l3 = len({(cost.l3_of(c), grade(c)) for c in samples}) == len(samples)
+        self.symmetric = not groups and not any(map(_is_confined, vms))
+        # Whether a VM's cost can only rise as it takes more bins of the same zones.
+        self.l3_in_order = self.private_l3 or len(self.zones) == len(self.bins)
+
+        self._regions: dict[object, list[Region]] = {}
+        groups_of = defaultdict(list)
         for number, group in enumerate(groups):
             for name in group.vms:
-                member_of[name].append(number)
+                groups_of[name].append(number)
         known: dict[object, Demand] = {}
         self.demands = []
         for vm in vms:
-            key = _likeness(vm), tuple(member_of[vm.name])
+            key = _likeness(vm), tuple(groups_of[vm.name])
             if key not in known:
                 known[key] = self._demand(vm, key[1])
             self.demands.append(known[key])
 
-    def _memory(self, pages: Sequence[int]) -> None:
-        """A bin for each node's ordinary memory, and one for each pool with idle pages."""
-        free = self.free
-        self.pages = pages
-        bins = free.memory_bins(self.nodes, pages)
-        self.memory = bins.flow.room
-        self.memory_bins = {
-            (node, page): bins.of([free.memory_node[node]], page)
-            for node in self.nodes
-            for page in pages
-        }
-        self.pooled = any(len(found) > 1 for found in self.memory_bins.values())
-        self.most_kib = {n: max((free.room(n, p) for p in pages), default=0) for n in self.nodes}
-
-    def _twins(self, zones_on: Counter[int]) -> list[int]:
+    @cached_property
+    def first_equivalent(self) -> list[int]:
         """For each zone, the first that could trade places with it if both were equally full."""
-        host = self.host
-        lenders = Counter(self.free.memory_node[node] for node in self.nodes)
-        in_socket = Counter(zone.socket for zone in self.zones)
+        found = list(range(len(self.zones)))
+        if not self.symmetric or self.has_idle_pools:
+            return found
+        zones_on = Counter(zone.node for zone in self.zones)
+        zones_in = Counter(zone.socket for zone in self.zones)
+        memory_users = Counter(self.free.memory_node[node] for node in self.nodes)
         firsts: dict[object, list[int]] = defaultdict(list)
-        twins = list(range(len(self.zones)))
         for z, zone in enumerate(self.zones):
-            if zones_on[zone.node] > 1 or lenders[zone.node] != 1 or self.pooled:
+            if zones_on[zone.node] > 1 or memory_users[zone.node] != 1:
                 continue
             caches = None if self.private_l3 else tuple(self.l3[b] for b in zone.bins)
-            alike = firsts[zone.grade, caches, zone.socket if in_socket[zone.socket] > 1 else None]
-            for first in alike[-4:]:
-                a, b = zone.node, self.zones[first].node
-                others = (n for n in self.nodes if n not in (a, b))
-                if all(
-                    host.remoteness(a, n) + host.remoteness(n, a)
-                    == host.remoteness(b, n) + host.remoteness(n, b)
-                    for n in others
-                ):
-                    twins[z] = first
-                    break
-            else:
+            alike = firsts[zone.grade, caches, zone.socket if zones_in[zone.socket] > 1 else None]
+            equal = (y for y in alike[-4:] if self._equally_far(zone.node, self.zones[y].node))
+            found[z] = next(equal, z)
+            if found[z] == z:
                 alike.append(z)
-        return twins
+        return found
 
-    def _regions_of(self, vm: ResolvedVm) -> list[tuple[Grade, Region, bool]]:
-        """Where a VM may go, and whether that means a smaller L3 than it would like."""
-        request = vm.request
-        key = request.core_kind, vm.cpu_nodes, request.per, vm.unit, request.largest_l3
+    def _equally_far(self, a: int, b: int) -> bool:
+        """Whether two nodes have the same round trip to every other node."""
+        far = self.host.remoteness
+        others = (n for n in self.nodes if n not in (a, b))
+        return all(far(a, n) + far(n, a) == far(b, n) + far(n, b) for n in others)
+
+    @cached_property
+    def _least_distance(self) -> int:
+        pairs = ((a, b) for a in self.nodes for b in self.nodes if a != b)
+        return min((self.host.remoteness(a, b) for a, b in pairs), default=0)
+
+    def _regions_of(self, vm: ResolvedVm) -> list[Region]:
+        """Where a VM may go. With `largest_l3`, the bins that have it come first on their own."""
+        key, samples = (vm.confinement, vm.request.largest_l3), self._samples
         if key not in self._regions:
-            allowed = {b for b, cores in enumerate(self.bins) if vm.allows(cores[0])}
-            choices = [(allowed, False)]
-            if request.largest_l3:
-                size = {b: self.host.l3_kib.get(self.l3[b]) or 0 for b in allowed}
-                best = {b for b in allowed if size[b] == max(size.values())}
-                choices = choices if best == allowed else [(best, False), (allowed, True)]
-            self._regions[key] = []
-            for bins, smaller in choices:
-                by_grade: dict[Grade, dict[int, tuple[int, ...]]] = defaultdict(dict)
-                for z, zone in enumerate(self.zones):
-                    if usable := tuple(b for b in zone.bins if b in bins):
-                        by_grade[zone.grade][z] = usable
-                self._regions[key] += [(g, Region(self, zs), smaller) for g, zs in by_grade.items()]
+            best = allowed = [b for b, core in enumerate(samples) if vm.allows(core)]
+            if vm.request.largest_l3 and allowed:
+                by_size = grouped(allowed, lambda b: cost.l3_kib(self.host, samples[b]))
+                best = by_size[max(by_size)]
+            self._regions[key] = [
+                Region(self, bins, small_l3=choice is not best)
+                for choice in ([best] if best == allowed else [best, allowed])
+                for bins in grouped(
+                    sorted(choice, key=self.zone_of.__getitem__), lambda b: grade(samples[b])
+                ).values()
+            ]
         return self._regions[key]
 
     def _demand(self, vm: ResolvedVm, groups: tuple[int, ...]) -> Demand:
         memory_kib = 0 if vm.memory_nodes else vm.memory_kib
         variants = self._variants(vm, memory_kib, least_cores=1)
-        if variants and all(variant.fewest.nodes > variant.cores for variant in variants):
+        if variants and all(v.fewest.nodes > v.cores for v in variants):
             # Its memory needs more nodes than it has cores, so it uses fewer threads of each.
-            variants = self._variants(
-                vm, memory_kib, min(variant.fewest.nodes for variant in variants)
-            )
-        variants.sort(key=lambda variant: (variant.penalty, variant.cores))
-        bound = min(map(self._least_cost, variants), default=0)
+            variants = self._variants(vm, memory_kib, min(v.fewest.nodes for v in variants))
+        variants.sort(key=lambda variant: (variant.cost, variant.cores))
+        cores = min((variant.cores for variant in variants), default=1) + vm.emulator_cores
         current = vm.request.current
-        home = current.cpus if current else self.host.isolated if vm.request.realtime else ()
-        return Demand(
-            variants=variants,
-            memory_kib=memory_kib,
-            auto_memory=not (vm.memory_kib or vm.memory_nodes),
-            pages=vm.pages,
-            emulator_cores=vm.emulator_cores,
-            max_nodes=vm.request.max_nodes or len(self.nodes),
-            affinities=vm.affinities,
-            groups=groups,
-            cells=fixed_cells(vm),
-            home=self.host.nodes_of(home),
-            fewest=Score(
-                min((variant.fewest.sockets for variant in variants), default=0),
-                min((variant.fewest.nodes for variant in variants), default=0),
-                min((variant.fewest.l3_groups for variant in variants), default=0),
-            ),
-            bound=bound,
-            solo_cost=bound,
-        )
+        preferred = current.cpus if current else self.host.isolated if vm.request.realtime else ()
+        fewest = Score(*map(min, zip(*(astuple(v.fewest) for v in variants), strict=True)))
+        bound = min(map(self._least_cost, variants), default=0)
+        nodes = self.host.nodes_of(preferred)
+        return Demand(vm, variants, cores, memory_kib, groups, nodes, fewest, bound, bound)
 
     def _variants(self, vm: ResolvedVm, memory_kib: int, least_cores: int) -> list[Variant]:
         variants = []
-        for (kind, threads), region, smaller in self._regions_of(vm):
+        for region in self._regions_of(vm):
+            kind, threads = region.grade
             shape = shape_on(vm, threads, self.host.arch, least_cores)
             cores = cores_needed(vm, shape)
-            if cores + vm.emulator_cores <= region.node_cores[-1]:
-                penalty = cost.SLOW * vm.vcpus * (kind == "slow") + cost.SMALL_L3 * smaller
+            if cores + vm.emulator_cores <= region.cores:
+                price = cost.of_cores(vm, kind, region.small_l3)
                 fewest = region.fewest(cores, vm.emulator_cores, memory_kib + self.free.per_vm_kib)
-                variants.append(Variant(region, shape, cores, penalty, fewest))
+                variants.append(Variant(region, shape, cores, price, fewest))
         return variants
 
     def _least_cost(self, variant: Variant) -> int:
-        nodes = variant.fewest.nodes
-        return (
-            variant.penalty
-            + cost.SOCKET * variant.fewest.sockets
-            + cost.NODE * nodes
-            + cost.DISTANCE * self.nearest * nodes * (nodes - 1)
-            + cost.L3 * variant.fewest.l3_groups
-        )
+        sockets, nodes, l3_groups = astuple(variant.fewest)
+        distance = self._least_distance * nodes * (nodes - 1) if nodes > 1 else 0
+        return variant.cost + cost.of_spread(sockets, nodes, distance, l3_groups)
 
 
-def _grade(cores: list[Core]) -> Grade:
-    return grade(cores[0])
-
-
-def _zones(bins: Sequence[list[Core]]) -> list[Zone]:
-    found: dict[tuple[int, int, Grade], list[int]] = defaultdict(list)
-    for number, (core, *_) in enumerate(bins):
-        found[core.node or 0, core.socket, grade(core)].append(number)
-    return [Zone(socket, node, g, tuple(b)) for (node, socket, g), b in sorted(found.items())]
-
-
-def _is_choosy(vm: ResolvedVm) -> bool:
+def _is_confined(vm: ResolvedVm) -> bool:
     return bool(vm.cpu_nodes or vm.affinities or vm.request.largest_l3) or vm.unit is not None
 
 
 def _likeness(vm: ResolvedVm) -> object:
-    """Equal for VMs that could swap places."""
+    """A value that is equal for VMs that could swap places."""
     request = vm.request
     return (
-        (vm.vcpus, vm.memory_kib, vm.policy, vm.pages, vm.emulator_cores),
-        (vm.cpu_nodes, vm.memory_nodes, vm.affinities, request.per, vm.unit),
-        (request.core_kind, request.largest_l3, request.max_nodes, request.realtime),
+        (vm.vcpus, vm.memory_kib, vm.policy, vm.pages, vm.emulator_cores, request.realtime),
+        (vm.confinement, vm.memory_nodes, vm.affinities, request.largest_l3, request.max_nodes),
         request.current and vm.name,
     )

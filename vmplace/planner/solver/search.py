@@ -1,99 +1,97 @@
 """The search for the cheapest placement of a list of dedicated VMs.
 
-1. Each VM's floor is what it costs with the host to itself. Their sum bounds the total.
+1. Each VM is placed alone. The sum of these solo costs is a lower bound on the total.
 2. The VMs are placed largest first, each on the least loaded zones.
-3. While some VM is above its floor, it and a few neighbours are placed again by branch and bound.
-4. A short list is also searched whole: roughly, by nodes alone, and then exactly, which proves the
-   result best if the search ends.
+3. While a VM costs more than it would alone, it and a few neighbours are placed again by branch
+   and bound.
+4. A short list is also searched whole: coarsely, by nodes alone, and then exactly, which proves
+   the result best if the search ends.
 
 Effort is counted in steps, and chance comes from a fixed seed, so results repeat.
 """
 
 import random
 from collections.abc import Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from vmplace.planner.solver import cost
-from vmplace.planner.solver.branching import Branching, TwoLevel, left_out, ranked
+from vmplace.planner.solver.branching import Branching, TwoLevel, unplaced_cost
 from vmplace.planner.solver.candidates import candidates
-from vmplace.planner.solver.problem import Demand, Problem
+from vmplace.planner.solver.problem import Problem
 from vmplace.planner.solver.state import Candidate, SearchState
 from vmplace.planner.solver.zones import tiers
 
-_STEPS = 14_000
-_STEPS_PER_VM = 110
-_SOLO_STEPS = 600
-_REPAIR_STEPS = 150
-_WHOLE_VMS = 16
-# Shares of the steps for improving and for searching whole, that search, and whether it is rough.
-# Most short lists are settled by the first, small round.
+_STEPS, _STEPS_PER_VM = 14_000, 110  # for steps 3 and 4 together; a trial gets a tenth
+_ONE_VM_STEPS, _ONE_VM_STEPS_PER_ZONE = 600, 20  # for each VM in steps 1 and 2
+_REPAIR_STEPS = 150  # for each turn of step 3
+_SHORT_LIST = 16
+# For each round on a short list: the fractions of the effort for step 3 and for step 4, the search
+# of step 4, and whether it is coarse. Most lists are settled by the first, small round.
 _ROUNDS = ((0.05, 0.05, Branching, False), (0.2, 0.4, Branching, True), (0.15, 0.6, TwoLevel, True))
-_NEVER = cost.UNPLACED << 40
+_NO_LIMIT = cost.UNPLACED << 40
 
 
-@dataclass(frozen=True)
-class Result:
-    """The best placement found. VMs are numbered as the problem's demands."""
+class Solution(NamedTuple):
+    """The best placement found, by the index of each VM that has a place."""
 
-    candidates: dict[int, Candidate]  # lacks the VMs that found no place
-    memory: dict[int, list[int]]  # KiB at each stake
+    candidates: dict[int, Candidate]
+    memory: dict[int, list[int]]  # KiB on each of its nodes
     cost: int
-    proven: bool  # nothing costs less or, if a VM has no place, the list cannot fit
 
 
-def search(problem: Problem, effort: float = 1.0, any_fit: bool = False) -> Result:
-    """Place the problem's VMs. With `any_fit`, stop as soon as all have a place."""
-    return _Search(problem, effort).run(any_fit)
+def search(problem: Problem, trial: bool = False) -> tuple[Solution, bool]:
+    """The best placement found, and whether it is proven best, or proven that not all VMs fit.
+
+    A `trial` stops as soon as every VM has a place.
+    """
+    searcher = _Search(problem)
+    proven = searcher.run(trial)
+    return searcher.best, proven
 
 
 class _Search:
-    def __init__(self, problem: Problem, effort: float) -> None:
-        self.problem, self.effort = problem, effort
-        self.state = SearchState(problem)
-        self.demands = problem.demands
+    def __init__(self, problem: Problem) -> None:
+        self.problem, self.demands, self.state = problem, problem.demands, SearchState(problem)
         self.zones = range(len(problem.zones))
+        self.one_vm_steps = _ONE_VM_STEPS + _ONE_VM_STEPS_PER_ZONE * len(self.zones)
         self.rng = random.Random(0)
-        first = {demand: vm for vm, demand in reversed(list(enumerate(self.demands)))}
-        self.alone = list(first.values())
-        self.size = [(-d.cores, -d.memory_kib, first[d]) for d in self.demands]
-        self.costs = [left_out(demand) for demand in self.demands]
+        self.first = {demand: vm for vm, demand in reversed(list(enumerate(self.demands)))}
+        self.size = [(-d.cores, -d.memory_kib, self.first[d]) for d in self.demands]
+        self.costs = [unplaced_cost(demand) for demand in self.demands]
         self.total = sum(self.costs)
-        self.best = Result({}, {}, _NEVER, False)
+        self.best = Solution({}, {}, _NO_LIMIT)
 
-    def run(self, any_fit: bool) -> Result:
-        state = self.state
+    def run(self, trial: bool) -> bool:
+        """Search, and return whether `best` is proven."""
         sure, hopeless = self._find_solo_costs()
         solo_costs = sum(demand.solo_cost for demand in self.demands)
-        order = sorted(range(len(self.demands)), key=lambda vm: (not self._tied(vm), self.size[vm]))
-        self._construct(order)
+        order = sorted(
+            range(len(self.demands)), key=lambda vm: (not self._constrained(vm), self.size[vm])
+        )
+        self._place_greedily(order)
         if hopeless or self._exceeds_totals():
-            return self._result(sure or not hopeless)
-        goal = cost.UNPLACED - 1 if any_fit else solo_costs
-        steps = int(self.effort * (_STEPS + _STEPS_PER_VM * len(order)))
-        if len(order) > _WHOLE_VMS:
+            return sure or not hopeless
+        goal = cost.UNPLACED - 1 if trial else solo_costs
+        steps = (_STEPS + _STEPS_PER_VM * len(order)) // (10 if trial else 1)
+        if len(order) > _SHORT_LIST:
             self._improve(goal, steps)
-        elif self._settle(order, goal, steps):
-            return self._result(sure and state.complete and state.memory.exact)
-        bound = solo_costs if sure else sum(demand.bound for demand in self.demands)
-        return self._result(self.best.cost <= bound)
+        elif self._search_short_list(order, goal, steps):
+            return sure and self.state.complete and self.state.memory.exact
+        return self.best.cost <= (solo_costs if sure else sum(d.bound for d in self.demands))
 
-    def _result(self, proven: bool) -> Result:
-        return Result(self.best.candidates, self.best.memory, self.best.cost, proven)
-
-    def _tied(self, vm: int) -> bool:
+    def _constrained(self, vm: int) -> bool:
         """Whether a VM has few places to choose from, so that it should choose first."""
         demand = self.demands[vm]
         few = sum(len(variant.region.zones) for variant in demand.variants) < len(self.zones)
-        return bool(demand.affinities or demand.groups or few)
+        return bool(demand.vm.affinities or demand.groups or few)
 
     def _find_solo_costs(self) -> tuple[bool, bool]:
-        """Set each demand's floor. Returns whether all are certain, and whether one cannot fit."""
+        """Step 1. Returns whether all these costs are certain, and whether some VM cannot fit."""
         state, sure, hopeless = self.state, True, False
-        for vm in self.alone:
-            demand = self.demands[vm]
+        for demand, vm in self.first.items():
             state.complete = True
-            branching = Branching(state, [vm], self.zones, None)
-            ended = branching.run(cost.UNPLACED, _SOLO_STEPS + 20 * len(self.zones))
+            branching = Branching(state, [vm], self.zones)
+            ended = branching.run(cost.UNPLACED, self.one_vm_steps)
             certain = (ended and state.complete) or branching.limit == demand.bound
             if branching.best:
                 demand.solo_cost = branching.limit
@@ -109,57 +107,52 @@ class _Search:
         cores = sum(demand.cores for demand in self.demands)
         return cores > sum(map(len, problem.bins)) or memory_kib > sum(problem.memory)
 
-    def _construct(self, order: Sequence[int]) -> None:
-        state = self.state
-        failed: set[Demand] = set()
+    def _place_greedily(self, order: Sequence[int]) -> None:
+        """Step 2. Once a VM finds no place, its equals are not tried."""
+        failed = set()
         for vm in order:
-            demand = self.demands[vm]
-            if demand in failed:
-                continue
-            last_step = state.steps + _SOLO_STEPS + 20 * len(self.zones)
+            if self.demands[vm] not in failed and not self._place_one(vm, self.zones):
+                failed.add(self.demands[vm])
+        self._keep_if_best()
 
-            def ceiling(last_step: int = last_step) -> int:
-                return _NEVER if state.steps < last_step else 0
+    def _place_one(self, vm: int, zones: Sequence[int]) -> bool:
+        state, demand = self.state, self.demands[vm]
+        last_step = state.steps + self.one_vm_steps
 
-            zone_sets = tiers(state, demand, ranked(state, demand, self.zones, None), ceiling)
-            if not any(
-                self._add(vm, candidate)
-                for candidate in candidates(state, demand, zone_sets, ceiling)
-            ):
-                failed.add(demand)
-        self._note()
+        def ceiling() -> int:
+            return _NO_LIMIT if state.steps < last_step else 0
+
+        zone_sets = tiers(state, demand, state.best_zones(demand, zones), ceiling)
+        return any(self._add(vm, at) for at in candidates(state, demand, zone_sets, ceiling))
 
     def _add(self, vm: int, candidate: Candidate) -> bool:
-        if not self.state.add(vm, candidate):
-            return False
-        self.total += candidate.cost - self.costs[vm]
-        self.costs[vm] = candidate.cost
-        return True
+        if added := self.state.add(vm, candidate):
+            self._set_cost(vm, candidate.cost)
+        return added
 
-    def _note(self) -> None:
-        """Keep the board's placement if it is the best so far."""
+    def _set_cost(self, vm: int, price: int) -> None:
+        self.total += price - self.costs[vm]
+        self.costs[vm] = price
+
+    def _keep_if_best(self) -> None:
         if self.total < self.best.cost:
-            held = self.state.held
-            chosen = {vm: holding.candidate for vm, holding in held.items()}
-            self.best = Result(
-                chosen, {vm: self.state.memory_of(vm) for vm in held}, self.total, False
-            )
+            chosen = {vm: placed.candidate for vm, placed in self.state.placed.items()}
+            self.best = Solution(chosen, {v: self.state.memory_of(v) for v in chosen}, self.total)
 
     def _place_again(self, branching: Branching, limit: int, steps: int) -> bool:
-        """Replace some VMs' options by any that cost under `limit`. True if the search ended."""
+        """Give some VMs any places that cost under `limit` in all. True if the search ended."""
         state = self.state
-        before = {vm: state.held[vm].candidate for vm in branching.vms if vm in state.held}
+        before = {vm: state.placed[vm].candidate for vm in branching.vms if vm in state.placed}
         for vm in before:
             state.remove(vm)
-            self.total += left_out(self.demands[vm]) - self.costs[vm]
-            self.costs[vm] = left_out(self.demands[vm])
+            self._set_cost(vm, unplaced_cost(self.demands[vm]))
         ended = branching.run(limit, steps)
-        placed = [self._add(vm, candidate) for vm, candidate in (branching.best or before).items()]
-        self._note()
-        return ended and all(placed)
+        added = [self._add(vm, candidate) for vm, candidate in (branching.best or before).items()]
+        self._keep_if_best()
+        return ended and all(added)
 
-    def _settle(self, order: Sequence[int], goal: int, steps: int) -> bool:
-        """Improve a short list and search it whole, in turn. True if a whole search ended."""
+    def _search_short_list(self, order: Sequence[int], goal: int, steps: int) -> bool:
+        """Steps 3 and 4 in turn. True if a search that counts every term of the cost ended."""
         state = self.state
         for improving, searching, kind, coarse in _ROUNDS:
             self._improve(goal, int(steps * improving))
@@ -167,9 +160,7 @@ class _Search:
                 break
             state.complete, state.memory.exact, state.coarse = True, True, coarse
             limit = min(self.best.cost, cost.UNPLACED - cost.DISTANCE)
-            ended = self._place_again(
-                kind(state, order, self.zones, None), limit, int(steps * searching)
-            )
+            ended = self._place_again(kind(state, order, self.zones), limit, int(steps * searching))
             state.coarse = False
             by_nodes_alone = coarse and kind is Branching and self.best.cost < cost.UNPLACED
             if ended and not by_nodes_alone:
@@ -177,48 +168,38 @@ class _Search:
         return False
 
     def _improve(self, goal: int, steps: int) -> None:
-        state, rng = self.state, self.rng
+        """Step 3."""
+        state, rng, costs, demands = self.state, self.rng, self.costs, self.demands
         last_step = state.steps + steps
         while self.best.cost > goal and state.steps < last_step:
-            above = [vm for vm, paid in enumerate(self.costs) if paid > self.demands[vm].solo_cost]
-            if not above:
+            dear = [vm for vm, paid in enumerate(costs) if paid > demands[vm].solo_cost]
+            if not dear:
                 return
-            vm = max(
-                rng.choices(above, k=2), key=lambda vm: self.costs[vm] - self.demands[vm].solo_cost
-            )
-            vms, zones = self._neighbours(vm)
-            # An equal total is accepted too: it shuffles the board, and may open a way down.
-            limit = sum(self.costs[vm] for vm in vms) + 1
+            vm = max(rng.choices(dear, k=2), key=lambda vm: costs[vm] - demands[vm].solo_cost)
+            vms, zones = self._neighbourhood(vm)
+            # An equal total is accepted too: it shuffles the VMs, and may open a way down.
+            limit = sum(costs[vm] for vm in vms) + 1
             self._place_again(Branching(state, vms, zones, rng), limit, _REPAIR_STEPS)
 
-    def _neighbours(self, vm: int) -> tuple[list[int], list[int]]:
-        """A VM and some others to place again, and the zones that they may use."""
-        state, rng, demand = self.state, self.rng, self.demands[vm]
+    def _neighbourhood(self, vm: int) -> tuple[list[int], list[int]]:
+        """A VM and some others to place again, largest first, and the zones that they may use.
+
+        The zones are its own, its devices', up to two with room, and some of one random socket.
+        """
+        state, rng, demand, zone = self.state, self.rng, self.demands[vm], self.problem.zones
         allowed = list({z: None for variant in demand.variants for z in variant.region.zones})
         if not allowed:
             state.steps += _REPAIR_STEPS
             return [], []
-        zones = list(state.held[vm].candidate.zone_set.zones) if vm in state.held else []
-        near = [
-            z
-            for z in allowed
-            if any(self.problem.zones[z].node == a.node for a in demand.affinities)
-        ]
+        near = {affinity.node for affinity in demand.vm.affinities}
+        zones = [*state.zones_of(vm), *(z for z in allowed if zone[z].node in near)]
         roomy = [z for z in allowed if state.zone_room[z] > 0]
-        zones += near + rng.sample(roomy, min(len(roomy), rng.randint(0, 2)))
-        seed = self.problem.zones[rng.choice(allowed)]
-        beside = [z for z in allowed if self.problem.zones[z].socket == seed.socket]
+        zones += rng.sample(roomy, min(len(roomy), rng.randint(0, 2)))
+        socket = zone[rng.choice(allowed)].socket
+        beside = [z for z in allowed if zone[z].socket == socket]
         zones += rng.sample(beside, min(len(beside), demand.fewest.nodes + rng.randint(0, 1)))
-        vms_in_zone = [
-            other for other in {o: None for z in zones for o in state.vms_in_zone[z]} if other != vm
-        ]
-        vms = [vm, *rng.sample(vms_in_zone, min(len(vms_in_zone), rng.randint(3, 10)))]
-        zones += [
-            z
-            for other in vms
-            if other in state.held
-            for z in state.held[other].candidate.zone_set.zones
-        ]
+        others = list({o: None for z in zones for o in state.vms_in_zone[z] if o != vm})
+        vms = [vm, *rng.sample(others, min(len(others), rng.randint(3, 10)))]
         noise = {self.demands[other]: rng.uniform(0.8, 1.25) for other in vms}
         vms.sort(key=lambda o: (self.size[o][0] * noise[self.demands[o]], self.size[o]))
-        return vms, sorted(set(zones))
+        return vms, sorted({*zones, *(z for other in vms for z in state.zones_of(other))})

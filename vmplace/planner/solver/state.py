@@ -1,21 +1,25 @@
-"""The state of the search: which VM holds which bins."""
+"""The state of the search: which VM holds which bins, and what is left in them."""
 
+import random
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 from vmplace.arithmetic import split
 from vmplace.capacity.flow import BinFlow, Draw
 from vmplace.capacity.free import clash
+from vmplace.planner.request.shape import memory_unit
 from vmplace.planner.solver import cost
 from vmplace.planner.solver.problem import Demand, Problem, Variant
-from vmplace.units import MIB
 
 _FULL = 1 << 20  # the load of a zone whose cores, or whose memory, are all in use
 
+Ceiling = Callable[[], int]  # the cost to stay under, which falls as better placements are found
+Need = tuple[int, tuple[int, ...], int]  # an amount, the bins that may give it, and its unit
+
 
 class NodeMinimum(NamedTuple):
-    """The least that a VM has on one of its nodes."""
+    """The least that a VM must take from one of its nodes."""
 
     node: int
     zones: tuple[int, ...]
@@ -24,9 +28,12 @@ class NodeMinimum(NamedTuple):
 
 
 class ZoneSet(NamedTuple):
-    """Zones for a VM. What its stakes do not cover may be in any of them."""
+    """The zones that one VM uses, with the least that it must take from each node.
 
-    cost: int  # but for its L3 groups
+    For 10 cores on nodes 0 and 1 with a minimum of 4 on each, the other 2 may come from either.
+    """
+
+    cost: int  # without the term for L3 groups
     variant: Variant
     zones: tuple[int, ...]
     minimums: tuple[NodeMinimum, ...]
@@ -34,67 +41,53 @@ class ZoneSet(NamedTuple):
 
 
 class Candidate(NamedTuple):
-    """A site, and the bins that the VM uses in each of its zones."""
+    """A place for a VM: a zone set, and the bins (L3 groups) that it uses in each zone."""
 
     cost: int
     zone_set: ZoneSet
     bins: tuple[tuple[int, ...], ...]
 
-    def bins_of(self, minimum: NodeMinimum) -> tuple[int, ...]:
-        """The bins on a stake's node."""
-        pairs = zip(self.zone_set.zones, self.bins, strict=True)
-        return tuple(b for z, bins in pairs if z in minimum.zones for b in bins)
+    def bins_by_node(self) -> list[tuple[int, ...]]:
+        """Its bins on each node, in the order of the zone set's minimums."""
+        bins = dict(zip(self.zone_set.zones, self.bins, strict=True))
+        return [tuple(b for z in m.zones for b in bins[z]) for m in self.zone_set.minimums]
 
 
-class _Holding(NamedTuple):
+class _Placed(NamedTuple):
     candidate: Candidate
     cores: list[Draw]
     memory: list[Draw]
 
 
-def memory_unit(page_kib: int, memory_kib: int) -> int:
-    """The unit in which a VM's memory is divided among nodes."""
-    return page_kib or (1 if memory_kib % MIB else MIB)
-
-
 class SearchState:
-    """VMs put on a problem's bins, and taken off again."""
+    """A problem's bins, to which VMs are added and from which they are removed again."""
 
     def __init__(self, problem: Problem) -> None:
-        self.problem = problem
+        self.problem, zones, free = problem, problem.zones, problem.free
         self.cores = BinFlow([len(cores) for cores in problem.bins])
-        self.memory = problem.free.memory_bins(problem.nodes, problem.pages).flow
-        self.held: dict[int, _Holding] = {}
+        self.memory = free.memory_bins(problem.nodes, problem.pages).flow
+        self.placed: dict[int, _Placed] = {}
         self.steps = 0  # the work done so far, which bounds the search
-        self.coarse = False  # judge by zones alone: leave out evenness and L3 groups
-        self.complete = True  # no option has been passed over for lack of time
-        zones, free = problem.zones, problem.free
+        self.coarse = False  # count only zones in a cost, and neither evenness nor L3 groups
+        self.complete = True  # no candidate has been skipped to save steps
         self.zone_room = [sum(self.cores.room[b] for b in zone.bins) for zone in zones]
-        self.vms_in_zone: list[dict[int, None]] = [{} for _ in zones]
+        self.vms_in_zone: list[dict[int, None]] = [{} for _ in zones]  # sets that keep their order
+        self._costs: dict[tuple[int, ...], int] = {}  # of sets of zones
 
-        open_cores = Counter(
-            core.node for core in problem.host.cores if free.reserve.cpus.isdisjoint(core.cpus)
-        )
-        free_cores = Counter(core.node for cores in problem.bins for core in cores)
-        self._core_load = [_FULL // open_cores[zone.node] for zone in zones]
-        self.load = [
-            (open_cores[zone.node] - free_cores[zone.node]) * weight
-            for zone, weight in zip(zones, self._core_load, strict=True)
-        ]
+        usable = Counter(c.node for c in free.host.cores if free.reserve.cpus.isdisjoint(c.cpus))
+        taken = usable - Counter(core.node for core in free.cores)
+        self._core_load = [_FULL // usable[zone.node] for zone in zones]
+        self.load = [taken[zone.node] * self._core_load[z] for z, zone in enumerate(zones)]
         self.socket_load: Counter[int] = Counter()
         for zone, load in zip(zones, self.load, strict=True):
             self.socket_load[zone.socket] += load
-        self.group_use = [
-            Counter(
-                home[group.level == "node"]
-                for name in group.vms
-                for home in free.homes.get(name, ())
-            )
-            for group in problem.groups
+        self._group_use = [  # for each apart or together rule, its VMs on each node or socket
+            Counter(at[g.level == "node"] for name in g.vms for at in free.homes.get(name, ()))
+            for g in problem.groups
         ]
 
-    def judged(self, price: int) -> int:
-        """A cost, without the terms that do not count at present."""
+    def counted(self, price: int) -> int:
+        """A cost, without the terms that a coarse search leaves out."""
         return price - price % cost.DISTANCE if self.coarse else price
 
     def memory_room(self, node: int, page_kib: int) -> int:
@@ -102,135 +95,135 @@ class SearchState:
         bins, claimable = self.problem.memory_bins[node, page_kib], self.memory.claimable
         return claimable[bins[0]] if len(bins) == 1 else claimable[bins[0]] + claimable[bins[1]]
 
-    def admits(self, demand: Demand, zones: Iterable[int]) -> bool:
-        """Whether the VM's groups let it use these zones."""
+    def bins_with_room(self, at: ZoneSet, zone: int) -> list[int]:
+        """The bins of one of its zones from which a VM could get a core."""
+        return [b for b in at.variant.region.zones[zone] if self.cores.claimable[b]]
+
+    def zones_of(self, vm: int) -> tuple[int, ...]:
+        """The zones that a VM is in, if it has a place."""
+        return self.placed[vm].candidate.zone_set.zones if vm in self.placed else ()
+
+    def best_zones(
+        self, demand: Demand, zones: Iterable[int], rng: random.Random | None = None
+    ) -> list[int]:
+        """The zones with room: preferred ones, those with idle huge pages, then the emptiest."""
+        problem, load, zone = self.problem, self.load, self.problem.zones
+        self.steps += 1
+        found = [z for z in zones if self.zone_room[z] > 0]
+        if rng is not None:
+            return sorted(found, key=lambda z: load[z] * (0.6 + rng.random()))
+        found.sort(key=lambda z: (load[z], self.socket_load[zone[z].socket]))
+        if problem.has_idle_pools:
+            cell_kib = max(demand.memory_kib // max(demand.fewest.nodes, 1), 1)
+            pools = {z: problem.memory_bins[zone[z].node, demand.vm.pages[0]][:-1] for z in found}
+            found.sort(key=lambda z: sum(self.memory.room[b] for b in pools[z]) < cell_kib)
+        if demand.preferred_nodes:
+            found.sort(key=lambda z: zone[z].node not in demand.preferred_nodes)
+        return found
+
+    def cost_on(self, demand: Demand, variant: Variant, zones: tuple[int, ...]) -> int | None:
+        """A VM's cost on these zones, but for evenness and L3 groups. None if a rule forbids it."""
+        problem = self.problem
         for number in demand.groups:
-            group, use = self.problem.groups[number], self.group_use[number]
-            units = {getattr(self.problem.zones[z], group.level) for z in zones}
-            if clash(group, units, {unit for unit, count in use.items() if count}):
-                return False
-        return True
+            group = problem.groups[number]
+            units = {getattr(problem.zones[z], group.level) for z in zones}
+            if clash(group, units, set(+self._group_use[number])):
+                return None
+        if zones in self._costs and not demand.vm.affinities:
+            return self._costs[zones] + variant.cost
+        nodes = {problem.zones[z].node for z in zones}
+        sockets = {problem.zones[z].socket for z in zones}
+        if zones not in self._costs:
+            distance = cost.distances(problem.host, nodes)
+            self._costs[zones] = cost.of_spread(len(sockets), len(nodes), distance)
+        steps = demand.vm.device_steps(nodes, sockets, demand.fewest)
+        return None if steps is None else self._costs[zones] + variant.cost + cost.FAR * steps
 
     def add(self, vm: int, candidate: Candidate) -> bool:
-        """Give a VM an option's cores and memory, if they can be had."""
+        """Give a VM a candidate's cores and memory, if they can be had."""
         self.steps += len(candidate.bins)
         demand = self.problem.demands[vm]
-        memory = _take_all(self.memory, self._memory_needs(demand, candidate.zone_set))
+        memory = self.memory.take_all(self._memory_needs(demand, candidate.zone_set))
         if memory is None:
             return False
-        cores = _take_all(self.cores, core_needs(demand, candidate, self.cores.claimable))
+        cores = self.cores.take_all(core_needs(demand, candidate, self.cores.claimable))
         if cores is None:
-            _give_all(self.memory, memory)
+            self.memory.give_back(*memory)
             return False
-        self.held[vm] = _Holding(candidate, cores, memory)
+        self.placed[vm] = _Placed(candidate, cores, memory)
         self._count(demand, candidate.zone_set, 1)
         for z in candidate.zone_set.zones:
             self.vms_in_zone[z][vm] = None
         return True
 
     def remove(self, vm: int) -> None:
-        """Take a VM off the board."""
-        candidate, cores, memory = self.held.pop(vm)
-        _give_all(self.cores, cores)
-        _give_all(self.memory, memory)
+        """Free a VM's cores and memory."""
+        candidate, cores, memory = self.placed.pop(vm)
+        self.cores.give_back(*cores)
+        self.memory.give_back(*memory)
         self._count(self.problem.demands[vm], candidate.zone_set, -1)
         for z in candidate.zone_set.zones:
             del self.vms_in_zone[z][vm]
 
     def memory_of(self, vm: int) -> list[int]:
-        """The memory that a VM has now at each of its stakes."""
-        candidate, _, draws = self.held[vm]
-        minimums = candidate.zone_set.minimums
-        sizes = [minimum.memory_kib for minimum in minimums]
-        if len(draws) > len(minimums):
+        """The memory that a VM has now on each of its nodes."""
+        candidate, _, draws = self.placed[vm]
+        at = candidate.zone_set
+        sizes = [minimum.memory_kib for minimum in at.minimums]
+        if len(draws) > len(sizes):  # the last draw is what the minimums leave
             counted: set[int] = set()  # nodes without memory share a neighbour's bins
-            for i, minimum in enumerate(minimums):
-                bins = (
-                    set(self.problem.memory_bins[minimum.node, candidate.zone_set.page_kib])
-                    - counted
-                )
+            for i, minimum in enumerate(at.minimums):
+                bins = set(self.problem.memory_bins[minimum.node, at.page_kib]) - counted
                 sizes[i] += sum(map(draws[-1].amount, bins))
                 counted |= bins
         return sizes
 
-    def _memory_needs(
-        self, demand: Demand, zone_set: ZoneSet
-    ) -> list[tuple[int, tuple[int, ...], int]]:
-        problem, page = self.problem, zone_set.page_kib
-        overhead = problem.free.per_vm_kib
-        if len(zone_set.minimums) == 1:
-            minimum = zone_set.minimums[0]
-            return [(minimum.memory_kib + overhead, problem.memory_bins[minimum.node, page], 1)]
-        needs = [
-            (minimum.memory_kib + kib, problem.memory_bins[minimum.node, page], 1)
-            for minimum, kib in zip(
-                zone_set.minimums, split(overhead, [1] * len(zone_set.minimums)), strict=True
-            )
-        ]
-        rest = demand.memory_kib - sum(minimum.memory_kib for minimum in zone_set.minimums)
-        if rest > 0:
+    def _memory_needs(self, demand: Demand, at: ZoneSet) -> list[Need]:
+        """Each node's minimum with its share of QEMU's own memory, then the rest from any."""
+        count, qemu_kib = len(at.minimums), self.problem.free.per_vm_kib
+        shares = split(qemu_kib, [1] * count) if count > 1 else [qemu_kib]
+        needs, rest = [], demand.memory_kib
+        for (node, _, _, kib), share in zip(at.minimums, shares, strict=True):
+            needs.append((kib + share, self.problem.memory_bins[node, at.page_kib], 1))
+            rest -= kib
+        if rest > 0 and count > 1:
             anywhere = tuple(dict.fromkeys(b for _, bins, _ in needs for b in bins))
-            needs.append((rest, anywhere, memory_unit(page, demand.memory_kib)))
+            needs.append((rest, anywhere, memory_unit(at.page_kib, demand.memory_kib)))
         return needs
 
-    def _count(self, demand: Demand, zone_set: ZoneSet, sign: int) -> None:
-        problem, count = self.problem, len(zone_set.zones)
-        for minimum in zone_set.minimums:
+    def _count(self, demand: Demand, at: ZoneSet, sign: int) -> None:
+        """Update the tallies for a VM that comes (1) or goes (-1)."""
+        problem, count = self.problem, len(at.zones)
+        emulator = demand.vm.emulator_cores if count == 1 else 0
+        for minimum in at.minimums:
             if len(minimum.zones) == 1:
-                self.zone_room[minimum.zones[0]] -= sign * (
-                    minimum.cores + demand.emulator_cores * (count == 1)
-                )
-        for z in zone_set.zones:
+                self.zone_room[minimum.zones[0]] -= sign * (minimum.cores + emulator)
+        for z in at.zones:
             zone = problem.zones[z]
-            load = zone_set.variant.cores * self._core_load[z]
+            load = at.variant.cores * self._core_load[z]
             load += demand.memory_kib * _FULL // (problem.most_kib[zone.node] + 1)
             self.load[z] += sign * (load // count)
             self.socket_load[zone.socket] += sign * (load // count)
             for number in demand.groups:
-                self.group_use[number][getattr(zone, problem.groups[number].level)] += sign
+                self._group_use[number][getattr(zone, problem.groups[number].level)] += sign
 
 
-def core_needs(
-    demand: Demand, candidate: Candidate, claimable: Sequence[int] = ()
-) -> list[tuple[int, tuple[int, ...], int]]:
-    """(cores, bins, unit) for each stake, then for the rest, then for an emulator's core.
+def core_needs(demand: Demand, candidate: Candidate, claimable: Sequence[int] = ()) -> list[Need]:
+    """Each node's minimum, then the rest of the cores from any node, then the emulator's core.
 
-    Given what the bins have, a stake also gets what the other stakes cannot hold.
+    Given what the bins have, a node's minimum rises to what the other nodes cannot hold.
     """
-    zone_set = candidate.zone_set
-    if len(zone_set.zones) == 1:
-        needs = [(zone_set.variant.cores, candidate.bins[0], 1)]
+    at, total = candidate.zone_set, candidate.zone_set.variant.cores
+    if len(at.zones) == 1:
+        needs = [(total, candidate.bins[0], 1)]
     else:
-        places = [candidate.bins_of(minimum) for minimum in zone_set.minimums]
-        most = [
-            sum(claimable[b] for b in bins) if claimable else zone_set.variant.cores
-            for bins in places
-        ]
-        slack = sum(most) - zone_set.variant.cores if claimable else zone_set.variant.cores
-        needs = [
-            (max(minimum.cores, cores - slack), bins, 1)
-            for minimum, cores, bins in zip(zone_set.minimums, most, places, strict=True)
-        ]
-        if (rest := zone_set.variant.cores - sum(cores for cores, _, _ in needs)) > 0:
-            needs.append((rest, tuple(b for bins in candidate.bins for b in bins), 1))
-    if demand.emulator_cores:
-        needs.append(
-            (1, tuple(b for z in zone_set.zones for b in zone_set.variant.region.zones[z]), 1)
-        )
+        by_node = candidate.bins_by_node()
+        most = [sum(claimable[b] for b in bins) if claimable else total for bins in by_node]
+        slack = sum(most) - total if claimable else total
+        sizes = [max(m.cores, cores - slack) for m, cores in zip(at.minimums, most, strict=True)]
+        needs = [(size, bins, 1) for size, bins in zip(sizes, by_node, strict=True)]
+        if total > sum(sizes):
+            needs.append((total - sum(sizes), tuple(b for bins in candidate.bins for b in bins), 1))
+    if demand.vm.emulator_cores:
+        needs.append((1, tuple(b for z in at.zones for b in at.variant.region.zones[z]), 1))
     return needs
-
-
-def _take_all(flow: BinFlow, needs: list[tuple[int, tuple[int, ...], int]]) -> list[Draw] | None:
-    draws: list[Draw] = []
-    for amount, bins, unit in needs:
-        draw = flow.take(amount, bins, unit)
-        if draw is None:
-            _give_all(flow, draws)
-            return None
-        draws.append(draw)
-    return draws
-
-
-def _give_all(flow: BinFlow, draws: list[Draw]) -> None:
-    for draw in draws:
-        flow.give_back(draw)
