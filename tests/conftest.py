@@ -8,6 +8,7 @@ from hypothesis import HealthCheck, settings
 
 from tests.support.embed import embed  # noqa: F401 (a fixture)
 from tests.support.tools import need, not_installed
+from tests.support.wholehost.image import PROGRAMS
 from vmplace.cli.main import main
 
 settings.register_profile(
@@ -26,19 +27,21 @@ def pytest_addoption(parser):
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """Give all tests of the emulated host to one worker, so that they share its boot."""
+    """Give all tests of an emulated host to one worker, so that they share its boot."""
     for item in items:
-        if item.get_closest_marker("lab"):
-            item.add_marker(pytest.mark.xdist_group("lab"))
+        for host in filter(item.get_closest_marker, ("lab", "wholehost")):
+            item.add_marker(pytest.mark.xdist_group(host))
 
 
 def pytest_runtest_setup(item):
     for marker in item.iter_markers("needs"):
         need(*marker.args)
-    if item.get_closest_marker("libvirt") or item.get_closest_marker("lab"):
+    if any(map(item.get_closest_marker, ("libvirt", "lab", "wholehost"))):
         need("virsh", "virt-xml-validate", "qemu-system-x86_64")
         if not find_spec("libvirt"):
             not_installed("libvirt-python")
+    if item.get_closest_marker("wholehost"):
+        need(*PROGRAMS)
 
 
 @pytest.fixture(autouse=True)

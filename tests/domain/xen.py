@@ -7,7 +7,7 @@ import re
 import subprocess
 from pathlib import Path
 
-from tests.support.kernel import CACHE
+from tests.support.cache import CACHE
 
 _SOURCE = Path(__file__).with_name("xen_config.c")
 _PACKAGES = ("libvirt-daemon-driver-xen", "libxen-dev")

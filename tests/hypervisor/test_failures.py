@@ -14,8 +14,8 @@ from click.testing import CliRunner
 
 from tests.hypervisor.guests import NEW, PASSWORD, SPEC, database, edit, stored
 from tests.support.embed import fresh_root
+from tests.support.emulation import CHECKOUT
 from tests.support.faults import CHANGES, around_libvirt, failing_at, failure, snapshot
-from tests.support.lab import CHECKOUT
 from vmplace.cli.main import main
 from vmplace.hypervisor.journal import journals_of
 

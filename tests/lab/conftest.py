@@ -2,11 +2,11 @@ from contextlib import ExitStack
 
 import pytest
 
+from tests.support.emulation import REMOVE_DOMAINS
 from tests.support.lab import boot
 
-RESET = """
-for name in $(virsh list --name); do virsh destroy "$name"; done
-for name in $(virsh list --all --name); do virsh undefine --managed-save --nvram "$name"; done
+RESET = f"""
+{REMOVE_DOMAINS}
 echo 0 | tee /sys/devices/system/node/node*/hugepages/*/nr_hugepages
 rm -rf /var/lib/vmplace /share/*
 firmware halt

@@ -1,18 +1,14 @@
 """A Linux kernel for emulated machines: Debian's, fetched once with apt and kept in a cache."""
 
-import fcntl
 import functools
 import lzma
-import os
 import re
-import shutil
 import subprocess
 from dataclasses import dataclass
 from pathlib import Path
 
+from tests.support.cache import cached
 from tests.support.tools import which
-
-CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "vmplace-tests"
 
 # Unpacking every module would take 400 MB.
 _WANTED = (
@@ -55,13 +51,7 @@ class Kernel:
 @functools.cache
 def guest_kernel():
     """The cached kernel, which the first call downloads."""
-    root = CACHE / "kernel"
-    CACHE.mkdir(parents=True, exist_ok=True)
-    with (CACHE / "kernel.lock").open("w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        if not root.exists():
-            _fetch(CACHE / "kernel.part").rename(root)
-    return _kernel_in(root)
+    return _kernel_in(cached("kernel", _fetch))
 
 
 def _kernel_in(root):
@@ -69,8 +59,6 @@ def _kernel_in(root):
 
 
 def _fetch(root):
-    shutil.rmtree(root, ignore_errors=True)
-    root.mkdir()
     depends = _run("apt-cache", "depends", "linux-image-amd64")
     _run("apt-get", "-qq", "download", re.search(r"linux-image-\d\S*", depends)[0], cwd=root)
     package = next(root.glob("*.deb"))
@@ -83,7 +71,6 @@ def _fetch(root):
     kernel.elf.write_bytes(
         lzma.LZMADecompressor().decompress(packed[packed.index(b"\xfd7zXZ\0") :])
     )
-    return root
 
 
 def _run(*command, cwd=None):

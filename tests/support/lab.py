@@ -1,4 +1,4 @@
-"""An emulated NUMA host with the real libvirtd, and this checkout's vmplace in it.
+"""The quick emulated host: four NUMA nodes, the real libvirtd, and this checkout's vmplace.
 
 It has 2 sockets of 2 nodes; node n has CPUs 4n to 4n+3 on two cores, and 1.5 GiB. Tests in
 tests/lab share one boot through the `lab` fixture:
@@ -28,16 +28,16 @@ import time
 from contextlib import contextmanager
 from pathlib import Path
 
-from tests.support.kernel import guest_kernel
-
-CHECKOUT = Path(__file__).parents[2]
-NODES = range(4)
-
-# These only make emulation quicker.
-_KERNEL_ARGUMENTS = (
-    "console=ttyS0 quiet panic=-1 mitigations=off init_on_alloc=0 cryptomgr.notests "
-    "no_timer_check tsc=reliable nowatchdog audit=0"
+from tests.support.emulation import (
+    DIE_WITH_PARENT,
+    KERNEL_ARGUMENTS,
+    LabError,
+    finished,
+    last_words,
+    lay_out,
+    numa_options,
 )
+from tests.support.kernel import guest_kernel
 
 _FIRMWARE = """#!/bin/sh
 rom=$(readlink -f /usr/share/seabios/bios-256k.bin)
@@ -56,10 +56,6 @@ dynamic_ownership = 0
 
 def _distance(a, b):
     return 10 if a == b else 16 if a // 2 == b // 2 else 32
-
-
-class LabError(Exception):
-    """The emulated host stopped, or ran out of time."""
 
 
 class Lab:
@@ -82,8 +78,7 @@ class Lab:
         self.process.stdin.write(f"/lab/jobs/{self._jobs}\n".encode())
         code = self._answer(seconds, job)
         out, err = (job.with_suffix(end).read_text(errors="replace") for end in (".out", ".err"))
-        assert status in (None, code), f"exit status {code} from:\n{script}\n{out}\n{err}"
-        return subprocess.CompletedProcess(script, code, out, err)
+        return finished(script, code, out, err, status)
 
     def _answer(self, seconds, job=None):
         """The next exit status that the host reports. Without one in time, it is switched off."""
@@ -95,34 +90,41 @@ class Lab:
                 self.process.kill()
                 self.process.wait()
                 logs = [self.folder / "console", *(job.parent.glob(f"{job.name}.*") if job else ())]
-                said = "\n".join(log.read_text(errors="replace")[-3000:] for log in logs)
                 why = "stopped" if ready else f"did not answer within {seconds} s"
-                raise LabError(f"the emulated host {why}:\n{said}")
+                raise LabError(f"the emulated host {why}:\n{last_words(*logs)}")
             line += byte
         return int(line)
 
 
 @contextmanager
 def boot(kernel_arguments="", share=None, seconds=300):
-    """Start the host and wait for libvirtd. `share` is a folder to show at /share."""
+    """Boot the host as far as libvirtd, with one retry. `share` is a folder to show at /share."""
     with tempfile.TemporaryDirectory(prefix="vmplace-lab-") as name:
         folder = Path(name)
         share = share or folder / "share"
         for made in (share, folder / "jobs"):
             made.mkdir(exist_ok=True)
         command = _qemu_command(folder, share, kernel_arguments)
-        with (
-            (folder / "console").open("ab") as console,
-            subprocess.Popen(
-                command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=console, bufsize=0
-            ) as process,
-        ):
+        try:
+            lab = _start(command, folder, share, seconds)
+        except LabError as error:
+            print(f"Booting once more, because {error}", file=sys.stderr)
+            lab = _start(command, folder, share, seconds)
+        with lab.process:
             try:
-                lab = Lab(process, folder, share)
-                lab._answer(seconds)
                 yield lab
             finally:
-                process.kill()
+                lab.process.kill()
+
+
+def _start(command, folder, share, seconds):
+    with (folder / "console").open("ab") as console:
+        process = subprocess.Popen(
+            command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=console, bufsize=0
+        )
+    lab = Lab(process, folder, share)
+    lab._answer(seconds)
+    return lab
 
 
 def _qemu_command(folder, share, kernel_arguments):
@@ -133,22 +135,11 @@ def _qemu_command(folder, share, kernel_arguments):
         Path("/lab/kernel"): kernel.root,
     }
     # With a thread for each CPU, one boot in a dozen hangs.
-    command = [
-        "setpriv",
-        "--pdeathsig",
-        "KILL",
-        "qemu-system-x86_64",
-        "-accel",
-        "tcg,thread=single",
-    ]
-    command += ["-machine", "q35,sata=off,smbus=off", "-cpu", "Nehalem", "-m", "6G"]
+    command = [*DIE_WITH_PARENT, "qemu-system-x86_64", "-accel", "tcg,thread=single"]
+    command += ["-machine", "q35,sata=off,smbus=off", "-cpu", "Nehalem"]
     command += ["-smp", "16,sockets=2,dies=2,cores=2,threads=2"]
     command += ["-nodefaults", "-display", "none", "-no-reboot"]
-    for node in NODES:
-        command += ["-object", f"memory-backend-ram,id=m{node},size=1536M"]
-        command += ["-numa", f"node,nodeid={node},memdev=m{node},cpus={4 * node}-{4 * node + 3}"]
-    for a, b in ((a, b) for a in NODES for b in NODES if a < b):
-        command += ["-numa", f"dist,src={a},dst={b},val={_distance(a, b)}"]
+    command += numa_options(4, 4, 1536, _distance)
     exports = {f"m{i}": (source, "on") for i, source in enumerate(mounts.values())}
     exports |= {"share": (share, "off"), "jobs": (folder / "jobs", "off")}
     for tag, (source, readonly) in exports.items():
@@ -158,7 +149,7 @@ def _qemu_command(folder, share, kernel_arguments):
     command += ["-chardev", f"file,id=console,path={folder}/console,append=on"]
     command += ["-serial", "chardev:console", "-serial", "stdio"]
     command += ["-kernel", kernel.elf, "-initrd", _initramfs(folder, kernel, mounts)]
-    return [*command, "-append", f"{_KERNEL_ARGUMENTS} {kernel_arguments}"]
+    return [*command, "-append", f"{KERNEL_ARGUMENTS} audit=0 {kernel_arguments}"]
 
 
 def _python():
@@ -181,10 +172,7 @@ def _python_folders():
 
 def _install(target):
     """Lay the checkout out as a wheel would, compiled here, where that is quick."""
-    skip = shutil.ignore_patterns("__pycache__")
-    shutil.copytree(CHECKOUT / "vmplace", target / "vmplace", ignore=skip)
-    for data in ("templates", "profiles"):
-        shutil.copytree(CHECKOUT / data, target / "vmplace" / data, ignore=skip)
+    lay_out(target)
     compileall.compile_dir(target, ddir="/lab/python", quiet=1)
     return target
 

@@ -1,0 +1,178 @@
+"""Booting whole hosts.
+
+A host has 2 sockets, each a node of 4 GiB with three cores of two threads: CPUs 0-5 and 6-11.
+
+    with boot() as [host]:
+        host.write("spec.yaml", ...)
+        host.run("vmplace apply spec.yaml --start --yes").stdout
+        host.reboot()
+"""
+
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+
+from tests.support.emulation import DIE_WITH_PARENT, LabError, numa_options
+from tests.support.wholehost.image import image
+from tests.support.wholehost.shell import Shell
+
+# Devices on node 1, each in an IOMMU group of its own. The Xen host has neither.
+NIC = "0000:41:00.0"
+NVME = "0000:42:00.0"
+
+# The limit of one attempt at a boot. On two idle cores, a boot takes a tenth of it.
+BOOT_SECONDS = {"kvm": 600, "tuned": 600, "xen": 1200}
+
+# The IOMMU must come before all other devices.
+_DEVICES = """
+    -device intel-iommu,intremap=on,caching-mode=on
+    -device pxb-pcie,id=pxb,bus_nr=64,numa_node=1,bus=pcie.0
+    -device pcie-root-port,id=rp0,bus=pxb,chassis=1 -device e1000e,bus=rp0,romfile=
+    -device pcie-root-port,id=rp1,bus=pxb,chassis=2 -device nvme,bus=rp1,serial=lab,drive=nvme
+    -drive if=none,id=nvme,driver=null-co,read-zeroes=on,size=64M
+"""
+
+# A unit that failed is for a test to find, so "degraded" counts as booted. udev loads KVM.
+_READY = "systemctl is-system-running --wait || true; udevadm settle -t 600; virsh capabilities"
+
+
+class WholeHost(Shell):
+    """One emulated machine. Its disk keeps all changes until `boot` ends."""
+
+    def __init__(self, number, image, folder, link=None):
+        super().__init__(f"host{number}", image, folder)
+        self.number = number
+        self.link = link
+        self.process = None
+        self._started = 0
+        overlay = ["-f", "qcow2", "-b", image.folder / "disk.raw", "-F", "raw", "disk.qcow2"]
+        subprocess.run(["qemu-img", "create", "-q", *overlay], cwd=folder, check=True)
+
+    def power_on(self):
+        """Start QEMU. It is killed when the calling thread ends."""
+        with socket.create_server(("127.0.0.1", 0)) as probe:
+            port = probe.getsockname()[1]
+        self.listen_on(port)
+        (self.folder / "console").write_bytes(b"")
+        self._started = time.monotonic()
+        with (self.folder / "qemu.log").open("w") as log:
+            self.process = subprocess.Popen(
+                self._qemu_command(port),
+                cwd=self.folder,
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                pass_fds=[self.link.fileno()] if self.link else [],
+            )
+
+    def power_off(self):
+        """Pull the plug."""
+        if self.process:
+            self.process.kill()
+            self.process.wait()
+
+    def wait_for_boot(self):
+        """Wait until systemd has started everything and libvirt answers. A boot gets one retry."""
+        try:
+            self._wait_until_ready()
+        except LabError as error:
+            print(f"Booting once more, because {error}", file=sys.stderr)
+            self.power_off()
+            self.power_on()
+            self._wait_until_ready()
+
+    def reboot(self):
+        """Shut down in order, and boot through GRUB again.
+
+        QEMU exits when the host resets and is started anew, because its warm resets often hang.
+        """
+        self.run("sync")
+        with suppress(LabError):  # the connection may end before the command does
+            self.run("systemctl reboot")
+        with suppress(subprocess.TimeoutExpired):
+            self.process.wait(BOOT_SECONDS[self.image.kind])
+        self.power_off()
+        self.power_on()
+        self.wait_for_boot()
+
+    def _wait_until_ready(self):
+        deadline = self._started + BOOT_SECONDS[self.image.kind]
+        while not self._logs_in():
+            if self.process.poll() is not None or time.monotonic() > deadline:
+                raise self._lost("did not boot")
+            time.sleep(2)
+        self.run(_READY, seconds=max(60, round(deadline - time.monotonic())))
+
+    def _logs_in(self):
+        # A connection that is made before the host's network is up would only time out.
+        if b" login:" not in (self.folder / "console").read_bytes():
+            return False
+        with suppress(LabError):
+            return self.run("true", seconds=60)
+        return False
+
+    def _qemu_command(self, port):
+        xen = self.image.kind == "xen"
+        share = self.image.folder / "usr/share"
+        # The image's own QEMU, since that of Debian 12 hangs now and then with a thread per CPU.
+        command = [*DIE_WITH_PARENT, *self.image.program("qemu-system-x86_64")]
+        command += ["-L", share / "qemu", "-L", share / "seabios", "-accel", "tcg,thread=multi"]
+        command += ["-machine", "q35,sata=off,smbus=off", "-nodefaults", "-display", "none"]
+        # An emulated AMD CPU can run KVM. Xen panics on the emulated `monitor`.
+        command += ["-cpu", "EPYC,+svm,+npt" + (",-monitor" if xen else "")]
+        command += ["-smp", "12,sockets=2,cores=3,threads=2"]
+        command += numa_options(2, 6, 4096, lambda a, b: 21)
+        command += [] if xen else _DEVICES.split()
+        command += ["-uuid", f"00000000-1111-4222-8333-{self.number:012}"]
+        command += ["-smbios", f"type=11,value=io.systemd.credential:system.hostname={self.name}"]
+        command += ["-kernel", self.image.folder / "grub.img", "-no-reboot"]
+        command += ["-serial", "file:console"]
+        command += ["-drive", "file=disk.qcow2,if=none,id=disk,cache=unsafe"]
+        command += ["-device", "virtio-blk-pci,drive=disk,bus=pcie.0"]
+        # With restrict=on, no packet leaves the host but the answers on the forwarded port.
+        forward = f"tcp:127.0.0.1:{port}-10.0.2.15:22"
+        command += _network("ssh", f"user,restrict=on,hostfwd={forward}", "00:01")
+        if self.link:
+            command += _network("link", f"socket,fd={self.link.fileno()}", f"01:{self.number:02}")
+        return command
+
+
+def _network(name, backend, mac_end):
+    """An interface. build.sh gives it an address by its MAC address."""
+    device = f"virtio-net-pci,netdev={name},mac=52:54:00:00:{mac_end},romfile=,bus=pcie.0"
+    return ["-netdev", f"{backend},id={name}", "-device", device]
+
+
+@contextmanager
+def _cable():
+    """Two UDP sockets on loopback, each connected to the other."""
+    with socket.socket(type=socket.SOCK_DGRAM) as a, socket.socket(type=socket.SOCK_DGRAM) as b:
+        for end in (a, b):
+            end.bind(("127.0.0.1", 0))
+        a.connect(b.getsockname())
+        b.connect(a.getsockname())
+        yield a, b
+
+
+@contextmanager
+def boot(kind="kvm", pair=False):
+    """A list of one fresh host, with this checkout's vmplace in it.
+
+    With `pair`, there are two, which reach each other as root@host1 and root@host2.
+    """
+    built = image(kind)
+    with ExitStack() as stack:
+        hosts = []
+        for number, link in enumerate(stack.enter_context(_cable()) if pair else [None], 1):
+            folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="vmplace-host-"))
+            hosts.append(host := WholeHost(number, built, Path(folder), link))
+            stack.callback(host.power_off)
+            host.power_on()
+        for host in hosts:
+            host.wait_for_boot()
+            host.install()
+        yield hosts
