@@ -96,7 +96,17 @@ def test_guests_left_to_numad_get_numa_balancing():
     assert kernel_cmdline(plan) == "numa_balancing=enable"
 
 
-@pytest.mark.parametrize(("kernel", "flags"), [(None, "managed_irq,domain,"), ("5.4.0", "")])
+@pytest.mark.parametrize(
+    ("kernel", "flags"),
+    [
+        (None, "managed_irq,domain,"),
+        ("5.4.0", ""),
+        ("4.18.0-147.el8.x86_64", ""),
+        ("4.18.0-193.el8.x86_64", "managed_irq,domain,"),
+        ("4.18.0-553.rt7.342.el8_10.x86_64", "managed_irq,domain,"),
+        ("4.18.0-425-generic", ""),
+    ],
+)
 def test_isolation_lists_come_from_one_partition(kernel, flags):
     host = small_host(kernel=kernel, isolated=frozenset({5, 6, 7}))
     plan = plan_of(

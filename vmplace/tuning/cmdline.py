@@ -1,15 +1,17 @@
 """The boot arguments that a plan needs, for Linux or for Xen."""
 
+import re
 from collections.abc import Sequence
 
 from vmplace.host.bootargs import MAX_LENGTH, kernel_version, takes_node_counts
-from vmplace.host.model import Pages
+from vmplace.host.model import Host, Pages
 from vmplace.idset import EMPTY, IdSet, format_ids
 from vmplace.model.plan import Plan
 from vmplace.tuning.pools import Arguments, guests, pool_arguments
 from vmplace.units import MIB
 
 _OWN_ARGUMENTS = 256  # bytes left for root= and the like where the present line is unknown
+_RHEL_8_2 = 193  # the build number of its kernel
 
 
 def kernel_cmdline(plan: Plan, *, legacy: bool | None = None) -> str:
@@ -125,9 +127,7 @@ def _isolation(plan: Plan, legacy: bool | None) -> Arguments:
     housekeeping = plan.host_cpus - isolated or plan.host.cpus - isolated
     if not housekeeping:
         return Arguments(notices=("no CPU is isolated, as none would be left for the kernel",))
-    # Before Linux 5.6, the unknown flag managed_irq voids the whole argument.
-    version = kernel_version(plan.host)
-    flags = "managed_irq,domain," if (version >= (5, 6) if version else not legacy) else ""
+    flags = "managed_irq,domain," if _has_managed_irq(plan.host, legacy) else ""
     cpus = format_ids(isolated)
     words = (
         f"isolcpus={flags}{cpus}",
@@ -137,6 +137,14 @@ def _isolation(plan: Plan, legacy: bool | None) -> Arguments:
     )
     boot_cpu = "CPU 0 boots the kernel and keeps its timer tick; reserve it for the host"
     return Arguments(words, (boot_cpu,) if 0 in isolated else ())
+
+
+def _has_managed_irq(host: Host, legacy: bool | None) -> bool:
+    """Where `isolcpus` does not know that flag, it voids the whole argument."""
+    if rhel8 := re.match(r"4\.18\.0-([0-9]{1,4})\..*el8", host.kernel or ""):
+        return int(rhel8[1]) >= _RHEL_8_2  # which carried it back from Linux 5.6
+    version = kernel_version(host)
+    return version >= (5, 6) if version else not legacy
 
 
 def _idle_limit(plan: Plan) -> Arguments:
