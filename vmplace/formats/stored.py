@@ -9,6 +9,11 @@ HOST = Layout(
     "name cores nodes arch vendor model l3_kib huge_page_kib offline isolated devices",
     "cmdline kernel hypervisor libvirt_version unknown",
     "qemu_version security_driver cgroup_version max_vcpus mounted_page_kib libvirt_page_kib",
+    "on_shutdown denies_realtime xen",
+    xen=Layout(
+        "free_kib dma_zone_kib dom0_kib dom0_balloons running cpupools other_hook",
+        cpupools=Layout("name cpus domains takes takes_by_pins"),
+    ),
     cores=Layout("cpus socket node l3 kind"),
     nodes=Layout("id memory_kib pools distances latency_ns", pools=Layout("page_kib total free")),
     devices=Layout("address node pci_class interfaces iommu_group driver"),

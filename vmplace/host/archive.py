@@ -11,6 +11,7 @@ from collections.abc import Callable, Sequence
 from typing import IO, Any, TypeAlias, cast
 
 from vmplace.errors import InputError
+from vmplace.host import realtime, shutdown
 from vmplace.host.tree import MAX_TEXT_BYTES
 from vmplace.units import format_size
 
@@ -39,6 +40,7 @@ _WANTED = (
     r"|devices/cpu_\w+/cpus$|kernel/mm/hugepages/|hypervisor/type$|(?:numa_node|class)$"
     r"|proc/(?:cpuinfo|meminfo|cmdline|version|mounts|hwloc-nofile-info|sys/kernel/\w+)$"
 )
+_SETTINGS = (*shutdown.ARCHIVED, *realtime.ARCHIVED)
 
 # A folder, a file's content, or a symbolic link's target.
 _Entry: TypeAlias = "dict[str, _Entry] | bytes | str"
@@ -51,7 +53,7 @@ class Archive:
         self, stream: IO[bytes], head: bytes, source: str, also: Sequence[str] = ()
     ) -> None:
         """Read an archive that begins with `head`. `also` has patterns of more files to keep."""
-        self._wanted = re.compile(f"(?:^|/)(?:{'|'.join([_WANTED, *also])})")
+        self._wanted = re.compile(f"(?:^|/)(?:{'|'.join([_WANTED, *_SETTINGS, *also])})")
         self._root: dict[str, _Entry] = {}
         self._folders: dict[str, _Entry | None] = {}
         decompress = next((f for m, f in _DECOMPRESSORS.items() if head.startswith(m)), None)

@@ -2,7 +2,7 @@
 
 import io
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from vmplace.errors import InputError
@@ -15,13 +15,17 @@ from vmplace.host.model import Host
 from vmplace.host.snapshot import read_snapshot
 from vmplace.host.sysfs import read_sysfs
 from vmplace.host.tree import Dump, Folder, find_dump
-from vmplace.xmlparse import parse_xml
+from vmplace.host.xen import with_hole_guessed
+from vmplace.xmlparse import Element, parse_xml
 
 _FORMATS = (
     "--host takes a snapshot from `vmplace probe -o`, a sysfs folder or tar archive, "
     "the output of `virsh capabilities`, `lscpu -e` or `lscpu -p`, or hwloc XML"
 )
-_XML_READERS = {"capabilities": capabilities_host, "topology": hwloc_host}
+_XML_READERS: dict[str, Callable[[Element, str], Host]] = {
+    "capabilities": lambda root, source: with_hole_guessed(capabilities_host(root, source)),
+    "topology": hwloc_host,
+}
 _XML_ROOT = re.compile(r"^[ \t]*<(capabilities|topology)(?: version=\S{5})?>", re.MULTILINE)
 _COLOUR = re.compile(r"\x1b\[[0-9;]{0,20}m")  # in text captured from a terminal
 _HEAD = 2**14  # characters that tell formats apart

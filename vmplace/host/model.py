@@ -11,6 +11,7 @@ from vmplace.idset import EMPTY, IdSet
 CoreKind = Literal["fast", "slow"]
 Hypervisor = Literal["kvm", "qemu", "xen"]
 SecurityDriver = Literal["apparmor", "selinux", "none"]
+OnShutdown = Literal["suspend", "shutdown", "nothing"]
 
 
 @dataclass(frozen=True)
@@ -74,6 +75,36 @@ class Device:
 
 
 @dataclass(frozen=True)
+class XenCpupool:
+    """A Xen cpupool: CPUs with a scheduler of their own. A CPU, like a guest, is in at most one."""
+
+    name: str
+    cpus: IdSet
+    domains: tuple[str, ...] = ()  # the guests that run in it
+    # Which guests the hook from `vmplace host-config` moves into it as they start.
+    takes: tuple[str, ...] = ()  # these, by name
+    takes_by_pins: bool = False  # and any whose pins are exactly its CPUs
+
+    @property
+    def hooked(self) -> bool:
+        """Whether it is one of vmplace's own, with the hook that lets guests start in it."""
+        return bool(self.takes) or self.takes_by_pins
+
+
+@dataclass(frozen=True)
+class XenState:
+    """What Xen had handed out when the host was read."""
+
+    free_kib: Mapping[int, int]  # by node
+    dma_zone_kib: Mapping[int, int] = field(default_factory=dict)  # counts as free, but goes last
+    dom0_kib: int = 0
+    dom0_balloons: bool = False  # it has taken the spare memory, and shrinks when a guest starts
+    running: tuple[str, ...] = ()  # the guests whose memory was not free
+    cpupools: tuple[XenCpupool, ...] = ()  # empty if unknown; libvirt builds guests in the first
+    other_hook: bool = False  # a libxl hook of the operator's own handles cpupools
+
+
+@dataclass(frozen=True)
 class Host:
     """Everything about a machine that placement depends on."""
 
@@ -101,6 +132,9 @@ class Host:
     max_vcpus: Mapping[str, int] = field(default_factory=dict)  # by machine type, such as q35
     mounted_page_kib: tuple[int, ...] | None = None  # the sizes that have a hugetlbfs mount
     libvirt_page_kib: tuple[int, ...] | None = None  # the sizes that libvirt knows a mount for
+    on_shutdown: OnShutdown | None = None  # what libvirt-guests does with guests at a shutdown
+    denies_realtime: bool = False  # the kernel is known to refuse FIFO to a guest's threads
+    xen: XenState | None = None  # from a connection to Xen
 
     @cached_property
     def core_of(self) -> Mapping[int, Core]:

@@ -42,7 +42,13 @@ def check_host(host: Host, source: str) -> None:
     last_cpu, last_node = max(host.cpus | host.offline, default=0), max(host.node, default=0)
     check_counts(last_cpu + 1, last_node + 1, source)
     nodes = map(_node_faults, host.nodes)
-    for faults in (_core_faults(host), *nodes, _other_faults(host), _ability_faults(host)):
+    for faults in (
+        _core_faults(host),
+        *nodes,
+        _other_faults(host),
+        _xen_faults(host),
+        _ability_faults(host),
+    ):
         if fault := next(faults, None):
             raise InputError(
                 f"{source} is damaged: {fault}", "run `vmplace probe -o host.json` on the host"
@@ -129,3 +135,18 @@ def _ability_faults(host: Host) -> Iterator[str]:
     mounted = (*(host.mounted_page_kib or ()), *(host.libvirt_page_kib or ()))
     if not all(0 <= kib <= MAX_SIZE_KIB for kib in mounted):
         yield "a hugetlbfs mount has an impossible page size"
+
+
+def _xen_faults(host: Host) -> Iterator[str]:
+    if (xen := host.xen) is None:
+        return
+    if not {*xen.free_kib, *xen.dma_zone_kib} <= host.node.keys():
+        yield "Xen's free memory is on a node that is not listed"
+    sizes = (*xen.free_kib.values(), *xen.dma_zone_kib.values(), xen.dom0_kib)
+    if not all(0 <= kib <= MAX_SIZE_KIB for kib in sizes):
+        yield "Xen has an impossible amount of memory"
+    pooled = [cpu for pool in xen.cpupools for cpu in pool.cpus]
+    if len(pooled) > len(set(pooled)):
+        yield "a CPU is in two cpupools"
+    if not all(pool.name.isprintable() for pool in xen.cpupools):
+        yield "a cpupool's name has a control character"

@@ -11,6 +11,8 @@ from vmplace.host.identity import read_identity
 from vmplace.host.kinds import Traits
 from vmplace.host.model import Device, Host, Node, Pool
 from vmplace.host.mounts import cgroup_version, mounted_page_sizes
+from vmplace.host.realtime import denies_realtime
+from vmplace.host.shutdown import read_on_shutdown
 from vmplace.host.snapshot import PCI_ADDRESS, check_counts
 from vmplace.host.survey import AGAIN, NO_NODES, NO_SOCKETS, Cpu, Survey, build_host, whole_number
 from vmplace.host.tree import Dump
@@ -28,7 +30,11 @@ def read_sysfs(dump: Dump, source: str) -> Host:
     host = build_host(_Reader(dump, source).survey(), source)
     mounts = dump.text("proc/mounts")
     return replace(
-        host, cgroup_version=cgroup_version(mounts), mounted_page_kib=mounted_page_sizes(mounts)
+        host,
+        cgroup_version=cgroup_version(mounts),
+        mounted_page_kib=mounted_page_sizes(mounts),
+        on_shutdown=read_on_shutdown(dump),
+        denies_realtime=denies_realtime(dump, host.kernel, host.cmdline),
     )
 
 

@@ -13,6 +13,7 @@ from vmplace.host.load import prefer_local
 from vmplace.host.model import Device, Host, Node
 from vmplace.hypervisor.abilities import ask_abilities
 from vmplace.hypervisor.connection import Connection, embed_root, failing, libvirt
+from vmplace.hypervisor.xen import ask_xen
 from vmplace.model.domain import Domain
 from vmplace.xmlparse import Element, parse_xml
 
@@ -120,6 +121,8 @@ def read_host(connection: Connection) -> Host:
             security_driver=reported.security_driver,
             max_vcpus=reported.max_vcpus,
         )
+        if host.hypervisor == "xen" and connection.uri.startswith("xen"):
+            host = ask_xen(connection, host)
         return ask_abilities(connection, host)
 
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from click import style
 
 from vmplace.host.abilities import default_machine, format_version, has_mount
-from vmplace.host.model import Host, Node
+from vmplace.host.model import Host, Node, XenState
 from vmplace.idset import format_ids
 from vmplace.report.hostlayout import headline
 from vmplace.report.hostmap import WIDTH, draw_host
@@ -53,6 +53,18 @@ def _facts(host: Host) -> dict[str, str | None]:
         "huge pages": ", ".join(_page_size(host, kib) for kib in host.huge_page_kib),
         "kernel": host.kernel,
         "hypervisor": ", ".join(filter(None, _hypervisor(host))),
+        **(_xen(host.xen) if host.xen else {}),
+    }
+
+
+def _xen(xen: XenState) -> dict[str, str]:
+    free = (f"{format_size(kib)} on node {node}" for node, kib in xen.free_kib.items())
+    dma = (f"{format_size(kib)} on node {node}" for node, kib in xen.dma_zone_kib.items())
+    return {
+        "Dom0": format_size(xen.dom0_kib) + ", with no fixed size" * xen.dom0_balloons,
+        "free memory": ", ".join(free),
+        "DMA zone": ", ".join(dma),
+        "cpupools": ", ".join(f"{pool.name} ({format_ids(pool.cpus)})" for pool in xen.cpupools),
     }
 
 
