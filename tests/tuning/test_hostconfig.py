@@ -39,9 +39,11 @@ def written(plan, folder):
     return files
 
 
-def sh(script, *args, **env):
+def sh(script, *args, stdin="", **env):
     command = ["sh", "-euc", script, "sh", *args]
-    done = subprocess.run(command, capture_output=True, text=True, env=os.environ | env)
+    done = subprocess.run(
+        command, input=stdin, capture_output=True, text=True, env=os.environ | env
+    )
     assert done.returncode == 0, done.stderr
     return done.stdout
 
@@ -132,6 +134,11 @@ def test_each_size_that_systemd_may_not_mount_gets_a_mount_before_libvirt(cmdlin
         assert "Before=libvirtd.service virtqemud.service" in files[f"etc/systemd/system/{unit}"]
 
 
+def test_the_default_size_gets_a_mount_where_the_host_lacks_systemds():
+    files = host_config(replace(KVM, host=replace(KVM.host, mounted_page_kib=(GIB,)))).files
+    assert sum(path.endswith(".mount") for path in files) == 2  # the 1G one may not outlast a boot
+
+
 def test_masks_have_a_comma_after_32_bits():
     assert kernel_mask(frozenset({0, 4})) == "00000011"
     assert kernel_mask(frozenset({1, 64})) == "00000001,00000000,00000002"
@@ -152,9 +159,9 @@ def xen(tmp_path):
     xl.chmod(0o755)
     state.write_text(json.dumps({"pools": {"Pool-0": [*range(32)]}, "domains": {}, "dom0": {}}))
 
-    def run(path, *args):
+    def run(path, *args, stdin=""):
         env = {"PATH": f"{tmp_path}:{os.environ['PATH']}", "XL_STATE": str(state)}
-        assert sh('sh "$@"', tmp_path / path, *args, **env) == ""
+        assert sh('sh "$@"', tmp_path / path, *args, stdin=stdin, **env) == ""
         return json.loads(state.read_text())
 
     return run
@@ -180,6 +187,18 @@ def test_shared_vms_start_in_pool_0_and_end_in_their_own(xen):
     assert state["domains"] == {"web1": "vmplace-node1", ODD_NAME: "vmplace-node1"}
     xen(hook, "web1", "prepare")
     assert xen(hook, "web1", "release")["pools"] == made["pools"]  # its start failed
+
+
+@pytest.mark.parametrize(
+    ("pins", "domains"),
+    [(["5-6,21-22"] * 2, {"later": "vmplace-node1"}), (["5-6,21-22", "1"], {}), (["5-6"], {})],
+)
+def test_a_later_vm_gets_into_a_pool_by_its_pins(xen, pins, domains):
+    hook = "etc/libvirt/hooks/libxl.d/50-vmplace"
+    xml = "".join(f"    <vcpupin vcpu='{i}' cpuset='{pin}'/>\n" for i, pin in enumerate(pins))
+    made = xen("etc/vmplace/cpupools.sh")
+    xen(hook, "later", "prepare", stdin=xml)
+    assert xen(hook, "later", "started", stdin=xml) == made | {"domains": domains}
 
 
 def test_vms_that_can_have_no_cpupool_are_named():

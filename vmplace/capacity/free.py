@@ -83,6 +83,7 @@ class FreeResources:
             c for c in host.cores if c.node is not None and reserve.cpus.isdisjoint(c.cpus)
         }
         self.floated: set[Core] = set()  # closed to dedicated VMs, but open to shared ones
+        self.dedicated_only: frozenset[Core] = frozenset()  # closed to shared VMs
         self.load: dict[tuple[int, CoreKind], float] = defaultdict(float)  # of shared vCPUs
         self.homes: dict[str, set[tuple[int, int]]] = {}  # each VM's (socket, node) pairs
         self.used: Counter[tuple[int, int]] = Counter()  # KiB, by node and page size

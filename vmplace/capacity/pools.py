@@ -20,6 +20,7 @@ def pool_cores(free: FreeResources) -> dict[CpuPool, list[Core]]:
     for node, cores in free.host.node_cores.items():
         for core in cores:
             unowned = core in free.cores or core in free.floated
+            unowned = unowned and core not in free.dedicated_only
             if unowned and not free.host.isolated.issuperset(core.cpus):
                 pools[CpuPool(node, core.kind)].append(core)
     return dict(pools)

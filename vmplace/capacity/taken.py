@@ -8,6 +8,7 @@ from vmplace.capacity.cpus import floated_cores, owned_cores
 from vmplace.capacity.free import FreeResources
 from vmplace.capacity.memory import MemoryClaims, memory_claims
 from vmplace.capacity.reserve import HostReserve, check_reserved, host_reserve
+from vmplace.capacity.xen import open_own_cpupools, outside_first_cpupool
 from vmplace.errors import DoesNotFitError, InputError
 from vmplace.host.model import Core, Host
 from vmplace.idset import EMPTY, format_ids
@@ -23,7 +24,12 @@ def reserve_of(state: HostState) -> HostReserve:
 
 
 def _spoken_for(state: HostState) -> set[Core]:
-    """The cores that are set aside or have a dedicated vCPU, which the host cannot keep."""
+    """The cores that the host cannot keep: those that are held, or in another Xen cpupool."""
+    return _held(state) | outside_first_cpupool(state.host)
+
+
+def _held(state: HostState) -> set[Core]:
+    """The cores that are set aside or have a dedicated vCPU."""
     pins = (at.dedicated_cpus for domain in state.domains for at in domain.placements)
     return state.host.cores_of(EMPTY.union(*pins, *(item.cpus for item in state.policy.set_aside)))
 
@@ -36,6 +42,8 @@ def free_resources(state: HostState) -> FreeResources:
         _check_set_aside(host, item)
     free = FreeResources(host, host_reserve(host, policy.reserve, owned), policy.reserve.per_vm_kib)
     free.cores -= owned
+    if host.xen:
+        open_own_cpupools(free, _held(state))
     for item in policy.set_aside:
         _charge_set_aside(free, item)
     charge_domains(free, state.domains)

@@ -1,9 +1,11 @@
 """What would stop a domain from starting on a host, found before anything is changed."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 
 from vmplace.capacity.hypervisor import missing_mounts, past_limits
 from vmplace.capacity.iommu import group_faults
+from vmplace.capacity.xen import cpupool_obstacle
+from vmplace.errors import InputError
 from vmplace.host.model import Host
 from vmplace.model.domain import Domain
 
@@ -17,15 +19,33 @@ def check_startable(
     """Refuse domains that this host cannot start, and return notices of what is in doubt.
 
     `starting` names those that are to start now, and `others` are the guests that run beside them.
-    A fault in an IOMMU group stops only those, as a hook may release the group at a later start.
+    A fault in an IOMMU group or in the host's settings stops only those, as it may be gone by a
+    later start.
     """
     running = [*others, *(domain for domain in domains if domain.name in starting)]
     notices = []
     for domain in domains:
         for error in (*past_limits(host, domain), *missing_mounts(host, domain)):
             raise error
-        for error in group_faults(host, domain, running):
+        for error in (*group_faults(host, domain, running), *_host_settings(host, domain)):
             if domain.name in starting:
                 raise error
             notices.append(f"{error.message}; {error.hint}")
     return notices
+
+
+def _host_settings(host: Host, domain: Domain) -> Iterator[InputError]:
+    if host.denies_realtime and domain.placement.realtime_vcpus:
+        yield InputError(
+            f'"{domain.name}" cannot start: it has real-time vCPUs, which this kernel denies to a '
+            "guest's cgroup while it throttles real-time threads (CONFIG_RT_GROUP_SCHED)",
+            "run `sysctl kernel.sched_rt_runtime_us=-1`; the settings from `vmplace host-config` "
+            "do that at each boot",
+        )
+    obstacle = cpupool_obstacle(host, domain.placement)
+    if obstacle and host.xen and not host.xen.other_hook:
+        yield InputError(
+            f'"{domain.name}" cannot start: {obstacle}',
+            "make the plan on the host itself, as root; for one of vmplace's cpupools, install "
+            "the files of `vmplace host-config` again",
+        )

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 from vmplace.capacity.free import FreeResources
 from vmplace.capacity.taken import charge_domains, charge_unknown_users, free_resources
+from vmplace.capacity.xen import charge_xen_memory
 from vmplace.errors import InputError
 from vmplace.host.model import Host, Hypervisor
 from vmplace.model.placement import Placement
@@ -58,6 +59,7 @@ def prepare(state: HostState, spec: Spec) -> Task:
     for domain in (d for d in domains if d.live and d.name in present):
         present[domain.name].append(domain.placement)
     notices += charge_unknown_users(free, present.values())
+    notices += charge_xen_memory(free, state)
     if _must_share(free, vms):
         notices.append(
             f"{count_of(len(vms), 'VM')} and only {count_of(len(free.cores), 'free core')}: "

@@ -3,7 +3,8 @@
 import shlex
 from collections.abc import Iterator
 
-from vmplace.host.bootargs import parse_bootargs
+from vmplace.host.abilities import has_mount
+from vmplace.host.bootargs import default_page_kib, parse_bootargs
 from vmplace.idset import EMPTY, IdSet
 from vmplace.model.plan import Plan
 from vmplace.templating import render
@@ -83,7 +84,7 @@ def _systemd_mount_kib(plan: Plan, boot: BootChange) -> int | None:
     No other mount that the host has now counts. It may have been made by hand, or by the files of
     an earlier plan, and so be gone after the boot. A second mount of one size does no harm.
     """
-    if boot.merged is None:
+    if boot.merged is None or has_mount(plan.host, default_page_kib(plan.host)) is False:
         return None
     return parse_bootargs(boot.merged, plan.host).default_page_kib
 

@@ -63,9 +63,14 @@ def xen_parts(plan: Plan, boot: BootChange) -> Iterator[Part]:
         about = "Pins each of Dom0's vCPUs to one reserved CPU at boot."
         yield service("dom0", "Dom0's vCPU pins", about, files, "xen")
     if pools := cpupools(plan):
+        xen = plan.host.xen  # `xl cpupool-numa-split` renames the first pool
+        names = {
+            "pools": pools,
+            "first": xen.cpupools[0].name if xen and xen.cpupools else "Pool-0",
+        }
         files = {
-            "etc/vmplace/cpupools.sh": render("host/cpupools.sh.j2", pools=pools),
-            "etc/libvirt/hooks/libxl.d/50-vmplace": render("host/libxl-hook.sh.j2", pools=pools),
+            "etc/vmplace/cpupools.sh": render("host/cpupools.sh.j2", **names),
+            "etc/libvirt/hooks/libxl.d/50-vmplace": render("host/libxl-hook.sh.j2", **names),
         }
         about = (
             "Gives each node's shared VMs a scheduler of their own. libvirt cannot name a "

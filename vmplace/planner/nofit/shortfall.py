@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from vmplace.capacity.free import FreeResources
+from vmplace.capacity.xen import xen_obstacles
 from vmplace.errors import DoesNotFitError
 from vmplace.phrases import count_of, listed
 from vmplace.planner.nofit import causes
@@ -117,6 +118,7 @@ def _obstacles(task: Task, found: Arrangement) -> Iterator[str]:
     idle = sum(kib for (_, page), kib in task.free.idle.items() if kib > 0 and page not in pages)
     if idle:
         yield f"{format_size(idle)} is in idle huge pages of a size that it does not use"
+    yield from xen_obstacles(task.free.host)
     if any(vm.request.domain for vm in found.left_out):
         yield "to resize an existing domain, give the size in its entry of a spec"
     if found.stayed:
