@@ -18,6 +18,7 @@ from tests.audit.domains import (
     xml,
 )
 from tests.support.hosts import make_host
+from tests.xen.reported import FREE_KIB, pool, xen_host
 from vmplace.host.model import Device, Node, Pages
 from vmplace.idset import parse_ids
 from vmplace.model.policy import HostPolicy, PolicyRecord, remembered_policy
@@ -538,12 +539,70 @@ spares(
             thread("CPU 1/KVM", "vcpu", 1, "33"),
             thread("TC tc-ram-node0", "emulator", None, "0-7"),
             thread("worker", "emulator", None, "1"),
+            thread("iou-wrk-4711", "emulator", None, "0-63"),
         ],
     ),
 )
 spares(rule, "untouched pages", running(xml(), (), [ram()]))
 spares(rule, "a few pages", running(xml(), (), [ram(n0=4000, n1=20)]))
 spares(rule, "preferred mode", running(xml(mode="preferred"), (), [ram(n1=1024)]))
+
+rule = "killed-at-shutdown"
+SUSPENDS = replace(HOST, on_shutdown="suspend")
+STAYS = xml().replace("<cpu mode", "<cpu migratable='off' mode")
+fires(rule, "as it has the host's invariant TSC", STAYS, host=SUSPENDS)
+fires(rule, "as it has a passed-through device", xml(devices=hostdev(0x41)), host=SUSPENDS)
+spares(rule, "a host as Debian sets it up", STAYS, host=replace(HOST, on_shutdown="shutdown"))
+spares(rule, "libvirt-guests disabled", STAYS, host=replace(HOST, on_shutdown="nothing"))
+spares(rule, "a guest that can be saved", xml(), host=SUSPENDS)
+
+
+def on_xen(name, *pins, gib=1, **parts):
+    return xml(name, pins, kind="xen", threads=1, emulator=None, nodes=None, gib=gib, **parts)
+
+
+rule = "pin-outside-cpupool"
+FIRST, OTHER = pool("Pool-0", "0-7"), pool("other", "8-9")
+SPLIT = xen_host(FIRST, OTHER)
+fires(rule, 'pins to 8 are in cpupool "other"', on_xen("a", 7, 8), host=SPLIT)
+fires(rule, "pins to 10-11 are in no cpupool", on_xen("a", 10, 11), host=SPLIT)
+fires(
+    rule,
+    'it starts in cpupool "other", but its pins to 7 are in cpupool "Pool-0"',
+    on_xen("a", 7, 8),
+    host=xen_host(FIRST, replace(OTHER, takes=("a",))),
+)
+spares(rule, "a pin with one CPU in the first pool", on_xen("a", "7-9", "7-9"), host=SPLIT)
+for what, fields in {
+    "a guest that the hook names": {"takes": ("a",)},
+    "a guest that the hook knows by its pins": {"takes_by_pins": True},
+    "a guest that runs in that pool": {"domains": ("a",)},
+}.items():
+    spares(rule, what, on_xen("a", "8-9", "8-9"), host=xen_host(FIRST, replace(OTHER, **fields)))
+spares(rule, "another hook", on_xen("a", 8, 9), host=xen_host(FIRST, OTHER, other_hook=True))
+
+rule = "xen-memory-spills"
+fires(
+    rule,
+    "2 GiB is to come from node 0, which has room for 653",
+    on_xen("a", 1, 2, gib=2),
+    host=SPLIT,
+)
+fires(rule, "4 GiB is to come from node 1", *(on_xen(n, 7, gib=2) for n in "ab"), host=SPLIT)
+fires(  # as seen on Xen 4.20: 82% of its pages came from node 1
+    rule,
+    "4 GiB belongs on node 0, where only 2.1 GiB is in use, so at least 1.9 GiB is elsewhere",
+    running(on_xen("a", 1, 2, gib=4)),
+    host=xen_host(free_kib={0: FREE_KIB[0] - 737 * MIB, 1: 0}, running=("a",)),
+)
+spares(rule, "a guest that fits", on_xen("a", 7, 8, gib=3), host=SPLIT)
+spares(rule, "a guest on every node", on_xen("a", 1, 7, gib=5), host=SPLIT)
+spares(
+    rule,
+    "a running guest's own memory",
+    running(on_xen("a", 7, 8, gib=3)),
+    host=xen_host(free_kib=FREE_KIB | {1: FREE_KIB[1] - 3 * GIB}, running=("a",)),
+)
 
 rule = "irq-on-dedicated"
 

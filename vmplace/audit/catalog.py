@@ -12,7 +12,9 @@ from vmplace.audit.rules import (
     locality,
     memory,
     sharing,
+    shutdown,
     state,
+    xen,
 )
 from vmplace.errors import InputError, suggest
 
@@ -26,7 +28,9 @@ _MODULES = (
     hugepages,
     hypervisor,
     kernel,
+    shutdown,
     state,
+    xen,
 )
 _DECLARED = [
     value for module in _MODULES for value in vars(module).values() if isinstance(value, Rule)

@@ -29,6 +29,10 @@ def command(inputs: PlanInputs, out_dir: Path) -> None:
     They hold boot arguments, huge page pools, kernel settings and the confinement of the host to
     its own CPUs. The commands to install and remove each part are printed, and saved as README.txt.
 
+    A dedicated x86 guest, or one with a passed-through device, can be neither saved nor migrated.
+    Where libvirt-guests suspends guests at shutdown (the default, except on Debian and Ubuntu),
+    such a guest is killed. Set ON_SHUTDOWN=shutdown in its settings; these files do not.
+
     \b
     Examples:
       vmplace host-config spec.yaml --out-dir host

@@ -7,6 +7,7 @@ from vmplace.domain.effective import is_xen, read_placement
 from vmplace.domain.fields import attribute, size_kib
 from vmplace.domain.pci import passed_through
 from vmplace.domain.record import read_intent, read_record
+from vmplace.domain.saving import save_blockers
 from vmplace.errors import InputError
 from vmplace.model.domain import Domain
 from vmplace.model.request import GuestOs
@@ -101,6 +102,7 @@ def _domain(root: Element) -> Domain:
         confined=is_confined(root),
         emulated_iommu=root.find("devices/iommu") is not None,
         disks=writable_disks(root),
+        save_blockers=save_blockers(root),
     )
 
 

@@ -41,6 +41,7 @@ class Domain:
     # From vmplace's metadata. A guest runs no differently for a change to these.
     constraints: Constraints = field(default=Constraints(), compare=False)
     policy_record: PolicyRecord | None = field(default=None, compare=False)
+    save_blockers: tuple[str, ...] = ()  # what keeps it from being saved or migrated
 
     @property
     def name(self) -> str:

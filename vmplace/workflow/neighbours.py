@@ -24,6 +24,7 @@ from vmplace.moves.fewest import fewest_moves
 from vmplace.moves.hints import with_moves_hint
 from vmplace.planner.nofit.shortfall import Shortfall
 from vmplace.workflow.intent import plan_with_intent
+from vmplace.workflow.shutdown import about_shutdown
 from vmplace.xmlparse import Element
 
 if TYPE_CHECKING:
@@ -59,8 +60,11 @@ def plan_among(
         inventory, state=inventory.state.without({vm.name for vm in plan.vms if vm.request.domain})
     )
     notices = [text for vm in plan.vms for text in _notices(vm, plan, others, originals)]
-    vms = tuple(_with_origin(vm, others) for vm in plan.vms)
-    return replace(plan, vms=vms, notices=(*plan.notices, *notices))
+    sources = {vm.name: vm.request.domain or vm.request.base for vm in plan.vms}
+    trees = {name: originals[source] for name, source in sources.items() if source}
+    plan = replace(plan, vms=tuple(_with_origin(vm, others) for vm in plan.vms))
+    notices += about_shutdown(plan, {**trees, **others.definitions})
+    return replace(plan, notices=(*plan.notices, *notices))
 
 
 def _with_fewest_moves(inventory: Inventory, spec: Spec, move_others: bool) -> Plan:

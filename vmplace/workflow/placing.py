@@ -12,6 +12,7 @@ from vmplace.model.request import Spec
 from vmplace.model.state import HostState
 from vmplace.planner.plan import make_plan
 from vmplace.workflow.intent import plan_with_intent
+from vmplace.workflow.shutdown import about_shutdown
 
 if TYPE_CHECKING:
     from vmplace.hypervisor.inventory import Guest
@@ -37,4 +38,5 @@ def place(
     else:
         state = HostState(host, policy=policy or HostPolicy())
         plan = plan_with_intent(state, spec, lambda: make_plan(state, spec), {})
+        plan = replace(plan, notices=(*plan.notices, *about_shutdown(plan, {})))
     return replace(plan, notices=(*host.unknown, *plan.notices))

@@ -38,7 +38,8 @@ def domain_unreadable(scene: Scene) -> Iterator[Hit]:
     fix="Find what moved it, such as taskset, numad or a hook. `vmplace audit --fix` and "
     "`vmplace apply --live` repin its threads.",
     spares="Pages that were never touched; shared libraries and QEMU's own memory; under 1% of the "
-    "guest's memory; `preferred` and interleaved memory; QEMU's preallocation threads.",
+    "guest's memory; `preferred` and interleaved memory; QEMU's preallocation threads, and "
+    "io_uring's workers.",
     needs=(needs.connection, needs.processes),
     remedy="rewrite",
 )
@@ -87,7 +88,8 @@ def _pin_of(vm: ExistingDomain, thread: Thread) -> tuple[str, IdSet]:
         who = f"I/O thread {thread.index}"
         return who, vm.helpers.get(who, EMPTY)
     emulator = vm.placement.emulator
-    if thread.name.startswith(("TC ", "kvm-")) or not emulator:  # QEMU or the kernel places these
+    # QEMU or the kernel places these. No call can change the affinity of an io_uring worker.
+    if thread.name.startswith(("TC ", "kvm-", "iou-")) or not emulator:
         return thread.name, EMPTY
     if thread.name == "worker" or thread.name.startswith("vhost-"):  # any thread may start these
         pins = [*vm.helpers.values(), *vm.pins.values()]

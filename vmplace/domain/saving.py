@@ -1,0 +1,40 @@
+"""What keeps a running guest from being saved or migrated."""
+
+from vmplace.domain.fields import attribute
+from vmplace.model.saving import HOST_DEVICE, INVARIANT_TSC, XEN_CELLS
+from vmplace.xmlparse import Element
+
+# USB devices are unplugged for a save, and so is a NIC that is teamed with a virtio one.
+_HOST_DEVICES = (
+    "(devices/hostdev[@type!='usb'] | devices/interface[@type='hostdev'])"
+    "[not(teaming/@type='transient')]"
+)
+
+
+def save_blockers(root: Element, *, migratable: bool = False) -> tuple[str, ...]:
+    """Each thing in a domain's XML that makes libvirt refuse `managedsave`, in a few words.
+
+    With `migratable`, the XML counts as it will be once that setting of a spec is applied.
+    """
+    blockers = {
+        INVARIANT_TSC: _has_invariant_tsc(root, migratable),
+        HOST_DEVICE: root.xpath(_HOST_DEVICES),
+        XEN_CELLS: root.get("type") == "xen" and root.xpath("cpu/numa/cell"),
+        "shared memory that it is not the master of": root.xpath(
+            "devices/shmem[not(@role='master')]"
+        ),
+        "a transient disk": root.xpath("devices/disk/transient"),
+    }
+    return tuple(name for name, found in blockers.items() if found)
+
+
+def _has_invariant_tsc(root: Element, migratable: bool) -> bool:
+    """`migratable='off'` passes `invtsc` through without naming it. A TSC frequency cures it."""
+    if root.get("type") != "kvm" or attribute(root, "os/type", "arch") not in (None, "x86_64"):
+        return False
+    if attribute(root, "clock/timer[@name='tsc']", "frequency"):
+        return False
+    feature = root.find("cpu/feature[@name='invtsc']")
+    if feature is not None:
+        return feature.get("policy") not in ("disable", "forbid")
+    return not migratable and attribute(root, "cpu", "migratable") == "off"

@@ -1,0 +1,40 @@
+"""Guests that can be neither saved nor migrated, and what the operator is told of them."""
+
+from collections.abc import Mapping, Sequence
+
+from vmplace.host.model import Host
+from vmplace.phrases import name_list
+
+# The usual causes, as messages word them.
+INVARIANT_TSC = "the host's invariant TSC"
+HOST_DEVICE = "a passed-through device"
+XEN_CELLS = "NUMA cells under Xen"
+
+SHUT_DOWN_INSTEAD = (
+    "set ON_SHUTDOWN=shutdown in /etc/default/libvirt-guests (/etc/sysconfig/ on RHEL and SUSE)"
+)
+_CANNOT = "can be neither saved nor migrated"
+_FATES = {
+    "suspend": "libvirt-guests suspends guests when this host shuts down, and one that it cannot "
+    "save is killed; ",
+    "nothing": "libvirt-guests is not enabled, so guests are killed when this host shuts down; "
+    "enable it and ",
+    None: "where libvirt-guests suspends guests at a host's shutdown, as it does by default except "
+    "on Debian and Ubuntu, one that it cannot save is killed; ",
+}
+
+
+def shutdown_notices(
+    host: Host, blockers: Mapping[str, Sequence[str]], told: Sequence[str] = ()
+) -> list[str]:
+    """One notice for all the VMs that have blockers, unless one of `told` is such a notice."""
+    names = [name for name, found in blockers.items() if found]
+    if not names or host.on_shutdown == "shutdown" or any(_CANNOT in text for text in told):
+        return []
+    causes = dict.fromkeys(cause for found in blockers.values() for cause in found)
+    curable = causes.keys() <= {INVARIANT_TSC, XEN_CELLS}
+    cure = ", or give VMs that vmplace creates `migratable: true`"
+    return [
+        f"{name_list(names)} {_CANNOT}, having {' or '.join(causes)}: {_FATES[host.on_shutdown]}"
+        f"{SHUT_DOWN_INSTEAD}{cure if curable else ''}"
+    ]
