@@ -4,11 +4,13 @@ import pytest
 
 from tests.support.hosts import make_host
 from vmplace.host.load import load_host
+from vmplace.host.model import Device
 from vmplace.idset import parse_ids
+from vmplace.model.constraints import Constraints
 from vmplace.model.domain import Domain
 from vmplace.model.placement import Cell, Placement
 from vmplace.model.policy import HostPolicy
-from vmplace.model.request import Reserve, SetAside
+from vmplace.model.request import Group, Membership, Reserve, SetAside
 from vmplace.model.state import ExistingDomain, HostState
 from vmplace.rebalance.proposal import Observed, propose
 from vmplace.runtime.process import Process, Region
@@ -23,7 +25,9 @@ POOL = {0: parse_ids("1-3,9-11"), 1: parse_ids("5-7,13-15")}
 def guest(name, load=4, cpus=POOL[0], bound="0", on=0, gib=4, waiting=0, cell=None, **fields):
     nodes = parse_ids(bound)
     memory = Cell(frozenset(range(4)), gib * GIB, nodes, **{"mode": "restrictive"} | (cell or {}))
-    domain = {key: fields.pop(key) for key in ("hostdevs", "managed_by") if key in fields}
+    domain = {
+        key: fields.pop(key) for key in ("hostdevs", "managed_by", "constraints") if key in fields
+    }
     placement = Placement(**{"name": name, "pins": (cpus,) * 4, "cells": (memory,)} | fields)
     region = Region(0, gib * GIB, {on: gib * GIB}, 4, False, "default", frozenset(), None)
     process = Process(1, (), (region,))
@@ -149,3 +153,65 @@ def test_fast_and_slow_cores_are_two_pools_as_they_are_for_the_planner():
         ("slow", 0, 0.267),
     ]
     assert [placement.cpus for placement in placements.values()] == [slow]
+
+
+def member(rule, level, *names, others=()):
+    return Constraints(memberships=(Membership(Group(rule, level, names), others),))
+
+
+@pytest.mark.parametrize(
+    "constraints",
+    [
+        Constraints(nodes=frozenset({0})),
+        Constraints(near=("eth0",)),
+        member("together", "node", "a", "b"),
+        member("together", "socket", "a", "b"),
+    ],
+)
+def test_recorded_constraints_keep_guests_on_a_busy_node(constraints):
+    host = replace(HOST, devices=(Device("0000:01:00.0", 0, "0200", ("eth0",)),))
+    bound = [guest(name, constraints=constraints) for name in "ab"]
+    proposal, placements = run(*bound, host=host)
+    assert placements == {}
+    assert "a, b: its recorded constraints limit where it may go" in proposal.notices
+    assert list(run(*bound, guest("c"), host=host)[1]) == ["c"]
+
+
+def test_a_guest_is_not_moved_beside_one_that_it_is_to_be_apart_from():
+    apart = member("apart", "node", "a", "far", others=("a",))
+    far = guest("far", 0.1, POOL[1], "1", on=1, constraints=apart)
+    assert list(
+        run(guest("a", gib=1), guest("b", gib=8), guest("far", 0.1, POOL[1], "1", 1))[1]
+    ) == ["a"]
+    assert list(run(guest("a", gib=1), guest("b", gib=8), far)[1]) == ["b"]
+
+
+@pytest.mark.parametrize(("rule", "node"), [("apart", 0), ("together", 1)])
+def test_an_unplaced_member_of_a_group_is_confined_where_the_rule_wants_it(rule, node):
+    rules = member(rule, "node", "a", "far", others=("a",))
+    loose = guest("a", 1, frozenset(), bound="", on=1 - node)
+    _, placements = run(loose, guest("far", 1, POOL[1], "1", 1, constraints=rules), balancing=True)
+    assert placements["a"].cpus == POOL[node]
+
+
+@pytest.mark.parametrize("mode", ["restrictive", "strict"])
+def test_max_nodes_holds_when_a_pool_has_become_too_small(mode):
+    dedicated = [
+        guest(
+            f"db{n}", bound=str(n), on=n, pins=tuple(frozenset({4 * n + i}) for i in (1, 9, 2, 10))
+        )
+        for n in (0, 1)
+    ]
+    for limit, nodes in ((None, 2), (1, 1)):
+        shared = guest(
+            "a", 1, POOL[1], cell={"mode": mode}, constraints=Constraints(max_nodes=limit)
+        )
+        assert len(HOST.nodes_of(run(*dedicated, shared)[1]["a"].cpus)) == nodes
+
+
+def test_a_guest_keeps_its_kind_of_core():
+    slow = (replace(core, kind="slow") if core.node else core for core in HOST.cores)
+    host = replace(HOST, cores=tuple(slow))
+    assert run(guest("a"), guest("b"), host=host)[1]
+    fast = (guest(name, constraints=Constraints(core_kind="fast")) for name in "ab")
+    assert not run(*fast, host=host)[1]

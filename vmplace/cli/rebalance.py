@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import click
@@ -10,6 +11,7 @@ from vmplace.cli.options import (
     connect_option,
     format_option,
     parsed,
+    policy_option,
     reserve_cores_option,
     reserve_cpus_option,
     reserve_memory_option,
@@ -22,7 +24,6 @@ from vmplace.hypervisor.connection import connect
 from vmplace.hypervisor.transaction import rollback_command
 from vmplace.idset import IdSet
 from vmplace.model.placement import Placement
-from vmplace.model.policy import HostPolicy
 from vmplace.model.request import Reserve
 from vmplace.phrases import count_of
 from vmplace.rebalance.moves import DEFAULT_TARGET
@@ -53,6 +54,7 @@ VERSION = 1
     help="How long to measure the load.",
 )
 @click.option("--exclude", metavar="NAME", multiple=True, help="Never move this guest. Repeatable.")
+@policy_option
 @reserve_cpus_option
 @reserve_cores_option
 @reserve_memory_option
@@ -64,6 +66,7 @@ def command(
     target: float,
     seconds: float,
     exclude: tuple[str, ...],
+    policy: Path | None,
     reserve_cpus: IdSet | None,
     reserve_cores: int | None,
     reserve_memory: Mapping[str, Any] | None,
@@ -84,17 +87,19 @@ def command(
       vmplace rebalance --apply --yes --seconds 60 --target 75% --exclude db
     """
     reserve = replace(Reserve(reserve_cpus, reserve_cores), **reserve_memory or {})
-    policy = HostPolicy(reserve)
     if not apply:
         with connect(uri) as connection:
             placements = _show(
-                observe(connection, seconds, policy, exclude), target, exclude, output_format
+                observe(connection, seconds, exclude, policy, reserve),
+                target,
+                exclude,
+                output_format,
             )
         if placements:
             click.echo("nothing was changed; --apply carries the moves out", err=True)
         return
     with changing(uri, yes) as (connection, journals):
-        seen = observe(connection, seconds, policy, exclude)
+        seen = observe(connection, seconds, exclude, policy, reserve)
         if placements := _show(seen, target, exclude, output_format):
             guests = count_of(len(placements), "guest")
             confirm(f"Move {guests} now?", yes)

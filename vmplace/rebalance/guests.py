@@ -12,6 +12,7 @@ from vmplace.idset import EMPTY, IdSet
 from vmplace.model.diff import MemoryObstacle, memory_obstacle
 from vmplace.model.domain import Domain
 from vmplace.model.placement import Placement
+from vmplace.model.state import ExistingDomain
 from vmplace.rebalance.loads import GuestLoad, PoolSet, nodes_of
 from vmplace.runtime.process import node_kib
 from vmplace.runtime.sampling import Activity
@@ -68,9 +69,11 @@ def memory_motion(domain: Domain, layout: PoolLayout) -> tuple[MemoryMotion, str
     return ("follows", "") if layout.balancing else ("stays", why)
 
 
-def load_of(domain: Domain, activity: Activity, layout: PoolLayout, fixed: bool) -> GuestLoad:
+def load_of(
+    existing: ExistingDomain, activity: Activity, layout: PoolLayout, barred: PoolSet, fixed: bool
+) -> GuestLoad:
     """A guest as the search sees it. Its load includes what it had to wait for."""
-    placement = domain.placement
+    domain, placement = existing.domain, existing.placement
     cpus, bound = _cpus(placement, layout), placement.memory_nodes
     pools = frozenset(pool for pool, own in layout.pools.items() if own & cpus)
     holds = held_kib(placement, activity, layout)
@@ -82,14 +85,18 @@ def load_of(domain: Domain, activity: Activity, layout: PoolLayout, fixed: bool)
         pools=pools,
         holds_kib=holds,
         fixed=fixed,
+        barred=barred,
+        max_nodes=existing.stored.constraints.max_nodes,
     )
     if fixed:
         return guest
-    nodes, trespasses = nodes_of(pools), bool(cpus & layout.closed)
+    nodes, trespasses = nodes_of(pools), bool(cpus & layout.closed or pools & barred)
     if memory_motion(domain, layout)[0] != "stays":
         confined = not trespasses and (len(nodes) == 1 or nodes < nodes_of(frozenset(layout.pools)))
         return replace(guest, placed=confined and bound in (EMPTY, layout.memory_of(pools)))
     home = _home(guest, bound, activity, layout)
+    if not home:  # its memory is on nodes that its constraints rule out
+        return replace(guest, fixed=True)
     return replace(guest, home=home, placed=nodes <= nodes_of(home) and not trespasses)
 
 
@@ -134,17 +141,21 @@ def _home(guest: GuestLoad, bound: IdSet, activity: Activity, layout: PoolLayout
     """The pools beside memory that cannot move, widened until there is a CPU for each vCPU."""
     memory = Counter(node_kib(activity.process.regions))
     kind = min(pool.kind for pool in guest.pools)  # fast, if it runs on both kinds
-    near = {pool: layout.host.memory_node(pool.node) for pool in layout.pools if pool.kind == kind}
+    usable = (pool for pool in layout.pools if pool.kind == kind and pool not in guest.barred)
+    near = {pool: layout.host.memory_node(pool.node) for pool in usable}
     now = guest.pools.intersection(near)
 
     def holds_most(pools: PoolSet) -> bool:
         return sum(memory[node] for node in layout.memory_of(pools)) >= 0.75 * memory.total()
 
     home = frozenset(pool for pool, node in near.items() if node in bound)
-    if now <= home if bound else len(now) < len(near) and holds_most(now):
+    if bound and guest.barred and not home:
+        return home
+    if now and (now <= home if bound else len(now) < len(near) and holds_most(now)):
         return now
     for pool in sorted(near, key=lambda pool: (-memory[near[pool]], pool not in now)):
-        if len(layout.cpus_of(home)) >= guest.vcpus and (bound or holds_most(home)):
+        enough = len(layout.cpus_of(home)) >= guest.vcpus and (bound or holds_most(home))
+        if enough or len(home) >= (guest.max_nodes or len(near)):
             break
         home |= {pool}
     return home

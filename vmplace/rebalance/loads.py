@@ -31,6 +31,7 @@ class GuestLoad:
     home: PoolSet = NO_POOLS  # where it must run, if its memory cannot move
     fixed: bool = False  # it is left alone, though its load counts
     barred: PoolSet = NO_POOLS  # pools that its recorded constraints rule out
+    max_nodes: int | None = None
 
 
 @dataclass(frozen=True)
@@ -90,7 +91,7 @@ class PoolLoads:
         if guest.home:
             return [guest.home]
         orders = [
-            [pool for pool in order if pool not in guest.barred]
+            [pool for pool in order if pool not in guest.barred][: guest.max_nodes]
             for start, order in self._near.items()
             if start not in guest.barred
         ]

@@ -14,6 +14,7 @@ from vmplace.model.placement import Placement
 from vmplace.model.request import Reserve
 from vmplace.model.state import ExistingDomain, HostState
 from vmplace.rebalance import guests
+from vmplace.rebalance.constraints import barred_pools
 from vmplace.rebalance.guests import MemoryMotion, PoolLayout
 from vmplace.rebalance.loads import LoadProblem, nodes_of
 from vmplace.rebalance.moves import DEFAULT_TARGET, Outcome, rebalance
@@ -75,9 +76,10 @@ def propose(
         name: "it is excluded" if name in excluded else guests.left_alone(domain, layout)
         for name, domain in domains.items()
     }
+    barred, by_name = barred_pools(seen.state, layout.pools), seen.state.by_name
     loads = {
-        name: guests.load_of(domain, seen.activity[name], layout, bool(alone[name]))
-        for name, domain in domains.items()
+        name: guests.load_of(by_name[name], seen.activity[name], layout, barred[name], bool(why))
+        for name, why in alone.items()
     }
     free_kib = _free_kib(seen, layout, free)
     outcome = rebalance(
@@ -101,6 +103,9 @@ def propose(
         if guest.home and len(nodes_of(frozenset(layout.pools))) > 1
     ]
     reasons += [(name, "no pool has the memory for it") for name in outcome.stuck]
+    over = {pool for pool, use in outcome.after.items() if use > target}
+    held = (name for name, guest in loads.items() if guest.barred and guest.pools & over)
+    reasons += [(name, "its recorded constraints limit where it may go") for name in held]
     notices = (*_grouped(reasons), *(_still_over(outcome, target) if loads else ()))
     return Proposal(target, tuple(moves), uses, notices), placements
 

@@ -6,9 +6,11 @@ from dataclasses import replace
 from vmplace.capacity.devices import Exclusive, exclusives
 from vmplace.domain.base import NAME
 from vmplace.errors import DoesNotFitError, InputError
+from vmplace.idset import EMPTY
 from vmplace.model.plan import Plan, PlannedVm
 from vmplace.model.request import Spec
 from vmplace.model.state import HostState
+from vmplace.phrases import named
 from vmplace.planner.intent import inherited_hint, remember
 from vmplace.workflow.exclusive import check_exclusives, requested
 
@@ -52,3 +54,21 @@ def _exclusives(
     base = bases.get(vm.request.base or "", ())
     own = [held._replace(name=held.name.replace(NAME, vm.name)) for held in base]
     return own + [held for held in requested(vm) if held.kind == "disk" or held not in own]
+
+
+def check_saved_plan(plan: Plan, state: HostState) -> None:
+    """A plan that did not know the host's policy must not move a VM onto what that sets aside."""
+    policy, record = state.policy, plan.policy_record
+    known = {record.id, *record.replaces} if record else set()
+    if policy.remembered and known.issuperset(r.id for r in state.policy_records.values()):
+        return
+    for entry in policy.set_aside:
+        aside = EMPTY.union(*(core.cpus for core in plan.host.cores_of(entry.cpus)))
+        for at in (vm.placement for vm in plan.vms if not vm.kept):
+            if cpus := aside & at.cpus.union(at.emulator, *at.iothreads.values()):
+                raise InputError(
+                    f'the plan puts "{at.name}" on {named("CPU", cpus)}, which {policy.source} '
+                    f'sets aside for "{entry.name}"',
+                    "make the plan again with --connect, or give its spec to apply; if it was made "
+                    "with --policy, pass that here too",
+                )

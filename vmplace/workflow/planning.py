@@ -6,7 +6,7 @@ What only some plans need (YAML, libvirt, existing domains) is imported where it
 import dataclasses
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -17,6 +17,7 @@ from vmplace.inventory.hosts import find_host
 from vmplace.inventory.policy import find_policy
 from vmplace.model.plan import Plan
 from vmplace.workflow.inputs import PlanInputs, spec_from
+from vmplace.workflow.intent import check_saved_plan
 from vmplace.workflow.placing import place
 
 if TYPE_CHECKING:
@@ -24,7 +25,7 @@ if TYPE_CHECKING:
 
 
 _SAVED = re.compile(rb'"format"\s*:\s*"vmplace-')
-_WITH_SAVED_PLAN = ("spec", "uri", "host_source", "node_memory_kib", "legacy_cmdline")
+_WITH_SAVED_PLAN = ("spec", "uri", "host_source", "node_memory_kib", "legacy_cmdline", "policy")
 _OPTIONS = {
     "profiles": "profile",
     "domains": "domain",
@@ -94,4 +95,11 @@ def _saved_plan(inputs: PlanInputs, path: Path, data: bytes) -> Plan:
             f"{path} is a saved plan, which cannot be changed with {', '.join(conflicting)}",
             "drop those options, or plan again from the spec",
         )
+    if inputs.uri or inputs.policy:
+        from vmplace.inventory.state import take_inventory
+
+        with _connected(inputs) if inputs.uri else nullcontext((None, None, False)) as found:
+            _, guests, this_machine = found
+        policy = find_policy(inputs.policy, this_machine=this_machine)
+        check_saved_plan(plan, take_inventory(plan.host, guests or (), policy=policy).state)
     return plan

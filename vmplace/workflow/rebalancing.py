@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Mapping
 from dataclasses import replace
+from pathlib import Path
 from urllib.parse import urlsplit
 
 from vmplace.domain.memory import bind_memory
@@ -15,23 +16,33 @@ from vmplace.hypervisor.journal import Changes, Journals
 from vmplace.hypervisor.pinning import pins_of, plan_repin
 from vmplace.hypervisor.transaction import Outcome, commit
 from vmplace.inventory.domains import check_names, from_guest
+from vmplace.inventory.policy import find_policy
 from vmplace.inventory.state import take_inventory
 from vmplace.model.diff import VCPUS_OR_MEMORY, Aspect, diff
 from vmplace.model.placement import Placement
-from vmplace.model.policy import HostPolicy
+from vmplace.model.request import Reserve, Spec
 from vmplace.rebalance.proposal import Observed
 from vmplace.runtime.counters import available_kib, numa_balancing_on
 from vmplace.workflow.watching import measure_guests, watched_host
 
 
 def observe(
-    connection: Connection, seconds: float, policy: HostPolicy, names: Collection[str] = ()
+    connection: Connection,
+    seconds: float,
+    names: Collection[str] = (),
+    policy: Path | None = None,
+    reserve: Reserve | None = None,
 ) -> Observed:
-    """Measure every running guest. `names` are only checked to exist."""
+    """Measure every running guest. `names` are only checked to exist.
+
+    `reserve` is from the options, and wins over the host's policy as it does in a plan.
+    """
     host, guests = watched_host(connection), list_guests(connection)
     check_names(names, {guest.name for guest in guests})
+    kept = find_policy(policy, this_machine=connection.local)
+    state = take_inventory(host, guests, policy=kept).state
     return Observed(
-        state=replace(take_inventory(host, guests).state, policy=policy),
+        state=replace(state, policy=state.policy.with_spec(Spec((), reserve or Reserve()))),
         activity=measure_guests(guests, seconds),
         available_kib=available_kib(),
         cgroups=urlsplit(connection.uri).path == "/system",

@@ -1,0 +1,63 @@
+"""The pools that each guest's recorded constraints rule out."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterator
+
+from vmplace.capacity.pools import CpuPool
+from vmplace.host.model import Host
+from vmplace.idset import EMPTY, IdSet
+from vmplace.model.constraints import recorded_groups
+from vmplace.model.request import Group
+from vmplace.model.state import ExistingDomain, HostState
+from vmplace.rebalance.loads import PoolSet
+
+
+def barred_pools(state: HostState, pools: Collection[CpuPool]) -> dict[str, PoolSet]:
+    """The pools that each domain must keep off, by its name."""
+    limits = defaultdict(list)
+    memberships = {d.name: d.stored.constraints.memberships for d in state.domains}
+    for group in recorded_groups(memberships).values():
+        for name, nodes in _group_limits(state, group):
+            limits[name].append(nodes)
+    barred = {}
+    for domain in state.domains:
+        kind = domain.stored.constraints.core_kind
+        allowed = [*limits[domain.name], *_own_limits(state.host, domain)]
+        barred[domain.name] = frozenset(
+            pool
+            for pool in pools
+            if kind not in (None, pool.kind) or any(pool.node not in nodes for nodes in allowed)
+        )
+    return barred
+
+
+def _own_limits(host: Host, domain: ExistingDomain) -> Iterator[IdSet]:
+    """A guest that is to be near a device stays where its plan put it, or goes to the device."""
+    constraints = domain.stored.constraints
+    if with_cpus := constraints.nodes.intersection(host.node_cores):
+        yield with_cpus
+    devices = filter(None, map(host.device, constraints.near))
+    if homes := frozenset(device.node for device in devices if device.node is not None):
+        yield homes | host.nodes_of(domain.stored.placement.cpus)
+
+
+def _group_limits(state: HostState, group: Group) -> Iterator[tuple[str, IdSet]]:
+    """Each member stays within its node or socket, so the rule holds whichever of them move.
+
+    A member that is not confined yet goes where the rule wants it.
+    """
+    host, members = state.host, (state.by_name[n] for n in group.vms if n in state.by_name)
+    homes = {d.name: _widened(host, d.cpus, group) for d in members if d.holds_resources}
+    taken = EMPTY.union(*homes.values())
+    for name, nodes in homes.items() if len(homes) > 1 or len(group.vms) == 1 else ():
+        if nodes or taken:
+            elsewhere = frozenset(host.node_cores) - taken
+            yield name, nodes or (taken if group.rule == "together" else elsewhere)
+
+
+def _widened(host: Host, cpus: IdSet, group: Group) -> IdSet:
+    """The nodes of these CPUs, or for a rule by socket, all the nodes of their sockets."""
+    if group.level == "node":
+        return host.nodes_of(cpus)
+    sockets = {core.socket for core in host.cores_of(cpus)}
+    return host.nodes_of(core.cpus[0] for core in host.cores if core.socket in sockets)
