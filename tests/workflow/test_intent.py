@@ -1,6 +1,7 @@
 """The host's policy and each domain's constraints hold for later commands."""
 
 import json
+import random
 import shutil
 from pathlib import Path
 
@@ -61,7 +62,9 @@ class Site:
         saved = self.folder / "fix.json"
         words = "audit", self.domains, "--host", self.host, "--fix", "-o", saved, *options
         self.vmplace(*words, status=AnyOf(0, 1))
-        self._run("plan", saved)
+        if saved.exists():
+            self._run("plan", saved)
+            saved.unlink()
 
     def file(self, name):
         return self.domains / f"{name}.xml"
@@ -527,6 +530,41 @@ def test_a_saved_plan_carries_the_intent(site, vmplace):
     saved = shutil.copy(site.folder / "out/plan.json", site.folder)
     vmplace("plan", saved, "--out-dir", site.folder / "again")
     assert {p.stem: p.read_text() for p in (site.folder / "again").glob("*.xml")} == before
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_intent_holds_through_any_run_of_commands(site, seed):
+    rng, either = random.Random(seed), AnyOf(0, 3)
+    kept = rng.sample(range(64), 14)
+    reserved, aside = kept[:4], kept[4:]
+    nodes = {name: set(rng.sample(range(8), 3)) | {i} for i, name in enumerate("ab")}
+    site.plan(f"""reserve: {{cpus: {reserved}}}
+set_aside: {{name: x, cpus: {aside}}}
+apart: {{vms: [a, b]}}
+together: {{vms: [c, d]}}
+vms: [{{name: a, nodes: {[*nodes["a"]]}}}, {{name: b, nodes: {[*nodes["b"]]}, cpus: shared}},
+      {{name: c}}, {{name: d, cpus: shared}}]""")
+    for step in range(6):
+        name, action = rng.choice("abcd"), rng.choice(["add", "crowd", "anew", "fix"])
+        if action in ("add", "crowd"):
+            where = f"nodes: {min(site.nodes(name))}, vcpus: {rng.choice([2, 6, 10])}"
+            options = ["--move-others"] * (action == "crowd")
+            site.plan(f"vms: [{{name: n{step}, {where}}}]", *options, status=either)
+        elif action == "anew":
+            site.anew(name, "--cpus", rng.choice(["shared", "dedicated"]), status=either)
+        else:
+            site.intrude(f"x{step}", sorted(site.cpus(name))[:2])
+            site.fix()
+        for own in (name for name in site.texts() if not name.startswith("x")):
+            at = site.domain(own).placement
+            assert not EPYC.cores_of(at.cpus) & EPYC.cores_of(kept), (step, action, own)
+            assert not EPYC.cores_of(at.emulator) & EPYC.cores_of(aside), (step, action, own)
+        assert all(
+            site.nodes(name) <= site.domain(name).constraints.nodes == nodes[name] for name in "ab"
+        )
+        assert site.nodes("a").isdisjoint(site.nodes("b"))
+        assert len(site.nodes("c") | site.nodes("d")) == 1
+        assert not any(site.domain(name).constraints.nodes for name in "cd")
 
 
 # Devices and disks
