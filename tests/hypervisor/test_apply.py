@@ -181,7 +181,7 @@ def test_devices_added_to_the_spec_later_are_not_passed_over_in_silence(apply, t
     spec.write_text("vms: [{name: a, vcpus: 1, memory: 32MiB, hugepages: none}]")
     assert "keeps its devices" not in apply(spec).stderr
     spec.write_text(spec.read_text().replace("}", ", disk: a.qcow2}"))
-    assert "keeps its devices" in apply(spec).stderr
+    assert "keeps its devices" in apply(spec, status=2).stderr
 
 
 def test_a_dry_run_changes_nothing(embed, apply, state_dir):
@@ -332,7 +332,8 @@ def test_a_placement_that_libvirt_drops_fails_the_apply(embed, apply, monkeypatc
 def test_a_guest_that_cannot_start_undoes_the_apply(embed, apply, tmp_path, state_dir):
     embed.raw.defineXML(database())
     before = snapshot(embed)
-    (tmp_path / "spec.yaml").write_text(SPEC.replace("none}", "none, disk: absent.qcow2}"))
+    (tmp_path / "bad.qcow2").write_text("not an image")
+    (tmp_path / "spec.yaml").write_text(SPEC.replace("none}", "none, disk: bad.qcow2}"))
     result = apply(tmp_path / "spec.yaml", "--start", status=4)
     assert 'cannot start "web"' in result.stderr and "was undone" in result.stderr
     assert f"{embed_root(embed.uri)}/log/qemu/web.log" in result.stderr

@@ -59,3 +59,17 @@ def test_new_domains_are_read_back_and_recognised_after_a_kill(embed, vmplace, p
     (entry,) = journals_of(embed.uri).entries()
     for step in entry.read().changes.definitions:
         assert not replace(step, stored=None).assess(embed).conflict
+
+
+def test_a_real_file_is_the_same_as_the_domain_made_from_it(corpus, embed, tmp_path):
+    compared = 0
+    for path in sorted((corpus / "domains").glob("*.xml")):
+        (tmp_path / "d.xml").write_text(re.sub("<emulator>.*</emulator>", "", path.read_text()))
+        command = ["apply", "--domain", str(tmp_path / "d.xml"), "-c", embed.uri, "--yes"]
+        if CliRunner().invoke(main, command).exit_code == 0:
+            compared += 1
+            again = CliRunner().invoke(main, command)
+            assert "nothing to change" in again.stderr, (path.name, again.stderr)
+            (domain,) = embed.raw.listAllDomains()
+            domain.undefineFlags(libvirt().VIR_DOMAIN_UNDEFINE_KEEP_NVRAM)
+    assert compared >= 50

@@ -164,3 +164,18 @@ def test_a_remote_host_reads_as_the_local_one_does(lab):
     assert local["cmdline"] and remote["cmdline"] is None
     assert remote["devices"] and remote["devices"] == local["devices"]
     assert remote["nodes"] == local["nodes"]
+
+
+def test_smt_switched_off_under_a_running_daemon_is_named():
+    """It has a host of its own, as the emulated CPUs do not come back."""
+    apply = "vmplace apply --vms 1 --memory 64MiB --hugepages none --start --yes"
+    with boot() as host:
+        host.run("firmware halt; echo off >/sys/devices/system/cpu/smt/control")
+        for way in ("", "--dry-run -c qemu:///system?socket=/run/libvirt/libvirt-sock-ro"):
+            error = host.run(f"{apply} {way}", status=2).stderr
+            assert "libvirt and sysfs differ" in error and "restart libvirt's daemon" in error
+        host.run(f"""
+            daemon=$(</run/libvirtd.pid); kill $daemon
+            while [ -s /run/libvirtd.pid ]; do sleep 0.2; done
+            LIBVIRT_DRIVER_DIR=/lab/drivers libvirtd -d
+            {apply}""")

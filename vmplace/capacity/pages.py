@@ -1,10 +1,19 @@
-"""How large the pools of huge pages must be for a plan, and what that leaves the host."""
+"""The memory that a plan needs of a host in use: its pools, and room beside running guests."""
 
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
 from vmplace.arithmetic import ceil_div
-from vmplace.capacity.free import FreeResources
-from vmplace.capacity.memory import MemoryUse, memory_claims
+from vmplace.capacity.free import UNKNOWN_KIB, FreeResources
+from vmplace.capacity.memory import (
+    Claim,
+    MemoryUse,
+    Shortage,
+    confining_nodes,
+    memory_claims,
+    page_size,
+    shortages,
+)
 from vmplace.capacity.taken import charge_unknown_users, free_resources
 from vmplace.host.model import Host, Pages
 from vmplace.idset import EMPTY
@@ -47,6 +56,36 @@ def ordinary_kib(state: HostState, plan: Plan) -> dict[int, int]:
     for pages in plan.pages:
         planned[pages.node] -= pages.count * pages.page_kib
     return {node: max(kib, running[node, 0]) for node, kib in planned.items()}
+
+
+def bound_shortages(
+    plan: Plan,
+    host: Host,
+    grown: Iterable[Pages],
+    active: Sequence[Placement],
+    dormant: Sequence[Placement],
+) -> Iterator[tuple[int, Shortage]]:
+    """Where memory that is confined to nodes exceeds them, with its page size, or 0.
+
+    The `active` guests run at once, and each `dormant` one is tried beside them.
+    """
+    pools = {(n.id, pool.page_kib): pool.total for n in host.nodes for pool in n.pools}
+    pools |= {(pages.node, pages.page_kib): pages.count for pages in grown}
+    room: dict[int, Counter[int]] = defaultdict(Counter)
+    for budget in plan.budgets:
+        room[0][budget.node] = (budget.total_kib or UNKNOWN_KIB) - budget.host_kib
+    for (node, page_kib), count in pools.items():
+        room[page_kib][node] = count * page_kib
+        room[0][node] -= count * page_kib
+    for pages in (pages for item in plan.set_aside for pages in item.pages):
+        room[pages.page_kib][pages.node] -= pages.count * pages.page_kib
+    claims = defaultdict(list)
+    for placements, off in ((active, False), (dormant, True)):
+        for name, cell in ((p.name, cell) for p in placements for cell in p.cells):
+            if nodes := confining_nodes(host, cell):
+                claims[page_size(host, cell)].append(Claim(name, nodes, cell.memory_kib, off))
+    for page_kib, group in claims.items():
+        yield from ((page_kib, short) for short in shortages(group, room[page_kib]))
 
 
 def _empty(host: Host, set_aside: tuple[SetAside, ...] = ()) -> FreeResources:

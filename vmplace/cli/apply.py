@@ -15,7 +15,8 @@ from vmplace.hypervisor.pools import Grow
 from vmplace.hypervisor.steps import Step
 from vmplace.hypervisor.transaction import rollback_command
 from vmplace.preflight.checks import ApplyOptions
-from vmplace.report.changes import proposal_report
+from vmplace.preflight.host import check_topology
+from vmplace.report.changes import idle_summary, proposal_report, proposal_summary
 from vmplace.report.plansummary import concessions, summary
 from vmplace.workflow.applying import Proposal, carry_out, propose
 from vmplace.workflow.inputs import PlanInputs
@@ -53,28 +54,30 @@ def command(inputs: PlanInputs, dry_run: bool, yes: bool, **flags: bool) -> None
         with connect(inputs.uri) as connection:
             for entry in journals_of(connection.uri).unfinished():
                 notice(f"{entry} has not finished; a real run would wait for it, or recover first")
-            changes = _show(connection, inputs, options).changes
-        say(f"dry run: would apply {changes.summary()}" if changes.steps else "nothing to change")
+            proposal = _show(connection, inputs, options)
+        would = f"dry run: would apply {proposal_summary(proposal)}"
+        say(would if proposal.changes.steps else idle_summary(proposal))
         return
     with changing(inputs.uri, yes) as (connection, journals):
         proposal = _show(connection, inputs, options)
         if not proposal.changes.steps:
-            say("nothing to change")
+            say(idle_summary(proposal))
             return
         confirm(f"Apply {proposal.changes.summary()} to {connection.uri}?", yes)
         outcome = carry_out(connection, journals, proposal, _progress)
     for text in outcome.notices:
         notice(text)
     undo = f"`{rollback_command(connection, outcome.entry)}` undoes it"
-    say(f"applied {proposal.changes.summary()}; {undo}")
+    say(f"applied {proposal_summary(proposal)}; {undo}")
 
 
 def _show(connection: Connection, inputs: PlanInputs, options: ApplyOptions) -> Proposal:
+    check_topology(connection)  # first, as a plan would be made from the wrong CPUs
     plan = plan_from(replace(inputs, uri=connection.uri))
     proposal = propose(connection, plan, options)
     click.echo(proposal_report(proposal), nl=False)
     say(f"planned {summary(plan)}")
-    for text in (*plan.notices, *concessions(plan), *proposal.notices):
+    for text in (*plan.notices, *concessions(plan), *proposal.notices, *proposal.unmade):
         notice(text)
     return proposal
 

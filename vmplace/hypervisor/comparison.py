@@ -9,6 +9,7 @@ from collections.abc import Iterator
 
 from lxml import etree
 
+from vmplace.domain.fields import size_kib
 from vmplace.domain.read import read_domain
 from vmplace.xmlparse import Element, parse_xml
 
@@ -22,6 +23,10 @@ _REWRITTEN = re.compile(
     r"/(memory|currentMemory|maxMemory|vcpus?|iothreads|iothreadids|numatune|cpu/numa"
     r"|cputune|memoryBacking/hugepages|devices/memory)(/|$)"
 )
+# The parts of those that `read_domain` does not look at.
+_LIMITS = re.compile(r"/(cputune/\w*(period|quota)|maxMemory|devices/memory)$")
+# vmplace's own record, and secrets that a read-only connection does not show.
+_NOT_COMPARED = re.compile(r"^/metadata$|urn:vmplace:|/cookies")
 # What libvirt adds or completes when placement changes.
 _COMPLETED = re.compile(r"/(cpu|devices/(controller|memballoon|iommu)|devices/\w+/address)(/|$)")
 # The sections and devices that libvirt adds to a new domain.
@@ -72,7 +77,11 @@ def same_placement(one: Element, other: Element) -> bool:
 
 def dropped(wanted: Element, stored: Element) -> list[str]:
     """The outermost elements of `wanted` that libvirt did not keep, such as `features/kvm`."""
-    paths = {path for path, name, _ in _beyond(wanted, stored) if not name}
+    return outermost({path for path, name, _ in _beyond(wanted, stored) if not name})
+
+
+def outermost(paths: set[str]) -> list[str]:
+    """Those paths whose parent is not among them, without the first slash."""
     return sorted(path[1:] for path in paths if path.rpartition("/")[0] not in paths)
 
 
@@ -87,3 +96,38 @@ def resembles(stored: Element, wanted: Element, new: bool) -> bool:
         lost = [fact for fact in lost if fact != ("/os/type", "machine")]  # an alias, resolved
         added = [(path, name) for path, name in added if not name and not _IMPLIED.match(path)]
     return same_placement(stored, wanted) and all(_COMPLETED.match(p) for p, _ in lost + added)
+
+
+def differences(wanted: Element, stored: Element) -> set[Fact]:
+    """What a file and libvirt's definition say differently, besides placement and passwords.
+
+    Defaults that libvirt fills in and values that it spells in its own way do not count.
+    """
+    ours, theirs = Counter(_settings(wanted)), Counter(_settings(stored))
+    elements = (fact for fact in theirs - ours if not fact[1] and fact[0] != "/uuid")
+    added = {f for f in elements if not (_IMPLIED.match(f[0]) or _COMPLETED.match(f[0]))}
+    return set(ours - theirs) | added
+
+
+def _settings(root: Element) -> Iterator[Fact]:
+    """The facts that `differences` compares, in one spelling."""
+    for path, name, value in _facts(root):
+        sized = name in ("unit", "text") and path.startswith(("/memtune", "/maxMemory"))
+        placed = _REWRITTEN.match(path) and not _LIMITS.match(path)
+        if placed or sized or name in ("passwd", "id") or _NOT_COMPARED.search(path):
+            continue
+        if (path, name) == ("/os/type", "machine"):  # libvirt turns q35 into pc-q35-7.2
+            value = re.sub(r"^pc-(?=q35)|-i440fx|-(rhel)?[0-9.]+$", "", value)
+        elif name == "address" or path == "/uuid":
+            value = value.lower().replace("-", "")
+        elif re.fullmatch("0x[0-9a-fA-F]{1,16}", value):
+            value = str(int(value, 16))
+        yield path, name, value
+    for limit in (*root.iterfind("memtune/*"), *root.iterfind("maxMemory")):
+        yield (
+            root.getroottree().getpath(limit).removeprefix("/domain"),
+            "text",
+            str(size_kib(limit)),
+        )
+    domain = read_domain(root, "a domain")
+    yield "/currentMemory", "text", str(domain.current_memory_kib or domain.placement.memory_kib)

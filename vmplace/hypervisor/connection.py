@@ -38,6 +38,11 @@ class Connection:
     readonly: bool = False
 
     @property
+    def qemu(self) -> bool:
+        """Whether it leads to libvirt's QEMU driver."""
+        return self.uri.startswith("qemu")
+
+    @property
     def cgroups(self) -> bool:
         """Whether its guests have cgroups, as only those of the system's daemon do."""
         return urlsplit(self.uri).path == "/system"

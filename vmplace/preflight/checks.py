@@ -1,13 +1,20 @@
 """Every check of an apply, in order. A new one is a line in `preflight`."""
 
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from vmplace.capacity.devices import exclusives
+from vmplace.capacity.sharing import check_exclusives
 from vmplace.domain.startable import check_startable
+from vmplace.hypervisor.connection import Connection
+from vmplace.hypervisor.journal import journals_of
 from vmplace.hypervisor.pools import Grow
 from vmplace.model.plan import Plan
 from vmplace.model.state import HostState
-from vmplace.preflight import domains, room
+from vmplace.preflight import domains, ignored, room, starts
+from vmplace.preflight.handover import Handover
+from vmplace.preflight.host import check_emulators
 from vmplace.preflight.targets import Target
 
 
@@ -28,36 +35,42 @@ class Clearance:
     growth: Sequence[Grow]
     starting: Sequence[Target]
     notices: Sequence[str]
+    unmade: Sequence[str]  # each change that was asked for and will not be made, with the reason
 
 
 def preflight(
-    state: HostState, plan: Plan, targets: Sequence[Target], options: ApplyOptions
+    connection: Connection,
+    state: HostState,
+    plan: Plan,
+    targets: Sequence[Target],
+    options: ApplyOptions,
 ) -> Clearance:
     """Raise for anything that is known to make the apply fail or do harm. Nothing is changed."""
-    off = [t for t in targets if options.start and not t.running and not t.vm.makes_way]
-    starting = {t.name: t for t in off if t.old is None or t.domain.created}
-    notices = [
-        f'--start leaves "{t.name}" off, as vmplace did not create it; use `virsh start`'
-        for t in off
-        if t.name not in starting
-    ]
+    resolve = os.path.realpath if connection.local else os.path.normpath
+    starting, unmade = starts.choose_starts(state, targets, resolve) if options.start else ([], [])
+    names = {target.name for target in starting}
+    affected = [target for target in targets if target.changed or target.name in names]
+
     domains.check_uuids(state, targets)
     for target in targets:
-        domains.check_domain(target, live=options.live, starting=target.name in starting)
+        domains.check_domain(target, live=options.live, starting=target.name in names)
+        unmade += ignored.check_devices(target)
+        unmade += ignored.check_file(target, plan, journals_of(connection.uri))
+        unmade += ignored.check_transient(target)
     domains.check_others(state, plan)
-    growth = room.pool_growth(state, plan, [t.domain.placement for t in starting.values()])
+    check_exclusives(plan, state, {t.name: exclusives(t.domain) for t in targets}, resolve)
+
+    growth = room.pool_growth(state, plan, [target.domain.placement for target in starting])
+    allowed = growth if options.allocate_hugepages else []
+    handover = Handover(state, plan, targets, names, options.live)
+    notices = [*handover.check_cores(), *handover.check_memory(allowed)]
     if not options.allocate_hugepages:
         room.refuse_short_pools(growth)
     room.check_host_share(state, plan, growth)
-    notices += check_startable(
-        state.host,
-        [t.domain for t in targets if t.changed or t.name in starting],
-        starting,
-        [domain.live for domain in state.domains if domain.live],
-    )
-    now = [
-        t.diff.after_live if options.live else state.by_name[t.name].placement
-        for t in targets
-        if t.diff
-    ]
-    return Clearance(growth, [*starting.values()], [*room.overlaps(plan, now), *notices])
+    room.check_may_grow(connection, growth)
+
+    check_emulators(connection, affected)
+    notices += starts.check_resources(connection, targets, names)
+    running = [domain.live for domain in state.domains if domain.live]
+    notices += check_startable(state.host, [t.domain for t in affected], names, running)
+    return Clearance(growth, starting, notices, unmade)

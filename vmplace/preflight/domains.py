@@ -31,15 +31,15 @@ def check_domain(target: Target, *, live: bool, starting: bool) -> None:
             f'a domain named "{name}" exists, and vmplace did not create it',
             f"give the new VM another name, or place that domain with --domain {name}",
         )
-    if changed := target.changed:
+    if target.changed:
         _check_unchanged(target.vm, old)
-    if old.existing.managed_save and (changed or starting):
+    if old.existing.managed_save and (target.changed or starting):
         raise InputError(
             f'"{name}" has a managed-save image, so its next start would ignore the plan',
             f"resume it (virsh start {name}) and apply again; or, to discard its saved "
             f"memory, virsh managedsave-remove {name}",
         )
-    if changed and not (old.existing.persistent or live):
+    if target.changed and target.transient and not live:
         raise InputError(
             f'"{name}" is transient: it has no stored definition to change',
             "pass --live to repin it as it runs, or make it persistent with virsh define",

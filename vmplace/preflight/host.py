@@ -1,14 +1,51 @@
-"""Whether the host behind a connection is the one that a plan was made for."""
+"""Whether the host behind a connection is the one that a plan is for, and can run its guests."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from vmplace.errors import InputError
+from vmplace.host.load import local_host
 from vmplace.host.model import Host
+from vmplace.hypervisor.connection import Connection
+from vmplace.hypervisor.pinning import online_cpus
+from vmplace.hypervisor.presence import guest_types, known_cpus
 from vmplace.idset import IdSet, format_ids
 from vmplace.model.plan import Plan
+from vmplace.preflight.targets import Target
 from vmplace.units import format_size
 
 _MEMORY_SLACK = 0.99  # the kernel keeps a little more or less of a node at each boot
+
+
+def check_topology(connection: Connection) -> None:
+    """libvirt reads the host's CPUs once, when its daemon starts, and pins guests by that list."""
+    if not connection.qemu:
+        return
+    known, online = known_cpus(connection), online_cpus(connection)
+    unlisted = online - known
+    if unlisted and connection.local:  # libvirt never lists a CPU that is on no node
+        unlisted -= {cpu for c in local_host().cores if c.node is None for cpu in c.cpus}
+    if unlisted or known - online:
+        raise InputError(
+            f"libvirt and sysfs differ: libvirt knows CPUs {format_ids(known)}, but "
+            f"{format_ids(online)} are online, as after SMT or a CPU was switched on or off",
+            "restart libvirt's daemon on that host (systemctl restart libvirtd, or virtqemud); "
+            "guests keep running",
+        )
+
+
+def check_emulators(connection: Connection, targets: Sequence[Target]) -> None:
+    """libvirt does not define a domain of a type and architecture that it has no emulator for."""
+    offered = guest_types(connection) if targets else None
+    for target in targets:
+        kind = target.domain.type, target.domain.arch
+        if offered is None or kind in offered or not kind[1]:
+            continue
+        if target.root.find("devices/emulator") is None:  # libvirt would try that one
+            raise InputError(
+                f'"{target.name}" is a {kind[0]} guest for {kind[1]}, which {connection.uri} '
+                "cannot run",
+                "`virt-host-validate qemu` on that host says why; --hypervisor qemu needs no KVM",
+            )
 
 
 def check_host(plan: Plan, host: Host, uri: str) -> None:

@@ -1,10 +1,11 @@
-"""Whether the host has the huge pages and the cores for a plan, as it is in use now."""
+"""Whether the host has the huge pages for a plan, or may get them."""
 
-from collections.abc import Iterator, Sequence
+import os
+from collections.abc import Sequence
 
-from vmplace.capacity.cpus import share_a_core
 from vmplace.capacity.pages import larger_pools, ordinary_kib
-from vmplace.errors import DoesNotFitError
+from vmplace.errors import DoesNotFitError, InputError
+from vmplace.hypervisor.connection import Connection
 from vmplace.hypervisor.pools import Grow
 from vmplace.model.placement import Placement
 from vmplace.model.plan import Plan
@@ -49,9 +50,11 @@ def check_host_share(state: HostState, plan: Plan, growth: Sequence[Grow]) -> No
             )
 
 
-def overlaps(plan: Plan, staying: Sequence[Placement]) -> Iterator[str]:
-    """Notices of running guests that stay, for now, on cores that the plan gives to another."""
-    for now in staying:
-        others = (vm for vm in plan.vms if vm.name != now.name)
-        for vm in (vm for vm in others if share_a_core(plan.host, vm.placement, now)):
-            yield f'"{now.name}" runs on cores of "{vm.name}" until it is repinned or restarted'
+def check_may_grow(connection: Connection, growth: Sequence[Grow]) -> None:
+    """A session's daemon and an embedded driver have only the rights of their user."""
+    if growth and connection.local and not connection.cgroups and os.geteuid() != 0:
+        raise InputError(
+            f"growing the pool of {growth[0].name} takes root, which {connection.uri} lacks",
+            "make the pools as root (`virsh allocpages` or `vmplace host-config`), or plan with "
+            "--hugepages none",
+        )

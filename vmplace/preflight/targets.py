@@ -2,6 +2,7 @@
 
 import uuid
 from dataclasses import dataclass
+from functools import cached_property
 
 from lxml import etree
 
@@ -11,6 +12,7 @@ from vmplace.errors import InputError
 from vmplace.inventory.domains import DomainWithXml
 from vmplace.model.diff import Diff, domain_diff
 from vmplace.model.domain import Domain
+from vmplace.model.placement import Placement
 from vmplace.model.plan import Plan, PlannedVm
 from vmplace.xmlparse import Element
 
@@ -30,7 +32,7 @@ class Target:
         """The domain's name."""
         return self.vm.name
 
-    @property
+    @cached_property
     def changed(self) -> bool:
         """Whether libvirt has another definition for it, or none."""
         return self.old is None or to_text(self.old.root) != to_text(self.root)
@@ -39,6 +41,17 @@ class Target:
     def running(self) -> bool:
         """Whether it runs now."""
         return self.diff is not None
+
+    @property
+    def transient(self) -> bool:
+        """Whether it runs without a stored definition."""
+        return self.old is not None and not self.old.existing.persistent
+
+    def running_as(self, *, live: bool) -> Placement | None:
+        """Where it runs once the apply is done, with or without `--live`. None if it is off now."""
+        if self.diff is None or self.old is None:
+            return None
+        return self.diff.after_live if live else self.old.existing.placement
 
 
 def new_target(vm: PlannedVm, root: Element) -> Target:

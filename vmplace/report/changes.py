@@ -13,6 +13,7 @@ from vmplace.hypervisor.journal import Entry
 from vmplace.hypervisor.pinning import Repin
 from vmplace.idset import format_ids
 from vmplace.model.diff import PINS, Aspect, Diff, When
+from vmplace.phrases import count_of, name_list
 from vmplace.report.table import table
 from vmplace.workflow.applying import Proposal
 from vmplace.workflow.undoing import Rollback
@@ -44,6 +45,25 @@ def proposal_report(proposal: Proposal) -> str:
     diffs = [xml_diff(d.name, d.before, d.wanted) for d in proposal.changes.definitions]
     rows = list(_proposal_rows(proposal))
     return "\n".join([*diffs, table(("WHEN", "WHAT", "CHANGE"), rows) + "\n"] if rows else [])
+
+
+def proposal_summary(proposal: Proposal) -> str:
+    """Such as `2 new domains, 1 start, but not 1 change (see the notices)`."""
+    rest = f", but not {_unmade(proposal)}" if proposal.unmade else ""
+    return proposal.changes.summary() + rest
+
+
+def idle_summary(proposal: Proposal) -> str:
+    """The last line of an apply that has no step to take."""
+    if proposal.unmade:
+        return f"nothing was changed: apply cannot make {_unmade(proposal)}"
+    if proposal.waiting:
+        return f"nothing to change now; waiting for the next start: {name_list(proposal.waiting)}"
+    return "nothing to change"
+
+
+def _unmade(proposal: Proposal) -> str:
+    return f"{count_of(len(proposal.unmade), 'change')} (see the notices)"
 
 
 def _proposal_rows(proposal: Proposal) -> Iterator[tuple[str, str, str]]:

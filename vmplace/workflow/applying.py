@@ -2,13 +2,15 @@
 
 import re
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from vmplace.domain.write import to_text
+from vmplace.errors import SystemFailureError
 from vmplace.host.abilities import with_abilities
 from vmplace.host.bootargs import kernel_words
 from vmplace.host.model import Host
-from vmplace.hypervisor.connection import Connection
+from vmplace.hypervisor.connection import Connection, connect
 from vmplace.hypervisor.definitions import Define, Start
 from vmplace.hypervisor.inventory import Guest, list_guests, read_host
 from vmplace.hypervisor.journal import Changes, Journals
@@ -37,11 +39,12 @@ class Proposal:
     waiting: Mapping[str, Diff]  # what each running guest still lacks once the changes are made
     boot_arguments: tuple[str, ...]  # those that the plan wants and the running kernel lacks
     notices: tuple[str, ...]
+    unmade: tuple[str, ...]  # each change that was asked for and is not made, with the reason
 
 
 def propose(connection: Connection, plan: Plan, options: ApplyOptions) -> Proposal:
     """Check a plan against the connection, and work out the changes. Nothing is changed."""
-    host = read_host(connection)
+    host = _read_host(connection, plan)
     check_host(plan, host, connection.uri)
     plan = replace(plan, host=with_abilities(plan.host, host))
     guests = {guest.name: guest for guest in list_guests(connection)}
@@ -53,25 +56,26 @@ def propose(connection: Connection, plan: Plan, options: ApplyOptions) -> Propos
         else old_target(vm, plan, found[vm.name], cgroups=connection.cgroups)
         for vm in plan.vms
     ]
-    cleared = preflight(state, plan, targets, options)
-    defines = (_define(t, guests.get(t.name)) for t in targets if t.changed)
+    cleared = preflight(connection, state, plan, targets, options)
+    defines = (_define(t, guests.get(t.name)) for t in targets if t.changed and not t.transient)
     repins = (_repin(connection, t, guests[t.name]) for t in targets if t.running and options.live)
     waiting = {
         t.name: t.diff.without(*t.diff.at(When.LIVE) if options.live else ())
         for t in targets
-        if t.diff
+        if t.diff and not t.transient
     }
     return Proposal(
         plan=plan,
         changes=Changes(
             pools=tuple(cleared.growth),
-            definitions=tuple(filter(None, defines)),
+            definitions=tuple(defines),
             repins=tuple(filter(None, repins)),
             starts=tuple(Start(t.name, t.domain.uuid or "") for t in cleared.starting),
         ),
         waiting={name: rest for name, rest in waiting.items() if rest},
         boot_arguments=_boot_arguments(plan, host, options.legacy_cmdline),
         notices=(*cleared.notices, *_left_behind(plan, state)),
+        unmade=tuple(cleared.unmade),
     )
 
 
@@ -90,9 +94,15 @@ def carry_out(
     return commit(connection, journals, "apply", proposal.changes, verify=verify, progress=progress)
 
 
-def _define(target: Target, guest: Guest | None) -> Define | None:
-    if guest and not guest.persistent:
-        return None
+def _read_host(connection: Connection, plan: Plan) -> Host:
+    """Only a writable connection tells libvirt's hugetlbfs mounts, so a dry run tries one."""
+    if connection.readonly and plan.pages:
+        with suppress(SystemFailureError), connect(connection.uri, readonly=False) as writable:
+            return read_host(writable)
+    return read_host(connection)
+
+
+def _define(target: Target, guest: Guest | None) -> Define:
     before = guest.xml.decode() if guest else None
     return Define(target.name, target.domain.uuid or "", before, to_text(target.root))
 

@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 
 from vmplace.capacity.devices import Exclusive, exclusives
+from vmplace.capacity.sharing import check_exclusives, requested
 from vmplace.domain.base import NAME
 from vmplace.errors import DoesNotFitError, InputError
 from vmplace.idset import EMPTY
@@ -12,7 +13,6 @@ from vmplace.model.request import Spec
 from vmplace.model.state import HostState
 from vmplace.phrases import named
 from vmplace.planner.intent import inherited_hint, remember
-from vmplace.workflow.exclusive import check_exclusives, requested
 
 
 def plan_with_intent(

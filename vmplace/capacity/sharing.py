@@ -36,25 +36,23 @@ def check_exclusives(
     """
     if not any(wanted.values()):
         return []
-
-    def real(held: Exclusive) -> Exclusive:
-        return held._replace(name=resolve(held.name)) if held.name.startswith("/") else held
-
     users: dict[Exclusive, list[str]] = defaultdict(list)
     for held, domains in holders(state.without(wanted).domains).items():
-        users[real(held)] += [domain.name for domain in domains]
+        users[held.resolved(resolve)] += [domain.name for domain in domains]
     in_turn = {d.name for d in state.without(wanted).domains if d.stored.constraints.share_devices}
     in_turn.update(vm.name for vm in plan.vms if vm.request.share_devices)
     had = {n: exclusives(state.by_name[n].stored) for n in wanted if n in state.by_name}
     given = [(name, held) for name, own in wanted.items() for held in own]
     for name, held in sorted(given, key=lambda pair: pair[1] not in had.get(pair[0], ())):
-        rivals = (n for n in users[real(held)] if n == name or in_turn.isdisjoint((n, name)))
+        rivals = (
+            n for n in users[held.resolved(resolve)] if n == name or in_turn.isdisjoint((n, name))
+        )
         if held not in had.get(name, ()) and (rival := next(rivals, None)):
             whose = "is given to" if rival in wanted and rival not in had else "belongs to"
             again = "again" if whose == "is given to" else "the plan gives it"
             message = f'{held.name} {whose} "{rival}" and {again} to "{name}"'
             raise InputError(message, _HINTS[held.kind])
-        users[real(held)].append(name)
+        users[held.resolved(resolve)].append(name)
     return list(_notices({h: names for h, names in users.items() if wanted.keys() & names}))
 
 
