@@ -11,6 +11,7 @@ from vmplace.hypervisor.connection import Connection
 from vmplace.hypervisor.journal import journals_of
 from vmplace.hypervisor.pools import Grow
 from vmplace.model.plan import Plan
+from vmplace.model.saving import shutdown_notices
 from vmplace.model.state import HostState
 from vmplace.preflight import domains, ignored, room, starts
 from vmplace.preflight.handover import Handover
@@ -73,4 +74,6 @@ def preflight(
     notices += starts.check_resources(connection, targets, names)
     running = [domain.live for domain in state.domains if domain.live]
     notices += check_startable(state.host, [t.domain for t in affected], names, running)
+    blockers = {target.name: target.domain.save_blockers for target in targets}
+    notices += shutdown_notices(state.host, blockers, plan.notices)
     return Clearance(growth, starting, notices, unmade)
