@@ -264,10 +264,21 @@ def test_records_that_do_not_disagree_add_up(site):
     assert site.texts() == before
 
 
-@pytest.mark.parametrize("clash", ["reserve: {cpus: 0-1}", "set_aside: {name: y, cpus: 3-4}"])
-def test_a_spec_cannot_give_a_remembered_cpu_a_second_use(site, clash):
+@pytest.mark.parametrize(("named", "own"), [("0-3,64-67", {0, 64}), ("1-3", None)])
+def test_reserving_what_is_set_aside_leaves_it_set_aside(site, named, own):
     site.plan(DPDK)
-    said = site.plan(f"{clash}\nvms: [{{name: c}}]", status=2)
+    site.plan(ON_NODE_0, "--reserve-cpus", named)
+    placed = site.domain("c")
+    assert PMD.isdisjoint(placed.placement.cpus | placed.placement.emulator)
+    assert placed.policy_record.reserve.cpus == own
+
+
+def test_a_spec_cannot_give_a_cpu_a_second_use(site):
+    policy = site.write("policy.yaml", "set_aside: {name: x, cpus: 1}")
+    said = site.plan(ON_NODE_0, "--reserve-cpus", "0-1", "--policy", policy, status=2)
+    assert f'CPUs 0-1 for the host, and {policy} keeps CPU 1 set aside for "x"' in said
+    site.plan(DPDK)
+    said = site.plan("set_aside: {name: y, cpus: 3-4}\nvms: {name: c}", status=2)
     assert 'the metadata of "a" keeps CPUs 1-3,65-67 set aside for "dpdk"' in said
 
 

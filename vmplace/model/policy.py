@@ -46,6 +46,11 @@ class HostPolicy:
 
     def with_spec(self, spec: Spec) -> "HostPolicy":
         """The policy for a plan of this spec. Each part that the spec states wins."""
+        if self.remembered and spec.reserve.cpus:
+            # Naming what is set aside among the host's CPUs is a usual way to keep VMs off it.
+            aside = (entry.cpus for entry in self.inherited_by(spec).set_aside)
+            own = spec.reserve.cpus.difference(*aside) or None
+            spec = replace(spec, reserve=replace(spec.reserve, cpus=own))
         inherited = self.inherited_by(spec)
         for conflict in inherited.conflicts:
             raise InputError(conflict.message, SETTLE)

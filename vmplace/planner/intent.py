@@ -17,11 +17,11 @@ from vmplace.planner.request.expand import may_name
 def recalled_groups(state: HostState, spec: Spec, planned: Collection[str]) -> list[Group]:
     """The recorded groups that bind a VM of the spec. `planned` names its VMs that exist."""
     held = _memberships(state, spec, _entries(spec, planned))
-    holders = holders_of(held)
+    holders, by_name = holders_of(held), {entry.name: entry for entry in spec.vms}
     present = {*planned, *(domain.name for domain in state.domains if domain.holds_resources)}
     sources: dict[Group, str] = dict.fromkeys(spec.groups, "the spec")
     for stated, group in recorded_groups(held).items():
-        joining = [entry.name for entry in _joining(spec, stated, holders[stated])]
+        joining = [entry.name for entry in _joining(by_name, stated, holders[stated])]
         names = sorted({*joining, *present.intersection(group.vms)})
         if joining or any(name in planned for name in names):
             source = f'the metadata of "{holders[stated][0]}"'
@@ -73,11 +73,13 @@ def _memberships(
     return {name: tuple(m for m in own if m.group not in ended) for name, own in held.items()}
 
 
-def _joining(spec: Spec, group: Group, holders: Collection[str]) -> Iterator[VmRequest]:
+def _joining(
+    by_name: Mapping[str, VmRequest], group: Group, holders: Collection[str]
+) -> Iterator[VmRequest]:
     """The entries that a recorded group names whole, so that their new VMs join it."""
-    for entry in spec.vms:
-        named = not entry.domain and entry.name in group.vms and group.rule not in entry.forget
-        if named and any(may_name(entry, name) for name in holders):
+    for entry in filter(None, map(by_name.get, group.vms)):
+        stays = not entry.domain and group.rule not in entry.forget
+        if stays and any(may_name(entry, name) for name in holders):
             yield entry
 
 
@@ -108,10 +110,11 @@ def _joins(
 ) -> Mapping[str, list[Membership]]:
     """The groups that each entry or single VM of the spec joins, by its name."""
     joins, holders = defaultdict(list), holders_of(held)
+    by_name = {entry.name: entry for entry in spec.vms}
     for group, membership in {m.group: m for own in held.values() for m in own}.items():
-        for entry in _joining(spec, group, holders[group]):
+        for entry in _joining(by_name, group, holders[group]):
             joins[entry.name].append(membership)
-    own_names = {*entries, *(entry.name for entry in spec.vms)}
+    own_names = {*entries, *by_name}
     for group in spec.groups:
         names = tuple(sorted(group.vms))
         others = tuple(name for name in names if name not in own_names)
