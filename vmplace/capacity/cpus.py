@@ -1,7 +1,7 @@
 """Who holds which cores."""
 
 from vmplace.host.model import Core, Host
-from vmplace.idset import EMPTY
+from vmplace.idset import EMPTY, IdSet
 from vmplace.model.placement import Placement
 
 
@@ -29,3 +29,10 @@ def share_a_core(host: Host, one: Placement, other: Placement) -> bool:
         not host.cores_of(a.dedicated_cpus).isdisjoint(host.cores_of(b.cpus))
         for a, b in ((one, other), (other, one))
     )
+
+
+def pinned_within(host: Host, placement: Placement, cpus: IdSet) -> IdSet:
+    """The CPUs that any thread of a VM is pinned to on the cores of `cpus`."""
+    pins = {*placement.pins, placement.emulator, *placement.iothreads.values()}
+    pinned = EMPTY.union(*(pin for pin in pins if not pin >= host.cpus))
+    return pinned.intersection(cpu for core in host.cores_of(cpus) for cpu in core.cpus)

@@ -1,17 +1,17 @@
 """The steps around the planner for a spec that a user gave: its devices, and its intent."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 
+from vmplace.capacity.cpus import pinned_within
 from vmplace.capacity.devices import Exclusive, exclusives
 from vmplace.capacity.sharing import check_exclusives, requested
 from vmplace.domain.base import NAME
 from vmplace.errors import DoesNotFitError, InputError
-from vmplace.idset import EMPTY
 from vmplace.model.plan import Plan, PlannedVm
 from vmplace.model.request import Spec
 from vmplace.model.state import HostState
-from vmplace.phrases import named
+from vmplace.phrases import name_list, named
 from vmplace.planner.intent import inherited_hint, remember
 
 
@@ -34,7 +34,19 @@ def plan_with_intent(
         raise
     plan = remember(replace(plan, vms=tuple(map(_with_own_disks, plan.vms))), state, spec)
     wanted = {vm.name: _exclusives(vm, state, bases) for vm in plan.vms}
-    return replace(plan, notices=(*plan.notices, *check_exclusives(plan, state, wanted)))
+    notices = (*check_exclusives(plan, state, wanted), *_still_on_set_aside(plan))
+    return replace(plan, notices=(*plan.notices, *notices))
+
+
+def _still_on_set_aside(plan: Plan) -> Iterator[str]:
+    for entry in plan.set_aside:
+        if names := {
+            at.name: None for at in plan.taken if pinned_within(plan.host, at, entry.cpus)
+        }:
+            yield (
+                f'the CPUs set aside for "{entry.name}" are in use by {name_list(names)}, which '
+                "this plan does not move; `vmplace audit --fix` does, once it is applied"
+            )
 
 
 def _with_own_disks(vm: PlannedVm) -> PlannedVm:
@@ -63,9 +75,8 @@ def check_saved_plan(plan: Plan, state: HostState) -> None:
     if policy.remembered and known.issuperset(r.id for r in state.policy_records.values()):
         return
     for entry in policy.set_aside:
-        aside = EMPTY.union(*(core.cpus for core in plan.host.cores_of(entry.cpus)))
         for at in (vm.placement for vm in plan.vms if not vm.kept):
-            if cpus := aside & at.cpus.union(at.emulator, *at.iothreads.values()):
+            if cpus := pinned_within(plan.host, at, entry.cpus):
                 raise InputError(
                     f'the plan puts "{at.name}" on {named("CPU", cpus)}, which {policy.source} '
                     f'sets aside for "{entry.name}"',
