@@ -5,6 +5,7 @@ import subprocess
 
 import pytest
 
+from tests.support.embed import small_domain
 from vmplace.domain.read import parse_domain, read_domain
 
 pytestmark = pytest.mark.libvirt
@@ -75,3 +76,31 @@ def test_a_saved_plan_is_not_applied_over_what_is_set_aside(embed, vmplace, tmp_
     said = vmplace("apply", saved, "--connect", embed.uri, "--yes", status=2).stderr
     assert f'{host_policy} sets aside for "pmd"' in said
     assert not embed.raw.listAllDomains()
+
+
+def test_a_disk_is_not_given_to_a_second_domain(embed, apply, vmplace, tmp_path):
+    for number in (1, 2, 3):
+        image(tmp_path / f"web{number}.qcow2")
+    apply("vms: {name: web, count: 3, disk: $name.qcow2}")
+    (tmp_path / "link.qcow2").symlink_to("web2.qcow2")
+    for path in ("web2.qcow2", "link.qcow2"):
+        assert 'belongs to "web2"' in apply(f"vms: {{name: other, disk: {path}}}", status=2)
+    from_file = tmp_path / "other.xml"
+    from_file.write_text(small_domain("other", devices=disk(tmp_path / "web2.qcow2")))
+    assert 'belongs to "web2"' in apply(f"vms: {{domain: {from_file}}}", status=2)
+    assert len(embed.raw.listAllDomains()) == 3
+
+    embed.raw.defineXML(from_file.read_text())
+    report = json.loads(vmplace("audit", "-c", embed.uri, "--format", "json", status=1).stdout)
+    (finding,) = (f for f in report["findings"] if f["rule"] == "disk-shared")
+    assert (finding["severity"], sorted(finding["domains"])) == ("error", ["other", "web2"])
+
+
+def test_a_saved_plan_does_not_take_the_disk_of_a_domain_defined_since(embed, vmplace, tmp_path):
+    path = image(tmp_path / "a.qcow2")
+    (tmp_path / "spec.yaml").write_text(SHARED + "vms: {name: a, disk: a.qcow2}")
+    words = "plan", tmp_path / "spec.yaml", "--connect", embed.uri, "--format", "json"
+    (tmp_path / "plan.json").write_text(vmplace(*words).stdout)
+    embed.raw.defineXML(small_domain("other", devices=disk(path)))
+    said = vmplace("apply", tmp_path / "plan.json", "-c", embed.uri, "--dry-run", status=2).stderr
+    assert 'belongs to "other"' in said
