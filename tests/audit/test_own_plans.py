@@ -37,7 +37,7 @@ def configured(plan):
 def unannounced(plan):
     texts = {vm.name: to_text(new_domain(vm, plan)).encode() for vm in plan.vms}
     vms = tuple(
-        ExistingDomain(name, read_domain(parse_domain(xml, name), name), autostart=True)
+        ExistingDomain(name, read_domain(parse_domain(xml, name), name), file=f"/{name}.xml")
         for name, xml in texts.items()
     )
     announced = {(r, vm.name) for vm in plan.vms for given in vm.given_up for r in given.rules}

@@ -86,6 +86,7 @@ def random_request(rng, name, host):
         max_nodes=maybe(0.1, 1, 2),
         near=maybe(0.08, ("eth0",), otherwise=()),
         hostdevs=maybe(0.05, ("0000:41:00.0",), otherwise=()),
+        share_devices=True,  # several VMs may draw the one device, which `plan` refuses otherwise
         nodes=maybe(0.05, frozenset(list(host.node)[-2:]), otherwise=frozenset()),
         memory_mode=maybe(0.05, "interleave"),
         largest_l3=maybe(0.05 * owns, True, otherwise=False),
