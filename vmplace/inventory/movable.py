@@ -26,17 +26,17 @@ def movable_request(inventory: Inventory, name: str) -> VmRequest:
     placement = domain.stored.placement
     policy = None if domain.stored.policy else present_policy(state.host, placement)
     modes = {cell.mode for cell in placement.cells}
-    loose = modes.pop() if modes in ({"interleave"}, {"preferred"}) else None
-    request = VmRequest(name, cpus=policy, memory_mode=loose, domain=domain.file or name)
+    mode = modes.pop() if len(modes) == 1 and placement.memory_nodes else None
+    request = VmRequest(name, cpus=policy, memory_mode=mode, domain=domain.file or name)
     return adopt(inventory.definitions[name], request)
 
 
 def movable_requests(inventory: Inventory, names: Iterable[str]) -> list[VmRequest]:
-    """The requests of those of these domains that count as taken, and that vmplace may move."""
+    """The requests of those of these domains that vmplace may move."""
     requests = []
     for name in names:
         domain = inventory.state.by_name[name]
-        if domain.holds_resources and not domain.stored.placement.automatic:
+        if not domain.stored.placement.automatic:  # numad places those
             with suppress(InputError):
                 requests.append(movable_request(inventory, name))
     return requests

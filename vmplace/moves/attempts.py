@@ -1,7 +1,7 @@
 """Runs of the planner in which a chosen set of existing VMs is placed anew."""
 
 from collections.abc import Collection, Iterable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from types import MappingProxyType
 
@@ -103,23 +103,34 @@ class Attempt:
         """Whether it fits, and the other either does not or costs more."""
         return self.fits and (not other.fits or self.total < other.total)
 
+    def worse_than(self, other: "Attempt") -> bool:
+        """Whether the coarse costs of its VMs add up to more. Both must fit."""
+        return sum(map(coarse, self.costs.values())) > sum(map(coarse, other.costs.values()))
 
+
+@dataclass(frozen=True)
 class Attempts:
     """Plans one spec again and again, with other VMs moving each time."""
 
-    def __init__(self, state: HostState, spec: Spec, others: Mapping[str, VmRequest]) -> None:
-        self.state, self.spec = state, spec
-        self.others = others  # the domains outside the spec that may move
-        self.forced: Names = frozenset()  # the VMs that move in every attempt
-        self.pooled: Names = frozenset()  # the others whose pools follow every attempt
-        self._tasks: dict[Names, Task] = {}
+    state: HostState
+    spec: Spec
+    others: Mapping[str, VmRequest] = field(default_factory=dict)  # adopted, outside the spec
+    joined: Names = frozenset()  # the others that are part of every attempt, moving or not
+    forced: Names = frozenset()  # the VMs that move in every attempt
+    _tasks: dict[Names, Task] = field(default_factory=dict)  # by the others in them
+
+    @property
+    def outside(self) -> Names:
+        """The others that count as taken, unless they move."""
+        return frozenset(self.others) - self.joined
 
     def task(self, moving: Iterable[str] = ()) -> Task:
         """The task in which these VMs are planned, and the other domains count as taken."""
-        joining = self.pooled.union(name for name in moving if name in self.others)
+        joining = self.joined.union(name for name in moving if name in self.others)
         if joining not in self._tasks:
-            vms = (*self.spec.vms, *(self.others[name] for name in sorted(joining)))
-            self._tasks[joining] = prepare(self.state, replace(self.spec, vms=vms))
+            requests = (*self.spec.vms, *(self.others[name] for name in sorted(joining)))
+            task = prepare(self.state, replace(self.spec, vms=requests))
+            self._tasks[joining] = replace(task, vms=[_in_its_l3(vm, task) for vm in task.vms])
         return self._tasks[joining]
 
     def run(
@@ -137,3 +148,14 @@ class Attempts:
             found.vms[vm.name] = vm.resized(sized.vcpus, sized.memory_kib)
         found.proven = found.proven and not limits
         return Attempt(task, found, moving, limits)
+
+
+def _in_its_l3(vm: ResolvedVm, task: Task) -> ResolvedVm:
+    """An adopted shared VM that was made with `per: l3` keeps to the L3 group that it is in."""
+    request = vm.request
+    if vm.dedicated or not (request.domain and request.per_l3 and request.current):
+        return vm
+    groups = {core.l3 for core in task.state.host.cores_of(request.current.cpus)}
+    if len(groups) != 1:
+        return vm
+    return replace(vm, request=replace(request, per="l3"), unit=groups.pop())

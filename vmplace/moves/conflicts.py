@@ -3,22 +3,32 @@
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Mapping
 from itertools import combinations
+from typing import NamedTuple
 
 from vmplace.capacity.free import Allocation, FreeResources, clash
-from vmplace.host.model import Core
+from vmplace.host.model import Core, Host
+from vmplace.model.placement import Placement
 from vmplace.model.request import Group
 from vmplace.moves.cover import Conflict, cover
 from vmplace.phrases import named
 from vmplace.planner.keep import present_allocation, present_pool
 from vmplace.planner.request.resolve import ResolvedVm
+from vmplace.planner.request.shape import cores_in_all
 from vmplace.planner.shared import CpuPools
 from vmplace.planner.task import Task
 
 _Places = Mapping[str, Allocation]
 
 
-def displaced(task: Task, leaving: Collection[str], rank: Mapping[str, int]) -> dict[str, str]:
-    """The reason of each VM that has to move, once those that are `leaving` have.
+class Displaced(NamedTuple):
+    """Names of VMs, each with the reason that it would move for."""
+
+    moving: Mapping[str, str]
+    rivals: Mapping[str, str]  # they stay, but could move instead of some of those
+
+
+def displaced(task: Task, leaving: Collection[str], rank: Mapping[str, int]) -> Displaced:
+    """The VMs that have to move, besides those that are `leaving`.
 
     VMs that vmplace created keep their place before adopted domains do. Where adopted domains
     conflict with each other, as few as possible move.
@@ -34,7 +44,8 @@ def displaced(task: Task, leaving: Collection[str], rank: Mapping[str, int]) -> 
             adopted[vm.name] = allocation
         else:
             free.take(vm.name, allocation)
-    reasons |= _losers(adopted, free, task.groups, rank)
+    losers, rivals = _settle(adopted, free, task.groups, rank)
+    reasons |= losers
     for name in adopted.keys() - reasons.keys():
         free.take(name, adopted[name])
     pools = CpuPools(free, task.groups, task.spec.vcpus_per_cpu)
@@ -43,7 +54,7 @@ def displaced(task: Task, leaving: Collection[str], rank: Mapping[str, int]) -> 
             pools.take(vm, allocation)
         else:
             reasons[vm.name] = _why_not_there(vm, free)
-    return reasons
+    return Displaced(reasons, rivals)
 
 
 def _why_not_there(vm: ResolvedVm, free: FreeResources) -> str:
@@ -56,23 +67,32 @@ def _why_not_there(vm: ResolvedVm, free: FreeResources) -> str:
     if len(current.dedicated_cpus) != vm.vcpus:
         return "its vCPUs do not each have a CPU of their own"
     if closed := {cpu for cpu in current.cpus if host.core_of.get(cpu) not in free.cores}:
-        return f"it is on {named('CPU', closed)}, which it cannot have"
+        return f"it may not have {named('CPU', closed)}"
+    if vm.policy == "dedicated" and _has_idle_siblings(vm, current, host):
+        return "its vCPUs do not fill whole cores"
     return "its present place does not meet its request"
 
 
-def _losers(
+def _has_idle_siblings(vm: ResolvedVm, current: Placement, host: Host) -> bool:
+    """Whether it is on more cores than it would be given."""
+    cores = host.cores_of(current.cpus)
+    return len(cores) > cores_in_all(vm, min(len(core.cpus) for core in cores), host.arch)
+
+
+def _settle(
     places: _Places, free: FreeResources, groups: Collection[Group], rank: Mapping[str, int]
-) -> dict[str, str]:
-    """The fewest of these VMs to move so that the others can all stay, with the reasons."""
+) -> Displaced:
+    """The fewest of these VMs to move so that the others can all stay."""
     found = [*_over_cores(places), *_over_memory(places, free), *_over_groups(places, groups)]
     moving = cover((conflict for conflict, _ in found), rank)
     reasons: dict[str, str] = {}
     for conflict, reason in found:
-        rival = min(conflict.weights, key=lambda name: (name in moving, name))
-        for name in moving.intersection(conflict.weights):
-            if name != rival or "{}" not in reason:
-                reasons.setdefault(name, reason.replace("{}", f'"{rival}"'))
-    return dict.fromkeys(moving, "it is in the way of other VMs") | reasons
+        first, *rest = sorted(conflict.weights, key=lambda name: (name in moving, name))
+        for name in conflict.weights:
+            rival = first if name != first or not rest else rest[0]
+            reasons.setdefault(name, reason.replace("{rival}", f'"{rival}"'))
+    rivals = {name: reason for name, reason in reasons.items() if name not in moving}
+    return Displaced({name: reasons[name] for name in moving}, rivals)
 
 
 def _over_cores(places: _Places) -> Iterator[tuple[Conflict, str]]:
@@ -81,7 +101,7 @@ def _over_cores(places: _Places) -> Iterator[tuple[Conflict, str]]:
         for core in (*allocation.cores, allocation.emulator_core):
             users[core].append(name)
     for names in dict.fromkeys(tuple(names) for core, names in users.items() if core and names[1:]):
-        yield Conflict.over_one(names), "it shares a core with {}"
+        yield Conflict.over_one(names), "it shares a core with {rival}"
 
 
 def _over_memory(places: _Places, free: FreeResources) -> Iterator[tuple[Conflict, str]]:
@@ -104,4 +124,4 @@ def _over_groups(places: _Places, groups: Collection[Group]) -> Iterator[tuple[C
         for one, other in combinations(members, 2):
             if clash(group, units[one], units[other]):
                 how = "apart from" if group.rule == "apart" else "together with"
-                yield Conflict.over_one([one, other]), f"it is to be kept {how} {{}}"
+                yield Conflict.over_one([one, other]), f"it is to be kept {how} {{rival}}"

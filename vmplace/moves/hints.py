@@ -1,18 +1,32 @@
 """What the error for VMs that do not fit says about moving other domains."""
 
+from collections.abc import Collection
+
 from vmplace.errors import DoesNotFitError
 from vmplace.idset import format_ids
 from vmplace.model.plan import Plan, PlannedVm
 from vmplace.moves.outcome import has_moved
 from vmplace.phrases import count_of, listed
+from vmplace.planner.nofit.shortfall import Shortfall
 
 
-def with_moves_hint(error: DoesNotFitError, if_moving: Plan) -> DoesNotFitError:
+def unless_others_move(shortfall: Shortfall, if_moving: Plan) -> DoesNotFitError:
     """The error, with first in its hint the moves of the plan that `--move-others` would give."""
     moves = [_move(if_moving, vm) for vm in if_moving.vms if has_moved(vm)]
     what = f"moves {count_of(len(moves), 'VM')} ({listed(moves, '; ', most=8)})"
-    hint = f"pass --move-others, which {what if moves else 'makes room'}; or {error.hint}"
-    return DoesNotFitError(error.message, hint)
+    error = shortfall.error()
+    error.hint = f"pass --move-others, which {what if moves else 'makes room'}; or {error.hint}"
+    return error
+
+
+def despite_moves(shortfall: Shortfall, movable: Collection[str]) -> DoesNotFitError:
+    """The error where `--move-others` was given. Its cause and remedies move no other domain."""
+    error = shortfall.error()
+    error.hint += "; no moves of other domains were found that make room"
+    taken = dict.fromkeys(held.name for held in shortfall.task.others)
+    if fixed := [f'"{name}"' for name in taken if name not in movable]:
+        error.hint += f", and {listed(fixed)} may not move"
+    return error
 
 
 def _move(plan: Plan, vm: PlannedVm) -> str:

@@ -51,7 +51,7 @@ def beside_memory(attempts: Attempts, free_to_go: Attempt, leaving: Collection[s
 def _worse(attempt: Attempt, before: Attempt) -> set[str]:
     """The VMs that are placed worse than before, unless others are placed as much better."""
     now, then = attempt.costs, before.costs
-    if sum(map(coarse, now.values())) <= sum(map(coarse, then.values())):
+    if not attempt.worse_than(before):
         return set()
     return {name for name in now if coarse(now[name]) > coarse(then[name])}
 

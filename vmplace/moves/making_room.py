@@ -1,9 +1,10 @@
 """The fewest existing VMs to move so that the others fit, as the planner confirms it."""
 
 from collections import Counter
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from itertools import islice
 
+from vmplace.arithmetic import ceil_div
 from vmplace.capacity.cpus import floated_cores, owned_cores
 from vmplace.capacity.free import FreeResources
 from vmplace.capacity.memory import MemoryUse, likely_use, memory_claims
@@ -15,7 +16,8 @@ from vmplace.planner.nofit.causes import in_all
 from vmplace.planner.request.resolve import ResolvedVm
 from vmplace.planner.shared import CpuPools
 
-_PROPOSALS = 6  # that the planner checks, before all the movable VMs are placed anew
+_PROPOSALS = 4  # of one search that the planner checks
+_BRIEF_STEPS, _LONG_STEPS = 400, 4000  # the effort of the first search, and of the second
 _TRIALS_TO_CONFIRM = 6  # that a proposal has no needless move
 _TRIALS_TO_SHRINK = 48  # the set of all the movable VMs
 
@@ -23,40 +25,57 @@ _TRIALS_TO_SHRINK = 48  # the set of all the movable VMs
 def make_room(
     attempts: Attempts, start: Attempt, movable: Names, limits: Limits, rank: Mapping[str, int]
 ) -> Attempt | None:
-    """An attempt that fits within `limits`, and moves few of `movable` beyond those of `start`."""
+    """An attempt that fits within `limits`, and moves few of `movable` beyond those of `start`.
+
+    A search on an estimate proposes sets of VMs, and the planner checks them. If none will do,
+    all the movable VMs are placed anew, and then as many as possible are left where they are.
+    """
     everything = attempts.task(start.moving | movable)
-    if in_all(
-        everything.free, [vm for vm in everything.vms if not _stays(vm, start, movable)], None
-    ):
+    staying = start.found.stayed - movable
+    if in_all(everything.free, [vm for vm in everything.vms if vm.name not in staying], None):
         return None
 
-    def run(more: Iterable[str], trial: bool) -> Attempt:
+    def run(more: Iterable[str], trial: bool = False) -> Attempt:
         return attempts.run(start.moving.union(more), limits, trial=trial)
 
-    proposals = _search(attempts, start, movable, limits, rank).proposals()
-    checked = (run(names, trial=False) for names in islice(proposals, _PROPOSALS))
-    best, trials = next((attempt for attempt in checked if attempt.fits), None), _TRIALS_TO_CONFIRM
+    def first_that_fits(proposals: Iterator[Names]) -> Attempt | None:
+        return next(
+            (found for found in map(run, islice(proposals, _PROPOSALS)) if found.fits), None
+        )
+
+    search = _search(attempts, start, movable, limits, rank)
+    best = first_that_fits(search.smallest(_BRIEF_STEPS))
     if best is None:
-        best, trials = run(movable, trial=False), _TRIALS_TO_SHRINK
-        if not best.fits:
+        anew = run(movable)
+        if not anew.fits and anew.found.proven:
             return None
-    # Leave the costliest in place if they are not needed: by halves, or in a proposal one by one.
+        best = first_that_fits(search.smallest(_LONG_STEPS)) or first_that_fits(search.greedy())
+        if best is None:
+            return _trimmed(anew, start, run, rank, by_halves=True) if anew.fits else None
+    return _trimmed(best, start, run, rank, by_halves=False)
+
+
+def _trimmed(
+    best: Attempt,
+    start: Attempt,
+    run: Callable[[Iterable[str], bool], Attempt],
+    rank: Mapping[str, int],
+    by_halves: bool,
+) -> Attempt:
+    """Leave in place the VMs that the plan fits without, the costliest to move first."""
     moving = sorted(best.moving - start.moving, key=rank.__getitem__, reverse=True)
-    size, fewer = (len(moving) + 1) // 2 if trials == _TRIALS_TO_SHRINK else 1, None
+    size = ceil_div(len(moving), 2) if by_halves else 1
+    trials = _TRIALS_TO_SHRINK if by_halves else _TRIALS_TO_CONFIRM
     while size:
         for batch in [moving[i : i + size] for i in range(0, len(moving), size)][:trials]:
             rest = [name for name in moving if name not in batch]
             trials -= 1
-            if (attempt := run(rest, trial=True)).fits:
-                moving, fewer = rest, attempt
-        size = (size + 1) // 2 if size > 1 else 0
-    if fewer is None:
+            if run(rest, True).fits:
+                moving = rest
+        size = ceil_div(size, 2) if size > 1 else 0
+    if len(moving) == len(best.moving - start.moving):
         return best
-    return thorough if (thorough := run(moving, trial=False)).fits else None
-
-
-def _stays(vm: ResolvedVm, start: Attempt, movable: Names) -> bool:
-    return vm.name in start.found.stayed and vm.name not in movable
+    return fewer if (fewer := run(moving, False)).fits else best
 
 
 def present_limits(attempts: Attempts, movable: Names) -> dict[str, Limit]:

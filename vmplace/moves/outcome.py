@@ -4,7 +4,9 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
 
+from vmplace.idset import IdSet
 from vmplace.model.diff import memory_obstacle
+from vmplace.model.placement import Placement
 from vmplace.model.plan import Plan, PlannedVm
 from vmplace.model.state import HostState
 from vmplace.moves.attempts import Attempt
@@ -25,9 +27,9 @@ def plan_of(attempt: Attempt, reasons: Mapping[str, str], others: Collection[str
         task = replace(task, free=free, others=tuple(sorted(held, key=lambda at: order[at.name])))
         found = replace(found, vms={n: vm for n, vm in found.vms.items() if n not in untouched})
     plan = assemble(task, found)
+    marked = (replace(vm, makes_way=vm.name in others) for vm in plan.vms)
     vms = tuple(
-        replace(vm, reasons=(*_why(vm, reasons), *vm.reasons), makes_way=vm.name in others)
-        for vm in plan.vms
+        replace(vm, reasons=(*_why(vm, reasons, found.stayed), *vm.reasons)) for vm in marked
     )
     notices = (*_about_others(vms), *_about_restarts(vms, task.state))
     return replace(plan, vms=vms, notices=(*plan.notices, *notices))
@@ -44,40 +46,50 @@ def has_moved(vm: PlannedVm) -> bool:
 def _untouched(attempt: Attempt, others: Collection[str]) -> set[str]:
     """The shared VMs outside the spec whose pools stay as they are."""
     found = attempt.found
-    pools = CpuPools(found.free)
+    pools, untouched = CpuPools(found.free), set()
     owned = {cpu for at in found.allocations.values() for core in at.cores for cpu in core.cpus}
-    return {
-        name
-        for name in found.stayed.intersection(others)
-        if (now := found.vms[name].request.current)
-        and pools.cpus(found.vms[name], found.allocations[name]) == now.cpus
-        and owned.isdisjoint(now.emulator.union(*now.iothreads.values()))
-    }
+    for name in found.stayed.intersection(others):
+        domain, vm = attempt.task.state.by_name[name], found.vms[name]
+        if vm.dedicated or not all(owned.isdisjoint(_threads(at)) for at in domain.placements):
+            continue
+        now, new = domain.stored.placement.cpus, pools.cpus(vm, found.allocations[name])
+        # Without a record of the host's policy, the cores that look free may be set aside.
+        if new == now or (new > now and domain.stored.policy_record is None):
+            untouched.add(name)
+    return untouched
 
 
-def _why(vm: PlannedVm, reasons: Mapping[str, str]) -> Iterator[str]:
-    now = vm.request.current
-    if now is None or (now.pins, now.memory_nodes) == (
-        vm.placement.pins,
-        vm.placement.memory_nodes,
-    ):
+def _threads(placement: Placement) -> IdSet:
+    return placement.cpus.union(placement.emulator, *placement.iothreads.values())
+
+
+def _why(vm: PlannedVm, reasons: Mapping[str, str], stayed: Collection[str]) -> Iterator[str]:
+    now, new = vm.request.current, vm.placement
+    if now is None:
         return
-    if vm.name in reasons:
-        yield reasons[vm.name]
-    elif vm.placement.floating:
-        if lost := now.cpus - vm.placement.cpus:
-            yield f"its pool gives up {named('CPU', lost)}, for use by others alone"
-        if gained := vm.placement.cpus - now.cpus:
-            yield f"its pool gains {named('CPU', gained)}, which no VM owns"
+    if (now.pins, now.memory_nodes) == (new.pins, new.memory_nodes):
+        if vm.makes_way:
+            yield "is in the plan because it still runs on cores that are for other VMs"
+    elif vm.name not in stayed:
+        yield reasons.get(vm.name, "moves, as its present place does not meet its request")
+    elif new.floating:
+        if lost := now.cpus - new.cpus:
+            yield f"its pool shrinks by {named('CPU', lost)}, now dedicated, reserved or set aside"
+        if gained := new.cpus - now.cpus:
+            yield f"its pool grows by {named('CPU', gained)}, which no VM owns"
 
 
 def _about_others(vms: Collection[PlannedVm]) -> Iterator[str]:
     """The domains that the user did not name."""
-    resized = [vm.name for vm in vms if vm.makes_way and not has_moved(vm)]
-    if moved := [vm.name for vm in vms if vm.makes_way and has_moved(vm)]:
-        yield f"the plan also moves, to make room: {name_list(moved)}"
-    if resized:
-        yield f"the plan also resizes the pools of these shared VMs: {name_list(resized)}"
+    names = defaultdict(list)
+    for vm in (vm for vm in vms if vm.makes_way):
+        if has_moved(vm):
+            names["the plan also moves, to make room"].append(vm.name)
+        elif vm.kept:
+            names["these still run on cores that are for other VMs (see --live)"].append(vm.name)
+        else:
+            names["the plan also resizes the CPU pools of"].append(vm.name)
+    yield from (f"{text}: {name_list(vms)}" for text, vms in names.items())
 
 
 def _about_restarts(vms: Collection[PlannedVm], state: HostState) -> Iterator[str]:

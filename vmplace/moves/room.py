@@ -14,6 +14,8 @@ from vmplace.model.request import Group
 from vmplace.planner.request.resolve import MIN_CELL_KIB, ResolvedVm
 from vmplace.planner.request.shape import cores_in_all
 
+_Choice = tuple[int, Mapping[int, Sequence[int]]]  # the cores that a VM needs; the bins, by node
+
 
 @dataclass(frozen=True, eq=False)
 class Occupant:
@@ -55,6 +57,7 @@ class Room:
             self.node_bins[core.node].append(number)
         self.holders: Counter[Core] = Counter()
         self.floaters = Counter({core.node: 1 for core in free.floated})  # shared VMs, by node
+        self._known_choices: dict[tuple[object, ...], list[_Choice]] = {}
         for occupant in occupants:
             self.occupy(occupant)
 
@@ -83,24 +86,27 @@ class Room:
 
     def lack(self, vm: ResolvedVm, nodes: Sequence[int]) -> tuple[int, int]:
         """The cores and the KiB that these nodes lack in all, for this VM."""
-        lacking = [
-            self._cores_needed(vm, kind, nodes) - sum(map(self._spare_in, by_node.values()))
-            for kind, by_node in self._bins(vm, nodes).items()
-        ]
-        kib = self._kib_needed(vm) - self.free.total_room(nodes, vm.pages)
-        return max(min(lacking, default=vm.dedicated * len(self.bin_of)), 0), max(kib, 0)
+        kib = max(self._kib_needed(vm) - self.free.total_room(nodes, vm.pages), 0)
+        if not vm.dedicated and any(self.floaters[node] for node in nodes):
+            return 0, kib
+        lacking = (
+            needed - sum(map(self._spare_in, bins.values()))
+            for needed, bins in self._choices(vm, nodes)
+        )
+        return max(min(lacking, default=len(self.host.cores)), 0), kib
 
     def booking(self, vm: ResolvedVm, nodes: Sequence[int]) -> Booking | None:
         """What the VM would take of these nodes, or None if they have no room for it."""
-        admitted = [n for n in nodes if self._admits(vm, self.host.node_cores[n][:1])]
-        if not vm.dedicated and (booking := self._in_a_pool(vm, admitted)):
+        if self.groups:
+            nodes = [node for node in nodes if self._admits(vm, self.host.node_cores[node][:1])]
+        if not vm.dedicated and (booking := self._in_a_pool(vm, nodes)):
             return booking
-        for kind, by_node in self._bins(vm, admitted).items():
-            spare = {n: count for n, bins in by_node.items() if (count := self._spare_in(bins))}
-            counts = self._divide(vm, self._cores_needed(vm, kind, ()), spare)
-            cores = dict(pair for n in counts for pair in self._draw(by_node[n], counts[n]))
-            if booking := self._with_memory(vm, cores, sorted(counts, key=spare.__getitem__)):
-                return booking
+        for needed, bins in self._choices(vm, nodes):
+            spare = {node: count for node in bins if (count := self._spare_in(bins[node]))}
+            if sum(spare.values()) >= needed and (counts := self._divide(vm, needed, spare)):
+                cores = dict(pair for n in counts for pair in self._draw(bins[n], counts[n]))
+                if booking := self._with_memory(vm, cores, sorted(counts, key=spare.__getitem__)):
+                    return booking
         return None
 
     def _in_a_pool(self, vm: ResolvedVm, nodes: Sequence[int]) -> Booking | None:
@@ -110,22 +116,23 @@ class Room:
     def _admits(self, vm: ResolvedVm, cores: Collection[Core]) -> bool:
         return self.free.admits(self.groups, vm.name, cores)
 
-    def _bins(self, vm: ResolvedVm, nodes: Sequence[int]) -> dict[Grade, dict[int, list[int]]]:
-        """The bins that the VM may use, by grade and node. Fast cores come first."""
-        found: dict[Grade, dict[int, list[int]]] = {}
-        for node in nodes:
-            for number in self.node_bins[node]:
-                if vm.allows(core := self.sample[number]):
-                    found.setdefault(grade(core), {}).setdefault(node, []).append(number)
-        return dict(sorted(found.items()))
+    def _choices(self, vm: ResolvedVm, nodes: Sequence[int]) -> list[_Choice]:
+        """One for each grade of core that the VM may use on these nodes, fast ones first."""
+        key = vm.name, *nodes
+        if key not in self._known_choices:
+            bins: dict[Grade, dict[int, list[int]]] = defaultdict(lambda: defaultdict(list))
+            for node in nodes:
+                for number in self.node_bins[node]:
+                    if vm.allows(core := self.sample[number]):
+                        bins[grade(core)][node].append(number)
+            self._known_choices[key] = [
+                (cores_in_all(vm, threads, self.host.arch) if vm.dedicated else 1, by_node)
+                for (_, threads), by_node in sorted(bins.items())
+            ]
+        return self._known_choices[key]
 
     def _spare_in(self, bins: Sequence[int]) -> int:
-        return sum(self.spare[number] for number in bins)
-
-    def _cores_needed(self, vm: ResolvedVm, kind: Grade, nodes: Sequence[int]) -> int:
-        if vm.dedicated:
-            return cores_in_all(vm, kind[1], self.host.arch)
-        return 0 if any(self.floaters[node] for node in nodes) else 1
+        return sum(map(self.spare.__getitem__, bins))
 
     def _kib_needed(self, vm: ResolvedVm) -> int:
         """The memory that has to be beside its vCPUs."""
@@ -133,8 +140,6 @@ class Room:
 
     def _divide(self, vm: ResolvedVm, cores: int, spare: Mapping[int, int]) -> dict[int, int]:
         """One core on each node that its memory needs, and the rest where memory is scarcest."""
-        if sum(spare.values()) < cores:
-            return {}
         room = {node: self.free.total_room([node], vm.pages) for node in spare}
         counts, kib = dict.fromkeys(spare, 0), self._kib_needed(vm)
         for node in sorted(spare, key=lambda node: -room[node])[: max(cores, vm.vcpus)]:

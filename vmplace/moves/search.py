@@ -16,8 +16,7 @@ from vmplace.moves.attempts import Names
 from vmplace.moves.room import Occupant, Room
 from vmplace.planner.request.resolve import ResolvedVm
 
-_STEPS = 4000  # tests of whether a VM fits some nodes, to find the smallest sets
-_STEPS_FOR_TIES = 600  # more of them once a set is found, to find a cheaper one of its size
+_STEPS_FOR_TIES = 300  # once a set is found, to find a cheaper one of its size
 _MOST_NODE_SETS = 40  # beyond this, a VM that spans nodes tries only neighbours
 _MOST_EVICTIONS = 200  # for one VM; each is a level of recursion
 
@@ -43,45 +42,51 @@ class EvictionSearch:
                 self.on_node[node].append(occupant)
         self.likeness = {occupant: self._likeness(occupant) for occupant in occupants}
         self.waiting = sorted(needy, key=_urgency)  # the most urgent is last
-        self.evicted: dict[str, None] = {}
+        self.evicted: set[str] = set()
+        self.known: set[Names] = set()  # the sets that have been proposed
         self.most = self.steps = 0  # the evictions that are allowed, and the effort that is left
         self.next_most: int | None = None  # the fewest evictions that were refused as too many
         self._node_sets: dict[str, list[_Nodes]] = {}
 
-    def proposals(self) -> Iterator[Names]:
-        """Sets of occupants: the smallest first, and of one size the cheapest first."""
-        # One greedy pass over all the VMs and nodes is always within the effort.
-        one_pass = 2 * (len(self.waiting) + len(self.occupants)) * len(self.host.node_cores)
-        known: set[Names] = set()
-        self.steps, self.next_most = _STEPS, 1
+    def smallest(self, steps: int) -> Iterator[Names]:
+        """Sets of occupants that are not known yet: the smallest first, then the cheapest.
+
+        A step is one test of whether a VM fits some nodes.
+        """
+        self.steps, self.next_most = steps + self._one_pass // 2, 1
         while self.next_most is not None and self.steps > 0:
             self.most, self.next_most = self.next_most, None
-            yield from self._round(known)
-        if self.steps <= 0:
-            self.most, self.steps = len(self.occupants), _STEPS + one_pass
-            yield from self._round(known)
+            yield from self._round()
 
-    def _round(self, known: set[Names]) -> list[Names]:
+    def greedy(self) -> Iterator[Names]:
+        """The first sets that are found with any number of evictions allowed."""
+        self.most, self.steps = len(self.occupants), _STEPS_FOR_TIES + 4 * self._one_pass
+        yield from self._round()
+
+    @property
+    def _one_pass(self) -> int:
+        """The steps that it takes to try each VM on each node."""
+        return (len(self.waiting) + len(self.occupants)) * len(self.host.node_cores)
+
+    def _round(self) -> list[Names]:
         """Depth first. Each generator on the stack holds one VM in a place while it is paused."""
         found: list[Names] = []
-        stack, spare = [self._places()], 0
+        stack, saved = [self._places()] if self.waiting else [], 0
         while stack:
             if not next(stack[-1], False):
                 stack.pop()
-            elif frozenset(self.evicted) in known:
+            elif self.evicted in self.known:
                 continue
             elif self.waiting:
                 stack.append(self._places())
             else:
                 if not found:
-                    spare = max(self.steps - _STEPS_FOR_TIES, 0)
-                    self.steps -= spare
+                    saved, self.steps = self.steps, _STEPS_FOR_TIES
                 found.append(frozenset(self.evicted))
-                known.add(found[-1])
+                self.known.add(found[-1])
                 self.most = len(self.evicted)
-        if spare and self.steps <= 0:
-            self.next_most = self.most + 1
-        self.steps += spare
+        if found:
+            self.steps, self.next_most = saved, self.most + 1
         return sorted(found, key=lambda names: (len(names), sum(self.rank[n] for n in names)))
 
     def _places(self) -> Iterator[bool]:
@@ -134,12 +139,12 @@ class EvictionSearch:
 
     def _evict(self, occupant: Occupant) -> None:
         self.room.occupy(occupant, -1)
-        self.evicted[occupant.vm.name] = None
+        self.evicted.add(occupant.vm.name)
         insort(self.waiting, occupant.vm, key=_urgency)
 
     def _bring_back(self, occupant: Occupant) -> None:
         self.waiting[:] = [vm for vm in self.waiting if vm is not occupant.vm]
-        del self.evicted[occupant.vm.name]
+        self.evicted.remove(occupant.vm.name)
         self.room.occupy(occupant)
 
     def _allow_later(self, count: int) -> None:

@@ -21,8 +21,7 @@ from vmplace.model.plan import Plan, PlannedVm
 from vmplace.model.policy import HostPolicy
 from vmplace.model.request import Spec, VmRequest
 from vmplace.moves.fewest import fewest_moves
-from vmplace.moves.hints import with_moves_hint
-from vmplace.planner.nofit.shortfall import Shortfall
+from vmplace.moves.hints import despite_moves, unless_others_move
 from vmplace.workflow.intent import plan_with_intent
 from vmplace.workflow.shutdown import about_shutdown
 from vmplace.xmlparse import Element
@@ -70,16 +69,25 @@ def plan_among(
 def _with_fewest_moves(inventory: Inventory, spec: Spec, move_others: bool) -> Plan:
     """vmplace's own shared VMs always make way. Other domains do so only with `move_others`."""
     state = inventory.state
+    holding = [domain for domain in state.domains if domain.holds_resources]
+    under_way = movable_requests(
+        inventory, (d.name for d in holding if d.stored.policy and d.edits)
+    )
 
-    def attempt(everyone: bool) -> Plan | Shortfall:
-        names = (d.name for d in state.domains if everyone or d.stored.policy == "shared")
-        return fewest_moves(state, spec, may_move=movable_requests(inventory, names), improve=True)
+    def requests(everyone: bool) -> list[VmRequest]:
+        names = (d.name for d in holding if everyone or d.stored.policy == "shared")
+        return movable_requests(inventory, names)
 
-    result = attempt(move_others)
+    may_move = requests(move_others)
+    result = fewest_moves(state, spec, may_move=may_move, improve=True, under_way=under_way)
     if isinstance(result, Plan):
         return result
-    if state.domains and not move_others and isinstance(if_moving := attempt(True), Plan):
-        raise with_moves_hint(result.error(), if_moving)
+    if move_others:
+        raise despite_moves(result, {request.name for request in may_move})
+    if len(everyone := requests(True)) > len(may_move):
+        plan = fewest_moves(state, spec, may_move=everyone, improve=True, under_way=under_way)
+        if isinstance(plan, Plan):
+            raise unless_others_move(result, plan)
     raise result.error()
 
 

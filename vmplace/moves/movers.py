@@ -1,0 +1,84 @@
+"""The part that each existing domain can have in a plan: whether it must move, may, or may not."""
+
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from vmplace.capacity.cpus import share_a_core
+from vmplace.errors import InputError
+from vmplace.model.domain import Domain
+from vmplace.model.request import Spec, VmRequest
+from vmplace.model.state import ExistingDomain, HostState
+from vmplace.moves.attempts import Attempts, Names
+from vmplace.moves.conflicts import Displaced, displaced
+from vmplace.moves.domains import move_cost, needs_restart
+from vmplace.planner.request.resolve import resolve
+from vmplace.planner.task import Task
+
+
+@dataclass(frozen=True)
+class Movers:
+    """The existing VMs of a plan, and the other domains that may come into it."""
+
+    attempts: Attempts
+    rank: Mapping[str, int]  # the order of all of them by their cost to move, cheapest first
+    displaced: Displaced
+    adopted: Names  # the dedicated domains that the spec adopts
+    shared: Names  # the shared VMs that can move without a restart
+    movable: Names  # all that may move to make room
+
+
+def movers_of(
+    state: HostState,
+    spec: Spec,
+    leaving: Collection[str],
+    may_move: Sequence[VmRequest],
+    under_way: Sequence[VmRequest],
+) -> Movers:
+    """Sort the domains, given the arguments of `fewest_moves`."""
+    attempts = Attempts(state, spec)
+    task = attempts.task()
+    existing = {vm.name: vm.request for vm in task.vms if vm.request.current}
+    pending = _usable([vm for vm in under_way if _runs_on_any(vm.name, existing, state)], task)
+    others = pending | _usable(may_move, task)
+    rank = _ranks(state, [*existing.values(), *others.values()])
+    pooled = (name for name in others if state.by_name[name].stored.policy == "shared")
+    attempts = replace(attempts, others=others, joined=frozenset((*pooled, *pending)))
+    found = displaced(attempts.task(), leaving, rank)
+    while stuck := attempts.joined.intersection(found.moving):  # these count as taken instead
+        attempts = replace(attempts, joined=attempts.joined - stuck)
+        found = displaced(attempts.task(), leaving, rank)
+
+    vms = [vm for vm in attempts.task().vms if vm.name in rank]
+    adopted = {vm.name for vm in vms if vm.dedicated and vm.request.domain} & existing.keys()
+    shared = {vm.name for vm in vms if vm.policy == "shared"}
+    slow = {name for name in shared & state.by_name.keys() if needs_restart(state.by_name[name])}
+    movable = adopted | shared | {vm.name for vm in may_move if vm.name in rank}
+    return Movers(attempts, rank, found, *map(frozenset, (adopted, shared - slow, movable)))
+
+
+def _usable(requests: Iterable[VmRequest], task: Task) -> dict[str, VmRequest]:
+    """The requests that are not the spec's, and ask for no node or page that the host lacks."""
+    planned, usable = {vm.name for vm in task.vms}, {}
+    for request in (request for request in requests if request.name not in planned):
+        try:
+            resolve(request, task.state.host, task.hypervisor, request.cpus or "dedicated")
+        except InputError:
+            continue
+        usable[request.name] = request
+    return usable
+
+
+def _runs_on_any(name: str, vms: Mapping[str, VmRequest], state: HostState) -> bool:
+    live = state.by_name[name].placement
+    return any(vm.current and share_a_core(state.host, live, vm.current) for vm in vms.values())
+
+
+def _ranks(state: HostState, requests: Sequence[VmRequest]) -> dict[str, int]:
+    costs = {
+        vm.name: move_cost(
+            state.by_name.get(vm.name) or ExistingDomain(vm.name, Domain(vm.current))
+        )
+        for vm in requests
+        if vm.current
+    }
+    return {name: number for number, name in enumerate(sorted(costs, key=costs.__getitem__))}
