@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import lru_cache
 
 from vmplace.capacity.free import FreeResources
 from vmplace.capacity.taken import charge_domains, charge_unknown_users, free_resources
@@ -9,6 +10,7 @@ from vmplace.capacity.xen import charge_xen_memory
 from vmplace.errors import InputError
 from vmplace.host.model import Host, Hypervisor
 from vmplace.model.placement import Placement
+from vmplace.model.policy import HostPolicy
 from vmplace.model.request import Group, Spec
 from vmplace.model.state import HostState
 from vmplace.phrases import count_of
@@ -41,12 +43,12 @@ def prepare(state: HostState, spec: Spec) -> Task:
     if not host.node_cores:
         raise InputError(f"no CPU of {host.name} is in a node", "describe the host another way")
     hypervisor = spec.hypervisor or host.hypervisor or "kvm"
-    domains = tuple(sorted(state.domains, key=lambda domain: natural(domain.name)))
-    state = HostState(host, domains, state.policy.with_spec(spec))
+    state = _in_order(state, state.policy.with_spec(spec))
+    domains = state.domains
 
     created = [d.stored.placement for d in domains if d.stored.created and d.name not in adopted]
     currents = existing_members(spec.vms, created)
-    free = free_resources(state.without(adopted | currents.keys()))
+    free = _free_without(state, frozenset(adopted | currents.keys())).copy()
     vms, max_entries = expand_spec(spec, free, hypervisor, currents)
     planned = {vm.name for vm in vms if vm.name in currents} | adopted
     charge_domains(free, [state.by_name[name] for name in currents if name not in planned])
@@ -70,6 +72,18 @@ def prepare(state: HostState, spec: Spec) -> Task:
     rules = (*spec.groups, *recalled_groups(state, spec, planned))
     groups = sorted((expand_group(group, vms, known) for group in rules), key=repr)
     return Task(state, spec, hypervisor, free, vms, max_entries, groups, others, tuple(notices))
+
+
+# Hints and moves plan on one state many times, and counting its domains is the slow part.
+@lru_cache(maxsize=4)
+def _in_order(state: HostState, policy: HostPolicy) -> HostState:
+    domains = tuple(sorted(state.domains, key=lambda domain: natural(domain.name)))
+    return replace(state, domains=domains, policy=policy)
+
+
+@lru_cache(maxsize=4)
+def _free_without(state: HostState, names: frozenset[str]) -> FreeResources:
+    return free_resources(state.without(names))
 
 
 def _must_share(free: FreeResources, vms: Sequence[ResolvedVm]) -> bool:
