@@ -109,3 +109,32 @@ def test_pages_without_a_size_are_the_kernels_default(cmdline, page_kib):
     )
     plan = plan_on(make_host(cmdline=cmdline), vm("new", 2, 1, page_kib=0), taken=[old])
     assert plan.pages == (Pages(0, page_kib, GIB // page_kib),)
+
+
+def without_a_node(host, cpus):
+    cores = (replace(core, node=None) if core.cpus[0] in cpus else core for core in host.cores)
+    return replace(host, cores=tuple(cores))
+
+
+@pytest.mark.parametrize("first_node", [0, 1])
+def test_a_core_in_no_node_is_in_no_pool(first_node):
+    """The host's own cores join a pool that would be one CPU, but not one that has no node."""
+    host = without_a_node(make_host(2, 1, 1, 4, 1), range(2 if first_node == 0 else 4))
+    host = replace(host, nodes=host.nodes[first_node:])
+    taken = [pinned("db", [3, 5, 6])]
+    plan = plan_on(host, vm("web", 2, 1, cpus="shared"), taken=taken)
+    assert all(host.core_of[cpu].node is not None for cpu in cpus_of(plan)["web"])
+    assert plan.vms[0].placement.memory_nodes == nodes_of(plan)["web"]
+
+
+def test_a_domain_on_cores_in_no_node_moves():
+    host = without_a_node(make_host(1, 1, 1, 8, 1), range(4))
+    assert cpus_of(plan_on(host, anew(pinned("old", [2, 3]))))["old"] <= host.node_cpus(0)
+
+
+def test_a_shared_vm_that_stays_on_two_nodes_counts_where_they_have_room():
+    host, wide = make_host(1, 2), vm("wide", 4, 36, cpus="shared")
+    taken = [pinned("old", [1], 20, [0])]
+    taken += placements(plan_on(host, wide, taken=taken))
+    with pytest.raises(DoesNotFitError):
+        plan_on(host, wide, vm("new", 2, 8), taken=taken)

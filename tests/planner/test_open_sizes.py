@@ -124,3 +124,12 @@ def test_an_open_row_grows_into_freed_cores_but_not_into_a_pool():
     left = [placement for placement in placements(first) if placement.name != "gone"]
     after = placements(plan_on(host, row, pool, taken=left))
     assert len(after) == len(left) + 3 and all(placement in after for placement in left)
+
+
+def test_count_max_is_not_refused_for_the_room_that_other_vms_took_first():
+    sized = [vm("a", 24, 15), vm("c", 7, 6), vm("d", 9, 5.5), vm("e", 22, 18), vm("h", 8, count=3)]
+    pools = [vm("f", 3, 2.5, cpus="shared"), vm("g", 14, 17, cpus="shared")]
+    vms = *sized, *pools, vm("b", 3, 6, count=None, emulator="core")
+    first = plan_on(HOST, *vms)
+    assert "b1" in vcpus(first)
+    assert vcpus(plan_on(HOST, *vms, taken=placements(first))) == vcpus(first)

@@ -60,6 +60,8 @@ def present_pool(vm: ResolvedVm, pools: CpuPools) -> Allocation | None:
         return None
     parts = tuple(NodeAllocation(node, (), kib) for (node, _), kib in sorted(use.items()))
     alloc = Allocation(parts, vm.pages[0], pool_kind=kind, pool_nodes=nodes)
+    if len(parts) > 1 and not free.holds(alloc):  # its memory is wherever its nodes have room
+        alloc = pools.with_memory(vm, nodes, kind or "fast") or alloc
     pool = pools.cores(vm, alloc)
     if {core.node for core in pool} != set(nodes) or not _allowed(vm, free, pools.groups, pool):
         return None

@@ -95,15 +95,31 @@ def _arrange_adopted(task: Task, free: FreeResources) -> Arrangement:
 
 
 def _run_stages(task: Task, free: FreeResources, moving: Collection[str]) -> Arrangement:
-    mixed = len({vm.dedicated for vm in (*task.vms, *task.max_entries)}) == 2
+    """`count: max` fits wherever `count: 1` does, though its VMs then come last of all."""
+    found = _in_either_order(task, free, moving)
+    if found.left_out and task.max_entries:
+        again = _in_either_order(replace(task, max_entries=()), free, moving, task.max_entries)
+        found.proven = found.proven and again.proven
+        return found if again.left_out else again
+    return found
+
+
+def _in_either_order(
+    task: Task, free: FreeResources, moving: Collection[str], late: Sequence[ResolvedVm] = ()
+) -> Arrangement:
+    mixed = len({vm.dedicated for vm in (*task.vms, *task.max_entries, *late)}) == 2
     takes_all = any(vm.dedicated for vm in (*task.max_entries, *_auto_sized(task.vms)))
     order = _SharedVms.BEFORE_AUTO_SIZED if mixed and takes_all else _SharedVms.LAST
-    found = _Stages(task, free, moving).run(order)
+    found = _Stages(task, free, moving, late).run(order)
     if mixed and any(takes_all or not vm.dedicated for vm in found.left_out):
-        again = _Stages(task, free, moving).run(_SharedVms.FIRST)
+        again = _Stages(task, free, moving, late).run(_SharedVms.FIRST)
         found.proven = False
         return found if again.left_out else again
     return found
+
+
+def _memory_nodes_now(vm: ResolvedVm) -> int:
+    return len(vm.request.current.memory_nodes) if vm.request.current else 0
 
 
 def _auto_sized(vms: Sequence[ResolvedVm]) -> list[ResolvedVm]:
@@ -111,12 +127,19 @@ def _auto_sized(vms: Sequence[ResolvedVm]) -> list[ResolvedVm]:
 
 
 class _Stages:
-    """One pass over the VMs, on its own copy of the free resources."""
+    """One pass over the VMs, on its own copy of the free resources.
 
-    def __init__(self, task: Task, free: FreeResources, moving: Collection[str]) -> None:
+    A `late` entry with `count: max` has one VM like any other, and gets more only at the end.
+    """
+
+    def __init__(
+        self, task: Task, free: FreeResources, moving: Collection[str], late: Sequence[ResolvedVm]
+    ) -> None:
         self.task, self.moving, self.groups, self.free = task, moving, task.groups, free.copy()
         self.found = Arrangement(self.free, {vm.name: vm for vm in task.vms})
-        self.searches = 0
+        self.late, self.max_entries, self.searches = late, (*task.max_entries, *late), 0
+        for entry in late:
+            self._with_sizes(self._new_members(entry, 0))
 
     def run(self, shared: _SharedVms) -> Arrangement:
         found = self.found
@@ -133,6 +156,10 @@ class _Stages:
         self._fill([entry for entry in self.task.max_entries if entry.dedicated])
         if shared is _SharedVms.LAST:
             self._place_shared()
+        if self.late and not found.left_out:
+            self._hold_back_pools(_USUAL_RATIO)
+            self._fill([entry for entry in self.late if entry.dedicated])
+            self._fill([entry for entry in self.late if not entry.dedicated])
         self._drop_surplus()
         unsized = [vm for vm in found.vms.values() if not vm.memory_kib]
         if unsized and not found.left_out and not self.task.trial:
@@ -153,7 +180,7 @@ class _Stages:
                 self.free.take(vm.name, alloc)
                 kept[vm.name] = alloc
         pools = self._pools()
-        for vm in existing:
+        for vm in sorted(existing, key=_memory_nodes_now):  # the least flexible first
             if vm.policy == "shared" and (alloc := present_pool(vm, pools)):
                 pools.take(vm, alloc)
                 kept[vm.name] = alloc
@@ -261,7 +288,7 @@ class _Stages:
         """`count: max` is estimated, so forget the new VMs that did not fit, if another did."""
         found = self.found
         started = {found.vms[name].entry for name in found.allocations}
-        started &= {entry.entry for entry in self.task.max_entries}
+        started &= {entry.entry for entry in self.max_entries}
         for vm in (vm for vm in found.left_out if vm.entry in started and not vm.request.current):
             del found.vms[vm.name]
 
