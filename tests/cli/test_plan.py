@@ -289,3 +289,17 @@ def test_a_small_plan_imports_only_what_it_needs():
     output = subprocess.check_output([sys.executable, "-c", script], text=True)
     unwanted = {"yaml", "libvirt", "tarfile", "vmplace.api", "vmplace.hypervisor", "vmplace.audit"}
     assert unwanted.isdisjoint(output.splitlines()[-1].split())
+
+
+def test_a_long_hint_is_cut_on_the_screen_and_whole_in_json(vmplace):
+    vms = [{"name": f"guest-number-{i}", "vcpus": 14, "memory": "28GiB"} for i in range(1, 81)]
+    Path("many.json").write_text(json.dumps({"vms": vms}))
+    result = vmplace("plan", "many.json", *EPYC, "--format", "json", status=3)
+    assert result.stderr.endswith(" ... (`vmplace plan --format json` prints the whole hint)\n")
+    refusal = json.loads(result.stdout)
+    assert (refusal["format"], refusal["version"]) == ("vmplace-refusal", 1)
+    assert refusal["error"] in result.stderr
+    rest = [vm for vm in vms if f'"{vm["name"]}"' not in refusal["hint"]]
+    Path("rest.json").write_text(json.dumps({"vms": rest}))
+    assert len(domains(vmplace("plan", "rest.json", *EPYC).stdout)) == 8
+    assert vmplace("plan", "many.json", *EPYC, status=3).stdout == ""

@@ -8,7 +8,7 @@ from tests.support.planted import HUGE
 from vmplace.errors import DoesNotFitError
 from vmplace.host.model import Pages
 from vmplace.model.request import Group, SetAside, Spec
-from vmplace.planner.nofit import remedies
+from vmplace.planner.nofit import trials
 from vmplace.planner.plan import try_plan
 from vmplace.planner.stages import arrange
 from vmplace.units import GIB
@@ -113,7 +113,7 @@ def test_a_change_leaves_room_for_an_open_row():
 
 def test_several_vms_that_are_each_too_large():
     assert refusal(vm("a", 200, 8), vm("b", 300, 8))[1] == (
-        'no single change is enough; begin with this: give "a" 112 vCPUs'
+        'no single change is enough; leave out "b" and give "a" 112 vCPUs'
     )
 
 
@@ -126,7 +126,7 @@ def test_more_pages_set_aside_than_a_node_has():
 
 def test_try_plan_gives_a_value_and_searches_for_hints_only_when_asked(monkeypatch):
     searched = []
-    monkeypatch.setattr(remedies, "arrange", lambda task: searched.append(task) or arrange(task))
+    monkeypatch.setattr(trials, "arrange", lambda task: searched.append(task) or arrange(task))
     result = try_plan(state_of(HOST), Spec((vm("big", 200, 8), vm("small", 2, 1))))
     assert (result.left_out, searched) == (["big"], [])
     assert result.error().hint == 'give "big" 110 vCPUs'

@@ -11,7 +11,7 @@ from typing import NoReturn
 import click
 
 from vmplace.cli.output import drop_unwritten, say
-from vmplace.errors import InputError, SystemFailureError, VmplaceError, suggest
+from vmplace.errors import DoesNotFitError, InputError, SystemFailureError, VmplaceError, suggest
 
 # Each is `command` in its own module, imported only when it runs, to keep start-up short.
 COMMANDS = (
@@ -28,6 +28,7 @@ COMMANDS = (
     "rebalance",
 )
 _INTERRUPTED, _PIPE_CLOSED = 130, 141  # as a shell reports SIGINT and SIGPIPE
+_LONGEST_HINT = 1000  # characters; one that names hundreds of VMs would fill the screen
 
 
 class _Commands(click.Group):
@@ -79,7 +80,11 @@ def _exit_on_failure() -> Iterator[None]:
 
 
 def _fail(error: VmplaceError) -> NoReturn:
-    say(f"{click.style('error:', fg='red', bold=True)} {error.message}\nhint: {error.hint}")
+    hint = error.hint
+    if isinstance(error, DoesNotFitError) and len(hint) > _LONGEST_HINT:
+        start = hint[:_LONGEST_HINT].rpartition(" ")[0]
+        hint = f"{start} ... (`vmplace plan --format json` prints the whole hint)"
+    say(f"{click.style('error:', fg='red', bold=True)} {error.message}\nhint: {hint}")
     sys.exit(error.exit_status)
 
 

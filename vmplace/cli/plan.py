@@ -8,7 +8,7 @@ from vmplace.cli.options import PATH, format_option, plan_options
 from vmplace.cli.output import notice
 from vmplace.domain.secrets import has_secrets, hide_secrets
 from vmplace.domain.write import to_text
-from vmplace.errors import InputError, suggest
+from vmplace.errors import DoesNotFitError, InputError, suggest
 from vmplace.model.plan import Plan
 from vmplace.phrases import count_of, name_list
 from vmplace.report.plansummary import concessions, mount_notice, pool_notice, summary
@@ -52,7 +52,15 @@ def command(
         raise InputError(
             "--vm picks the VMs whose XML is printed", "drop --vm, or drop --format and --out-dir"
         )
-    plan = plan_from(inputs)
+    try:
+        plan = plan_from(inputs)
+    except DoesNotFitError as error:
+        if output_format == "json":
+            from vmplace.formats.codec import dump_document
+
+            refusal = {"error": error.message, "hint": error.hint}
+            click.echo(dump_document("refusal", 1, refusal), nl=False)
+        raise
     notices = _notices(plan, output_format)
     if output_format != "xml":
         result = _formatted(plan, output_format, inputs.legacy_cmdline)

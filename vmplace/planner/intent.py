@@ -176,7 +176,7 @@ def inherited_hint(state: HostState, spec: Spec, message: str, *, all_of_it: boo
     if (phrases := policy.phrases()) and (all_of_it or about_policy):
         lift = "`reserve: {}` and `set_aside: []` in a spec lift that"
         lift = lift if policy.remembered else "edit it, or name another with --policy"
-        hints.append(f"{policy.source} keeps {listed(phrases)} ({lift})")
+        hints.append(f"{policy.source} keeps {', '.join(phrases)} ({lift})")
     existing = _entries(spec, state.by_name)
     for name in (name for name in existing if all_of_it or f'"{name}"' in message):
         entry, recorded = existing[name], state.by_name[name].stored.constraints
@@ -194,4 +194,4 @@ def inherited_hint(state: HostState, spec: Spec, message: str, *, all_of_it: boo
         ):
             lift = f"{{domain: {holders[0]}, forget: {stated.rule}}} in the spec lifts that"
             hints.append(f'"{holders[0]}" records `{stated}` ({lift})')
-    return listed(hints, "; ", most=4)
+    return "; ".join(hints)

@@ -1,117 +1,97 @@
-"""Changes that would make the VMs fit. Each is planned before it is offered."""
+"""Changes that make the VMs fit, in words. Each is planned, as a user would make it, first."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import replace
+from functools import partial
 
-from vmplace.arithmetic import ceil_div, largest
+from vmplace.arithmetic import ceil_div, grouped, largest
+from vmplace.idset import EMPTY
+from vmplace.model.request import Reserve
 from vmplace.phrases import count_of
-from vmplace.planner.nofit import causes
-from vmplace.planner.request.resolve import ResolvedVm
+from vmplace.planner.nofit import trials
+from vmplace.planner.nofit.trials import fits, most_that_works, works
+from vmplace.planner.request.resolve import ResolvedVm, natural
 from vmplace.planner.stages import Arrangement, arrange
-from vmplace.planner.task import Task, prepare
+from vmplace.planner.task import Task
 from vmplace.units import GIB, MIB, format_exact
 
-
-def fits(task: Task) -> bool:
-    """Whether a brief search finds a place for every VM."""
-    if causes.of_apart(task.free, task.vms, task.groups):
-        return False
-    return _may_fit(task) and not arrange(replace(task, trial=True)).left_out
+_ROUNDS = 8  # of leaving out what still does not fit
+_FEW_ENTRIES = 20  # the most that are tried one by one
+_OWN_CORES = ("core", "sibling")  # places for the emulator that a shared VM does not have
 
 
-def _may_fit(task: Task) -> bool:
-    """By totals alone. A VM that stays where it is need not be within them."""
-    staying = any(vm.request.current for vm in task.vms)
-    return staying or not causes.in_all(task.free, task.vms, task.spec.vcpus_per_cpu)
-
-
-def _most(top: int, changed: Callable[[int], Task]) -> int:
-    """The largest number up to `top` whose task fits. It is seldom far below what totals allow."""
-    top = largest(top, lambda number: _may_fit(changed(number)))
-    low, step = top, 1
-    while low > 0 and not fits(changed(low)):
-        top, low, step = low - 1, max(low - step, min(low - 1, 1)), step * 4
-    return low + largest(top - low, lambda more: fits(changed(low + more)))
-
-
-def domains_in_the_way(task: Task) -> list[str]:
-    """Few and small domains whose removal makes room, or none if even that of all does not."""
-
-    def without(names: set[str]) -> Task:
-        groups = (replace(g, vms=tuple(set(g.vms) - names)) for g in task.spec.groups)
-        return prepare(task.state.without(names), replace(task.spec, groups=tuple(groups)))
-
-    by_size = sorted(
-        task.others, key=lambda p: (-len(p.dedicated_cpus), -len(p.pins), -p.memory_kib)
+def remedies(task: Task, found: Arrangement, culprit: ResolvedVm) -> str:
+    """The mildest kind of change that works. `culprit` is the VM to change if that is enough."""
+    return (
+        ", or ".join(_EntryChanges(task, culprit).each())
+        or ", or ".join(filter(None, (_fewer_vms(task, found), _fewer_domains(task))))
+        or _one_entry_alone(task, found, culprit)
+        or _smaller_reserve(task)
+        or "ask for less, or use another host"
     )
-    names = list(dict.fromkeys(placement.name for placement in by_size))
-    if not names or not fits(without(set(names))):
-        return []
-    spared = largest(len(names) - 1, lambda count: fits(without(set(names[:-count]))))
-    *large, _ = names[: len(names) - spared]
-    rest = names[len(large) :]
-    last = largest(len(rest) - 1, lambda i: fits(without({*large, rest[i]})))
-    return [*large, rest[last]]
 
 
-class Remedies:
-    """Changes to one VM, or to its whole row. Sizes that the spec leaves open stay open."""
+def _passes(task: Task | None) -> bool:
+    return fits(task) and works(task)
 
-    def __init__(self, task: Task, found: Arrangement, vm: ResolvedVm) -> None:
+
+class _EntryChanges:
+    """Changes to the entry that one VM comes from. Automatic sizes stay automatic."""
+
+    def __init__(self, task: Task, vm: ResolvedVm) -> None:
         self.task, self.vm, self.host = task, vm, task.free.host
-        self.entry = [m for m in task.vms if m.entry == vm.entry and m.name not in found.stayed]
-        self.names = {member.name for member in self.entry}
-        self.fills_host = any(entry.entry == vm.entry for entry in task.max_entries)
-        many = self.fills_host or len(self.entry) > 1
-        self.whose = f'each "{vm.entry}"' if many else f'"{vm.name}"'
+        self.asked = next(request for request in task.spec.vms if request.name == vm.entry)
+        self.changed = partial(trials.with_entry, task, vm.entry)
+        self.whose = f'"{vm.name}"' if self.asked.count == 1 else f'each "{vm.entry}"'
 
-    def all(self) -> Iterator[str]:
-        """Each change that fits, in words."""
+    def each(self) -> Iterator[str]:
+        """Each change that works."""
         yield from self._looser()
         if not self.vm.fixed_cells:
             yield from self._smaller()
             yield from self._wider()
-        if len(self.entry) > 1 and self.vm.unit is None and not self.fills_host:
-            others = [vm for vm in self.task.vms if vm.name not in self.names]
-            count = _most(
-                len(self.entry) - 1, lambda n: replace(self.task, vms=others + self.entry[:n])
-            )
-            if count:
-                yield f"lower the count from {len(self.entry)} to {count}"
+        fewer = partial(self.changed, numbered=_keeps_number(self.task, self.vm.entry))
+        if count := most_that_works((self.asked.count or 0) - 1, lambda n: fewer(count=n)):
+            yield _lower_count(self.task, self.vm.entry, count)
+
+    def as_shared(self) -> str | None:
+        """A last resort, as it gives up the most."""
+        may = self.vm.dedicated and not (self.asked.realtime or self.asked.emulator in _OWN_CORES)
+        if may and _passes(self.changed(cpus="shared")):
+            return f"let {self.whose} share cores (cpus: shared)"
+        return None
 
     def _looser(self) -> Iterator[str]:
-        task, vm = self.task, self.vm
+        task, vm, asked = self.task, self.vm, self.asked
         if count := self._fewest_nodes():
             yield f"allow {self.whose} to span nodes (max_nodes: {count})"
         for group in (g for g in task.groups if vm.name in g.vms or vm.entry in g.vms):
-            if fits(replace(task, groups=[other for other in task.groups if other != group])):
+            if _passes(replace(task, groups=[other for other in task.groups if other != group])):
                 yield f"drop the rule that keeps it {group.rule} by {group.level}"
-        required = any(affinity.required for affinity in vm.affinities)
-        if required and fits(self._changed(lambda vm: replace(vm, affinities=()))):
+        if asked.near and _passes(self.changed(near=())):
             yield f"let {self.whose} be away from its device"
-        page = vm.request.page_kib
-        finer = [size for size in self.host.huge_page_kib if MIB <= size < (page or 0)]
-        if finer and fits(self._changed(lambda vm: replace(vm, pages=(finer[-1],)))):
+        if asked.nodes and _passes(self.changed(nodes=EMPTY)):
+            yield f"let {self.whose} use any node (drop its `nodes`)"
+        finer = [size for size in self.host.huge_page_kib if MIB <= size < (asked.page_kib or 0)]
+        if finer and _passes(self.changed(page_kib=finer[-1])):
             yield f"give {self.whose} {format_exact(finer[-1])} pages"
 
     def _fewest_nodes(self) -> int:
-        """The lowest `max_nodes` that fits, or 0."""
-        limit, most = self.vm.request.max_nodes, len(self.host.node_cores)
-        if not limit or limit >= most or not fits(self._with_nodes(most)):
+        """The lowest `max_nodes` that works, or 0."""
+        limit, most = self.asked.max_nodes, len(self.host.node_cores)
+        if not limit or limit >= most or not fits(self.changed(max_nodes=most)):
             return 0
-        if fits(self._with_nodes(limit + 1)):
-            return limit + 1
-        return most - largest(most - limit - 2, lambda n: fits(self._with_nodes(most - n)))
+        spare = most_that_works(most - limit, lambda n: self.changed(max_nodes=most + 1 - n))
+        return spare and most + 1 - spare
 
     def _smaller(self) -> Iterator[str]:
-        vm = self.vm
-        vcpus = self._most_vcpus(vm.memory_kib)
-        memory_kib = self._most_memory(vm.vcpus)
+        vcpus = self._most_vcpus(self.asked.memory_kib)
+        memory_kib = self._most_memory(self.asked.vcpus)
         if vcpus:
             yield f"give {self.whose} {count_of(vcpus, 'vCPU')}"
         if memory_kib:
             yield f"give {self.whose} {format_exact(memory_kib)}iB"
-        if not (vcpus or memory_kib) and vm.memory_kib:
+        if not (vcpus or memory_kib) and self.vm.memory_kib:
             vcpus = self._most_vcpus(self._memory_step())
             if vcpus and (memory_kib := self._most_memory(vcpus)):
                 size = f"{count_of(vcpus, 'vCPU')} and {format_exact(memory_kib)}iB"
@@ -119,50 +99,149 @@ class Remedies:
 
     def _wider(self) -> Iterator[str]:
         """Memory follows vCPUs, so a VM may have too few of them to reach its memory."""
-        nodes = self._nodes_for(self.vm.memory_kib)
-        if 0 < self.vm.vcpus < nodes and fits(self._resized(nodes, 0)):
+        nodes, fixed = self._nodes_for(self.vm.memory_kib), self.asked.fixed_topology
+        if 0 < self.vm.vcpus < nodes and not fixed and _passes(self.changed(vcpus=nodes)):
             yield f"give {self.whose} {nodes} vCPUs, one for each node that its memory needs"
 
     def _nodes_for(self, memory_kib: int) -> int:
         """The fewest nodes on which a VM with this memory must have a core."""
         if not self.vm.dedicated or self.vm.memory_nodes:
             return 1
-        free = self.task.free
-        room = max(free.total_room([node], self.vm.pages) for node in self.host.node_cores)
+        room = max(self.task.free.total_room([n], self.vm.pages) for n in self.host.node_cores)
         return max(ceil_div(memory_kib, max(room, 1)), 1)
 
     def _memory_step(self) -> int:
         return max(GIB if self.vm.memory_kib > 4 * GIB else 64 * MIB, self.vm.pages[-1])
 
-    def _most_vcpus(self, memory_kib: int) -> int:
-        """In whole cores, and no fewer than the memory needs."""
+    def _most_vcpus(self, memory_kib: int | None) -> int:
+        """In whole cores, and no fewer than the memory needs; or 0."""
         threads = max(len(core.cpus) for core in self.host.cores)
         step = threads if self.vm.policy == "dedicated" else 1
-        most = min(ceil_div(self.vm.vcpus, step) - 1, len(self.host.cpus) // step)
-        too_few = self._nodes_for(memory_kib) - 1
-        more = _most(most - too_few, lambda n: self._resized((too_few + n) * step, memory_kib))
-        return (too_few + more) * step if more else 0
-
-    def _most_memory(self, vcpus: int) -> int:
-        step, free = self._memory_step(), self.task.free
-        most = min(
-            ceil_div(self.vm.memory_kib, step) - 1,
-            free.total_room(self.host.node, self.vm.pages) // step,
+        most = min(self.vm.vcpus - 1, len(self.host.cpus), self.vm.most_vcpus) // step
+        too_few = self._nodes_for(memory_kib or 0) - 1
+        more = most_that_works(
+            0 if self.asked.fixed_topology else most - too_few,
+            lambda n: self.changed(vcpus=(too_few + n) * step, memory_kib=memory_kib),
         )
-        if most < 1 or not fits(self._resized(vcpus, step)):
+        return more and (too_few + more) * step
+
+    def _most_memory(self, vcpus: int | None) -> int:
+        step, vm = self._memory_step(), self.vm
+        most = min(vm.memory_kib - 1, self.task.free.total_room(self.host.node, vm.pages)) // step
+        if most < 1 or not fits(self.changed(vcpus=vcpus, memory_kib=step)):
             return 0
-        return _most(most, lambda steps: self._resized(vcpus, steps * step)) * step
-
-    def _with_nodes(self, count: int) -> Task:
-        return self._changed(lambda vm: vm.within(count))
-
-    def _resized(self, vcpus: int, memory_kib: int) -> Task:
-        return self._changed(lambda vm: vm.resized(vcpus, memory_kib))
-
-    def _changed(self, change: Callable[[ResolvedVm], ResolvedVm]) -> Task:
-        task = self.task
-        return replace(
-            task,
-            vms=[change(vm) if vm.name in self.names else vm for vm in task.vms],
-            max_entries=[change(r) if r.entry == self.vm.entry else r for r in task.max_entries],
+        return step * most_that_works(
+            most, lambda n: self.changed(vcpus=vcpus, memory_kib=n * step)
         )
+
+
+def _lower_count(task: Task, entry: str, count: int) -> str:
+    counts = {request.name: request.count for request in task.spec.vms}
+    whose = f' of "{entry}"' if len(counts) > 1 else ""
+    numbered = " (with numbered: true)" if count == 1 and _keeps_number(task, entry) else ""
+    return f"lower the count{whose} from {counts[entry]} to {count}{numbered}"
+
+
+def _keeps_number(task: Task, entry: str) -> bool:
+    """With a count of 1, "web1" becomes "web". That is wrong if it exists, or a rule names it."""
+    first = next((vm for vm in task.vms if vm.entry == entry), None)
+    named = (name for group in task.spec.groups for name in group.vms)
+    return first is not None and bool(first.request.current or first.name in named)
+
+
+def _quoted(task: Task, names: Collection[str]) -> tuple[str, str]:
+    """Names to be removed, and a reminder if the spec's groups name them or their VMs too."""
+    gone = {*names, *(vm.name for vm in task.vms if vm.entry in names)}
+    listed = any(not gone.isdisjoint(group.vms) for group in task.spec.groups)
+    text = ", ".join(f'"{name}"' for name in sorted(names, key=natural))
+    return text, " (and out of `apart` and `together`)" if listed else ""
+
+
+def _leave_out(task: Task, entries: Collection[str]) -> str:
+    return "leave out {}{}".format(*_quoted(task, entries))
+
+
+def _fewer_vms(task: Task, found: Arrangement) -> str | None:
+    """Do without the VMs that found no place, and then without any others that still find none."""
+    counts = {request.name: request.count for request in task.spec.vms}
+    lower: dict[str, int] = {}  # the new count of each entry; 0 leaves it out
+    for turn in range(_ROUNDS):
+        for entry, left_out in grouped(found.left_out, lambda vm: vm.entry).items():
+            lower[entry] = max(lower.get(entry, counts[entry] or 0) - len(left_out), 0)
+        gone = [entry for entry, count in lower.items() if not count]
+        kept = {entry: count for entry, count in lower.items() if count}
+        vms = (
+            replace(r, count=kept[r.name], numbered=True) if r.name in kept else r
+            for r in task.spec.vms
+        )
+        rest = trials.without_entries(replace(task, spec=replace(task.spec, vms=tuple(vms))), gone)
+        if rest and not (found := arrange(rest)).left_out:
+            steps = [_lower_count(task, entry, count) for entry, count in kept.items()]
+            return " and ".join([*steps, *([_leave_out(task, gone)] if gone else [])])
+        if turn == 0 and (entry_in_the_way := _entry_in_the_way(task)):
+            return _leave_out(task, [entry_in_the_way])
+        if not rest:
+            break
+    return None
+
+
+def _entry_in_the_way(task: Task) -> str | None:
+    """The smallest entry without which the others fit."""
+    by_entry = grouped(task.vms, lambda vm: vm.entry)
+    sizes = {e: (len(vms), vms[0].vcpus, vms[0].memory_kib) for e, vms in by_entry.items()}
+    entries = sorted(sizes, key=sizes.__getitem__) if len(sizes) <= _FEW_ENTRIES else ()
+    return next((e for e in entries if _passes(trials.without_entries(task, [e]))), None)
+
+
+def _fewer_domains(task: Task) -> str | None:
+    """Few and small domains to remove: the largest until one more will do, then the smallest."""
+    without = partial(trials.without_domains, task)
+    by_size = sorted(
+        task.others, key=lambda p: (-len(p.dedicated_cpus), -len(p.pins), -p.memory_kib)
+    )
+    names = list(dict.fromkeys(placement.name for placement in by_size))
+    if not names or not fits(without(set(names))):
+        return None
+    spared = largest(len(names) - 1, lambda count: fits(without(set(names[:-count]))))
+    large, rest = names[: len(names) - spared - 1], names[len(names) - spared - 1 :]
+    last = largest(len(rest) - 1, lambda i: fits(without({*large, rest[i]})))
+    chosen = next((c for c in ({*large, rest[last]}, set(names)) if works(without(c))), None)
+    return "move {} off this host{}".format(*_quoted(task, chosen)) if chosen else None
+
+
+def _one_entry_alone(task: Task, found: Arrangement, culprit: ResolvedVm) -> str | None:
+    """Where each of several VMs is too large: one entry, made to fit, and none of the rest."""
+    new = (culprit, *task.max_entries, *(vm for vm in task.vms if vm.name not in found.stayed))
+    entries = dict.fromkeys(vm.entry for vm in new)
+    counts = {request.name: request.count or 0 for request in task.spec.vms}
+    for entry in list(entries)[:_FEW_ENTRIES]:
+        others = entries.keys() - {entry}
+        steps = [_leave_out(task, others)] if others else []
+        alone = trials.without_entries(task, others)
+        if steps and _passes(alone):
+            return steps[0]
+        change = _first_change(alone, entry)
+        if alone and not change and counts[entry] > 1:
+            steps.append(_lower_count(task, entry, 1))
+            numbered = _keeps_number(task, entry)
+            change = _first_change(
+                trials.with_entry(alone, entry, count=1, numbered=numbered), entry
+            )
+        if change:
+            return "no single change is enough; " * bool(steps) + " and ".join([*steps, change])
+    return None
+
+
+def _first_change(task: Task | None, entry: str) -> str | None:
+    if task is None:
+        return None
+    vm = next(vm for vm in (*task.vms, *task.max_entries) if vm.entry == entry)
+    changes = _EntryChanges(task, vm)
+    return next(changes.each(), None) or changes.as_shared()
+
+
+def _smaller_reserve(task: Task) -> str | None:
+    reserve = Reserve(cores_per_node=0, memory_kib=0, per_vm_kib=task.free.per_vm_kib)
+    if _passes(trials.with_spec(task, reserve=reserve)):
+        return "keep less for the host (reserve)"
+    return None

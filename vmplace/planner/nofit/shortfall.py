@@ -1,15 +1,14 @@
 """The error for VMs that do not fit: why, whether that is proven, and what would fit."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterator
+from dataclasses import dataclass
 
 from vmplace.capacity.free import FreeResources
 from vmplace.capacity.xen import xen_obstacles
 from vmplace.errors import DoesNotFitError
-from vmplace.phrases import count_of, listed
+from vmplace.phrases import count_of
 from vmplace.planner.nofit import causes
-from vmplace.planner.nofit.remedies import Remedies, domains_in_the_way, fits
-from vmplace.planner.request.resolve import MIN_CELL_KIB, ResolvedVm, natural
+from vmplace.planner.request.resolve import MIN_CELL_KIB, ResolvedVm
 from vmplace.planner.stages import Arrangement
 from vmplace.planner.task import Task
 from vmplace.units import format_size
@@ -31,6 +30,8 @@ class Shortfall:
 
     def error(self) -> DoesNotFitError:
         """The error to show. Finding its hints takes many trial plans."""
+        from vmplace.planner.nofit.remedies import remedies
+
         task, found = self.task, self.found
         free = _without_those_staying(task.free, found)
         asked = {vm.name: vm for vm in task.vms}  # in these, automatic sizes are still unset
@@ -45,23 +46,14 @@ class Shortfall:
             verdict = "no placement exists"
         else:
             verdict = "the search found no placement, but has not proven that none exists"
-        hint = (
-            ", or ".join(Remedies(task, found, culprit).all())
-            or ", or ".join(_last_resorts(task, found))
-            or _first_step(task, found, culprit)
-        )
         return DoesNotFitError(
             f"{cause or _in_pieces(task, found, culprit)} ({verdict})",
-            "; ".join([hint, *_obstacles(task, found)]),
+            "; ".join([remedies(task, found, culprit), *_obstacles(task, found)]),
         )
 
 
 def _size(vm: ResolvedVm) -> tuple[int, int]:
     return vm.vcpus, vm.memory_kib
-
-
-def _quoted(names: Sequence[str]) -> str:
-    return listed([f'"{name}"' for name in sorted(names, key=natural)], most=4)
 
 
 def _without_those_staying(free: FreeResources, found: Arrangement) -> FreeResources:
@@ -87,31 +79,6 @@ def _in_pieces(task: Task, found: Arrangement, vm: ResolvedVm) -> str:
     return cause + "".join(f"; it {rule}" for rule in rules)
 
 
-def _last_resorts(task: Task, found: Arrangement) -> Iterator[str]:
-    """Where no change to one row is enough: fewer VMs, or fewer other domains."""
-    placed = [vm for vm in task.vms if vm.name in found.allocations]
-    started = {found.vms[name].entry for name in found.allocations}
-    entries = [entry for entry in task.max_entries if entry.entry in started]
-    if (placed or entries) and fits(replace(task, vms=placed, max_entries=entries)):
-        empty = {entry.entry for entry in task.max_entries} - started
-        names = [
-            vm.name for vm in task.vms if vm.name not in found.allocations and vm.entry not in empty
-        ]
-        yield f"leave out {_quoted([*empty, *names])}"
-    if names := domains_in_the_way(task):
-        yield f"move {_quoted(names)} off this host"
-
-
-def _first_step(task: Task, found: Arrangement, vm: ResolvedVm) -> str:
-    """Where no single change is enough: what would make the VM's own row fit."""
-    vms = [m for m in task.vms if m.entry == vm.entry or m.name in found.stayed]
-    entries = [entry for entry in task.max_entries if entry.entry == vm.entry]
-    own = replace(task, vms=vms, max_entries=entries)
-    if own != task and not fits(own) and (change := next(Remedies(own, found, vm).all(), None)):
-        return f"no single change is enough; begin with this: {change}"
-    return "keep less for the host (reserve), or ask for less"
-
-
 def _obstacles(task: Task, found: Arrangement) -> Iterator[str]:
     """What holds resources that the user may not have thought of."""
     pages = {page for vm in found.left_out for page in vm.pages}
@@ -121,7 +88,5 @@ def _obstacles(task: Task, found: Arrangement) -> Iterator[str]:
     yield from xen_obstacles(task.free.host)
     if any(vm.request.domain for vm in found.left_out):
         yield "to resize an existing domain, give the size in its entry of a spec"
-    if found.stayed:
-        yield "VMs that are in place already move only if they are named as a domain"
     if task.free.floated - task.free.host.cores_of(task.free.reserve.cpus):
-        yield "cores that other domains float on count as taken, unless those are placed anew too"
+        yield "cores that other domains float on count as taken"

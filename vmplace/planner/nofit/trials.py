@@ -1,0 +1,82 @@
+"""Trying a task again with a change that a user could make to its spec, or to its host."""
+
+from collections.abc import Callable, Collection
+from dataclasses import replace
+from functools import cache
+from typing import Any
+
+from vmplace.arithmetic import largest
+from vmplace.errors import InputError
+from vmplace.planner.nofit import causes
+from vmplace.planner.stages import arrange
+from vmplace.planner.task import Task, prepare
+
+
+def with_entry(task: Task, entry: str, **fields: Any) -> Task | None:
+    """The task with other values in one entry of its spec, or None if the spec is then invalid."""
+    vms = (replace(r, **fields) if r.name == entry else r for r in task.spec.vms)
+    return with_spec(task, vms=tuple(vms))
+
+
+def without_entries(task: Task, entries: Collection[str]) -> Task | None:
+    """The task without some entries of its spec. Those of their VMs that exist count as taken."""
+    names = {*entries, *(vm.name for vm in task.vms if vm.entry in entries)}
+    vms = tuple(request for request in task.spec.vms if request.name not in entries)
+    return with_spec(task, unlisted=names, vms=vms) if vms else None
+
+
+def without_domains(task: Task, names: Collection[str]) -> Task | None:
+    """The task on a host from which these domains are gone."""
+    return with_spec(replace(task, state=task.state.without(names)), unlisted=names)
+
+
+def with_spec(task: Task, unlisted: Collection[str] = (), **fields: Any) -> Task | None:
+    """The task with other values in its spec, and with the `unlisted` names out of its groups.
+
+    It is prepared anew, as one change can bring others: with fewer VMs, none need be shared.
+    """
+    groups = (
+        replace(g, vms=tuple(n for n in g.vms if n not in unlisted)) for g in task.spec.groups
+    )
+    try:
+        again = prepare(task.state, replace(task.spec, groups=tuple(groups), **fields))
+    except InputError:
+        return None
+    return replace(again, moving=task.moving)
+
+
+def fits(task: Task | None) -> bool:
+    """Whether a brief search finds a place for every VM."""
+    return task is not None and _within_totals(task) and works(replace(task, trial=True))
+
+
+def works(task: Task | None) -> bool:
+    """Whether the planner itself places every VM.
+
+    That can differ from `fits`: a better place for the dedicated VMs may leave shared ones none.
+    """
+    return task is not None and not arrange(task).left_out
+
+
+def _within_totals(task: Task | None) -> bool:
+    """A quick test by sums alone. VMs that stay where they are need not be within them."""
+    if task is None or causes.of_apart(task.free, task.vms, task.groups):
+        return False
+    staying = any(vm.request.current for vm in task.vms)
+    return staying or not causes.in_all(task.free, task.vms, task.spec.vcpus_per_cpu)
+
+
+def most_that_works(top: int, changed: Callable[[int], Task | None]) -> int:
+    """The largest number up to `top` whose task works, or 0."""
+    task = cache(changed)
+    top = largest(top, lambda number: _within_totals(task(number)))
+    top = _down_from(top, lambda number: fits(task(number)))
+    return _down_from(top, lambda number: works(task(number)))
+
+
+def _down_from(top: int, passes: Callable[[int], bool]) -> int:
+    """Like `largest`, but quicker where the answer is at or just below `top`."""
+    low, step = top, 1
+    while low > 0 and not passes(low):
+        top, low, step = low - 1, max(low - step, min(low - 1, 1)), step * 4
+    return low + largest(top - low, lambda more: passes(low + more))
