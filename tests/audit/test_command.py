@@ -112,13 +112,14 @@ def test_with_no_readable_domain_it_is_bad_input(run):
 def test_files_of_one_name_are_told_apart_and_one_file_counts_once(run):
     (finding,) = report(run([xml(), xml()], "./domains/0.xml", "--format", "json"))["findings"]
     assert finding["domains"] == ["a (domains/0.xml)", "a (domains/1.xml)"]
+    assert "one file for each domain" in run([], "--fix", status=2).stderr
 
 
 def test_a_file_may_hold_what_plan_prints(run, vmplace):
     printed = vmplace("plan", "--vms", "3", "--host", "host.json").stdout
     (host,) = report(run([printed], "--format", "json", status=0))["hosts"]
     assert host["domains"] == ["vm1", "vm2", "vm3"]
-    assert "one file for each domain" in run([], "--fix", status=2).stderr
+    assert "no domain needs to move" in run([], "--fix", status=0).stderr
 
 
 def test_names_stay_text_in_every_format(run):

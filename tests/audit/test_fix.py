@@ -1,17 +1,19 @@
 import random
-from itertools import combinations
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
-from hypothesis import given, settings
 
-from tests.audit.domains import HOST, HUGE, cores, pool_xml, xml
+from tests.audit.domains import HOST, HUGE, cores, domain, hostdev, pool_xml, with_pools, xml
+from tests.audit.fixing import fixed
 from tests.support.embed import small_domain
 from tests.support.hosts import make_host
-from tests.support.strategies import seeds
-from vmplace.audit.cover import cover
+from vmplace.host.model import Core, Device
 from vmplace.host.snapshot import dump_snapshot
+from vmplace.model.diff import Aspect, diff
 from vmplace.workflow.planfile import read_plan
+
+FIFO = "<vcpusched vcpus='0-3' scheduler='fifo' priority='1'/>"
 
 
 @pytest.fixture
@@ -76,7 +78,10 @@ def test_a_vm_stays_beside_its_memory_so_that_it_needs_no_restart(fix):
 def test_an_emulator_gets_a_core_on_a_node_where_the_host_has_none(fix):
     Path("host.json").write_text(dump_snapshot(make_host(nodes=2, l3=1, cores=2, vendor="Intel")))
     vms, _ = fix(xml(pins=(4, 12), emulator="2", nodes="1", backing=HUGE))
-    assert (vms["a"].request.emulator, vms["a"].placement.memory_nodes) == ("core", {1})
+    at = vms["a"].placement
+    assert (at.cpus, at.emulator, at.memory_nodes) == ({3, 11}, {2}, {1})
+    vms, _ = fix(xml(pins=(3, 11), emulator="0", nodes="1", backing=HUGE))
+    assert (vms["a"].placement.cpus, vms["a"].placement.emulator) == ({3, 11}, {0, 2, 10})
 
 
 def test_it_leaves_its_memory_if_that_node_is_full(fix):
@@ -185,17 +190,156 @@ def test_a_tangled_host_ends_clean(fix, seed):
     assert fix(*texts)[0]
 
 
-@settings(max_examples=200)
-@given(seeds)
-def test_the_cover_of_a_forest_is_a_smallest_one(seed):
-    rng = random.Random(seed)
-    names = [str(i) for i in range(rng.randint(2, 9))]
-    pairs = [frozenset((name, rng.choice(names[:i]))) for i, name in enumerate(names) if i]
-    pairs = rng.sample(pairs, rng.randint(1, len(pairs)))
-    chosen = cover(pairs, {name: rng.random() for name in names})
-    assert all(pair & chosen for pair in pairs)
-    smaller = map(set, combinations(names, len(chosen) - 1))
-    assert not any(all(pair & other for pair in pairs) for other in smaller)
+def changed(result, name):
+    """The parts of a domain's placement that a fix changed."""
+    return set(diff(*result.placements(name)).changes)
+
+
+@pytest.mark.parametrize(
+    ("text", "parts"),
+    [
+        (xml(emulator="1"), {Aspect.EMULATOR_PIN}),
+        (xml(emulator=None), {Aspect.EMULATOR_PIN}),
+        (xml(emulator="0,99"), {Aspect.EMULATOR_PIN}),
+        (xml(emulator="1", cputune=FIFO), {Aspect.EMULATOR_PIN}),
+        (xml(emulator="8", backing=HUGE), {Aspect.EMULATOR_PIN}),
+        (xml(extra="<iothreads>1</iothreads>"), {Aspect.IOTHREAD_PINS}),
+        (xml(nodes=None), {Aspect.MEMORY_BINDING}),
+        (xml(nodes="9"), {Aspect.MEMORY_BINDING}),
+        (xml(nodes="2"), {Aspect.VCPU_PINS}),
+        (xml(pins=(1, 2, 33, 34)), {Aspect.VCPU_PINS}),
+        (xml(pins=(1, 1, 2, 34)), {Aspect.VCPU_PINS}),
+        (xml(pins=(1, 33, 98, 99)), {Aspect.VCPU_PINS}),
+        (xml(pins=cores(1, 17)), {Aspect.VCPU_PINS}),
+        (xml(threads=1), {Aspect.TOPOLOGY}),
+    ],
+)
+def test_only_what_the_finding_needs_changes(text, parts):
+    result = fixed(HOST, [text, xml("good", cores(7), gib=1)])
+    assert (result.vms.keys(), result.after.report.faults) == ({"a"}, ())
+    assert changed(result, "a") == parts
+    assert result.before.report.faults[0].rule in " ".join(result.vms["a"].reasons)
+
+
+def test_only_the_vcpus_on_a_contested_core_move_and_stay_in_their_l3_group():
+    result = fixed(HOST, [xml("a", cores(4, 5), gib=1), xml("b", cores(5), gib=8)])
+    assert result.vms.keys() == {"a"}
+    assert result.vms["a"].placement.pins == tuple({cpu} for cpu in cores(4, 6))
+
+
+def test_an_emulator_leaves_the_cores_of_another_vm_and_keeps_the_rest_of_its_pin():
+    result = fixed(HOST, [xml(emulator="3-5", gib=8), xml("b", cores(3), gib=1)])
+    assert (result.vms.keys(), result.vms["a"].placement.emulator) == ({"a"}, {4, 5})
+
+
+def test_a_pool_is_cut_back_and_keeps_its_memory_and_topology():
+    result = fixed(HOST, [xml(), pool_xml("pool", "2-7,34-39", gib=8)])
+    assert (result.vms.keys(), result.after.report.faults) == ({"pool"}, ())
+    assert result.vms["pool"].placement.cpus == set(cores(3, 4, 5, 6, 7))
+    assert changed(result, "pool") == {Aspect.VCPU_PINS, Aspect.EMULATOR_PIN}
+
+
+def test_memory_follows_the_vcpus_if_its_own_node_has_no_cores():
+    result = fixed(
+        HOST,
+        [xml("full", cores(*range(9, 16)), emulator="8", nodes="1"), xml(nodes="1")],
+        running=True,
+    )
+    assert (result.vms.keys(), changed(result, "a")) == ({"a"}, {Aspect.MEMORY_BINDING})
+    assert 'the memory of "a" moves only when' in " ".join(result.fix.plan.notices)
+
+
+def test_cpus_are_repinned_where_no_node_has_room_for_the_memory():
+    hogs = (
+        xml(f"hog{n}", cores(8 * n + 1), emulator=str(8 * n), nodes=str(n), gib=26)
+        for n in (1, 2, 3)
+    )
+    result = fixed(HOST, [xml("a", gib=20), xml("b", gib=20), *hogs])
+    assert [finding.rule for finding in result.fix.left] == ["node-memory-overcommit"]
+    (name,) = result.vms
+    assert changed(result, name) == {Aspect.VCPU_PINS}
+    assert "GiB" in result.fix.obstacles[0]
+
+
+def test_a_vm_on_huge_pages_goes_only_where_there_are_pages():
+    host = with_pools([8, 0, 0, 4])
+    result = fixed(host, [xml("a", cores(*range(1, 8)), backing=HUGE), xml("b", backing=HUGE)])
+    assert result.after.report.faults == ()
+    assert [vm.placement.memory_nodes for vm in result.vms.values()] == [{3}]
+
+
+def test_memory_that_its_node_cannot_hold_is_preferred_and_not_bound():
+    result = fixed(
+        make_host(nodes=1, vendor="Intel"), [xml(pins=(1, 17), emulator="0", nodes=None, gib=60)]
+    )
+    assert result.after.report.faults == ()
+    assert [cell.mode for cell in result.vms["a"].placement.cells] == ["preferred"]
+
+
+def test_a_fix_keeps_off_what_is_set_aside_and_keeps_the_recorded_constraints(vmplace, tmp_path):
+    (tmp_path / "dpdk.yaml").write_text("""
+set_aside: [{name: dpdk, cpus: "1-3,65-67"}]
+apart: [{vms: [a, b], by: socket}]
+vms:
+ - {name: a, vcpus: 4, memory: 4GiB, hugepages: none, nodes: 0}
+ - {name: b, vcpus: 4, memory: 4GiB, hugepages: none}
+""")
+    out, host = tmp_path / "o", ("--host", "epyc-7601")
+    vmplace("plan", tmp_path / "dpdk.yaml", *host, "--out-dir", out)
+    intruders = (("c", (4, 68, 5, 69, 6, 70)), ("d", (2, 66)), ("e", (7, 71)))
+    for name, pins in intruders:
+        text = xml(name, pins, emulator="0,64", gib=6, cpu_mode="host-model")
+        (out / f"{name}.xml").write_text(text)
+    vmplace("audit", out, *host, "--fix", "-o", tmp_path / "fix.json")
+    vmplace("plan", tmp_path / "fix.json", "--out-dir", tmp_path / "fixed")
+    for path in (tmp_path / "fixed").glob("*.xml"):
+        path.replace(out / path.name)
+    vmplace("audit", out, *host)
+    at = {name: domain((out / f"{name}.xml").read_text()).placement for name in "abcde"}
+    assert all(p.cpus.union(p.emulator).isdisjoint({1, 2, 3, 65, 66, 67}) for p in at.values())
+    assert at["a"].memory_nodes == {0}
+    assert at["b"].memory_nodes <= {4, 5, 6, 7}
+
+
+def test_a_host_that_is_short_of_memory_gets_no_new_error_and_loses_its_overlaps():
+    """Binding the unpinned VMs' memory as well would starve the host."""
+    numbered_in_turn = tuple(Core((c, c + 56), c % 2, c % 2, c % 2) for c in range(56))
+    nic = Device("0000:98:00.0", 1, "0200")
+    host = make_host(nodes=1, l3=1, gib=125, vendor="Intel")
+    host = replace(host, cores=numbered_in_turn, devices=(nic,))
+    flat = {"topology": "", "emulator": None}
+    result = fixed(
+        host,
+        [
+            *(pool_xml(f"app{i}", None, 4, gib=8) for i in range(6)),
+            pool_xml("batch", None, 64, gib=40),
+            pool_xml("win", None, 8, gib=16),
+            xml("erp", range(16), gib=96, **flat),
+            xml("pg", range(8, 16), gib=48, emulator=None),
+            xml("fw", (20, 22, 24, 26), gib=8, devices=hostdev(0x98), **flat),
+            xml("lb", (28, 30, 32, 34), gib=8, **flat),
+        ],
+    )
+    assert result.before.report.faults[0].rule == "node-memory-overcommit"
+    # No socket has a CPU for each of the 64 vCPUs of "batch".
+    assert [(f.rule, *f.domains) for f in result.fix.left] == [("socket-straddle", "batch")]
+    assert result.vms["erp"].placement.memory_nodes == {0}
+
+
+def test_seventy_domains_in_one_file_with_more_vcpus_than_cores_end_clean(vmplace, tmp_path):
+    rng = random.Random(70)
+    texts = []
+    for i in range(70):
+        vcpus = (2, 4, 8)[i % 3]
+        first = rng.randrange(384 - vcpus)
+        pins, nodes = range(first, first + vcpus), str(rng.randrange(8))
+        texts.append(xml(f"d{i}", pins, topology="", emulator=None, nodes=nodes))
+    (tmp_path / "all.xml").write_text("".join(texts))
+    host = ("--host", "epyc-9655")
+    vmplace("audit", tmp_path / "all.xml", *host, "--fix", "-o", tmp_path / "fix.json")
+    vmplace("plan", tmp_path / "fix.json", "--out-dir", tmp_path / "out")
+    assert len(list(tmp_path.glob("out/*.xml"))) == 70
+    vmplace("audit", tmp_path / "out", *host)
 
 
 @pytest.mark.libvirt

@@ -10,8 +10,11 @@ from vmplace.model.request import VmRequest
 from vmplace.moves.domains import present_policy
 
 
-def movable_request(inventory: Inventory, name: str) -> VmRequest:
-    """The request to place a domain anew. Raises InputError if vmplace must leave it alone."""
+def movable_request(inventory: Inventory, name: str, *, transient: bool = False) -> VmRequest:
+    """The request to place a domain anew. Raises InputError if vmplace must leave it alone.
+
+    `transient` allows a domain with no definition, for a caller that only repins it live.
+    """
     state = inventory.state
     domain = state.by_name[name]
     if manager := domain.stored.managed_by:
@@ -21,7 +24,7 @@ def movable_request(inventory: Inventory, name: str) -> VmRequest:
             f'"{name}" has a managed-save image, so its next start would ignore a change',
             f"resume it first (virsh start {name})",
         )
-    if not domain.persistent:
+    if not (domain.persistent or transient):
         raise InputError(f'"{name}" is transient, so it has no definition to change', "define it")
     placement = domain.stored.placement
     policy = None if domain.stored.policy else present_policy(state.host, placement)

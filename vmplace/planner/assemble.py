@@ -67,7 +67,7 @@ def assemble(task: Task, found: Arrangement) -> Plan:
         max_cstate=task.spec.max_cstate,
         notices=(
             *task.notices,
-            *_about_others(planned, task.others, budgets),
+            *about_others(planned, task.others, budgets),
             *_away_from_devices(planned),
             *_spare_huge_pages(before, pages),
         ),
@@ -131,7 +131,7 @@ def _budgets(before: FreeResources, after: FreeResources) -> tuple[NodeBudget, .
     )
 
 
-def _about_others(
+def about_others(
     vms: Sequence[PlannedVm], others: Sequence[Placement], budgets: Sequence[NodeBudget]
 ) -> Iterator[str]:
     """Notices of what the other domains do that the plan cannot prevent."""

@@ -40,12 +40,18 @@ def _faults(plan: Plan) -> Iterator[str]:
         yield f"its host has no nodes {format_ids(absent)}"
     if any(pool.page_kib < 1 or not 0 <= pool.count <= MAX_SIZE_KIB for pool in plan.pages):
         yield "a pool of huge pages has an impossible size"
-    owners: dict[int, str] = {}
+    owners: dict[int, PlannedVm] = {}
     for vm in plan.vms:
         yield from (f"{quoted(vm.name)} {fault}" for fault in _vm_faults(vm, plan))
         for cpu in vm.placement.dedicated_cpus:
-            if owners.setdefault(cpu, vm.name) != vm.name:
-                yield f"{quoted(owners[cpu])} and {quoted(vm.name)} are both pinned to CPU {cpu}"
+            first = owners.setdefault(cpu, vm)
+            # A partial fix may leave an overlap that the two domains have already.
+            if first is not vm and not (_was_on(first, cpu) and _was_on(vm, cpu)):
+                yield f"{quoted(first.name)} and {quoted(vm.name)} are both pinned to CPU {cpu}"
+
+
+def _was_on(vm: PlannedVm, cpu: int) -> bool:
+    return vm.request.current is not None and cpu in vm.request.current.dedicated_cpus
 
 
 def _vm_faults(vm: PlannedVm, plan: Plan) -> Iterator[str]:

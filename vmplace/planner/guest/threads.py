@@ -45,7 +45,7 @@ def with_threads(
         cpus |= host_cpus & host.node_cpus(node)
     if placement.floating:
         cpus = cpus or placement.cpus
-    cpus = cpus or _nearest(host, host_cpus, alloc.nodes) or _ordinary(placement)
+    cpus = cpus or nearest_host_cpus(host, host_cpus, alloc.nodes) or _ordinary(placement)
     emulator = cpus | _to_start(alloc, placement, host, host_cpus, cpus)
     iothreads = dict.fromkeys(numbers, cpus)
     if (old := vm.adopted) and not (vm.emulator_cores or vm.request.emulator == "sibling"):
@@ -78,7 +78,7 @@ def _own(vm: ResolvedVm, alloc: Allocation, placement: Placement, host: Host) ->
     return frozenset(sorted(cpus)[:1]) if alloc.emulator_core or len(alloc.nodes) == 1 else EMPTY
 
 
-def _nearest(host: Host, host_cpus: IdSet, nodes: list[int]) -> IdSet:
+def nearest_host_cpus(host: Host, host_cpus: IdSet, nodes: list[int]) -> IdSet:
     """The host's own CPUs that are nearest to these nodes; among equals, on the same socket."""
     far = {n: min(host.remoteness(own, n) for own in nodes) for n in host.nodes_of(host_cpus)}
     sockets = {core.socket for node in nodes for core in host.node_cores[node]}

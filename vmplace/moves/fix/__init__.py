@@ -1,0 +1,1 @@
+"""`audit --fix`: from an audit's findings to the smallest changes that clear them."""

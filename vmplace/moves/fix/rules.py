@@ -1,0 +1,72 @@
+"""The audit's rules, sorted by what must change to clear a finding, and by how much it matters."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+
+from vmplace.audit.findings import Finding
+
+# Two VMs have dedicated vCPUs on one core. One of them has to leave it.
+OVERLAP = frozenset({"vcpu-pin-overlap", "core-shared-across-vms"})
+# The first domain's pool, emulator or I/O threads are on dedicated vCPUs of the domains after it.
+INTRUSION = frozenset({"shared-on-dedicated", "emulator-on-vcpu", "rt-starves-emulator"})
+# Some thread is on a CPU that it may not have. That may be a vCPU, or only the emulator.
+CLOSED_CPU = frozenset({"cpu-unavailable", "vm-on-set-aside"})
+# These can be about a pool, the emulator or an I/O thread, which a new pin is enough for.
+FLOATING_THREADS = INTRUSION | CLOSED_CPU | {"range-on-isolated-cpus", "emulator-misses-node"}
+# The vCPUs are on other nodes, or on more nodes, than they should be.
+SCATTERED = frozenset({"memory-remote", "guest-numa-mismatch", "socket-straddle"})
+# Binding the memory to the nodes of the vCPUs is enough.
+BINDING = frozenset({"memory-unbound", "bind-to-unusable-node", "memory-remote"})
+# The VM has to go to another node, with its memory.
+WRONG_NODE = frozenset({"node-memory-overcommit", "device-remote-node"})
+# Other cores help, and the guest need not be told anything new.
+WRONG_CORES = OVERLAP | CLOSED_CPU | SCATTERED | {"mixed-core-types", "smt-sibling-mismatch"}
+
+Mark = tuple[str, str]  # a rule, and a domain that is at fault under it; "" stands for the host
+
+
+def at_fault(finding: Finding) -> Sequence[str]:
+    """The domains that a finding counts against. The victims of an intrusion are not at fault."""
+    return finding.domains[:1] if finding.rule in INTRUSION else finding.domains
+
+
+def marks(findings: Iterable[Finding]) -> dict[Mark, Finding]:
+    """The first finding of each rule against each domain.
+
+    Findings themselves do not compare from one audit to the next: when one VM leaves an overfull
+    node, the finding about the others is a new one, but their marks are the same.
+    """
+    found: dict[Mark, Finding] = {}
+    for finding in findings:
+        for name in at_fault(finding) or ("",):
+            found.setdefault((finding.rule, name), finding)
+    return found
+
+
+def badness(findings: Iterable[Finding]) -> tuple[int, ...]:
+    """The number of findings at each level, worst first, so that less compares as better.
+
+    The levels are errors, vCPUs on CPUs that are not theirs, pools over dedicated cores, and other
+    warnings. Last come the two that a move may leave for a later step, which is nearly sure to
+    clear them.
+    """
+    levels = Counter(map(_level, findings))
+    return tuple(levels[level] for level in range(5))
+
+
+def _level(finding: Finding) -> int:
+    if finding.severity == "error":
+        return 0
+    if finding.rule in OVERLAP | CLOSED_CPU:
+        return 1
+    if finding.rule == "shared-on-dedicated":
+        return 2
+    return 4 if finding.rule in ("emulator-on-vcpu", "memory-unbound") else 3
+
+
+def because(findings: Sequence[Finding]) -> str:
+    """Words that name these findings, to follow "as" in a reason."""
+    first = findings[0]
+    others = list(dict.fromkeys(f.rule for f in findings if f.rule != first.rule))
+    also = f", and also {', '.join(others)}" if others else ""
+    return f"the audit finds {first.rule} ({first.message}){also}"
