@@ -6,6 +6,7 @@ from dataclasses import replace
 import pytest
 
 from tests.audit.domains import HOST, hostdev, xml
+from tests.support.embed import small_domain
 from vmplace.domain.read import parse_domain
 from vmplace.domain.saving import save_blockers
 from vmplace.host.snapshot import dump_snapshot
@@ -100,3 +101,17 @@ def test_apply_does_not_repeat_the_plans_notice():
     told = shutdown_notices(HOST, {"a": [HOST_DEVICE]})
     assert "migratable" not in told[0]
     assert shutdown_notices(HOST, {"a": [HOST_DEVICE]}, told) == []
+
+
+@pytest.mark.libvirt
+def test_apply_tells_of_it_once_even_if_a_saved_plan_does_not(
+    vmplace, embed, tmp_path, monkeypatch
+):
+    monkeypatch.setattr("vmplace.host.sysfs.read_on_shutdown", lambda _: "suspend")
+    shmem = "<shmem name='a' role='peer'><model type='ivshmem-plain'/></shmem></devices>"
+    (tmp_path / "a.xml").write_text(small_domain("a").replace("</devices>", shmem))
+    options = ("--domain", tmp_path / "a.xml", "--cpus", "shared", "-c", embed.uri)
+    saved = json.loads(vmplace("plan", *options, "--format", "json").stdout)
+    (tmp_path / "plan.json").write_text(json.dumps(saved | {"notices": []}))
+    for source in (options, (tmp_path / "plan.json", "-c", embed.uri)):
+        assert vmplace("apply", *source, "--dry-run").stderr.count(f"a {CANNOT}") == 1

@@ -1,7 +1,8 @@
-"""Reading a Xen host. tests/wholehost has the same on a real Xen."""
+"""Reading a Xen host, from answers in the form in which a real one gave them."""
 
 import json
 import os
+from types import SimpleNamespace
 
 import pytest
 
@@ -14,7 +15,7 @@ from vmplace.host.model import XenCpupool, XenState
 from vmplace.host.snapshot import dump_snapshot, read_snapshot
 from vmplace.host.tree import Dump, Folder
 from vmplace.host.xen import dma_zone_kib, without_holes
-from vmplace.hypervisor.xen import with_cpupools
+from vmplace.hypervisor.xen import ask_xen, with_cpupools
 from vmplace.tuning.hostconfig import host_config
 from vmplace.units import GIB, MIB
 
@@ -75,6 +76,41 @@ def test_capabilities_alone_get_a_guess_and_a_note(tmp_path, spans, real, note):
     host = load_host(str(tmp_path / "caps.xml"))
     assert sizes(host) == real
     assert note in host.unknown[-1]
+
+
+def remote(limit_kib, dom0_kib, guest_kib):
+    """A remote connection that answers as libvirt's Xen driver did, with two guests added."""
+
+    def domain(name, number, most, now):
+        return SimpleNamespace(
+            name=lambda: name, ID=lambda: number, info=lambda: [1, most, now, 2, 0]
+        )
+
+    raw = SimpleNamespace(
+        getInfo=lambda: ["x86_64", 8191, 12, 2596, 2, 1, 6, 1],
+        getCellsFreeMemory=lambda first, count: [FREE_KIB[first + i] * 1024 for i in range(count)],
+        listAllDomains=lambda: [
+            domain("Domain-0", 0, limit_kib, dom0_kib),
+            domain("db", 4, guest_kib, guest_kib),
+            domain("off", -1, 4 * GIB, 4 * GIB),
+        ],
+    )
+    return SimpleNamespace(raw=raw, local=False)
+
+
+def test_a_remote_connection_gives_all_but_the_cpupools():
+    host = ask_xen(remote(2 * GIB, 2 * GIB, GIB), reported(6, 4))
+    assert (host.nodes, host.xen) == (xen_host().nodes, xen_host(running=("db",)).xen)
+    assert "assuming that it has none" in host.unknown[-1]
+
+
+@pytest.mark.parametrize(
+    ("limit", "dom0", "guest", "balloons"),
+    [(8, 7, 0.5, True), (8, 3.5, 4, True), (8, 2, 1, False), (2, 2, 5.75, False)],
+)
+def test_dom0_balloons_if_it_has_no_limit_and_leaves_nothing_free(limit, dom0, guest, balloons):
+    connection = remote(*(int(gib * GIB) for gib in (limit, dom0, guest)))
+    assert ask_xen(connection, reported(6, 4)).xen.dom0_balloons is balloons
 
 
 @pytest.fixture
