@@ -73,8 +73,8 @@ def fewest_moves(
 
 
 def _with_dedicated_vms(attempts: Attempts) -> Spec | None:
-    """The spec with its CPU policies spelled out, if its VMs would float for lack of cores."""
-    if all(vm.dedicated or vm.request.cpus for vm in attempts.task().vms):
+    """The spec with its CPU policies spelled out, if new VMs would float for lack of cores."""
+    if all(vm.dedicated or vm.request.cpus or vm.request.current for vm in attempts.task().vms):
         return None
     requests = (replace(vm, cpus=vm.cpus or "dedicated") for vm in attempts.spec.vms)
     return replace(attempts.spec, vms=tuple(requests))

@@ -1,10 +1,11 @@
 """The part that each existing domain can have in a plan: whether it must move, may, or may not."""
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from vmplace.capacity.cpus import share_a_core
+from vmplace.capacity.cpus import floated_cores, owned_cores
 from vmplace.errors import InputError
+from vmplace.host.model import Core
 from vmplace.model.domain import Domain
 from vmplace.model.request import Spec, VmRequest
 from vmplace.model.state import ExistingDomain, HostState
@@ -38,7 +39,7 @@ def movers_of(
     attempts = Attempts(state, spec)
     task = attempts.task()
     existing = {vm.name: vm.request for vm in task.vms if vm.request.current}
-    pending = _usable([vm for vm in under_way if _runs_on_any(vm.name, existing, state)], task)
+    pending = _usable(_in_the_way(under_way, task), task)
     others = pending | _usable(may_move, task)
     rank = _ranks(state, [*existing.values(), *others.values()])
     pooled = (name for name in others if state.by_name[name].stored.policy == "shared")
@@ -68,9 +69,16 @@ def _usable(requests: Iterable[VmRequest], task: Task) -> dict[str, VmRequest]:
     return usable
 
 
-def _runs_on_any(name: str, vms: Mapping[str, VmRequest], state: HostState) -> bool:
-    live = state.by_name[name].placement
-    return any(vm.current and share_a_core(state.host, live, vm.current) for vm in vms.values())
+def _in_the_way(guests: Sequence[VmRequest], task: Task) -> Iterator[VmRequest]:
+    """The guests that still run where they would keep a VM of the spec off its present cores."""
+    host = task.state.host
+    present = [vm.request.current for vm in task.vms if vm.request.current and guests]
+    used = host.cores_of(cpu for at in present for cpu in at.cpus)
+    owned = set[Core]().union(*(owned_cores(host, at) for at in present))
+    for guest in guests:
+        live = task.state.by_name[guest.name].placement
+        if owned_cores(host, live) & (used | owned) or floated_cores(host, live) & owned:
+            yield guest
 
 
 def _ranks(state: HostState, requests: Sequence[VmRequest]) -> dict[str, int]:

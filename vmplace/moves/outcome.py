@@ -68,8 +68,10 @@ def _why(vm: PlannedVm, reasons: Mapping[str, str], stayed: Collection[str]) -> 
     if now is None:
         return
     if (now.pins, now.memory_nodes) == (new.pins, new.memory_nodes):
-        if vm.makes_way:
-            yield "is in the plan because it still runs on cores that are for other VMs"
+        if vm.makes_way and vm.name in stayed:
+            yield "is in the plan, as it has threads on cores that are for other VMs"
+        elif vm.makes_way:
+            yield "keeps its cores, but its other threads are placed anew to make room"
     elif vm.name not in stayed:
         yield reasons.get(vm.name, "moves, as its present place does not meet its request")
     elif new.floating:
@@ -85,10 +87,10 @@ def _about_others(vms: Collection[PlannedVm]) -> Iterator[str]:
     for vm in (vm for vm in vms if vm.makes_way):
         if has_moved(vm):
             names["the plan also moves, to make room"].append(vm.name)
-        elif vm.kept:
-            names["these still run on cores that are for other VMs (see --live)"].append(vm.name)
-        else:
+        elif vm.request.current and vm.request.current.pins != vm.placement.pins:
             names["the plan also resizes the CPU pools of"].append(vm.name)
+        else:
+            names["the plan also has, to clear their threads off other VMs' cores"].append(vm.name)
     yield from (f"{text}: {name_list(vms)}" for text, vms in names.items())
 
 

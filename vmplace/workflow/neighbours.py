@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from vmplace.capacity.devices import Exclusive
 from vmplace.domain.adopt import adopt, fingerprint
-from vmplace.domain.base import NAME
+from vmplace.domain.attached import lacking_devices
 from vmplace.domain.disks import writable_disks
 from vmplace.domain.effective import is_preallocated, is_xen
 from vmplace.domain.notices import domain_notices, source_notices
@@ -16,7 +16,6 @@ from vmplace.host.model import Host
 from vmplace.inventory.domains import from_files, from_guest, locate, read_xml
 from vmplace.inventory.movable import movable_requests
 from vmplace.inventory.state import Inventory, inventory_of
-from vmplace.model.domain import Domain
 from vmplace.model.plan import Plan, PlannedVm
 from vmplace.model.policy import HostPolicy
 from vmplace.model.request import Spec, VmRequest
@@ -133,16 +132,8 @@ def _notices(
         )
     else:
         yield from source_notices(others.definitions[vm.name], vm, plan)
-        if lacking := _devices_lacking(vm, namesake.stored, others.definitions[vm.name]):
+        if lacking := lacking_devices(vm, others.definitions[vm.name]):
             yield (
                 f'"{vm.name}" exists and keeps its devices, so it does not get '
                 f"{', '.join(lacking)}; add devices with `virsh edit`"
             )
-
-
-def _devices_lacking(vm: PlannedVm, own: Domain, root: Element) -> list[str]:
-    sources = root.iterfind("devices/*/source")
-    present = {*own.hostdevs, *(value for source in sources for value in source.values())}
-    networks = (network.removeprefix("bridge:") for network in vm.request.networks)
-    disks = (disk.replace(NAME, vm.name) for disk in vm.request.disks)
-    return [name for name in (*disks, *networks, *vm.request.hostdevs) if name not in present]
