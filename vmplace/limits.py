@@ -2,7 +2,8 @@
 
 MAX_CPUS = 16384  # libvirt's own bound on the ids in a cpuset
 MAX_NODES = 1024
-MAX_VMS = 4096
+MAX_VMS = 4096  # on one host
+MAX_HOSTS = 2048  # in a fleet
 MAX_VCPUS = 4096  # in one VM
 MAX_SIZE_KIB = 2**42  # 4 PiB
 MAX_FILE_BYTES = 64 * 2**20  # XML, JSON and lscpu text

@@ -46,7 +46,7 @@ def read_constraints(entry: Element) -> Constraints:
 def _memberships(entry: Element) -> Iterator[Membership]:
     for element in entry.iterchildren(*(_NS + rule for rule in _RULES)):
         rule: Any = element.tag.removeprefix(_NS)
-        level: Any = choice(element, "by", ("node", "socket")) or "node"
+        level = _line(element, "by") if "by" in element.attrib else "node"
         vms = {_line(vm, "name"): vm.get("other") for vm in element.iterchildren(f"{_NS}vm")}
         others = (name for name in sorted(vms) if vms[name] == "yes")
         yield Membership(Group(rule, level, tuple(sorted(vms))), tuple(others))

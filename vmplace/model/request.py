@@ -25,14 +25,22 @@ REMEMBERED_KEYS = (
 
 @dataclass(frozen=True)
 class Group:
-    """VMs that must share no node or socket ("apart"), or all be on one ("together")."""
+    """VMs that must share no node, host or other unit ("apart"), or all be in one."""
 
     rule: Literal["apart", "together"]
-    level: Literal["node", "socket"]
+    level: str  # "node", "socket", "host", or the name of a label of a fleet's hosts
     vms: tuple[str, ...]  # names of VMs, of whole entries, or of domains that are in place already
+
+    @property
+    def across_hosts(self) -> bool:
+        """Whether it bears only on the choice of hosts, and not on the place within one."""
+        return self.level not in ("node", "socket")
 
     def __str__(self) -> str:
         return f"{self.rule}: {{vms: [{', '.join(self.vms)}], by: {self.level}}}"
+
+
+_WIDTH = {"node": 0, "socket": 1, "host": 2}  # a label is wider than these
 
 
 def contradictions(groups: Collection[Group]) -> Iterator[tuple[Group, Group, list[str]]]:
@@ -42,7 +50,8 @@ def contradictions(groups: Collection[Group]) -> Iterator[tuple[Group, Group, li
         names = set(apart.vms)
         for group in together:
             both = sorted(names.intersection(group.vms))
-            if len(both) > 1 and (group.level, apart.level) != ("socket", "node"):
+            within = _WIDTH.get(group.level, 3) < _WIDTH.get(apart.level, 3)
+            if len(both) > 1 and (within or group.level == apart.level):
                 yield apart, group, both[:2]
 
 

@@ -70,7 +70,8 @@ def prepare(state: HostState, spec: Spec) -> Task:
         vms = [_as_shared(vm, host, hypervisor) if vm.dedicated else vm for vm in vms]
     known = [p.name for p in others] + [entry.entry for entry in max_entries]
     rules = (*spec.groups, *recalled_groups(state, spec, planned))
-    groups = sorted((expand_group(group, vms, known) for group in rules), key=repr)
+    inner = (group for group in rules if not group.across_hosts)
+    groups = sorted((expand_group(group, vms, known) for group in inner), key=repr)
     return Task(state, spec, hypervisor, free, vms, max_entries, groups, others, tuple(notices))
 
 

@@ -16,7 +16,7 @@ def barred_pools(state: HostState, pools: Collection[CpuPool]) -> dict[str, Pool
     """The pools that each domain must keep off, by its name."""
     limits = defaultdict(list)
     memberships = {d.name: d.stored.constraints.memberships for d in state.domains}
-    for group in recorded_groups(memberships).values():
+    for group in (g for g in recorded_groups(memberships).values() if not g.across_hosts):
         for name, nodes in _group_limits(state, group):
             limits[name].append(nodes)
     barred = {}

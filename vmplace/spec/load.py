@@ -18,29 +18,30 @@ from vmplace.spec.tree import Node, read_tree
 _EXAMPLES = {
     "spec": ("vms", "[{name: db, vcpus: 8, memory: 32GiB}]"),
     "policy": ("reserve", "{cores_per_node: 1, memory: 10%}"),
+    "fleet": ("hosts", "[{name: kvm1, connect: URI}]"),
 }
 
 
 def load_profile(profile: str) -> Layer:
     """A bundled profile by its name, or a user's own by its path."""
     path = profile_path(profile)
-    layer = read_spec(read_bytes(path), f"profile {profile}", _folder(path))
+    layer = read_spec(read_bytes(path), f"profile {profile}", folder_of(path))
     return replace(layer, is_profile=True)
 
 
 def read_spec_file(data: bytes, path: Path) -> Layer:
     """The spec that was read from `path`."""
-    return read_spec(data, str(path), _folder(path))
+    return read_spec(data, str(path), folder_of(path))
 
 
-def _folder(path: Path) -> Path:
+def folder_of(path: Path) -> Path:
     """Where relative paths start: beside the file, or for a pipe, here."""
     return path.resolve().parent if path.is_file() else Path()
 
 
 def read_spec(data: bytes, source: str, folder: Path) -> Layer:
     """The layer in YAML or JSON text, whose relative paths start at `folder`."""
-    values = SPEC.read(_top_level(data, source, "spec"), "the spec", folder)
+    values = SPEC.read(top_level(data, source, "spec"), "the spec", folder)
     values.pop("version", None)
     if groups := values.pop("apart", ()) + values.pop("together", ()):
         values["groups"] = groups
@@ -53,7 +54,7 @@ def read_spec(data: bytes, source: str, folder: Path) -> Layer:
 def read_policy_file(path: Path) -> HostPolicy:
     """A host's policy: a file with a spec's `reserve` and `set_aside`."""
     source = str(path)
-    root = _top_level(read_bytes(path), source, "policy")
+    root = top_level(read_bytes(path), source, "policy")
     for key, node in cast(dict[str, Node], root.value).items():
         if key in SPEC.schema["properties"] and key not in POLICY.schema["properties"]:
             raise node.error(
@@ -70,8 +71,8 @@ def read_policy_file(path: Path) -> HostPolicy:
     return HostPolicy(reserve, entries, source)
 
 
-def _top_level(data: bytes, source: str, kind: str) -> Node:
-    """The mapping that a spec or a policy holds."""
+def top_level(data: bytes, source: str, kind: str) -> Node:
+    """The mapping that a spec, a policy or a fleet file holds."""
     key, example = _EXAMPLES[kind]
     example = f"a {kind} is YAML, such as {key}: {example}"
     if len(data) > MAX_SPEC_BYTES:

@@ -137,6 +137,11 @@ def parse_name(text: str) -> str:
     return text
 
 
+def is_label(text: str) -> bool:
+    """Whether a word in lower case can name a label of a fleet's hosts."""
+    return bool(re.fullmatch(r"[a-z][a-z0-9_./]{0,62}", text))
+
+
 def parse_line(text: str) -> str:
     """One line of printable text."""
     if not text.isprintable() or len(text) > 1000:

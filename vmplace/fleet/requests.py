@@ -1,0 +1,79 @@
+"""A spec for a fleet as single VMs, each either on a host already or in need of one."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, replace
+
+from vmplace.errors import InputError, suggest
+from vmplace.fleet.rules import check_labels
+from vmplace.model.fleet import Fleet
+from vmplace.model.request import Group, Spec, VmRequest
+from vmplace.planner.intent import recalled_groups
+
+
+@dataclass(frozen=True)
+class Requests:
+    """The single VMs of a spec, and the rules that bind them."""
+
+    staying: Mapping[str, list[VmRequest]]  # by the name of the host that has them
+    arriving: list[VmRequest]
+    stated: list[Group]  # the spec's rules, with the VMs of each entry listed
+    recorded: list[Group]  # likewise, those that only domains record
+
+
+def single_vms(spec: Spec) -> dict[str, list[VmRequest]]:
+    """The VMs of each entry, by its name."""
+    found = {}
+    for entry in spec.vms:
+        if entry.count is None or entry.per:
+            raise InputError(
+                f'"{entry.name}" has {f"per: {entry.per}" if entry.per else "count: max"}, which '
+                "is for one host",
+                "in a fleet give it a count (`vmplace capacity` says how many fit), and confine "
+                "it with max_nodes, or spread it with apart",
+            )
+        names = entry.names(entry.count)
+        many = (replace(entry, name=name, count=1, numbered=False) for name in names)
+        found[entry.name] = [entry] if names == [entry.name] else list(many)
+    return found
+
+
+def sort_requests(fleet: Fleet, spec: Spec, moving: Collection[str]) -> Requests:
+    """A VM stays on the host that has a domain of its name, unless it is `moving`."""
+    check_labels(fleet, spec.groups)
+    entries = single_vms(spec)
+    staying: dict[str, list[VmRequest]] = {}
+    arriving = []
+    for vm in (vm for vms in entries.values() for vm in vms):
+        homes = () if vm.name in moving else fleet.homes.get(vm.name, ())
+        if len(homes) > 1:
+            raise InputError(
+                f'{homes[0].name} and {homes[1].name} both have a domain named "{vm.name}"',
+                "if it is migrating, wait for that to end; else undefine the unused one",
+            )
+        if homes:
+            staying.setdefault(homes[0].name, []).append(vm)
+        elif vm.vcpus and vm.memory_kib:
+            arriving.append(vm)
+        else:
+            raise InputError(
+                f'"{vm.name}" has no {"memory" if vm.vcpus else "vcpus"}, and a fleet has no one '
+                "host to size it by",
+                "give it vcpus and memory in the spec, or pass --vcpus and --memory",
+            )
+    members = {vm.name: [vm.name] for vms in entries.values() for vm in vms}
+    existing = members.keys() & fleet.homes.keys()
+    members |= {name: [vm.name for vm in vms] for name, vms in entries.items()}
+
+    def expanded(group: Group) -> Group:
+        for name in group.vms:
+            if name not in members and name not in fleet.homes:
+                raise InputError(
+                    f'"{name}" is to be kept {group.rule}, but no VM has that name',
+                    suggest(name, [*members, *fleet.homes][:200]),
+                )
+        names = {vm for name in group.vms for vm in members.get(name, [name])}
+        return replace(group, vms=tuple(sorted(names)))
+
+    stated = dict.fromkeys(map(expanded, spec.groups))
+    recalled = map(expanded, recalled_groups(fleet.as_one, spec, existing))
+    return Requests(staying, arriving, list(stated), [g for g in recalled if g not in stated])

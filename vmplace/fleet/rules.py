@@ -1,0 +1,91 @@
+"""The rules of `apart` and `together` as they bind the choice of hosts."""
+
+from collections import Counter
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import replace
+
+from vmplace.errors import InputError, suggest
+from vmplace.model.constraints import recorded_groups
+from vmplace.model.fleet import Fleet, FleetHost
+from vmplace.model.request import Group
+from vmplace.phrases import name_list
+
+
+class Rule:
+    """A group, and how many of its VMs are in each unit: a host, or a value of a label.
+
+    VMs that are together on a node or socket are together on a host. Those that are apart by node
+    or socket may share a host that has enough of them.
+    """
+
+    def __init__(self, group: Group, hosts: Sequence[FleetHost]) -> None:
+        self.group, self.hosts, self.apart = group, hosts, group.rule == "apart"
+        self.level = group.level if group.across_hosts else "host"
+        self.counts: Counter[str | None] = Counter()
+        self.placed = 0
+
+    def unit(self, host: int) -> str | None:
+        """The unit of the host with this index."""
+        return self.hosts[host].unit(self.level)
+
+    def places(self, host: int) -> int:
+        """How many VMs that are apart the host's unit holds."""
+        if self.group.across_hosts:
+            return 1
+        hardware = self.hosts[host].state.host
+        return len(hardware.node_cores if self.group.level == "node" else hardware.sockets)
+
+    def admits(self, host: int) -> bool:
+        """Whether one more of its VMs may go there. None may go to a host that lacks the label."""
+        if (unit := self.unit(host)) is None:
+            return False
+        there = self.counts.get(unit, 0)
+        return there < self.places(host) if self.apart else there == self.placed
+
+    def count(self, host: int, change: int) -> None:
+        """Note that one of its VMs came to a host, or with -1 that it left."""
+        self.counts[self.unit(host)] += change
+        self.placed += change
+
+
+def check_labels(fleet: Fleet, groups: Collection[Group]) -> None:
+    """Refuse a rule by a label that no host has."""
+    levels = {"node", "socket", "host", *(name for host in fleet.hosts for name in host.labels)}
+    for group in groups:
+        if group.level not in levels:
+            raise InputError(
+                f'`{group}`: no host of the fleet has the label "{group.level}"',
+                suggest(group.level, levels),
+            )
+
+
+def breaches(group: Group, homes: Mapping[str, Sequence[FleetHost]]) -> Iterator[tuple[str, str]]:
+    """Each way in which domains that exist break a rule across hosts, with a host of theirs."""
+    units: dict[str | None, dict[str, str]] = {}
+    for name in group.vms:
+        for host in homes.get(name, ())[:1]:
+            unit = host.unit(group.level if group.across_hosts else "host")
+            units.setdefault(unit, {})[name] = host.name
+    units.pop(None, None)
+    if group.rule == "together" and len(units) > 1:
+        where = ", ".join(f"{name_list(names)} on {unit}" for unit, names in units.items())
+        first = next(host for names in units.values() for host in names.values())
+        yield first, f"VMs that are to be together by {group.level} are not: {where}"
+    for unit, names in units.items():
+        if group.rule == "apart" and group.across_hosts and len(names) > 1:
+            text = f"{name_list(names)} are to be apart by {group.level}, but share {unit}"
+            yield next(iter(names.values())), text
+
+
+def recorded_rules(fleet: Fleet) -> list[Group]:
+    """The groups that the fleet's domains record, each with the domains that it binds."""
+    domains = fleet.as_one.domains
+    held = {domain.name: domain.stored.constraints.memberships for domain in domains}
+    return list(recorded_groups(held).values())
+
+
+def on_one_host(group: Group, names: Collection[str]) -> Group | None:
+    """What a rule by node or socket asks of a host that has these VMs and domains."""
+    here = tuple(name for name in group.vms if name in names)
+    binds = len(here) > 1 or (here and group.rule == "together")
+    return replace(group, vms=here) if binds and not group.across_hosts else None

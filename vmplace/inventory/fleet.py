@@ -1,0 +1,124 @@
+"""A fleet's hosts, read side by side. One that fails or hangs does not hold up the others."""
+
+import queue
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TypeVar
+
+from vmplace.errors import InputError, SystemFailureError, VmplaceError
+from vmplace.inventory.hosts import find_host
+from vmplace.inventory.policy import find_policy
+from vmplace.inventory.state import Inventory, take_inventory
+from vmplace.model.fleet import Fleet, FleetHost
+from vmplace.spec.fleet import FleetFile, HostEntry, read_fleet_file
+
+_Result = TypeVar("_Result")
+_AT_ONCE = 64  # open connections, each of which may be an ssh process
+
+
+@dataclass(frozen=True, repr=False)  # its XML may hold passwords
+class FleetInventory:
+    """A fleet file, the fleet's state, and the inventory of each host that could be read."""
+
+    file: FleetFile
+    fleet: Fleet
+    inventories: Mapping[str, Inventory]
+
+
+def read_fleet(path: Path, policy: Path | None = None) -> FleetInventory:
+    """Read every host of a fleet file. `policy` is for the hosts that name none."""
+    file = read_fleet_file(path)
+    found, failures = read_each(file, lambda entry: _read_host(entry, entry.policy or policy))
+    hosts = (
+        FleetHost(entry.name, found[entry.name].state, entry.labels, entry.closed)
+        for entry in file.hosts
+        if entry.name in found
+    )
+    if not found:
+        name, cause = next(iter(failures.items()))
+        raise SystemFailureError(
+            f"no host of {path} could be read; {name}: {cause}",
+            "check each connect: with `virsh -c URI version`",
+        )
+    return FleetInventory(file, Fleet(tuple(hosts), failures), found)
+
+
+def _read_host(entry: HostEntry, policy: Path | None) -> Inventory:
+    guests, this_machine = [], False
+    if entry.uri:
+        from vmplace.hypervisor.connection import connect
+        from vmplace.hypervisor.inventory import list_guests
+
+        with connect(entry.uri) as connection:
+            guests, this_machine = list_guests(connection), connection.local
+            host = find_host(entry.source, entry.uri, entry.node_memory_kib)
+    else:
+        host = find_host(entry.source, None, entry.node_memory_kib)
+    # A folder for a host that has no domains yet is no mistake.
+    files = [path for path in entry.existing if not path.is_dir() or any(path.iterdir())]
+    own_policy = find_policy(policy, this_machine=this_machine)
+    return take_inventory(replace(host, name=entry.name), guests, files, own_policy)
+
+
+def read_each(
+    file: FleetFile, read: Callable[[HostEntry], _Result]
+) -> tuple[dict[str, _Result], dict[str, str]]:
+    """What `read` gives for each host, and why each of the others could not be reached.
+
+    Bad input is raised, with the host's name.
+    """
+    outcomes = _in_threads([entry for entry in file.hosts if entry.uri], read, file.timeout)
+    found, failures = {}, {}
+    for entry in file.hosts:
+        outcome = outcomes[entry.name] if entry.uri else _attempt(read, entry)
+        if isinstance(outcome, SystemFailureError):
+            failures[entry.name] = outcome.message
+        elif isinstance(outcome, VmplaceError):
+            message = f'{entry.where}: host "{entry.name}": {outcome.message}'
+            raise InputError(message, outcome.hint) from outcome
+        elif isinstance(outcome, Exception):
+            raise outcome
+        else:
+            found[entry.name] = outcome
+    return found, failures
+
+
+def _attempt(read: Callable[[HostEntry], _Result], entry: HostEntry) -> _Result | Exception:
+    try:
+        return read(entry)
+    except Exception as error:  # read_each raises it in the main thread
+        return error
+
+
+def _in_threads(
+    entries: list[HostEntry], read: Callable[[HostEntry], _Result], seconds: int
+) -> dict[str, _Result | Exception]:
+    """A libvirt call cannot be cancelled, so a thread that is past its time is left behind.
+
+    That rules out ThreadPoolExecutor, which waits for its threads when the program ends.
+    """
+    done: queue.SimpleQueue[tuple[str, _Result | Exception]] = queue.SimpleQueue()
+    outcomes: dict[str, _Result | Exception] = {}
+    waiting = deque(entries)
+    deadlines: dict[str, float] = {}  # the earliest first
+
+    def work(entry: HostEntry) -> None:
+        done.put((entry.name, _attempt(read, entry)))
+
+    while waiting or deadlines:
+        while waiting and len(deadlines) < _AT_ONCE:
+            entry = waiting.popleft()
+            deadlines[entry.name] = time.monotonic() + seconds
+            threading.Thread(target=work, args=(entry,), daemon=True).start()
+        name, deadline = next(iter(deadlines.items()))
+        try:
+            name, outcome = done.get(timeout=max(deadline - time.monotonic(), 0))
+        except queue.Empty:
+            outcome = SystemFailureError(f"no answer within {seconds} s", "raise timeout:")
+        if deadlines.pop(name, None) is not None:
+            outcomes[name] = outcome
+    return outcomes
