@@ -77,7 +77,8 @@ def _show(connection: Connection, inputs: PlanInputs, options: ApplyOptions) -> 
     proposal = propose(connection, plan, options)
     click.echo(proposal_report(proposal), nl=False)
     say(f"planned {summary(plan)}")
-    for text in (*plan.notices, *concessions(plan), *proposal.notices, *proposal.unmade):
+    notices = (*plan.notices, *concessions(plan), *proposal.notices, *proposal.unmade)
+    for text in dict.fromkeys(notices):  # apply repeats some of the planner's checks
         notice(text)
     return proposal
 
