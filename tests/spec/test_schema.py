@@ -47,7 +47,7 @@ def test_the_schema_refuses_mistakes(keys):
 def test_every_field_of_a_request_has_a_key():
     declared = {s.field or s.key for s in settings._IDENTITY + settings._SHAPE}
     from_the_domain = {"current", "fixed_cells", "fixed_topology", "fingerprint", "preallocated"}
-    from_the_domain |= {"memberships", "per_l3"}
+    from_the_domain |= {"disk_options", "network_options", "memberships", "per_l3"}
     assert declared == {field.name for field in dataclasses.fields(VmRequest)} - from_the_domain
 
 

@@ -1,15 +1,12 @@
 """A new domain before it is placed: the machine, its name, its disks and its networks."""
 
 import functools
-import itertools
-import string
-from collections.abc import Iterator
-from pathlib import PurePosixPath
 
 from lxml import etree
 
 from vmplace.domain.base import from_base
-from vmplace.domain.edit import add, clone, ensure, insert
+from vmplace.domain.devices import add_disk, add_network
+from vmplace.domain.edit import clone, ensure, insert
 from vmplace.domain.machine import Machine, machine_of
 from vmplace.domain.pci import add_hostdevs
 from vmplace.domain.record import record_of
@@ -18,8 +15,6 @@ from vmplace.host.abilities import default_machine
 from vmplace.model.plan import Plan, PlannedVm
 from vmplace.templating import render
 from vmplace.xmlparse import Element, parse_xml
-
-_DISK_FORMATS = {".qcow2": "qcow2", ".qcow": "qcow2", ".vmdk": "vmdk"}
 
 
 def unplaced_domain(vm: PlannedVm, plan: Plan, base: Element | None) -> Element:
@@ -72,53 +67,10 @@ def _fill_in(root: Element, skeleton: Element) -> None:
 
 def _add_devices(root: Element, vm: PlannedVm, machine: Machine) -> None:
     request, placement = vm.request, vm.placement
-    devices = ensure(root, "devices")
-    threads = itertools.cycle(sorted(placement.iothreads) or [None])
-    for path in request.disks:
-        if path.lower().endswith(".iso"):
-            _add_cdrom(devices, path, machine)
-        else:
-            _add_disk(devices, path, machine, next(threads))
-    for network in request.networks:
-        kind = "bridge" if network.startswith("bridge:") else "network"
-        interface = add(devices, "interface", type=kind)
-        add(interface, "source", **{kind: network.removeprefix("bridge:")})
-        if not machine.xen:
-            add(interface, "model", type="virtio")
+    ensure(root, "devices")
+    for disk in request.disk_devices:
+        add_disk(root, disk, machine, placement.iothreads)
+    for network in request.network_devices:
+        add_network(root, network, machine)
     told = machine.pcie and placement.guest_numa and len(placement.cells) > 1
     add_hostdevs(root, request.hostdevs, placement.device_cells if told else {})
-
-
-def _add_disk(devices: Element, path: str, machine: Machine, iothread: int | None) -> None:
-    """The format comes from the name: a guest could forge the header of a raw image."""
-    block = path.startswith("/dev/") and not path.startswith("/dev/shm/")
-    image = _DISK_FORMATS.get(PurePosixPath(path).suffix.lower(), "raw")
-    disk = add(devices, "disk", type="block" if block else "file", device="disk")
-    if machine.xen:
-        add(disk, "driver", name="phy" if block else "qemu", type=image)
-    else:
-        direct = {"cache": "none", "io": "native"} if block else {}
-        add(disk, "driver", name="qemu", type=image, **direct, discard="unmap", iothread=iothread)
-    add(disk, "source", **{"dev" if block else "file": path})
-    prefix, bus = ("xvd", "xen") if machine.xen else ("vd", "virtio")
-    add(disk, "target", dev=next(_free_targets(devices, prefix)), bus=bus)
-
-
-def _add_cdrom(devices: Element, path: str, machine: Machine) -> None:
-    prefix, bus = ("xvd", "xen") if machine.xen else ("sd", "sata" if machine.x86 else "scsi")
-    if bus == "scsi" and devices.find("controller[@type='scsi']") is None:
-        add(devices, "controller", type="scsi", model="virtio-scsi")
-    disk = add(devices, "disk", type="file", device="cdrom")
-    add(disk, "driver", name="qemu", type="raw")
-    add(disk, "source", file=path)
-    add(disk, "target", dev=next(_free_targets(devices, prefix)), bus=bus)
-    add(disk, "readonly")
-
-
-def _free_targets(devices: Element, prefix: str) -> Iterator[str]:
-    """`vda` to `vdz`, then `vdaa` and so on, without those in use."""
-    used = {target.get("dev") for target in devices.iterfind("disk/target")}
-    for length in itertools.count(1):
-        for letters in itertools.product(string.ascii_lowercase, repeat=length):
-            if (name := prefix + "".join(letters)) not in used:
-                yield name

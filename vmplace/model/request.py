@@ -2,10 +2,12 @@
 
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
+from itertools import chain, repeat
 from typing import Any, Literal
 
 from vmplace.host.model import CoreKind, Hypervisor, Pages
 from vmplace.idset import EMPTY, IdSet
+from vmplace.model.devices import Disk, DiskOptions, Network, NetworkOptions
 from vmplace.model.placement import MemoryMode, Placement
 from vmplace.units import MIB
 
@@ -111,6 +113,21 @@ class VmRequest:
     per_l3: bool = False  # it was made with `per: l3`, so a shared VM's pool is one L3 group
     memberships: tuple[Membership, ...] = ()  # the groups that its metadata records
     forget: tuple[str, ...] = ()  # those of REMEMBERED_KEYS whose recorded values no longer hold
+
+    # For each of `disks` and `networks`, in order. Empty if all were given in the short form.
+    disk_options: tuple[DiskOptions, ...] = ()
+    network_options: tuple[NetworkOptions, ...] = ()
+
+    @property
+    def disk_devices(self) -> list[Disk]:
+        """Each disk with its options."""
+        return list(map(Disk, self.disks, chain(self.disk_options, repeat(DiskOptions()))))
+
+    @property
+    def network_devices(self) -> list[Network]:
+        """Each network with its options."""
+        options = chain(self.network_options, repeat(NetworkOptions()))
+        return list(map(Network, self.networks, options))
 
     def names(self, count: int) -> list[str]:
         """The names of the VMs, for a row of `count`."""

@@ -1,0 +1,64 @@
+"""The disks and networks of a VM's entry. What is None is left to the domain's writer."""
+
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+DiskFormat = Literal["raw", "qcow2", "vmdk"]
+DiskCache = Literal["none", "writeback", "writethrough", "directsync", "unsafe"]
+DiskIo = Literal["native", "threads", "io_uring"]
+DiskBus = Literal["virtio", "scsi", "sata"]
+NetworkModel = Literal["virtio", "e1000e", "e1000", "igb", "rtl8139", "vmxnet3"]
+Firmware = Literal["bios", "uefi"]
+
+
+@dataclass(frozen=True)
+class DiskOptions:
+    """What the long form of `disk` says besides the path."""
+
+    format: DiskFormat | None = None
+    cache: DiskCache | None = None
+    io: DiskIo | None = None
+    bus: DiskBus | None = None
+
+
+@dataclass(frozen=True)
+class NetworkOptions:
+    """What the long form of `network` says besides the source."""
+
+    model: NetworkModel | None = None
+    mac: str | None = None  # in lower case, with colons
+    queues: int | None = None
+
+
+class Disk(NamedTuple):
+    """A disk image, a block device or a CD-ROM's image."""
+
+    path: str  # absolute
+    options: DiskOptions = DiskOptions()
+
+    @property
+    def cdrom(self) -> bool:
+        """Whether the guest sees it as a CD-ROM, which it cannot write to."""
+        return self.path.lower().endswith(".iso")
+
+    @property
+    def block(self) -> bool:
+        """Whether it is a block device of the host."""
+        return self.path.startswith("/dev/") and not self.path.startswith("/dev/shm/")
+
+
+class Network(NamedTuple):
+    """A network interface of the guest."""
+
+    source: str  # a libvirt network's name, or bridge:NAME
+    options: NetworkOptions = NetworkOptions()
+
+    @property
+    def kind(self) -> str:
+        """libvirt's type of the interface: "bridge" or "network"."""
+        return "bridge" if self.source.startswith("bridge:") else "network"
+
+    @property
+    def name(self) -> str:
+        """The name of the bridge or the network."""
+        return self.source.removeprefix("bridge:")
