@@ -74,6 +74,11 @@ def test_a_failure_at_each_call_of_rollback_is_finished_by_the_next(
     assert snapshot(embed) == before and hit > MADE - {"create"} | {"undefineFlags"}
 
 
+def test_apply_goes_on_if_libvirt_does_not_tell_its_mounts(embed, apply):
+    with mock.patch.object(type(embed.raw), "domainXMLToNative", side_effect=failure()):
+        assert "applied 1 new domain" in apply(*NEW).stderr
+
+
 def test_a_guest_that_will_not_stop_keeps_its_definition(embed, rollback, tmp_path):
     embed.raw.defineXML(database()).create()
     before = snapshot(embed)

@@ -9,10 +9,13 @@ from tests.hypervisor.guests import NEW, PASSWORD, THREE, database, images
 from tests.support.embed import small_domain
 from tests.support.faults import CHANGES, around_libvirt
 from vmplace.domain.attached import Kind, Resource
+from vmplace.errors import InputError
 from vmplace.host.load import local_host
 from vmplace.hypervisor.connection import Connection, connect
 from vmplace.hypervisor.inventory import list_guests
+from vmplace.hypervisor.pools import Grow
 from vmplace.hypervisor.presence import look_for
+from vmplace.preflight.room import check_may_grow
 from vmplace.units import MIB
 
 pytestmark = pytest.mark.libvirt
@@ -270,3 +273,11 @@ def test_cpus_that_came_or_went_since_libvirt_read_them(embed, refused, monkeypa
     cpus = change(embed.raw.getCPUMap()[1])
     monkeypatch.setattr(type(embed.raw), "getCPUMap", lambda _: (len(cpus), cpus, sum(cpus)))
     assert "libvirt and sysfs differ" in refused(*NEW)
+
+
+def test_a_pool_does_not_grow_without_root(embed, monkeypatch):
+    growth = [Grow(0, 2 * MIB, 0, 16)]
+    monkeypatch.setattr("os.geteuid", lambda: 1000)
+    check_may_grow(Connection(embed.raw, "qemu:///system", local=True), growth)
+    with pytest.raises(InputError, match="takes root"):
+        check_may_grow(embed, growth)

@@ -198,3 +198,17 @@ def test_no_disk_or_nvram_is_deleted(embed, apply, rollback, tmp_path):
 
 def test_force_and_keep_edits_exclude_each_other(rollback):
     assert "pass one" in rollback("--force", "--keep-edits", status=2).stderr
+
+
+def test_force_stops_before_the_first_change_if_old_cpus_are_offline(
+    embed, apply, rollback, monkeypatch
+):
+    domain = embed.raw.defineXML(database())
+    apply("--domain", "db")
+    domain.create()
+    planned = domain.vcpus()[1][0]
+    domain.pinVcpu(0, tuple(not allowed for allowed in planned))
+    apply("--domain", "db", "--live")
+    monkeypatch.setattr(type(embed.raw), "getCPUMap", lambda _: (len(planned), planned, 1))
+    assert "chcpu --enable" in rollback("--force", status=2).stderr
+    assert not journals_of(embed.uri).unfinished()

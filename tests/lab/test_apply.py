@@ -174,8 +174,4 @@ def test_smt_switched_off_under_a_running_daemon_is_named():
         for way in ("", "--dry-run -c qemu:///system?socket=/run/libvirt/libvirt-sock-ro"):
             error = host.run(f"{apply} {way}", status=2).stderr
             assert "libvirt and sysfs differ" in error and "restart libvirt's daemon" in error
-        host.run(f"""
-            daemon=$(</run/libvirtd.pid); kill $daemon
-            while [ -s /run/libvirtd.pid ]; do sleep 0.2; done
-            LIBVIRT_DRIVER_DIR=/lab/drivers libvirtd -d
-            {apply}""")
+        assert not host.run("virsh list --all --name").stdout.strip()

@@ -29,6 +29,7 @@ CHANGES = {
     "setNumaParameters",
     "undefineFlags",
 }
+OPTIONAL = {"domainXMLToNative"}  # a question that may go unanswered; apply goes on without
 _NEVER_FAIL = {"name", "UUIDString", "ID", "c_pointer", "connect", "close"}  # they ask nobody
 
 
@@ -74,7 +75,8 @@ def failing_at(point):
             raise failure()
 
     def around(name, call):
-        fail_here(name)
+        if name not in OPTIONAL:
+            fail_here(name)
         result = call()
         if name in CHANGES:
             fail_here(name)
