@@ -1,4 +1,4 @@
-"""Adding a disk or a network interface to a domain, be it new or existing."""
+"""Writing the disks and network interfaces of a domain, be it new or existing."""
 
 import itertools
 import string
@@ -6,28 +6,41 @@ from collections import Counter
 from collections.abc import Collection, Iterator
 from pathlib import PurePosixPath
 
-from vmplace.domain.edit import add, ensure
+from vmplace.domain.edit import add, assign, ensure, prune, remove
+from vmplace.domain.fields import attribute
 from vmplace.domain.machine import Machine
-from vmplace.model.devices import Disk, Network
+from vmplace.errors import InputError
+from vmplace.model.devices import Disk, DiskOptions, Network, NetworkOptions
+from vmplace.model.request import VmRequest
 from vmplace.xmlparse import Element
 
 _FORMATS = {".qcow2": "qcow2", ".qcow": "qcow2", ".vmdk": "vmdk"}
+_DIRECT = ("none", "directsync")  # native I/O needs a cache mode that bypasses the page cache
 _TARGET_PREFIXES = {"virtio": "vd", "xen": "xvd", "sata": "sd", "scsi": "sd"}
+
+
+def check_supported(request: VmRequest, machine: Machine) -> None:
+    """Refuse the keys that libvirt's Xen driver would reject or ignore."""
+    stated = {"firmware": request.firmware == "uefi", "tpm": request.tpm}
+    for disk in request.disk_options:
+        stated |= {key: True for key in ("cache", "io", "bus") if getattr(disk, key)}
+    for network in request.network_options:
+        stated |= {key: True for key in ("model", "queues") if getattr(network, key)}
+    for key in (key for key in stated if machine.xen and stated[key]):
+        raise InputError(
+            f'"{request.name}" has {key}, which vmplace does not set under Xen',
+            "leave that out, or put what Xen needs in a base",
+        )
 
 
 def add_disk(root: Element, disk: Disk, machine: Machine, iothreads: Collection[int]) -> Element:
     """Add a `<disk>` under a free name, on the least used of these I/O threads."""
-    devices, bus = ensure(root, "devices"), _bus(disk, machine)
-    thread = _least_used(devices, iothreads)
-    if bus == "scsi" and devices.find("controller[@type='scsi']") is None:
-        controller = add(devices, "controller", type="scsi", model="virtio-scsi")
-        if thread and not disk.cdrom:  # a SCSI disk is served by its controller's thread
-            add(controller, "driver", iothread=thread)
     kind, source = ("block", "dev") if disk.block else ("file", "file")
+    devices = ensure(root, "devices")
     element = add(devices, "disk", type=kind, device="cdrom" if disk.cdrom else "disk")
-    add(element, "driver", **_driver(disk, machine), iothread=thread if bus == "virtio" else None)
+    add(element, "driver", **_driver(disk, machine))
     add(element, "source", **{source: disk.path})
-    add(element, "target", dev=next(_free_targets(devices, _TARGET_PREFIXES[bus])), bus=bus)
+    _plug(devices, element, _bus(disk, machine), iothreads)
     if disk.cdrom:
         add(element, "readonly")
     return element
@@ -35,16 +48,73 @@ def add_disk(root: Element, disk: Disk, machine: Machine, iothreads: Collection[
 
 def add_network(root: Element, network: Network, machine: Machine) -> Element:
     """Add an `<interface>`. Without a MAC address, libvirt makes one when it is defined."""
-    options = network.options
     interface = add(ensure(root, "devices"), "interface", type=network.kind)
-    if options.mac:
-        add(interface, "mac", address=options.mac)
     add(interface, "source", **{network.kind: network.name})
-    if model := options.model or (None if machine.xen else "virtio"):
-        add(interface, "model", type=model)
-    if (options.queues or 1) > 1:
-        add(interface, "driver", queues=options.queues)
+    if not machine.xen:
+        add(interface, "model", type="virtio")
+    _set_network(interface, network.options)
     return interface
+
+
+def set_options(root: Element, request: VmRequest, iothreads: Collection[int]) -> None:
+    """Give the disks and networks that a domain has the options that its entry states."""
+    devices = ensure(root, "devices")
+    by_path = {
+        source.get("file") or source.get("dev"): element
+        for element in devices.iterfind("disk")
+        for source in element.iterfind("source")
+    }
+    for disk in request.disk_devices:
+        if disk.path in by_path:
+            _set_disk(devices, by_path[disk.path], disk.options, iothreads)
+    unmatched = devices.findall("interface")
+    # An interface is known by its address, or else by its place among those of its source.
+    macs = {attribute(interface, "mac", "address") for interface in unmatched} - {None}
+    for network in sorted(request.network_devices, key=lambda n: n.options.mac not in macs):
+        alike = [i for i in unmatched if attribute(i, "source", network.kind) == network.name]
+        if network.options.mac in macs:
+            alike = [i for i in alike if attribute(i, "mac", "address") == network.options.mac]
+        if alike:
+            unmatched.remove(alike[0])
+            _set_network(alike[0], network.options)
+
+
+def _plug(devices: Element, disk: Element, bus: str, iothreads: Collection[int]) -> None:
+    """Put a disk on a bus. One on SCSI is served by its controller's I/O thread."""
+    thread = _least_used(devices, iothreads) if disk.get("device") == "disk" else None
+    if bus == "scsi" and devices.find("controller[@type='scsi']") is None:
+        controller = add(devices, "controller", type="scsi", model="virtio-scsi")
+        if thread:
+            add(controller, "driver", iothread=thread)
+    assign(ensure(disk, "driver"), iothread=thread if bus == "virtio" else None)
+    name = next(_free_targets(devices, _TARGET_PREFIXES[bus]))
+    assign(ensure(disk, "target"), dev=name, bus=bus)
+
+
+def _set_disk(
+    devices: Element, disk: Element, options: DiskOptions, iothreads: Collection[int]
+) -> None:
+    if options == DiskOptions():
+        return
+    driver = ensure(disk, "driver")
+    cache, io = options.cache or driver.get("cache"), options.io or driver.get("io")
+    if io == "native" and cache not in _DIRECT:  # the one that was stated wins
+        cache, io = ("none", io) if options.io else (cache, None)
+    assign(driver, type=options.format or driver.get("type"), cache=cache, io=io)
+    if options.bus and options.bus != attribute(disk, "target", "bus"):
+        remove(disk.iterchildren("address"))
+        _plug(devices, disk, options.bus, iothreads)
+
+
+def _set_network(interface: Element, options: NetworkOptions) -> None:
+    if options.mac:
+        assign(ensure(interface, "mac"), address=options.mac)
+    several = (options.queues or 1) > 1
+    if model := options.model or ("virtio" if several else None):
+        assign(ensure(interface, "model"), type=model)
+    if options.queues or model not in (None, "virtio"):
+        assign(ensure(interface, "driver"), queues=options.queues if several else None)
+        prune(interface, "driver")
 
 
 def _bus(disk: Disk, machine: Machine) -> str:
@@ -59,9 +129,8 @@ def _driver(disk: Disk, machine: Machine) -> dict[str, str | None]:
     image = options.format or _FORMATS.get(PurePosixPath(disk.path).suffix.lower(), "raw")
     if machine.xen:
         return {"name": "phy" if disk.block and image == "raw" else "qemu", "type": image}
-    # Native I/O works only where the host's page cache is bypassed.
     cache = options.cache or ("none" if disk.block or options.io == "native" else None)
-    io = options.io or ("native" if disk.block and cache in ("none", "directsync") else None)
+    io = options.io or ("native" if disk.block and cache in _DIRECT else None)
     discard = None if disk.cdrom else "unmap"
     return {"name": "qemu", "type": image, "cache": cache, "io": io, "discard": discard}
 

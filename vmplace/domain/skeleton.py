@@ -5,8 +5,9 @@ import functools
 from lxml import etree
 
 from vmplace.domain.base import from_base
-from vmplace.domain.devices import add_disk, add_network
+from vmplace.domain.devices import add_disk, add_network, check_supported, set_options
 from vmplace.domain.edit import clone, ensure, insert
+from vmplace.domain.firmware import add_tpm, check_firmware, set_firmware
 from vmplace.domain.machine import Machine, machine_of
 from vmplace.domain.pci import add_hostdevs
 from vmplace.domain.record import record_of
@@ -33,6 +34,16 @@ def unplaced_domain(vm: PlannedVm, plan: Plan, base: Element | None) -> Element:
             "remove control characters from it",
         ) from error
     return root
+
+
+def follow_entry(root: Element, vm: PlannedVm, machine: Machine) -> None:
+    """Give a domain that vmplace created what its entry now says of the devices that it has."""
+    check_supported(vm.request, machine)
+    hint = "its system would not boot from the other; leave that out, or change it with virsh edit"
+    check_firmware(root, vm.request, hint)
+    if vm.request.tpm:
+        add_tpm(root, machine)
+    set_options(root, vm.request, vm.placement.iothreads)
 
 
 def _skeleton(vm: PlannedVm, machine: Machine) -> Element:
@@ -67,7 +78,11 @@ def _fill_in(root: Element, skeleton: Element) -> None:
 
 def _add_devices(root: Element, vm: PlannedVm, machine: Machine) -> None:
     request, placement = vm.request, vm.placement
+    check_supported(request, machine)
+    set_firmware(root, request, machine)
     ensure(root, "devices")
+    if request.tpm:
+        add_tpm(root, machine)
     for disk in request.disk_devices:
         add_disk(root, disk, machine, placement.iothreads)
     for network in request.network_devices:

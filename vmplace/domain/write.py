@@ -23,7 +23,7 @@ from vmplace.domain.record import (
     write_intent,
     write_record,
 )
-from vmplace.domain.skeleton import unplaced_domain
+from vmplace.domain.skeleton import follow_entry, unplaced_domain
 from vmplace.domain.source import choose_source, has_own_memfd, set_source
 from vmplace.host.model import Host
 from vmplace.model.constraints import Constraints
@@ -41,9 +41,11 @@ def new_domain(vm: PlannedVm, plan: Plan, base: Element | None = None) -> Elemen
 
 
 def place_domain(root: Element, vm: PlannedVm, plan: Plan) -> Element:
-    """A copy of an existing domain in which only the placement elements differ."""
+    """A copy of an existing domain in which only the placement and its entry's options differ."""
     placed = clone(root)
     _place(placed, vm, plan)
+    if vm.request.domain is None and read_record(root).created:
+        follow_entry(placed, vm, machine_of(placed, plan.host.arch))
     return placed
 
 

@@ -30,7 +30,7 @@ _REQUEST = Layout(
     "realtime migratable max_nodes nodes near core_kind largest_l3 weight os preallocated",
     "disks networks hostdevs base domain current fixed_cells fixed_topology fingerprint",
     "share_devices per_l3 memberships forget",
-    "disk_options network_options",
+    "disk_options network_options firmware secure_boot tpm",
     disk_options=Layout("format cache io bus"),
     network_options=Layout("model mac queues"),
     current=_PLACEMENT,

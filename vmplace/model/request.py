@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 from vmplace.host.model import CoreKind, Hypervisor, Pages
 from vmplace.idset import EMPTY, IdSet
-from vmplace.model.devices import Disk, DiskOptions, Network, NetworkOptions
+from vmplace.model.devices import Disk, DiskOptions, Firmware, Network, NetworkOptions
 from vmplace.model.placement import MemoryMode, Placement
 from vmplace.units import MIB
 
@@ -117,6 +117,9 @@ class VmRequest:
     # For each of `disks` and `networks`, in order. Empty if all were given in the short form.
     disk_options: tuple[DiskOptions, ...] = ()
     network_options: tuple[NetworkOptions, ...] = ()
+    firmware: Firmware | None = None  # None: the base's, or else the architecture's usual one
+    secure_boot: bool | None = None  # None: on for Windows, and else as libvirt chooses
+    tpm: bool = False
 
     @property
     def disk_devices(self) -> list[Disk]:

@@ -18,6 +18,9 @@ _KEYS_OF_NEW_VMS = {
     "networks": "network",
     "hostdevs": "hostdev",
     "base": "base",
+    "firmware": "firmware",
+    "secure_boot": "secure_boot",
+    "tpm": "tpm",
 }
 
 
@@ -66,6 +69,10 @@ def _contradictions(vm: VmRequest) -> Iterator[tuple[str, str]]:
         yield "has each without per", "add per: socket, node or l3"
     if vm.per is None and vm.count is None and vm.vcpus is None:
         yield "has count: max and no size", "add vcpus"
+    if vm.secure_boot and vm.firmware != "uefi":
+        yield "has secure_boot, which only UEFI has", "add firmware: uefi"
+    if vm.count != 1 and any(options.mac for options in vm.network_options):
+        yield "is several VMs, which cannot share a mac", "give each an entry, or leave mac out"
     if vm.memory_kib and vm.page_kib and vm.memory_kib % vm.page_kib:
         page = format_size(vm.page_kib)
         yield (
@@ -80,6 +87,7 @@ def check_spec(spec: Spec, wheres: Sequence[str]) -> None:
     if total > MAX_VMS:
         raise InputError(f"{total} VMs are past the limit of {MAX_VMS}", "plan fewer at once")
     _check_names(spec.vms, wheres)
+    _check_macs(spec.vms, wheres)
     check_set_aside(spec)
     _check_groups(spec)
 
@@ -93,6 +101,18 @@ def _check_names(vms: Sequence[VmRequest], wheres: Sequence[str]) -> None:
                     f'{wheres[i]}: the name "{name}" is used twice; see {wheres[first[name]]}',
                     "give each VM a name of its own",
                 )
+
+
+def _check_macs(vms: Sequence[VmRequest], wheres: Sequence[str]) -> None:
+    first: dict[str, str] = {}
+    for vm, where in zip(vms, wheres, strict=True):
+        for mac in filter(None, (options.mac for options in vm.network_options)):
+            if mac in first:
+                raise InputError(
+                    f"{where}: the mac {mac} is used twice; see {first[mac]}",
+                    "give each network an address of its own, or leave mac out",
+                )
+            first[mac] = where
 
 
 def check_set_aside(spec: Spec) -> None:

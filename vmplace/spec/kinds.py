@@ -109,6 +109,21 @@ def record(
     return Kind(read, schema | ({"required": list(required)} if required else {}))
 
 
+def short_or_long(
+    settings: Sequence[Setting], build: Callable[[dict[str, Any], Node], object]
+) -> Kind:
+    """A mapping that needs only its first key, or that key's value alone."""
+    first = settings[0]
+    long = record(settings, build, [first.key])
+
+    def read(node: Node, key: str, folder: Path) -> object:
+        if isinstance(node.value, dict):
+            return long.read(node, key, folder)
+        return build({first.field or first.key: first.kind.read(node, key, folder)}, node)
+
+    return Kind(read, {"anyOf": [first.kind.schema, long.schema]})
+
+
 def _misshapen(node: Node, key: str, wanted: str) -> InputError:
     if node.value is None:
         return node.error(f"{key} has no value", "give it one or remove it; is the file complete?")

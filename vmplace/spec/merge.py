@@ -12,6 +12,7 @@ Values = Mapping[str, Any]  # by the name of the field that each sets
 
 # An existing domain takes these from no default: it keeps its size and its devices.
 _NEW_ONLY = ("vcpus", "memory_kib", "disks", "networks", "hostdevs", "base")
+_NEW_ONLY_DETAILS = ("disk_options", "network_options", "firmware", "secure_boot", "tpm")
 
 
 class Row(NamedTuple):
@@ -114,7 +115,7 @@ def _defaults(layers: Sequence[Layer], existing: bool) -> dict[str, Any]:
         key: value
         for layer in layers
         for key, value in layer.defaults.items()
-        if not (existing and key in _NEW_ONLY)
+        if not (existing and key in _NEW_ONLY + _NEW_ONLY_DETAILS)
     }
 
 

@@ -59,9 +59,10 @@ def parse_switch(text: str) -> bool:
 def parse_choice(text: str, choices: Sequence[str]) -> str:
     """One of a few words, in any letter case."""
     word = text.lower().replace("_", "-")
-    if word not in choices:
-        raise InputError(f"{quoted(text)} is not one of the choices", suggest(word, choices))
-    return word
+    for choice in choices:
+        if choice.replace("_", "-") == word:
+            return choice
+    raise InputError(f"{quoted(text)} is not one of the choices", suggest(word, choices))
 
 
 def parse_forget(text: str) -> tuple[str, ...]:

@@ -6,6 +6,7 @@ from vmplace.errors import InputError
 from vmplace.host.model import CoreKind, Hypervisor, Pages
 from vmplace.idset import EMPTY, IdSet
 from vmplace.limits import MAX_CPUS, MAX_NODES, MAX_VCPUS, MAX_VMS
+from vmplace.model.devices import Firmware
 from vmplace.model.placement import MemoryMode
 from vmplace.model.request import (
     REMEMBERED_KEYS,
@@ -17,6 +18,7 @@ from vmplace.model.request import (
     SetAside,
 )
 from vmplace.spec import scalars
+from vmplace.spec.devices import DISK, NETWORK, device_fields
 from vmplace.spec.kinds import (
     Kind,
     Schema,
@@ -55,6 +57,10 @@ def _version(text: str) -> int:
 def _reserve(values: dict[str, Any], _: Node) -> dict[str, Any]:
     share = values.pop("memory", {})
     return {**values, **share}
+
+
+def _vm(values: dict[str, Any], _: Node) -> dict[str, Any]:
+    return device_fields(values)
 
 
 def _cpus_or_none(text: str) -> IdSet:
@@ -129,13 +135,11 @@ _SHAPE = (
     Setting("largest_l3", _SWITCH, "Prefer the L3 groups with the most cache."),
     Setting("weight", _POSITIVE, "The load of one vCPU of a shared VM, against others."),
     Setting("os", choice(get_args(GuestOs)), "The guest system, for Windows' limits on sockets."),
-    Setting("disk", many(_PATH, _MOST), "Disk images. $name stands for the VM's name.", "disks"),
-    Setting(
-        "network",
-        many(scalar(scalars.parse_network, _WORD), _MOST),
-        "libvirt networks, or bridge:NAME.",
-        "networks",
-    ),
+    Setting("disk", many(DISK, _MOST), "Disk images. $name stands for the VM's name.", "disks"),
+    Setting("network", many(NETWORK, _MOST), "libvirt networks, or bridge:NAME.", "networks"),
+    Setting("firmware", choice(get_args(Firmware)), "What the guest boots with."),
+    Setting("secure_boot", _SWITCH, "With firmware: uefi, whether only signed systems boot."),
+    Setting("tpm", _SWITCH, "An emulated TPM 2.0."),
     Setting(
         "hostdev",
         many(scalar(scalars.parse_pci, _WORD), _MOST),
@@ -219,10 +223,14 @@ SPEC = record(
     (
         Setting(
             "vms",
-            many(record(_IDENTITY + _SHAPE, lambda v, node: Row(v, node.where)), MAX_VMS),
+            many(
+                record(_IDENTITY + _SHAPE, lambda v, node: Row(_vm(v, node), node.where)), MAX_VMS
+            ),
             "The VMs to place.",
         ),
-        Setting("defaults", record(_SHAPE), "Settings for every VM that does not set its own."),
+        Setting(
+            "defaults", record(_SHAPE, _vm), "Settings for every VM that does not set its own."
+        ),
         *_HOST_POLICY,
         Setting("apart", _groups("apart"), "VMs that must share no node, or no socket."),
         Setting("together", _groups("together"), "VMs that must be on one node, or one socket."),

@@ -1,0 +1,123 @@
+"""The long forms of disks and networks, firmware and the TPM, from a spec to libvirt."""
+
+import json
+import subprocess
+
+import pytest
+from lxml import etree
+
+from vmplace.xmlparse import parse_xml
+
+WINDOWS = """os: windows, firmware: UEFI, tpm: yes,
+  disk: [{path: /i/$name.img, format: qcow2, io: native, bus: sata}, /i/setup.iso,
+         {path: /dev/vg/a, cache: writeback, io: io_uring}, {path: /i/b.qcow2, bus: scsi}],
+  network: [{source: default, model: e1000e, mac: 52-54-00-AA-00-01}, default,
+            {source: "bridge:br0", queues: 4}]"""
+
+
+@pytest.fixture
+def spec(tmp_path):
+    def write(keys, more=""):
+        path = tmp_path / "spec.yaml"
+        path.write_text(f"vms: [{{name: a, vcpus: 1, memory: 64MiB, {keys}}}{more}]")
+        return path
+
+    return write
+
+
+def planned(vmplace, path, *options, status=0):
+    return vmplace("plan", path, "--host", "epyc-7601", *options, status=status)
+
+
+def attributes(root, path):
+    return [dict(element.attrib) for element in root.iterfind(path)]
+
+
+def test_each_key_reaches_the_xml(vmplace, spec):
+    root = parse_xml(planned(vmplace, spec(f"iothreads: 2, {WINDOWS}")).stdout.encode(), "xml")
+    drivers = [
+        (d.get("type"), d.get("cache"), d.get("io")) for d in root.iterfind(".//disk/driver")
+    ]
+    assert drivers == [
+        ("qcow2", "none", "native"),
+        ("raw", None, None),
+        ("raw", "writeback", "io_uring"),
+        ("qcow2", None, None),
+    ]
+    assert root.xpath(".//disk/target/@dev") == ["sda", "sdb", "vda", "sdc"]
+    assert root.xpath(".//disk/source/@file")[0] == "/i/a.img"
+    assert root.xpath(".//disk/driver/@iothread | .//controller/driver/@iothread") == ["1", "2"]
+    assert root.xpath(".//interface/model/@type") == ["e1000e", "virtio", "virtio"]
+    assert root.xpath(".//interface/mac/@address") == ["52:54:00:aa:00:01"]
+    assert attributes(root, "devices/interface/driver") == [{"queues": "4"}]
+    assert root.xpath("os/@firmware | os/firmware/feature/@enabled") == ["efi", "yes", "yes"]
+    assert attributes(root, "devices/tpm/backend") == [{"type": "emulator", "version": "2.0"}]
+
+
+@pytest.mark.needs("virt-xml-validate")
+def test_libvirts_schema_takes_it_and_a_saved_plan_keeps_it(vmplace, spec, tmp_path):
+    out = tmp_path / "out"
+    planned(vmplace, spec(WINDOWS), "--out-dir", out)
+    subprocess.run(["virt-xml-validate", out / "a.xml", "domain"], check=True)
+    request = json.loads((out / "plan.json").read_text())["vms"][0]["request"]
+    assert request["disks"] == ["/i/a.img", "/i/setup.iso", "/dev/vg/a", "/i/b.qcow2"]
+    assert request["networks"] == ["default", "default", "bridge:br0"]
+    assert vmplace("plan", out / "plan.json").stdout == (out / "a.xml").read_text()
+
+
+def test_an_entrys_short_form_drops_the_options_of_the_defaults(vmplace, tmp_path):
+    (tmp_path / "s.yaml").write_text(
+        "defaults: {disk: {path: /$name.img, format: qcow2}}\n"
+        "vms: [{name: a, vcpus: 2, memory: 1G, disk: /b.img}]"
+    )
+    assert "qcow2" not in planned(vmplace, tmp_path / "s.yaml").stdout
+
+
+@pytest.mark.parametrize(
+    ("keys", "says"),
+    [
+        ("disk: {format: raw}", "this entry of disk has no path"),
+        ("disk: {path: a, fromat: raw}", 'unknown key "fromat" in disk'),
+        ("disk: {path: a, format: qcow3}", 'format: "qcow3" is not one of'),
+        ("disk: {path: a, io: native, cache: writeback}", "native does not work with cache"),
+        ("disk: {path: a.iso, bus: virtio}", "is a CD-ROM"),
+        ("network: {source: n, mac: 52:54:00}", 'mac: "52:54:00" is not a MAC'),
+        ("network: {source: n, mac: 01:00:5e:00:00:01}", "multicast"),
+        ("network: {source: n, model: e1000, queues: 2}", "takes no queues"),
+        ("count: 2, network: {source: n, mac: 52:54:00:00:00:01}", "cannot share a mac"),
+        ("network: [&n {source: n, mac: 52:54:00:00:00:01}, *n]", "is used twice"),
+        ("secure_boot: true", "only UEFI has"),
+    ],
+)
+def test_mistakes_are_named_with_their_line(vmplace, spec, keys, says):
+    error = planned(vmplace, spec(keys), status=2).stderr
+    assert says in error
+    assert "spec.yaml, line 1" in error
+    assert "hint: " in error
+
+
+def test_xen_refuses_what_it_would_ignore(vmplace, spec):
+    path = spec("disk: {path: /a, cache: none}")
+    assert "has cache" in planned(vmplace, path, "--hypervisor", "xen", status=2).stderr
+
+
+@pytest.mark.libvirt
+def test_a_vm_that_exists_follows_its_entry(vmplace, embed, spec, tmp_path):
+    (tmp_path / "a.img").touch()
+
+    def apply(keys, status=0):
+        options = ("--hypervisor", "qemu", "--reserve-cores", 0, "-c", embed.uri, "--yes")
+        said = vmplace("apply", spec(f"hugepages: none, {keys}"), *options, status=status).stderr
+        return said, etree.fromstring(embed.raw.lookupByName("a").XMLDesc())
+
+    lo = "network: {source: 'bridge:lo'"
+    _, first = apply(f"disk: {{path: a.img, bus: sata, io: native}}, {lo}, model: e1000e}}")
+    changed = f"disk: {{path: a.img, bus: virtio, cache: writeback}}, {lo}, queues: 2}}"
+    _, root = apply(changed)
+    assert attributes(root, "devices/disk/target") == [{"dev": "vda", "bus": "virtio"}]
+    assert root.xpath(".//disk/driver/@cache | .//disk/driver/@io") == ["writeback"]
+    assert root.xpath(".//interface/model/@type | .//interface/driver/@queues") == ["virtio", "2"]
+    assert root.xpath(".//mac/@address") == first.xpath(".//mac/@address")
+    assert "nothing to change" in apply(changed)[0]
+    assert "nothing to change" in apply("disk: a.img, network: 'bridge:lo'")[0]
+    assert "but has bios" in apply(f"{changed}, firmware: uefi", status=2)[0]

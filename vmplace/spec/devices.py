@@ -1,0 +1,98 @@
+"""The keys of a disk and of a network. Each may also be given as one value, its short form."""
+
+import re
+from typing import Any, get_args
+
+from vmplace.errors import InputError
+from vmplace.model.devices import (
+    Disk,
+    DiskBus,
+    DiskCache,
+    DiskFormat,
+    DiskIo,
+    DiskOptions,
+    Network,
+    NetworkModel,
+    NetworkOptions,
+)
+from vmplace.spec import scalars
+from vmplace.spec.kinds import Setting, choice, path_scalar, scalar, short_or_long, whole
+from vmplace.spec.tree import Node
+
+_MAC = "[0-9A-Fa-f]{2}([:-][0-9A-Fa-f]{2}){5}"
+
+
+def _mac(text: str) -> str:
+    if not re.fullmatch(_MAC, text):
+        raise InputError(
+            f"{scalars.quoted(text)} is not a MAC address", "write one such as 52:54:00:12:34:56"
+        )
+    mac = text.lower().replace("-", ":")
+    if int(mac[:2], 16) & 1 or mac == "00:00:00:00:00:00":
+        raise InputError(f"{mac} is a multicast or null address", "start it with 52:54:00")
+    if mac.startswith("fe:"):
+        raise InputError(f"libvirt keeps {mac} for the host's side", "start it with 52:54:00")
+    return mac
+
+
+def _disk(values: dict[str, Any], node: Node) -> Disk:
+    disk = Disk(values.pop("path"), DiskOptions(**values))
+    options = disk.options
+    if options.io == "native" and options.cache not in (None, "none", "directsync"):
+        raise node.error(
+            f"disk: io: native does not work with cache: {options.cache}",
+            "write cache: none, or io: threads",
+        )
+    if disk.cdrom and options.bus == "virtio":
+        raise node.error("disk: an .iso is a CD-ROM, which virtio lacks", "write bus: sata or scsi")
+    return disk
+
+
+def _network(values: dict[str, Any], node: Node) -> Network:
+    network = Network(values.pop("source"), NetworkOptions(**values))
+    options = network.options
+    if (options.queues or 1) > 1 and options.model not in (None, "virtio"):
+        raise node.error(
+            f"network: model: {options.model} takes no queues", "drop queues, or drop model"
+        )
+    return network
+
+
+DISK = short_or_long(
+    (
+        Setting("path", path_scalar(scalars.parse_path, {"type": "string"}), "A file or a device."),
+        Setting("format", choice(get_args(DiskFormat)), "Default: by the name, else raw."),
+        Setting("cache", choice(get_args(DiskCache)), "The use of the host's page cache."),
+        Setting("io", choice(get_args(DiskIo)), "How QEMU submits I/O."),
+        Setting("bus", choice(get_args(DiskBus)), "What the guest sees. Default: virtio."),
+    ),
+    _disk,
+)
+NETWORK = short_or_long(
+    (
+        Setting(
+            "source",
+            scalar(scalars.parse_network, {"type": ["string", "number"]}),
+            "A libvirt network, or bridge:NAME.",
+        ),
+        Setting("model", choice(get_args(NetworkModel)), "What the guest sees. Default: virtio."),
+        # Some editors read an address of digits alone as a number in base 60.
+        Setting("mac", scalar(_mac, {"type": ["string", "integer"]}), "The MAC address."),
+        Setting("queues", whole(1, 256), "Pairs of queues, for virtio."),
+    ),
+    _network,
+)
+
+
+def device_fields(values: dict[str, Any]) -> dict[str, Any]:
+    """A VM's values, with its disks and networks as the two fields that VmRequest has for each."""
+    for names, options, blank in (
+        ("disks", "disk_options", DiskOptions()),
+        ("networks", "network_options", NetworkOptions()),
+    ):
+        if names in values:
+            devices = values[names]
+            stated = any(device.options != blank for device in devices)
+            values[names] = tuple(device[0] for device in devices)
+            values[options] = tuple(device.options for device in devices) if stated else ()
+    return values
