@@ -1,11 +1,13 @@
 """The cost of planning mixed lists, as whole processes: python benchmarks/planner.py [SEEDS]
 
-Exits with 1 if a case is past its limit, in times the import of the dependencies, or past 200 MB.
+Exits with 1 if a case is past its limit, in times the import of the dependencies, or past 200 MB,
+or if the time grows much faster than the number of nodes.
 """
 
 import json
 import sys
 import tempfile
+from dataclasses import replace
 from pathlib import Path
 
 from timing import VMPLACE, measure
@@ -15,6 +17,14 @@ sys.path.insert(0, str(Path(__file__).parent.parent))
 from tests.support.planted import HUGE, SHAPES, capabilities, planted_case
 
 MOST_RATIO, MOST_HUGE_RATIO, MOST_MB = 8, 15, 200
+MOST_GROWTH = 10  # for eight times the nodes and VMs; a square would be 64
+GROWING = {
+    "a VM for each node": {"name": "vm", "per": "node"},
+    "small VMs": {"name": "vm", "count": 4, "vcpus": 4, "memory": "4GiB"},
+    "VMs on two nodes": {"name": "vm", "count": 1, "vcpus": 20, "memory": "8GiB"},
+    "shared VMs": {"name": "vm", "count": 4, "vcpus": 4, "memory": "4GiB", "cpus": "shared"},
+    "a mixed list on every core": None,
+}
 
 
 def cost(host, vms, runs, status=0, more=()):
@@ -30,6 +40,22 @@ def cost(host, vms, runs, status=0, more=()):
             (folder / "more.yaml").write_text(json.dumps({"vms": more}))
             command = (*VMPLACE, "plan", "more.yaml", "--host", "host.xml", "--existing", "out")
         return measure(command, runs=runs, status=status, cwd=folder)
+
+
+def cost_on_nodes(nodes, entry):
+    """Plan one entry, whose count is for each socket, or else a mixed list that fills the host.
+
+    The host has no table of distances, as that alone would grow with the square of the nodes.
+    """
+    host, vms = planted_case((nodes // 4, 4, 1, 8, 2, 64), 0)
+    host = replace(host, nodes=tuple(replace(node, distances={}) for node in host.nodes))
+    if entry is None:
+        return cost(host, vms, 3)
+    count = {"count": entry["count"] * nodes // 4} if "count" in entry else {}
+    with tempfile.TemporaryDirectory() as scratch:
+        (Path(scratch) / "host.xml").write_text(capabilities(host))
+        (Path(scratch) / "spec.yaml").write_text(json.dumps({"vms": [entry | count]}))
+        return measure((*VMPLACE, "plan", "spec.yaml", "--host", "host.xml"), 3, cwd=Path(scratch))
 
 
 def main(seeds):
@@ -52,6 +78,11 @@ def main(seeds):
     small, large = (cost(*case, 5) for case in pair)
     sizes = [f"{len(vms)} VMs on {len(host.cpus)} CPUs" for host, vms in pair]
     print(f"{sizes[1]} against {sizes[0]}: {large.seconds / small.seconds:.1f}x the time; {large}")
+    for title, entry in GROWING.items():
+        small, large = (cost_on_nodes(nodes, entry) for nodes in (128, 1024))
+        growth = large.seconds / small.seconds
+        print(f"1,024 nodes against 128, {title}: {growth:.1f}x the time; {large}", flush=True)
+        results.append(growth <= MOST_GROWTH)
     return not all(results)
 
 

@@ -122,7 +122,7 @@ class FreeResources:
         if self.spanning:
             self._bins = self._bins or self.memory_bins(self.host.node, self.page_sizes)
             return self._bins.room(homes, sizes)
-        idle = (kib for (n, size), kib in self.idle.items() if n in homes and size in sizes)
+        idle = (self.idle.get((node, size), 0) for node in homes for size in sizes)
         return sum(max(self.plain[n], 0) for n in homes) + sum(max(kib, 0) for kib in idle)
 
     def roomiest(self, pages: Sequence[int]) -> int:

@@ -1,15 +1,18 @@
 """The immutable description of a host. Ids are the kernel's own: sparse and in any order."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import repeat
 from typing import Literal
 
 from vmplace.idset import EMPTY, IdSet
 
 CoreKind = Literal["fast", "slow"]
 Hypervisor = Literal["kvm", "qemu", "xen"]
+
+_LOCAL, _REMOTE = 10, 20  # the kernel's distances where firmware gives none
 SecurityDriver = Literal["apparmor", "selinux", "none"]
 OnShutdown = Literal["suspend", "shutdown", "nothing"]
 
@@ -201,7 +204,7 @@ class Host:
 
     def distance(self, a: int, b: int) -> int:
         """Firmware's distance from node a to node b, or else the kernel's default."""
-        return self.node[a].distances.get(b, 10 if a == b else 20)
+        return self.node[a].distances.get(b, _LOCAL if a == b else _REMOTE)
 
     @cached_property
     def _measured(self) -> bool:
@@ -216,6 +219,12 @@ class Host:
         if self._measured and b in latency:
             return round(10 * latency[b] / min(latency.values()))
         return self.distance(a, b)
+
+    def remoteness_row(self, a: int, nodes: Sequence[int]) -> list[int]:
+        """The `remoteness` of each of these nodes from node a, and quicker than one by one."""
+        if self._measured:
+            return [self.remoteness(a, b) for b in nodes]
+        return list(map({a: _LOCAL, **self.node[a].distances}.get, nodes, repeat(_REMOTE)))
 
     def memory_node(self, node: int) -> int:
         """The node itself if it has memory, else the nearest that has, one with CPUs first."""

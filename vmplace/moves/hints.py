@@ -6,14 +6,14 @@ from vmplace.errors import DoesNotFitError
 from vmplace.idset import format_ids
 from vmplace.model.plan import Plan, PlannedVm
 from vmplace.moves.outcome import has_moved
-from vmplace.phrases import count_of, listed
+from vmplace.phrases import count_of
 from vmplace.planner.nofit.shortfall import Shortfall
 
 
 def unless_others_move(shortfall: Shortfall, if_moving: Plan) -> DoesNotFitError:
     """The error, with first in its hint the moves of the plan that `--move-others` would give."""
     moves = [_move(if_moving, vm) for vm in if_moving.vms if has_moved(vm)]
-    what = f"moves {count_of(len(moves), 'VM')} ({listed(moves, '; ', most=8)})"
+    what = f"moves {count_of(len(moves), 'VM')} ({'; '.join(moves)})"
     error = shortfall.error()
     error.hint = f"pass --move-others, which {what if moves else 'makes room'}; or {error.hint}"
     return error
@@ -25,7 +25,7 @@ def despite_moves(shortfall: Shortfall, movable: Collection[str]) -> DoesNotFitE
     error.hint += "; no moves of other domains were found that make room"
     taken = dict.fromkeys(held.name for held in shortfall.task.others)
     if fixed := [f'"{name}"' for name in taken if name not in movable]:
-        error.hint += f", and {listed(fixed)} may not move"
+        error.hint += f", and {', '.join(fixed)} may not move"
     return error
 
 

@@ -10,7 +10,7 @@ from vmplace.capacity.free import Allocation, FreeResources, NodeAllocation
 from vmplace.host.model import Core
 from vmplace.model.request import Group
 from vmplace.planner.memory import even_out
-from vmplace.planner.request.resolve import MIN_CELL_KIB, ResolvedVm
+from vmplace.planner.request.resolve import MIN_CELL_KIB, ResolvedVm, node_of
 from vmplace.planner.request.shape import memory_unit
 from vmplace.planner.solver.cost import l3_of
 from vmplace.planner.solver.problem import Problem
@@ -59,11 +59,10 @@ def _search(
         counts, key=lambda i: (not vms[i].request.current, not vms[i].request.realtime)
     ):
         vm, at = vms[i], solution.candidates[i].zone_set
-        cores = _pick(problem, vm, counts[i])
-        parts = tuple(
-            NodeAllocation(m.node, tuple(core for core in cores if core.node == m.node), kib)
-            for m, kib in zip(at.minimums, solution.memory[i], strict=True)
-        )
+        cores = grouped(_pick(problem, vm, counts[i]), node_of)
+        sizes = solution.memory.get(i) or [m.memory_kib for m in at.minimums]
+        nodes = zip((m.node for m in at.minimums), sizes, strict=True)
+        parts = tuple(NodeAllocation(node, tuple(cores.get(node, ())), kib) for node, kib in nodes)
         memory = named.get(vm.name) or Allocation((), at.page_kib)
         emulator_core = problem.bins[emulator_bins[i]].pop() if i in emulator_bins else None
         found[vm.name] = Allocation(parts + memory.parts, memory.page_kib, emulator_core)
@@ -94,7 +93,8 @@ def _in_host_order(problem: Problem, solution: Solution) -> Solution:
     for equals in grouped(range(len(problem.demands)), problem.demands.__getitem__).values():
         placed = sorted((at[i].zone_set.zones, at[i].bins, i) for i in equals if i in at)
         swaps += zip(equals, (i for *_, i in placed), strict=False)
-    return Solution({i: at[j] for i, j in sorted(swaps)}, {i: memory[j] for i, j in swaps}, cost)
+    memory = {i: memory[j] for i, j in swaps if j in memory}
+    return Solution({i: at[j] for i, j in sorted(swaps)}, memory, cost)
 
 
 def _divide_cores(

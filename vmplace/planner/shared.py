@@ -1,9 +1,10 @@
 """Shared VMs: each floats on the CPU pool of one node, or on those of the fewest that will do."""
 
 import math
-from collections.abc import Iterator, Sequence
+from bisect import bisect_left, insort
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
-from itertools import zip_longest
+from itertools import takewhile, zip_longest
 from typing import NamedTuple
 
 from vmplace.arithmetic import grouped, largest, split
@@ -13,7 +14,7 @@ from vmplace.host.model import Core, CoreKind
 from vmplace.idset import IdSet
 from vmplace.limits import MAX_VMS
 from vmplace.model.request import Group
-from vmplace.planner.request.resolve import MIN_CELL_KIB, ResolvedVm, node_of
+from vmplace.planner.request.resolve import MIN_CELL_KIB, CoreIndex, ResolvedVm, node_of
 from vmplace.planner.request.shape import memory_unit
 from vmplace.planner.solver import cost
 
@@ -29,6 +30,37 @@ class _Pool(NamedTuple):
 
 _ByNode = dict[int, _Pool]
 _Rank = tuple[int, int, int]  # a pool's steps from the VM's devices, its sockets, its distances
+_Entry = tuple[bool, _Rank, tuple[float, bool, float], _Pool]  # overloaded, rank, how busy
+
+
+class _Queue:
+    """Pools in the order in which VMs of one load should try them. It outlasts a VM's arrival."""
+
+    def __init__(
+        self, pools: "CpuPools", ranked: Iterable[tuple[_Rank, _Pool]], load: float, pack: bool
+    ) -> None:
+        self.loads, self.limit, self.load, self.pack = pools.free.load, pools.limit, load, pack
+        self.entries = sorted(self._entry(rank, pool) for rank, pool in ranked)
+        self.on_node = grouped(self.entries, lambda entry: entry[-1].nodes[0])
+
+    def _entry(self, rank: _Rank, pool: _Pool) -> _Entry:
+        load = sum((self.loads[node, pool.kind] for node in pool.nodes), self.load)
+        ratio = round(load / pool.cpus, 6)
+        # Slow cores are used only where the fast ones would be overloaded.
+        busy = (-ratio, False, 0.0) if self.pack else (max(ratio, 1), pool.kind == "slow", ratio)
+        return ratio > self.limit, rank, busy, pool
+
+    def update(self, nodes: Iterable[int]) -> None:
+        """Move the one-node pools whose load has changed."""
+        for entries in (self.on_node.get(node, []) for node in nodes):
+            for i, (_, rank, _, pool) in enumerate(entries):
+                del self.entries[bisect_left(self.entries, entries[i])]
+                entries[i] = self._entry(rank, pool)
+                insort(self.entries, entries[i])
+
+    def __iter__(self) -> Iterator[_Pool]:
+        """The pools that one more such VM would not overload, best first."""
+        return (entry[-1] for entry in takewhile(lambda entry: not entry[0], self.entries))
 
 
 class CpuPools:
@@ -40,17 +72,19 @@ class CpuPools:
         self.free, self.groups, self.limit = free, groups, limit or math.inf
         self._full_at = limit or 1  # automatic sizes and counts go no further
         self._by_confinement: dict[object, dict[CoreKind, _ByNode]] = {}
-        self._one_node: dict[object, list[tuple[_Rank, _Pool]]] = {}
+        self._widest: dict[object, int] = {}
+        self._queue: _Queue | None = None  # of one-node pools, for VMs like `_queue_for`
+        self._queue_for: object = None
 
     @cached_property
-    def _cores(self) -> list[Core]:
+    def _cores(self) -> CoreIndex:
         cores = (core for pool in pool_cores(self.free).values() for core in pool)
-        return sorted(cores, key=lambda core: core.cpus)
+        return CoreIndex(sorted(cores, key=lambda core: core.cpus))
 
     def _pools(self, vm: ResolvedVm) -> dict[CoreKind, _ByNode]:
         """What the VM may use of each node's pool, by kind of core."""
         if (key := vm.confinement) not in self._by_confinement:
-            by_kind = grouped(filter(vm.allows, self._cores), lambda core: core.kind)
+            by_kind = grouped(self._cores.allowed(vm), lambda core: core.kind)
             self._by_confinement[key] = {
                 kind: {
                     node: _Pool((node,), kind, cores, len(self._cpus(cores)))
@@ -74,14 +108,18 @@ class CpuPools:
 
     def widest(self, vm: ResolvedVm) -> int:
         """The most CPUs that the VM could float on."""
-        kinds = self._pools(vm).values()
-        return max((sum(pool.cpus for pool in pools.values()) for pools in kinds), default=0)
+        if vm.confinement not in self._widest:
+            sizes = (sum(p.cpus for p in pools.values()) for pools in self._pools(vm).values())
+            self._widest[vm.confinement] = max(sizes, default=0)
+        return self._widest[vm.confinement]
 
     def take(self, vm: ResolvedVm, alloc: Allocation) -> None:
         """Count a shared VM's load and memory."""
         cores = self.cores(vm, alloc)
         self.free.charge_allocation(alloc)
         self.free.add_load(cores, vm.load)
+        if self._queue:
+            self._queue.update(alloc.nodes)
         if self.groups:
             self.free.settle(vm.name, cores)
 
@@ -137,27 +175,21 @@ class CpuPools:
             for count in range(1, int(most) + 1):
                 if count == 2 and not any(self._may_hold(vm, pools) for pools in kinds):
                     break
-                for pool in self._best_first(vm, count, least_cpus, pack):
-                    admitted = self.free.admits(self.groups, vm.name, pool.cores)
+                for pool in self._best_first(vm, count, pack):
+                    wide = pool.cpus >= least_cpus
+                    admitted = wide and self.free.admits(self.groups, vm.name, pool.cores)
                     if admitted and (alloc := self.with_memory(vm, pool.nodes, pool.kind)):
                         return alloc
         return None
 
-    def _best_first(self, vm: ResolvedVm, count: int, least_cpus: int, pack: bool) -> list[_Pool]:
-        """The pools of `count` nodes that the VM would not overload."""
-        key, loads, own = (vm.confinement, vm.affinities), self.free.load, vm.load
-        if count == 1 and key not in self._one_node:
-            self._one_node[key] = list(self._ranked(vm, 1))
-        found = []
-        for rank, pool in self._one_node[key] if count == 1 else self._ranked(vm, count):
-            load = own
-            for node in pool.nodes:
-                load += loads[node, pool.kind]
-            if pool.cpus >= least_cpus and (ratio := round(load / pool.cpus, 6)) <= self.limit:
-                # Slow cores are used only where the fast ones would be overloaded.
-                busy = (-ratio, False, 0.0) if pack else (max(ratio, 1), pool.kind == "slow", ratio)
-                found.append((rank, busy, pool))
-        return [pool for *_, pool in sorted(found)]
+    def _best_first(self, vm: ResolvedVm, count: int, pack: bool) -> _Queue:
+        if count > 1:
+            return _Queue(self, self._ranked(vm, count), vm.load, pack)
+        likeness = vm.confinement, vm.affinities, vm.load, pack
+        if self._queue is None or self._queue_for != likeness:
+            self._queue = _Queue(self, self._ranked(vm, 1), vm.load, pack)
+            self._queue_for = likeness
+        return self._queue
 
     def _ranked(self, vm: ResolvedVm, count: int) -> Iterator[tuple[_Rank, _Pool]]:
         """The pools of `count` nodes that are near enough to the VM's devices."""

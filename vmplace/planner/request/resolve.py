@@ -1,11 +1,13 @@
 """A request checked against the host, with the nodes, devices and page sizes that it implies."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from enum import Enum, auto
 from functools import cached_property
+from operator import attrgetter
 
+from vmplace.arithmetic import grouped
 from vmplace.capacity.free import FreeResources
 from vmplace.capacity.memory import page_size
 from vmplace.capacity.taken import check_page_size
@@ -159,6 +161,23 @@ class ResolvedVm:
         request = replace(old, vcpus=vcpus or old.vcpus, memory_kib=memory_kib or old.memory_kib)
         pages = tuple(page for page in self.pages if not page or memory_kib % page == 0)
         return replace(self, request=request, pages=pages or (NO_HUGE_PAGES,))
+
+
+class CoreIndex:
+    """Finds which of some cores a VM may use, without testing all for each VM of a `per` entry."""
+
+    def __init__(self, cores: Sequence[Core]) -> None:
+        self.cores = cores
+        self._by_unit: dict[str, dict[int | None, list[Core]]] = {}
+
+    def allowed(self, vm: ResolvedVm) -> list[Core]:
+        """The cores that the VM may run on, in their order."""
+        cores, level = self.cores, vm.request.per
+        if level and vm.unit is not None:
+            if level not in self._by_unit:
+                self._by_unit[level] = grouped(cores, attrgetter(level))
+            cores = self._by_unit[level].get(vm.unit, [])
+        return list(filter(vm.allows, cores))
 
 
 def node_of(core: Core) -> int:

@@ -7,12 +7,13 @@ socket, or else whole sockets. A larger size that had to straddle would be the s
 from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import replace
+from functools import cache
 
 from vmplace.arithmetic import ceil_div, grouped, largest
 from vmplace.capacity.free import FreeResources, grade
 from vmplace.host.model import Core, CoreKind
 from vmplace.limits import MAX_VMS
-from vmplace.planner.request.resolve import MIN_CELL_KIB, ResolvedVm, node_of
+from vmplace.planner.request.resolve import MIN_CELL_KIB, CoreIndex, ResolvedVm, node_of
 from vmplace.planner.request.shape import cores_in_all
 
 _FAST_FIRST: tuple[set[CoreKind], ...] = {"fast"}, {"fast", "slow"}
@@ -89,11 +90,12 @@ class _AlignedPlaces:
     def __init__(self, free: FreeResources, kinds: Collection[CoreKind]) -> None:
         self.free, self.kinds = free.copy(), kinds
         self.left = {cores[0]: len(cores) for cores in free.bins()}  # by each bin's first core
+        self.index, self.roomiest = CoreIndex(list(self.left)), cache(free.roomiest)
 
     def take(self, vm: ResolvedVm, count: int) -> int:
         """Find places for up to `count` such VMs, and return how many have one."""
-        page = self.free.roomiest(vm.pages)
-        bins = (core for core in self.left if self._suits(vm, core, page))
+        page = self.roomiest(vm.pages)
+        bins = (core for core in self.index.allowed(vm) if self._suits(vm, core, page))
         placed = 0
         for (_, threads), alike in grouped(bins, grade).items():
             nodes = list(grouped(alike, lambda core: (core.socket, core.node)).values())
@@ -112,8 +114,7 @@ class _AlignedPlaces:
 
     def _suits(self, vm: ResolvedVm, core: Core, page: int) -> bool:
         return (
-            vm.allows(core)
-            and bool(core.kind in self.kinds or vm.request.core_kind)
+            bool(core.kind in self.kinds or vm.request.core_kind)
             and vm.device_steps((), [core.socket]) is not None
             and bool(vm.memory_nodes or self.free.room(node_of(core), page) >= MIN_CELL_KIB)
         )

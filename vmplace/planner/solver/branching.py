@@ -43,8 +43,8 @@ class Branching:
         return self.state.steps < self.last_step
 
     def _found(self, spent: int) -> None:
-        placed = self.state.placed
-        self.best = {vm: placed[vm].candidate for vm in self.vms if vm in placed}
+        placed = self.state.candidates
+        self.best = {vm: placed[vm] for vm in self.vms if vm in placed}
         self.limit = spent
 
     def _tiers(self, depth: int, ceiling: Ceiling) -> Iterable[Iterator[ZoneSet]]:
@@ -123,7 +123,7 @@ class TwoLevel(Branching):
 
     def _found(self, spent: int) -> None:
         state, fine = self.state, self._fine
-        zone_sets = [state.placed[vm].candidate.zone_set for vm in self.vms]
+        zone_sets = [state.candidates[vm].zone_set for vm in self.vms]
         inner = _OnGivenZones(fine, self.vms, zone_sets)
         fine.steps = state.steps
         inner.run(self._exact_limit, self.last_step - state.steps)

@@ -10,14 +10,15 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import astuple, dataclass
 from functools import cached_property
-from itertools import accumulate
+from itertools import accumulate, compress
+from operator import add, ne
 from typing import NamedTuple
 
 from vmplace.arithmetic import grouped
 from vmplace.capacity.free import FreeResources, Grade, grade
 from vmplace.model.plan import Score
 from vmplace.model.request import Group
-from vmplace.planner.request.resolve import ResolvedVm, node_of
+from vmplace.planner.request.resolve import CoreIndex, ResolvedVm, node_of
 from vmplace.planner.request.shape import Shape, cores_needed, shape_on
 from vmplace.planner.solver import cost
 
@@ -85,6 +86,11 @@ class Demand:
     bound: int  # no placement costs less, judging by sizes alone
     solo_cost: int  # its cost with the free resources to itself; `bound` until that is known
 
+    @cached_property
+    def zones(self) -> list[int]:
+        """The zones that it may use, for one variant after another."""
+        return list({z: None for variant in self.variants for z in variant.region.zones})
+
 
 class Problem:
     """Bins of cores in zones, bins of memory, and a demand for each VM."""
@@ -94,7 +100,8 @@ class Problem:
     ) -> None:
         self.free, self.host, self.groups = free, free.host, groups
         self.bins = free.bins()
-        self._samples = samples = [cores[0] for cores in self.bins]
+        samples = [cores[0] for cores in self.bins]
+        self._samples, self._bin_of = CoreIndex(samples), {c: b for b, c in enumerate(samples)}
         self.l3 = list(map(cost.l3_of, samples))
         keys = [(node_of(core), core.socket, grade(core)) for core in samples]
         by_zone = grouped(range(len(keys)), keys.__getitem__)
@@ -141,34 +148,42 @@ class Problem:
         zones_on = Counter(zone.node for zone in self.zones)
         zones_in = Counter(zone.socket for zone in self.zones)
         memory_users = Counter(self.free.memory_node[node] for node in self.nodes)
+        rows = self._distances
+        trips = {
+            n: list(map(add, rows[n], back))
+            for n, back in zip(rows, zip(*rows.values(), strict=True), strict=True)
+        }
+
+        def equally_far(a: int, b: int) -> bool:
+            return all(n in (a, b) for n in compress(self.nodes, map(ne, trips[a], trips[b])))
+
         firsts: dict[object, list[int]] = defaultdict(list)
         for z, zone in enumerate(self.zones):
             if zones_on[zone.node] > 1 or memory_users[zone.node] != 1:
                 continue
             caches = None if self.private_l3 else tuple(self.l3[b] for b in zone.bins)
             alike = firsts[zone.grade, caches, zone.socket if zones_in[zone.socket] > 1 else None]
-            equal = (y for y in alike[-4:] if self._equally_far(zone.node, self.zones[y].node))
+            equal = (y for y in alike[-4:] if equally_far(zone.node, self.zones[y].node))
             found[z] = next(equal, z)
             if found[z] == z:
                 alike.append(z)
         return found
 
-    def _equally_far(self, a: int, b: int) -> bool:
-        """Whether two nodes have the same round trip to every other node."""
-        far = self.host.remoteness
-        others = (n for n in self.nodes if n not in (a, b))
-        return all(far(a, n) + far(n, a) == far(b, n) + far(n, b) for n in others)
+    @cached_property
+    def _distances(self) -> dict[int, list[int]]:
+        """From each node to each of `nodes`. There may be a million, so they are handled by row."""
+        return {node: self.host.remoteness_row(node, self.nodes) for node in self.nodes}
 
     @cached_property
     def _least_distance(self) -> int:
-        pairs = ((a, b) for a in self.nodes for b in self.nodes if a != b)
-        return min((self.host.remoteness(a, b) for a, b in pairs), default=0)
+        rows = (row[:i] + row[i + 1 :] for i, row in enumerate(self._distances.values()))
+        return min(map(min, rows)) if len(self.nodes) > 1 else 0
 
     def _regions_of(self, vm: ResolvedVm) -> list[Region]:
         """Where a VM may go. With `largest_l3`, the bins that have it come first on their own."""
-        key, samples = (vm.confinement, vm.request.largest_l3), self._samples
+        key, samples = (vm.confinement, vm.request.largest_l3), self._samples.cores
         if key not in self._regions:
-            best = allowed = [b for b, core in enumerate(samples) if vm.allows(core)]
+            best = allowed = [self._bin_of[core] for core in self._samples.allowed(vm)]
             if vm.request.largest_l3 and allowed:
                 by_size = grouped(allowed, lambda b: cost.l3_kib(self.host, samples[b]))
                 best = by_size[max(by_size)]

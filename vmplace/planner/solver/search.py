@@ -11,13 +11,15 @@ Effort is counted in steps, and chance comes from a fixed seed, so results repea
 """
 
 import random
+from bisect import bisect_left, insort
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from vmplace.arithmetic import grouped
 from vmplace.planner.solver import cost
 from vmplace.planner.solver.branching import Branching, TwoLevel, unplaced_cost
 from vmplace.planner.solver.candidates import candidates
-from vmplace.planner.solver.problem import Problem
+from vmplace.planner.solver.problem import Demand, Problem
 from vmplace.planner.solver.state import Candidate, SearchState
 from vmplace.planner.solver.zones import tiers
 
@@ -25,6 +27,7 @@ _STEPS, _STEPS_PER_VM = 14_000, 110  # for steps 3 and 4 together; a trial gets 
 _ONE_VM_STEPS, _ONE_VM_STEPS_PER_ZONE = 600, 20  # for each VM in steps 1 and 2
 _REPAIR_STEPS = 150  # for each turn of step 3
 _SHORT_LIST = 16
+_MANY_ZONES, _FEW_ZONES = 256, 32
 # For each round on a short list: the fractions of the effort for step 3 and for step 4, the search
 # of step 4, and whether it is coarse. Most lists are settled by the first, small round.
 _ROUNDS = ((0.05, 0.05, Branching, False), (0.2, 0.4, Branching, True), (0.15, 0.6, TwoLevel, True))
@@ -35,7 +38,7 @@ class Solution(NamedTuple):
     """The best placement found, by the index of each VM that has a place."""
 
     candidates: dict[int, Candidate]
-    memory: dict[int, list[int]]  # KiB on each of its nodes
+    memory: dict[int, list[int]]  # KiB on each of its nodes, where that is more than the minimums
     cost: int
 
 
@@ -59,7 +62,9 @@ class _Search:
         self.size = [(-d.cores, -d.memory_kib, self.first[d]) for d in self.demands]
         self.costs = [unplaced_cost(demand) for demand in self.demands]
         self.total = sum(self.costs)
+        self.dear = list(range(len(self.demands)))  # the VMs that cost more than they would alone
         self.best = Solution({}, {}, _NO_LIMIT)
+        self.by_socket: dict[Demand, dict[int, list[int]]] = {}  # the zones that each may use
 
     def run(self, trial: bool) -> bool:
         """Search, and return whether `best` is proven."""
@@ -90,7 +95,7 @@ class _Search:
         state, sure, hopeless = self.state, True, False
         for demand, vm in self.first.items():
             state.complete = True
-            branching = Branching(state, [vm], self.zones)
+            branching = Branching(state, [vm], sorted(demand.zones))
             ended = branching.run(cost.UNPLACED, self.one_vm_steps)
             certain = (ended and state.complete) or branching.limit == demand.bound
             if branching.best:
@@ -111,18 +116,28 @@ class _Search:
         """Step 2. Once a VM finds no place, its equals are not tried."""
         failed = set()
         for vm in order:
-            if self.demands[vm] not in failed and not self._place_one(vm, self.zones):
+            if self.demands[vm] not in failed and not self._place_one(vm):
                 failed.add(self.demands[vm])
         self._keep_if_best()
 
-    def _place_one(self, vm: int, zones: Sequence[int]) -> bool:
+    def _place_one(self, vm: int) -> bool:
+        """Among very many zones, it tries the best few for its solo cost, then more, then all."""
+        demand = self.demands[vm]
+        zones = self.state.best_zones(demand, sorted(demand.zones))
+        tries = [(len(zones), _NO_LIMIT)]
+        if len(zones) > _MANY_ZONES and not demand.vm.affinities:
+            tries[:0] = (_FEW_ZONES, demand.solo_cost + 1), (4 * _FEW_ZONES, _NO_LIMIT)
+        spanned = demand.fewest.nodes
+        return any(self._place_on(vm, zones[: count + spanned], limit) for count, limit in tries)
+
+    def _place_on(self, vm: int, zones: Sequence[int], limit: int) -> bool:
         state, demand = self.state, self.demands[vm]
         last_step = state.steps + self.one_vm_steps
 
         def ceiling() -> int:
-            return _NO_LIMIT if state.steps < last_step else 0
+            return limit if state.steps < last_step else 0
 
-        zone_sets = tiers(state, demand, state.best_zones(demand, zones), ceiling)
+        zone_sets = tiers(state, demand, zones, ceiling)
         return any(self._add(vm, at) for at in candidates(state, demand, zone_sets, ceiling))
 
     def _add(self, vm: int, candidate: Candidate) -> bool:
@@ -131,18 +146,23 @@ class _Search:
         return added
 
     def _set_cost(self, vm: int, price: int) -> None:
+        solo_cost = self.demands[vm].solo_cost
+        if self.costs[vm] > solo_cost >= price:
+            del self.dear[bisect_left(self.dear, vm)]
+        elif price > solo_cost >= self.costs[vm]:
+            insort(self.dear, vm)
         self.total += price - self.costs[vm]
         self.costs[vm] = price
 
     def _keep_if_best(self) -> None:
         if self.total < self.best.cost:
-            chosen = {vm: placed.candidate for vm, placed in self.state.placed.items()}
-            self.best = Solution(chosen, {v: self.state.memory_of(v) for v in chosen}, self.total)
+            memory = {vm: self.state.memory_of(vm) for vm in self.state.memory_may_shift}
+            self.best = Solution(self.state.candidates.copy(), memory, self.total)
 
     def _place_again(self, branching: Branching, limit: int, steps: int) -> bool:
         """Give some VMs any places that cost under `limit` in all. True if the search ended."""
         state = self.state
-        before = {vm: state.placed[vm].candidate for vm in branching.vms if vm in state.placed}
+        before = {vm: state.candidates[vm] for vm in branching.vms if vm in state.candidates}
         for vm in before:
             state.remove(vm)
             self._set_cost(vm, unplaced_cost(self.demands[vm]))
@@ -171,11 +191,8 @@ class _Search:
         """Step 3."""
         state, rng, costs, demands = self.state, self.rng, self.costs, self.demands
         last_step = state.steps + steps
-        while self.best.cost > goal and state.steps < last_step:
-            dear = [vm for vm, paid in enumerate(costs) if paid > demands[vm].solo_cost]
-            if not dear:
-                return
-            vm = max(rng.choices(dear, k=2), key=lambda vm: costs[vm] - demands[vm].solo_cost)
+        while self.best.cost > goal and state.steps < last_step and self.dear:
+            vm = max(rng.choices(self.dear, k=2), key=lambda vm: costs[vm] - demands[vm].solo_cost)
             vms, zones = self._neighbourhood(vm)
             # An equal total is accepted too: it shuffles the VMs, and may open a way down.
             limit = sum(costs[vm] for vm in vms) + 1
@@ -187,16 +204,19 @@ class _Search:
         The zones are its own, its devices', up to two with room, and some of one random socket.
         """
         state, rng, demand, zone = self.state, self.rng, self.demands[vm], self.problem.zones
-        allowed = list({z: None for variant in demand.variants for z in variant.region.zones})
-        if not allowed:
+        if not (allowed := demand.zones):
             state.steps += _REPAIR_STEPS
             return [], []
         near = {affinity.node for affinity in demand.vm.affinities}
-        zones = [*state.zones_of(vm), *(z for z in allowed if zone[z].node in near)]
+        zones = [
+            *state.zones_of(vm),
+            *(z for z in (allowed if near else ()) if zone[z].node in near),
+        ]
         roomy = [z for z in allowed if state.zone_room[z] > 0]
         zones += rng.sample(roomy, min(len(roomy), rng.randint(0, 2)))
-        socket = zone[rng.choice(allowed)].socket
-        beside = [z for z in allowed if zone[z].socket == socket]
+        if demand not in self.by_socket:
+            self.by_socket[demand] = grouped(allowed, lambda z: zone[z].socket)
+        beside = self.by_socket[demand][zone[rng.choice(allowed)].socket]
         zones += rng.sample(beside, min(len(beside), demand.fewest.nodes + rng.randint(0, 1)))
         others = list({o: None for z in zones for o in state.vms_in_zone[z] if o != vm})
         vms = [vm, *rng.sample(others, min(len(others), rng.randint(3, 10)))]

@@ -53,12 +53,6 @@ class Candidate(NamedTuple):
         return [tuple(b for z in m.zones for b in bins[z]) for m in self.zone_set.minimums]
 
 
-class _Placed(NamedTuple):
-    candidate: Candidate
-    cores: list[Draw]
-    memory: list[Draw]
-
-
 class SearchState:
     """A problem's bins, to which VMs are added and from which they are removed again."""
 
@@ -66,7 +60,9 @@ class SearchState:
         self.problem, zones, free = problem, problem.zones, problem.free
         self.cores = BinFlow([len(cores) for cores in problem.bins])
         self.memory = free.memory_bins(problem.nodes, problem.pages).flow
-        self.placed: dict[int, _Placed] = {}
+        self.candidates: dict[int, Candidate] = {}  # of the VMs that have a place
+        self._draws: dict[int, tuple[list[Draw], list[Draw]]] = {}  # of their cores and memory
+        self.memory_may_shift: set[int] = set()  # those with more memory than their minimums
         self.steps = 0  # the work done so far, which bounds the search
         self.coarse = False  # count only zones in a cost, and neither evenness nor L3 groups
         self.complete = True  # no candidate has been skipped to save steps
@@ -78,7 +74,8 @@ class SearchState:
         taken = usable - Counter(core.node for core in free.cores)
         self._core_load = [_FULL // usable[zone.node] for zone in zones]
         self.load = [taken[zone.node] * self._core_load[z] for z, zone in enumerate(zones)]
-        self.socket_load: Counter[int] = Counter()
+        self._socket_of = [zone.socket for zone in zones]
+        self.socket_load = dict.fromkeys(self._socket_of, 0)
         for zone, load in zip(zones, self.load, strict=True):
             self.socket_load[zone.socket] += load
         self._group_use = [  # for each apart or together rule, its VMs on each node or socket
@@ -101,7 +98,7 @@ class SearchState:
 
     def zones_of(self, vm: int) -> tuple[int, ...]:
         """The zones that a VM is in, if it has a place."""
-        return self.placed[vm].candidate.zone_set.zones if vm in self.placed else ()
+        return self.candidates[vm].zone_set.zones if vm in self.candidates else ()
 
     def best_zones(
         self, demand: Demand, zones: Iterable[int], rng: random.Random | None = None
@@ -112,7 +109,9 @@ class SearchState:
         found = [z for z in zones if self.zone_room[z] > 0]
         if rng is not None:
             return sorted(found, key=lambda z: load[z] * (0.6 + rng.random()))
-        found.sort(key=lambda z: (load[z], self.socket_load[zone[z].socket]))
+        socket_loads = map(self.socket_load.__getitem__, map(self._socket_of.__getitem__, found))
+        found.sort(key=dict(zip(found, socket_loads, strict=True)).__getitem__)
+        found.sort(key=load.__getitem__)
         if problem.has_idle_pools:
             cell_kib = max(demand.memory_kib // max(demand.fewest.nodes, 1), 1)
             pools = {z: problem.memory_bins[zone[z].node, demand.vm.pages[0]][:-1] for z in found}
@@ -150,7 +149,9 @@ class SearchState:
         if cores is None:
             self.memory.give_back(*memory)
             return False
-        self.placed[vm] = _Placed(candidate, cores, memory)
+        self.candidates[vm], self._draws[vm] = candidate, (cores, memory)
+        if len(memory) > len(candidate.zone_set.minimums):
+            self.memory_may_shift.add(vm)
         self._count(demand, candidate.zone_set, 1)
         for z in candidate.zone_set.zones:
             self.vms_in_zone[z][vm] = None
@@ -158,7 +159,8 @@ class SearchState:
 
     def remove(self, vm: int) -> None:
         """Free a VM's cores and memory."""
-        candidate, cores, memory = self.placed.pop(vm)
+        candidate, (cores, memory) = self.candidates.pop(vm), self._draws.pop(vm)
+        self.memory_may_shift.discard(vm)
         self.cores.give_back(*cores)
         self.memory.give_back(*memory)
         self._count(self.problem.demands[vm], candidate.zone_set, -1)
@@ -166,16 +168,14 @@ class SearchState:
             del self.vms_in_zone[z][vm]
 
     def memory_of(self, vm: int) -> list[int]:
-        """The memory that a VM has now on each of its nodes."""
-        candidate, _, draws = self.placed[vm]
-        at = candidate.zone_set
-        sizes = [minimum.memory_kib for minimum in at.minimums]
-        if len(draws) > len(sizes):  # the last draw is what the minimums leave
-            counted: set[int] = set()  # nodes without memory share a neighbour's bins
-            for i, minimum in enumerate(at.minimums):
-                bins = set(self.problem.memory_bins[minimum.node, at.page_kib]) - counted
-                sizes[i] += sum(map(draws[-1].amount, bins))
-                counted |= bins
+        """For a VM whose memory may shift, what it has now on each of its nodes."""
+        at, rest = self.candidates[vm].zone_set, self._draws[vm][1][-1]
+        counted: set[int] = set()  # nodes without memory share a neighbour's bins
+        sizes = []
+        for minimum in at.minimums:
+            bins = set(self.problem.memory_bins[minimum.node, at.page_kib]) - counted
+            sizes.append(minimum.memory_kib + sum(map(rest.amount, bins)))
+            counted |= bins
         return sizes
 
     def _memory_needs(self, demand: Demand, at: ZoneSet) -> list[Need]:
