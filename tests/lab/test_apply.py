@@ -5,8 +5,7 @@ import re
 
 import pytest
 
-from tests.support.lab import boot
-from vmplace.idset import parse_ids
+from tests.support.placed import check_guest, check_threads, observed, planned
 
 pytestmark = pytest.mark.lab
 
@@ -16,54 +15,6 @@ WIDE = "reserve: {cores_per_node: 1}\nvms: [{name: wide, vcpus: 4, memory: 128Mi
 
 def pools(lab):
     return [int(count) for count in lab.run(POOLS).stdout.split()]
-
-
-def planned(lab, options):
-    """Each VM's placement, as `plan` prints it."""
-    plan = json.loads(lab.run(f"vmplace plan {options} --format json").stdout)
-    return {vm["placement"]["name"]: vm["placement"] for vm in plan["vms"]}
-
-
-def observed(lab, name):
-    """A guest's threads with their CPUs, and the huge pages by node of each of its mappings."""
-    threads, _, maps = lab.run(f"""
-        cd /proc/$(</run/libvirt/qemu/{name}.pid)
-        grep -h -e ^Name -e ^Cpus_allowed_list task/*/status
-        echo ===
-        grep ' huge ' numa_maps || true""").stdout.partition("===")
-    named = re.findall(r"Name:\t(.*)\nCpus_allowed_list:\t(.*)", threads)
-    pages = [dict(re.findall(r" N(\d+)=(\d+)", line)) for line in maps.strip().splitlines()]
-    return [(thread, parse_ids(cpus)) for thread, cpus in named], pages
-
-
-def check_threads(threads, placement):
-    wanted = {f"CPU {vcpu}/TCG": pin for vcpu, pin in enumerate(placement["pins"])}
-    wanted |= {f"IO iothread{number}": pin for number, pin in placement["iothreads"].items()}
-    assert wanted.keys() < dict(threads).keys()
-    for thread, cpus in threads:
-        if thread.startswith("TC "):  # QEMU narrows these to the node whose memory they allocate
-            assert cpus <= parse_ids(placement["emulator"]), thread
-        else:
-            assert cpus == parse_ids(wanted.get(thread, placement["emulator"])), thread
-
-
-def check_guest(lab, placement):
-    threads, pages = observed(lab, placement["name"])
-    check_threads(threads, placement)
-    cells = [{cell["nodes"]: str(cell["memory_kib"] // 2048)} for cell in placement["cells"]]
-    assert sorted(pages, key=str) == sorted(cells, key=str)
-
-
-def test_four_guests_on_a_host_booted_with_the_printed_command_line(lab):
-    with boot(lab.run("vmplace plan --vms 4 --format cmdline").stdout.strip()) as tuned:
-        booted, placements = pools(tuned), planned(tuned, "--vms 4")
-        assert sorted(p["cells"][0]["nodes"] for p in placements.values()) == list("0123")
-        done = tuned.run("firmware halt; vmplace apply --vms 4 --start --yes", seconds=900)
-        assert "next host boot" not in done.stdout
-        for placement in placements.values():
-            check_guest(tuned, placement)
-        assert not tuned.run("vmplace rollback --yes >&2; virsh list --all --name").stdout.strip()
-        assert pools(tuned) == booted
 
 
 def test_a_guest_with_two_cells_on_pools_that_apply_grows(lab):

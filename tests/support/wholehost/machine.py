@@ -49,19 +49,17 @@ class WholeHost(Shell):
         self.link = link
         self.process = None
         self._started = 0
+        self._pick_port()
         overlay = ["-f", "qcow2", "-b", image.folder / "disk.raw", "-F", "raw", "disk.qcow2"]
         subprocess.run(["qemu-img", "create", "-q", *overlay], cwd=folder, check=True)
 
     def power_on(self):
         """Start QEMU. It is killed when the calling thread ends."""
-        with socket.create_server(("127.0.0.1", 0)) as probe:
-            port = probe.getsockname()[1]
-        self.listen_on(port)
         (self.folder / "console").write_bytes(b"")
         self._started = time.monotonic()
         with (self.folder / "qemu.log").open("w") as log:
             self.process = subprocess.Popen(
-                self._qemu_command(port),
+                self._qemu_command(),
                 cwd=self.folder,
                 stdin=subprocess.DEVNULL,
                 stdout=log,
@@ -81,23 +79,34 @@ class WholeHost(Shell):
             self._wait_until_ready()
         except LabError as error:
             print(f"Booting once more, because {error}", file=sys.stderr)
+            if self.process.poll():  # QEMU failed, perhaps as another program took the port
+                self._pick_port()
             self.power_off()
             self.power_on()
             self._wait_until_ready()
 
     def reboot(self):
-        """Shut down in order, and boot through GRUB again.
-
-        QEMU exits when the host resets and is started anew, because its warm resets often hang.
-        """
+        """Shut down in order, and boot through GRUB again."""
         self.run("sync")
         with suppress(LabError):  # the connection may end before the command does
             self.run("systemctl reboot")
+        self.boot_after_shutdown()
+
+    def boot_after_shutdown(self):
+        """Complete a reboot that was started inside the host.
+
+        QEMU exits when the host resets and is started anew, because its warm resets often hang.
+        """
         with suppress(subprocess.TimeoutExpired):
             self.process.wait(BOOT_SECONDS[self.image.kind])
         self.power_off()
         self.power_on()
         self.wait_for_boot()
+
+    def _pick_port(self):
+        with socket.create_server(("127.0.0.1", 0)) as probe:
+            self._port = probe.getsockname()[1]
+        self.listen_on(self._port)
 
     def _wait_until_ready(self):
         deadline = self._started + BOOT_SECONDS[self.image.kind]
@@ -115,7 +124,7 @@ class WholeHost(Shell):
             return self.run("true", seconds=60)
         return False
 
-    def _qemu_command(self, port):
+    def _qemu_command(self):
         xen = self.image.kind == "xen"
         share = self.image.folder / "usr/share"
         # The image's own QEMU, since that of Debian 12 hangs now and then with a thread per CPU.
@@ -134,7 +143,7 @@ class WholeHost(Shell):
         command += ["-drive", "file=disk.qcow2,if=none,id=disk,cache=unsafe"]
         command += ["-device", "virtio-blk-pci,drive=disk,bus=pcie.0"]
         # With restrict=on, no packet leaves the host but the answers on the forwarded port.
-        forward = f"tcp:127.0.0.1:{port}-10.0.2.15:22"
+        forward = f"tcp:127.0.0.1:{self._port}-10.0.2.15:22"
         command += _network("ssh", f"user,restrict=on,hostfwd={forward}", "00:01")
         if self.link:
             command += _network("link", f"socket,fd={self.link.fileno()}", f"01:{self.number:02}")

@@ -1,0 +1,125 @@
+"""KVM guests on a Debian host as it installs, with AppArmor enforcing."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.support.placed import check_guest, planned
+from tests.support.wholehost.machine import NIC, NVME
+from tests.support.wholehost.operator import audit, domains, faults
+from vmplace.bench.build import find_harness
+
+pytestmark = pytest.mark.wholehost
+
+APPLY = "vmplace apply spec.yaml --allocate-hugepages --start --yes"
+
+
+def test_the_host_is_what_the_other_tests_rely_on(host):
+    host.run("""
+        set -x
+        test -c /dev/kvm
+        test "$(systemctl is-system-running)" = running
+        grep -x 'libvirtd (enforce)' /sys/kernel/security/apparmor/profiles
+        test -z "$(command -v cc gcc clang tuned)"
+        test -z "$(ip route show default)"
+    """)
+    for device in (NIC, NVME):
+        said = host.run(f"cd /sys/bus/pci/devices/{device}; cat numa_node; ls iommu_group/devices")
+        assert said.stdout.split() == ["1", device]
+
+
+def test_a_windows_guest_starts_confined(host):
+    options = "--profile desktop --vcpus 4 --memory 128MiB"
+    desktop = planned(host, options)["desktop"]
+    host.run(f"vmplace apply {options} --allocate-hugepages --start --yes")
+    check_guest(host, desktop)
+    process = "/proc/$(</run/libvirt/qemu/desktop.pid)"
+    assert host.run(f"cat {process}/attr/current").stdout.strip().endswith(" (enforce)")
+    assert "hv-relaxed" in host.run(f"cat {process}/cmdline").stdout
+    assert domains(host, "--state-running") == ["desktop"]
+
+
+def test_weights_keep_their_ratio_in_the_kernel(host):
+    host.write(
+        "spec.yaml",
+        "defaults: {cpus: shared, vcpus: 1, memory: 64MiB, nodes: 1}\n"
+        "vms: [{name: light, weight: 0.5}, {name: normal}, {name: heavy, weight: 2}]",
+    )
+    host.run(APPLY)
+    weights = host.run("""
+        for name in light normal heavy; do
+          cat /sys/fs/cgroup/machine.slice/machine-qemu*$name.scope/cpu.weight
+        done""")
+    assert weights.stdout.split() == ["50", "100", "200"]
+
+
+def test_a_domain_that_the_first_release_wrote_is_found_and_mended(host):
+    host.copy(Path(__file__).with_name("memfd-0.1.xml"))
+    host.write("spec.yaml", "vms: [{name: old, vcpus: 2, memory: 64MiB, hugepages: 2M, nodes: 1}]")
+    host.run("virsh define memfd-0.1.xml; virsh allocpages 2M 32 --cellno 1")
+    assert "failed to resize memfd" in host.run("virsh start old", status=1).stderr
+    assert faults(audit(host)).keys() == {("memfd-under-apparmor", "old")}
+
+    uuid, old = host.run("virsh domuuid old").stdout, planned(host, "spec.yaml")["old"]
+    host.run("vmplace apply spec.yaml --yes; virsh start old")
+    check_guest(host, old)
+    assert host.run("virsh domuuid old").stdout == uuid
+    [(finding, message)] = faults(audit(host)).items()  # this test's pool does not outlast a boot
+    assert finding == ("hugepage-node-shortfall", "old") and "after the next boot" in message
+
+
+def test_a_page_size_without_a_mount_is_refused_before_any_change(host):
+    host.write("spec.yaml", "vms: [{name: big, vcpus: 2, memory: 1GiB, hugepages: 1G}]")
+    refusal = host.run(APPLY, status=2).stderr
+    assert "hugetlbfs" in refusal and "host-config" in refusal
+    assert domains(host) == []
+    assert host.run("grep Hugetlb /proc/meminfo").stdout.split() == ["Hugetlb:", "0", "kB"]
+
+
+def test_a_twin_with_two_cells_sees_its_topology_and_its_speed_is_not_judged(host):
+    host.copy(harness := find_harness())
+    host.write(
+        "spec.yaml",
+        "reserve: {cores_per_node: 2}\n"  # which leaves one core a node, so that the VM spans both
+        "vms: [{name: wide, vcpus: 4, memory: 512MiB, hugepages: 2M}]",
+    )
+    done = host.run(
+        f"""
+        virsh allocpages 2M 128 --all >&2
+        vmplace validate spec.yaml --harness {harness.name} --array-size 1M --repeats 1 \
+          --timeout 600 --format json""",
+        seconds=900,
+    )
+    [vm] = json.loads(done.stdout)["vms"]
+    placement, topology, bandwidth = vm["checks"].values()
+    print(vm["checks"])
+    assert [check["verdict"] for check in (placement, topology)] == ["pass", "pass"]
+    assert placement["details"][0].count("256 MiB on node") == 2
+    assert topology["details"][0].startswith("2 cells, 2 sockets")
+    assert topology["details"][0].endswith("2 cores, 4 CPUs, distances as planned")
+    assert bandwidth["verdict"] == "not judged"
+    assert "the host itself is emulated" in " ".join(bandwidth["details"])
+    assert vm["stream"]["guest"]["checked"]
+    assert domains(host) == []
+
+
+def test_plan_apply_audit_and_rollback_work_over_ssh(host, tmp_path):
+    def remotely(*arguments):
+        command = [sys.executable, "-m", "vmplace", *arguments, "--connect", host.uri]
+        done = subprocess.run(command, capture_output=True, text=True, timeout=600)
+        assert done.returncode == 0, done.stdout + done.stderr
+        return done.stdout
+
+    spec = tmp_path / "spec.yaml"
+    spec.write_text("vms: [{name: far, vcpus: 2, memory: 64MiB, hugepages: 2M, nodes: 1}]")
+    [far] = json.loads(remotely("plan", spec, "--format", "json"))["vms"]
+    remotely("apply", spec, "--allocate-hugepages", "--start", "--yes")
+    check_guest(host, far["placement"])
+    report = json.loads(remotely("audit", "--format", "json"))
+    assert report["hosts"][0]["domains"] == ["far"]
+    assert faults(report) == {}
+    remotely("rollback", "--yes")
+    assert domains(host) == []
