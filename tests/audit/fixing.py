@@ -14,6 +14,8 @@ from vmplace.workflow.auditing import Audit
 from vmplace.workflow.fixing import plan_fix
 from vmplace.workflow.planfile import dump_plan, read_plan
 
+NOVA = "<metadata><n:i xmlns:n='http://openstack.org/xmlns/libvirt/nova/1.1'/></metadata>"
+
 
 def audited(host, texts, policy=None, running=False):
     roots = [parse_domain(text.encode(), "test") for text in texts]

@@ -1,3 +1,4 @@
+import os
 import random
 from dataclasses import replace
 from pathlib import Path
@@ -5,12 +6,14 @@ from pathlib import Path
 import pytest
 
 from tests.audit.domains import HOST, HUGE, cores, domain, hostdev, pool_xml, with_pools, xml
-from tests.audit.fixing import fixed
+from tests.audit.fixing import NOVA, fixed
 from tests.support.embed import small_domain
 from tests.support.hosts import make_host
 from vmplace.host.model import Core, Device
 from vmplace.host.snapshot import dump_snapshot
 from vmplace.model.diff import Aspect, diff
+from vmplace.model.policy import HostPolicy
+from vmplace.model.request import SetAside
 from vmplace.workflow.planfile import read_plan
 
 FIFO = "<vcpusched vcpus='0-3' scheduler='fifo' priority='1'/>"
@@ -138,9 +141,8 @@ def test_others_make_room_only_when_they_must(fix):
 
 
 def test_what_cannot_move_is_named_and_the_rest_is_fixed(fix):
-    nova = "<metadata><n:i xmlns:n='http://openstack.org/xmlns/libvirt/nova/1.1'/></metadata>"
     vms, said = fix(
-        xml("managed", cores(1), nodes="1", extra=nova),
+        xml("managed", cores(1), nodes="1", extra=NOVA),
         xml("vast", cores(2), gib=500, nodes="3"),
         xml("plain", cores(3), nodes="2"),
         status=1,
@@ -261,6 +263,32 @@ def test_cpus_are_repinned_where_no_node_has_room_for_the_memory():
     assert "GiB" in result.fix.obstacles[0]
 
 
+def test_a_vm_does_not_leave_its_device_for_its_memory():
+    host = replace(HOST, devices=(Device("0000:41:00.0", 0, "0200"),))
+    texts = [xml(nodes="2", devices=hostdev(0x41)), xml("b", cores(3), nodes="1")]
+    result = fixed(host, texts)
+    assert (changed(result, "a"), changed(result, "b")) == (
+        {Aspect.MEMORY_BINDING},
+        {Aspect.VCPU_PINS},
+    )
+
+
+def test_vcpus_and_emulator_leave_what_is_set_aside_together():
+    policy = HostPolicy(set_aside=(SetAside("dpdk", frozenset({2, 3})),))
+    result = fixed(HOST, [xml(emulator="35")], policy)
+    assert result.after.report.faults == ()
+    assert changed(result, "a") == {Aspect.VCPU_PINS, Aspect.EMULATOR_PIN}
+    assert result.vms["a"].placement.pins[:2] == ({1}, {33})
+
+
+def test_no_more_vms_give_up_their_idle_siblings_than_free_the_missing_cores():
+    host = make_host(sockets=1, nodes=1, l3=1, cores=12, vendor="Intel")
+    pins = {"a": range(1, 5), "b": range(5, 9), "c": range(9, 11), "d": range(10, 12)}
+    result = fixed(host, [xml(name, own, threads=1, emulator="0") for name, own in pins.items()])
+    assert result.after.report.faults == ()
+    assert [vm.policy for vm in result.vms.values()] == ["dedicated"]
+
+
 def test_a_vm_on_huge_pages_goes_only_where_there_are_pages():
     host = with_pools([8, 0, 0, 4])
     result = fixed(host, [xml("a", cores(*range(1, 8)), backing=HUGE), xml("b", backing=HUGE)])
@@ -351,3 +379,23 @@ def test_apply_takes_the_plan(vmplace, embed, tmp_path, monkeypatch):
     assert "db  shared" in vmplace("audit", "-c", embed.uri, "--fix", "-o", plan).stdout
     vmplace("apply", plan, "-c", embed.uri, "--yes")
     assert "cpu-unavailable" not in vmplace("audit", "-c", embed.uri).stdout
+
+
+@pytest.mark.libvirt
+def test_a_running_guests_emulator_is_repinned_live(vmplace, embed, tmp_path, monkeypatch):
+    monkeypatch.setattr("vmplace.workflow.auditing._SAMPLE_SECONDS", 0)
+    cpu = max(os.sched_getaffinity(0))
+    pins = f"<cputune><vcpupin vcpu='0' cpuset='{cpu}'/><emulatorpin cpuset='{cpu}'/></cputune>"
+    guest = embed.raw.defineXML(small_domain("db", pins))
+    guest.create()
+    plan, waivers, started = tmp_path / "plan.json", tmp_path / "waivers.yaml", guest.ID()
+    waivers.write_text("""waivers:
+  - {rule: irq-on-dedicated, reason: this machine's own interrupts}
+  - {rule: runtime-drift, reason: without cgroups libvirt repins only QEMU's main thread}
+""")
+    fix = ("audit", "-c", embed.uri, "--waivers", waivers, "--fix")
+    assert "the plan completes or repins db" in vmplace(*fix, "-o", plan).stderr
+    vmplace("apply", plan, "-c", embed.uri, "--live", "--yes")
+    live = domain(guest.XMLDesc()).placement
+    assert (live.cpus, cpu in live.emulator, guest.ID()) == ({cpu}, False, started)
+    assert "no domain needs to move" in vmplace(*fix).stderr

@@ -5,13 +5,18 @@ from dataclasses import replace
 
 import pytest
 
-from tests.audit.fixing import fixed, foreign_domain
+from tests.audit.domains import HOST, cores, xml
+from tests.audit.fixing import NOVA, fixed, foreign_domain
 from tests.support.strategies import random_host
 from vmplace.audit.catalog import RULES
+from vmplace.domain.write import new_domain, to_text
 from vmplace.host.model import Pool
 from vmplace.idset import EMPTY
 from vmplace.model.policy import HostPolicy
-from vmplace.model.request import Reserve, SetAside
+from vmplace.model.request import Group, Reserve, SetAside, Spec, VmRequest
+from vmplace.model.state import HostState
+from vmplace.planner.intent import remember
+from vmplace.planner.plan import make_plan
 from vmplace.units import GIB
 
 
@@ -62,3 +67,30 @@ def test_a_fix_does_no_harm_and_is_final(seed):
         assert all_cpus(new) & aside <= all_cpus(old)
         assert new.cpus & (policy.reserve.cpus or EMPTY) <= old.cpus
         assert any(word in vm.reasons[0] for word in (*RULES, "make room")), vm.reasons
+
+
+@pytest.mark.parametrize("seed", range(25))
+def test_a_vm_that_must_move_keeps_its_recorded_constraints(seed):
+    """A domain that may not change takes the cores of vmplace's own VMs, and others beside."""
+    rng = random.Random(seed)
+    cpus, nodes = rng.choice(["dedicated", "shared"]), frozenset(rng.sample(range(4), 2))
+    small = {"vcpus": 4, "memory_kib": GIB, "page_kib": 0}
+    requests = (VmRequest("a", cpus=cpus, nodes=nodes, **small), VmRequest("b", **small))
+    spec = Spec(requests, groups=(Group("apart", "socket", ("a", "b")),))
+    plan = remember(make_plan(HostState(HOST), spec), HostState(HOST), spec)
+    texts = [to_text(new_domain(vm, plan)) for vm in plan.vms]
+    for vm in plan.vms:
+        (node,) = vm.placement.memory_nodes
+        own = vm.placement.dedicated_cpus or {8 * node + 1}
+        taken = cores(*rng.choice([[min(own)], range(8 * node + 1, 8 * node + 8)]))
+        texts.append(
+            xml(f"on-{vm.name}", taken, emulator=str(8 * node), nodes=str(node), extra=NOVA)
+        )
+    result = fixed(HOST, texts)
+    a, b = (result.placements(name)[1] for name in "ab")
+    assert result.vms
+    assert HOST.nodes_of(a.cpus) | a.memory_nodes <= nodes
+    assert not {c.socket for c in HOST.cores_of(a.cpus)} & {c.socket for c in HOST.cores_of(b.cpus)}
+    for name in "ab":
+        was, now = (one.scene.state.by_name[name].stored for one in (result.before, result.after))
+        assert now.constraints == was.constraints

@@ -169,6 +169,7 @@ def _notices(audits: Sequence[Audit], inputs: AuditInputs) -> None:
 
 def _fix(audit: Audit, inputs: AuditInputs, output_format: str, output: Path | None) -> int:
     """Deliver the plan as JSON, unless a table is asked for or there is room for both."""
+    from vmplace.moves.outcome import has_moved
     from vmplace.report.plantable import plan_table
     from vmplace.workflow.fixing import plan_fix
     from vmplace.workflow.planfile import dump_plan
@@ -184,8 +185,8 @@ def _fix(audit: Audit, inputs: AuditInputs, output_format: str, output: Path | N
             _deliver(dump_plan(fix.plan), output)
         if as_table:
             click.echo(plan_table(fix.plan))
-        for verb, kept in (("moves", False), ("completes or repins", True)):
-            if names := [vm.name for vm in fix.plan.vms if vm.kept == kept]:
+        for verb, moved in (("moves", True), ("completes or repins", False)):
+            if names := [vm.name for vm in fix.plan.vms if has_moved(vm) == moved]:
                 click.echo(f"the plan {verb} {name_list(names)}", err=True)
         for text in fix.plan.notices:
             notice(text)

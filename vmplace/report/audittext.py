@@ -16,7 +16,7 @@ _COLOURS = {"error": "red", "warning": "yellow", "info": "blue"}
 _MOST_OF_A_KIND = 20
 _MAP_LINES = 16  # so that the first findings share its screen
 REMEDIES = {
-    "move": "places the VM anew",
+    "move": "changes as little of the placement as clears it",
     "rewrite": "keeps the VM where it is, and has `apply` complete its XML or repin it",
     None: "leaves it to you",
 }

@@ -1,5 +1,6 @@
 """A finished draft as a plan for `apply`."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -9,6 +10,8 @@ from vmplace.model.plan import Plan, PlannedVm
 from vmplace.model.request import Spec
 from vmplace.model.state import ExistingDomain
 from vmplace.moves.fix.draft import Draft
+from vmplace.moves.fix.rules import marks
+from vmplace.phrases import name_list
 from vmplace.planner.assemble import about_others
 from vmplace.planner.intent import remember
 from vmplace.planner.plan import make_plan
@@ -35,6 +38,7 @@ def assemble(draft: Draft) -> Plan | None:
     about_vms = set(about_others((), (), whole.budgets))  # it takes the changed VMs for others
     notices = [text for text in whole.notices if text not in about_vms]
     notices += [text for vm in vms for text in _waits(before.by_name[vm.name], vm)]
+    notices += _added(draft)
     realtime = (vm.placement.dedicated_cpus for vm in vms if vm.request.realtime)
     plan = replace(
         whole,
@@ -49,6 +53,16 @@ def assemble(draft: Draft) -> Plan | None:
 
 def _final(domain: ExistingDomain, vm: PlannedVm) -> PlannedVm:
     return replace(vm, kept=not diff(domain.stored.placement, vm.placement).moves)
+
+
+def _added(draft: Draft) -> Iterator[str]:
+    """The warnings that the plan brings, as the price of clearing worse ones."""
+    job, names = draft.job, defaultdict(list)
+    known = marks(job.faults(job.scene)) if draft.marks else {}
+    for rule, name in (mark for mark in draft.marks if mark not in known):
+        names[rule].append(name)
+    for rule, added in names.items():
+        yield f"to clear worse findings, the plan adds {rule} for {name_list(added)}"
 
 
 def _waits(domain: ExistingDomain, vm: PlannedVm) -> Iterator[str]:

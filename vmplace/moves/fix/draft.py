@@ -18,7 +18,7 @@ from vmplace.model.placement import Placement
 from vmplace.model.plan import PlannedVm
 from vmplace.model.request import VmRequest
 from vmplace.model.state import ExistingDomain, HostState
-from vmplace.moves.fix.rules import Mark, at_fault, badness, because, marks
+from vmplace.moves.fix.rules import Mark, at_fault, badness, because, is_minor, marks
 
 
 @dataclass(frozen=True)
@@ -96,7 +96,7 @@ class Draft:
         return dict(found)
 
     @cached_property
-    def grouped(self) -> frozenset[str]:
+    def _grouped(self) -> frozenset[str]:
         """The domains that are recorded to be apart from others, or together with them."""
         held = {vm.name: vm.stored.constraints.memberships for vm in self.scene.vms}
         return frozenset(name for group in recorded_groups(held).values() for name in group.vms)
@@ -114,6 +114,11 @@ class Draft:
     def is_pooled(self, name: str) -> bool:
         """Whether a domain that may change has no cores of its own."""
         return self.request(name).cpus in ("shared", "auto")
+
+    def keeps_nodes(self, name: str) -> bool:
+        """Whether a domain has constraints that only the planner can check on other nodes."""
+        request = self.request(name)
+        return bool(request.near or request.max_nodes) or name in self._grouped
 
     def repair(
         self, name: str, placement: Placement, what: str, findings: Sequence[Finding]
@@ -172,7 +177,7 @@ def take_step(draft: Draft, step: Step, obstacles: Obstacles) -> Draft:
 
 
 def _harm(before: Draft, after: Draft, changed: Collection[str]) -> Obstacles:
-    """The changed domains that bring a new error, or that are worse off than before."""
+    """The changed domains that bring a new error, or a new warning and no gain for it."""
     harm: Obstacles = {}
     new = [finding for mark, finding in after.marks.items() if mark not in before.marks]
     for finding in dict.fromkeys(new):
@@ -185,7 +190,7 @@ def _harm(before: Draft, after: Draft, changed: Collection[str]) -> Obstacles:
             continue
         for name in (name for name in at_fault(finding) if name in changed):
             was, now = (badness(draft.against.get(name, ())) for draft in (before, after))
-            if now[:-1] > was[:-1]:
+            if not is_minor(finding) and now[:-1] >= was[:-1]:
                 harm[name] = why
     return harm
 

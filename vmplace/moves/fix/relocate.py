@@ -208,8 +208,10 @@ def _try(draft: Draft, attempt: _Attempt, obstacles: Obstacles) -> dict[str, Cha
         return replace(own, fixed_topology=True, fixed_cells=True)
 
     asked = _within_pools(draft, state.without(planned), [request(name) for name in planned])
+    # A guest that gets a new topology restarts anyway, so it need not stay beside its memory.
+    leaving = goal.leaving | denser
     must_move = {
-        name: Move(rules.because(own) if own else _MAKES_ROOM, name not in goal.leaving)
+        name: Move(rules.because(own) if own else _MAKES_ROOM, name not in leaving)
         for name, own in planned.items()
         if name not in attempt.settling
     }
@@ -259,4 +261,4 @@ def _change(draft: Draft, vm: PlannedVm, findings: Sequence[Finding]) -> Change:
         reasons = (first, *(text for text in reasons if not text.startswith("moves, as")))
     given_up = (*vm.given_up, *([_DENSER] if vm.policy != own.cpus else []))
     request = replace(own, cpus=vm.policy)
-    return Change(replace(vm, request=request, reasons=reasons, given_up=given_up), findings)
+    return Change(replace(vm, request=request, reasons=reasons, given_up=given_up), tuple(findings))

@@ -49,31 +49,42 @@ def repin_anyway(draft: Draft, obstacles: Obstacles) -> dict[str, Change]:
 def _repin_all(
     draft: Draft, goal: Goal, skip: Collection[str], anywhere: bool
 ) -> dict[str, Change]:
-    changes = {}
-    movers = [name for name in goal.movers if name not in skip and not draft.is_pooled(name)]
-    cores = _Cores(draft, goal.yielding) if movers else None
-    for name in movers:
-        findings = [f for f in goal.movers[name] if f.rule not in rules.WRONG_NODE]
-        old = draft.vms[name].placement
-        request = draft.request(name)
-        # Only the planner keeps a VM within an L3 group, or true to the caches that it is told of.
-        by_cache = request.per_l3 or (
-            not anywhere and (request.largest_l3 or old.cache_passthrough)
-        )
-        if not (cores and findings) or by_cache:
-            continue
-        new = _Repin(draft, cores, name, {f.rule for f in findings}, anywhere).placement()
-        if new and new.pins != old.pins:
-            cores.move(old, new)
-            moved = [vcpu for vcpu, pin in enumerate(new.pins) if pin != old.pins[vcpu]]
-            what = f"{named('vCPU', moved)} {'are' if moved[1:] else 'is'} repinned"
-            changes[name] = draft.repair(name, new, what, findings)
+    waiting = {
+        name: own
+        for name, findings in goal.movers.items()
+        if name not in skip and _can_repin(draft, name, anywhere)
+        if (own := [f for f in findings if f.rule not in rules.WRONG_NODE])
+    }
+    if not waiting:
+        return {}
+    cores, changes, progress = _Cores(draft, goal.yielding), {}, True
+    while progress:  # the cores that one VM leaves may be those that another waits for
+        progress = False
+        for name, findings in list(waiting.items()):
+            old = draft.vms[name].placement
+            new = _Repin(draft, cores, name, {f.rule for f in findings}, anywhere).placement()
+            if new and new.pins != old.pins:
+                cores.move(old, new)
+                changes[name] = draft.repair(name, new, _repinned(old, new), waiting.pop(name))
+                progress = True
     # A finding about a closed CPU is cleared only when the emulator has left it too.
     closed = {name for name, _ in draft.at_fault(rules.CLOSED_CPU) if name in changes}
     if closed:
         others = dict.fromkeys(draft.job.requests.keys() - closed, "")
         changes |= repin_threads(draft.with_changes(changes)[0], others)
     return changes
+
+
+def _can_repin(draft: Draft, name: str, anywhere: bool) -> bool:
+    """Only the planner keeps a VM in one L3 group, or true to the caches that it is told of."""
+    request = draft.request(name)
+    by_cache = request.largest_l3 or draft.vms[name].placement.cache_passthrough
+    return not (draft.is_pooled(name) or request.per_l3 or (by_cache and not anywhere))
+
+
+def _repinned(old: Placement, new: Placement) -> str:
+    moved = [vcpu for vcpu, pin in enumerate(new.pins) if pin != old.pins[vcpu]]
+    return f"{named('vCPU', moved)} {'are' if moved[1:] else 'is'} repinned"
 
 
 class _Cores:
@@ -121,10 +132,7 @@ class _Repin:
         self.anywhere = anywhere and not (rules.OVERLAP | rules.CLOSED_CPU).isdisjoint(broken)
         self.present = self.scene.footprint(self.old.cpus)
         self.isolated = not self.old.cpus.isdisjoint(self.host.isolated)
-        # Where it must be near something or apart from someone, only the planner changes its nodes.
-        self.keeps_nodes = (
-            bool(self.request.near or self.request.max_nodes) or name in draft.grouped
-        )
+        self.keeps_nodes = draft.keeps_nodes(name)
 
     def placement(self) -> Placement | None:
         """The VM on cores of one kind that are open to it, or None if there are too few."""

@@ -46,22 +46,25 @@ def marks(findings: Iterable[Finding]) -> dict[Mark, Finding]:
 def badness(findings: Iterable[Finding]) -> tuple[int, ...]:
     """The number of findings at each level, worst first, so that less compares as better.
 
-    The levels are errors, vCPUs on CPUs that are not theirs, pools over dedicated cores, and other
-    warnings. Last come the two that a move may leave for a later step, which is nearly sure to
-    clear them.
+    The levels are errors, overlaps, pools over dedicated cores, other warnings, and minor ones.
     """
     levels = Counter(map(_level, findings))
     return tuple(levels[level] for level in range(5))
 
 
+def is_minor(finding: Finding) -> bool:
+    """Whether a step may leave this finding behind, as a later one is nearly sure to clear it."""
+    return finding.rule in ("emulator-on-vcpu", "memory-unbound")
+
+
 def _level(finding: Finding) -> int:
     if finding.severity == "error":
         return 0
-    if finding.rule in OVERLAP | CLOSED_CPU:
+    if finding.rule in OVERLAP:
         return 1
     if finding.rule == "shared-on-dedicated":
         return 2
-    return 4 if finding.rule in ("emulator-on-vcpu", "memory-unbound") else 3
+    return 4 if is_minor(finding) else 3
 
 
 def because(findings: Sequence[Finding]) -> str:

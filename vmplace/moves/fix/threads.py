@@ -62,7 +62,7 @@ class _Cpus:
     """The CPUs that floating threads may have, beside every dedicated vCPU of a draft."""
 
     def __init__(self, draft: Draft, repinned: Collection[str]) -> None:
-        self.scene, self.host = draft.scene, draft.host
+        self.draft, self.scene, self.host = draft, draft.scene, draft.host
         state = state_for_moves(draft, repinned)
         free = free_resources(state)
         placements = [at for domain in state.domains for at in domain.placements]
@@ -91,11 +91,11 @@ class _Cpus:
             return old
         socket = self._one_socket(old) if "socket-straddle" in broken else EMPTY
         cells = (cell for cell in old.cells if cell.mode != "interleave")
-        pins = list(old.pins)
+        pins, allowed = list(old.pins), self._allowed(old, request)
         homes = {v: cell.nodes & self.scene.full_nodes for cell in cells for v in cell.vcpus}
         for vcpu, pool in enumerate(old.pins):
             home = homes.get(vcpu, EMPTY) if "memory-remote" in broken or not pool else EMPTY
-            pins[vcpu] = self._pool(pool, home or socket, request.nodes, len(pins))
+            pins[vcpu] = self._pool(pool, home or socket, allowed, len(pins))
         if not all(pins):
             return old
         cpus = pins[0] if len(set(pins)) == 1 else EMPTY.union(*pins)
@@ -122,11 +122,28 @@ class _Cpus:
         self._load[socket] += len(at.pins)
         return frozenset(core.node for core in cores[socket] if core.node is not None)
 
-    def _pool_for(self, old: IdSet, home: IdSet, asked: IdSet, vcpus: int) -> IdSet:
+    def _allowed(self, old: Placement, request: VmRequest) -> IdSet:
+        """The CPUs for pools that meet a VM's recorded constraints."""
+        now, nodes = (
+            self.scene.footprint(old.cpus),
+            request.nodes.intersection(self.host.node_cores),
+        )
+        nodes = now.nodes if self.draft.keeps_nodes(old.name) else nodes
+        if not (nodes or request.core_kind):
+            return self.for_pools
+        return self.for_pools.intersection(
+            cpu
+            for node in nodes or self.host.node_cores
+            for core in self.host.node_cores[node]
+            if request.core_kind in (None, core.kind)
+            and (not request.per_l3 or core.l3 in now.l3_groups)
+            for cpu in core.cpus
+        )
+
+    def _pool_for(self, old: IdSet, home: IdSet, allowed: IdSet, vcpus: int) -> IdSet:
         """What is left of a pool or, if that is too little, all that its nodes have for pools."""
         nodes = home or self.scene.footprint(old).nodes or frozenset(self.host.node_cores)
-        nodes = nodes & asked or nodes
-        offered = self.for_pools & EMPTY.union(*map(self.host.node_cpus, nodes))
+        offered = allowed & EMPTY.union(*map(self.host.node_cpus, nodes))
         left = offered & old if old else offered
         pool = left if len(left) >= max(2, min(vcpus, len(old))) else offered
         return pool if len(pool) > 1 else EMPTY  # a pool of one CPU would be a one-to-one pin
