@@ -18,23 +18,25 @@ COUNTS = (250, 1000, 4000)
 MOST_RATIO, MOST_GROWTH = 20, 1.5
 
 
-def capabilities() -> str:
-    """Eight sockets of four nodes, with two threads in each core."""
+def capabilities(nodes: int = NODES, node_cores: int = NODE_CORES, huge_pages: int = 32768) -> str:
+    """Sockets of four nodes, with two threads in each core."""
+    total = nodes * node_cores
     cells = "".join(
         f"<cell id='{node}'><memory unit='GiB'>256</memory>"
-        "<pages unit='KiB' size='4'>0</pages><pages unit='KiB' size='2048'>32768</pages><cpus>"
+        "<pages unit='KiB' size='4'>0</pages>"
+        f"<pages unit='KiB' size='2048'>{huge_pages}</pages><cpus>"
         + "".join(
             f"<cpu id='{cpu}' socket_id='{node // 4}' core_id='{core}' "
-            f"siblings='{core},{core + CORES}'/>"
-            for core in range(node * NODE_CORES, (node + 1) * NODE_CORES)
-            for cpu in (core, core + CORES)
+            f"siblings='{core},{core + total}'/>"
+            for core in range(node * node_cores, (node + 1) * node_cores)
+            for cpu in (core, core + total)
         )
         + "</cpus></cell>"
-        for node in range(NODES)
+        for node in range(nodes)
     )
     banks = "".join(
-        f"<bank id='{first}' level='3' size='32' unit='MiB' cpus='{cpus(first, L3_CORES)}'/>"
-        for first in range(0, CORES, L3_CORES)
+        f"<bank id='{first}' level='3' size='32' unit='MiB' cpus='{cpus(first, L3_CORES, total)}'/>"
+        for first in range(0, total, L3_CORES)
     )
     return (
         "<capabilities><host><cpu><arch>x86_64</arch><vendor>AMD</vendor></cpu>"
@@ -42,9 +44,9 @@ def capabilities() -> str:
     )
 
 
-def cpus(first: int, cores: int) -> str:
-    """Both threads of a run of cores."""
-    return f"{first}-{first + cores - 1},{first + CORES}-{first + CORES + cores - 1}"
+def cpus(first: int, cores: int, total: int = CORES) -> str:
+    """Both threads of a run of cores, on a host of `total` cores."""
+    return f"{first}-{first + cores - 1},{first + total}-{first + total + cores - 1}"
 
 
 def domain(name: str, vcpus: int, placement: str, cpuset: str = "") -> str:
