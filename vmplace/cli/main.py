@@ -20,6 +20,7 @@ COMMANDS = (
     "profiles",
     "apply",
     "rollback",
+    "export",
     "host-config",
     "audit",
     "validate",

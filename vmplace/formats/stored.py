@@ -51,7 +51,7 @@ _RESERVE = Layout(
 _SCORE = Layout("sockets nodes l3_groups")
 PLAN = Layout(
     "host hypervisor vms host_cpus budgets pages score bound proven taken set_aside isolate",
-    "max_cstate notices policy_record policy_changed",
+    "max_cstate notices policy_record policy_changed held",
     host=HOST,
     vms=_PLANNED_VM,
     budgets=Layout("node total_kib host_kib taken_kib planned_kib"),

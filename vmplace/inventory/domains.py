@@ -2,7 +2,7 @@
 
 import functools
 import os
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -48,6 +48,13 @@ def from_xml(root: Element, path: Path, source: str) -> DomainWithXml:
 def from_file(path: Path) -> DomainWithXml:
     """The domain in an XML file."""
     return from_xml(read_xml(path), path, str(path))
+
+
+def sort_targets(targets: Sequence[str]) -> tuple[list[str], list[Path]]:
+    """Names, and paths. libvirt allows no / in a name."""
+    targets = ["/dev/stdin" if target == "-" else target for target in targets]
+    is_path = {t: "/" in t or t.lower().endswith(".xml") or os.path.lexists(t) for t in targets}
+    return [t for t in is_path if not is_path[t]], [Path(t) for t in is_path if is_path[t]]
 
 
 def xml_files(paths: Iterable[Path]) -> Iterator[Path]:

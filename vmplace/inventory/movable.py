@@ -17,6 +17,8 @@ def movable_request(inventory: Inventory, name: str, *, transient: bool = False)
     """
     state = inventory.state
     domain = state.by_name[name]
+    if domain.on_hold:
+        raise InputError(f'"{name}" is on hold', "take hold: true out of its entry")
     if manager := domain.stored.managed_by:
         raise InputError(f'{manager} manages "{name}", and would undo a change', "move it there")
     if domain.managed_save:

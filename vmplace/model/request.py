@@ -192,3 +192,5 @@ class Spec:
     # What it sets back to the default: keys of RESERVE_PARTS, or "reserve" and "set_aside" for all
     # that domains record of those.
     resets: tuple[str, ...] = ()
+    held: tuple[str, ...] = ()  # the names or files of domains that count as taken and never change
+    record_policy: bool = True  # a policy that no domain records is written even to VMs that stay

@@ -24,6 +24,7 @@ class ExistingDomain:
     autostart: bool = False
     managed_save: bool = False
     pid: int | None = None  # of its QEMU, on a local connection
+    on_hold: bool = False  # the spec has it with `hold: true`
 
     @property
     def running(self) -> bool:
@@ -37,8 +38,9 @@ class ExistingDomain:
 
     @property
     def holds_resources(self) -> bool:
-        """Whether plans keep off it. Of dormant domains, only saved and vmplace's own count."""
-        return not self.dormant or self.managed_save or self.stored.policy is not None
+        """Whether plans keep off it. Of dormant domains, saved, held and vmplace's own count."""
+        own = self.stored.policy is not None
+        return not self.dormant or self.managed_save or self.on_hold or own
 
     @property
     def domain(self) -> Domain:
@@ -138,6 +140,11 @@ class HostState:
     def policy_records(self) -> Mapping[str, PolicyRecord]:
         """What each domain records of the host's policy, by its name."""
         return {d.name: d.stored.policy_record for d in self.domains if d.stored.policy_record}
+
+    def with_held(self, names: Collection[str]) -> "HostState":
+        """The same host with these domains on hold."""
+        domains = (replace(d, on_hold=True) if d.name in names else d for d in self.domains)
+        return replace(self, domains=tuple(domains)) if names else self
 
     def without(self, names: Collection[str]) -> "HostState":
         """The same host without these domains."""

@@ -95,7 +95,7 @@ def remember(plan: Plan, state: HostState, spec: Spec) -> Plan:
             vm = _with_intent(vm, entry, own)
         vms.append(vm)
     record = next_record(state.policy.with_spec(spec), state.policy_records)
-    says_something = bool(record.replaces or record.policy.phrases())
+    says_something = spec.record_policy and bool(record.replaces or record.policy.phrases())
     return replace(
         plan,
         vms=tuple(vms),

@@ -19,7 +19,10 @@ def summary(plan: Plan) -> str:
     if kept := sum(vm.kept for vm in plan.vms):
         parts.append(f"{kept} kept in place")
     if others := {held.name for held in plan.taken}:
-        parts.append(f"beside {count_of(len(others), 'other domain')}")
+        on_hold = f" ({len(plan.held)} held)" if plan.held else ""
+        parts.append(f"beside {count_of(len(others), 'other domain')}{on_hold}")
+    if not plan.vms:
+        return f"no VMs on {plan.host.name}, {parts[-1]}"
     return f"{count_of(len(plan.vms), 'VM')} ({kinds}) on {plan.host.name}: {', '.join(parts)}"
 
 

@@ -31,6 +31,11 @@ def check_entry(values: Mapping[str, object], where: str) -> None:
             raise InputError(
                 f"{where}: this VM has no name", "add name:, or domain: for one that exists"
             )
+        if values.get("hold"):
+            raise InputError(
+                f"{where}: hold is for a domain that exists, and name is for a new VM",
+                f"write {{domain: {values['name']}, hold: true}}",
+            )
         if "per" in values and values.get("count", 1) is None:
             raise InputError(
                 f"{where}: count: max and per both decide the number of VMs", "drop one of the two"

@@ -114,14 +114,20 @@ def short_or_long(
 ) -> Kind:
     """A mapping that needs only its first key, or that key's value alone."""
     first = settings[0]
-    long = record(settings, build, [first.key])
 
-    def read(node: Node, key: str, folder: Path) -> object:
-        if isinstance(node.value, dict):
-            return long.read(node, key, folder)
+    def short(node: Node, key: str, folder: Path) -> object:
         return build({first.field or first.key: first.kind.read(node, key, folder)}, node)
 
-    return Kind(read, {"anyOf": [first.kind.schema, long.schema]})
+    return either(Kind(short, first.kind.schema), record(settings, build, [first.key]))
+
+
+def either(value: Kind, mapping: Kind) -> Kind:
+    """One value, or else a mapping."""
+
+    def read(node: Node, key: str, folder: Path) -> object:
+        return (mapping if isinstance(node.value, dict) else value).read(node, key, folder)
+
+    return Kind(read, {"anyOf": [value.schema, mapping.schema]})
 
 
 def _misshapen(node: Node, key: str, wanted: str) -> InputError:

@@ -1,7 +1,7 @@
 """Profiles, a spec file and flags, laid over each other to make one checked `Spec`."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 from vmplace.errors import InputError
@@ -60,7 +60,9 @@ def merge(layers: Sequence[Layer], count: int | None = None) -> Spec:
     settings["resets"] = (*settings.get("resets", ()), *defaults)
     spec = Spec(requests, reserve, **settings)
     check_spec(spec, [row.where for _, row in rows])
-    return spec
+    held = tuple(row.values["domain"] for _, row in rows if row.values.get("hold"))
+    vms = tuple(vm for vm in requests if vm.domain not in held) if held else requests
+    return replace(spec, vms=vms, held=held)
 
 
 def unused_profiles(layers: Sequence[Layer], count: int | None = None) -> list[str]:
@@ -105,6 +107,7 @@ def _request(row: Row, below: Sequence[Layer], above: Sequence[Layer]) -> VmRequ
         values["forget"] = (*values.get("forget", ()), *lifted)
     values.setdefault("count", None if "per" in values else 1)
     values.setdefault("numbered", values["count"] != 1)
+    values.pop("hold", None)
     request = VmRequest(**values)
     check_request(request, row.where)
     return request

@@ -192,5 +192,16 @@ def parse_path(text: str, folder: Path) -> str:
 
 def parse_domain_source(text: str, folder: Path) -> str:
     """An existing domain's name, or the absolute path of its XML file."""
-    is_file = "/" in text or text.lower().endswith(".xml")
-    return parse_path(text, folder) if is_file else parse_line(text)
+    return parse_path(text, folder) if names_a_file(text) else parse_line(text)
+
+
+def parse_domain_name(text: str) -> str:
+    """An existing domain's name, even one that ends in .xml."""
+    if "/" in text:
+        raise InputError(f"{quoted(text)} is not a domain's name", "for a file, write domain: PATH")
+    return parse_line(text)
+
+
+def names_a_file(text: str) -> bool:
+    """Whether a word that stands for a domain is the path of its XML."""
+    return "/" in text or text.lower().endswith(".xml")

@@ -24,6 +24,7 @@ from vmplace.spec.kinds import (
     Schema,
     Setting,
     choice,
+    either,
     ids,
     many,
     path_scalar,
@@ -81,6 +82,11 @@ _SWITCH = scalar(scalars.parse_switch, {"enum": [True, False, "yes", "no", "on",
 _POSITIVE = scalar(scalars.parse_positive, {"type": "number", "exclusiveMinimum": 0})
 _PATH = path_scalar(scalars.parse_path, _TEXT)
 _CPUS = ids(scalars.parse_cpus)
+_DOMAIN_BY_NAME = record(
+    [Setting("name", scalar(scalars.parse_domain_name, _WORD), "A name that looks like a path.")],
+    lambda values, _: values["name"],
+    ["name"],
+)
 
 # What tells one entry of `vms` from another.
 _IDENTITY = (
@@ -91,9 +97,10 @@ _IDENTITY = (
     ),
     Setting(
         "domain",
-        path_scalar(scalars.parse_domain_source, _WORD),
+        either(path_scalar(scalars.parse_domain_source, _WORD), _DOMAIN_BY_NAME),
         "An existing domain to place anew: its name, or the path of its XML.",
     ),
+    Setting("hold", _SWITCH, "With domain: it counts as taken, and is never changed."),
     Setting(
         "count",
         scalar(_count, {"anyOf": [whole(1, MAX_VMS).schema, {"const": "max"}]}),
@@ -232,6 +239,7 @@ SPEC = record(
             "defaults", record(_SHAPE, _vm), "Settings for every VM that does not set its own."
         ),
         *_HOST_POLICY,
+        Setting("record_policy", _SWITCH, "false: VMs that stay do not get the host's policy."),
         Setting("apart", _groups("apart"), "VMs that must share no node, or no socket."),
         Setting("together", _groups("together"), "VMs that must be on one node, or one socket."),
         Setting("vcpus_per_cpu", _POSITIVE, "The most vCPUs that a shared pool's CPU may carry."),

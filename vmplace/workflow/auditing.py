@@ -1,6 +1,5 @@
 """Gathering a host, its state and its domains, and auditing them."""
 
-import os
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -14,6 +13,7 @@ from vmplace.errors import InputError, SystemFailureError, suggest
 from vmplace.host.bundled import NAMES
 from vmplace.host.detect import open_dump
 from vmplace.host.model import Host
+from vmplace.inventory.domains import sort_targets
 from vmplace.inventory.hosts import find_host
 from vmplace.inventory.lenient import Readings, read_files, read_guests
 from vmplace.inventory.policy import find_policy
@@ -53,7 +53,7 @@ def audit_host(inputs: AuditInputs, uri: str | None = None) -> Audit:
 
     Without `uri`, the default connection is used if a name needs it, or if nothing was given.
     """
-    names, paths = _sort_targets(inputs.targets)
+    names, paths = sort_targets(inputs.targets)
     files, live = read_files(paths), Readings()
     this_machine = local = inputs.host_source is None
     if uri or names or (local and not paths):
@@ -87,19 +87,12 @@ def audit_host(inputs: AuditInputs, uri: str | None = None) -> Audit:
 def check_names(inputs: AuditInputs, audits: Sequence[Audit]) -> None:
     """Each name that the user gave must be a domain on some host."""
     known = {name for one in audits for name in (*one.definitions, *one.scene.unreadable)}
-    for name in _sort_targets(inputs.targets)[0]:
+    for name in sort_targets(inputs.targets)[0]:
         if name not in known:
             raise InputError(
                 f'"{name}" is neither a file nor a domain of the connection',
                 suggest(name, known) if known else "check the path, or the connection's URI",
             )
-
-
-def _sort_targets(targets: Sequence[str]) -> tuple[list[str], list[Path]]:
-    """Names, and paths. libvirt allows no / in a name."""
-    targets = ["/dev/stdin" if target == "-" else target for target in targets]
-    is_path = {t: "/" in t or t.lower().endswith(".xml") or os.path.lexists(t) for t in targets}
-    return [t for t in is_path if not is_path[t]], [Path(t) for t in is_path if is_path[t]]
 
 
 def _processes(

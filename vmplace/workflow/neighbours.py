@@ -12,6 +12,7 @@ from vmplace.domain.disks import writable_disks
 from vmplace.domain.effective import is_preallocated, is_xen
 from vmplace.domain.notices import domain_notices, source_notices
 from vmplace.domain.pci import passed_through
+from vmplace.errors import InputError
 from vmplace.host.model import Host
 from vmplace.inventory.domains import from_files, from_guest, locate, read_xml
 from vmplace.inventory.movable import movable_requests
@@ -21,6 +22,7 @@ from vmplace.model.policy import HostPolicy
 from vmplace.model.request import Spec, VmRequest
 from vmplace.moves.fewest import fewest_moves
 from vmplace.moves.hints import despite_moves, unless_others_move
+from vmplace.planner.request.expand import may_name
 from vmplace.workflow.intent import plan_with_intent
 from vmplace.workflow.shutdown import about_shutdown
 from vmplace.xmlparse import Element
@@ -47,8 +49,12 @@ def plan_among(
     spec = replace(spec, vms=requests)
     if not (spec.hypervisor or host.hypervisor) and _all_xen(originals.values()):
         spec = replace(spec, hypervisor="xen")
-    present = (*named.values(), *map(from_guest, guests or ()), *from_files(files).values())
+    in_files = from_files(files)
+    held = [in_files.get(origin) or locate(origin, by_name) for origin in spec.held]
+    on_hold = _check_held(spec, [found.existing.name for found in held])
+    present = (*held, *named.values(), *map(from_guest, guests or ()), *in_files.values())
     inventory = inventory_of(host, present, policy)
+    inventory = replace(inventory, state=inventory.state.with_held(set(on_hold)))
     plan = plan_with_intent(
         inventory.state, spec, lambda: _with_fewest_moves(inventory, spec, move_others), bases
     )
@@ -62,7 +68,18 @@ def plan_among(
     trees = {name: originals[source] for name, source in sources.items() if source}
     plan = replace(plan, vms=tuple(_with_origin(vm, others) for vm in plan.vms))
     notices += about_shutdown(plan, {**trees, **others.definitions})
-    return replace(plan, notices=(*plan.notices, *notices))
+    return replace(plan, notices=(*plan.notices, *notices), held=on_hold)
+
+
+def _check_held(spec: Spec, names: Sequence[str]) -> tuple[str, ...]:
+    """The names of the held domains, none of which another entry may stand for."""
+    for name in names:
+        for entry in (entry for entry in spec.vms if may_name(entry, name)):
+            raise InputError(
+                f'"{name}" has hold: true, and is also a VM of the entry "{entry.name}"',
+                "keep one of the two entries",
+            )
+    return tuple(names)
 
 
 def _with_fewest_moves(inventory: Inventory, spec: Spec, move_others: bool) -> Plan:

@@ -31,7 +31,7 @@ def place(
 
     `policy` is from a file. Without one, what those domains record counts.
     """
-    if files or guests or any(vm.domain or vm.base for vm in spec.vms):
+    if files or guests or spec.held or any(vm.domain or vm.base for vm in spec.vms):
         from vmplace.workflow.neighbours import plan_among
 
         plan = plan_among(host, spec, files, guests, policy, move_others)

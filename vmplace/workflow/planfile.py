@@ -31,7 +31,8 @@ def read_plan(data: bytes, source: str) -> Plan:
 
 def _faults(plan: Plan) -> Iterator[str]:
     host = plan.host
-    if not 0 < len({vm.name for vm in plan.vms}) == len(plan.vms) <= MAX_VMS:
+    least = 0 if plan.held else 1
+    if not least <= len({vm.name for vm in plan.vms}) == len(plan.vms) <= MAX_VMS:
         yield "it has no VMs, too many, or two with one name"
     if absent := (plan.host_cpus | plan.isolate) - host.cpus:
         yield f"its host has no CPUs {format_ids(absent)}"

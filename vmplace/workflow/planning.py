@@ -45,7 +45,7 @@ def plan_from(inputs: PlanInputs) -> Plan:
     if inputs.spec and data and _SAVED.search(data):
         return _saved_plan(inputs, inputs.spec, data)
     spec, notices = spec_from(inputs, data)
-    with _connected(inputs) as (uri, guests, this_machine):
+    with connected(inputs.uri, inputs.host_source) as (uri, guests, this_machine):
         host = find_host(inputs.host_source, uri, inputs.node_memory_kib)
     if guests is None and inputs.host_source is None:
         notices.append(
@@ -58,22 +58,24 @@ def plan_from(inputs: PlanInputs) -> Plan:
 
 
 @contextmanager
-def _connected(inputs: PlanInputs) -> Iterator[tuple[str | None, "list[Guest] | None", bool]]:
+def connected(
+    uri: str | None, host_source: str | None
+) -> Iterator[tuple[str | None, "list[Guest] | None", bool]]:
     """The connection's URI and guests, kept open, and whether the plan is for this machine.
 
     `--host` alone means offline.
     """
-    if inputs.uri or inputs.host_source is None:
+    if uri or host_source is None:
         from vmplace.hypervisor.connection import connect, default_available, default_uri
 
-        if inputs.uri or default_available():
+        if uri or default_available():
             from vmplace.hypervisor.inventory import list_guests
 
-            uri = inputs.uri or default_uri()
+            uri = uri or default_uri()
             with connect(uri) as connection:
                 yield uri, list_guests(connection), connection.local
             return
-    yield None, None, inputs.host_source is None
+    yield None, None, host_source is None
 
 
 def _saved_plan(inputs: PlanInputs, path: Path, data: bytes) -> Plan:
@@ -98,7 +100,11 @@ def _saved_plan(inputs: PlanInputs, path: Path, data: bytes) -> Plan:
     if inputs.uri or inputs.policy:
         from vmplace.inventory.state import take_inventory
 
-        with _connected(inputs) if inputs.uri else nullcontext((None, None, False)) as found:
+        with (
+            connected(inputs.uri, inputs.host_source)
+            if inputs.uri
+            else nullcontext((None, None, False)) as found
+        ):
             _, guests, this_machine = found
         policy = find_policy(inputs.policy, this_machine=this_machine)
         check_saved_plan(plan, take_inventory(plan.host, guests or (), policy=policy).state)

@@ -1,0 +1,41 @@
+"""`vmplace export`."""
+
+from pathlib import Path
+
+import click
+
+from vmplace.cli.options import connect_option, host_option, node_memory_option, policy_option
+from vmplace.cli.output import notice, say
+from vmplace.phrases import count_of
+from vmplace.workflow.exporting import ExportInputs, export
+
+
+@click.command("export")
+@click.argument("targets", metavar="[NAME|FILE]...", nargs=-1)
+@host_option
+@connect_option
+@node_memory_option
+@policy_option
+def command(
+    targets: tuple[str, ...],
+    host_source: str | None,
+    uri: str | None,
+    node_memory_kib: int | None,
+    policy: Path | None,
+) -> None:
+    """Print a spec for the domains that exist.
+
+    Applying it changes nothing. A domain that vmplace would place otherwise has `hold: true`, and
+    a comment that says what would be better.
+
+    \b
+    Examples:
+      vmplace export > site.yaml                  every domain of this host
+      vmplace export db web -c qemu+ssh://kvm1/system
+      vmplace export domains/ --host kvm1.json    from files
+    """
+    found = export(ExportInputs(targets, host_source, uri, node_memory_kib, policy))
+    click.echo(found.text.encode(), nl=False)  # a spec is UTF-8 in any locale
+    say(f"exported {count_of(len(found.entries), 'domain')}, {found.held} held")
+    for text in found.notices:
+        notice(text)

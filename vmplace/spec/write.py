@@ -1,0 +1,96 @@
+"""The text of a spec for domains that exist. What `spec.load` reads back is what was written."""
+
+import json
+import re
+import textwrap
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from vmplace.idset import format_ids
+from vmplace.model.policy import HostPolicy
+from vmplace.model.request import Reserve, SetAside
+from vmplace.spec.scalars import names_a_file
+from vmplace.units import format_exact
+
+_NOT_TEXT = ("true", "false", "yes", "no", "on", "off", "null", "y", "n")  # to other YAML readers
+
+
+@dataclass(frozen=True)
+class DomainEntry:
+    """An entry of `vms` for one existing domain."""
+
+    name: str
+    file: str | None = None  # the absolute path of its XML, if it is not on the connection
+    keys: Mapping[str, object] = field(default_factory=dict)
+    held_because: str | None = None
+
+
+def is_writable(text: str) -> bool:
+    """Whether a spec can hold this name or path. Its reader trims spaces and takes one line."""
+    return text.isprintable() and text == text.strip() and len(text) <= 1000
+
+
+def spec_text(
+    entries: Sequence[DomainEntry], policy: HostPolicy, *, record: bool, about: Sequence[str] = ()
+) -> str:
+    """The spec, headed by the comments in `about`. `record` is its `record_policy`."""
+    lines = [line for text in about for line in _comment(text)]
+    lines += ["version: 1", f"reserve: {_flow(_reserve(policy.reserve))}"]
+    if policy.set_aside:
+        lines += ["set_aside:", *(f"  - {_flow(_set_aside(item))}" for item in policy.set_aside)]
+    if not record:
+        lines += _comment("Remove this line to have the next apply record the above in each VM.")
+        lines.append("record_policy: false")
+    lines.append("vms:")
+    for entry in entries:
+        keys = {"domain": entry.file or entry.name, **entry.keys}
+        if not entry.file and names_a_file(entry.name):
+            keys["domain"] = {"name": entry.name}
+        if entry.held_because:
+            lines += _comment(entry.held_because, "  ")
+            keys["hold"] = True
+        lines.append(f"  - {_flow(keys)}")
+    return "".join(f"{line}\n" for line in lines)
+
+
+def size_text(kib: int) -> str:
+    """A size without rounding, such as `16GiB`."""
+    return f"{format_exact(kib)}iB"
+
+
+def _comment(text: str, indent: str = "") -> Iterator[str]:
+    """YAML ends a comment at several kinds of line break, and none of those is printable."""
+    shown = "".join(c if c.isprintable() else "?" for c in text)
+    lines = textwrap.wrap(shown, 98 - len(indent), break_on_hyphens=False, break_long_words=False)
+    return (f"{indent}# {line}" for line in lines)
+
+
+def _flow(value: object) -> str:
+    """A value on one line, without the keys that are None."""
+    if isinstance(value, Mapping):
+        pairs = (f"{key}: {_flow(item)}" for key, item in value.items() if item is not None)
+        return f"{{{', '.join(pairs)}}}"
+    if isinstance(value, list):
+        return f"[{', '.join(map(_flow, value))}]"
+    plain = isinstance(value, str) and re.fullmatch(r"[A-Za-z/][\w./+-]*|[0-9]+[KMG]iB", value)
+    if plain and plain[0].lower() not in _NOT_TEXT:
+        return plain[0]
+    return json.dumps(value, ensure_ascii=False)
+
+
+def _reserve(reserve: Reserve) -> dict[str, object]:
+    stated = reserve.stated()
+    sizes = {"total_memory_kib": "memory", "memory_kib": "memory_per_node"}
+    sizes["per_vm_kib"] = "memory_per_vm"
+    keys = {sizes.get(k, k): size_text(v) if k in sizes else v for k, v in stated.items()}
+    if "cpus" in keys:
+        cpus = keys.pop("cpus")
+        keys = {"cpus": format_ids(cpus), **keys} if cpus else {"cores_per_node": 0, **keys}
+    if "memory_percent" in keys:
+        keys["memory"] = f"{keys.pop('memory_percent'):.9f}".rstrip("0").rstrip(".") + "%"
+    return keys
+
+
+def _set_aside(item: SetAside) -> dict[str, object]:
+    pages = [{"node": p.node, "size": size_text(p.page_kib), "count": p.count} for p in item.pages]
+    return {"name": item.name, "cpus": format_ids(item.cpus) or None, "hugepages": pages or None}
