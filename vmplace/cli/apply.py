@@ -1,26 +1,32 @@
 """`vmplace apply`."""
 
-from dataclasses import replace
+import sys
 
 import click
 
-from vmplace.cli.options import plan_options, yes_option
+from vmplace.cli.options import format_option, plan_options, yes_option
 from vmplace.cli.output import confirm, notice, say
 from vmplace.cli.recovery import changing
-from vmplace.hypervisor.connection import Connection, connect
+from vmplace.errors import VmplaceError
 from vmplace.hypervisor.definitions import Define, Start
-from vmplace.hypervisor.journal import journals_of
+from vmplace.hypervisor.journal import Entry
 from vmplace.hypervisor.pinning import Repin
 from vmplace.hypervisor.pools import Grow
 from vmplace.hypervisor.steps import Step
 from vmplace.hypervisor.transaction import rollback_command
 from vmplace.preflight.checks import ApplyOptions
-from vmplace.preflight.host import check_topology
-from vmplace.report.changes import idle_summary, proposal_report, proposal_summary
-from vmplace.report.plansummary import concessions, summary
-from vmplace.workflow.applying import Proposal, carry_out, propose
+from vmplace.report.applyresult import (
+    ApplyResult,
+    failed_result,
+    notices_of,
+    preview_result,
+    result_json,
+    run_result,
+)
+from vmplace.report.changes import check_summary, idle_summary, proposal_report, proposal_summary
+from vmplace.report.plansummary import summary
+from vmplace.workflow.applying import Proposal, carry_out, plan_and_propose, planner_for, preview
 from vmplace.workflow.inputs import PlanInputs
-from vmplace.workflow.planning import plan_from
 
 _DONE = {Grow: "grew the pool of", Define: "defined", Repin: "repinned", Start: "started"}
 
@@ -28,6 +34,7 @@ _DONE = {Grow: "grew the pool of", Define: "defined", Repin: "repinned", Start: 
 @click.command("apply")
 @plan_options
 @click.option("--dry-run", is_flag=True, help="Show the changes, and make none.")
+@click.option("--check", is_flag=True, help="Like --dry-run, with status 1 if there is drift.")
 @click.option("--live", is_flag=True, help="Also repin the guests that are running.")
 @click.option("--start", is_flag=True, help="Start the new guests.")
 @click.option(
@@ -35,8 +42,11 @@ _DONE = {Grow: "grew the pool of", Define: "defined", Repin: "repinned", Start: 
     is_flag=True,
     help="Grow pools of huge pages that are too small, never into the host's share.",
 )
+@format_option("table", "json")
 @yes_option
-def command(inputs: PlanInputs, dry_run: bool, yes: bool, **flags: bool) -> None:
+def command(
+    inputs: PlanInputs, dry_run: bool, output_format: str, yes: bool, **flags: bool
+) -> None:
     """Define new domains and update existing ones, all or nothing.
 
     SPEC is a spec or a saved plan.json. apply shows a diff and asks first. It never restarts a
@@ -45,42 +55,69 @@ def command(inputs: PlanInputs, dry_run: bool, yes: bool, **flags: bool) -> None
     \b
     Examples:
       vmplace apply spec.yaml --dry-run    only show what would change
+      vmplace apply spec.yaml --check --format json
       vmplace apply --vms 4 --allocate-hugepages --start
       vmplace apply --domain db --live     place a running guest anew
       vmplace apply plan.json --connect qemu+ssh://root@host/system --yes
     """
     options = ApplyOptions(legacy_cmdline=inputs.legacy_cmdline, **flags)
-    if dry_run:
-        with connect(inputs.uri) as connection:
-            for entry in journals_of(connection.uri).unfinished():
-                notice(f"{entry} has not finished; a real run would wait for it, or recover first")
-            proposal = _show(connection, inputs, options)
-        would = f"dry run: would apply {proposal_summary(proposal)}"
-        say(would if proposal.changes.steps else idle_summary(proposal))
-        return
-    with changing(inputs.uri, yes) as (connection, journals):
-        proposal = _show(connection, inputs, options)
-        if not proposal.changes.steps:
+    run = _Run(inputs, options, as_json=output_format == "json")
+    try:
+        result = run.preview() if dry_run or options.check else run.apply(yes)
+    except VmplaceError as error:
+        if run.as_json:
+            click.echo(result_json(failed_result(run.proposal, run.recovered), error), nl=False)
+        raise
+    if run.as_json:
+        click.echo(result_json(result), nl=False)
+    if options.check and result.drift:
+        sys.exit(1)
+
+
+class _Run:
+    """One run of the command. It keeps how far it got, for the JSON of a run that fails."""
+
+    def __init__(self, inputs: PlanInputs, options: ApplyOptions, as_json: bool) -> None:
+        self.uri, self.planner = inputs.uri, planner_for(inputs)
+        self.options, self.as_json = options, as_json
+        self.proposal: Proposal | None = None
+        self.recovered: list[Entry] = []
+
+    def preview(self) -> ApplyResult:
+        proposal = preview(self.uri, self.planner, self.options)
+        for entry in proposal.unfinished:
+            notice(f"{entry} has not finished; a real run would wait for it, or recover first")
+        self._show(proposal, asking=False)
+        if self.options.check:
+            say(check_summary(proposal))
+        elif proposal.changes.steps:
+            say(f"dry run: would apply {proposal_summary(proposal)}")
+        else:
             say(idle_summary(proposal))
-            return
-        confirm(f"Apply {proposal.changes.summary()} to {connection.uri}?", yes)
-        outcome = carry_out(connection, journals, proposal, _progress)
-    for text in outcome.notices:
-        notice(text)
-    undo = f"`{rollback_command(connection, outcome.entry)}` undoes it"
-    say(f"applied {proposal_summary(proposal)}; {undo}")
+        return preview_result(proposal)
 
+    def apply(self, yes: bool) -> ApplyResult:
+        with changing(self.uri, yes, self.recovered.append) as (connection, journals):
+            proposal = self.proposal = plan_and_propose(connection, self.planner, self.options)
+            self._show(proposal, asking=not yes)
+            if not proposal.changes.steps:
+                say(idle_summary(proposal))
+                return run_result(proposal, None, self.recovered)
+            confirm(f"Apply {proposal.changes.summary()} to {connection.uri}?", yes)
+            outcome = carry_out(connection, journals, proposal, _progress)
+        for text in outcome.notices:
+            notice(text)
+        undo = f"`{rollback_command(connection, outcome.entry)}` undoes it"
+        say(f"applied {proposal_summary(proposal)}; {undo}")
+        return run_result(proposal, outcome, self.recovered)
 
-def _show(connection: Connection, inputs: PlanInputs, options: ApplyOptions) -> Proposal:
-    check_topology(connection)  # first, as a plan would be made from the wrong CPUs
-    plan = plan_from(replace(inputs, uri=connection.uri))
-    proposal = propose(connection, plan, options)
-    click.echo(proposal_report(proposal), nl=False)
-    say(f"planned {summary(plan)}")
-    notices = (*plan.notices, *concessions(plan), *proposal.notices, *proposal.unmade)
-    for text in dict.fromkeys(notices):  # apply repeats some of the planner's checks
-        notice(text)
-    return proposal
+    def _show(self, proposal: Proposal, asking: bool) -> None:
+        """With JSON on standard output, someone who is asked sees the diff on standard error."""
+        if asking or not self.as_json:
+            click.echo(proposal_report(proposal), nl=False, err=self.as_json)
+        say(f"planned {summary(proposal.plan)}")
+        for text in dict.fromkeys((*notices_of(proposal), *proposal.unmade)):
+            notice(text)
 
 
 def _progress(step: Step) -> None:

@@ -1,6 +1,6 @@
 """The way into every command that changes a host: connect, lock, and recover from a kill."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 import click
@@ -8,18 +8,21 @@ import click
 from vmplace.cli.output import confirm, notice, say
 from vmplace.errors import InputError
 from vmplace.hypervisor.connection import Connection, connect
-from vmplace.hypervisor.journal import Journals, locked
+from vmplace.hypervisor.journal import Entry, Journals, locked
 from vmplace.hypervisor.transaction import OnConflict, accept, roll_back
 from vmplace.report.changes import rollback_report
 from vmplace.workflow.undoing import Rollback, check_rollback, rollback_of
 
 
 @contextmanager
-def changing(uri: str | None, yes: bool) -> Iterator[tuple[Connection, Journals]]:
+def changing(
+    uri: str | None, yes: bool, recovered: Callable[[Entry], None] = lambda _: None
+) -> Iterator[tuple[Connection, Journals]]:
     """A writable connection, locked, on which no earlier run is left half done."""
     with connect(uri, readonly=False) as connection, locked(connection.uri, notice) as journals:
         for entry in journals.unfinished():
             _recover(connection, rollback_of(connection, entry), yes)
+            recovered(entry)
         yield connection, journals
 
 

@@ -27,6 +27,7 @@ class ApplyOptions:
     start: bool = False  # start new guests
     allocate_hugepages: bool = False
     legacy_cmdline: bool | None = None  # for the kernel arguments it shows; None is by the kernel
+    check: bool = False  # also look for threads that are off their pins, without `live`
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ from vmplace.host.model import Host
 from vmplace.hypervisor.connection import Connection, connect
 from vmplace.hypervisor.definitions import Define, Start
 from vmplace.hypervisor.inventory import Guest, list_guests, read_host
-from vmplace.hypervisor.journal import Changes, Journals
+from vmplace.hypervisor.journal import Changes, Entry, Journals, journals_of
 from vmplace.hypervisor.pinning import Repin, pins_of, plan_repin
 from vmplace.hypervisor.steps import Step
 from vmplace.hypervisor.transaction import Outcome, commit
@@ -24,10 +24,12 @@ from vmplace.model.plan import Plan
 from vmplace.model.state import HostState
 from vmplace.preflight.checks import ApplyOptions, preflight
 from vmplace.preflight.domains import check_newcomers
-from vmplace.preflight.host import check_host
+from vmplace.preflight.host import check_host, check_topology
 from vmplace.preflight.targets import Target, new_target, old_target
 from vmplace.tuning.cmdline import kernel_cmdline
 from vmplace.workflow.definitions import absent_trees
+from vmplace.workflow.inputs import PlanInputs
+from vmplace.workflow.planning import plan_from
 
 
 @dataclass(frozen=True)
@@ -40,6 +42,34 @@ class Proposal:
     boot_arguments: tuple[str, ...]  # those that the plan wants and the running kernel lacks
     notices: tuple[str, ...]
     unmade: tuple[str, ...]  # each change that was asked for and is not made, with the reason
+    stray_pins: tuple[Repin, ...] = ()  # in a check without --live: the moves that it would add
+    unfinished: tuple[Entry, ...] = ()  # in a preview: the runs that a real one would recover from
+
+    @property
+    def drift(self) -> bool:
+        """Whether there is something to change, with the options as they are or with --live."""
+        return bool(self.changes.steps or self.stray_pins or self.unfinished)
+
+
+Planner = Callable[[Connection], Plan]
+
+
+def planner_for(inputs: PlanInputs) -> Planner:
+    """Plans a command's inputs on the connection that is to be changed."""
+    return lambda connection: plan_from(replace(inputs, uri=connection.uri))
+
+
+def preview(uri: str | None, planner: Planner, options: ApplyOptions) -> Proposal:
+    """What an apply would do. It takes no lock, writes no file and needs only read access."""
+    with connect(uri) as connection:
+        unfinished = tuple(journals_of(connection.uri).unfinished())
+        return replace(plan_and_propose(connection, planner, options), unfinished=unfinished)
+
+
+def plan_and_propose(connection: Connection, planner: Planner, options: ApplyOptions) -> Proposal:
+    """Make the plan, and work out the changes. Nothing is changed."""
+    check_topology(connection)  # first, as a plan would be made from the wrong CPUs
+    return propose(connection, planner(connection), options)
 
 
 def propose(connection: Connection, plan: Plan, options: ApplyOptions) -> Proposal:
@@ -58,7 +88,8 @@ def propose(connection: Connection, plan: Plan, options: ApplyOptions) -> Propos
     ]
     cleared = preflight(connection, state, plan, targets, options)
     defines = (_define(t, guests.get(t.name)) for t in targets if t.changed and not t.transient)
-    repins = (_repin(connection, t, guests[t.name]) for t in targets if t.running and options.live)
+    watched = (t for t in targets if t.running and (options.live or options.check))
+    repins = tuple(filter(None, (_repin(connection, t, guests[t.name]) for t in watched)))
     waiting = {
         t.name: t.diff.without(*t.diff.at(When.LIVE) if options.live else ())
         for t in targets
@@ -69,13 +100,14 @@ def propose(connection: Connection, plan: Plan, options: ApplyOptions) -> Propos
         changes=Changes(
             pools=tuple(cleared.growth),
             definitions=tuple(defines),
-            repins=tuple(filter(None, repins)),
+            repins=repins if options.live else (),
             starts=tuple(Start(t.name, t.domain.uuid or "") for t in cleared.starting),
         ),
         waiting={name: rest for name, rest in waiting.items() if rest},
         boot_arguments=_boot_arguments(plan, host, options.legacy_cmdline),
         notices=(*cleared.notices, *_left_behind(plan, state)),
         unmade=tuple(cleared.unmade),
+        stray_pins=() if options.live else repins,
     )
 
 

@@ -1,0 +1,161 @@
+"""Each change of an apply as a value, for its table, its JSON and the Python API.
+
+No secret is in any of them.
+"""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+
+from vmplace.domain.read import parse_domain
+from vmplace.domain.secrets import hide_secrets
+from vmplace.domain.write import to_text
+from vmplace.errors import VmplaceError
+from vmplace.formats.codec import dump_document
+from vmplace.hypervisor.definitions import Define
+from vmplace.hypervisor.journal import Entry
+from vmplace.hypervisor.pinning import Repin
+from vmplace.hypervisor.transaction import Outcome
+from vmplace.idset import format_ids
+from vmplace.model.diff import PINS, Aspect, Diff, When
+from vmplace.report.plansummary import concessions
+from vmplace.workflow.applying import Proposal
+
+VERSION = 1
+LIVE, NEXT_START, NEXT_BOOT = When.LIVE.value, When.NEXT_START.value, "next host boot"
+
+
+@dataclass(frozen=True)
+class Change:
+    """One thing that differs from the plan. docs/apply.md lists the kinds."""
+
+    kind: str
+    name: str  # of a domain, a pool or a journal, or "kernel"
+    description: str
+    when: str  # it takes effect: LIVE, NEXT_START or NEXT_BOOT
+    before: str | None = None
+    after: str | None = None
+    made: bool = False
+
+
+@dataclass(frozen=True)
+class ApplyResult:
+    """What an apply did, or after a check or a dry run, what it would do."""
+
+    changed: bool = False
+    drift: bool = False  # there is something to change, with these options or with --live
+    changes: tuple[Change, ...] = ()
+    pending: tuple[Change, ...] = ()  # what is left for a restart, a reboot or --live
+    unmade: tuple[str, ...] = ()  # what was asked for and apply does not do, with the reason
+    notices: tuple[str, ...] = ()
+    journal: int | None = None  # the number for `vmplace rollback`
+
+
+def preview_result(proposal: Proposal) -> ApplyResult:
+    """The result of a check or a dry run."""
+    changes = (*map(_recovery, proposal.unfinished), *changes_of(proposal))
+    return ApplyResult(
+        changed=bool(changes),
+        drift=proposal.drift,
+        changes=changes,
+        pending=tuple(pending_of(proposal)),
+        unmade=proposal.unmade,
+        notices=notices_of(proposal),
+    )
+
+
+def run_result(
+    proposal: Proposal, outcome: Outcome | None, recovered: Sequence[Entry]
+) -> ApplyResult:
+    """The result of a real run. `outcome` is None if it had no step to take."""
+    preview = preview_result(replace(proposal, unfinished=tuple(recovered)))
+    return replace(
+        preview,
+        drift=bool(proposal.stray_pins),
+        changes=tuple(replace(change, made=True) for change in preview.changes),
+        notices=preview.notices + (outcome.notices if outcome else ()),
+        journal=outcome.entry.number if outcome else None,
+    )
+
+
+def failed_result(proposal: Proposal | None, recovered: Sequence[Entry]) -> ApplyResult:
+    """The result of a run that was refused, or that failed and was undone."""
+    preview = preview_result(proposal) if proposal else ApplyResult()
+    made = tuple(replace(_recovery(entry), made=True) for entry in recovered)
+    return replace(preview, changed=bool(made), changes=made + preview.changes)
+
+
+def result_json(result: ApplyResult, error: VmplaceError | None = None) -> str:
+    """The document of `apply --format json`."""
+    failure = error and {"message": error.message, "hint": error.hint, "status": error.exit_status}
+    return dump_document("apply", VERSION, {**vars(result), "error": failure})
+
+
+def notices_of(proposal: Proposal) -> tuple[str, ...]:
+    """Those of the plan and of apply, each once, as apply repeats some of the planner's checks."""
+    plan = proposal.plan
+    return tuple(dict.fromkeys((*plan.notices, *concessions(plan), *proposal.notices)))
+
+
+def public_xml(name: str, xml: str | None) -> str | None:
+    """A definition with its secrets hidden. None is no domain."""
+    return xml and to_text(hide_secrets(parse_domain(xml.encode(), name)))
+
+
+def changes_of(proposal: Proposal) -> Iterator[Change]:
+    """The proposal's steps, with those first that take effect at once."""
+    changes = proposal.changes
+    for grow in changes.pools:
+        text = f"grow the pool from {grow.before} to {grow.after}, until a reboot"
+        yield Change("pool", grow.name, text, LIVE, str(grow.before), str(grow.after))
+    for repin in changes.repins:
+        yield from _moves(repin)
+    starting = [start.name for start in changes.starts]
+    definitions = [_definition(step, step.name in starting) for step in changes.definitions]
+    yield from (change for change in definitions if change.when == LIVE)
+    yield from (Change("start", name, "start it", LIVE, "shut off", "running") for name in starting)
+    yield from (change for change in definitions if change.when != LIVE)
+
+
+def pending_of(proposal: Proposal) -> Iterator[Change]:
+    """What still differs once the steps are made."""
+    for move in (move for repin in proposal.stray_pins for move in _moves(repin)):
+        text = f"{move.description} (--live sets it now)"
+        yield replace(move, description=text, when=NEXT_START)
+    stray = {repin.name for repin in proposal.stray_pins}
+    for name, rest in proposal.waiting.items():
+        if rest := rest.without(*rest.at(When.LIVE)) if name in stray else rest:
+            text = f"runs on with its present {', '.join(_lacking(rest))}"
+            yield Change("restart", name, text, NEXT_START)
+    if arguments := " ".join(proposal.boot_arguments):
+        text = f"for you to set, with `vmplace host-config`: {arguments}"
+        yield Change("kernel", "kernel", text, NEXT_BOOT, after=arguments)
+
+
+def _recovery(entry: Entry) -> Change:
+    return Change("recover", str(entry), "recover from this run, which did not finish", LIVE)
+
+
+def _definition(step: Define, starting: bool) -> Change:
+    before, after = (public_xml(step.name, xml) for xml in (step.before, step.wanted))
+    if before is None:
+        return Change("define", step.name, "define it", LIVE, None, after)
+    when = LIVE if starting else NEXT_START
+    return Change("redefine", step.name, "change its definition", when, before, after)
+
+
+def _moves(repin: Repin) -> Iterator[Change]:
+    before = repin.before.parts()
+    for part, ids in repin.after.parts().items():
+        old = "moved behind libvirt's back" if before[part] == ids else format_ids(before[part])
+        sides = f"{part}: {old}", f"{part}: {format_ids(ids)}"
+        yield Change("repin", repin.name, f"{sides[0]} -> {format_ids(ids)}", LIVE, *sides)
+
+
+def _lacking(rest: Diff) -> Iterable[str]:
+    """Memory first, as it matters most, and one word for the pins of all threads."""
+    words = []
+    for aspect in sorted(rest.changes, key=lambda aspect: aspect is not Aspect.MEMORY_BINDING):
+        word, them = ("pins", "them") if aspect in PINS else (aspect.value, "it")
+        live = rest.changes[aspect] is When.LIVE
+        words.append(f"{word} (--live sets {them} now)" if live else word)
+    return dict.fromkeys(words)
