@@ -20,10 +20,10 @@ from vmplace.cli.output import notice
 from vmplace.cli.saving import file_option, spare_inputs
 from vmplace.errors import InputError, SystemFailureError
 from vmplace.files import write_files
+from vmplace.inventory.waiverfile import read_waivers
 from vmplace.phrases import count_of, name_list
 from vmplace.report import audittext, auditview
 from vmplace.workflow.auditing import Audit, AuditInputs, audit_host, check_names
-from vmplace.workflow.waiverfile import read_waivers
 
 _MOST_OBSTACLES = 10
 
