@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from tests.domain.helpers import schema_errors
-from vmplace.workflow.definitions import domain_trees
+from vmplace.placing.definitions import domain_trees
 from vmplace.workflow.inputs import PlanInputs
 from vmplace.workflow.planning import plan_from
 

@@ -13,11 +13,11 @@ from vmplace.inventory.hosts import find_host
 from vmplace.inventory.policy import find_policy
 from vmplace.model.plan import Plan
 from vmplace.model.request import Spec
+from vmplace.placing.definitions import domain_trees
+from vmplace.placing.place import place
 from vmplace.spec.load import load_profile, read_spec, read_spec_file
 from vmplace.spec.merge import merge
 from vmplace.tuning.cmdline import cmdline_text
-from vmplace.workflow.definitions import domain_trees
-from vmplace.workflow.placing import place
 
 StrPath = str | os.PathLike[str]
 

@@ -8,11 +8,11 @@ from vmplace.audit.scene import Scene
 from vmplace.domain.read import parse_domain, read_domain
 from vmplace.domain.write import place_domain, to_text
 from vmplace.idset import format_ids
+from vmplace.inventory.planfile import dump_plan, read_plan
 from vmplace.model.policy import HostPolicy
 from vmplace.model.state import ExistingDomain, HostState
 from vmplace.workflow.auditing import Audit
 from vmplace.workflow.fixing import plan_fix
-from vmplace.workflow.planfile import dump_plan, read_plan
 
 NOVA = "<metadata><n:i xmlns:n='http://openstack.org/xmlns/libvirt/nova/1.1'/></metadata>"
 

@@ -11,10 +11,10 @@ from tests.support.embed import small_domain
 from tests.support.hosts import make_host
 from vmplace.host.model import Core, Device
 from vmplace.host.snapshot import dump_snapshot
+from vmplace.inventory.planfile import read_plan
 from vmplace.model.diff import Aspect, diff
 from vmplace.model.policy import HostPolicy
 from vmplace.model.request import SetAside
-from vmplace.workflow.planfile import read_plan
 
 FIFO = "<vcpusched vcpus='0-3' scheduler='fifo' priority='1'/>"
 

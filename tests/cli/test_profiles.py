@@ -4,8 +4,8 @@ import pytest
 
 from tests.domain.helpers import schema_errors
 from vmplace.host.bundled import NAMES
+from vmplace.placing.definitions import domain_trees
 from vmplace.spec.profiles import profile_names
-from vmplace.workflow.definitions import domain_trees
 from vmplace.workflow.inputs import PlanInputs
 from vmplace.workflow.planning import plan_from
 

@@ -20,8 +20,8 @@ from vmplace.domain.write import to_text
 from vmplace.formats.codec import to_json
 from vmplace.host.snapshot import dump_snapshot, read_snapshot
 from vmplace.hypervisor.journal import Entry, journals_of
+from vmplace.inventory.planfile import dump_plan, read_plan
 from vmplace.inventory.waiverfile import read_waivers
-from vmplace.workflow.planfile import dump_plan, read_plan
 
 SAMPLES = Path(__file__).parent
 RELEASE = SAMPLES / "0.1.0"

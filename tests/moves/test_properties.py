@@ -14,7 +14,7 @@ from vmplace.idset import format_ids
 from vmplace.inventory.state import take_inventory
 from vmplace.model.request import SetAside, Spec
 from vmplace.moves.outcome import has_moved
-from vmplace.workflow.placing import place
+from vmplace.placing.place import place
 
 
 def foreign_xml(rng, host, name, cores):

@@ -6,11 +6,11 @@ from pathlib import Path
 import pytest
 
 from vmplace.errors import InputError
+from vmplace.inventory.planfile import dump_plan, read_plan
+from vmplace.placing.definitions import domain_trees
 from vmplace.report.planpage import plan_page
 from vmplace.report.plantable import plan_table
-from vmplace.workflow.definitions import domain_trees
 from vmplace.workflow.inputs import PlanInputs
-from vmplace.workflow.planfile import dump_plan, read_plan
 from vmplace.workflow.planning import plan_from
 
 ROOT = Path(__file__).parents[2]

@@ -169,10 +169,10 @@ def _notices(audits: Sequence[Audit], inputs: AuditInputs) -> None:
 
 def _fix(audit: Audit, inputs: AuditInputs, output_format: str, output: Path | None) -> int:
     """Deliver the plan as JSON, unless a table is asked for or there is room for both."""
+    from vmplace.inventory.planfile import dump_plan
     from vmplace.moves.outcome import has_moved
     from vmplace.report.plantable import plan_table
     from vmplace.workflow.fixing import plan_fix
-    from vmplace.workflow.planfile import dump_plan
 
     fix = plan_fix(audit, inputs.waivers)
     click.echo(f"audited {auditview.summary([audit])}", err=True)

@@ -11,8 +11,8 @@ from vmplace.domain.write import to_text
 from vmplace.errors import DoesNotFitError, InputError, suggest
 from vmplace.model.plan import Plan
 from vmplace.phrases import count_of, name_list
+from vmplace.placing.definitions import domain_trees, is_on_connection
 from vmplace.report.plansummary import concessions, mount_notice, pool_notice, summary
-from vmplace.workflow.definitions import domain_trees, is_on_connection
 from vmplace.workflow.inputs import PlanInputs
 from vmplace.workflow.planning import plan_from
 
@@ -100,7 +100,7 @@ def _notices(plan: Plan, output_format: str) -> list[str]:
 def _formatted(plan: Plan, output_format: str, legacy: bool | None) -> str:
     """Each format's code is imported only for it, to keep start-up short."""
     if output_format == "json":
-        from vmplace.workflow.planfile import dump_plan
+        from vmplace.inventory.planfile import dump_plan
 
         return dump_plan(plan)
     if output_format == "table":

@@ -1,1 +1,1 @@
-"""Files and connections into a HostState."""
+"""Files and connections into working values: a HostState, a fleet, a saved plan, waivers."""

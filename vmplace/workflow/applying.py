@@ -22,12 +22,12 @@ from vmplace.inventory.state import inventory_of, take_inventory
 from vmplace.model.diff import Diff, When
 from vmplace.model.plan import Plan
 from vmplace.model.state import HostState
+from vmplace.placing.definitions import absent_trees
 from vmplace.preflight.checks import ApplyOptions, preflight
 from vmplace.preflight.domains import check_newcomers
 from vmplace.preflight.host import check_host, check_topology
 from vmplace.preflight.targets import Target, new_target, old_target
 from vmplace.tuning.cmdline import kernel_cmdline
-from vmplace.workflow.definitions import absent_trees
 from vmplace.workflow.inputs import PlanInputs
 from vmplace.workflow.planning import plan_from
 

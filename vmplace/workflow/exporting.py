@@ -28,12 +28,12 @@ from vmplace.model.policy import SETTLE, HostPolicy, next_record
 from vmplace.model.request import RESERVE_PARTS
 from vmplace.model.state import ExistingDomain, HostState
 from vmplace.phrases import listed, named
+from vmplace.placing.place import place
 from vmplace.planner.request.resolve import natural
 from vmplace.spec.load import read_spec
 from vmplace.spec.merge import merge
 from vmplace.spec.scalars import quoted
 from vmplace.spec.write import DomainEntry, is_writable, size_text, spec_text
-from vmplace.workflow.placing import place
 from vmplace.workflow.planning import connected
 
 if TYPE_CHECKING:

@@ -6,12 +6,12 @@ from vmplace.domain.secrets import has_secrets
 from vmplace.domain.write import to_text
 from vmplace.errors import InputError
 from vmplace.files import write_files
+from vmplace.inventory.planfile import dump_plan
 from vmplace.model.plan import Plan
 from vmplace.phrases import listed
+from vmplace.placing.definitions import domain_trees
 from vmplace.tuning.cmdline import cmdline_text
-from vmplace.workflow.definitions import domain_trees
 from vmplace.workflow.inputs import PlanInputs
-from vmplace.workflow.planfile import dump_plan
 
 
 def write_plan(plan: Plan, folder: Path, inputs: PlanInputs) -> list[str]:

@@ -16,9 +16,9 @@ from vmplace.files import read_bytes
 from vmplace.inventory.hosts import find_host
 from vmplace.inventory.policy import find_policy
 from vmplace.model.plan import Plan
+from vmplace.placing.intent import check_saved_plan
+from vmplace.placing.place import place
 from vmplace.workflow.inputs import PlanInputs, spec_from
-from vmplace.workflow.intent import check_saved_plan
-from vmplace.workflow.placing import place
 
 if TYPE_CHECKING:
     from vmplace.hypervisor.inventory import Guest
@@ -79,7 +79,7 @@ def connected(
 
 
 def _saved_plan(inputs: PlanInputs, path: Path, data: bytes) -> Plan:
-    from vmplace.workflow.planfile import read_plan
+    from vmplace.inventory.planfile import read_plan
 
     plan = read_plan(data, str(path))
     conflicting = [

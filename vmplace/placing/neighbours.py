@@ -22,9 +22,9 @@ from vmplace.model.policy import HostPolicy
 from vmplace.model.request import Spec, VmRequest
 from vmplace.moves.fewest import fewest_moves
 from vmplace.moves.hints import despite_moves, unless_others_move
+from vmplace.placing.intent import plan_with_intent
+from vmplace.placing.shutdown import about_shutdown
 from vmplace.planner.request.expand import may_name
-from vmplace.workflow.intent import plan_with_intent
-from vmplace.workflow.shutdown import about_shutdown
 from vmplace.xmlparse import Element
 
 if TYPE_CHECKING:

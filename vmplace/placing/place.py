@@ -10,9 +10,9 @@ from vmplace.model.plan import Plan
 from vmplace.model.policy import HostPolicy
 from vmplace.model.request import Spec
 from vmplace.model.state import HostState
+from vmplace.placing.intent import plan_with_intent
+from vmplace.placing.shutdown import about_shutdown
 from vmplace.planner.plan import make_plan
-from vmplace.workflow.intent import plan_with_intent
-from vmplace.workflow.shutdown import about_shutdown
 
 if TYPE_CHECKING:
     from vmplace.hypervisor.inventory import Guest
@@ -32,7 +32,7 @@ def place(
     `policy` is from a file. Without one, what those domains record counts.
     """
     if files or guests or spec.held or any(vm.domain or vm.base for vm in spec.vms):
-        from vmplace.workflow.neighbours import plan_among
+        from vmplace.placing.neighbours import plan_among
 
         plan = plan_among(host, spec, files, guests, policy, move_others)
     else:
