@@ -5,6 +5,7 @@ draw needs room, earlier ones are shifted along augmenting paths, as in a maximu
 """
 
 from collections import Counter
+from collections import Counter
 from collections.abc import Iterable, Sequence
 
 
@@ -35,6 +36,7 @@ class BinFlow:
         self.claimable = list(sizes)  # free if every flexible amount moved out
         self.movable: list[list[Draw]] = [[] for _ in sizes]
         self.exact = True  # every refusal so far was certain
+        self._units: Counter[int] = Counter()  # the number of flexible draws of each unit
 
     def take(self, amount: int, bins: Sequence[int], unit: int = 1) -> Draw | None:
         """Take `amount` from `bins`, in multiples of `unit` from each, if that can be done."""
@@ -64,6 +66,7 @@ class BinFlow:
                 self._refuse(draw)
                 return None
             draw.flexible = flexible
+            self._units[unit] += 1
             for place in bins:
                 self.movable[place].append(draw)
         return draw
@@ -81,6 +84,8 @@ class BinFlow:
     def give_back(self, *draws: Draw) -> None:
         """Undo draws."""
         for draw in draws:
+            if draw.flexible:
+                self._units[draw.unit] -= 1
             for place, amount in draw.fixed.items():
                 self.room[place] += amount
                 self.claimable[place] += amount
@@ -90,9 +95,8 @@ class BinFlow:
 
     def _refuse(self, draw: Draw) -> None:
         self.give_back(draw)
-        if self.exact and any(self.movable):
+        if self.exact and (units := set(+self._units)):
             # Augmenting paths are complete only while everything moves in the same unit.
-            units = {mover.unit for movable in self.movable for mover in movable}
             self.exact = len(units if draw.unit == 1 else units | {draw.unit}) == 1
 
     def _fill(self, into: dict[int, int], amount: int, unit: int) -> bool:

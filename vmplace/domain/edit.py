@@ -35,6 +35,19 @@ def add(parent: Element, tag: str, text: object = None, /, **attributes: object)
     return child
 
 
+def add_lines(parent: Element, tag: str, lines: Iterable[str]) -> None:
+    """Add a child whose own children are given as XML text, which must hold no user's text.
+
+    For thousands of elements, this is many times quicker than adding each.
+    """
+    child = add(parent, tag)
+    margin = _margin(child)
+    inner = margin and margin + "  "
+    parsed = etree.fromstring(f"<{tag}>{inner}{inner.join(lines)}{margin}</{tag}>")
+    parsed.tail = child.tail
+    parent.replace(child, parsed)
+
+
 def insert(parent: Element, child: Element) -> None:
     """Put an element on a line of its own, after those that libvirt writes before it."""
     if len(parent) == 0:

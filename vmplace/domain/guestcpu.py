@@ -1,6 +1,6 @@
 """Writing what the guest is told: its topology, cells, distances and caches."""
 
-from vmplace.domain.edit import add, assign, ensure, prune, remove
+from vmplace.domain.edit import add, add_lines, assign, ensure, prune, remove
 from vmplace.domain.effective import cell_elements
 from vmplace.domain.fields import attribute, size_kib
 from vmplace.domain.machine import Machine
@@ -47,8 +47,9 @@ def place_cpu(root: Element, old: Placement, new: Placement) -> None:
     if not same_cells(old, new) or _distances(old) != _distances(new):
         for cell, row in zip(cell_elements(root), _distances(new), strict=False):
             remove(cell.iterfind("distances"))
-            for other, distance in enumerate(row):
-                add(ensure(cell, "distances"), "sibling", id=other, value=distance)
+            if row:
+                siblings = (f'<sibling id="{i}" value="{value}"/>' for i, value in enumerate(row))
+                add_lines(cell, "distances", siblings)
     if new != old:
         prune(root, "cpu")
 

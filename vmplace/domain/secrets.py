@@ -65,7 +65,9 @@ def _secrets(root: Element) -> Iterator[tuple[Element, str | None]]:
         *root.iterfind("devices//cookie"),
     }
     foreign = set(root.iterfind("metadata//*"))
-    for element in (*root.itersiblings(preceding=True), *root.iter(), *root.itersiblings()):
+    numbers = set(root.iterfind("cpu/numa/cell/distances/sibling"))  # up to a million of them
+    inside = (element for element in root.iter() if element not in numbers)
+    for element in (*root.itersiblings(preceding=True), *inside, *root.itersiblings()):
         text = text_of(element)
         if not isinstance(element.tag, str):  # a comment, perhaps around an old password
             if _VALUE.search(text):
