@@ -1,3 +1,6 @@
+import json
+
+
 def test_it_writes_only_into_the_folder_and_prints_the_commands(vmplace, tmp_path):
     out = tmp_path / "host"
     result = vmplace("host-config", "--vms", 4, "--host", "epyc-7601", "--out-dir", out)
@@ -28,3 +31,32 @@ def test_a_folder_that_cannot_be_made_is_a_clear_error(vmplace, tmp_path):
     (tmp_path / "file").touch()
     options = ("--vms", 4, "--host", "epyc-7601", "--out-dir", tmp_path / "file")
     assert "cannot write" in vmplace("host-config", *options, status=4).stderr
+
+
+def test_json_describes_the_folder_and_needs_none(vmplace, tmp_path):
+    options = ("--vms", 4, "--host", "epyc-7601")
+    assert "--out-dir" in vmplace("host-config", *options, status=2).stderr
+    config = json.loads(vmplace("host-config", *options, "--format", "json").stdout)
+    readme = vmplace("host-config", *options, "--out-dir", tmp_path).stdout
+    written = (path for path in tmp_path.rglob("*") if path.is_file())
+    assert config["files"] == {str(p.relative_to(tmp_path)): p.read_text() for p in written}
+    names = {part["name"] for part in config["parts"]}
+    assert names >= {"grub", "grubby", "pools", "settings", "confine", "tuned"}
+    for part in config["parts"]:
+        assert all(f"    {line}\n" in readme for line in part["install"] + part["remove"])
+
+
+def test_json_says_whether_the_kernel_runs_with_the_arguments(vmplace, tmp_path):
+    snapshot = json.loads(vmplace("probe", "--host", "epyc-7601", "--format", "json").stdout)
+
+    def boot(cmdline):
+        (host := tmp_path / "host.json").write_text(json.dumps(snapshot | {"cmdline": cmdline}))
+        printed = vmplace("host-config", "--vms", 4, "--host", host, "--format", "json").stdout
+        return json.loads(printed)["boot"]
+
+    assert boot(None)["in_effect"] is None
+    fresh = boot("ro quiet")
+    assert fresh["in_effect"] is False
+    prepared = f"ro {' '.join(fresh['arguments'])} quiet"
+    assert boot(prepared)["in_effect"] is True
+    assert boot(f"{prepared} numa_balancing=enable")["in_effect"] is False

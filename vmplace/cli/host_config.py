@@ -4,11 +4,12 @@ from pathlib import Path
 
 import click
 
-from vmplace.cli.options import PATH, plan_options
+from vmplace.cli.options import PATH, format_option, plan_options
 from vmplace.cli.output import notice
 from vmplace.errors import InputError
 from vmplace.files import write_files
 from vmplace.phrases import count_of
+from vmplace.report.hostconfigdata import host_config_json
 from vmplace.tuning.hostconfig import host_config
 from vmplace.workflow.inputs import PlanInputs
 from vmplace.workflow.planning import plan_from
@@ -20,10 +21,10 @@ from vmplace.workflow.planning import plan_from
     "--out-dir",
     type=PATH,
     metavar="DIR",
-    required=True,
     help="Where to write the files. Nothing else on the host is touched.",
 )
-def command(inputs: PlanInputs, out_dir: Path) -> None:
+@format_option("text", "json")
+def command(inputs: PlanInputs, out_dir: Path | None, output_format: str) -> None:
     """Write the files that prepare a host for a plan.
 
     They hold boot arguments, huge page pools, kernel settings and the confinement of the host to
@@ -38,17 +39,24 @@ def command(inputs: PlanInputs, out_dir: Path) -> None:
       vmplace host-config spec.yaml --out-dir host
       vmplace host-config plan.json --out-dir host
       vmplace host-config --vms 4 --host epyc-7601 --hypervisor xen --out-dir host
+      vmplace host-config spec.yaml --format json
     """
-    if out_dir.resolve() == Path("/"):
+    if out_dir is None and output_format == "text":
+        raise InputError("there is no folder to write to", "pass --out-dir DIR, or --format json")
+    if out_dir and out_dir.resolve() == Path("/"):
         raise InputError(
             "--out-dir / would install every part at once, though some exclude each other",
             "name a folder of its own, then run the commands of the parts that you want",
         )
     plan = plan_from(inputs)
     config = host_config(plan, legacy=inputs.legacy_cmdline)
-    files = {out_dir / path: text for path, text in config.files.items()}
+    notices = (*plan.notices, *config.boot.notices)
+    files = {out_dir / path: text for path, text in config.files.items()} if out_dir else {}
     write_files(files)
-    click.echo(config.instructions, nl=False)
-    for text in (*plan.notices, *config.boot.notices):
+    as_json = output_format == "json"
+    click.echo(host_config_json(config, notices) if as_json else config.instructions, nl=False)
+    for text in notices:
         notice(text)
-    click.echo(f"wrote {count_of(len(files), 'file')} to {out_dir}; none is installed", err=True)
+    if out_dir:
+        count = count_of(len(files), "file")
+        click.echo(f"wrote {count} to {out_dir}; none is installed", err=True)

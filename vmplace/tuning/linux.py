@@ -52,9 +52,8 @@ def _grubby(boot: BootChange) -> Part:
     about = "For RHEL and Fedora, instead of the drop-in."
     if boot.merged is None:
         about += " Save the output of `grubby --info=ALL` first: removing cannot restore it."
-    return Part(
-        "Kernel arguments, with grubby", about, start=call(boot.added), stop=call(boot.replaced)
-    )
+    title = "Kernel arguments, with grubby"
+    return Part("grubby", title, about, start=call(boot.added), stop=call(boot.replaced))
 
 
 def _pools(plan: Plan, boot: BootChange) -> Part:
@@ -142,6 +141,7 @@ def _tuned(plan: Plan, boot: BootChange) -> Part:
     if stale := [word for word in boot.replaced if word not in boot.added]:
         about += f" TuneD only adds kernel arguments, so take these out: {' '.join(stale)}"
     return Part(
+        "tuned",
         "A TuneD profile",
         about,
         {f"{folder}/vmplace/tuned.conf": profile for folder in _TUNED_FOLDERS},

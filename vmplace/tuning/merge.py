@@ -24,6 +24,11 @@ class BootChange:
     merged: str | None = None  # the whole new line, where the present one is known
     notices: tuple[str, ...] = ()
 
+    @property
+    def in_effect(self) -> bool | None:
+        """Whether the host runs with just these arguments now. None if its own are unknown."""
+        return None if self.merged is None else self.replaced == self.added
+
 
 def merge_cmdline(plan: Plan, legacy: bool | None = None) -> BootChange:
     """Keep the operator's unrelated arguments and pools, and replace those that conflict."""

@@ -11,6 +11,7 @@ from vmplace.tuning.merge import BootChange
 class Part:
     """Files by their path under `/`, and the commands that follow copying or precede deleting."""
 
+    name: str  # by which a script picks it
     title: str
     about: str
     files: Mapping[str, str] = field(default_factory=dict)
@@ -39,6 +40,7 @@ def service(name: str, title: str, about: str, files: Mapping[str, str], templat
     mounts = [path.rpartition("/")[2] for path in files if path.endswith(".mount")]
     text = render(f"host/{template}.service.j2", name=name, title=title, mounts=mounts)
     return Part(
+        name,
         title,
         about,
         {**files, f"etc/systemd/system/{unit}": text},
@@ -53,6 +55,7 @@ def grub_part(title: str, variable: str, change: BootChange) -> Part:
     keys = [key.replace(".", r"\.").replace("_", "[-_]") for key in change.keys]
     text = render("host/grub.cfg.j2", variable=variable, keys=keys, added=" ".join(change.added))
     return Part(
+        "grub",
         title,
         "For Debian and Ubuntu. Leaves /etc/default/grub as it is.",
         {"etc/default/grub.d/zz-vmplace.cfg": text},

@@ -1,0 +1,25 @@
+"""A host's configuration as JSON, for a program that installs it."""
+
+from collections.abc import Sequence
+
+from vmplace.formats.codec import dump_document
+from vmplace.tuning.hostconfig import HostConfig
+
+VERSION = 1
+
+
+def host_config_json(config: HostConfig, notices: Sequence[str]) -> str:
+    """The output folder's files with their text, and what README.txt says of each part."""
+    parts = [
+        {
+            "name": part.name,
+            "title": part.title,
+            "files": list(part.files),
+            "install": part.install,
+            "remove": part.remove,
+        }
+        for part in config.parts
+    ]
+    boot = {"arguments": config.boot.added, "in_effect": config.boot.in_effect}
+    body = {"boot": boot, "parts": parts, "files": config.files, "notices": notices}
+    return dump_document("host-config", VERSION, body)
