@@ -37,7 +37,12 @@ def largest(most: int, fits: Callable[[int], bool]) -> int:
 
 def grouped(items: Iterable[_Item], key: Callable[[_Item], _Key]) -> dict[_Key, list[_Item]]:
     """The items in a list for each key. Keys and items keep the order in which they came."""
+    return lists_by_key((key(item), item) for item in items)
+
+
+def lists_by_key(pairs: Iterable[tuple[_Key, _Item]]) -> dict[_Key, list[_Item]]:
+    """Like `grouped`, for items that come as (key, item), perhaps under several keys."""
     groups: dict[_Key, list[_Item]] = {}
-    for item in items:
-        groups.setdefault(key(item), []).append(item)
+    for key, item in pairs:
+        groups.setdefault(key, []).append(item)
     return groups

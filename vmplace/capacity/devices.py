@@ -1,9 +1,9 @@
 """Who holds the things that only one running guest can have: PCI devices and writable disks."""
 
-from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from typing import Literal, NamedTuple
 
+from vmplace.arithmetic import lists_by_key
 from vmplace.model.domain import Domain
 from vmplace.model.state import ExistingDomain
 
@@ -27,8 +27,5 @@ def exclusives(domain: Domain) -> list[Exclusive]:
 
 def holders(domains: Iterable[ExistingDomain]) -> Mapping[Exclusive, list[ExistingDomain]]:
     """The domains that have each device or disk, as they run or as they are defined."""
-    found = defaultdict(list)
-    for domain in domains:
-        for held in dict.fromkeys([*exclusives(domain.stored), *exclusives(domain.domain)]):
-            found[held].append(domain)
-    return dict(found)
+    held = ((one, d) for d in domains for one in (*exclusives(d.stored), *exclusives(d.domain)))
+    return lists_by_key(dict.fromkeys(held))

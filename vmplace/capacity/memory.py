@@ -1,12 +1,12 @@
 """What VMs use of each node's memory, and where their claims exceed what there is."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import reduce
 from operator import or_
 
-from vmplace.arithmetic import split
+from vmplace.arithmetic import grouped, split
 from vmplace.host.bootargs import default_page_kib
 from vmplace.host.model import Host
 from vmplace.idset import EMPTY, IdSet
@@ -97,22 +97,15 @@ def confining_nodes(host: Host, cell: Cell) -> IdSet:
     return cell.nodes & host.memory_nodes if cell.mode in ("strict", "restrictive") else EMPTY
 
 
-def shortages(claims: Iterable[Claim], room: Mapping[int, int]) -> Iterator[Shortage]:
+def shortages(claims: Sequence[Claim], room: Mapping[int, int]) -> Iterator[Shortage]:
     """The smallest sets of nodes that are short: first for the active VMs, then each other."""
 
     def room_on(nodes: IdSet) -> int:
         return sum(room.get(node, 0) for node in nodes)
 
-    active: dict[IdSet, list[Claim]] = {}
-    dormant: dict[str, list[Claim]] = {}
-    for claim in claims:
-        group = (
-            dormant.setdefault(claim.name, [])
-            if claim.dormant
-            else active.setdefault(claim.nodes, [])
-        )
-        group.append(claim)
-    needs = _needs(claim for group in active.values() for claim in group)
+    active = grouped((claim for claim in claims if not claim.dormant), lambda claim: claim.nodes)
+    dormant = grouped((claim for claim in claims if claim.dormant), lambda claim: claim.name)
+    needs = _needs(claim for claim in claims if not claim.dormant)
     for nodes, need, has in short_sets(needs, needs, room_on):
         within = (c.name for key, group in active.items() if key <= nodes for c in group)
         yield Shortage(nodes, tuple(dict.fromkeys(within)), need, has)

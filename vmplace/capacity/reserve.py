@@ -1,12 +1,11 @@
 """The cores and memory that the host keeps for itself."""
 
-from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
-from vmplace.arithmetic import split
+from vmplace.arithmetic import grouped, split
 from vmplace.errors import InputError
-from vmplace.host.model import Core, Host
+from vmplace.host.model import Core, Host, cpus_of
 from vmplace.idset import IdSet, format_ids
 from vmplace.model.request import Reserve
 from vmplace.units import GIB, MIB
@@ -42,7 +41,7 @@ def host_reserve(host: Host, reserve: Reserve, owned: Collection[Core]) -> HostR
         firsts = _first(usable, "node", 1)
         cores = [c for c in firsts if c.node is None or len(host.node_cores[c.node]) > 1]
         cores = cores or firsts[:1]
-    return HostReserve(frozenset(cpu for core in cores for cpu in core.cpus), memory, notices)
+    return HostReserve(cpus_of(cores), memory, notices)
 
 
 def check_reserved(host: Host, cpus: IdSet) -> None:
@@ -61,9 +60,7 @@ def check_reserved(host: Host, cpus: IdSet) -> None:
 
 
 def _first(cores: Sequence[Core], level: str, count: int) -> list[Core]:
-    groups: dict[int | None, list[Core]] = defaultdict(list)
-    for core in cores:
-        groups[getattr(core, level)].append(core)
+    groups = grouped(cores, lambda core: getattr(core, level))
     return [core for group in groups.values() for core in group[:count]]
 
 

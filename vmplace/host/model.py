@@ -7,6 +7,7 @@ from functools import cached_property
 from itertools import repeat
 from typing import Literal
 
+from vmplace.arithmetic import grouped
 from vmplace.idset import EMPTY, IdSet
 
 CoreKind = Literal["fast", "slow"]
@@ -29,6 +30,11 @@ class Core:
 
     def __hash__(self) -> int:
         return hash(self.cpus)  # unique on a host, and sets of cores are the planner's hot path
+
+
+def cpus_of(cores: Iterable[Core]) -> IdSet:
+    """All the threads of these cores."""
+    return frozenset(cpu for core in cores for cpu in core.cpus)
 
 
 @dataclass(frozen=True)
@@ -157,11 +163,8 @@ class Host:
     @cached_property
     def node_cores(self) -> Mapping[int, tuple[Core, ...]]:
         """The cores of each node that has any, in order of node id."""
-        found: dict[int, list[Core]] = {node.id: [] for node in self.nodes}
-        for core in self.cores:
-            if core.node is not None:
-                found[core.node].append(core)
-        return {node: tuple(cores) for node, cores in found.items() if cores}
+        found = grouped(self.cores, lambda core: core.node)
+        return {node.id: tuple(found[node.id]) for node in self.nodes if node.id in found}
 
     @cached_property
     def memory_nodes(self) -> IdSet:
@@ -185,10 +188,7 @@ class Host:
 
     @cached_property
     def _node_cpus(self) -> Mapping[int, IdSet]:
-        return {
-            node: frozenset(cpu for core in cores for cpu in core.cpus)
-            for node, cores in self.node_cores.items()
-        }
+        return {node: cpus_of(cores) for node, cores in self.node_cores.items()}
 
     def node_cpus(self, node: int) -> IdSet:
         """The online CPUs of a node."""

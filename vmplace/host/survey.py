@@ -6,6 +6,7 @@ from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import PurePath
 
+from vmplace.arithmetic import grouped
 from vmplace.errors import InputError
 from vmplace.host.kinds import Traits, core_kinds
 from vmplace.host.model import Core, Device, Host, Hypervisor, Node
@@ -126,9 +127,7 @@ def _one_line(text: str) -> str:
 
 def _cores(cpus: Iterable[Cpu]) -> tuple[tuple[Core, ...], dict[int, int | None]]:
     """The cores, and the size of each L3 group. Groups are numbered in order of first CPU."""
-    threads: dict[Hashable, list[Cpu]] = {}
-    for cpu in sorted(cpus, key=lambda cpu: cpu.id):
-        threads.setdefault(cpu.core, []).append(cpu)
+    threads = grouped(sorted(cpus, key=lambda cpu: cpu.id), lambda cpu: cpu.core)
     firsts = [siblings[0] for siblings in threads.values()]
     sizes = {cpu.l3: cpu.l3_kib or None for cpu in firsts if cpu.l3 is not None}
     group: Mapping[Hashable, int] = {key: i for i, key in enumerate(sizes)}

@@ -1,9 +1,9 @@
 """What was required of a VM's place. Its metadata keeps this, so that it holds at every move."""
 
-from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 
+from vmplace.arithmetic import lists_by_key
 from vmplace.host.model import CoreKind
 from vmplace.idset import EMPTY, IdSet, format_ids
 from vmplace.model.request import Group, Membership, VmRequest
@@ -57,11 +57,8 @@ class Constraints:
 
 def holders_of(memberships: Mapping[str, Sequence[Membership]]) -> dict[Group, list[str]]:
     """Each group as it was stated, with the VMs whose memberships these are."""
-    holders = defaultdict(list)
-    for name in sorted(memberships):
-        for group in dict.fromkeys(membership.group for membership in memberships[name]):
-            holders[group].append(name)
-    return dict(holders)
+    held = ((m.group, name) for name in sorted(memberships) for m in memberships[name])
+    return lists_by_key(dict.fromkeys(held))
 
 
 def recorded_groups(memberships: Mapping[str, Sequence[Membership]]) -> dict[Group, Group]:

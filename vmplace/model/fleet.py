@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
+from vmplace.arithmetic import lists_by_key
 from vmplace.host.model import Host
 from vmplace.model.state import HostState
 
@@ -37,11 +38,7 @@ class Fleet:
     @cached_property
     def homes(self) -> Mapping[str, list[FleetHost]]:
         """The hosts that have a domain of each name."""
-        found: dict[str, list[FleetHost]] = {}
-        for host in self.hosts:
-            for domain in host.state.domains:
-                found.setdefault(domain.name, []).append(host)
-        return found
+        return lists_by_key((d.name, host) for host in self.hosts for d in host.state.domains)
 
     @cached_property
     def as_one(self) -> HostState:

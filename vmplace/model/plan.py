@@ -68,7 +68,7 @@ class Plan:
     score: Score
     bound: Score  # no placement scores lower
     proven: bool  # no placement is better under the rules
-    taken: tuple[Placement, ...] = ()  # the other domains that were counted
+    taken: tuple[Placement, ...] = ()  # of other domains: stored, then live if that differs
     set_aside: tuple[SetAside, ...] = ()
     isolate: IdSet = EMPTY  # CPUs that the kernel should isolate, for real-time guests
     max_cstate: int | None = None

@@ -1,9 +1,10 @@
 """The fewest VMs to move so that no conflict is left: a smallest cover of the conflicts."""
 
 import heapq
-from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+
+from vmplace.arithmetic import lists_by_key
 
 _MOST_SEARCHED = 64  # VMs in one tangle of conflicts; a larger one keeps the greedy answer
 _STEPS_PER_VM = 60
@@ -45,11 +46,7 @@ def cover(conflicts: Iterable[Conflict], rank: Mapping[str, int]) -> set[str]:
 
 def _by_vm(conflicts: Sequence[Conflict]) -> dict[str, list[int]]:
     """The numbers of each VM's conflicts."""
-    numbers = defaultdict(list)
-    for number, conflict in enumerate(conflicts):
-        for name in conflict.weights:
-            numbers[name].append(number)
-    return numbers
+    return lists_by_key((name, number) for number, c in enumerate(conflicts) for name in c.weights)
 
 
 def _tangles(conflicts: Sequence[Conflict]) -> Iterator[list[Conflict]]:

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
 
+from vmplace.host.model import cpus_of
 from vmplace.idset import IdSet
 from vmplace.model.diff import memory_obstacle
 from vmplace.model.placement import Placement
@@ -47,7 +48,7 @@ def _untouched(attempt: Attempt, others: Collection[str]) -> set[str]:
     """The shared VMs outside the spec whose pools stay as they are."""
     found = attempt.found
     pools, untouched = CpuPools(found.free), set()
-    owned = {cpu for at in found.allocations.values() for core in at.cores for cpu in core.cpus}
+    owned = cpus_of(core for at in found.allocations.values() for core in at.cores)
     for name in found.stayed.intersection(others):
         domain, vm = attempt.task.state.by_name[name], found.vms[name]
         if vm.dedicated or not all(owned.isdisjoint(_threads(at)) for at in domain.placements):

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from vmplace.arithmetic import grouped, largest, split
 from vmplace.capacity.free import Allocation, FreeResources, NodeAllocation
 from vmplace.capacity.pools import pool_cores
-from vmplace.host.model import Core, CoreKind
+from vmplace.host.model import Core, CoreKind, cpus_of
 from vmplace.idset import IdSet
 from vmplace.limits import MAX_VMS
 from vmplace.model.request import Group
@@ -95,7 +95,7 @@ class CpuPools:
         return self._by_confinement[key]
 
     def _cpus(self, cores: Sequence[Core]) -> IdSet:
-        return frozenset(cpu for core in cores for cpu in core.cpus) - self.free.host.isolated
+        return cpus_of(cores) - self.free.host.isolated
 
     def cores(self, vm: ResolvedVm, alloc: Allocation) -> list[Core]:
         """The cores that a VM with this allocation floats on."""

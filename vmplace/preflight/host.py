@@ -2,9 +2,10 @@
 
 from collections.abc import Iterator, Sequence
 
+from vmplace.arithmetic import grouped
 from vmplace.errors import InputError
 from vmplace.host.load import local_host
-from vmplace.host.model import Host
+from vmplace.host.model import Host, cpus_of
 from vmplace.hypervisor.connection import Connection
 from vmplace.hypervisor.pinning import online_cpus
 from vmplace.hypervisor.presence import guest_types, known_cpus
@@ -23,7 +24,7 @@ def check_topology(connection: Connection) -> None:
     known, online = known_cpus(connection), online_cpus(connection)
     unlisted = online - known
     if unlisted and connection.local:  # libvirt never lists a CPU that is on no node
-        unlisted -= {cpu for c in local_host().cores if c.node is None for cpu in c.cpus}
+        unlisted -= cpus_of(core for core in local_host().cores if core.node is None)
     if unlisted or known - online:
         raise InputError(
             f"libvirt and sysfs differ: libvirt knows CPUs {format_ids(known)}, but "
@@ -90,7 +91,5 @@ def _host_differences(planned: Host, real: Host) -> Iterator[str]:
 
 def _groups(host: Host, level: str) -> set[IdSet]:
     """The CPUs of each socket or L3 group, as sources number those differently."""
-    groups: dict[int | None, set[int]] = {}
-    for core in host.cores:
-        groups.setdefault(getattr(core, level), set()).update(core.cpus)
-    return set() if None in groups else set(map(frozenset, groups.values()))
+    groups = grouped(host.cores, lambda core: getattr(core, level))
+    return set() if None in groups else {cpus_of(cores) for cores in groups.values()}

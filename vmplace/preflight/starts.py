@@ -1,8 +1,8 @@
 """Which guests `--start` starts, and whether the host has what they need."""
 
-from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Sequence
 
+from vmplace.arithmetic import lists_by_key
 from vmplace.capacity.devices import Exclusive, exclusives
 from vmplace.domain.attached import Kind, host_resources
 from vmplace.errors import InputError
@@ -65,10 +65,8 @@ def check_resources(
 
     libvirt stores such a definition, and an operator may well make the disks afterwards.
     """
-    users = defaultdict(list)
-    for target in (t for t in targets if not t.running and not t.vm.makes_way):
-        for resource in host_resources(target.root):
-            users[resource].append(target)
+    off = (t for t in targets if not t.running and not t.vm.makes_way)
+    users = lists_by_key((resource, t) for t in off for resource in host_resources(t.root))
     blocking, lacking, doubts, hints = [], [], [], []
     for resource, vms in users.items():
         defined = next((vm.domain.uuid for vm in vms if vm.old), None)

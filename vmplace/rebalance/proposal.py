@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from vmplace.capacity.free import FreeResources
 from vmplace.capacity.pools import CpuPool, pool_cores
 from vmplace.capacity.taken import free_resources
-from vmplace.host.model import CoreKind
+from vmplace.host.model import CoreKind, cpus_of
 from vmplace.idset import EMPTY, IdSet, format_ids
 from vmplace.model.diff import VCPUS_OR_MEMORY, diff
 from vmplace.model.placement import Placement
@@ -143,10 +143,7 @@ def _layout(seen: Observed) -> tuple[PoolLayout, FreeResources]:
 
 
 def _pool_cpus(free: FreeResources) -> dict[CpuPool, IdSet]:
-    return {
-        pool: frozenset(cpu for core in cores for cpu in core.cpus) - free.host.isolated
-        for pool, cores in pool_cores(free).items()
-    }
+    return {pool: cpus_of(cores) - free.host.isolated for pool, cores in pool_cores(free).items()}
 
 
 def _free_kib(seen: Observed, layout: PoolLayout, free: FreeResources) -> dict[int, int]:

@@ -1,9 +1,10 @@
 """What every form of an audit's report shows."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
+from vmplace.arithmetic import grouped, lists_by_key
 from vmplace.audit.findings import SEVERITIES, Finding, Report, Severity
 from vmplace.audit.scene import Scene
 from vmplace.capacity.taken import reserve_of
@@ -28,9 +29,7 @@ class Group(NamedTuple):
 
 def groups(findings: Iterable[Finding]) -> list[Group]:
     """The findings in their order, with like ones together."""
-    found: dict[tuple[Severity, str, str, str], list[Finding]] = defaultdict(list)
-    for f in findings:
-        found[f.severity, f.rule, f.cost, f.fix].append(f)
+    found = grouped(findings, lambda f: (f.severity, f.rule, f.cost, f.fix))
     return [Group(*key, members) for key, members in found.items()]
 
 
@@ -46,12 +45,9 @@ def evidence(finding: Finding) -> str:
 
 def not_checked(report: Report) -> dict[str, list[str]]:
     """The rules that did not run, wholly or in part, by reason."""
-    rules = defaultdict(list)
-    for skipped in report.skipped:
-        rules[skipped.reason].append(skipped.rule)
-    for skipped in report.partly_skipped:
-        rules[skipped.reason].append(f"{skipped.rule} (in part)")
-    return rules
+    wholly = [(skipped.reason, skipped.rule) for skipped in report.skipped]
+    partly = [(skipped.reason, f"{skipped.rule} (in part)") for skipped in report.partly_skipped]
+    return lists_by_key(wholly + partly)
 
 
 def title(audit: Audit) -> str:

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from types import MappingProxyType
 from typing import Any
 
+from vmplace.arithmetic import grouped
 from vmplace.host.model import Core, Host, Node
 from vmplace.idset import format_ids
 from vmplace.phrases import count_of
@@ -61,10 +62,7 @@ class Panel:
 
 def panels(host: Host) -> list[Panel]:
     """The host's panels in order of socket, with the nodes that have no CPUs last."""
-    strays: dict[int, list[Core]] = {}
-    for core in host.cores:
-        if core.node is None:
-            strays.setdefault(core.socket, []).append(core)
+    strays = grouped((core for core in host.cores if core.node is None), lambda core: core.socket)
     members: list[tuple[Node | None, tuple[Core, ...]]]
     members = [(node, host.node_cores.get(node.id, ())) for node in host.nodes]
     members += [(None, tuple(cores)) for cores in strays.values()]

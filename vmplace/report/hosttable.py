@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from click import style
 
+from vmplace.arithmetic import lists_by_key
 from vmplace.host.abilities import default_machine, format_version, has_mount
 from vmplace.host.model import Host, Node, XenState
 from vmplace.idset import format_ids
@@ -112,10 +113,7 @@ def _pools(node: Node) -> Iterator[str]:
 
 
 def _distances(node: Node) -> str:
-    others: dict[int, list[int]] = {}
-    for other, distance in node.distances.items():
-        if other != node.id:
-            others.setdefault(distance, []).append(other)
+    others = lists_by_key((far, other) for other, far in node.distances.items() if other != node.id)
     return "  ".join(f"{distance}: {format_ids(others[distance])}" for distance in sorted(others))
 
 

@@ -1,7 +1,8 @@
 """The few lines that go beside a plan in any format."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 
+from vmplace.arithmetic import lists_by_key
 from vmplace.host.abilities import has_mount
 from vmplace.host.bootargs import default_page_kib
 from vmplace.model.plan import Plan, Score
@@ -41,10 +42,7 @@ def verdict(plan: Plan) -> str | None:
 
 def concessions(plan: Plan) -> list[str]:
     """What was given up, each thing once, with the VMs that it concerns."""
-    names = defaultdict(list)
-    for vm in plan.vms:
-        for concession in vm.given_up:
-            names[concession.text].append(vm.name)
+    names = lists_by_key((given.text, vm.name) for vm in plan.vms for given in vm.given_up)
     return [f"{name_list(vms)}: {text}" for text, vms in names.items()]
 
 

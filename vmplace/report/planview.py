@@ -5,6 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
+from vmplace.arithmetic import grouped
 from vmplace.idset import EMPTY, IdSet, format_ids
 from vmplace.model.placement import Placement
 from vmplace.model.plan import Plan, PlannedVm
@@ -57,9 +58,8 @@ def memory_grid(plan: Plan) -> Grid:
 
 def explanations(plan: Plan) -> list[Explanation]:
     """One for each set of VMs that have the same reasons."""
-    names = defaultdict(list)
-    for vm in plan.vms:
-        names[vm.reasons, tuple(given.text for given in vm.given_up)].append(vm.name)
+    texts = {vm.name: (vm.reasons, tuple(given.text for given in vm.given_up)) for vm in plan.vms}
+    names = grouped(texts, texts.__getitem__)
     return [Explanation(name_list(vms), *why) for why, vms in names.items() if any(why)]
 
 
@@ -76,8 +76,8 @@ def memory_owners(plan: Plan) -> dict[int, Counter[str]]:
 
 
 def _labelled(plan: Plan) -> list[tuple[str, Placement]]:
-    stored = {held.name: held for held in reversed(plan.taken)}  # a live placement comes second
-    placements = dict(reversed(stored.items())) | {vm.name: vm.placement for vm in plan.vms}
+    stored = {name: held[0] for name, held in grouped(plan.taken, lambda at: at.name).items()}
+    placements = stored | {vm.name: vm.placement for vm in plan.vms}
     return owners.labelled(placements, most=math.inf)
 
 

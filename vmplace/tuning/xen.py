@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from vmplace.arithmetic import lists_by_key
 from vmplace.host.bootargs import key_of
 from vmplace.idset import IdSet
 from vmplace.model.plan import Plan
@@ -40,9 +41,7 @@ def xen_boot_change(plan: Plan) -> BootChange:
 
 def cpupools(plan: Plan) -> list[CpuPool]:
     """A cpupool for each node's shared VMs. A CPU can be in only one, so overlaps get none."""
-    users: dict[IdSet, list[str]] = {}
-    for guest in guests(plan):
-        users.setdefault(guest.cpus, []).append(guest.name)
+    users = lists_by_key((guest.cpus, guest.name) for guest in guests(plan))
     pools: dict[int, CpuPool] = {}
     for cpus in sorted({vm.placement.cpus for vm in plan.vms if vm.placement.floating}, key=sorted):
         nodes = plan.host.nodes_of(cpus)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator
 
+from vmplace.arithmetic import grouped
 from vmplace.bench.machine import Cache, Cpu, Machine
 from vmplace.idset import IdSet, format_ids
 from vmplace.model.placement import Placement, Topology
@@ -44,18 +45,11 @@ def _summary(placement: Placement, guest: Machine) -> str:
     return ", ".join(parts) + (", distances as planned" if placement.cells[0].distances else "")
 
 
-def _partition(vcpus: Iterable[int], key: Callable[[int], object]) -> list[list[int]]:
-    groups: dict[object, list[int]] = {}
-    for vcpu in vcpus:
-        groups.setdefault(key(vcpu), []).append(vcpu)
-    return list(groups.values())
-
-
 def _differ(
     what: str, vcpus: Iterable[int], seen: Callable[[int], object], planned: Callable[[int], object]
 ) -> Iterator[str]:
     """A fault if the two keys group the vCPUs differently, from the first group that differs."""
-    found, wanted = _partition(vcpus, seen), _partition(vcpus, planned)
+    found, wanted = (list(grouped(vcpus, key).values()) for key in (seen, planned))
     if found != wanted:
         first = next(i for i, (a, b) in enumerate(zip(found, wanted, strict=False)) if a != b)
         yield f"{what} hold vCPUs {_listed(found[first:])}; planned {_listed(wanted[first:])}"

@@ -1,9 +1,9 @@
 """What the guest is told of its CPUs, against the truth and against what it can use."""
 
-from collections import defaultdict
 from collections.abc import Iterator
 from itertools import permutations
 
+from vmplace.arithmetic import grouped
 from vmplace.audit import needs
 from vmplace.audit.rule import each_vm, rule
 from vmplace.audit.scene import Scene
@@ -61,10 +61,8 @@ def smt_sibling_mismatch(scene: Scene, vm: ExistingDomain) -> Iterator[str]:
     """Guest siblings are on different host cores, or host siblings look like separate cores."""
     threads = vm.placement.seen_topology.threads
     core = {} if vm.placement.floating else _single_cores(scene, vm)
-    by_guest_core, by_host_core = defaultdict(list), defaultdict(list)
-    for vcpu, first in core.items():
-        by_guest_core[vcpu // threads].append(vcpu)
-        by_host_core[first].append(vcpu)
+    by_guest_core = grouped(core, lambda vcpu: vcpu // threads)
+    by_host_core = grouped(core, core.__getitem__)
     false = [v for v in by_guest_core.values() if len({core[vcpu] for vcpu in v}) > 1]
     hidden = [
         vcpus

@@ -1,10 +1,11 @@
 """How near a VM's vCPUs are to each other, to their memory and to their devices."""
 
 from bisect import bisect_left
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterator
 from itertools import accumulate
 
+from vmplace.arithmetic import lists_by_key
 from vmplace.audit import needs
 from vmplace.audit.rule import Hit, each_vm, rule
 from vmplace.audit.scene import Scene
@@ -108,10 +109,7 @@ def _socket_room(scene: Scene) -> set[tuple[int, float]]:
     """The cores and KiB that each socket has for guests."""
     host = scene.host
     cores = Counter(core.socket for core in host.cores)
-    nodes = defaultdict(set)
-    for node, members in host.node_cores.items():
-        for core in members:
-            nodes[core.socket].add(node)
+    nodes = lists_by_key({(core.socket, core.node) for core in host.cores if core.node is not None})
     room = set()
     for socket, own in nodes.items():
         sizes = [host.node[node].memory_kib for node in own]

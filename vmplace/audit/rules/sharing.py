@@ -1,8 +1,8 @@
 """Who runs on which CPU."""
 
-from collections import defaultdict
 from collections.abc import Iterator
 
+from vmplace.arithmetic import grouped
 from vmplace.audit import needs
 from vmplace.audit.holders import Holders
 from vmplace.audit.rule import Hit, each_vm, rule
@@ -57,9 +57,7 @@ def vcpu_pin_overlap(scene: Scene) -> Iterator[Hit]:
 def _overlap_within(scene: Scene) -> Iterator[Hit]:
     for vm in scene.vms:
         if len(vm.dedicated) < len(vm.own):
-            on = defaultdict(list)
-            for vcpu, cpu in vm.own.items():
-                on[cpu].append(vcpu)
+            on = grouped(vm.own, vm.own.__getitem__)
             phrases = [f"{named('vCPU', v)} share CPU {cpu}" for cpu, v in on.items() if len(v) > 1]
             yield Hit((vm.name,), listed(phrases, "; "))
 

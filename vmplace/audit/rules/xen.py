@@ -105,9 +105,9 @@ def _to_start(scene: Scene, xen: XenState, guests: list[ExistingDomain]) -> Iter
         yield Hit(short.domains, message, short.dormant, fix)
 
 
-def _claims(scene: Scene, guests: Iterable[ExistingDomain]) -> Iterator[Claim]:
+def _claims(scene: Scene, guests: Iterable[ExistingDomain]) -> list[Claim]:
     """Xen takes a guest's memory from the nodes of its pins, or a cell's from that cell's node."""
-    host = scene.host
+    host, claims = scene.host, []
     for vm in guests:
         at = vm.placement
         for cell in at.cells:
@@ -117,4 +117,5 @@ def _claims(scene: Scene, guests: Iterable[ExistingDomain]) -> Iterator[Claim]:
                 cell.memory_kib if at.guest_numa else vm.domain.current_memory_kib or at.memory_kib
             )
             if nodes and nodes != host.memory_nodes:
-                yield Claim(vm.name, nodes, kib, vm.dormant)
+                claims.append(Claim(vm.name, nodes, kib, vm.dormant))
+    return claims

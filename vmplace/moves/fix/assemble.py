@@ -1,9 +1,9 @@
 """A finished draft as a plan for `apply`."""
 
-from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 
+from vmplace.arithmetic import lists_by_key
 from vmplace.idset import EMPTY
 from vmplace.model.diff import Aspect, When, diff, running_diff
 from vmplace.model.plan import Plan, PlannedVm
@@ -57,11 +57,9 @@ def _final(domain: ExistingDomain, vm: PlannedVm) -> PlannedVm:
 
 def _added(draft: Draft) -> Iterator[str]:
     """The warnings that the plan brings, as the price of clearing worse ones."""
-    job, names = draft.job, defaultdict(list)
+    job = draft.job
     known = marks(job.faults(job.scene)) if draft.marks else {}
-    for rule, name in (mark for mark in draft.marks if mark not in known):
-        names[rule].append(name)
-    for rule, added in names.items():
+    for rule, added in lists_by_key(mark for mark in draft.marks if mark not in known).items():
         yield f"to clear worse findings, the plan adds {rule} for {name_list(added)}"
 
 

@@ -1,10 +1,10 @@
 """A fix in the making: the changes so far, and the audit of the host as they would leave it."""
 
-from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
+from vmplace.arithmetic import lists_by_key
 from vmplace.audit.catalog import RULES
 from vmplace.audit.findings import Finding
 from vmplace.audit.scene import Scene
@@ -89,11 +89,8 @@ class Draft:
     @cached_property
     def against(self) -> Mapping[str, Sequence[Finding]]:
         """For each domain at fault, a finding of each rule that a new placement can clear."""
-        found = defaultdict(list)
-        for (rule, name), finding in self.marks.items():
-            if RULES[rule].remedy == "move":
-                found[name].append(finding)
-        return dict(found)
+        marked = ((name, finding) for (_, name), finding in self.marks.items())
+        return lists_by_key((name, f) for name, f in marked if RULES[f.rule].remedy == "move")
 
     @cached_property
     def _grouped(self) -> frozenset[str]:
