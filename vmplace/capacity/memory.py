@@ -1,7 +1,7 @@
 """What VMs use of each node's memory, and where their claims exceed what there is."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import reduce
 from operator import or_
@@ -10,7 +10,7 @@ from vmplace.arithmetic import grouped, split
 from vmplace.host.bootargs import default_page_kib
 from vmplace.host.model import Host
 from vmplace.idset import EMPTY, IdSet
-from vmplace.model.placement import Cell, Placement
+from vmplace.model.placement import DEFAULT_HUGE_PAGES, Cell, Placement
 
 MemoryUse = Counter[tuple[int, int]]  # KiB by node and huge page size; ordinary pages have size 0
 MemoryClaims = Counter[tuple[IdSet, int]]  # likewise, by the set of nodes that it may be on
@@ -89,12 +89,32 @@ def _likely_nodes(host: Host, placement: Placement, cell: Cell) -> list[int]:
 
 def page_size(host: Host, cell: Cell) -> int:
     """A cell's huge page size, or 0."""
-    return default_page_kib(host) if cell.page_kib == 0 else cell.page_kib or 0
+    return default_page_kib(host) if cell.page_kib == DEFAULT_HUGE_PAGES else cell.page_kib or 0
 
 
 def confining_nodes(host: Host, cell: Cell) -> IdSet:
     """The nodes that a cell's memory cannot leave. Preferred and interleaved memory spills."""
     return cell.nodes & host.memory_nodes if cell.mode in ("strict", "restrictive") else EMPTY
+
+
+def overcommitted(
+    host: Host, placements: Mapping[str, Placement], dormant: Collection[str] = ()
+) -> Iterator[tuple[Shortage, list[Claim]]]:
+    """Each set of nodes to which too much memory is confined, with the claims that were counted.
+
+    Ordinary pages must fit outside the pools of huge pages, and all memory in the whole nodes.
+    """
+    bound = [
+        (cell.huge, Claim(name, nodes, cell.memory_kib, name in dormant))
+        for name, placement in placements.items()
+        for cell in placement.cells
+        if (nodes := confining_nodes(host, cell))
+    ]
+    sizes = {node.id: node.memory_kib or 0 for node in host.nodes}
+    outside_pools = {node.id: max(0, sizes[node.id] - node.pooled_kib) for node in host.nodes}
+    ordinary = [claim for huge, claim in bound if not huge]
+    for claims, room in ((ordinary, outside_pools), ([claim for _, claim in bound], sizes)):
+        yield from ((short, claims) for short in shortages(claims, room))
 
 
 def shortages(claims: Sequence[Claim], room: Mapping[int, int]) -> Iterator[Shortage]:

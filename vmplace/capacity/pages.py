@@ -69,8 +69,7 @@ def bound_shortages(
 
     The `active` guests run at once, and each `dormant` one is tried beside them.
     """
-    pools = {(n.id, pool.page_kib): pool.total for n in host.nodes for pool in n.pools}
-    pools |= {(pages.node, pages.page_kib): pages.count for pages in grown}
+    pools = {**host.pool_pages, **{(pages.node, pages.page_kib): pages.count for pages in grown}}
     room: dict[int, Counter[int]] = defaultdict(Counter)
     for budget in plan.budgets:
         room[0][budget.node] = (budget.total_kib or UNKNOWN_KIB) - budget.host_kib

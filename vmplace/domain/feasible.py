@@ -7,7 +7,7 @@ from vmplace.domain.record import Record
 from vmplace.host.abilities import cpu_shares
 from vmplace.host.model import Host
 from vmplace.idset import EMPTY
-from vmplace.model.placement import Cell, Placement
+from vmplace.model.placement import DEFAULT_HUGE_PAGES, Cell, Placement
 from vmplace.model.plan import PlannedVm
 from vmplace.model.request import VmRequest
 
@@ -51,8 +51,8 @@ def _keeping_settings(
         still_there = frozenset(vcpu for vcpu in old.realtime_vcpus if vcpu < len(new.pins))
         scheduled = new.realtime_vcpus or (EMPTY if new.floating else still_there)
         new = replace(new, locked=new.locked or old.locked, realtime_vcpus=scheduled)
-    if request.page_kib is None and all(cell.page_kib == 0 for cell in old.cells):
-        new = replace(new, cells=tuple(replace(cell, page_kib=0) for cell in new.cells))
+    if request.page_kib is None and all(cell.page_kib == DEFAULT_HUGE_PAGES for cell in old.cells):
+        new = replace(new, cells=tuple(replace(c, page_kib=DEFAULT_HUGE_PAGES) for c in new.cells))
     return new
 
 

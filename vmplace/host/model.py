@@ -172,6 +172,11 @@ class Host:
         return frozenset(node.id for node in self.nodes if node.memory_kib != 0)
 
     @cached_property
+    def pool_pages(self) -> Mapping[tuple[int, int], int]:
+        """The number of huge pages in each pool, by node and page size."""
+        return {(node.id, pool.page_kib): pool.total for node in self.nodes for pool in node.pools}
+
+    @cached_property
     def sockets(self) -> tuple[int, ...]:
         """The socket ids, ascending."""
         return tuple(sorted({core.socket for core in self.cores}))

@@ -6,7 +6,7 @@ from enum import Enum
 
 from vmplace.arithmetic import ceil_div
 from vmplace.model.domain import Domain
-from vmplace.model.placement import Placement
+from vmplace.model.placement import DEFAULT_HUGE_PAGES, Placement
 from vmplace.units import MIB
 
 
@@ -143,8 +143,10 @@ def _after_live(old: Placement, new: Placement, memory_moves: bool) -> Placement
 
 
 def _differing(old: Placement, new: Placement) -> list[Aspect]:
-    if {cell.page_kib for cell in new.cells} == {0}:  # libvirt fills in the default size at start
-        old = replace(old, cells=tuple(replace(c, page_kib=c.page_kib and 0) for c in old.cells))
+    if all(cell.page_kib == DEFAULT_HUGE_PAGES for cell in new.cells):
+        # libvirt fills in the default size at start, so any size of huge pages matches it.
+        cells = (replace(c, page_kib=DEFAULT_HUGE_PAGES) if c.huge else c for c in old.cells)
+        old = replace(old, cells=tuple(cells))
     ours, theirs = _aspects(old, new), _aspects(new, old)
     return [aspect for aspect in Aspect if ours.get(aspect) != theirs.get(aspect)]
 

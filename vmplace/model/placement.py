@@ -9,6 +9,10 @@ from vmplace.idset import EMPTY, IdSet
 
 MemoryMode = Literal["strict", "preferred", "interleave", "restrictive"]
 
+# As a cell's page size: huge pages of the host's default size, which is what `<hugepages/>` gives.
+# A request's page size is another matter: there 0 is NO_HUGE_PAGES. Saved plans hold both numbers.
+DEFAULT_HUGE_PAGES = 0
+
 XAPIC_IDS = 255  # the APIC ids that need no interrupt remapping; id 255 is the broadcast
 
 
@@ -60,8 +64,13 @@ class Cell:
     memory_kib: int  # with the memory devices that are plugged into it
     nodes: IdSet = EMPTY  # host nodes that its memory is bound to; empty when unbound
     mode: MemoryMode = "strict"
-    page_kib: int | None = None  # huge page size; 0 for the host's default size; None for none
+    page_kib: int | None = None  # a huge page size, DEFAULT_HUGE_PAGES, or None for ordinary
     distances: tuple[int, ...] = ()  # to each guest cell, as the guest is told; may be empty
+
+    @property
+    def huge(self) -> bool:
+        """Whether it is on huge pages."""
+        return self.page_kib is not None
 
 
 @dataclass(frozen=True)
@@ -93,7 +102,7 @@ class Placement:
     @property
     def on_huge_pages(self) -> bool:
         """Whether any cell is on huge pages."""
-        return any(cell.page_kib is not None for cell in self.cells)
+        return any(cell.huge for cell in self.cells)
 
     @property
     def seen_topology(self) -> Topology:
@@ -123,7 +132,7 @@ class Placement:
         """
         if libvirt_version and not 8_010_000 <= libvirt_version < 9_002_000:
             return []
-        filled = (c for c in self.cells if self.preallocated or c.page_kib is not None)
+        filled = (c for c in self.cells if self.preallocated or c.huge)
         return [cell.nodes for cell in filled if cell.mode != "restrictive"]
 
     @cached_property

@@ -16,8 +16,7 @@ from vmplace.units import format_size
 
 def pool_growth(state: HostState, plan: Plan, starting: Sequence[Placement]) -> list[Grow]:
     """The steps that make the pools large enough."""
-    now = {(n.id, pool.page_kib): pool.total for n in state.host.nodes for pool in n.pools}
-    larger = larger_pools(state, plan, starting)
+    now, larger = state.host.pool_pages, larger_pools(state, plan, starting)
     return [Grow(p.node, p.page_kib, now.get((p.node, p.page_kib), 0), p.count) for p in larger]
 
 

@@ -60,7 +60,7 @@ def mount_notice(plan: Plan) -> str | None:
 
 def pool_notice(plan: Plan) -> str | None:
     """How to get the huge pages that the host lacks, if it lacks any."""
-    have = {(n.id, pool.page_kib): pool.total for n in plan.host.nodes for pool in n.pools}
+    have = plan.host.pool_pages
     short: Counter[int] = Counter()
     for pool in plan.pages:
         short[pool.page_kib] += max(0, pool.count - have.get((pool.node, pool.page_kib), 0))

@@ -82,7 +82,7 @@ def xen_arguments(plan: Plan) -> Arguments:
 
 def transparent_hugepage(plan: Plan) -> str | None:
     """`never` when every guest is on huge pages. None leaves the host's setting."""
-    huge = all(cell.page_kib is not None for guest in guests(plan) for cell in guest.cells)
+    huge = all(cell.huge for guest in guests(plan) for cell in guest.cells)
     return "never" if huge and guests(plan) else None
 
 

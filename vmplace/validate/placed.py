@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from vmplace.idset import EMPTY, IdSet, format_ids
-from vmplace.model.placement import Placement
+from vmplace.model.placement import DEFAULT_HUGE_PAGES, Placement
 from vmplace.phrases import count_of
 from vmplace.runtime.process import Process, Region, Thread, node_kib
 from vmplace.units import format_size
@@ -64,7 +64,11 @@ def _memory_faults(placement: Placement, regions: Sequence[Region]) -> Iterator[
                 f"planned node {format_ids(nodes)}"
             )
         found, planned = region.page_kib if region.huge else None, {c.page_kib for c in cells}
-        if region.node_kib and found not in planned and not (found and 0 in planned):
+        if (
+            region.node_kib
+            and found not in planned
+            and not (found and DEFAULT_HUGE_PAGES in planned)
+        ):
             yield f"{what} is on {_pages(found)}; planned {_pages(cells[0].page_kib)}"
 
 

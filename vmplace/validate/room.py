@@ -11,7 +11,7 @@ from vmplace.bench.machine import Machine
 from vmplace.capacity.memory import short_sets
 from vmplace.errors import DoesNotFitError
 from vmplace.idset import IdSet, format_ids
-from vmplace.model.placement import Placement
+from vmplace.model.placement import DEFAULT_HUGE_PAGES, Placement
 from vmplace.units import format_size
 
 _RUNNING = "if the VM itself runs, validate it without --twin and --compare"
@@ -22,7 +22,7 @@ def require_room(twins: Sequence[Placement], host: Machine) -> None:
     needed: dict[int | None, Counter[IdSet]] = defaultdict(Counter)
     for cell in (cell for twin in twins for cell in twin.cells):
         nodes = cell.nodes if cell.nodes and cell.mode != "preferred" else host.memory_nodes
-        page = host.default_page_kib if cell.page_kib == 0 else cell.page_kib
+        page = host.default_page_kib if cell.page_kib == DEFAULT_HUGE_PAGES else cell.page_kib
         needed[page][nodes] += cell.memory_kib
     for page, needs in needed.items():
         for nodes, kib, free in short_sets(needs, needs, partial(_free_kib, host, page)):

@@ -37,7 +37,7 @@ def _claims(
     claims = defaultdict(list)
     for vm in vms:
         for cell in vm.placement.cells:
-            if cell.page_kib is not None:
+            if cell.huge:
                 size = cell.page_kib or default_kib
                 nodes = confining_nodes(scene.host, cell) or scene.host.memory_nodes
                 claims[size].append(Claim(vm.name, nodes, -(-cell.memory_kib // size), vm.dormant))
@@ -57,9 +57,8 @@ def _now(scene: Scene) -> Iterator[_Moment | Gap]:
     if hook := scene.system.pool_hook:
         yield Gap(f"{hook} may make the pages when a guest starts, so only running guests count")
         vms = [vm for vm in vms if vm.running]
-    yield _Moment(
-        vms, _by_size((p.page_kib, n, p.total) for n, p in pools), default, "the pool has"
-    )
+    totals = _by_size((p.page_kib, n, p.total) for n, p in pools)
+    yield _Moment(vms, totals, default, "the pool has")
     if scene.connected and all(pool.free is not None for _, pool in pools):
         # A running guest's pages are out of the free count already, like those of DPDK.
         free = _by_size((p.page_kib, n, p.free or 0) for n, p in pools)

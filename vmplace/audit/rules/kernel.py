@@ -96,7 +96,7 @@ def background_page_movers(scene: Scene) -> Iterator[Hit]:
 
 
 def _merges(vm: ExistingDomain) -> bool:
-    return vm.domain.mergeable and any(cell.page_kib is None for cell in vm.placement.cells)
+    return vm.domain.mergeable and any(not cell.huge for cell in vm.placement.cells)
 
 
 @rule(

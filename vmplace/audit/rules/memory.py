@@ -1,12 +1,13 @@
 """Whether the guests' memory is there to be had, and leaves the host its own."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from vmplace.audit import needs
 from vmplace.audit.rule import Hit, each_vm, rule
 from vmplace.audit.scene import Scene
-from vmplace.capacity.memory import Claim, confining_nodes, shortages
+from vmplace.capacity.memory import confining_nodes, overcommitted
+from vmplace.host.model import Node
 from vmplace.model.state import ExistingDomain
 from vmplace.phrases import named
 from vmplace.units import GIB, MIB, format_size
@@ -16,12 +17,12 @@ _ENOUGH_KIB = 8 * GIB
 _ENOUGH_ON_A_NODE_KIB = 512 * MIB
 
 
-def _total_kib(scene: Scene) -> int:
-    return sum(node.memory_kib or 0 for node in scene.host.nodes)
+def _total_and_pooled_kib(nodes: Sequence[Node]) -> tuple[int, int]:
+    return sum(node.memory_kib or 0 for node in nodes), sum(node.pooled_kib for node in nodes)
 
 
 def _huge_kib(vm: ExistingDomain) -> int:
-    return sum(cell.memory_kib for cell in vm.placement.cells if cell.page_kib is not None)
+    return sum(cell.memory_kib for cell in vm.placement.cells if cell.huge)
 
 
 @rule(
@@ -56,36 +57,24 @@ def bind_to_unusable_node(scene: Scene, vm: ExistingDomain) -> Iterator[str]:
 )
 def node_memory_overcommit(scene: Scene) -> Iterator[Hit]:
     """More memory is strictly bound to a node, or a set of nodes, than it has."""
-    bound = [
-        (cell.page_kib is not None, Claim(vm.name, nodes, cell.memory_kib, vm.dormant))
-        for vm in scene.vms
-        for cell in vm.placement.cells
-        if (nodes := confining_nodes(scene.host, cell))
-    ]
-    sizes = {node.id: node.memory_kib or 0 for node in scene.host.nodes}
-    outside = {node.id: max(0, sizes[node.id] - node.pooled_kib) for node in scene.host.nodes}
-    dormant = {vm.name for vm in scene.vms if vm.dormant}
-    seen = set()
-    for claims, room, what in (
-        ([claim for huge, claim in bound if not huge], outside, " outside pools of huge pages"),
-        ([claim for _, claim in bound], sizes, ""),
-    ):
-        for short in shortages(claims, room):
-            key = short.nodes, frozenset(dormant.intersection(short.domains))
-            if key not in seen:
-                seen.add(key)
-                pooled = what if short.room < sum(sizes[node] for node in short.nodes) else ""
-                message = (
-                    f"{format_size(short.need)} is bound to {named('node', short.nodes)}, "
-                    f"{format_size(short.need - short.room)} more than the "
-                    f"{format_size(short.room)} there{pooled}"
-                )
-                yield Hit(short.domains, message, short.dormant)
+    host, dormant, seen = scene.host, {vm.name for vm in scene.vms if vm.dormant}, set()
+    for short, _ in overcommitted(host, {vm.name: vm.placement for vm in scene.vms}, dormant):
+        key = short.nodes, frozenset(dormant.intersection(short.domains))
+        if key not in seen:
+            seen.add(key)
+            total = _total_and_pooled_kib([host.node[node] for node in short.nodes])[0]
+            where = " outside pools of huge pages" if short.room < total else ""
+            message = (
+                f"{format_size(short.need)} is bound to {named('node', short.nodes)}, "
+                f"{format_size(short.need - short.room)} more than the "
+                f"{format_size(short.room)} there{where}"
+            )
+            yield Hit(short.domains, message, short.dormant)
 
 
 def _held_kib(scene: Scene, vm: ExistingDomain) -> Counter[str]:
     """A VM's ordinary pages that the host cannot count on getting back, by the reason why."""
-    plain = [cell for cell in vm.placement.cells if cell.page_kib is None]
+    plain = [cell for cell in vm.placement.cells if not cell.huge]
     if vm.placement.locked or vm.domain.hostdevs:  # VFIO pins every page, for DMA
         return Counter({"locked guest memory": sum(cell.memory_kib for cell in plain)})
     bound = (cell.memory_kib for cell in plain if confining_nodes(scene.host, cell))
@@ -105,7 +94,7 @@ def host_memory_starved(scene: Scene) -> Iterator[Hit]:
     memory, and under 8 GiB. A guest with a passed-through device counts as locked. Or pools leave
     under 5% and under 512 MiB of a node that a guest, and so its QEMU, is confined to.
     """
-    total, pools = _total_kib(scene), sum(node.pooled_kib for node in scene.host.nodes)
+    total, pools = _total_and_pooled_kib(scene.host.nodes)
     floor = min(_HOST_SHARE * total, _ENOUGH_KIB)
     active = [vm for vm in scene.vms if not vm.dormant]
     held = {vm: _held_kib(scene, vm) for vm in scene.vms}
@@ -140,10 +129,8 @@ def _starved_nodes(scene: Scene, vms: list[ExistingDomain]) -> Iterator[Hit]:
         if all(confining_nodes(scene.host, cell) for cell in vm.placement.cells):
             confined[vm.placement.memory_nodes & scene.host.memory_nodes].append(vm.name)
     for nodes, names in confined.items():
-        members = [scene.host.node[node] for node in nodes]
-        total = sum(node.memory_kib or 0 for node in members)
-        left = total - sum(node.pooled_kib for node in members)
-        if left < min(_HOST_SHARE * total, _ENOUGH_ON_A_NODE_KIB):
+        total, pools = _total_and_pooled_kib([scene.host.node[node] for node in nodes])
+        if (left := total - pools) < min(_HOST_SHARE * total, _ENOUGH_ON_A_NODE_KIB):
             where = f"{format_size(max(0, left))} of {named('node', nodes)}"
             yield Hit(
                 names, f"huge pages leave {where} for QEMU's own memory, which is bound there"
@@ -166,7 +153,8 @@ def memory_oversubscribed(scene: Scene) -> Iterator[Hit]:
         if not vm.dormant
         and (kib := (vm.domain.current_memory_kib or vm.placement.memory_kib) - _huge_kib(vm)) > 0
     }
-    room = max(0, _total_kib(scene) - sum(node.pooled_kib for node in scene.host.nodes))
+    total, pools = _total_and_pooled_kib(scene.host.nodes)
+    room = max(0, total - pools)
     if (need := sum(plain.values())) > room:
         message = f"the guests have {format_size(need)} of ordinary memory"
         yield Hit(tuple(plain), f"{message}, and the host {format_size(room)}")

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from vmplace.audit.findings import Finding
-from vmplace.capacity.memory import Claim, confining_nodes, shortages
+from vmplace.capacity.memory import overcommitted
 from vmplace.idset import EMPTY
 from vmplace.model.state import ExistingDomain, HostState
 from vmplace.moves.cover import Conflict, cover
@@ -96,24 +96,14 @@ def _core_conflicts(draft: Draft, rank: Mapping[str, int]) -> Iterator[tuple[Con
 
 def _memory_conflicts(draft: Draft, rank: Mapping[str, int]) -> Iterator[tuple[Conflict, Finding]]:
     """One conflict for each overfull set of nodes, unless no moves can relieve it."""
-    host = draft.host
-    sizes = {node.id: node.memory_kib or 0 for node in host.nodes}
-    outside_pools = {node.id: max(0, sizes[node.id] - node.pooled_kib) for node in host.nodes}
     for finding in (f for f in draft.faults if f.rule == "node-memory-overcommit"):
-        bound = [
-            (Claim(name, nodes, cell.memory_kib), cell.page_kib is None)
-            for name in finding.domains
-            for cell in draft.vms[name].placement.cells
-            if (nodes := confining_nodes(host, cell))
-        ]
-        ordinary = [claim for claim, is_ordinary in bound if is_ordinary]
-        for claims, room in ((ordinary, outside_pools), ([claim for claim, _ in bound], sizes)):
-            for short in shortages(claims, room):
-                weights: Counter[str] = Counter()
-                for claim in (c for c in claims if c.nodes <= short.nodes and c.name in rank):
-                    weights[claim.name] += claim.amount
-                if weights.total() >= short.need - short.room:
-                    yield Conflict(weights, short.need - short.room), finding
+        placements = {name: draft.vms[name].placement for name in finding.domains}
+        for short, claims in overcommitted(draft.host, placements):
+            weights: Counter[str] = Counter()
+            for claim in (c for c in claims if c.nodes <= short.nodes and c.name in rank):
+                weights[claim.name] += claim.amount
+            if weights.total() >= short.need - short.room:
+                yield Conflict(weights, short.need - short.room), finding
 
 
 def _intrusions(
