@@ -1,12 +1,9 @@
 """What a rule may lack. Each function gives the reason to skip it, or None."""
 
 from vmplace.audit.scene import Scene
+from vmplace.host import gaps
 
 _LIVE = "audit on the host itself, or give --host a copy of its /sys and /proc"
-
-
-def _unknown(scene: Scene, *words: str) -> bool:
-    return any(word in note for note in scene.host.unknown for word in words)
 
 
 def memory(scene: Scene) -> str | None:
@@ -25,7 +22,8 @@ def pools(scene: Scene) -> str | None:
 
 def siblings(scene: Scene) -> str | None:
     """Which CPUs share a core."""
-    return "the host's description does not list siblings" if _unknown(scene, "no SMT") else None
+    lacking = gaps.lacks(scene.host, gaps.SIBLINGS)
+    return "the host's description does not list siblings" if lacking else None
 
 
 def caches(scene: Scene) -> str | None:
@@ -35,7 +33,7 @@ def caches(scene: Scene) -> str | None:
 
 def core_kinds(scene: Scene) -> str | None:
     """Which cores are fast."""
-    lacking = _unknown(scene, "core kinds")
+    lacking = gaps.lacks(scene.host, gaps.CORE_KINDS)
     return "the host's description does not list kinds of core" if lacking else None
 
 
@@ -55,7 +53,7 @@ def devices(scene: Scene) -> str | None:
 
 def isolation(scene: Scene) -> str | None:
     """Which CPUs the kernel isolates."""
-    lacking = _unknown(scene, "isolated CPUs")
+    lacking = gaps.lacks(scene.host, gaps.ISOLATION)
     return "the host's description does not list isolated CPUs" if lacking else None
 
 

@@ -7,6 +7,7 @@ from collections.abc import Hashable, Iterator
 from dataclasses import replace
 
 from vmplace.errors import InputError
+from vmplace.host import gaps
 from vmplace.host.model import Host, Hypervisor, Node, Pool, SecurityDriver
 from vmplace.host.snapshot import check_counts
 from vmplace.host.survey import AGAIN, Cpu, Survey, build_host, huge_sizes, whole_number
@@ -79,7 +80,7 @@ class _Reader:
                 notes.add("some CPUs are listed in several nodes; each counts in its first")
                 continue
             if "siblings" not in element.attrib and "core_id" not in element.attrib:
-                notes.add("cores and sockets are not listed; assuming no SMT and a socket per node")
+                notes.add(gaps.NO_CORES_OR_SOCKETS)
             socket = self._number(element, "socket_id") if "socket_id" in element.attrib else node
             bank = l3_of.get(number)
             size = None if bank is None else self.size_kib(bank)

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator, Mapping
 
 from vmplace.errors import InputError
+from vmplace.host import gaps
 from vmplace.host.kinds import Traits
 from vmplace.host.model import Device, Host, Node, Pool
 from vmplace.host.snapshot import check_counts
@@ -130,7 +131,7 @@ class _Reader:
         if not sockets:
             self.notes.append(NO_SOCKETS)
         if not _objects(self.machine, "Core"):
-            self.notes.append("cores are not listed; assuming no SMT")
+            self.notes.append(gaps.NO_CORES)
         return cpus
 
     def _socket_ids(self) -> Mapping[Element, int]:

@@ -8,6 +8,7 @@ from pathlib import PurePath
 
 from vmplace.arithmetic import grouped
 from vmplace.errors import InputError
+from vmplace.host import gaps
 from vmplace.host.kinds import Traits, core_kinds
 from vmplace.host.model import Core, Device, Host, Hypervisor, Node
 from vmplace.host.snapshot import check_host
@@ -191,6 +192,6 @@ def _other_gaps(survey: Survey, host: Host) -> Iterable[str]:
     timed = any(cpu.traits.max_mhz or cpu.traits.capacity for cpu in survey.cpus)
     alike = all(core.kind == "fast" for core in host.cores)
     if survey.isolated is None and len(host.sockets) == 1 and alike and not timed:
-        yield "core kinds and isolated CPUs are not listed; assuming like cores, none isolated"
+        yield gaps.NO_KINDS_OR_ISOLATION
     elif survey.isolated is None:
-        yield "isolated CPUs are not listed; assuming none"
+        yield gaps.NO_ISOLATION

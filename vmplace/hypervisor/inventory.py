@@ -14,7 +14,7 @@ from vmplace.host.model import Device, Host, Node
 from vmplace.hypervisor.abilities import ask_abilities
 from vmplace.hypervisor.connection import Connection, embed_root, failing, libvirt
 from vmplace.hypervisor.xen import ask_xen
-from vmplace.model.domain import Domain
+from vmplace.model.placement import Placement
 from vmplace.xmlparse import Element, parse_xml
 
 
@@ -32,6 +32,11 @@ class Guest:
     managed_save: bool
     pid: int | None  # of its QEMU, on a local connection
     run_id: str | None = None  # differs at each start: libvirt's id, which a reboot reuses, and pid
+
+    def placement(self) -> Placement:
+        """Where it runs now. `inventory.domains.from_guest` reads all of it."""
+        source = f'the running "{self.name}"'
+        return read_domain(parse_domain(self.live_xml or self.xml, source), source).placement
 
 
 def list_guests(connection: Connection) -> list[Guest]:
@@ -69,12 +74,6 @@ def _read_guest(connection: Connection, domain: Any) -> Guest:
         pid=pid,
         run_id=f"{domain.ID()}:{pid or 0}" if running else None,
     )
-
-
-def live_domain(guest: Guest) -> Domain:
-    """A guest as it runs now."""
-    source = f'the running "{guest.name}"'
-    return read_domain(parse_domain(guest.live_xml or guest.xml, source), source)
 
 
 def if_supported(call: Any, *args: Any) -> Any:

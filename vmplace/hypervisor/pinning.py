@@ -8,7 +8,7 @@ from typing import Any
 
 from vmplace.errors import SystemFailureError
 from vmplace.hypervisor.connection import Connection, failing, libvirt
-from vmplace.hypervisor.inventory import Guest, find_guest, if_supported, live_domain
+from vmplace.hypervisor.inventory import Guest, find_guest, if_supported
 from vmplace.hypervisor.steps import PreemptedError, Undo
 from vmplace.idset import EMPTY, IdSet, format_ids
 from vmplace.model.placement import Placement
@@ -141,7 +141,7 @@ def online_cpus(connection: Connection) -> IdSet:
 
 def _observe(connection: Connection, guest: Guest) -> tuple[Pins, Pins]:
     """The pins by libvirt's record, and the real affinities, which stand in where it has none."""
-    live = live_domain(guest).placement
+    live = guest.placement()
     with failing(f'read the pins of "{guest.name}"'):
         real = _affinities(connection.raw.lookupByUUIDString(guest.uuid), guest.pid)
     online = online_cpus(connection)

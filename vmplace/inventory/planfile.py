@@ -7,7 +7,7 @@ from vmplace.errors import InputError
 from vmplace.formats.codec import dump_document, from_json, load_document, to_json
 from vmplace.formats.stored import PLAN
 from vmplace.host.snapshot import check_host
-from vmplace.idset import EMPTY, format_ids
+from vmplace.idset import format_ids
 from vmplace.limits import MAX_SIZE_KIB, MAX_VCPUS, MAX_VMS
 from vmplace.model.plan import Plan, PlannedVm
 from vmplace.spec.scalars import quoted
@@ -76,8 +76,7 @@ def _vm_faults(vm: PlannedVm, plan: Plan) -> Iterator[str]:
         yield "has a device in a cell that it lacks"
     if (shape := placement.topology) and shape.sockets * shape.socket_vcpus != vcpus:
         yield "has a CPU topology that does not match its vCPUs"
-    cpus = EMPTY.union(placement.cpus, placement.emulator, *placement.iothreads.values())
-    if absent := cpus - plan.host.cpus:
+    if absent := placement.thread_cpus - plan.host.cpus:
         yield f"is pinned to CPUs {format_ids(absent)}, which its host lacks"
     if absent := placement.memory_nodes.difference(plan.host.node):
         yield f"is bound to nodes {format_ids(absent)}, which its host lacks"

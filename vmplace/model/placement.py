@@ -120,6 +120,11 @@ class Placement:
         return EMPTY.union(*set(self.pins))
 
     @property
+    def thread_cpus(self) -> IdSet:
+        """The host CPUs that any vCPU, the emulator or an I/O thread is pinned to."""
+        return self.cpus.union(self.emulator, *self.iothreads.values())
+
+    @property
     def memory_nodes(self) -> IdSet:
         """The host nodes that any memory is bound to."""
         return EMPTY.union(*(cell.nodes for cell in self.cells))

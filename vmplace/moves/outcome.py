@@ -5,9 +5,7 @@ from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
 
 from vmplace.host.model import cpus_of
-from vmplace.idset import IdSet
 from vmplace.model.diff import memory_obstacle
-from vmplace.model.placement import Placement
 from vmplace.model.plan import Plan, PlannedVm
 from vmplace.model.state import HostState
 from vmplace.moves.attempts import Attempt
@@ -51,17 +49,13 @@ def _untouched(attempt: Attempt, others: Collection[str]) -> set[str]:
     owned = cpus_of(core for at in found.allocations.values() for core in at.cores)
     for name in found.stayed.intersection(others):
         domain, vm = attempt.task.state.by_name[name], found.vms[name]
-        if vm.dedicated or not all(owned.isdisjoint(_threads(at)) for at in domain.placements):
+        if vm.dedicated or not all(owned.isdisjoint(at.thread_cpus) for at in domain.placements):
             continue
         now, new = domain.stored.placement.cpus, pools.cpus(vm, found.allocations[name])
         # Without a record of the host's policy, the cores that look free may be set aside.
         if new == now or (new > now and domain.stored.policy_record is None):
             untouched.add(name)
     return untouched
-
-
-def _threads(placement: Placement) -> IdSet:
-    return placement.cpus.union(placement.emulator, *placement.iothreads.values())
 
 
 def _why(vm: PlannedVm, reasons: Mapping[str, str], stayed: Collection[str]) -> Iterator[str]:

@@ -7,7 +7,7 @@ from vmplace.bench.machine import Machine, read_machine
 from vmplace.bench.runner import Runner
 from vmplace.errors import InputError
 from vmplace.hypervisor.connection import Connection, connect, default_available
-from vmplace.hypervisor.inventory import Guest, list_guests, live_domain
+from vmplace.hypervisor.inventory import Guest, list_guests
 from vmplace.idset import EMPTY, IdSet, format_ids
 
 
@@ -49,5 +49,5 @@ def core_owners(machine: Machine, cpus: IdSet, guests: Iterable[Guest]) -> list[
     return [
         f'the running VM "{guest.name}" has CPUs {format_ids(shared)}, on cores that this will load'
         for guest in guests
-        if guest.running and (shared := live_domain(guest).placement.cpus & cores)
+        if guest.running and (shared := guest.placement().cpus & cores)
     ]

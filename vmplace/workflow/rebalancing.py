@@ -11,7 +11,7 @@ from vmplace.domain.write import to_text
 from vmplace.errors import SystemFailureError
 from vmplace.hypervisor.connection import Connection
 from vmplace.hypervisor.definitions import Define
-from vmplace.hypervisor.inventory import Guest, list_guests, live_domain
+from vmplace.hypervisor.inventory import Guest, list_guests
 from vmplace.hypervisor.journal import Changes, Journals
 from vmplace.hypervisor.pinning import pins_of, plan_repin
 from vmplace.hypervisor.transaction import Outcome, commit
@@ -56,7 +56,7 @@ def carry_out(
     """Move the guests, all or none."""
     guests = {guest.name: guest for guest in list_guests(connection) if guest.running}
     measured = {name: seen.state.by_name[name].placement for name in seen.activity}
-    now = {name: live_domain(guest).placement for name, guest in guests.items()}
+    now = {name: guest.placement() for name, guest in guests.items()}
     # A guest that has stopped only leaves more room, but one that has come or moved takes some.
     if changed := [name for name in (*now, *placements) if now.get(name) != measured.get(name)]:
         raise SystemFailureError(

@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from vmplace.errors import InputError, SystemFailureError
 from vmplace.host.model import Host
 from vmplace.hypervisor.connection import Connection, connect
-from vmplace.hypervisor.inventory import Guest, list_guests, live_domain, read_host
+from vmplace.hypervisor.inventory import Guest, list_guests, read_host
 from vmplace.inventory.domains import check_names
 from vmplace.runtime.counters import rates, read_counters
 from vmplace.runtime.locality import Stat, guest_stat
@@ -29,7 +29,7 @@ def watch(uri: str | None, names: Collection[str], seconds: float) -> Iterator[S
                 elapsed=round(time.monotonic() - start, 2),
                 nodes=tuple(host.node),
                 guests=tuple(
-                    guest_stat(host, live_domain(guest).placement, seen[guest.name])
+                    guest_stat(host, guest.placement(), seen[guest.name])
                     for guest in chosen
                     if guest.name in seen
                 ),

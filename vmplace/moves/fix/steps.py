@@ -109,7 +109,7 @@ def _not_for_a_plan(draft: Draft) -> Iterator[tuple[str, str]]:
     host = draft.host
     for name, change in draft.changes.items():
         at = change.vm.placement
-        if not at.cpus.union(at.emulator, *at.iothreads.values()) <= host.cpus:
+        if not at.thread_cpus <= host.cpus:
             yield name, "no CPUs were found to replace those that are not online"
         elif not at.memory_nodes <= host.node.keys():
             yield name, "no node has room for its memory"
