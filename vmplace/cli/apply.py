@@ -1,13 +1,15 @@
 """`vmplace apply`."""
 
 import sys
+from collections.abc import Callable
+from functools import partial
 
 import click
 
 from vmplace.cli.options import format_option, plan_options, yes_option
 from vmplace.cli.output import confirm, notice, say
 from vmplace.cli.recovery import changing
-from vmplace.errors import VmplaceError
+from vmplace.errors import InputError, VmplaceError
 from vmplace.hypervisor.definitions import Define, Start
 from vmplace.hypervisor.journal import Entry
 from vmplace.hypervisor.pinning import Repin
@@ -24,6 +26,7 @@ from vmplace.report.applyresult import (
     run_result,
 )
 from vmplace.report.changes import check_summary, idle_summary, proposal_report, proposal_summary
+from vmplace.report.driftmetrics import drift_metrics
 from vmplace.report.plansummary import summary
 from vmplace.workflow.applying import Proposal, carry_out, plan_and_propose, planner_for, preview
 from vmplace.workflow.inputs import PlanInputs
@@ -42,7 +45,7 @@ _DONE = {Grow: "grew the pool of", Define: "defined", Repin: "repinned", Start: 
     is_flag=True,
     help="Grow pools of huge pages that are too small, never into the host's share.",
 )
-@format_option("table", "json")
+@format_option("table", "json", "prometheus")
 @yes_option
 def command(
     inputs: PlanInputs, dry_run: bool, output_format: str, yes: bool, **flags: bool
@@ -61,15 +64,22 @@ def command(
       vmplace apply plan.json --connect qemu+ssh://root@host/system --yes
     """
     options = ApplyOptions(legacy_cmdline=inputs.legacy_cmdline, **flags)
-    run = _Run(inputs, options, as_json=output_format == "json")
+    run = _Run(inputs, options, as_data=output_format != "table")
+    data: Callable[[ApplyResult, VmplaceError | None], str] = result_json
+    if output_format == "prometheus":
+        if not options.check:
+            raise InputError(
+                "--format prometheus reports drift, and applies nothing", "add --check"
+            )
+        data = partial(drift_metrics, str(inputs.spec or ""))
     try:
         result = run.preview() if dry_run or options.check else run.apply(yes)
     except VmplaceError as error:
-        if run.as_json:
-            click.echo(result_json(failed_result(run.proposal, run.recovered), error), nl=False)
+        if run.as_data:
+            click.echo(data(failed_result(run.proposal, run.recovered), error), nl=False)
         raise
-    if run.as_json:
-        click.echo(result_json(result), nl=False)
+    if run.as_data:
+        click.echo(data(result, None), nl=False)
     if options.check and result.drift:
         sys.exit(1)
 
@@ -77,9 +87,9 @@ def command(
 class _Run:
     """One run of the command. It keeps how far it got, for the JSON of a run that fails."""
 
-    def __init__(self, inputs: PlanInputs, options: ApplyOptions, as_json: bool) -> None:
+    def __init__(self, inputs: PlanInputs, options: ApplyOptions, as_data: bool) -> None:
         self.uri, self.planner = inputs.uri, planner_for(inputs)
-        self.options, self.as_json = options, as_json
+        self.options, self.as_data = options, as_data
         self.proposal: Proposal | None = None
         self.recovered: list[Entry] = []
 
@@ -112,9 +122,9 @@ class _Run:
         return run_result(proposal, outcome, self.recovered)
 
     def _show(self, proposal: Proposal, asking: bool) -> None:
-        """With JSON on standard output, someone who is asked sees the diff on standard error."""
-        if asking or not self.as_json:
-            click.echo(proposal_report(proposal), nl=False, err=self.as_json)
+        """With data on standard output, someone who is asked sees the diff on standard error."""
+        if asking or not self.as_data:
+            click.echo(proposal_report(proposal), nl=False, err=self.as_data)
         say(f"planned {summary(proposal.plan)}")
         for text in dict.fromkeys((*notices_of(proposal), *proposal.unmade)):
             notice(text)

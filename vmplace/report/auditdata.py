@@ -1,17 +1,19 @@
 """An audit for programs: JSON, and Prometheus's text format."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from vmplace.audit.catalog import RULES
 from vmplace.audit.findings import SEVERITIES
+from vmplace.capacity.nodes import room_by_node
+from vmplace.errors import VmplaceError
 from vmplace.formats.codec import dump_document, to_json
+from vmplace.report.metrics import Sample, gauge
+from vmplace.units import format_exact
 from vmplace.workflow.auditing import Audit
 
 VERSION = 1
-
-_Sample = tuple[Mapping[str, str], int]
 
 
 def audit_json(audits: Sequence[Audit], failures: Mapping[str, str]) -> str:
@@ -38,46 +40,57 @@ def _place(audit: Audit) -> dict[str, str | None]:
 
 def audit_metrics(audits: Sequence[Audit], failures: Mapping[str, str]) -> str:
     """Gauges. A rule that passed is 0, so that an alert on it resolves; a skipped one is absent."""
-    samples: dict[str, list[_Sample]] = {name: [] for name in _METRICS}
+    samples: dict[str, list[Sample]] = {name: [] for name in _METRICS}
     for audit in audits:
         place = {key: value or "" for key, value in _place(audit).items()}
-        for name, (labels, value) in _samples(audit):
+        for name, (labels, value) in (*_samples(audit), *_node_samples(audit)):
             samples[name].append(({**place, **labels}, value))
-    samples["up"] = [({"uri": audit.uri or ""}, 1) for audit in audits]
-    samples["up"] += [({"uri": uri}, 0) for uri in failures]
-    return "".join(line for name in _METRICS for line in _family(name, samples[name]))
+    samples["audit_up"] = [({"uri": audit.uri or ""}, 1) for audit in audits]
+    samples["audit_up"] += [({"uri": uri}, 0) for uri in failures]
+    return "".join(gauge(f"vmplace_{name}", text, samples[name]) for name, text in _METRICS.items())
 
 
 _METRICS = {
-    "up": "Whether the host could be audited.",
-    "domains": "Domains that were read.",
-    "findings": "Findings that are not waived.",
-    "domain_findings": "Findings that name a domain.",
-    "waived": "Findings that are waived.",
-    "skipped": "Rules that could not run.",
+    "audit_up": "Whether the host could be audited.",
+    "audit_domains": "Domains that were read.",
+    "audit_findings": "Findings that are not waived.",
+    "audit_domain_findings": "Findings that name a domain.",
+    "audit_waived": "Findings that are waived.",
+    "audit_skipped": "Rules that could not run.",
+    "node_free_cores": "Cores that are not reserved, set aside or pinned to.",
+    "node_shared_cores": "Cores that only shared VMs are pinned to.",
+    "node_free_memory_bytes": "Memory for more VMs, outside huge page pools.",
+    "node_free_hugepages": "Pages of a pool that no domain claims, and that are not set aside.",
 }
 
 
-def _samples(audit: Audit) -> Iterator[tuple[str, _Sample]]:
+def _samples(audit: Audit) -> Iterator[tuple[str, Sample]]:
     report = audit.report
     skipped = [entry.rule for entry in report.skipped]
     counts = Counter({(r.id, r.severity): 0 for r in RULES.values() if r.id not in skipped})
     counts.update((finding.rule, finding.severity) for finding in report.findings)
     named = Counter((name, f.rule, f.severity) for f in report.findings for name in f.domains)
-    yield "domains", ({}, len(audit.scene.vms))
+    yield "audit_domains", ({}, len(audit.scene.vms))
     for (rule, severity), count in counts.items():
-        yield "findings", ({"rule": rule, "severity": severity}, count)
+        yield "audit_findings", ({"rule": rule, "severity": severity}, count)
     for (name, rule, severity), count in named.items():
-        yield "domain_findings", ({"domain": name, "rule": rule, "severity": severity}, count)
+        yield "audit_domain_findings", ({"domain": name, "rule": rule, "severity": severity}, count)
     for rule, count in Counter(entry.finding.rule for entry in report.waived).items():
-        yield "waived", ({"rule": rule}, count)
-    yield from (("skipped", ({"rule": rule}, 1)) for rule in skipped)
+        yield "audit_waived", ({"rule": rule}, count)
+    yield from (("audit_skipped", ({"rule": rule}, 1)) for rule in skipped)
 
 
-def _family(name: str, samples: Iterable[_Sample]) -> Iterator[str]:
-    metric = f"vmplace_audit_{name}"
-    yield f"# HELP {metric} {_METRICS[name]}\n# TYPE {metric} gauge\n"
-    escapes = str.maketrans({"\\": r"\\", '"': r"\"", "\n": r"\n"})
-    for labels, value in samples:
-        pairs = ",".join(f'{key}="{text.translate(escapes)}"' for key, text in labels.items())
-        yield f"{metric}{{{pairs}}} {value}\n"
+def _node_samples(audit: Audit) -> Iterator[tuple[str, Sample]]:
+    """None where the figures would be wrong: a domain is unreadable, or the policy does not fit."""
+    try:
+        rooms = [] if audit.scene.unreadable else room_by_node(audit.scene.state)
+    except VmplaceError:
+        return
+    for room in rooms:
+        node = {"node": str(room.node)}
+        yield "node_free_cores", (node, room.cores)
+        yield "node_shared_cores", (node, room.shared_cores)
+        if room.memory_kib is not None:
+            yield "node_free_memory_bytes", (node, room.memory_kib * 1024)
+        for page_kib, count in room.pages.items():
+            yield "node_free_hugepages", ({**node, "size": format_exact(page_kib)}, count)

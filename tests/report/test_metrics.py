@@ -1,0 +1,87 @@
+"""What Prometheus gets: each node's room, and drift. promtool reads every text."""
+
+from dataclasses import replace
+
+import pytest
+
+from tests.audit.domains import HOST, HUGE, pool_xml, xml
+from tests.hypervisor.guests import SPEC, database
+from tests.support.playbooks import check_metrics
+from vmplace.host.model import Pool
+from vmplace.host.snapshot import dump_snapshot
+from vmplace.units import GIB
+
+POLICY = "reserve: {cores_per_node: 1, memory_per_node: 2GiB, memory_per_vm: 1GiB}\n"
+
+
+@pytest.fixture
+def room(vmplace, tmp_path):
+    """The node gauges of HOST with these domains. Node 0 has 10 pages of 1 GiB, of 32 GiB."""
+
+    def run(*domains, policy=POLICY, unused_pages=10, status=1):
+        first = replace(HOST.nodes[0], pools=(Pool(GIB, 10, unused_pages),))
+        host = replace(HOST, nodes=(first, *HOST.nodes[1:]))
+        (tmp_path / "host.json").write_text(dump_snapshot(host))
+        (tmp_path / "policy.yaml").write_text(policy)
+        files = [tmp_path / f"{number}.xml" for number in range(len(domains))]
+        for file, text in zip(files, domains, strict=True):
+            file.write_text(text)
+        options = "--host", tmp_path / "host.json", "--policy", tmp_path / "policy.yaml"
+        done = vmplace("audit", *files, *options, "--format", "prometheus", status=status)
+        metrics, gauges = check_metrics(done.stdout), {}
+        assert metrics['vmplace_audit_up{uri=""}'] == 1
+        for key, value in metrics.items():
+            if key.startswith("vmplace_node_"):
+                name = key.removeprefix("vmplace_node_").partition("{")[0]
+                gauges.setdefault(name, []).append(value / 2**30 if "bytes" in name else value)
+        return gauges
+
+    return run
+
+
+def test_a_node_has_what_the_policy_and_the_domains_leave(room):
+    policy = POLICY + "set_aside: [{name: ovs, cpus: 17, hugepages: {node: 0, size: 1G, count: 1}}]"
+    shared = xml("b", ["9-11,41-43"] * 2, nodes="1", emulator="8,40")
+    assert room(xml(backing=HUGE), shared, policy=policy, status=0) == {
+        "free_cores": [5, 4, 6, 7],
+        "shared_cores": [0, 3, 0, 0],
+        "free_memory_bytes": [32 - 2 - 10 - 1, 32 - 2 - 4 - 1, 30, 30],
+        "free_hugepages": [10 - 4 - 1],
+    }
+
+
+def test_memory_that_is_not_bound_to_one_node_counts_once(room):
+    free = room(pool_xml("a", None, nodes="2-3"))["free_memory_bytes"]
+    assert free[:2] == [20, 30] and sum(free[2:]) == 60 - 4 - 1
+
+
+def test_pages_of_an_unknown_user_are_not_free(room):
+    assert room(xml(), unused_pages=3, status=0)["free_hugepages"] == [3]
+
+
+def test_a_policy_that_does_not_fit_leaves_the_other_gauges(room):
+    policy = "set_aside: [{name: ovs, hugepages: {node: 0, size: 1G, count: 99}}]"
+    assert room(xml(nodes="2"), policy=policy) == {}
+
+
+@pytest.mark.libvirt
+def test_drift_from_a_spec(embed, vmplace, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "s.yaml").write_text(SPEC)
+    apply = "apply", "s.yaml", "--hypervisor", "qemu", "--reserve-cores", 0, "-c", embed.uri
+
+    def metrics(status):
+        done = vmplace(*apply, "--check", "--format", "prometheus", status=status)
+        return check_metrics(done.stdout)
+
+    up, drift = 'vmplace_drift_up{spec="s.yaml"}', 'vmplace_drift{spec="s.yaml"}'
+    assert metrics(2) == {up: 0}  # the spec names a domain that is not there
+    embed.raw.defineXML(database())
+    assert "--check" in vmplace(*apply, "--yes", "--format", "prometheus", status=2).stderr
+    assert metrics(1).items() >= {
+        (up, 1),
+        (drift, 1),
+        ('vmplace_drift_changes{spec="s.yaml",kind="define",name="web"}', 1),
+    }
+    vmplace(*apply, "--yes")
+    assert metrics(0)[drift] == 0
