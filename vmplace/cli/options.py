@@ -165,6 +165,11 @@ _PLAN_OPTIONS = (
         help="Place an existing domain anew, keeping its size. Repeatable.",
     ),
     click.option(
+        "--keep-topology",
+        is_flag=True,
+        help="Keep all that the guest of a --domain sees, as a migration's destination must.",
+    ),
+    click.option(
         "--move-others",
         is_flag=True,
         help="If the VMs do not fit, move as few other domains as will make room.",

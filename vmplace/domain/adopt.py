@@ -45,6 +45,9 @@ def adopt(root: Element, request: VmRequest) -> VmRequest:
         domain = replace(domain, placement=current)
     cells_because = _why_cells_stay(root, current, keeps_pages=request.page_kib is None)
     topology_because = _why_topology_stays(root)
+    if request.keep_topology:
+        cells_because = topology_because = "to keep its topology (--keep-topology)"
+        request = replace(request, migratable=record.migratable)  # it would change the guest's CPU
     asked = domain.constraints.restored_to(_as_before(request, record, current))
     adopted = replace(
         asked,

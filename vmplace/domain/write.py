@@ -10,7 +10,7 @@ from lxml import etree
 
 from vmplace.domain import guestcpu, memory
 from vmplace.domain.edit import clone
-from vmplace.domain.effective import read_placement
+from vmplace.domain.effective import is_xen, read_placement
 from vmplace.domain.feasible import feasible
 from vmplace.domain.machine import Machine, machine_of
 from vmplace.domain.pci import place_buses
@@ -62,6 +62,11 @@ def _place(root: Element, vm: PlannedVm, plan: Plan) -> None:
         record = replace(record, migratable=False, emulator=None)
     old = read_placement(root)
     new = feasible(vm, old, before, machine, plan.host)
+    if vm.request.keep_topology and vm.request.domain:
+        _move_only(root, old, new)
+        record = replace(record, own_memfd=has_own_memfd(root, before))
+        _leave_record(root, record, vm, plan, moved=read_placement(root) != old)
+        return
     if old.guest_numa and (vm.request.fixed_cells or guestcpu.needs_a_cell(root)):
         new = replace(new, guest_numa=True)
     source = choose_source(root, old, new, before, plan.host)
@@ -83,6 +88,14 @@ def _place(root: Element, vm: PlannedVm, plan: Plan) -> None:
     _leave_record(
         root, record, vm, plan, moved=new != old or (before.created and not before.policy)
     )
+
+
+def _move_only(root: Element, old: Placement, new: Placement) -> None:
+    """Write only what libvirt lets differ between the two ends of a migration."""
+    place_threads(root, old, new)
+    if not is_xen(root):
+        memory.bind_memory(root, old, new)
+        memory.back_memory(root, old, new)
 
 
 def _leave_record(root: Element, record: Record, vm: PlannedVm, plan: Plan, *, moved: bool) -> None:

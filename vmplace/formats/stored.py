@@ -31,6 +31,7 @@ _REQUEST = Layout(
     "disks networks hostdevs base domain current fixed_cells fixed_topology fingerprint",
     "share_devices per_l3 memberships forget",
     "disk_options network_options firmware secure_boot tpm",
+    "keep_topology",
     disk_options=Layout("format cache io bus"),
     network_options=Layout("model mac queues"),
     current=_PLACEMENT,

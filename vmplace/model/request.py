@@ -120,6 +120,7 @@ class VmRequest:
     firmware: Firmware | None = None  # None: the base's, or else the architecture's usual one
     secure_boot: bool | None = None  # None: on for Windows, and else as libvirt chooses
     tpm: bool = False
+    keep_topology: bool = False  # all that an existing domain's guest sees stays, for a migration
 
     @property
     def disk_devices(self) -> list[Disk]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -24,6 +25,7 @@ from vmplace.moves.fewest import fewest_moves
 from vmplace.moves.hints import despite_moves, unless_others_move
 from vmplace.placing.intent import plan_with_intent
 from vmplace.placing.shutdown import about_shutdown
+from vmplace.planner.guest.unchanged import spanning_if_needed
 from vmplace.planner.request.expand import may_name
 from vmplace.xmlparse import Element
 
@@ -95,13 +97,14 @@ def _with_fewest_moves(inventory: Inventory, spec: Spec, move_others: bool) -> P
         return movable_requests(inventory, names)
 
     may_move = requests(move_others)
-    result = fewest_moves(state, spec, may_move=may_move, improve=True, under_way=under_way)
+    plan_moving = partial(fewest_moves, state, improve=True, under_way=under_way)
+    result = spanning_if_needed(partial(plan_moving, may_move=may_move), spec)
     if isinstance(result, Plan):
         return result
     if move_others:
         raise despite_moves(result, {request.name for request in may_move})
     if len(everyone := requests(True)) > len(may_move):
-        plan = fewest_moves(state, spec, may_move=everyone, improve=True, under_way=under_way)
+        plan = plan_moving(spec, may_move=everyone)
         if isinstance(plan, Plan):
             raise unless_others_move(result, plan)
     raise result.error()

@@ -18,6 +18,7 @@ from vmplace.planner.guest.explain import Case, concessions, reasons
 from vmplace.planner.guest.hypervisor import suit_hypervisor
 from vmplace.planner.guest.threads import with_scheduling, with_threads
 from vmplace.planner.guest.topology import dedicated_guest, shared_guest
+from vmplace.planner.guest.unchanged import as_the_guest_sees_it
 from vmplace.planner.request.resolve import ResolvedVm, node_of
 from vmplace.planner.shared import CpuPools
 from vmplace.planner.solver import cost
@@ -89,6 +90,7 @@ def _placement(
         placement = dedicated_guest(vm, alloc, host, hypervisor)
     else:
         placement = shared_guest(vm, alloc, pools.cpus(vm, alloc), host, hypervisor)
+    placement = as_the_guest_sees_it(placement, vm.request)
     if hypervisor == "xen":
         return replace(placement, disabled=with_scheduling(vm, placement).disabled)
     return with_threads(vm, alloc, with_scheduling(vm, placement), host, pools.free.reserve.cpus)

@@ -1,7 +1,7 @@
 """Everything that a user gives to shape a plan."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from vmplace.errors import InputError
@@ -37,6 +37,7 @@ class PlanInputs:
     legacy_cmdline: bool | None = None  # None: by the host's kernel
     policy: Path | None = None
     forget: tuple[str, ...] | None = None
+    keep_topology: bool = False
 
 
 def spec_from(inputs: PlanInputs, data: bytes | None) -> tuple[Spec, list[str]]:
@@ -55,6 +56,11 @@ def spec_from(inputs: PlanInputs, data: bytes | None) -> tuple[Spec, list[str]]:
             "--vcpus, --memory and --base are for new VMs, and an existing domain keeps its size",
             "to resize one, write a spec such as vms: [{domain: NAME, vcpus: 8, memory: 16GiB}]",
         )
+    if inputs.keep_topology:
+        if not any(vm.domain for vm in spec.vms):
+            raise InputError("--keep-topology is for domains that exist", "name one with --domain")
+        kept = (replace(vm, keep_topology=bool(vm.domain)) for vm in spec.vms)
+        spec = replace(spec, vms=tuple(kept))
     return spec, unused_profiles(layers, inputs.vms)
 
 

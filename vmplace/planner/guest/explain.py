@@ -14,6 +14,7 @@ from vmplace.model.plan import Concession, Score
 from vmplace.phrases import count_of
 from vmplace.planner.guest.threads import idle_siblings
 from vmplace.planner.guest.topology import PROCESSOR_GROUP
+from vmplace.planner.guest.unchanged import untruths
 from vmplace.planner.request.resolve import WINDOWS_VCPUS, PageChoice, ResolvedVm
 from vmplace.planner.solver import cost
 from vmplace.units import format_exact, format_size
@@ -153,6 +154,8 @@ def _guest(case: Case) -> Iterator[Concession]:
         yield Concession("the guest is not told of its nodes", ("guest-numa-mismatch",))
     elif len(placement.cells) > nodes:
         yield Concession("it has more cells than nodes", ("guest-numa-mismatch",))
+    if case.vm.request.keep_topology and case.vm.adopted:
+        yield from untruths(case.host, placement)
 
 
 def _pool(case: Case) -> Iterator[Concession]:
