@@ -5,7 +5,6 @@ draw needs room, earlier ones are shifted along augmenting paths, as in a maximu
 """
 
 from collections import Counter
-from collections import Counter
 from collections.abc import Iterable, Sequence
 
 

@@ -45,6 +45,12 @@ class Allocation:
     emulator_core: Core | None = None  # a core for the emulator alone
     pool_kind: CoreKind | None = None  # the kind of core that a shared VM floats on
     pool_nodes: tuple[int, ...] = ()  # and their nodes
+    iothread_cores: tuple[Core, ...] = ()  # a core for each I/O thread, in the order of their ids
+
+    @property
+    def helper_cores(self) -> list[Core]:
+        """The cores that it owns beside those of its vCPUs."""
+        return [*filter(None, [self.emulator_core]), *self.iothread_cores]
 
     @property
     def cores(self) -> list[Core]:
@@ -214,7 +220,7 @@ class FreeResources:
     def take(self, name: str, allocation: Allocation) -> None:
         """Count the cores and memory of a dedicated VM as used."""
         self.charge_allocation(allocation)
-        self.cores.difference_update(allocation.cores, [allocation.emulator_core])
+        self.cores.difference_update(allocation.cores, allocation.helper_cores)
         self.settle(name, allocation.cores)
 
     def leave_to_pools(self, cores: Iterable[Core]) -> None:

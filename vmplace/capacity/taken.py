@@ -29,8 +29,10 @@ def _spoken_for(state: HostState) -> set[Core]:
 
 
 def _held(state: HostState) -> set[Core]:
-    """The cores that are set aside or have a dedicated vCPU."""
-    pins = (at.dedicated_cpus for domain in state.domains for at in domain.placements)
+    """The cores that are set aside or have a dedicated vCPU or I/O thread."""
+    pins = [at.dedicated_cpus for domain in state.domains for at in domain.placements]
+    threads = (pin for domain in state.domains for pin in domain.own_iothreads.values())
+    pins += (pin for pin in threads if len(state.host.cores_of(pin)) == 1)
     return state.host.cores_of(EMPTY.union(*pins, *(item.cpus for item in state.policy.set_aside)))
 
 

@@ -99,6 +99,8 @@ def _as_before(request: VmRequest, record: Record, current: Placement) -> VmRequ
     mode = current.cells[0].mode
     chosen = mode in ("interleave", "preferred") or (mode == "restrictive" and record.dedicated)
     record = replace(record, **{k: v for k, v in vars(Record()).items() if k in request.forget})
+    if request.dedicated_iothreads is None and record.iothreads:
+        request = replace(request, dedicated_iothreads=True, iothread_near=record.iothread_near)
     return replace(
         request,
         cpus=record.policy,
@@ -192,6 +194,8 @@ def _unmet(
             "with cpus: auto numad picks its nodes, but it is bound by nodes or near",
             "lift those with --forget nodes,near, or choose another CPU policy",
         )
+    if adopted.dedicated_iothreads and adopted.cpus in ("shared", "auto"):
+        yield "it owns no cores, so its I/O threads cannot", "give it cpus: dedicated"
     if current.realtime_vcpus and adopted.cpus in ("shared", "auto"):
         yield (
             "its real-time vCPUs would starve the other guests on shared CPUs",

@@ -79,6 +79,16 @@ def set_options(root: Element, request: VmRequest, iothreads: Collection[int]) -
             _set_network(alike[0], network.options)
 
 
+def bind_disks(root: Element, iothreads: Collection[int]) -> None:
+    """Give an I/O thread to each virtio disk and virtio SCSI controller that has none."""
+    devices = ensure(root, "devices")
+    disks = [d for d in devices.iterfind("disk") if attribute(d, "target", "bus") == "virtio"]
+    for device in (*disks, *devices.iterfind("controller[@model='virtio-scsi']")):
+        bound = device.xpath("boolean(driver/@iothread | driver/iothreads)")
+        if not bound and device.get("type") != "vhostuser":  # another process serves that kind
+            assign(ensure(device, "driver"), iothread=_least_used(devices, iothreads))
+
+
 def _plug(devices: Element, disk: Element, bus: str, iothreads: Collection[int]) -> None:
     """Put a disk on a bus. One on SCSI is served by its controller's I/O thread."""
     thread = _least_used(devices, iothreads) if disk.get("device") == "disk" else None

@@ -98,6 +98,7 @@ def _domain(root: Element) -> Domain:
         constraints=constraints,
         policy_record=policy_record,
         weight=record.weight,
+        dedicated_iothreads=bool(record.iothreads),
         memfd=attribute(root, "memoryBacking/source", "type") == "memfd",
         confined=is_confined(root),
         emulated_iommu=root.find("devices/iommu") is not None,

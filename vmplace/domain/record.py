@@ -2,7 +2,7 @@
 
 import re
 from dataclasses import dataclass
-from typing import get_args
+from typing import Literal, get_args
 
 from lxml import etree
 
@@ -29,6 +29,8 @@ class Record:
     migratable: bool = False
     emulator: EmulatorPolicy | None = None
     weight: float = 1.0
+    iothreads: Literal["dedicated"] | None = None  # each I/O thread has a core of its own
+    iothread_near: tuple[str, ...] = ()
     own_memfd: bool = False  # the user chose its memfd source, so vmplace leaves that alone
 
     @property
@@ -41,7 +43,14 @@ def record_of(vm: PlannedVm, *, created: bool) -> Record:
     """The record for a planned VM."""
     asked = vm.request
     return Record(
-        vm.policy, created, asked.realtime, asked.migratable, asked.emulator, asked.weight
+        vm.policy,
+        created,
+        asked.realtime,
+        asked.migratable,
+        asked.emulator,
+        asked.weight,
+        iothreads="dedicated" if asked.dedicated_iothreads else None,
+        iothread_near=asked.iothread_near if asked.dedicated_iothreads else (),
     )
 
 
@@ -60,6 +69,8 @@ def read_record(root: Element) -> Record:
         migratable=entry.get("migratable") == "yes",
         emulator=choice(entry, "emulator", get_args(EmulatorPolicy)),
         weight=_weight(entry),
+        iothreads=choice(entry, "iothreads", ("dedicated",)),
+        iothread_near=tuple(entry.get("iothreads_near", "").split()),
         own_memfd=entry.get("memfd") == "yes",
     )
 
@@ -79,6 +90,8 @@ def write_record(root: Element, record: Record) -> None:
         migratable="yes" if record.migratable else None,
         emulator=record.emulator,
         weight=None if record.weight == 1 else record.weight,
+        iothreads=record.iothreads,
+        iothreads_near=" ".join(record.iothread_near) or None,
         memfd="yes" if record.own_memfd else None,
     )
 

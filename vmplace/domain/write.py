@@ -9,6 +9,7 @@ from dataclasses import replace
 from lxml import etree
 
 from vmplace.domain import guestcpu, memory
+from vmplace.domain.devices import bind_disks
 from vmplace.domain.edit import clone
 from vmplace.domain.effective import is_xen, read_placement
 from vmplace.domain.feasible import feasible
@@ -72,6 +73,8 @@ def _place(root: Element, vm: PlannedVm, plan: Plan) -> None:
     source = choose_source(root, old, new, before, plan.host)
     record = replace(record, own_memfd=source == "memfd" and has_own_memfd(root, before))
     place_threads(root, old, new)
+    if record.iothreads and new.iothreads != old.iothreads:
+        bind_disks(root, new.iothreads)
     memory.place_size(root, old, new)
     guestcpu.place_cpu(root, old, new)
     if not machine.xen:

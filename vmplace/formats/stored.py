@@ -32,6 +32,7 @@ _REQUEST = Layout(
     "share_devices per_l3 memberships forget",
     "disk_options network_options firmware secure_boot tpm",
     "keep_topology",
+    "dedicated_iothreads iothread_near disk_controllers",
     disk_options=Layout("format cache io bus"),
     network_options=Layout("model mac queues"),
     current=_PLACEMENT,

@@ -42,6 +42,7 @@ class Domain:
     constraints: Constraints = field(default=Constraints(), compare=False)
     policy_record: PolicyRecord | None = field(default=None, compare=False)
     save_blockers: tuple[str, ...] = ()  # what keeps it from being saved or migrated
+    dedicated_iothreads: bool = field(default=False, compare=False)  # by vmplace's metadata
 
     @property
     def name(self) -> str:

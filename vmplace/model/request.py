@@ -21,7 +21,7 @@ NO_HUGE_PAGES = 0
 # The keys of a spec that a domain's metadata remembers, and that `forget` can lift.
 REMEMBERED_KEYS = (
     *("nodes", "near", "max_nodes", "core_kind", "largest_l3", "share_devices"),
-    *("apart", "together", "realtime", "migratable", "emulator", "weight"),
+    *("apart", "together", "realtime", "migratable", "emulator", "weight", "iothreads"),
 )
 
 
@@ -121,6 +121,10 @@ class VmRequest:
     secure_boot: bool | None = None  # None: on for Windows, and else as libvirt chooses
     tpm: bool = False
     keep_topology: bool = False  # all that an existing domain's guest sees stays, for a migration
+
+    dedicated_iothreads: bool | None = None  # each has a core; None: as its metadata records
+    iothread_near: tuple[str, ...] = ()  # the devices that those are to be near, dealt in turn
+    disk_controllers: tuple[str, ...] = ()  # else each disk's PCI address, or "" if it is unknown
 
     @property
     def disk_devices(self) -> list[Disk]:

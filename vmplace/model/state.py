@@ -103,6 +103,11 @@ class ExistingDomain:
         return frozenset(self.own.values())
 
     @cached_property
+    def own_iothreads(self) -> Mapping[int, IdSet]:
+        """The pins of its I/O threads, if its metadata says that each has a core of its own."""
+        return self.placement.iothreads if self.domain.dedicated_iothreads else {}
+
+    @cached_property
     def pools(self) -> tuple[IdSet, ...]:
         """The different pins of the plugged vCPUs that float."""
         return tuple(dict.fromkeys(pin for v, pin in self.pins.items() if v not in self.own))

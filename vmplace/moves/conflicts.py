@@ -96,11 +96,11 @@ def _settle(
 
 
 def _over_cores(places: _Places) -> Iterator[tuple[Conflict, str]]:
-    users: dict[Core | None, list[str]] = defaultdict(list)
+    users: dict[Core, list[str]] = defaultdict(list)
     for name, allocation in places.items():
-        for core in (*allocation.cores, allocation.emulator_core):
+        for core in (*allocation.cores, *allocation.helper_cores):
             users[core].append(name)
-    for names in dict.fromkeys(tuple(names) for core, names in users.items() if core and names[1:]):
+    for names in dict.fromkeys(tuple(names) for names in users.values() if names[1:]):
         yield Conflict.over_one(names), "it shares a core with {rival}"
 
 

@@ -227,6 +227,8 @@ def _size_of(vm: ResolvedVm) -> VmRequest:
         vcpus=asked.vcpus,
         memory_kib=asked.memory_kib,
         emulator="core" if vm.emulator_cores else None,
+        iothreads=vm.iothread_cores,
+        dedicated_iothreads=True,
         max_nodes=asked.max_nodes,
         core_kind=asked.core_kind,
     )

@@ -25,6 +25,7 @@ from vmplace.moves.fewest import fewest_moves
 from vmplace.moves.hints import despite_moves, unless_others_move
 from vmplace.placing.intent import plan_with_intent
 from vmplace.placing.shutdown import about_shutdown
+from vmplace.placing.storage import with_controllers
 from vmplace.planner.guest.unchanged import spanning_if_needed
 from vmplace.planner.request.expand import may_name
 from vmplace.xmlparse import Element
@@ -40,6 +41,7 @@ def plan_among(
     guests: "Sequence[Guest] | None",
     policy: HostPolicy | None,
     move_others: bool,
+    local: bool = False,
 ) -> Plan:
     """The plan for a spec, with what other domains hold counted as taken."""
     by_name = None if guests is None else {guest.name: guest for guest in guests}
@@ -47,7 +49,10 @@ def plan_among(
     bases = {path: _devices_of(root) for path, root in originals.items()}
     named = {vm.domain: locate(vm.domain, by_name) for vm in spec.vms if vm.domain}
     originals |= {origin: found.root for origin, found in named.items()}
-    requests = tuple(_completed(vm, originals) for vm in spec.vms)
+    requests = tuple(
+        with_controllers(vm, originals.get(vm.domain or vm.base or ""), host, local=local)
+        for vm in (_completed(vm, originals) for vm in spec.vms)
+    )
     spec = replace(spec, vms=requests)
     if not (spec.hypervisor or host.hypervisor) and _all_xen(originals.values()):
         spec = replace(spec, hypervisor="xen")

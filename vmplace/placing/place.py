@@ -26,15 +26,22 @@ def place(
     policy: HostPolicy | None = None,
     *,
     move_others: bool = False,
+    local: bool = False,
 ) -> Plan:
     """Plan a spec beside the domains in `files` and, if there is a connection, its `guests`.
 
-    `policy` is from a file. Without one, what those domains record counts.
+    `policy` is from a file. Without one, what those domains record counts. `local` says that
+    the host is this machine, so that the controllers of disks can be looked up.
     """
-    if files or guests or spec.held or any(vm.domain or vm.base for vm in spec.vms):
+    if (
+        files
+        or guests
+        or spec.held
+        or any(vm.domain or vm.base or vm.dedicated_iothreads for vm in spec.vms)
+    ):
         from vmplace.placing.neighbours import plan_among
 
-        plan = plan_among(host, spec, files, guests, policy, move_others)
+        plan = plan_among(host, spec, files, guests, policy, move_others, local)
     else:
         state = HostState(host, policy=policy or HostPolicy())
         plan = plan_with_intent(state, spec, lambda: make_plan(state, spec), {})

@@ -3,11 +3,13 @@
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from itertools import chain, repeat
 
 from vmplace.arithmetic import grouped, split
 from vmplace.capacity.flow import BinFlow, Draw
 from vmplace.capacity.free import Allocation, FreeResources, NodeAllocation
 from vmplace.host.model import Core
+from vmplace.idset import EMPTY
 from vmplace.model.request import Group
 from vmplace.planner.memory import even_out
 from vmplace.planner.request.resolve import MIN_CELL_KIB, ResolvedVm, node_of
@@ -52,7 +54,7 @@ def _search(
     problem = Problem(free, vms, groups)
     solution, proven = search(problem, trial)
     solution = _in_host_order(problem, solution)
-    counts, emulator_bins = _divide_cores(problem, solution.candidates)
+    counts, helper_bins = _divide_cores(problem, solution.candidates)
     found = {}
     # Existing VMs pick their cores first, and then real-time ones, which prefer isolated cores.
     for i in sorted(
@@ -64,8 +66,13 @@ def _search(
         nodes = zip((m.node for m in at.minimums), sizes, strict=True)
         parts = tuple(NodeAllocation(node, tuple(cores.get(node, ())), kib) for node, kib in nodes)
         memory = named.get(vm.name) or Allocation((), at.page_kib)
-        emulator_core = problem.bins[emulator_bins[i]].pop() if i in emulator_bins else None
-        found[vm.name] = Allocation(parts + memory.parts, memory.page_kib, emulator_core)
+        helpers = _pick_helpers(problem, vm, helper_bins.get(i, ()))
+        found[vm.name] = Allocation(
+            parts + memory.parts,
+            memory.page_kib,
+            emulator_core=helpers[-1] if vm.emulator_cores else None,
+            iothread_cores=tuple(helpers[: vm.iothread_cores]),
+        )
     return found, proven
 
 
@@ -99,19 +106,23 @@ def _in_host_order(problem: Problem, solution: Solution) -> Solution:
 
 def _divide_cores(
     problem: Problem, candidates: Mapping[int, Candidate]
-) -> tuple[dict[int, Counter[int]], dict[int, int]]:
-    """Each VM's number of cores in each bin, and the bins of the emulators' own cores.
+) -> tuple[dict[int, Counter[int]], dict[int, list[int]]]:
+    """Each VM's number of cores in each bin, and the bin of each of its helpers' cores.
 
     The search chose bins but not numbers. They are made as even as the other VMs allow: first
     between nodes, then between L3 groups.
     """
     flow = BinFlow([len(cores) for cores in problem.bins])
-    draws, emulators, by_node = {}, {}, {}
+    draws, helpers, by_node = {}, {}, {}
     for i, candidate in candidates.items():
         needs = core_needs(problem.demands[i], candidate)
         draws[i] = [_take(flow, amount, bins) for amount, bins, _ in needs]
-        if problem.demands[i].vm.emulator_cores:
-            emulators[i] = draws[i].pop()
+        if problem.demands[i].vm.helper_cores:
+            helpers[i] = [draws[i].pop()], needs[-1][1]
+    for i, (own, bins) in helpers.items():
+        if (vm := problem.demands[i].vm).iothread_cores:
+            flow.give_back(own.pop())
+            own += _near_controllers(problem, flow, vm, bins)
     for i, candidate in candidates.items():
         places = candidate.bins_by_node()
         if len(draws[i]) > len(places):
@@ -125,7 +136,18 @@ def _divide_cores(
     for i in candidates:
         for draw in draws[i]:
             counts[i].update(draw.amounts())
-    return counts, {i: min(+draw.amounts()) for i, draw in emulators.items()}
+    return counts, {i: [min(+draw.amounts()) for draw in own] for i, (own, _) in helpers.items()}
+
+
+def _near_controllers(
+    problem: Problem, flow: BinFlow, vm: ResolvedVm, bins: Sequence[int]
+) -> list[Draw]:
+    """A core for each I/O thread, on its controller's node if one is left; then the emulator's."""
+    near = [
+        flow.take(1, [b for b in bins if problem.zones[problem.zone_of[b]].node == node])
+        for node in (*vm.iothread_nodes, *[None] * vm.emulator_cores)
+    ]
+    return [draw or _take(flow, 1, bins) for draw in near]
 
 
 def _take(flow: BinFlow, amount: int, bins: Sequence[int]) -> Draw:
@@ -163,3 +185,15 @@ def _pick(problem: Problem, vm: ResolvedVm, counts: Mapping[int, int]) -> list[C
         cores += problem.bins[b][:count]
         del problem.bins[b][:count]
     return sorted(cores, key=lambda core: (core.socket, l3_of(core), core.cpus))
+
+
+def _pick_helpers(problem: Problem, vm: ResolvedVm, bins: Sequence[int]) -> list[Core]:
+    """Take a core out of each of these bins: one that an I/O thread is on now, or else the last."""
+    now = vm.request.current.iothreads if vm.request.current and vm.iothread_cores else {}
+    pins = [now[thread] for thread in sorted(now)]
+    cores = []
+    for b, pin in zip(bins, chain(pins, repeat(EMPTY)), strict=False):
+        own = (core for core in problem.bins[b] if pin.intersection(core.cpus))
+        cores.append(next(own, problem.bins[b][-1]))
+        problem.bins[b].remove(cores[-1])
+    return cores

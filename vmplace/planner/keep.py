@@ -33,9 +33,12 @@ def present_allocation(
     shape = shape_on(vm, len(cores[0].cpus), host.arch, len(parts))
     if len(cores) != cores_needed(vm, shape) or not _allowed(vm, free, groups, cores):
         return None
-    alloc = Allocation(tuple(parts))
+    alloc = Allocation(tuple(parts), iothread_cores=_iothread_cores(vm, current, free, cores))
+    if len(alloc.iothread_cores) < vm.iothread_cores:
+        return None
     if vm.emulator_cores:
-        if not (spare := host.cores_of(current.emulator) & free.cores - set(cores)):
+        taken = {*cores, *alloc.iothread_cores}
+        if not (spare := host.cores_of(current.emulator) & free.cores - taken):
             return None
         alloc = replace(alloc, emulator_core=min(spare, key=lambda core: core.cpus))
     if not vm.fixed_cells:
@@ -66,6 +69,16 @@ def present_pool(vm: ResolvedVm, pools: CpuPools) -> Allocation | None:
     if {core.node for core in pool} != set(nodes) or not _allowed(vm, free, pools.groups, pool):
         return None
     return alloc if pool and (not vm.adopted or free.holds(alloc)) else None
+
+
+def _iothread_cores(
+    vm: ResolvedVm, current: Placement, free: FreeResources, vcpu_cores: Sequence[Core]
+) -> tuple[Core, ...]:
+    """The cores that its dedicated I/O threads have now: one each, free, and on the VM's nodes."""
+    threads, nodes = sorted(current.iothreads)[: vm.iothread_cores], set(map(node_of, vcpu_cores))
+    pinned = (free.host.cores_of(current.iothreads[thread]) for thread in threads)
+    single = dict.fromkeys(core for cores in pinned if len(cores) == 1 for core in cores)
+    return tuple(c for c in single if c in free.cores and c.node in nodes and c not in vcpu_cores)
 
 
 def _same_size(vm: ResolvedVm, current: Placement) -> bool:

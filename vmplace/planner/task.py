@@ -95,7 +95,7 @@ def _must_share(free: FreeResources, vms: Sequence[ResolvedVm]) -> bool:
 
 def _can_float(vm: ResolvedVm, pools: CpuPools) -> bool:
     request, current = vm.request, vm.request.current
-    if request.cpus or request.realtime or vm.emulator_cores:
+    if request.cpus or request.realtime or vm.helper_cores:
         return False
     if current and (current.realtime_vcpus or (current.dedicated_cpus and not request.domain)):
         return False
@@ -112,6 +112,12 @@ def _unknown_devices(host: Host, vms: Sequence[ResolvedVm]) -> Iterator[str]:
         for vm in vms
         for name in vm.request.near + vm.request.hostdevs
         if all(affinity.name != name for affinity in vm.affinities)
+    )
+    missing |= dict.fromkeys(
+        (vm.entry, name)
+        for vm in vms
+        for name in vm.request.iothread_near
+        if (device := host.device(name)) is None or device.node is None
     )
     for entry, name in missing if len(host.node_cores) > 1 else ():
         yield f'the node of {name} is unknown, so "{entry}" is placed without regard to it'

@@ -68,6 +68,11 @@ def _contradictions(vm: VmRequest) -> Iterator[tuple[str, str]]:
                 f"has emulator: {vm.emulator}, but with {policy} it owns no core",
                 "give it emulator: host",
             )
+        if vm.dedicated_iothreads:
+            yield (
+                f"has dedicated iothreads, but with {policy} it owns no core",
+                "give iothreads only a count, or drop the VM's cpus",
+            )
     if vm.cpus == "auto" and (vm.nodes or vm.near):
         yield f"has {policy}, where numad picks the nodes", "drop nodes and near, or drop cpus"
     if vm.per is None and vm.each != 1:

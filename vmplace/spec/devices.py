@@ -1,4 +1,4 @@
-"""The keys of a disk and of a network. Each may also be given as one value, its short form."""
+"""The keys of a disk, a network and I/O threads. Each also has a short form, of one value."""
 
 import re
 from typing import Any, get_args
@@ -16,7 +16,7 @@ from vmplace.model.devices import (
     NetworkOptions,
 )
 from vmplace.spec import scalars
-from vmplace.spec.kinds import Setting, choice, path_scalar, scalar, short_or_long, whole
+from vmplace.spec.kinds import Setting, choice, many, path_scalar, scalar, short_or_long, whole
 from vmplace.spec.tree import Node
 
 _MAC = "[0-9A-Fa-f]{2}([:-][0-9A-Fa-f]{2}){5}"
@@ -58,6 +58,35 @@ def _network(values: dict[str, Any], node: Node) -> Network:
     return network
 
 
+def _iothreads(values: dict[str, Any], node: Node) -> dict[str, Any]:
+    """Fields of VmRequest. All are set, so that the short form replaces a long one before it."""
+    dedicated = values["cpus"] == "dedicated" if "cpus" in values else None
+    if "near" in values and not dedicated:
+        raise node.error(
+            "iothreads: near is for threads on cores of their own",
+            "add cpus: dedicated beside it, or give the whole VM near:",
+        )
+    return {
+        "iothreads": values["count"],
+        "dedicated_iothreads": dedicated and values["count"] > 0,
+        "iothread_near": values.get("near", ()),
+    }
+
+
+IOTHREADS = short_or_long(
+    (
+        Setting("count", whole(0, 256), "The number of I/O threads."),
+        Setting(
+            "cpus", choice(("dedicated", "shared")), "A core for each, or the emulator's CPUs."
+        ),
+        Setting(
+            "near",
+            many(scalar(scalars.parse_device, {"type": ["string", "number"]}), 256),
+            "The disk controller of each in turn. Default: found from the disks.",
+        ),
+    ),
+    _iothreads,
+)
 DISK = short_or_long(
     (
         Setting("path", path_scalar(scalars.parse_path, {"type": "string"}), "A file or a device."),

@@ -18,7 +18,7 @@ from vmplace.model.request import (
     SetAside,
 )
 from vmplace.spec import scalars
-from vmplace.spec.devices import DISK, NETWORK, device_fields
+from vmplace.spec.devices import DISK, IOTHREADS, NETWORK, device_fields
 from vmplace.spec.kinds import (
     Kind,
     Schema,
@@ -61,7 +61,7 @@ def _reserve(values: dict[str, Any], _: Node) -> dict[str, Any]:
 
 
 def _vm(values: dict[str, Any], _: Node) -> dict[str, Any]:
-    return device_fields(values)
+    return {**device_fields(values), **values.get("iothreads", {})}
 
 
 def _cpus_or_none(text: str) -> IdSet:
@@ -128,7 +128,7 @@ _SHAPE = (
     ),
     Setting("memory_mode", choice(get_args(MemoryMode)), "How memory is bound to its nodes."),
     Setting("emulator", choice(get_args(EmulatorPolicy)), "Where emulator and I/O threads run."),
-    Setting("iothreads", whole(0, 256), "The number of I/O threads."),
+    Setting("iothreads", IOTHREADS, "The number of I/O threads, or also where they run."),
     Setting("realtime", _SWITCH, "FIFO vCPUs on isolated cores, and locked memory."),
     Setting("migratable", _SWITCH, "Leave out CPU features that block live migration."),
     Setting("max_nodes", whole(1, MAX_NODES), "The most host nodes that it may span."),

@@ -82,9 +82,13 @@ def _reserve(reserve: Reserve) -> dict[str, object]:
     stated = reserve.stated()
     sizes = {"total_memory_kib": "memory", "memory_kib": "memory_per_node"}
     sizes["per_vm_kib"] = "memory_per_vm"
-    keys = {sizes.get(k, k): size_text(v) if k in sizes else v for k, v in stated.items()}
+    keys: dict[str, object] = {
+        sizes.get(name, name): size_text(value) if name in sizes else value
+        for name, value in stated.items()
+    }
     if "cpus" in keys:
-        cpus = keys.pop("cpus")
+        del keys["cpus"]
+        cpus = reserve.cpus
         keys = {"cpus": format_ids(cpus), **keys} if cpus else {"cores_per_node": 0, **keys}
     if "memory_percent" in keys:
         keys["memory"] = f"{keys.pop('memory_percent'):.9f}".rstrip("0").rstrip(".") + "%"

@@ -86,7 +86,7 @@ def export(inputs: ExportInputs) -> Export:
     chosen, notices = _nameable(inventory.state, {*names, *files} or inventory.state.by_name)
     best = None
     for candidate in _policies(inventory.state):
-        found = _Draft(inventory, guests, policy, candidate, notices).settled(chosen)
+        found = _Draft(inventory, guests, policy, this_machine, candidate, notices).settled(chosen)
         best = found if best is None or found.held < best.held else best
         if not best.held:
             break
@@ -135,6 +135,7 @@ class _Draft:
     inventory: Inventory
     guests: "Sequence[Guest] | None"
     policy_file: HostPolicy | None
+    local: bool
     policy: HostPolicy
     notices: Sequence[str]
 
@@ -208,7 +209,8 @@ class _Draft:
     def _plan(self, entries: Mapping[str, DomainEntry], free: Collection[str]) -> Plan:
         tried = [replace(e, held_because=None if n in free else "held") for n, e in entries.items()]
         spec = merge([read_spec(self._text(tried).encode(), "the exported spec", Path())])
-        return place(self.inventory.state.host, spec, (), self.guests, self.policy_file)
+        host = self.inventory.state.host
+        return place(host, spec, (), self.guests, self.policy_file, local=self.local)
 
     def _change(self, vm: PlannedVm, plan: Plan) -> str | None:
         root = self.inventory.definitions[vm.name]
@@ -229,7 +231,13 @@ def _own_cores(host: Host, at: Placement, policy: HostPolicy) -> dict[str, objec
         cores = host.cores_of(cpus)
         return bool(at.dedicated_cpus) and len(cores) == 1 and cores.isdisjoint(others)
 
-    return {"emulator": "core" if alone(at.emulator) else None}
+    pins = [at.emulator, *at.iothreads.values()]
+    apart = sum(len(host.cores_of(pin)) for pin in pins) == len(host.cores_of(EMPTY.union(*pins)))
+    dedicated = apart and pins[1:] and all(map(alone, pins[1:]))
+    return {
+        "emulator": "core" if alone(at.emulator) else None,
+        "iothreads": {"count": len(at.iothreads), "cpus": "dedicated"} if dedicated else None,
+    }
 
 
 def _lacking_pages(plan: Plan, inventory: Inventory) -> dict[str, str]:

@@ -53,7 +53,15 @@ def plan_from(inputs: PlanInputs) -> Plan:
             "not counted; pass --connect URI, or their XML with --existing"
         )
     policy = find_policy(inputs.policy, this_machine=this_machine)
-    plan = place(host, spec, inputs.existing, guests, policy, move_others=inputs.move_others)
+    plan = place(
+        host,
+        spec,
+        inputs.existing,
+        guests,
+        policy,
+        move_others=inputs.move_others,
+        local=this_machine,
+    )
     return replace(plan, notices=(*notices, *plan.notices))
 
 

@@ -155,6 +155,11 @@ class _Cpus:
             lambda: next(filter(None, self._replacements(old, request, idle)), EMPTY)
         )
 
+        def repaired_iothread(pin: IdSet) -> IdSet:
+            if request.dedicated_iothreads and not (pin and pin <= self.open):
+                return self._take_core(self.host.nodes_of(old.cpus)) or repaired(pin)
+            return repaired(pin)
+
         def repaired(pin: IdSet) -> IdSet:
             if pin in old.pins and not old.dedicated_cpus:  # it is part of the pool
                 return pin
@@ -168,7 +173,7 @@ class _Cpus:
         return replace(
             old,
             emulator=emulator and emulator | self._to_start(old, emulator, idle),
-            iothreads={thread: repaired(pin) for thread, pin in old.iothreads.items()},
+            iothreads={thread: repaired_iothread(pin) for thread, pin in old.iothreads.items()},
         )
 
     def _balanced(self, cpus: IdSet) -> IdSet:

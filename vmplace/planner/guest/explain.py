@@ -44,7 +44,8 @@ def reasons(case: Case) -> tuple[str, ...]:
 def concessions(case: Case) -> tuple[Concession, ...]:
     """What the placement gives up, each with the audit rules that will report it."""
     spread = (*_spread(case), *_guest(case)) if case.vm.dedicated else tuple(_pool(case))
-    return (*spread, *_devices(case), *_memory(case), *_threads(case), *_windows(case))
+    threads = (*_threads(case), *_iothreads(case))
+    return (*spread, *_devices(case), *_memory(case), *threads, *_windows(case))
 
 
 def _why_cores(case: Case) -> Iterator[str]:
@@ -56,7 +57,7 @@ def _why_cores(case: Case) -> Iterator[str]:
         yield f"{size} on one node, so that all its memory is near"
     elif case.fewest.nodes > 1:
         most = max(groups.total() for groups in case.free_cores.values())
-        if len(cores) + vm.emulator_cores > most:
+        if len(cores) + vm.helper_cores > most:
             cause = f"no node has more than {most} free"
         elif vm.cpu_nodes or vm.unit is not None or case.host.hybrid:
             cause = "no node that it may use has room for it"
@@ -105,6 +106,10 @@ def _why_memory_and_emulator(case: Case) -> Iterator[str]:
     if alloc.page_kib and case.vm.page_choice is PageChoice.PLANNER:
         size = format_exact(alloc.page_kib)
         yield f"{size} pages, the largest that fit and divide its memory evenly"
+    if alloc.iothread_cores:
+        wanted = zip(alloc.iothread_cores, case.vm.iothread_nodes, strict=True)
+        near = all(core.node == node for core, node in wanted)
+        yield "each I/O thread has a core of its own" + ", near its disk's controller" * near
     if alloc.emulator_core:
         yield "the emulator has a core of its own"
     elif placement.emulator & idle_siblings(alloc, placement):
@@ -236,6 +241,18 @@ def _threads(case: Case) -> Iterator[Concession]:
         yield Concession(text, ("emulator-misses-node",))
     if case.vm.request.emulator == "sibling" and not idle_siblings(case.alloc, placement):
         yield Concession("it has no idle sibling for the emulator")
+
+
+def _iothreads(case: Case) -> Iterator[Concession]:
+    request, cores = case.vm.request, case.alloc.iothread_cores
+    wanted = zip(cores, case.vm.iothread_nodes, strict=True)
+    drawn = {a.node for a in case.vm.affinities}.difference(case.alloc.nodes)  # `_devices` tells
+    if missed := {node for core, node in wanted if node is not None and node != core.node} - drawn:
+        yield Concession(f"has an I/O thread off node {format_ids(missed)}, where its disk is")
+    disks = sum(not disk.cdrom for disk in request.disk_devices)
+    if disks < len(cores) and not (request.base or request.domain):
+        idle = count_of(len(cores) - disks, "I/O thread")
+        yield Concession(f"has {idle} with a core and no disk, as a disk is served by one thread")
 
 
 def _windows(case: Case) -> Iterator[Concession]:

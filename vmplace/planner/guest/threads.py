@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from vmplace.arithmetic import grouped
 from vmplace.capacity.free import Allocation
-from vmplace.host.model import Host
+from vmplace.host.model import Core, Host
 from vmplace.idset import EMPTY, IdSet
 from vmplace.model.placement import Placement
 from vmplace.planner.request.resolve import ResolvedVm
@@ -55,7 +55,16 @@ def with_threads(
         iothreads |= {
             n: old.iothreads[n] for n in numbers if EMPTY < old.iothreads.get(n, EMPTY) <= cpus
         }
+    for number, core in zip(numbers, alloc.iothread_cores, strict=False):
+        now = current.iothreads.get(number, EMPTY) if current else EMPTY
+        iothreads[number] = _pin_on(core, now, host)
     return replace(placement, emulator=emulator, iothreads=iothreads)
+
+
+def _pin_on(core: Core, now: IdSet, host: Host) -> IdSet:
+    """The pin of an I/O thread on its own core: as it is now, if that is within the core."""
+    cpus = now if now and now.issubset(core.cpus) else frozenset(core.cpus)
+    return frozenset([min(cpus)]) if cpus & host.isolated else cpus
 
 
 def idle_siblings(alloc: Allocation, placement: Placement) -> IdSet:

@@ -82,7 +82,7 @@ def _of_cores(free: FreeResources, vm: ResolvedVm, cores: Sequence[Core]) -> str
     if needed <= available:
         return None
     alike = " alike" if len(by_grade) > 1 else ""
-    users = count_of(vm.vcpus or 1, "vCPU") + (" and its emulator" if vm.emulator_cores else "")
+    users = " and ".join([count_of(vm.vcpus or 1, "vCPU"), *vm.helpers])
     allowed = " where it may run" if len(cores) < len(free.cores) else ""
     return (
         f'"{vm.name}" needs {count_of(needed, "core")}{alike}{where} for its {users}; '
@@ -100,7 +100,7 @@ def _of_cells(free: FreeResources, vm: ResolvedVm, cores: Sequence[Core]) -> str
                 f'cell {number} of "{vm.name}" must stay whole, as other XML refers to it, and '
                 f"needs {needed} cores on one node; the most is {most}, short by {needed - most}"
             )
-    nodes = ceil_div(cores_in_all(vm, threads, free.host.arch) - vm.emulator_cores, most)
+    nodes = ceil_div(cores_in_all(vm, threads, free.host.arch) - vm.helper_cores, most)
     if vm.memory_nodes or not 0 < vm.memory_kib < nodes * page:
         return None
     return (

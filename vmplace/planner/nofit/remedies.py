@@ -57,7 +57,7 @@ class _EntryChanges:
     def as_shared(self) -> str | None:
         """A last resort, as it gives up the most."""
         may = self.vm.dedicated and not (self.asked.realtime or self.asked.emulator in _OWN_CORES)
-        if may and _passes(self.changed(cpus="shared")):
+        if may and not self.vm.iothread_cores and _passes(self.changed(cpus="shared")):
             return f"let {self.whose} share cores (cpus: shared)"
         return None
 
@@ -72,6 +72,8 @@ class _EntryChanges:
             yield f"let {self.whose} be away from its device"
         if asked.nodes and _passes(self.changed(nodes=EMPTY)):
             yield f"let {self.whose} use any node (drop its `nodes`)"
+        if vm.iothread_cores and _passes(self.changed(dedicated_iothreads=False)):
+            yield f"give the I/O threads of {self.whose} no cores (cpus: shared, under iothreads)"
         finer = [size for size in self.host.huge_page_kib if MIB <= size < (asked.page_kib or 0)]
         if finer and _passes(self.changed(page_kib=finer[-1])):
             yield f"give {self.whose} {format_exact(finer[-1])} pages"

@@ -75,7 +75,8 @@ def _in_pieces(task: Task, found: Arrangement, vm: ResolvedVm) -> str:
     else:
         size = f"{count_of(vm.vcpus or 1, 'vCPU')} and {format_size(vm.memory_kib or MIN_CELL_KIB)}"
         cause = f'no set of nodes that "{vm.name}" may use has room for its {size}'
-        cause += ", with a core for its emulator" if vm.emulator_cores else ""
+        cores = "a core" if vm.helper_cores == 1 else "cores"
+        cause += f", with {cores} for {' and '.join(vm.helpers)}" if vm.helpers else ""
     return cause + "".join(f"; it {rule}" for rule in rules)
 
 

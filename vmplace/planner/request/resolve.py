@@ -5,6 +5,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from enum import Enum, auto
 from functools import cached_property
+from itertools import cycle, islice
 from operator import attrgetter
 
 from vmplace.arithmetic import grouped
@@ -19,6 +20,7 @@ from vmplace.limits import MAX_VCPUS
 from vmplace.model.placement import Cell, Placement
 from vmplace.model.plan import Score
 from vmplace.model.request import NO_HUGE_PAGES, CpuPolicy, VmRequest
+from vmplace.phrases import count_of
 from vmplace.units import GIB, MIB, format_exact, format_size
 
 XEN_VCPUS = 128  # the most in an HVM guest
@@ -64,6 +66,7 @@ class ResolvedVm:
     affinities: tuple[Affinity, ...] = ()
     unit: int | None = None  # the socket, node or L3 group that `request.per` confines it to
     most_vcpus: int = MAX_VCPUS  # the limit on an automatic size
+    iothread_nodes: tuple[int | None, ...] = ()  # the best node for each of its `iothread_cores`
 
     @property
     def name(self) -> str:
@@ -107,6 +110,22 @@ class ResolvedVm:
         """1 if its emulator gets a core of its own, as it does by default for real time; else 0."""
         default = "core" if self.request.realtime else None
         return int((self.request.emulator or default) == "core")
+
+    @property
+    def iothread_cores(self) -> int:
+        """The cores that its I/O threads have to themselves, one each."""
+        return self.request.iothreads if self.request.dedicated_iothreads else 0
+
+    @cached_property
+    def helper_cores(self) -> int:
+        """The cores that it owns beside those of its vCPUs: for its emulator and I/O threads."""
+        return self.emulator_cores + self.iothread_cores
+
+    @property
+    def helpers(self) -> list[str]:
+        """Who gets the `helper_cores`, for messages."""
+        threads = [count_of(self.iothread_cores, "I/O thread")] if self.iothread_cores else []
+        return ["its emulator"] * self.emulator_cores + threads
 
     @cached_property
     def fixed_cells(self) -> tuple[Cell, ...]:
@@ -212,11 +231,15 @@ def resolve(
     if memory_nodes and not cpu_nodes and request.memory_mode != "interleave":
         node = min(memory_nodes)
         affinities += (_affinity(host, f"the memory of node {node}", node, required=False),)
+    controllers = _controllers(request, host)
+    # A disk's controller draws the whole VM only where nothing else does.
+    affinities = affinities or tuple({c.node: c for c in reversed(controllers) if c}.values())
     machine_limit = min(host.max_vcpus.get(default_machine(host.arch), MAX_VCPUS), MAX_VCPUS)
     most = XEN_VCPUS if hypervisor == "xen" else machine_limit
     most = min(most, WINDOWS_VCPUS) if request.os == "windows" else most
     vm = ResolvedVm(request, request.name, policy, (), cpu_nodes, memory_nodes, affinities)
-    return replace(vm, pages=_pages(vm, host, hypervisor), most_vcpus=most)
+    nodes = tuple(controller.node if controller else None for controller in controllers)
+    return replace(vm, pages=_pages(vm, host, hypervisor), most_vcpus=most, iothread_nodes=nodes)
 
 
 def _for_xen(request: VmRequest) -> VmRequest:
@@ -264,6 +287,19 @@ def _affinities(request: VmRequest, host: Host) -> tuple[Affinity, ...]:
         if device is not None and device.node is not None and device.node in host.node:
             found.append(_affinity(host, name, device.node, required=name in request.near))
     return tuple(found)
+
+
+def _controllers(request: VmRequest, host: Host) -> list[Affinity | None]:
+    """The disk controller of each dedicated I/O thread, where its node is known."""
+    if not request.dedicated_iothreads:
+        return []
+    names = request.iothread_near or request.disk_controllers or [""]
+    known = {
+        name: _affinity(host, name, device.node, required=False)
+        for name in names
+        if (device := host.device(name)) and device.node is not None and device.node in host.node
+    }
+    return [known.get(name) for name in islice(cycle(names), request.iothreads)]
 
 
 def _affinity(host: Host, name: str, node: int, required: bool) -> Affinity:

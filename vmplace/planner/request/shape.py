@@ -62,8 +62,8 @@ def cores_needed(vm: ResolvedVm, shape: Shape) -> int:
 
 
 def cores_in_all(vm: ResolvedVm, host_threads: int, arch: str) -> int:
-    """The host cores for its vCPUs and its emulator. An auto-sized VM needs one or more."""
-    return max(cores_needed(vm, shape_on(vm, host_threads, arch)), 1) + vm.emulator_cores
+    """The host cores for its vCPUs and its helpers. An auto-sized VM needs one or more."""
+    return max(cores_needed(vm, shape_on(vm, host_threads, arch)), 1) + vm.helper_cores
 
 
 def memory_unit(page_kib: int, memory_kib: int) -> int:

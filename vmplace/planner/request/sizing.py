@@ -45,17 +45,17 @@ def _size_on(
         return all(places.take(sized(vm, cores), equals[vm]) == equals[vm] for vm in confined_first)
 
     cores = largest(len(free.cores) // len(vms), fits)
-    if any(vm.emulator_cores for vm in vms):
-        cores = _in_equal_cells(free, cores)
+    if helpers := max(vm.helper_cores for vm in vms):
+        cores = _in_equal_cells(free, cores, helpers)
     return [sized(vm, cores) for vm in vms] if cores else []
 
 
-def _in_equal_cells(free: FreeResources, cores: int) -> int:
-    """On whole nodes, the emulator's core makes one cell smaller; this shrinks all to match it."""
+def _in_equal_cells(free: FreeResources, cores: int, helpers: int) -> int:
+    """On whole nodes, the helpers' cores make some cells smaller; this shrinks all to match."""
     most = max(Counter(core.node for core in free.cores).values(), default=1)
-    nodes, rest = divmod(cores + 1, most)
+    nodes, rest = divmod(cores + helpers, most)
     # With more nodes than each has cores, the smaller VM would be put on fewer of them.
-    return cores if rest or nodes > most else nodes * (most - 1)
+    return cores if rest or nodes > most else nodes * (most - ceil_div(helpers, nodes))
 
 
 def fewest_vcpus(free: FreeResources, vm: ResolvedVm, count: int) -> int:
@@ -74,7 +74,7 @@ def _nodes_for_memory(free: FreeResources, vm: ResolvedVm) -> int:
 def _straddling_vcpus(free: FreeResources, vm: ResolvedVm, count: int) -> int:
     """Where no size has aligned places: an equal share of the cores, in equal cells."""
     cores = Counter(core.node for core in vm.usable_cores(free))
-    each = (cores.total() // count - vm.emulator_cores) // _nodes_for_memory(free, vm)
+    each = (cores.total() // count - vm.helper_cores) // _nodes_for_memory(free, vm)
     each = min(each, max(cores.values(), default=1))
     return min(fewest_vcpus(free, vm, count) * max(each, 1), vm.most_vcpus)
 

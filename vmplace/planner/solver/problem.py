@@ -50,9 +50,9 @@ class Region:
         self._node_cores = _running_totals(Counter(core.node for core in cores).values())
         self._l3_cores = _running_totals(Counter(map(cost.l3_of, cores)).values())
 
-    def fewest(self, vcpu_cores: int, emulator_cores: int, kib: int) -> Score:
+    def fewest(self, vcpu_cores: int, helper_cores: int, kib: int) -> Score:
         """The fewest sockets, nodes and L3 groups that hold a VM, by taking the largest first."""
-        cores = vcpu_cores + emulator_cores
+        cores = vcpu_cores + helper_cores
         sockets = max(bisect_left(self._socket_cores, cores), bisect_left(self._socket_kib, kib))
         nodes = max(bisect_left(self._node_cores, cores), bisect_left(self._node_kib, kib))
         return Score(1 + sockets, 1 + nodes, 1 + bisect_left(self._l3_cores, vcpu_cores))
@@ -78,7 +78,7 @@ class Demand:
 
     vm: ResolvedVm
     variants: list[Variant]  # cheapest first
-    cores: int  # the fewest that it can take, with its emulator's
+    cores: int  # the fewest that it can take, with its helpers'
     memory_kib: int  # 0 if it is auto-sized, or on nodes that the search does not choose
     groups: tuple[int, ...]  # the apart and together rules that it is in
     preferred_nodes: frozenset[int]  # where it is now or, for real time, where CPUs are isolated
@@ -203,7 +203,7 @@ class Problem:
             # Its memory needs more nodes than it has cores, so it uses fewer threads of each.
             variants = self._variants(vm, memory_kib, min(v.fewest.nodes for v in variants))
         variants.sort(key=lambda variant: (variant.cost, variant.cores))
-        cores = min((variant.cores for variant in variants), default=1) + vm.emulator_cores
+        cores = min((variant.cores for variant in variants), default=1) + vm.helper_cores
         current = vm.request.current
         preferred = current.cpus if current else self.host.isolated if vm.request.realtime else ()
         fewest = Score(*map(min, zip(*(astuple(v.fewest) for v in variants), strict=True)))
@@ -217,9 +217,9 @@ class Problem:
             kind, threads = region.grade
             shape = shape_on(vm, threads, self.host.arch, least_cores)
             cores = cores_needed(vm, shape)
-            if cores + vm.emulator_cores <= region.cores:
+            if cores + vm.helper_cores <= region.cores:
                 price = cost.of_cores(vm, kind, region.small_l3)
-                fewest = region.fewest(cores, vm.emulator_cores, memory_kib + self.free.per_vm_kib)
+                fewest = region.fewest(cores, vm.helper_cores, memory_kib + self.free.per_vm_kib)
                 variants.append(Variant(region, shape, cores, price, fewest))
         return variants
 
@@ -237,7 +237,8 @@ def _likeness(vm: ResolvedVm) -> object:
     """A value that is equal for VMs that could swap places."""
     request = vm.request
     return (
-        (vm.vcpus, vm.memory_kib, vm.policy, vm.pages, vm.emulator_cores, request.realtime),
+        (vm.vcpus, vm.memory_kib, vm.policy, vm.pages, vm.helper_cores, request.realtime),
+        vm.iothread_nodes,
         (vm.confinement, vm.memory_nodes, vm.affinities, request.largest_l3, request.max_nodes),
         request.current and vm.name,
     )

@@ -194,10 +194,10 @@ class SearchState:
     def _count(self, demand: Demand, at: ZoneSet, sign: int) -> None:
         """Update the tallies for a VM that comes (1) or goes (-1)."""
         problem, count = self.problem, len(at.zones)
-        emulator = demand.vm.emulator_cores if count == 1 else 0
+        helpers = demand.vm.helper_cores if count == 1 else 0
         for minimum in at.minimums:
             if len(minimum.zones) == 1:
-                self.zone_room[minimum.zones[0]] -= sign * (minimum.cores + emulator)
+                self.zone_room[minimum.zones[0]] -= sign * (minimum.cores + helpers)
         for z in at.zones:
             zone = problem.zones[z]
             load = at.variant.cores * self._core_load[z]
@@ -209,7 +209,7 @@ class SearchState:
 
 
 def core_needs(demand: Demand, candidate: Candidate, claimable: Sequence[int] = ()) -> list[Need]:
-    """Each node's minimum, then the rest of the cores from any node, then the emulator's core.
+    """Each node's minimum, then the rest of the cores from any node, then the helpers' cores.
 
     Given what the bins have, a node's minimum rises to what the other nodes cannot hold.
     """
@@ -224,6 +224,7 @@ def core_needs(demand: Demand, candidate: Candidate, claimable: Sequence[int] = 
         needs = [(size, bins, 1) for size, bins in zip(sizes, by_node, strict=True)]
         if total > sum(sizes):
             needs.append((total - sum(sizes), tuple(b for bins in candidate.bins for b in bins), 1))
-    if demand.vm.emulator_cores:
-        needs.append((1, tuple(b for z in at.zones for b in at.variant.region.zones[z]), 1))
+    if demand.vm.helper_cores:
+        anywhere = tuple(b for z in at.zones for b in at.variant.region.zones[z])
+        needs.append((demand.vm.helper_cores, anywhere, 1))
     return needs

@@ -64,7 +64,7 @@ def _single_zones(state: SearchState, demand: Demand, zones: Sequence[int]) -> I
     memory_kib = max(page, MIN_CELL_KIB) if _grows_later(demand) else demand.memory_kib
     needed = memory_kib + problem.free.per_vm_kib
     for variant in demand.variants:
-        cores, allowed = variant.cores + demand.vm.emulator_cores, variant.region.zones
+        cores, allowed = variant.cores + demand.vm.helper_cores, variant.region.zones
         for z in zones:
             if state.zone_room[z] >= cores and z in allowed:
                 node = problem.zones[z].node
@@ -102,7 +102,7 @@ class _Spans:
     ) -> None:
         self.state, self.demand, self.variant = state, demand, variant
         problem, claimable, vm = state.problem, state.cores.claimable, demand.vm
-        self.need = variant.cores + vm.emulator_cores, demand.memory_kib + problem.free.per_vm_kib
+        self.need = variant.cores + vm.helper_cores, demand.memory_kib + problem.free.per_vm_kib
         self.room: dict[int, Size] = {}
         self.by_socket: dict[int, list[int]] = defaultdict(list)
         for z in zones:
