@@ -130,7 +130,7 @@ def test_odd_names_survive_and_secrets_stay_out(vmplace, embed, large_host, writ
     assert result.stderr.count("is left out") == 2
     spec = write(result.stdout)
     assert sorted(plan(vmplace, spec, "-c", embed.uri)["held"]) == sorted(names)
-    assert "nothing to change" in vmplace("apply", spec, "-c", embed.uri, "--dry-run").stderr
+    vmplace("apply", spec, "-c", embed.uri, "--check")
     assert held(vmplace("export", "no", "-c", embed.uri).stdout) == {"no": True}
     assert "no domain named" in vmplace("export", "nul", "-c", embed.uri, status=2).stderr
 
@@ -146,7 +146,7 @@ def test_real_domains_export_to_a_spec_that_changes_nothing(
 ):
     def check(*names):
         spec = write(vmplace("export", *names, "-c", embed.uri).stdout)
-        assert "nothing to change" in vmplace("apply", spec, "-c", embed.uri, "--dry-run").stderr
+        vmplace("apply", spec, "-c", embed.uri, "--check")
 
     defined = []
     for path in sorted((corpus / "domains").glob("*.xml")):
