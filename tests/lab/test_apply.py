@@ -5,6 +5,7 @@ import re
 
 import pytest
 
+from tests.support.lab import boot
 from tests.support.placed import check_guest, check_threads, observed, planned
 
 pytestmark = pytest.mark.lab
