@@ -5,12 +5,13 @@ from dataclasses import replace
 import pytest
 
 from tests.support.hosts import make_host
-from tests.support.planning import cpus_of, nodes_of, placements, plan_on, vm
+from tests.support.planning import cpus_of, nodes_of, placements, plan_on, state_of, vm
 from vmplace.errors import DoesNotFitError
 from vmplace.host.model import Pages
 from vmplace.idset import parse_ids
 from vmplace.model.placement import Cell, Placement
-from vmplace.model.request import Group, SetAside
+from vmplace.model.request import Group, SetAside, Spec
+from vmplace.moves.fewest import fewest_moves
 from vmplace.units import GIB
 
 HOST = make_host()
@@ -69,7 +70,7 @@ def test_a_domain_that_is_well_placed_keeps_its_cores():
 
 def test_only_the_badly_placed_domain_moves():
     well, badly = pinned("well", [45, 109], 4, [5]), pinned("badly", [1, 65, 63, 127], 4)
-    plan = plan_on(HOST, anew(well), anew(badly))
+    plan = fewest_moves(state_of(HOST), Spec((anew(well), anew(badly))), improve=True)
     assert cpus_of(plan)["well"] == well.cpus
     assert len(nodes_of(plan)["badly"]) == 1
 

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from dataclasses import replace
 from itertools import islice
 
 from vmplace.arithmetic import ceil_div
@@ -12,12 +13,14 @@ from vmplace.host.model import Core
 from vmplace.moves.attempts import Attempt, Attempts, Limit, Limits, Names
 from vmplace.moves.room import Occupant, Room
 from vmplace.moves.search import EvictionSearch
-from vmplace.planner.nofit.causes import in_all
+from vmplace.planner.nofit.causes import alone, in_all
 from vmplace.planner.request.resolve import ResolvedVm
 from vmplace.planner.shared import CpuPools
+from vmplace.planner.task import Task
 
 _PROPOSALS = 4  # of one search that the planner checks
 _BRIEF_STEPS, _LONG_STEPS = 400, 4000  # the effort of the first search, and of the second
+_MOST_SUSPECTS = 10  # VMs that are checked for being too large by themselves
 _TRIALS_TO_CONFIRM = 6  # that a proposal has no needless move
 _TRIALS_TO_SHRINK = 48  # the set of all the movable VMs
 
@@ -30,9 +33,7 @@ def make_room(
     A search on an estimate proposes sets of VMs, and the planner checks them. If none will do,
     all the movable VMs are placed anew, and then as many as possible are left where they are.
     """
-    everything = attempts.task(start.moving | movable)
-    staying = start.found.stayed - movable
-    if in_all(everything.free, [vm for vm in everything.vms if vm.name not in staying], None):
+    if _hopeless(attempts.task(start.moving | movable), start, movable):
         return None
 
     def run(more: Iterable[str], trial: bool = False) -> Attempt:
@@ -53,6 +54,15 @@ def make_room(
         if best is None:
             return _trimmed(anew, start, run, rank, by_halves=True) if anew.fits else None
     return _trimmed(best, start, run, rank, by_halves=False)
+
+
+def _hopeless(everything: Task, start: Attempt, movable: Names) -> bool:
+    """Whether counting alone shows that the VMs cannot fit, wherever the movable ones go."""
+    staying, left_out = start.found.stayed - movable, {vm.name for vm in start.found.left_out}
+    placed = [vm for vm in everything.vms if vm.name not in staying]
+    suspects = {vm.entry: vm for vm in placed if vm.name in left_out}
+    too_large = (alone(everything.free, vm) for vm in islice(suspects.values(), _MOST_SUSPECTS))
+    return bool(in_all(everything.free, placed, None)) or any(too_large)
 
 
 def _trimmed(
@@ -108,6 +118,7 @@ def _search(
                 _fix_in_place(occupant, free)
         elif vm.name in movable:
             occupants.append(_taken_occupant(limited, attempts, free))
+    occupants = [replace(o, cores=o.cores & free.cores) for o in occupants]
     needy = [limits.get(vm.name, Limit()).on(vm) for vm in start.placed]
     return EvictionSearch(Room(free, everything.groups, occupants), needy, occupants, rank)
 

@@ -22,7 +22,7 @@ class Occupant:
     """An existing VM that may move, and what its move would free."""
 
     vm: ResolvedVm  # as it would be placed anew
-    cores: frozenset[Core]  # those that it closes to dedicated VMs; occupants may overlap
+    cores: frozenset[Core]  # the free ones that it closes to dedicated VMs; these may overlap
     memory: MemoryUse
     runs_on: Collection[Core]
 
@@ -63,7 +63,7 @@ class Room:
 
     def occupy(self, occupant: Occupant, sign: int = 1) -> None:
         """Count an occupant as present, or with sign -1 as gone."""
-        for core in occupant.cores & self.bin_of.keys():
+        for core in occupant.cores:
             before = self.holders[core]
             self.holders[core] += sign
             self.spare[self.bin_of[core]] += bool(before) - bool(before + sign)

@@ -20,7 +20,6 @@ from vmplace.planner.request.resolve import ResolvedVm, natural
 from vmplace.planner.request.shape import cores_in_all
 from vmplace.planner.request.sizing import count_that_fits, fewest_vcpus, size_vcpus
 from vmplace.planner.shared import CpuPools
-from vmplace.planner.solver import cost
 from vmplace.planner.solver.problem import Demand, Problem
 from vmplace.planner.task import Task
 from vmplace.units import GIB
@@ -74,24 +73,13 @@ def _within_pools(found: Arrangement, free: FreeResources) -> bool:
 
 
 def _arrange_adopted(task: Task, free: FreeResources) -> Arrangement:
-    """A domain that is placed anew stays where it is, unless moving makes the plan better."""
+    """Adopted domains stay. If the VMs then do not fit, all of those are placed anew."""
     if task.moving is not None:
         return _run_stages(task, free, task.moving)
     adopted = {vm.name for vm in task.vms if vm.request.domain and vm.dedicated}
     staying = _run_stages(task, free, moving=())
-    movable = adopted & staying.stayed
-    if not movable or (task.trial and not staying.left_out):
-        return staying
-    fresh = _run_stages(task, free, moving=adopted)
-    if fresh.left_out:
-        return fresh if staying.left_out else staying
-    before, after = costs_of(staying, free), costs_of(fresh, free)
-    gaining = {name for name in movable if after[name] < before[name]}
-    some = [_run_stages(task, free, moving=gaining)] if set() < gaining < movable else []
-    whole = (found for found in (staying, *some, fresh) if not found.left_out)
-    best = min(whole, key=lambda found: sum(costs_of(found, free).values()))
-    best.proven = fresh.proven
-    return best
+    stuck = staying.left_out and adopted & staying.stayed
+    return _run_stages(task, free, moving=adopted) if stuck else staying
 
 
 def _run_stages(task: Task, free: FreeResources, moving: Collection[str]) -> Arrangement:
@@ -297,12 +285,3 @@ def demands_of(found: Arrangement, free: FreeResources) -> dict[str, Demand]:
     """What each dedicated VM would need with `free`, as it was before the plan, to itself."""
     vms = {name: vm for name, vm in found.vms.items() if vm.dedicated}
     return dict(zip(vms, Problem(free, list(vms.values())).demands, strict=True)) if vms else {}
-
-
-def costs_of(found: Arrangement, free: FreeResources) -> dict[str, int]:
-    """The cost of each dedicated VM's allocation. `free` is what was free before the plan."""
-    return {
-        name: cost.of_allocation(found.vms[name], found.allocations[name], demand.fewest, free)
-        for name, demand in demands_of(found, free).items()
-        if name in found.allocations
-    }
