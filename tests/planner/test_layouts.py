@@ -161,3 +161,9 @@ def test_cache_passthrough_only_for_whole_l3_groups():
 def test_l3_groups_are_sockets_where_there_are_no_dies():
     at = plan_on(make_host(1, 2, threads=1, arch="aarch64"), vm("vm", 12, 4)).vms[0].placement
     assert at.topology == Topology(sockets=4, cores=3)
+
+
+@pytest.mark.parametrize(("gib", "page_kib"), [(4, 2048), (8, GIB)])
+def test_small_nodes_get_small_huge_pages(gib, page_kib):
+    plan = plan_on(make_host(2, 1, gib=gib), vm("vm", 2, 1))
+    assert [pages.page_kib for pages in plan.pages] == [page_kib]

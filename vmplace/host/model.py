@@ -9,6 +9,7 @@ from typing import Literal
 
 from vmplace.arithmetic import grouped
 from vmplace.idset import EMPTY, IdSet
+from vmplace.units import GIB, MIB
 
 CoreKind = Literal["fast", "slow"]
 Hypervisor = Literal["kvm", "qemu", "xen"]
@@ -175,6 +176,19 @@ class Host:
     def pool_pages(self) -> Mapping[tuple[int, int], int]:
         """The number of huge pages in each pool, by node and page size."""
         return {(node.id, pool.page_kib): pool.total for node in self.nodes for pool in node.pools}
+
+    @cached_property
+    def usual_page_kib(self) -> tuple[int, ...]:
+        """The huge page sizes that a VM gets unasked, largest first.
+
+        Firmware and the kernel break up a few aligned GiB of each node, so on small nodes the
+        kernel grants hardly any pages of that size. A size that has a pool is known to work.
+        """
+        pooled = {pool.page_kib for node in self.nodes for pool in node.pools if pool.total}
+        smallest = min(filter(None, (self.node[n].memory_kib for n in self.node_cores)), default=0)
+        most = min(GIB, smallest // 7 or GIB)  # an 8 GiB node reports a little less than that
+        sizes = (kib for kib in reversed(self.huge_page_kib) if MIB <= kib <= GIB)
+        return tuple(kib for kib in sizes if kib <= most or kib in pooled)
 
     @cached_property
     def sockets(self) -> tuple[int, ...]:

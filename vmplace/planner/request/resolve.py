@@ -21,7 +21,7 @@ from vmplace.model.placement import Cell, Placement
 from vmplace.model.plan import Score
 from vmplace.model.request import NO_HUGE_PAGES, CpuPolicy, VmRequest
 from vmplace.phrases import count_of
-from vmplace.units import GIB, MIB, format_exact, format_size
+from vmplace.units import MIB, format_exact, format_size
 
 XEN_VCPUS = 128  # the most in an HVM guest
 WINDOWS_VCPUS = 128  # the most that Windows Pro uses
@@ -314,8 +314,7 @@ def _pages(vm: ResolvedVm, host: Host, hypervisor: Hypervisor) -> tuple[int, ...
         sizes = {page_size(host, cell) for cell in vm.adopted.cells}
         return (sizes.pop() if len(sizes) == 1 else NO_HUGE_PAGES,)
     if size is None:
-        offered = host.huge_page_kib if vm.dedicated and hypervisor != "xen" else ()
-        usual = [kib for kib in reversed(offered) if MIB <= kib <= GIB]
+        usual = host.usual_page_kib if vm.dedicated and hypervisor != "xen" else ()
         return tuple(kib for kib in usual if vm.memory_kib % kib == 0) or (NO_HUGE_PAGES,)
     if size != NO_HUGE_PAGES:
         check_page_size(host, request.name, size)
