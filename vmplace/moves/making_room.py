@@ -1,7 +1,7 @@
 """The fewest existing VMs to move so that the others fit, as the planner confirms it."""
 
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
 from itertools import islice
 
@@ -130,10 +130,8 @@ def _planned_occupant(vm: ResolvedVm, start: Attempt, pools: CpuPools) -> Occupa
     for node, page_kib, kib in free.needs(allocation):
         memory[free.memory_node[node], page_kib] += kib
     runs_on = allocation.cores or pools.cores(start.found.vms[vm.name], allocation)
-    cores: Collection[Core | None] = (
-        [*runs_on, allocation.emulator_core] if vm.dedicated else free.floated.intersection(runs_on)
-    )
-    return Occupant(vm, frozenset(filter(None, cores)), memory, runs_on)
+    held = {*runs_on, *allocation.helper_cores} if vm.dedicated else free.floated & set(runs_on)
+    return Occupant(vm, frozenset(held), memory, runs_on)
 
 
 def _taken_occupant(vm: ResolvedVm, attempts: Attempts, free: FreeResources) -> Occupant:
