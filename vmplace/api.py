@@ -57,7 +57,7 @@ def plan(
             guests, local = list_guests(connection), connection.local
     kept = find_policy(None if policy is None else Path(policy), this_machine=local)
     files = [Path(path) for path in existing]
-    return place(host, spec, files, guests, kept, move_others=move_others)
+    return place(host, spec, files, guests, kept, move_others=move_others, local=local)
 
 
 def domain_xml(plan: Plan, *, uri: str | None = None) -> dict[str, str]:

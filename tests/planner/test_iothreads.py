@@ -131,6 +131,28 @@ def test_an_existing_vm_keeps_its_vcpus_and_gets_its_disks_bound(plan, tmp_path)
     assert root.xpath("devices/disk/driver/@iothread") == ["1", "2", "1"]
 
 
+def test_the_audit_finds_and_clears_a_pool_over_a_threads_core(plan, vmplace, tmp_path):
+    out = tmp_path / "out"
+    vms = (
+        f"{{name: db, vcpus: 4, nodes: 0, {TWO}}}, {{name: web, vcpus: 2, nodes: 0, cpus: shared}}"
+    )
+    made = plan(vms, "--out-dir", out)
+    pool, thread = made["web"]["placement"]["pins"][0], made["db"]["placement"]["iothreads"]["1"]
+    assert parse_ids(pool).isdisjoint(parse_ids(thread))
+    vmplace("audit", out, *HOST)
+    (out / "web.xml").write_text((out / "web.xml").read_text().replace(pool, f"{pool},{thread}"))
+    assert "web floats over the cores of db" in vmplace("audit", out, *HOST, status=1).stdout
+    vmplace("audit", out, *HOST, "--fix", "-o", tmp_path / "fix.json")
+    [web] = json.loads((tmp_path / "fix.json").read_text())["vms"]
+    assert web["placement"]["pins"][0] == pool
+
+
+def test_a_shared_vm_makes_way_for_a_threads_core(plan, tmp_path):
+    plan("{name: web, vcpus: 2, nodes: 0, cpus: shared}", "--out-dir", tmp_path / "out")
+    made = plan(f"{{name: db, vcpus: 4, nodes: 0, {TWO}}}", "--existing", tmp_path / "out")
+    assert vcpu_cores(made["web"]).isdisjoint(set.union(*thread_cores(made["db"])))
+
+
 def test_a_refusal_counts_the_threads_and_offers_to_share(plan):
     error = plan(f"{{name: db, vcpus: 12, nodes: 0, {TWO}}}", status=3)
     assert "needs 8 cores" in error

@@ -136,6 +136,14 @@ def test_odd_names_survive_and_secrets_stay_out(vmplace, embed, large_host, writ
 
 
 @pytest.mark.libvirt
+def test_a_file_that_the_connection_lacks_is_not_defined(vmplace, embed, large_host, write):
+    xml = vmplace("plan", "--vms", 1, "--vcpus", 2, "--memory", "1G", "--hugepages", "none", *HOST)
+    text = vmplace("export", write(xml.stdout, "vm1.xml"), "-c", embed.uri).stdout
+    assert "apply would define it" in text
+    vmplace("apply", write(text), "-c", embed.uri, "--check")
+
+
+@pytest.mark.libvirt
 def test_a_connection_without_domains_is_refused(vmplace, embed):
     assert "no domains to export" in vmplace("export", "-c", embed.uri, status=2).stderr
 

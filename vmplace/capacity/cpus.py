@@ -1,8 +1,9 @@
 """Who holds which cores."""
 
-from vmplace.host.model import Core, Host
+from vmplace.host.model import Core, Host, cpus_of
 from vmplace.idset import EMPTY, IdSet
 from vmplace.model.placement import Placement
+from vmplace.model.state import ExistingDomain
 
 
 def owned_cores(host: Host, placement: Placement) -> set[Core]:
@@ -16,6 +17,12 @@ def owned_cores(host: Host, placement: Placement) -> set[Core]:
     helpers = placement.emulator.union(*placement.iothreads.values())
     whole = [cpus for node in host.nodes_of(helpers) if (cpus := host.node_cpus(node)) <= helpers]
     return host.cores_of(helpers.difference(*whole) | placement.dedicated_cpus)
+
+
+def iothread_cpus(host: Host, domain: ExistingDomain) -> IdSet:
+    """The CPUs of the cores that a domain's I/O threads have to themselves, by its metadata."""
+    cores = map(host.cores_of, domain.own_iothreads.values())
+    return cpus_of(core for pinned in cores if len(pinned) == 1 for core in pinned)
 
 
 def floated_cores(host: Host, placement: Placement) -> set[Core]:

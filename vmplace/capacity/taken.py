@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 
 from vmplace.arithmetic import ceil_div
-from vmplace.capacity.cpus import floated_cores, owned_cores
+from vmplace.capacity.cpus import floated_cores, iothread_cpus, owned_cores
 from vmplace.capacity.free import FreeResources
 from vmplace.capacity.memory import MemoryClaims, memory_claims
 from vmplace.capacity.reserve import HostReserve, check_reserved, host_reserve
@@ -31,8 +31,7 @@ def _spoken_for(state: HostState) -> set[Core]:
 def _held(state: HostState) -> set[Core]:
     """The cores that are set aside or have a dedicated vCPU or I/O thread."""
     pins = [at.dedicated_cpus for domain in state.domains for at in domain.placements]
-    threads = (pin for domain in state.domains for pin in domain.own_iothreads.values())
-    pins += (pin for pin in threads if len(state.host.cores_of(pin)) == 1)
+    pins += (iothread_cpus(state.host, domain) for domain in state.domains if domain.own_iothreads)
     return state.host.cores_of(EMPTY.union(*pins, *(item.cpus for item in state.policy.set_aside)))
 
 

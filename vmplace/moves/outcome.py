@@ -46,7 +46,7 @@ def _untouched(attempt: Attempt, others: Collection[str]) -> set[str]:
     """The shared VMs outside the spec whose pools stay as they are."""
     found = attempt.found
     pools, untouched = CpuPools(found.free), set()
-    owned = cpus_of(core for at in found.allocations.values() for core in at.cores)
+    owned = cpus_of(c for at in found.allocations.values() for c in (*at.cores, *at.iothread_cores))
     for name in found.stayed.intersection(others):
         domain, vm = attempt.task.state.by_name[name], found.vms[name]
         if vm.dedicated or not all(owned.isdisjoint(at.thread_cpus) for at in domain.placements):

@@ -180,6 +180,8 @@ class _Draft:
                 keys["memory_mode"] = request.memory_mode
             keys |= _own_cores(state.host, domain.stored.placement, self.policy)
         because = _UNDER_WAY.format(listed(domain.edits)) if domain.edits else None
+        if domain.file and self.guests is not None:
+            because = "The connection has no such domain, so apply would define it."
         return DomainEntry(name, domain.file, keys, because)
 
     def _text(self, entries: Sequence[DomainEntry]) -> str:

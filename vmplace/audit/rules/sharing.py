@@ -7,6 +7,7 @@ from vmplace.audit import needs
 from vmplace.audit.holders import Holders
 from vmplace.audit.rule import Hit, each_vm, rule
 from vmplace.audit.scene import Scene
+from vmplace.capacity.cpus import iothread_cpus
 from vmplace.idset import EMPTY
 from vmplace.model.state import ExistingDomain
 from vmplace.phrases import count_of, listed, named
@@ -99,15 +100,17 @@ def core_shared_across_vms(scene: Scene) -> Iterator[Hit]:
     remedy="move",
 )
 def shared_on_dedicated(scene: Scene) -> Iterator[Hit]:
-    """A VM floats, in a pool or unpinned, over cores that another VM has dedicated vCPUs on."""
-    holders = Holders(scene.vms, lambda vm: scene.whole_cores(vm.dedicated))
+    """A VM floats, in a pool or unpinned, over the cores of another VM's dedicated vCPUs or I/O
+    threads."""
+    own = {vm: scene.whole_cores(vm.dedicated) | iothread_cpus(scene.host, vm) for vm in scene.vms}
+    holders = Holders(scene.vms, own.__getitem__)
     for vm in scene.vms:
         pools = [pool or scene.balanced for pool in vm.pools]
         reach = pools[0] if len(pools) == 1 else EMPTY.union(*pools)
         owners, number = holders.foremost(holders.others(vm, reach))
         if owners:
             names = [owner.name for owner in owners]
-            where = named("CPU", reach & scene.whole_cores(owners[0].dedicated))
+            where = named("CPU", reach & own[owners[0]])
             rest = f", and over those of {count_of(number - 1, 'other VM')}" if number > 1 else ""
             how = "floats" if vm.pinned else "is unpinned, so it floats"
             message = f"{vm.name} {how} over the cores of {names[0]} ({where}){rest}"

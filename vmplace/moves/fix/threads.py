@@ -9,7 +9,7 @@ from dataclasses import replace
 from functools import cache
 
 from vmplace.audit.findings import Finding
-from vmplace.capacity.cpus import owned_cores
+from vmplace.capacity.cpus import iothread_cpus, owned_cores
 from vmplace.capacity.taken import free_resources
 from vmplace.idset import EMPTY, IdSet
 from vmplace.model.placement import Placement
@@ -76,6 +76,8 @@ class _Cpus:
         shared = EMPTY.union(*(core.cpus for core in (free.cores | free.floated) - owned))
         self.for_pools = shared - self.host.isolated - self.closed
         self.open = self.host.cpus - self.dedicated - self.closed
+        threads = (iothread_cpus(self.host, domain) for domain in state.domains)
+        self.open_to_pools = self.open.difference(self.host.isolated, *threads)
         self._pool = cache(self._pool_for)
         self._load: Counter[int] = Counter()  # the vCPUs that were put on each socket
 
@@ -84,9 +86,7 @@ class _Cpus:
         if request.cpus != "shared":
             return old
         pools = set(old.pins)
-        misplaced = any(
-            not (pool or self.scene.balanced) <= self.open - self.host.isolated for pool in pools
-        )
+        misplaced = any(not (pool or self.scene.balanced) <= self.open_to_pools for pool in pools)
         if not (misplaced or not rules.SCATTERED.isdisjoint(broken)):
             return old
         socket = self._one_socket(old) if "socket-straddle" in broken else EMPTY
