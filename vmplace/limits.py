@@ -3,6 +3,7 @@
 MAX_CPUS = 16384  # libvirt's own bound on the ids in a cpuset
 MAX_NODES = 1024
 MAX_VMS = 4096  # on one host
+MAX_FLEET_VMS = 16384  # in one spec, for a fleet
 MAX_HOSTS = 2048  # in a fleet
 MAX_VCPUS = 4096  # in one VM
 MAX_SIZE_KIB = 2**42  # 4 PiB

@@ -21,6 +21,7 @@ from tests.support.hosts import make_host
 from tests.xen.reported import FREE_KIB, pool, xen_host
 from vmplace.host.model import Device, Node, Pages
 from vmplace.idset import parse_ids
+from vmplace.model.fleet import Fleet, FleetHost
 from vmplace.model.policy import HostPolicy, PolicyRecord, remembered_policy
 from vmplace.model.request import SetAside
 from vmplace.runtime.process import Region, Thread
@@ -768,3 +769,30 @@ fires(rule, "which here is 2048", weighted(200), host=replace(HOST, cgroup_versi
 spares(rule, "cgroup v1's own scale", weighted(2048), host=replace(HOST, cgroup_version=1))
 spares(rule, "shares set by hand", weighted(300))
 spares(rule, "another's shares", pool_xml("a", "1-7", cputune="<shares>2048</shares>"))
+
+
+def fleet_of(*hosts):
+    """A fleet with these lists of domains. Its first host is the one under audit."""
+    names = (HOST.name, "other")
+    return Fleet(tuple(FleetHost(n, scene(*v).state) for n, v in zip(names, hosts, strict=False)))
+
+
+def kept_apart(name, pins):
+    rule = "<v:apart by='host'><v:vm name='a'/><v:vm name='b'/></v:apart>"
+    entry = f"<v:placement xmlns:v='urn:vmplace:domain' version='1'>{rule}</v:placement>"
+    return xml(name, pins, extra=f"<metadata>{entry}</metadata>")
+
+
+rule = "cannot-migrate"
+fires(rule, "the host's invariant TSC", STAYS, fleet=fleet_of([STAYS]))
+spares(rule, "a host on its own", STAYS)
+spares(rule, "a migratable guest", xml(), fleet=fleet_of([xml()]))
+
+rule = "domain-on-two-hosts"
+fires(rule, "also on other", xml(), fleet=fleet_of([xml()], [xml()]))
+spares(rule, "other names", xml(), fleet=fleet_of([xml()], [xml("b")]))
+
+rule = "fleet-rule-broken"
+PAIR = kept_apart("a", cores(1, 2)), kept_apart("b", cores(3, 4))
+fires(rule, "a, b are to be apart by host", *PAIR, fleet=fleet_of(PAIR))
+spares(rule, "VMs that are apart", PAIR[0], fleet=fleet_of(PAIR[:1], PAIR[1:]))

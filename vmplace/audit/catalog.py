@@ -4,6 +4,7 @@ from vmplace.audit.findings import SEVERITIES
 from vmplace.audit.rule import Rule
 from vmplace.audit.rules import (
     emulator,
+    fleet,
     guest,
     hugepages,
     hypervisor,
@@ -31,6 +32,7 @@ _MODULES = (
     shutdown,
     state,
     xen,
+    fleet,
 )
 _DECLARED = [
     value for module in _MODULES for value in vars(module).values() if isinstance(value, Rule)

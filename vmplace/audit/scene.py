@@ -7,6 +7,7 @@ from functools import cache, cached_property
 from vmplace.host.bootargs import default_page_kib
 from vmplace.host.model import Core, CoreKind, Host
 from vmplace.idset import IdSet
+from vmplace.model.fleet import Fleet
 from vmplace.model.state import ExistingDomain, HostState
 from vmplace.runtime.process import Region, Thread
 from vmplace.runtime.system import System
@@ -34,6 +35,7 @@ class Scene:
     # By domain, for each running guest whose process could be read. Its pages take root.
     threads: Mapping[str, tuple[Thread, ...]] = field(default_factory=dict)
     guest_ram: Mapping[str, tuple[Region, ...]] = field(default_factory=dict)
+    fleet: Fleet | None = None  # with --fleet: all of its hosts, this one too
 
     @cached_property
     def host(self) -> Host:

@@ -8,6 +8,7 @@ import click
 from click.core import ParameterSource
 
 from vmplace.audit.catalog import RULES, find_rule
+from vmplace.cli.fleet_option import fleet_option
 from vmplace.cli.options import (
     PATH,
     format_option,
@@ -39,6 +40,7 @@ _MOST_OBSTACLES = 10
     multiple=True,
     help="The libvirt connection, such as qemu:///system. Repeatable, for a fleet.",
 )
+@fleet_option
 @node_memory_option
 @policy_option
 @format_option("table", "json", "html", "prometheus")
@@ -62,6 +64,7 @@ def command(
     targets: tuple[str, ...],
     host_source: str | None,
     uris: tuple[str, ...],
+    fleet: Path | None,
     node_memory_kib: int | None,
     policy: Path | None,
     output_format: str,
@@ -80,7 +83,7 @@ def command(
       vmplace audit                                 every domain on this host
       vmplace audit db web                          just these, among the others
       vmplace audit domains/ --host caps.xml        files, against another host
-      vmplace audit -c qemu+ssh://a/system -c qemu+ssh://b/system --format json
+      vmplace audit --fleet fleet.yaml --format json
       vmplace audit --explain memory-remote
       vmplace audit --fix -o plan.json              then: vmplace apply plan.json
     """
@@ -105,10 +108,15 @@ def command(
         )
     waivers = [waiver for path in waiver_files for waiver in read_waivers(path)]
     inputs = AuditInputs(targets, host_source, node_memory_kib, waivers, policy)
-    audits, failures = _audit_all(inputs, uris)
+    if fleet and (uris or host_source or node_memory_kib or fix):
+        raise InputError(
+            "--fleet cannot go with --connect, --host, --node-memory or --fix",
+            "drop that option; run --fix once for each host",
+        )
+    audits, failures = _audit_fleet(inputs, fleet) if fleet else _audit_all(inputs, uris)
     if output:
         files = (vm.file for audit in audits for vm in audit.scene.vms)
-        spare_inputs(output, [host_source, policy, *waiver_files, *files])
+        spare_inputs(output, [host_source, policy, fleet, *waiver_files, *files])
     if fix:
         sys.exit(_fix(audits[0], inputs, output_format, output))
     _deliver(_formatted(audits, failures, output_format), output)
@@ -116,6 +124,15 @@ def command(
     _notices(audits, inputs)
     faults = any(audit.report.faults for audit in audits)
     sys.exit(SystemFailureError.exit_status if failures else int(faults))
+
+
+def _audit_fleet(inputs: AuditInputs, fleet: Path) -> tuple[list[Audit], dict[str, str]]:
+    from vmplace.workflow.fleet_audit import audit_fleet
+
+    audits, failures = audit_fleet(inputs, fleet)
+    for text in failures.values():
+        notice(text)
+    return audits, failures
 
 
 def _audit_all(inputs: AuditInputs, uris: Sequence[str]) -> tuple[list[Audit], dict[str, str]]:

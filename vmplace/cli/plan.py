@@ -4,6 +4,7 @@ from pathlib import Path
 
 import click
 
+from vmplace.cli.fleet_option import fleet_option
 from vmplace.cli.options import PATH, format_option, plan_options
 from vmplace.cli.output import notice
 from vmplace.domain.secrets import has_secrets, hide_secrets
@@ -21,6 +22,7 @@ _MOST_CONCESSIONS = 8
 
 @click.command("plan")
 @plan_options
+@fleet_option
 @format_option("xml", "json", "table", "cmdline", "html")
 @click.option(
     "--vm", "only", metavar="NAME", multiple=True, help="Print the XML of this VM only. Repeatable."
@@ -32,7 +34,11 @@ _MOST_CONCESSIONS = 8
     help="Write NAME.xml for each VM, plan.json and cmdline.txt here, instead of printing XML.",
 )
 def command(
-    inputs: PlanInputs, output_format: str, only: tuple[str, ...], out_dir: Path | None
+    inputs: PlanInputs,
+    fleet: Path | None,
+    output_format: str,
+    only: tuple[str, ...],
+    out_dir: Path | None,
 ) -> None:
     """Work out where VMs go, and print their XML.
 
@@ -46,6 +52,7 @@ def command(
       vmplace plan --profile per-node --profile realtime --format cmdline
       vmplace plan spec.yaml --format table          where each VM goes, and why
       vmplace plan spec.yaml --out-dir out           XML, plan.json and cmdline.txt
+      vmplace plan spec.yaml --fleet fleet.yaml --out-dir out   the same in out/HOST/
       vmplace plan --domain win11 --profile desktop  place an existing domain anew
     """
     if only and (out_dir or output_format != "xml"):
@@ -53,6 +60,11 @@ def command(
             "--vm picks the VMs whose XML is printed", "drop --vm, or drop --format and --out-dir"
         )
     try:
+        if fleet:
+            from vmplace.cli.fleet_plan import run
+
+            run(inputs, fleet, output_format, only, out_dir)
+            return
         plan = plan_from(inputs)
     except DoesNotFitError as error:
         if output_format == "json":
@@ -65,7 +77,7 @@ def command(
     if output_format != "xml":
         result = _formatted(plan, output_format, inputs.legacy_cmdline)
     elif out_dir is None:
-        result, hidden = _xml(plan, only, inputs.uri)
+        result, hidden = printed_xml(plan, only, inputs.uri)
         notices += hidden
     else:
         result = ""
@@ -116,7 +128,7 @@ def _formatted(plan: Plan, output_format: str, legacy: bool | None) -> str:
     return cmdline_text(plan, legacy=legacy)
 
 
-def _xml(plan: Plan, only: tuple[str, ...], uri: str | None) -> tuple[str, list[str]]:
+def printed_xml(plan: Plan, only: tuple[str, ...], uri: str | None) -> tuple[str, list[str]]:
     """The XML of every VM or of some, without secrets, and a notice if it may lack any."""
     trees = domain_trees(plan, uri, secrets=False)
     for name in only:

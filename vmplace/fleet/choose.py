@@ -15,10 +15,10 @@ from vmplace.fleet.packing import Packing, Shape
 from vmplace.fleet.refusal import proof, why_left_out
 from vmplace.fleet.requests import sort_requests
 from vmplace.fleet.room import HostRoom, Need
-from vmplace.fleet.rules import Rule, breaches, on_one_host
+from vmplace.fleet.rules import Rule, on_one_host
 from vmplace.idset import IdSet
 from vmplace.limits import MAX_HOSTS
-from vmplace.model.fleet import Fleet, FleetHost
+from vmplace.model.fleet import Fleet, FleetHost, breaches_of
 from vmplace.model.plan import Plan
 from vmplace.model.request import Spec, VmRequest
 from vmplace.model.state import HostState
@@ -90,12 +90,18 @@ def choose_hosts(
     return _Chooser(fleet, spec, moving, veto, planner).run()
 
 
-@lru_cache(maxsize=MAX_HOSTS)  # `capacity` chooses anew for the loss of each host
 def room_of(state: HostState, spec: Spec) -> HostRoom:
     """What a host has free once the spec's VMs are placed on it."""
+    if not spec.vms:
+        return _present_room(state, spec)
     task = prepare(state, spec)
-    free = arrange(replace(task, trial=True)).free if spec.vms else task.free
-    return HostRoom.of(free, task.hypervisor)
+    return HostRoom.of(arrange(replace(task, trial=True)).free, task.hypervisor)
+
+
+@lru_cache(maxsize=MAX_HOSTS)  # `capacity` chooses anew for the loss of each host
+def _present_room(state: HostState, settings: Spec) -> HostRoom:
+    task = prepare(state, settings)
+    return HostRoom.of(task.free, task.hypervisor)
 
 
 class _Chooser:
@@ -117,6 +123,8 @@ class _Chooser:
         cores = sum(sum(room.cores) + sum(room.pool_cores) for room in self.rooms)
         self.scale = 1 / max(cores, 1), 1 / max(sum(sum(room.kib) for room in self.rooms), 1)
         self.packing = Packing(self.rooms, self._shapes(), self.rules, self.scale)
+        # Then each host can be filled on its own, and there is nothing to repair.
+        self.alike = len(self.obstacles) == 1 and not any(self.rules)
 
     def _room(self, host: FleetHost) -> HostRoom:
         try:
@@ -143,7 +151,7 @@ class _Chooser:
         homes = {name: hosts for name, hosts in self.fleet.homes.items() if name not in moving}
         rules: dict[str, list[Rule]] = {vm.name: [] for vm in self.vms}
         for number, group in enumerate(self.groups):
-            for _, text in breaches(group, homes):
+            for *_, text in breaches_of(group, homes):
                 if number < len(self.requests.stated):
                     hint = (
                         "a plan moves no VM between hosts: use `vmplace migrate`, or drop the rule"
@@ -211,13 +219,14 @@ class _Chooser:
         packing.fill()
         proven = proof(packing, self.vms, self.obstacles) if packing.left else None
         while True:
-            if packing.left and not proven:
+            if packing.left and not (proven or self.alike):
                 packing.repair()
             packing.fill(uneven=True)
             if all([self._verify(host) for host in range(len(self.hosts))]):  # noqa: C419 (each)
                 break
-        if packing.left and (not proven or len(self.obstacles) == 1):
-            proven = self._ask_planner() or proven
+        if packing.left and (self.alike or not proven):
+            counted = self._ask_planner()
+            proven = (counted or proven) if packing.host_of else (proven or counted)
         left_out = why_left_out(packing, self.vms, self.obstacles)
         plans = {self.hosts[host].name: self.plans[host][1] for host in sorted(self.plans)}
         host_of = {vm.name: name for name, vms in self.requests.staying.items() for vm in vms}
@@ -269,8 +278,7 @@ class _Chooser:
     def _ask_planner(self) -> str | None:
         """Step 3. Returns a proof, if all VMs are alike and no host can take one more."""
         packing, self.all_refusals_proven = self.packing, True
-        alike = len(self.obstacles) == 1 and not any(self.rules)
-        trials = _FAILED_TRIALS + alike * len(self.hosts)
+        trials = _FAILED_TRIALS + self.alike * len(self.hosts)
         waiting = sorted(packing.left, key=lambda vm: (-packing.shapes[vm].size, vm))
         for shape, vms in grouped(waiting, packing.shapes.__getitem__).items():
             for host in range(len(self.hosts)):
@@ -281,7 +289,7 @@ class _Chooser:
                     for vm in more[:count]:
                         packing.put(vm, host, [])
                         vms.remove(vm)
-        if alike and packing.left and self.all_refusals_proven:
+        if self.alike and packing.left and self.all_refusals_proven:
             return f"the fleet has room for {len(packing.host_of)} of the {len(self.vms)} VMs"
         return None
 

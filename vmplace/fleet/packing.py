@@ -200,7 +200,8 @@ class Packing:
         for shape in dict.fromkeys(self.shapes):
             needs = ((host, shape.need_on(host)) for host in range(len(self.rooms)))
             able[shape] = [host for host, need in needs if need and self.rooms[host].most(need)]
-        stalled, least, roomy = 0, float("inf"), []
+        stalled, least = 0, float("inf")
+        roomy: list[int] = []
         patience = min(_LAST_TURN, 60 * len(self.shapes))
         while self.turns > 0 and stalled < patience:
             waiting = [vm for vm in sorted(self.left) if able[self.shapes[vm]]]

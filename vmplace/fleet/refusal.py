@@ -76,7 +76,8 @@ def _broken(packing: Packing, able: Mapping[Shape, Mapping[int, Need]]) -> Itera
                 )
             continue
         needs = [able[packing.shapes[vm]].values() for vm in vms]
-        cores, kib = (sum(min(need[i] for need in some) for some in needs) for i in (0, 1))
+        cores = sum(min(need.cores for need in some) for some in needs)
+        kib = sum(min(need.kib for need in some) for some in needs)
         if not any(
             sum(sum(packing.rooms[h].cores) + sum(packing.rooms[h].pool_cores) for h in some)
             >= cores
@@ -87,7 +88,7 @@ def _broken(packing: Packing, able: Mapping[Shape, Mapping[int, Need]]) -> Itera
             where = (
                 f"the {rule.level} of those that exist lacks" if fixed else f"no {rule.level} has"
             )
-            yield f"`{rule.group}` needs {cores:g} cores and {format_size(int(kib))}, which {where}"
+            yield f"`{rule.group}` needs {cores:g} cores and {format_size(kib)}, which {where}"
 
 
 def why_left_out(

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from vmplace.errors import InputError, suggest
 from vmplace.fleet.rules import check_labels
-from vmplace.model.fleet import Fleet
+from vmplace.model.fleet import Fleet, FleetHost
 from vmplace.model.request import Group, Spec, VmRequest
 from vmplace.planner.intent import recalled_groups
 
@@ -37,6 +37,10 @@ def single_vms(spec: Spec) -> dict[str, list[VmRequest]]:
     return found
 
 
+def _policy(host: FleetHost, name: str) -> str | None:
+    return host.state.by_name[name].stored.policy
+
+
 def sort_requests(fleet: Fleet, spec: Spec, moving: Collection[str]) -> Requests:
     """A VM stays on the host that has a domain of its name, unless it is `moving`."""
     check_labels(fleet, spec.groups)
@@ -51,6 +55,8 @@ def sort_requests(fleet: Fleet, spec: Spec, moving: Collection[str]) -> Requests
                 "if it is migrating, wait for that to end; else undefine the unused one",
             )
         if homes:
+            if not (vm.cpus or vm.domain) and _policy(homes[0], vm.name) == "shared":
+                vm = replace(vm, cpus="shared")  # as when there were more VMs than cores
             staying.setdefault(homes[0].name, []).append(vm)
         elif vm.vcpus and vm.memory_kib:
             arriving.append(vm)

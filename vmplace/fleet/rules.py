@@ -1,14 +1,12 @@
 """The rules of `apart` and `together` as they bind the choice of hosts."""
 
 from collections import Counter
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 from vmplace.errors import InputError, suggest
-from vmplace.model.constraints import recorded_groups
 from vmplace.model.fleet import Fleet, FleetHost
 from vmplace.model.request import Group
-from vmplace.phrases import name_list
 
 
 class Rule:
@@ -57,31 +55,6 @@ def check_labels(fleet: Fleet, groups: Collection[Group]) -> None:
                 f'`{group}`: no host of the fleet has the label "{group.level}"',
                 suggest(group.level, levels),
             )
-
-
-def breaches(group: Group, homes: Mapping[str, Sequence[FleetHost]]) -> Iterator[tuple[str, str]]:
-    """Each way in which domains that exist break a rule across hosts, with a host of theirs."""
-    units: dict[str | None, dict[str, str]] = {}
-    for name in group.vms:
-        for host in homes.get(name, ())[:1]:
-            unit = host.unit(group.level if group.across_hosts else "host")
-            units.setdefault(unit, {})[name] = host.name
-    units.pop(None, None)
-    if group.rule == "together" and len(units) > 1:
-        where = ", ".join(f"{name_list(names)} on {unit}" for unit, names in units.items())
-        first = next(host for names in units.values() for host in names.values())
-        yield first, f"VMs that are to be together by {group.level} are not: {where}"
-    for unit, names in units.items():
-        if group.rule == "apart" and group.across_hosts and len(names) > 1:
-            text = f"{name_list(names)} are to be apart by {group.level}, but share {unit}"
-            yield next(iter(names.values())), text
-
-
-def recorded_rules(fleet: Fleet) -> list[Group]:
-    """The groups that the fleet's domains record, each with the domains that it binds."""
-    domains = fleet.as_one.domains
-    held = {domain.name: domain.stored.constraints.memberships for domain in domains}
-    return list(recorded_groups(held).values())
 
 
 def on_one_host(group: Group, names: Collection[str]) -> Group | None:

@@ -58,10 +58,13 @@ def _read_host(entry: HostEntry, policy: Path | None) -> Inventory:
             host = find_host(entry.source, entry.uri, entry.node_memory_kib)
     else:
         host = find_host(entry.source, None, entry.node_memory_kib)
-    # A folder for a host that has no domains yet is no mistake.
-    files = [path for path in entry.existing if not path.is_dir() or any(path.iterdir())]
     own_policy = find_policy(policy, this_machine=this_machine)
-    return take_inventory(replace(host, name=entry.name), guests, files, own_policy)
+    return take_inventory(replace(host, name=entry.name), guests, domain_files(entry), own_policy)
+
+
+def domain_files(entry: HostEntry) -> list[Path]:
+    """What a host lists under `existing`. A folder without XML files is a host without domains."""
+    return [p for p in entry.existing if not p.is_dir() or any(p.glob("*.[xX][mM][lL]"))]
 
 
 def read_each(

@@ -1,12 +1,16 @@
 """Several hosts that are planned together."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import NamedTuple
 
 from vmplace.arithmetic import lists_by_key
 from vmplace.host.model import Host
+from vmplace.model.constraints import recorded_groups
+from vmplace.model.request import Group
 from vmplace.model.state import HostState
+from vmplace.phrases import name_list
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,6 +25,32 @@ class FleetHost:
     def unit(self, level: str) -> str | None:
         """Its name for the level "host", or else its value of that label, if it has one."""
         return self.name if level == "host" else self.labels.get(level)
+
+
+class Breach(NamedTuple):
+    """Domains whose hosts break a rule."""
+
+    host: str  # that of the first
+    vms: tuple[str, ...]
+    message: str
+
+
+def breaches_of(group: Group, homes: Mapping[str, Sequence[FleetHost]]) -> Iterator[Breach]:
+    """How the domains in `homes` break a rule. Together by node or socket means by host, too."""
+    units: dict[str | None, list[str]] = {}
+    for name in (name for name in group.vms if name in homes):
+        unit = homes[name][0].unit(group.level if group.across_hosts else "host")
+        units.setdefault(unit, []).append(name)
+    units.pop(None, None)
+    if group.rule == "together" and len(units) > 1:
+        where = ", ".join(f"{name_list(names)} on {unit}" for unit, names in units.items())
+        vms = tuple(name for names in units.values() for name in names)
+        text = f"VMs that are to be together by {group.level} are not: {where}"
+        yield Breach(homes[vms[0]][0].name, vms, text)
+    for unit, names in units.items():
+        if group.rule == "apart" and group.across_hosts and len(names) > 1:
+            text = f"{name_list(names)} are to be apart by {group.level}, but share {unit}"
+            yield Breach(homes[names[0]][0].name, tuple(names), text)
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,6 +76,13 @@ class Fleet:
         first: Host = self.hosts[0].state.host
         domains = (hosts[0].state.by_name[name] for name, hosts in self.homes.items())
         return HostState(first, tuple(domains))
+
+    @cached_property
+    def breaches(self) -> list[Breach]:
+        """How the domains break the rules that they record."""
+        held = {d.name: d.stored.constraints.memberships for d in self.as_one.domains}
+        groups = recorded_groups(held).values()
+        return [breach for group in groups for breach in breaches_of(group, self.homes)]
 
     def closing(self, name: str) -> "Fleet":
         """The same fleet, with one host closed to more VMs."""

@@ -199,3 +199,5 @@ class Spec:
     resets: tuple[str, ...] = ()
     held: tuple[str, ...] = ()  # the names or files of domains that count as taken and never change
     record_policy: bool = True  # a policy that no domain records is written even to VMs that stay
+    # The entries that are given `migratable: false`. In a fleet, the default is true.
+    not_migratable: tuple[str, ...] = field(default=(), compare=False)

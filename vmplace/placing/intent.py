@@ -7,12 +7,13 @@ from vmplace.capacity.cpus import pinned_within
 from vmplace.capacity.devices import Exclusive, exclusives
 from vmplace.capacity.sharing import check_exclusives, requested
 from vmplace.domain.base import NAME
-from vmplace.errors import DoesNotFitError, InputError
+from vmplace.errors import DoesNotFitError, InputError, suggest
 from vmplace.model.plan import Plan, PlannedVm
 from vmplace.model.request import Spec
 from vmplace.model.state import HostState
 from vmplace.phrases import name_list, named
-from vmplace.planner.intent import inherited_hint, remember
+from vmplace.planner.intent import Memberships, inherited_hint, remember
+from vmplace.planner.request.expand import may_name
 
 
 def plan_with_intent(
@@ -20,10 +21,11 @@ def plan_with_intent(
     spec: Spec,
     make: Callable[[], Plan],
     bases: Mapping[str, list[Exclusive]],
+    groups: Memberships | None = None,
 ) -> Plan:
     """The plan from `make`, with what its domains are to record.
 
-    `bases` has the devices and disks of each base XML, by its path.
+    `bases` has the devices and disks of each base XML, by its path. `groups` is for `remember`.
     """
     try:
         plan = make()
@@ -32,10 +34,30 @@ def plan_with_intent(
         if more := inherited_hint(state, spec, error.message, all_of_it=no_room):
             error.hint += f"; {more}"
         raise
-    plan = remember(replace(plan, vms=tuple(map(_with_own_disks, plan.vms))), state, spec)
+    plan = remember(replace(plan, vms=tuple(map(_with_own_disks, plan.vms))), state, spec, groups)
+    _check_one_host(plan, state, spec)
     wanted = {vm.name: _exclusives(vm, state, bases) for vm in plan.vms}
     notices = (*check_exclusives(plan, state, wanted), *_still_on_set_aside(plan))
     return replace(plan, notices=(*plan.notices, *notices))
+
+
+def _check_one_host(plan: Plan, state: HostState, spec: Spec) -> None:
+    """Without a fleet, all VMs are on one host, and it has no labels."""
+    for group in (group for group in spec.groups if group.across_hosts):
+        if group.level != "host":
+            raise InputError(
+                f'`{group}`: without a fleet, there is no label "{group.level}"',
+                f"pass --fleet FILE, or {suggest(group.level, ('node', 'socket', 'host'))}",
+            )
+        entries = [entry for entry in spec.vms if entry.name in group.vms]
+        names = dict.fromkeys([*(vm.name for vm in plan.vms), *state.by_name])
+        here = [n for n in names if n in group.vms or any(may_name(e, n) for e in entries)]
+        if group.rule == "apart" and len(here) > 1:
+            raise DoesNotFitError(
+                f"{name_list(here)} are to be apart by host, and there is one host "
+                "(no placement exists)",
+                "pass --fleet FILE, or keep them apart by socket",
+            )
 
 
 def _still_on_set_aside(plan: Plan) -> Iterator[str]:

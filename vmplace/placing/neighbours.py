@@ -1,6 +1,6 @@
 """Sorting existing domains into those placed anew, those kept, and those planned around."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -27,6 +27,8 @@ from vmplace.placing.intent import plan_with_intent
 from vmplace.placing.shutdown import about_shutdown
 from vmplace.placing.storage import with_controllers
 from vmplace.planner.guest.unchanged import spanning_if_needed
+from vmplace.planner.intent import Memberships
+from vmplace.planner.nofit.shortfall import Shortfall
 from vmplace.planner.request.expand import may_name
 from vmplace.xmlparse import Element
 
@@ -46,39 +48,51 @@ def plan_among(
     """The plan for a spec, with what other domains hold counted as taken."""
     by_name = None if guests is None else {guest.name: guest for guest in guests}
     originals = {base: read_xml(Path(base)) for base in {vm.base for vm in spec.vms} if base}
-    bases = {path: _devices_of(root) for path, root in originals.items()}
     named = {vm.domain: locate(vm.domain, by_name) for vm in spec.vms if vm.domain}
     originals |= {origin: found.root for origin, found in named.items()}
     requests = tuple(
         with_controllers(vm, originals.get(vm.domain or vm.base or ""), host, local=local)
-        for vm in (_completed(vm, originals) for vm in spec.vms)
+        for vm in (completed(vm, originals) for vm in spec.vms)
     )
     spec = replace(spec, vms=requests)
     if not (spec.hypervisor or host.hypervisor) and _all_xen(originals.values()):
         spec = replace(spec, hypervisor="xen")
     in_files = from_files(files)
     held = [in_files.get(origin) or locate(origin, by_name) for origin in spec.held]
-    on_hold = _check_held(spec, [found.existing.name for found in held])
+    on_hold = check_held(spec, [found.existing.name for found in held])
     present = (*held, *named.values(), *map(from_guest, guests or ()), *in_files.values())
     inventory = inventory_of(host, present, policy)
     inventory = replace(inventory, state=inventory.state.with_held(set(on_hold)))
-    plan = plan_with_intent(
-        inventory.state, spec, lambda: _with_fewest_moves(inventory, spec, move_others), bases
-    )
+    make = partial(_with_fewest_moves, inventory, spec, move_others)
+    return finished_plan(inventory, spec, originals, make)
+
+
+def finished_plan(
+    inventory: Inventory,
+    spec: Spec,
+    sources: Mapping[str, Element],
+    make: Callable[[], Plan],
+    groups: Memberships | None = None,
+) -> Plan:
+    """The plan from `make`, with its records and notices. `sources` has each base and domain."""
+    originals = dict(sources)
+    bases = {path: _devices_of(sources[path]) for path in {vm.base for vm in spec.vms} if path}
+    on_hold = tuple(domain.name for domain in inventory.state.domains if domain.on_hold)
+    plan = plan_with_intent(inventory.state, spec, make, bases, groups)
     making_way = (vm for vm in plan.vms if vm.makes_way)
     originals |= {vm.request.domain or "": inventory.definitions[vm.name] for vm in making_way}
     others = replace(
         inventory, state=inventory.state.without({vm.name for vm in plan.vms if vm.request.domain})
     )
     notices = [text for vm in plan.vms for text in _notices(vm, plan, others, originals)]
-    sources = {vm.name: vm.request.domain or vm.request.base for vm in plan.vms}
-    trees = {name: originals[source] for name, source in sources.items() if source}
+    origins = {vm.name: vm.request.domain or vm.request.base for vm in plan.vms}
+    trees = {name: originals[source] for name, source in origins.items() if source}
     plan = replace(plan, vms=tuple(_with_origin(vm, others) for vm in plan.vms))
     notices += about_shutdown(plan, {**trees, **others.definitions})
     return replace(plan, notices=(*plan.notices, *notices), held=on_hold)
 
 
-def _check_held(spec: Spec, names: Sequence[str]) -> tuple[str, ...]:
+def check_held(spec: Spec, names: Sequence[str]) -> tuple[str, ...]:
     """The names of the held domains, none of which another entry may stand for."""
     for name in names:
         for entry in (entry for entry in spec.vms if may_name(entry, name)):
@@ -89,33 +103,35 @@ def _check_held(spec: Spec, names: Sequence[str]) -> tuple[str, ...]:
     return tuple(names)
 
 
-def _with_fewest_moves(inventory: Inventory, spec: Spec, move_others: bool) -> Plan:
+def try_among(inventory: Inventory, spec: Spec, move_others: bool) -> Plan | Shortfall:
     """vmplace's own shared VMs always make way. Other domains do so only with `move_others`."""
     state = inventory.state
-    holding = [domain for domain in state.domains if domain.holds_resources]
-    under_way = movable_requests(
-        inventory, (d.name for d in holding if d.stored.policy and d.edits)
-    )
+    edited = (d.name for d in state.domains if d.holds_resources and d.stored.policy and d.edits)
+    may_move, under_way = _may_move(inventory, move_others), movable_requests(inventory, edited)
+    plan = partial(fewest_moves, state, may_move=may_move, improve=True, under_way=under_way)
+    return spanning_if_needed(plan, spec)
 
-    def requests(everyone: bool) -> list[VmRequest]:
-        names = (d.name for d in holding if everyone or d.stored.policy == "shared")
-        return movable_requests(inventory, names)
 
-    may_move = requests(move_others)
-    plan_moving = partial(fewest_moves, state, improve=True, under_way=under_way)
-    result = spanning_if_needed(partial(plan_moving, may_move=may_move), spec)
+def _may_move(inventory: Inventory, everyone: bool) -> list[VmRequest]:
+    holding = (domain for domain in inventory.state.domains if domain.holds_resources)
+    names = (d.name for d in holding if everyone or d.stored.policy == "shared")
+    return movable_requests(inventory, names)
+
+
+def _with_fewest_moves(inventory: Inventory, spec: Spec, move_others: bool) -> Plan:
+    result = try_among(inventory, spec, move_others)
     if isinstance(result, Plan):
         return result
+    may_move = _may_move(inventory, move_others)
     if move_others:
         raise despite_moves(result, {request.name for request in may_move})
-    if len(everyone := requests(True)) > len(may_move):
-        plan = plan_moving(spec, may_move=everyone)
-        if isinstance(plan, Plan):
-            raise unless_others_move(result, plan)
+    more_may = len(_may_move(inventory, True)) > len(may_move)
+    if more_may and isinstance(plan := try_among(inventory, spec, True), Plan):
+        raise unless_others_move(result, plan)
     raise result.error()
 
 
-def _completed(vm: VmRequest, originals: Mapping[str, Element]) -> VmRequest:
+def completed(vm: VmRequest, originals: Mapping[str, Element]) -> VmRequest:
     """The request, with what its domain or its base adds to it."""
     if vm.domain:
         return adopt(originals[vm.domain], vm)

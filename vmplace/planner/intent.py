@@ -13,6 +13,8 @@ from vmplace.model.state import HostState
 from vmplace.phrases import listed, name_list
 from vmplace.planner.request.expand import may_name
 
+Memberships = Mapping[str, tuple[Membership, ...]]  # by the VM's name
+
 
 def recalled_groups(state: HostState, spec: Spec, planned: Collection[str]) -> list[Group]:
     """The recorded groups that bind a VM of the spec. `planned` names its VMs that exist."""
@@ -83,17 +85,25 @@ def _joining(
             yield entry
 
 
-def remember(plan: Plan, state: HostState, spec: Spec) -> Plan:
-    """The plan of a user's spec, with the intent that its domains are to record."""
-    entries = _entries(spec, [vm.name for vm in plan.vms if not vm.makes_way])
+def memberships_after(state: HostState, spec: Spec, names: Collection[str]) -> Memberships:
+    """The groups that each of these VMs of the spec is to record."""
+    entries = _entries(spec, names)
     held = _memberships(state, spec, entries)
     joins = _joins(spec, entries, held)
-    vms = []
-    for vm in plan.vms:
-        if entry := entries.get(vm.name):
-            own = (*held.get(vm.name, ()), *joins[entry.name], *joins[vm.name])
-            vm = _with_intent(vm, entry, own)
-        vms.append(vm)
+    return {n: (*held.get(n, ()), *joins[entry.name], *joins[n]) for n, entry in entries.items()}
+
+
+def remember(plan: Plan, state: HostState, spec: Spec, groups: Memberships | None = None) -> Plan:
+    """The plan of a user's spec, with the intent that its domains are to record.
+
+    For one host's share of a fleet, `groups` has the memberships that the whole spec gives.
+    """
+    entries = _entries(spec, [vm.name for vm in plan.vms if not vm.makes_way])
+    groups = groups or memberships_after(state, spec, entries)
+    vms = [
+        _with_intent(vm, entries[vm.name], groups[vm.name]) if vm.name in entries else vm
+        for vm in plan.vms
+    ]
     record = next_record(state.policy.with_spec(spec), state.policy_records)
     says_something = spec.record_policy and bool(record.replaces or record.policy.phrases())
     return replace(

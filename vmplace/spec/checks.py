@@ -4,7 +4,6 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from vmplace.errors import InputError
 from vmplace.idset import format_ids
-from vmplace.limits import MAX_VMS
 from vmplace.model.request import Spec, VmRequest, contradictions
 from vmplace.units import format_size
 
@@ -91,11 +90,11 @@ def _contradictions(vm: VmRequest) -> Iterator[tuple[str, str]]:
         )
 
 
-def check_spec(spec: Spec, wheres: Sequence[str]) -> None:
+def check_spec(spec: Spec, wheres: Sequence[str], most: int) -> None:
     """Refuse clashes between the parts of a spec. `wheres` locates each of its VMs."""
     total = sum(vm.count or 1 for vm in spec.vms)
-    if total > MAX_VMS:
-        raise InputError(f"{total} VMs are past the limit of {MAX_VMS}", "plan fewer at once")
+    if total > most:
+        raise InputError(f"{total} VMs are past the limit of {most}", "plan fewer at once")
     _check_names(spec.vms, wheres)
     _check_macs(spec.vms, wheres)
     check_set_aside(spec)

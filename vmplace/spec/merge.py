@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 from vmplace.errors import InputError
+from vmplace.limits import MAX_VMS
 from vmplace.model.request import REMEMBERED_KEYS, RESERVE_PARTS, Reserve, Spec, VmRequest
 from vmplace.spec.checks import check_entry, check_request, check_spec
 
@@ -35,7 +36,7 @@ class Layer:
     settings: Values = field(default_factory=dict)  # the other fields of Spec
 
 
-def merge(layers: Sequence[Layer], count: int | None = None) -> Spec:
+def merge(layers: Sequence[Layer], count: int | None = None, most: int = MAX_VMS) -> Spec:
     """The layers as one spec, in which a later layer wins. `count` is the value of `--vms`."""
     rows = [(i, row) for i in _listing(layers, count) for row in layers[i].vms]
     if count is not None:
@@ -59,10 +60,16 @@ def merge(layers: Sequence[Layer], count: int | None = None) -> Spec:
     )
     settings["resets"] = (*settings.get("resets", ()), *defaults)
     spec = Spec(requests, reserve, **settings)
-    check_spec(spec, [row.where for _, row in rows])
+    check_spec(spec, [row.where for _, row in rows], most)
     held = tuple(row.values["domain"] for _, row in rows if row.values.get("hold"))
     vms = tuple(vm for vm in requests if vm.domain not in held) if held else requests
-    return replace(spec, vms=vms, held=held)
+    fixed = (vm.name for vm, (_, row) in zip(requests, rows, strict=True) if _says_no(row, layers))
+    return replace(spec, vms=vms, not_migratable=tuple(fixed), held=held)
+
+
+def _says_no(row: Row, layers: Sequence[Layer]) -> bool:
+    given = (row.values, *(layer.defaults for layer in layers))
+    return any(values.get("migratable") is False for values in given)
 
 
 def unused_profiles(layers: Sequence[Layer], count: int | None = None) -> list[str]:

@@ -143,6 +143,14 @@ def is_label(text: str) -> bool:
     return bool(re.fullmatch(r"[a-z][a-z0-9_./]{0,62}", text))
 
 
+def parse_level(text: str) -> str:
+    """`node`, `socket`, `host`, or the name of a label, spelled as keys are."""
+    word = text.lower().replace("-", "_")
+    if not is_label(word):
+        raise InputError(f"{quoted(text)} is not a level", "write node, socket, host, or a label")
+    return word
+
+
 def parse_line(text: str) -> str:
     """One line of printable text."""
     if not text.isprintable() or len(text) > 1000:

@@ -5,7 +5,7 @@ from typing import Any, Literal, get_args
 from vmplace.errors import InputError
 from vmplace.host.model import CoreKind, Hypervisor, Pages
 from vmplace.idset import EMPTY, IdSet
-from vmplace.limits import MAX_CPUS, MAX_NODES, MAX_VCPUS, MAX_VMS
+from vmplace.limits import MAX_CPUS, MAX_FLEET_VMS, MAX_NODES, MAX_VCPUS, MAX_VMS
 from vmplace.model.devices import Firmware
 from vmplace.model.placement import MemoryMode
 from vmplace.model.request import (
@@ -44,7 +44,7 @@ def _count(text: str) -> int | None:
     if text.lower() == "max":
         return None
     try:
-        return scalars.parse_whole(text, 1, MAX_VMS)
+        return scalars.parse_whole(text, 1, MAX_FLEET_VMS)
     except InputError as error:
         raise InputError(error.message, f"{error.hint}, or max") from error
 
@@ -103,7 +103,7 @@ _IDENTITY = (
     Setting("hold", _SWITCH, "With domain: it counts as taken, and is never changed."),
     Setting(
         "count",
-        scalar(_count, {"anyOf": [whole(1, MAX_VMS).schema, {"const": "max"}]}),
+        scalar(_count, {"anyOf": [whole(1, MAX_FLEET_VMS).schema, {"const": "max"}]}),
         "The number of like VMs, or max for as many as fit.",
     ),
     Setting("numbered", _SWITCH, "Number the name even when there is one VM."),
@@ -199,7 +199,12 @@ _GROUP = (
         many(scalar(scalars.parse_line, _WORD), MAX_VMS),
         "Names of VMs, of whole entries of vms, or of domains that are in place.",
     ),
-    Setting("by", choice(("node", "socket")), "The level of the rule. Default: node.", "level"),
+    Setting(
+        "by",
+        scalar(scalars.parse_level, _TEXT),
+        "node (the default), socket, host, or a label of a fleet's hosts.",
+        "level",
+    ),
 )
 
 
@@ -210,7 +215,7 @@ def _groups(rule: Literal["apart", "together"]) -> Kind:
             raise node.error(f"this rule of {rule} names no VM, or one twice", "list each once")
         return Group(rule, values.get("level", "node"), names)
 
-    return many(record(_GROUP, build, ("vms",)), MAX_VMS)
+    return many(record(_GROUP, build, ("vms",)), MAX_FLEET_VMS)
 
 
 _HOST_POLICY = (
@@ -231,7 +236,8 @@ SPEC = record(
         Setting(
             "vms",
             many(
-                record(_IDENTITY + _SHAPE, lambda v, node: Row(_vm(v, node), node.where)), MAX_VMS
+                record(_IDENTITY + _SHAPE, lambda v, node: Row(_vm(v, node), node.where)),
+                MAX_FLEET_VMS,
             ),
             "The VMs to place.",
         ),
@@ -240,8 +246,10 @@ SPEC = record(
         ),
         *_HOST_POLICY,
         Setting("record_policy", _SWITCH, "false: VMs that stay do not get the host's policy."),
-        Setting("apart", _groups("apart"), "VMs that must share no node, or no socket."),
-        Setting("together", _groups("together"), "VMs that must be on one node, or one socket."),
+        Setting("apart", _groups("apart"), "VMs that must share no node, socket, host or label."),
+        Setting(
+            "together", _groups("together"), "VMs that must be on one node, socket, host or label."
+        ),
         Setting("vcpus_per_cpu", _POSITIVE, "The most vCPUs that a shared pool's CPU may carry."),
         Setting("max_cstate", whole(0, 10), "The deepest idle state that the host may enter."),
         Setting("hypervisor", choice(get_args(Hypervisor)), "The domain type."),

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from vmplace.audit.findings import Report
@@ -53,6 +53,16 @@ def audit_host(inputs: AuditInputs, uri: str | None = None) -> Audit:
 
     Without `uri`, the default connection is used if a name needs it, or if nothing was given.
     """
+    return judged(observe(inputs, uri), inputs.waivers)
+
+
+def judged(observed: Audit, waivers: Sequence[Waiver]) -> Audit:
+    """What was observed, with its report."""
+    return replace(observed, report=audit(observed.scene, waivers, observed.only))
+
+
+def observe(inputs: AuditInputs, uri: str | None) -> Audit:
+    """All that `audit_host` reads, with an empty report."""
     names, paths = sort_targets(inputs.targets)
     files, live = read_files(paths), Readings()
     this_machine = local = inputs.host_source is None
@@ -81,7 +91,7 @@ def audit_host(inputs: AuditInputs, uri: str | None = None) -> Audit:
     )
     in_files = (read.existing.name for read in files.domains)
     only = frozenset([*names, *in_files, *files.unreadable] if uri else ())
-    return Audit(scene, audit(scene, inputs.waivers, only), uri, only, inventory.definitions)
+    return Audit(scene, Report((), ()), uri, only, inventory.definitions)
 
 
 def check_names(inputs: AuditInputs, audits: Sequence[Audit]) -> None:

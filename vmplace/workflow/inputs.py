@@ -7,6 +7,7 @@ from pathlib import Path
 from vmplace.errors import InputError
 from vmplace.host.model import Hypervisor
 from vmplace.idset import IdSet
+from vmplace.limits import MAX_VMS
 from vmplace.model.request import CpuPolicy, Spec
 from vmplace.spec.merge import Layer, Row, merge, unused_profiles
 from vmplace.spec.scalars import parse_domain_source
@@ -40,7 +41,9 @@ class PlanInputs:
     keep_topology: bool = False
 
 
-def spec_from(inputs: PlanInputs, data: bytes | None) -> tuple[Spec, list[str]]:
+def spec_from(
+    inputs: PlanInputs, data: bytes | None, most: int = MAX_VMS
+) -> tuple[Spec, list[str]]:
     """The profiles, the spec file (whose content is `data`) and the flags as one, with notices."""
     layers = []
     if inputs.profiles or inputs.spec:
@@ -50,7 +53,7 @@ def spec_from(inputs: PlanInputs, data: bytes | None) -> tuple[Spec, list[str]]:
         if inputs.spec and data is not None:
             layers.append(read_spec_file(data, inputs.spec))
     layers.append(_flags(inputs))
-    spec = merge(layers, inputs.vms)
+    spec = merge(layers, inputs.vms, most)
     if all(vm.domain for vm in spec.vms) and (inputs.vcpus or inputs.memory_kib or inputs.base):
         raise InputError(
             "--vcpus, --memory and --base are for new VMs, and an existing domain keeps its size",

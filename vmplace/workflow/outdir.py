@@ -1,5 +1,6 @@
 """A plan's files, written together or not at all."""
 
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from vmplace.domain.secrets import has_secrets
@@ -16,18 +17,29 @@ from vmplace.workflow.inputs import PlanInputs
 
 def write_plan(plan: Plan, folder: Path, inputs: PlanInputs) -> list[str]:
     """Write NAME.xml with its secrets for each VM, plan.json and cmdline.txt. Returns notices."""
-    if folder.is_file():
-        raise InputError(f"{folder} is a file", "give --out-dir a folder")
-    trees = {folder / _file_name(n): tree for n, tree in domain_trees(plan, inputs.uri).items()}
-    files = {path: to_text(tree) for path, tree in trees.items()}
-    files[folder / "plan.json"] = dump_plan(plan)
-    files[folder / "cmdline.txt"] = cmdline_text(plan, legacy=inputs.legacy_cmdline)
-    _spare_bases(plan, set(trees))
-    private = {path for path, tree in trees.items() if has_secrets(tree)}
+    return write_plans({folder: (plan, inputs.uri)}, inputs.legacy_cmdline)
+
+
+def write_plans(
+    plans: Mapping[Path, tuple[Plan, str | None]], legacy: bool | None, unused: Iterable[Path] = ()
+) -> list[str]:
+    """Likewise for a plan and its connection in each folder. `unused` folders get no files."""
+    files: dict[Path, str] = {}
+    private: set[Path] = set()
+    for folder, (plan, uri) in plans.items():
+        for path in (path for path in (folder.parent, folder) if path.is_file()):
+            raise InputError(f"{path} is a file", "give --out-dir a folder")
+        trees = {folder / _file_name(name): tree for name, tree in domain_trees(plan, uri).items()}
+        files |= {path: to_text(tree) for path, tree in trees.items()}
+        files[folder / "plan.json"] = dump_plan(plan)
+        files[folder / "cmdline.txt"] = cmdline_text(plan, legacy=legacy)
+        _spare_bases(plan, trees)
+        private |= {path for path, tree in trees.items() if has_secrets(tree)}
     write_files(files, private)
     notices = [f"{path} holds a password, so only you can read it" for path in sorted(private)]
-    if strays := sorted(path.name for path in folder.glob("*.xml") if path not in files):
-        notices.append(f"{folder} also holds {listed(strays)}, not from this plan")
+    for folder in (*plans, *unused):
+        if strays := sorted(path.name for path in folder.glob("*.xml") if path not in files):
+            notices.append(f"{folder} also holds {listed(strays)}, not from this plan")
     return notices
 
 
@@ -37,11 +49,10 @@ def _file_name(name: str) -> str:
     return f"{name}.xml"
 
 
-def _spare_bases(plan: Plan, paths: set[Path]) -> None:
+def _spare_bases(plan: Plan, paths: Iterable[Path]) -> None:
     """A base is not the VM made from it, so it must not be replaced by one."""
-    written = {path.resolve() for path in paths}
     for base in {
         vm.request.base for vm in plan.vms if vm.request.base and not vm.request.fingerprint
     }:
-        if Path(base).resolve() in written:
+        if Path(base).resolve() in {path.resolve() for path in paths}:
             raise InputError(f"--out-dir would overwrite the base {base}", "choose another folder")

@@ -1,0 +1,59 @@
+"""What shows only when a host is audited with the rest of its fleet."""
+
+from collections.abc import Iterator
+
+from vmplace.audit.rule import Hit, rule
+from vmplace.audit.scene import Scene
+
+_ALONE = "An audit without `--fleet`"
+
+
+@rule(
+    "cannot-migrate",
+    "warning",
+    cost="`drain` cannot move it, so the host's next maintenance shuts it down.",
+    fix="Give a VM that vmplace created `migratable: true`, apply that, and restart it before "
+    "maintenance day. One with a passed-through device has to be shut down; waive it.",
+    spares=f"{_ALONE}; USB devices and failover NICs; a guest whose TSC has a frequency.",
+    xen=True,
+)
+def cannot_migrate(scene: Scene) -> Iterator[Hit]:
+    """A guest in a fleet has something that makes libvirt refuse to migrate it."""
+    for vm in scene.vms if scene.fleet else ():
+        if blockers := vm.domain.save_blockers:
+            cured = "; its next start cures that" if not vm.stored.save_blockers else ""
+            message = f"it cannot migrate, as it has {' and '.join(blockers)}{cured}"
+            yield Hit((vm.name,), message, vm.dormant)
+
+
+@rule(
+    "domain-on-two-hosts",
+    "error",
+    cost="If both start on shared storage, they destroy the guest's file systems. Plans that name "
+    "the domain are refused.",
+    fix="Undefine the copy that is not in use, or rename one.",
+    spares=f"{_ALONE}. A guest is on both hosts while it migrates, and is reported then.",
+    xen=True,
+)
+def domain_on_two_hosts(scene: Scene) -> Iterator[Hit]:
+    """Two hosts of a fleet have a domain of the same name."""
+    for vm in scene.vms:
+        homes = scene.fleet.homes.get(vm.name, []) if scene.fleet else []
+        if others := [host.name for host in homes if host.name != scene.host.name]:
+            yield Hit((vm.name,), f"it is also on {', '.join(others)}")
+
+
+@rule(
+    "fleet-rule-broken",
+    "warning",
+    cost="One failure takes down VMs that were to be apart, or VMs that were to be together talk "
+    "over a longer path.",
+    fix="Move one of them with `vmplace migrate`, or lift the rule.",
+    spares=f"{_ALONE}; hosts that lack the rule's label, or that could not be read.",
+    xen=True,
+)
+def fleet_rule_broken(scene: Scene) -> Iterator[Hit]:
+    """VMs are on hosts that break a rule of `apart` or `together` that they record."""
+    for breach in scene.fleet.breaches if scene.fleet else ():
+        if breach.host == scene.host.name:
+            yield Hit(breach.vms, breach.message)

@@ -1,0 +1,93 @@
+"""How many more VMs of one size a host takes, and whether a fleet could do without a host."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Literal
+
+from vmplace.arithmetic import largest
+from vmplace.errors import DoesNotFitError, InputError
+from vmplace.fleet.choose import Planner, choose_hosts, plan_on, room_of
+from vmplace.limits import MAX_VMS
+from vmplace.model.fleet import Fleet, FleetHost
+from vmplace.model.plan import Plan
+from vmplace.model.request import Spec, VmRequest
+from vmplace.phrases import count_of
+
+# What runs out first. With "layout", enough is left in all, but not where one VM could use it.
+Limit = Literal["cores", "memory", "cores and memory", "layout", "closed", "unsuitable", "limit"]
+
+
+@dataclass(frozen=True)
+class HostCount:
+    """What one host has room for. The field names are those of the JSON document."""
+
+    name: str
+    count: int
+    limit: Limit
+    free_cores: int  # before any such VM; with those that shared VMs float on
+    free_memory_kib: int
+    detail: str | None = None  # why the host is unsuitable
+
+
+@dataclass(frozen=True)
+class Loss:
+    """Whether the other hosts have room for one host's VMs. Likewise a part of the JSON."""
+
+    host: str
+    vms: int
+    absorbed: bool
+    proven: bool  # that it is, or that it cannot be
+    left_out: tuple[str, ...] = ()
+    reason: str | None = None
+
+
+def count_on(host: FleetHost, spec: Spec, planner: Planner = plan_on) -> HostCount:
+    """The number of VMs of the spec's one entry that the planner places, where one more fails."""
+    (entry,) = spec.vms
+    room = room_of(host.state, replace(spec, vms=(), groups=()))
+    cores = sum(room.cores) + sum(room.pool_cores)
+    none = HostCount(host.name, 0, "closed", cores, room.all_kib)
+    if host.closed:
+        return none
+    try:
+        need = room.need(entry, spec.vcpus_per_cpu)
+    except InputError as error:
+        return replace(none, limit="unsuitable", detail=error.message)
+    errors: dict[int, str] = {}
+
+    def fits(count: int) -> bool:
+        try:
+            many = replace(spec, vms=(replace(entry, count=count),))
+            return isinstance(planner(host, many, {}), Plan)
+        except (InputError, DoesNotFitError) as error:
+            errors[count] = error.message
+            return False
+
+    count = largest(min(room.most(need), MAX_VMS), fits)
+    while count < MAX_VMS and count >= room.most(need) and fits(count + 1):
+        count += 1  # the counts do not know every way, such as a pool on the host's own cores
+    if detail := errors.get(count + 1):
+        return replace(none, count=count, limit="unsuitable", detail=detail)
+    memory_kib = (entry.memory_kib or 0) + need.own_kib
+    no_cores = (count + 1) * need.cores > cores + 1e-6 or not cores
+    no_memory = (count + 1) * memory_kib > room.all_kib
+    limits: tuple[Limit, ...] = ("layout", "cores", "memory", "cores and memory")
+    limit = "limit" if count == MAX_VMS else limits[no_cores + 2 * no_memory]
+    return replace(none, count=count, limit=limit)
+
+
+def loss_of(
+    fleet: Fleet, host: FleetHost, vms: Sequence[VmRequest], settings: Spec, planner: Planner
+) -> Loss:
+    """Whether `vms`, which stand for a host's domains, could all start on the other hosts."""
+    if bound := tuple(vm.name for vm in vms if vm.hostdevs):
+        reason = f"{count_of(len(bound), 'VM')} cannot leave the host's passed-through devices"
+        return Loss(host.name, len(vms), False, True, bound, reason)
+    if not vms:
+        return Loss(host.name, 0, True, True)
+    spec = replace(settings, vms=tuple(vms))
+    choice = choose_hosts(fleet, spec, moving={vm.name for vm in vms}, planner=planner)
+    if not choice.left_out:
+        return Loss(host.name, len(vms), True, True)
+    reason = choice.error().message
+    return Loss(host.name, len(vms), False, bool(choice.proof), tuple(choice.left_out), reason)

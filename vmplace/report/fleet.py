@@ -1,0 +1,132 @@
+"""A fleet's plan, as text and for programs."""
+
+from collections.abc import Callable, Iterable, Mapping
+from typing import TYPE_CHECKING
+
+from vmplace.errors import VmplaceError
+from vmplace.formats.codec import dump_document, to_json
+from vmplace.formats.stored import PLAN
+from vmplace.model.plan import Plan
+from vmplace.phrases import count_of, name_list
+from vmplace.report.table import table
+from vmplace.units import format_size
+from vmplace.workflow.fleet import FleetPlan
+
+if TYPE_CHECKING:
+    from vmplace.report.applyresult import ApplyResult
+
+_MOST_NOTICES = 12
+
+
+def fleet_summary(planned: FleetPlan) -> str:
+    """What is planned, in one line."""
+    vms = [vm for plan in planned.plans.values() for vm in plan.vms]
+    hosts = count_of(len(planned.file.hosts), "host")
+    kept = sum(vm.kept for vm in vms)
+    return (
+        f"{count_of(len(vms), 'VM')} on {len(planned.plans)} of {hosts}"
+        f"{f', {kept} kept in place' if kept else ''}"
+    )
+
+
+def fleet_table(planned: FleetPlan) -> str:
+    """Each host's own table, and then a line for each host."""
+    from vmplace.report.plantable import plan_table
+
+    rows = (
+        (
+            name,
+            sum(len(vm.placement.pins) for vm in plan.vms),
+            format_size(sum(vm.placement.memory_kib for vm in plan.vms)),
+            name_list(vm.name for vm in plan.vms),
+        )
+        for name, plan in planned.plans.items()
+    )
+    overview = table(("host", "vCPUs", "memory", "VMs"), rows, right=(1, 2))
+    return "\n\n".join([*map(plan_table, planned.plans.values()), overview]) + "\n"
+
+
+def fleet_json(planned: FleetPlan) -> str:
+    """Each host's `plan` is what its plan.json holds."""
+    from vmplace.inventory.planfile import VERSION
+
+    head = {"format": "vmplace-plan", "version": VERSION}
+    hosts = [
+        {"name": name, "vms": [vm.name for vm in plan.vms], "plan": head | to_json(plan, PLAN)}
+        for name, plan in planned.plans.items()
+    ]
+    body = {
+        "hosts": hosts,
+        "unreachable": unreachable_json(planned.unreachable),
+        "notices": planned.notices,
+    }
+    return dump_document("fleet-plan", 1, body)
+
+
+def fleet_result_json(
+    results: "Mapping[str, ApplyResult]",
+    unreachable: Mapping[str, str],
+    error: VmplaceError | None = None,
+) -> str:
+    """The document of `apply --format json`, with a `host` in each change."""
+
+    def of_all(field: str) -> list[dict[str, object]]:
+        return [
+            {"host": name, **to_json(change)}
+            for name, result in results.items()
+            for change in getattr(result, field)
+        ]
+
+    failure = error and {"message": error.message, "hint": error.hint, "status": error.exit_status}
+    body = {
+        "changed": any(result.changed for result in results.values()),
+        "drift": any(result.drift for result in results.values()),
+        "changes": of_all("changes"),
+        "pending": of_all("pending"),
+        "unmade": [f"{name}: {text}" for name, r in results.items() for text in r.unmade],
+        "notices": [f"{name}: {text}" for name, r in results.items() for text in r.notices],
+        "hosts": [
+            {"name": name, "changed": result.changed, "journal": result.journal}
+            for name, result in results.items()
+        ],
+        "unreachable": unreachable_json(unreachable),
+        "error": failure,
+    }
+    return dump_document("apply", 1, body)
+
+
+def unreachable_json(causes: Mapping[str, str]) -> list[dict[str, str]]:
+    """The hosts that could not be read."""
+    return [{"name": name, "error": cause} for name, cause in causes.items()]
+
+
+def by_host(plans: Mapping[str, Plan], texts: Callable[[Plan], Iterable[str]]) -> list[str]:
+    """The hosts' notices, each once, with the hosts that it concerns."""
+    hosts: dict[str, list[str]] = {}
+    for name, plan in plans.items():
+        for text in texts(plan):
+            hosts.setdefault(text, []).append(name)
+    return [f"{name_list(names)}: {text}" for text, names in hosts.items()]
+
+
+def given_up(plans: Mapping[str, Plan]) -> list[str]:
+    """The first few things that the hosts' plans give up."""
+    from vmplace.report.plansummary import concessions
+
+    texts = by_host(plans, concessions)
+    if (more := len(texts) - _MOST_NOTICES) > 1:
+        texts[-more:] = [f"{more} more things were given up; --format table lists them"]
+    return texts
+
+
+def pools_notice(plans: Mapping[str, Plan]) -> list[str]:
+    """One notice for all the hosts that lack huge pages."""
+    from vmplace.report.plansummary import pool_notice
+
+    short = [name for name, plan in plans.items() if pool_notice(plan)]
+    text = (
+        f"{name_list(short)}: huge pages are needed before the VMs can start: boot with the "
+        "arguments in the host's cmdline.txt, or use `vmplace apply --allocate-hugepages`; "
+        "--hugepages none does without"
+    )
+    return [text] if short else []

@@ -1,0 +1,37 @@
+"""The steps of `audit --fleet`."""
+
+from dataclasses import replace
+from pathlib import Path
+
+from vmplace.errors import InputError
+from vmplace.inventory.domains import sort_targets
+from vmplace.inventory.fleet import domain_files, read_each
+from vmplace.model.fleet import Fleet, FleetHost
+from vmplace.spec.fleet import HostEntry, read_fleet_file
+from vmplace.workflow.auditing import Audit, AuditInputs, check_names, judged, observe
+
+
+def audit_fleet(inputs: AuditInputs, path: Path) -> tuple[list[Audit], dict[str, str]]:
+    """The audit of each host among the others, and the error for each URI that was not reached."""
+    names, paths = sort_targets(inputs.targets)
+    if paths:
+        raise InputError(
+            f"{paths[0]} belongs to no host of the fleet", "list it under existing: of its host"
+        )
+    file = read_fleet_file(path)
+
+    def read(entry: HostEntry) -> Audit:
+        targets, policy = list(map(str, domain_files(entry))), entry.policy or inputs.policy
+        own = AuditInputs(targets, entry.source, entry.node_memory_kib, policy=policy)
+        seen = observe(own, entry.uri)
+        state = replace(seen.scene.state, host=replace(seen.scene.host, name=entry.name))
+        return replace(seen, scene=replace(seen.scene, state=state), only=frozenset(names))
+
+    found, causes = read_each(file, read)
+    reached = (entry for entry in file.hosts if entry.name in found)
+    fleet = Fleet(tuple(FleetHost(e.name, found[e.name].scene.state, e.labels) for e in reached))
+    among = (replace(seen, scene=replace(seen.scene, fleet=fleet)) for seen in found.values())
+    audits = [judged(seen, inputs.waivers) for seen in among]
+    if not causes:
+        check_names(inputs, audits)
+    return audits, {file.entry(n).uri or n: f"{n} is left out: {why}" for n, why in causes.items()}
