@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from vmplace.arithmetic import split
+from vmplace.arithmetic import grouped, split
 from vmplace.capacity.bins import MemoryBins
 from vmplace.capacity.memory import MemoryClaims, MemoryUse, likely_use
 from vmplace.capacity.reserve import HostReserve
@@ -70,8 +70,7 @@ class Allocation:
 
 def _true_pools(node: Node) -> tuple[Pool, ...]:
     """None, where a description gives a node more in pools than it has in all."""
-    pooled = sum(pool.total * pool.page_kib for pool in node.pools)
-    return node.pools if node.memory_kib is None or pooled <= node.memory_kib else ()
+    return node.pools if node.memory_kib is None or node.pooled_kib <= node.memory_kib else ()
 
 
 class FreeResources:
@@ -250,10 +249,8 @@ class FreeResources:
 
     def bins(self) -> list[list[Core]]:
         """The free cores, in lists that differ in nothing that placement cares about."""
-        found: dict[object, list[Core]] = defaultdict(list)
-        for core in self.host.cores:
-            if core in self.cores:
-                found[core.node, core.socket, core.l3, grade(core)].append(core)
+        free = (core for core in self.host.cores if core in self.cores)
+        found = grouped(free, lambda core: (core.node, core.socket, core.l3, grade(core)))
         isolated = self.host.isolated
         return sorted(
             found.values(), key=lambda cores: all(isolated.isdisjoint(c.cpus) for c in cores)

@@ -10,7 +10,7 @@ from vmplace.capacity.memory import MemoryClaims, memory_claims
 from vmplace.capacity.reserve import HostReserve, check_reserved, host_reserve
 from vmplace.capacity.xen import open_own_cpupools, outside_first_cpupool
 from vmplace.errors import DoesNotFitError, InputError
-from vmplace.host.model import Core, Host
+from vmplace.host.model import Core, Host, cpus_of
 from vmplace.idset import EMPTY, format_ids
 from vmplace.model.placement import Placement
 from vmplace.model.request import SetAside
@@ -48,7 +48,7 @@ def free_resources(state: HostState) -> FreeResources:
     for item in policy.set_aside:
         _charge_set_aside(free, item)
     charge_domains(free, state.domains)
-    unowned = {cpu for core in free.cores | free.floated for cpu in core.cpus}
+    unowned = cpus_of(free.cores | free.floated)
     if len(unowned - host.isolated) < 2 and (unowned or not owned):
         # A pool of one CPU would be a one-to-one pin, so on such a host pools get its cores too.
         free.floated |= host.cores_of(free.reserve.cpus) - owned

@@ -201,6 +201,11 @@ class Host:
         return any(core.kind == "slow" for core in self.cores)
 
     @cached_property
+    def most_threads(self) -> int:
+        """The threads of its widest core."""
+        return max(len(core.cpus) for core in self.cores)
+
+    @cached_property
     def l3_threads(self) -> Mapping[int | None, int]:
         """The number of online CPUs in each L3 group."""
         return Counter(core.l3 for core in self.core_of.values())

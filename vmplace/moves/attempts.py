@@ -11,6 +11,7 @@ from vmplace.model.request import Spec, VmRequest
 from vmplace.model.state import HostState
 from vmplace.planner.request.resolve import ResolvedVm
 from vmplace.planner.solver import cost
+from vmplace.planner.solver.problem import Demand
 from vmplace.planner.stages import Arrangement, arrange, demands_of
 from vmplace.planner.task import Task, prepare
 
@@ -72,27 +73,20 @@ class Attempt:
         return [vm for name, vm in vms.items() if name not in self.found.stayed]
 
     @cached_property
-    def _costs_and_bounds(self) -> dict[str, tuple[int, int]]:
-        found, free = self.found, self.task.free
-        sized = {vm.name for vm in self.task.vms if vm.vcpus} & found.allocations.keys()
-        return {
-            name: (
-                cost.of_allocation(found.vms[name], found.allocations[name], demand.fewest, free),
-                demand.bound,
-            )
-            for name, demand in demands_of(found, free).items()
-            if name in sized
-        }
+    def demands(self) -> Mapping[str, Demand]:
+        """What each dedicated VM would need, and at least cost, with no other VM of the plan."""
+        return demands_of(self.found, self.task.free)
 
     @cached_property
     def costs(self) -> Mapping[str, int]:
         """The planner's cost of each dedicated VM that has a place and a given size."""
-        return {name: paid for name, (paid, _) in self._costs_and_bounds.items()}
-
-    @cached_property
-    def bounds(self) -> Mapping[str, int]:
-        """The least that each could cost, if none of the plan's other VMs were there."""
-        return {name: bound for name, (_, bound) in self._costs_and_bounds.items()}
+        found, free = self.found, self.task.free
+        sized = {vm.name for vm in self.task.vms if vm.vcpus} & found.allocations.keys()
+        return {
+            name: cost.of_allocation(found.vms[name], found.allocations[name], demand.fewest, free)
+            for name, demand in self.demands.items()
+            if name in sized
+        }
 
     @property
     def total(self) -> int:

@@ -46,9 +46,9 @@ def improved(
 def _can_gain(start: Attempt, adopted: Names) -> bool:
     """Whether an adopted domain could be placed better at all, or another VM on fewer nodes."""
     return any(
-        paid > start.bounds[name]
+        paid > start.demands[name].bound
         if name in adopted
-        else name not in start.found.stayed and coarse(paid) > coarse(start.bounds[name])
+        else name not in start.found.stayed and coarse(paid) > coarse(start.demands[name].bound)
         for name, paid in start.costs.items()
     )
 

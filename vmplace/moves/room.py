@@ -7,6 +7,7 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
+from vmplace.arithmetic import grouped
 from vmplace.capacity.free import FreeResources, Grade, grade
 from vmplace.capacity.memory import MemoryUse
 from vmplace.host.model import Core
@@ -52,9 +53,7 @@ class Room:
         self.sample = [cores[0] for cores in bins]  # a core that stands for each bin
         self.spare = [len(cores) for cores in bins]
         self.bin_of = {core: number for number, cores in enumerate(bins) for core in cores}
-        self.node_bins: dict[int | None, list[int]] = defaultdict(list)
-        for number, core in enumerate(self.sample):
-            self.node_bins[core.node].append(number)
+        self.node_bins = grouped(range(len(bins)), lambda number: self.sample[number].node)
         self.holders: Counter[Core] = Counter()
         self.floaters = Counter({core.node: 1 for core in free.floated})  # shared VMs, by node
         self._known_choices: dict[tuple[object, ...], list[_Choice]] = {}
@@ -122,7 +121,7 @@ class Room:
         if key not in self._known_choices:
             bins: dict[Grade, dict[int, list[int]]] = defaultdict(lambda: defaultdict(list))
             for node in nodes:
-                for number in self.node_bins[node]:
+                for number in self.node_bins.get(node, ()):
                     if vm.allows(core := self.sample[number]):
                         bins[grade(core)][node].append(number)
             self._known_choices[key] = [

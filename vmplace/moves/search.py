@@ -11,6 +11,7 @@ from dataclasses import replace
 from itertools import accumulate, combinations
 from math import comb
 
+from vmplace.arithmetic import grouped
 from vmplace.model.request import VmRequest
 from vmplace.moves.attempts import Names
 from vmplace.moves.room import Occupant, Room
@@ -197,9 +198,7 @@ class EvictionSearch:
 
     def _spans(self, nodes: Sequence[int], most: int | None) -> Iterator[_Nodes]:
         if most is None or most >= len(nodes):
-            by_socket = defaultdict(list)
-            for node in nodes:
-                by_socket[min(self._sockets([node]))].append(node)
+            by_socket = grouped(nodes, lambda node: min(self._sockets([node])))
             yield from map(tuple, (*by_socket.values(), nodes))
         elif most > 1 and comb(len(nodes), most) <= _MOST_NODE_SETS:
             yield from combinations(nodes, most)

@@ -8,7 +8,7 @@ from functools import partial
 from vmplace.arithmetic import ceil_div, grouped
 from vmplace.capacity.free import Allocation, FreeResources
 from vmplace.capacity.memory import memory_use
-from vmplace.host.model import Hypervisor, Pages
+from vmplace.host.model import Hypervisor, Pages, cpus_of
 from vmplace.idset import EMPTY, IdSet
 from vmplace.model.diff import Aspect, diff
 from vmplace.model.placement import Placement
@@ -64,7 +64,7 @@ def assemble(task: Task, found: Arrangement) -> Plan:
         proven=bool(demands) and (found.proven or all(at_bound)),
         taken=task.others,
         set_aside=policy.set_aside,
-        isolate=frozenset(cpu for alloc in realtime for core in alloc.cores for cpu in core.cpus),
+        isolate=cpus_of(core for alloc in realtime for core in alloc.cores),
         max_cstate=task.spec.max_cstate,
         notices=(
             *task.notices,
@@ -79,7 +79,7 @@ def assemble(task: Task, found: Arrangement) -> Plan:
 def _unused(free: FreeResources, vms: Sequence[PlannedVm]) -> IdSet:
     """The CPUs of the cores that no VM owns or floats on, and that the kernel does not isolate."""
     closed = free.host.isolated.union(*(vm.placement.cpus for vm in vms))
-    return EMPTY.union(*(core.cpus for core in free.cores if closed.isdisjoint(core.cpus)))
+    return cpus_of(core for core in free.cores if closed.isdisjoint(core.cpus))
 
 
 def _placement(
@@ -161,9 +161,8 @@ def _away_from_devices(planned: Sequence[PlannedVm]) -> Iterator[str]:
 def _spare_huge_pages(free: FreeResources, needed: Sequence[Pages]) -> Iterator[str]:
     counts = {(pages.node, pages.page_kib): pages.count for pages in needed}
     spare: Counter[int] = Counter()
-    for node in free.host.nodes:
-        for pool in node.pools:
-            spare[pool.page_kib] += max(pool.total - counts.get((node.id, pool.page_kib), 0), 0)
+    for (node, page_kib), total in free.host.pool_pages.items():
+        spare[page_kib] += max(total - counts.get((node, page_kib), 0), 0)
     for page_kib, count in sorted((+spare).items()):
         yield (
             f"{count} of the host's {format_exact(page_kib)} pages are not in this plan or its "

@@ -220,7 +220,7 @@ class _Stages:
             sized = self._with_sizes(capped(vcpus))
             return len(allocate(self.free.copy(), sized, self.groups, trial=True)[0]) == len(vms)
 
-        threads = max(len(core.cpus) for core in self.free.host.cores)
+        threads = self.free.host.most_threads
         step = threads if all(vm.vcpus % threads == 0 for vm in vms) else 1
         most = step * largest(max(vm.vcpus for vm in vms) // step, lambda n: fits(n * step))
         if most or fits(1):

@@ -14,7 +14,7 @@ from vmplace.capacity.taken import reserve_of
 from vmplace.domain.read import read_domain
 from vmplace.domain.write import place_domain, to_text
 from vmplace.errors import DoesNotFitError, InputError
-from vmplace.host.model import Host
+from vmplace.host.model import Host, cpus_of
 from vmplace.idset import EMPTY, IdSet
 from vmplace.inventory.domains import check_names, from_files, from_guest, sort_targets
 from vmplace.inventory.hosts import find_host
@@ -124,8 +124,7 @@ def _emulator_cpus(state: HostState) -> IdSet:
     host, placements = state.host, [domain.stored.placement for domain in state.domains]
     aside = (item.cpus for item in state.policy.set_aside)
     used = host.cores_of(host.isolated.union(*(at.cpus for at in placements), *aside))
-    cores = host.cores_of(EMPTY.union(*(at.emulator for at in placements))) - used
-    return frozenset(cpu for core in cores for cpu in core.cpus)
+    return cpus_of(host.cores_of(EMPTY.union(*(at.emulator for at in placements))) - used)
 
 
 @dataclass(frozen=True, repr=False)  # its XML may hold passwords

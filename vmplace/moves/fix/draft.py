@@ -54,11 +54,6 @@ class Draft:
         return self.scene.host
 
     @cached_property
-    def most_threads(self) -> int:
-        """The threads of the host's widest core."""
-        return max(len(core.cpus) for core in self.host.cores)
-
-    @cached_property
     def set_aside(self) -> IdSet:
         """The CPUs of the cores that are set aside."""
         items = self.scene.state.policy.set_aside

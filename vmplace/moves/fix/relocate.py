@@ -139,7 +139,7 @@ def _fewest_cores(draft: Draft, name: str, dense: bool = False) -> int:
     """The cores that a dedicated VM needs at the least."""
     vcpus = len(draft.vms[name].placement.pins)
     one_each = draft.request(name).cpus == "one-per-core" and not dense
-    return vcpus if one_each else ceil_div(vcpus, draft.most_threads)
+    return vcpus if one_each else ceil_div(vcpus, draft.host.most_threads)
 
 
 def _cores_short(draft: Draft, attempt: _Attempt) -> int:

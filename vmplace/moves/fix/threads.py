@@ -3,14 +3,16 @@
 No dedicated vCPU and no memory moves, and a running guest takes the change live.
 """
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Collection, Iterator
 from dataclasses import replace
 from functools import cache
 
+from vmplace.arithmetic import grouped
 from vmplace.audit.findings import Finding
 from vmplace.capacity.cpus import iothread_cpus, owned_cores
 from vmplace.capacity.taken import free_resources
+from vmplace.host.model import cpus_of
 from vmplace.idset import EMPTY, IdSet
 from vmplace.model.placement import Placement
 from vmplace.model.request import VmRequest
@@ -73,7 +75,7 @@ class _Cpus:
         self.host_cpus = free.reserve.cpus - self.dedicated - self.closed
         self.spare_cores = [core for core in self.host.cores if core in free.cores]
         owned = {core for at in placements for core in owned_cores(self.host, at)}
-        shared = EMPTY.union(*(core.cpus for core in (free.cores | free.floated) - owned))
+        shared = cpus_of((free.cores | free.floated) - owned)
         self.for_pools = shared - self.host.isolated - self.closed
         self.open = self.host.cpus - self.dedicated - self.closed
         threads = (iothread_cpus(self.host, domain) for domain in state.domains)
@@ -111,9 +113,7 @@ class _Cpus:
 
     def _one_socket(self, at: Placement) -> IdSet:
         """For a pool with unbound memory, the nodes of the least loaded socket that holds it."""
-        cores = defaultdict(list)
-        for core in self.host.cores_of(at.cpus & self.for_pools):
-            cores[core.socket].append(core)
+        cores = grouped(self.host.cores_of(at.cpus & self.for_pools), lambda core: core.socket)
         width = {socket: sum(len(core.cpus) for core in own) for socket, own in cores.items()}
         wide = [socket for socket in sorted(width) if width[socket] >= len(at.pins)]
         if at.memory_nodes or not wide:

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from vmplace.arithmetic import grouped
 from vmplace.capacity.free import Allocation
-from vmplace.host.model import Core, Host
+from vmplace.host.model import Core, Host, cpus_of
 from vmplace.idset import EMPTY, IdSet
 from vmplace.model.placement import Placement
 from vmplace.planner.request.resolve import ResolvedVm
@@ -69,7 +69,7 @@ def _pin_on(core: Core, now: IdSet, host: Host) -> IdSet:
 
 def idle_siblings(alloc: Allocation, placement: Placement) -> IdSet:
     """The threads of the VM's cores that no vCPU uses."""
-    return frozenset(cpu for core in alloc.cores for cpu in core.cpus) - placement.cpus
+    return cpus_of(alloc.cores) - placement.cpus
 
 
 def _own(vm: ResolvedVm, alloc: Allocation, placement: Placement, host: Host) -> IdSet:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from vmplace.arithmetic import ceil_div, grouped
 from vmplace.capacity.free import FreeResources, grade
-from vmplace.host.model import Core
+from vmplace.host.model import Core, cpus_of
 from vmplace.model.request import Group
 from vmplace.phrases import count_of
 from vmplace.planner.request.resolve import MIN_CELL_KIB, ResolvedVm, node_of
@@ -42,7 +42,7 @@ def in_all(free: FreeResources, vms: Sequence[ResolvedVm], limit: float | None) 
             f"{format_size(room)} free, short by {format_size(needed - room)}"
         )
     load = round(sum(vm.load for vm in vms if not vm.dedicated), 6)
-    cpus = {cpu for core in free.cores | free.floated for cpu in core.cpus} - free.host.isolated
+    cpus = cpus_of(free.cores | free.floated) - free.host.isolated
     if limit and load > (most := len(cpus) * limit):
         return (
             f"the shared VMs weigh {load:g} vCPUs; at {limit:g} for each CPU, "

@@ -117,8 +117,7 @@ class _EntryChanges:
 
     def _most_vcpus(self, memory_kib: int | None) -> int:
         """In whole cores, and no fewer than the memory needs; or 0."""
-        threads = max(len(core.cpus) for core in self.host.cores)
-        step = threads if self.vm.policy == "dedicated" else 1
+        step = self.host.most_threads if self.vm.policy == "dedicated" else 1
         most = min(self.vm.vcpus - 1, len(self.host.cpus), self.vm.most_vcpus) // step
         too_few = self._nodes_for(memory_kib or 0) - 1
         more = most_that_works(

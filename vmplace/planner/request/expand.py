@@ -26,8 +26,7 @@ def expand_spec(
             named = {vm.name for vm in vms}  # its numbering skips the names of other entries
             own = (name for name in currents if may_name(request, name) and name not in named)
             vms += [member(entry, name, currents[name]) for name in own]
-            threads = max(len(core.cpus) for core in free.host.cores)
-            one_core = threads if entry.policy == "dedicated" else 1
+            one_core = free.host.most_threads if entry.policy == "dedicated" else 1
             max_entries.append(entry.resized(entry.vcpus or one_core))
         else:
             vms += _expand(entry, free, currents)
