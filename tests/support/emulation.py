@@ -16,10 +16,12 @@ KERNEL_ARGUMENTS = (
     "no_timer_check tsc=reliable nowatchdog"
 )
 
-# A script that stops and removes every domain.
-REMOVE_DOMAINS = """
-for name in $(virsh list --name); do virsh destroy "$name"; done
-for name in $(virsh list --all --name); do virsh undefine --managed-save --nvram "$name"; done
+# Scripts that stop every guest, and that also remove them all. Xen lists its host as Domain-0.
+STOP_DOMAINS = """
+for name in $(virsh list --name | grep -vx Domain-0); do virsh destroy "$name"; done
+"""
+REMOVE_DOMAINS = f"""{STOP_DOMAINS}
+for name in $(virsh list --inactive --name); do virsh undefine --managed-save --nvram "$name"; done
 """
 
 

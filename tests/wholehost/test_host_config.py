@@ -38,7 +38,9 @@ def prepare(host, options, parts):
     follow(host, "Install", parts)
     host.reboot()
     assert wanted in host.run("cat /proc/cmdline").stdout
-    assert host.run("systemctl --failed --no-legend").stdout == ""
+    assert host.run("systemctl --failed --no-legend").stdout == "", host.run(
+        "journalctl -b -u 'vmplace-*'"
+    ).stdout
 
 
 def test_four_guests_from_a_fresh_host_and_back(host):

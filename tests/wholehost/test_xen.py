@@ -13,8 +13,6 @@ from vmplace.idset import parse_ids
 
 pytestmark = [pytest.mark.wholehost, pytest.mark.slow]
 
-REMOVE_GUESTS = REMOVE_DOMAINS.replace("--name)", "--name | grep -vx Domain-0)")
-
 
 @pytest.fixture(scope="module")
 def xen_host():
@@ -25,7 +23,7 @@ def xen_host():
 @pytest.fixture
 def xen(xen_host):
     yield xen_host
-    xen_host.run(REMOVE_GUESTS)
+    xen_host.run(REMOVE_DOMAINS)
 
 
 def check_guest(xen, placement):

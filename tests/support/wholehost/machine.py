@@ -16,7 +16,7 @@ import time
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-from tests.support.emulation import DIE_WITH_PARENT, LabError, numa_options
+from tests.support.emulation import DIE_WITH_PARENT, STOP_DOMAINS, LabError, numa_options
 from tests.support.wholehost.image import image
 from tests.support.wholehost.shell import Shell
 
@@ -86,19 +86,22 @@ class WholeHost(Shell):
             self._wait_until_ready()
 
     def reboot(self):
-        """Shut down in order, and boot through GRUB again."""
-        self.run("sync")
+        """Shut down in order, and boot through GRUB again.
+
+        Guests are destroyed first: one without an OS would hold the shutdown up for minutes.
+        """
+        self.run(f"{STOP_DOMAINS}\nsync")
         with suppress(LabError):  # the connection may end before the command does
             self.run("systemctl reboot")
-        self.boot_after_shutdown()
+        self.boot_after_shutdown(seconds=90)
 
-    def boot_after_shutdown(self):
-        """Complete a reboot that was started inside the host.
+    def boot_after_shutdown(self, seconds=600):
+        """Complete a reboot that is started inside the host, or force it after `seconds`.
 
         QEMU exits when the host resets and is started anew, because its warm resets often hang.
         """
         with suppress(subprocess.TimeoutExpired):
-            self.process.wait(BOOT_SECONDS[self.image.kind])
+            self.process.wait(seconds)
         self.power_off()
         self.power_on()
         self.wait_for_boot()
