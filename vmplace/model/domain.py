@@ -51,7 +51,7 @@ class Domain:
 
     @property
     def held(self) -> Placement:
-        """What it takes of the host. One that is placed nowhere counts without its balloon."""
+        """What it takes of the host. If nothing pins or binds it, its ballooned memory is free."""
         at = self.placement
         loose = not (at.cpus or at.memory_nodes or at.guest_numa or at.locked or self.hostdevs)
         if loose and self.balloon and self.current_memory_kib and not at.on_huge_pages:

@@ -41,7 +41,7 @@ class NodeBudget:
 
     node: int
     total_kib: int | None  # None where the host's description does not say
-    host_kib: int  # the host's share
+    host_kib: int  # the host's reserve
     taken_kib: int  # other domains, and what is set aside
     planned_kib: int  # this plan's VMs, with QEMU's own needs
 
@@ -62,7 +62,7 @@ class Plan:
     host: Host
     hypervisor: Hypervisor
     vms: tuple[PlannedVm, ...]  # in natural order of name
-    host_cpus: IdSet  # the host's share
+    host_cpus: IdSet  # the host's reserve
     budgets: tuple[NodeBudget, ...]
     pages: tuple[Pages, ...]  # the pools the host needs, for these VMs, `taken` and `set_aside`
     score: Score

@@ -71,17 +71,17 @@ class Membership:
 
 @dataclass(frozen=True)
 class VmRequest:
-    """One VM, or a row of like VMs that the planner numbers `name1`, `name2` and so on."""
+    """An entry: one VM, or several like VMs that the planner numbers `name1`, `name2` and so on."""
 
     name: str
     count: int | None = 1  # None: `each` for every `per`, or without `per` as many as fit
-    numbered: bool = False  # number the name even if the row turns out to have one VM
-    per: Level | None = None  # confine each VM of the row to its own socket, node or L3 group
+    numbered: bool = False  # number the name even if the entry turns out to have one VM
+    per: Level | None = None  # confine each of its VMs to its own socket, node or L3 group
     each: int = 1  # VMs that share one `per`
     vcpus: int | None = None  # None: the largest equal size that fits
     memory_kib: int | None = None  # likewise
     cpus: CpuPolicy | None = None  # None: dedicated, or shared if there are more VMs than cores
-    page_kib: int | None = None  # None: by the rules; NO_HUGE_PAGES; or a huge page size
+    page_kib: int | None = None  # a huge page size, NO_HUGE_PAGES, or None for by the rules
     memory_mode: MemoryMode | None = None  # None: strict, or restrictive for a shared VM
     emulator: EmulatorPolicy | None = None  # None: an idle sibling if there is one, else "host"
     iothreads: int = 0
@@ -137,8 +137,14 @@ class VmRequest:
         options = chain(self.network_options, repeat(NetworkOptions()))
         return list(map(Network, self.networks, options))
 
+    @property
+    def file(self) -> str | None:
+        """The XML file of a domain that exists; None if it is on the connection, or is new."""
+        origin = self.domain or self.base or ""  # libvirt allows no / in a name
+        return origin if self.fingerprint and origin.startswith("/") else None
+
     def names(self, count: int) -> list[str]:
-        """The names of the VMs, for a row of `count`."""
+        """The names of the VMs, if the entry has `count` of them."""
         if count == 1 and not self.numbered:
             return [self.name]
         dash = "-" if self.name[-1].isdigit() else ""
@@ -147,7 +153,7 @@ class VmRequest:
 
 @dataclass(frozen=True)
 class Reserve:
-    """The host's own share. What is None follows the default rules."""
+    """What the host keeps for itself. What is None follows the default rules."""
 
     cpus: IdSet | None = None  # wins over the two counts
     cores_per_node: int | None = None

@@ -60,7 +60,7 @@ class ExistingDomain:
 
     @cached_property
     def edits(self) -> list[str]:
-        """What of its placement would change at a restart."""
+        """The parts of its placement that a restart would change, as messages call them."""
         return [a.value for a in domain_diff(self.live, self.stored).changes] if self.live else []
 
     def as_defined(self) -> "ExistingDomain":

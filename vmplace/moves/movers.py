@@ -1,4 +1,4 @@
-"""The part that each existing domain can have in a plan: whether it must move, may, or may not."""
+"""Which existing domains must move in a plan, which may, and which may not."""
 
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace

@@ -47,7 +47,7 @@ def absent_trees(plan: Plan, present: Collection[str]) -> dict[str, Element]:
 
 def is_on_connection(vm: PlannedVm) -> bool:
     """Whether the VM was found on the connection, as opposed to in a file, or being new."""
-    return vm.request.fingerprint is not None and _file_of(vm) is None
+    return vm.request.fingerprint is not None and vm.request.file is None
 
 
 def _guests(uri: str | None, readonly: bool) -> "dict[str, Guest]":
@@ -56,11 +56,6 @@ def _guests(uri: str | None, readonly: bool) -> "dict[str, Guest]":
 
     with connect(uri, readonly=readonly) as connection:
         return {guest.name: guest for guest in list_guests(connection)}
-
-
-def _file_of(vm: PlannedVm) -> str | None:
-    origin = vm.request.domain or vm.request.base or ""
-    return origin if vm.request.fingerprint and origin.startswith("/") else None
 
 
 def _read_base(path: str) -> Element:
@@ -92,7 +87,7 @@ def _placed_anew(
             return place_domain(namesake.root, vm, plan)
     if vm.request.fingerprint is None:
         return None
-    file = _file_of(vm)
+    file = vm.request.file
     root = read_file(file).get(vm.name) if file else locate(vm.name, guests).root
     if root is None:
         raise InputError(f"{file} has changed since the plan was made", "make the plan again")

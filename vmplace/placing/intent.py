@@ -1,4 +1,4 @@
-"""The steps around the planner for a spec that a user gave: its devices, and its intent."""
+"""Around the planner: no device or disk is given twice, and the operator's intent is recorded."""
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace

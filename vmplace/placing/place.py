@@ -1,4 +1,4 @@
-"""Running the planner among the domains that exist already."""
+"""The entry: a plan for a spec, on an empty host or among the domains that exist already."""
 
 from collections.abc import Sequence
 from dataclasses import replace

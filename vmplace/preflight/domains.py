@@ -1,6 +1,5 @@
 """Whether a plan's domains may be changed, and whether it knew of all the others."""
 
-import os
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
@@ -50,7 +49,7 @@ def _check_unchanged(vm: PlannedVm, old: DomainWithXml) -> None:
     """A definition that is to change must be the one that the plan was made from."""
     if fingerprint(old.root) == vm.request.fingerprint:
         return
-    if os.path.isabs(vm.request.domain or ""):  # noqa: PTH117
+    if vm.request.domain and vm.request.file:
         raise InputError(
             f'{vm.request.domain} differs from the definition that libvirt has for "{vm.name}"',
             f"place the domain as libvirt has it, with --domain {vm.name}",

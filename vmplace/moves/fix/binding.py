@@ -27,7 +27,7 @@ def bind(draft: Draft, obstacles: Obstacles) -> dict[str, Change]:
 
 
 def bind_anyway(draft: Draft, obstacles: Obstacles) -> dict[str, Change]:
-    """Bind the memory of the VMs whose vCPUs could not move, too."""
+    """Like `bind`, but also for VMs whose vCPUs should have moved and could not."""
     return _bind_all(draft, obstacles)
 
 

@@ -23,7 +23,7 @@ from vmplace.moves.fix.rules import Mark, at_fault, badness, because, is_minor, 
 
 @dataclass(frozen=True)
 class Job:
-    """What a fix starts from. The two functions are pure."""
+    """What a fix starts from. The caller supplies two pure functions, to audit and to write XML."""
 
     scene: Scene  # as it was audited
     requests: Mapping[str, VmRequest]  # of the domains that may change
