@@ -13,7 +13,10 @@ from vmplace.cli.main import COMMANDS, main
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", ROOT / "examples/README.md", *sorted(ROOT.glob("docs/*.md"))]
-each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
+GUIDES = [ROOT / "examples/maintenance/README.md"]
+each_page = pytest.mark.parametrize(
+    "page", PAGES + GUIDES, ids=lambda page: str(page.relative_to(ROOT))
+)
 
 
 def calls(text):
@@ -23,7 +26,7 @@ def calls(text):
 
 
 def blocks(page, language):
-    return "".join(re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.M | re.S))
+    return "".join(re.findall(rf"^ *```{language}\n(.*?)^ *```", page.read_text(), re.M | re.S))
 
 
 def resolve(words):

@@ -27,6 +27,8 @@ COMMANDS = (
     "bench",
     "stat",
     "rebalance",
+    "migrate",
+    "drain",
 )
 _INTERRUPTED, _PIPE_CLOSED = 130, 141  # as a shell reports SIGINT and SIGPIPE
 _LONGEST_HINT = 1000  # characters; one that names hundreds of VMs would fill the screen

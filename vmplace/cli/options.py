@@ -113,6 +113,14 @@ def format_option(*choices: str) -> Callable[[Command], Command]:
 
 
 _forgotten = parsed(scalars.parse_forget)
+forget_option = click.option(
+    "--forget",
+    metavar="KEY,...",
+    multiple=True,
+    callback=lambda c, option, texts: _forgotten(c, option, ",".join(texts) or None),
+    shell_complete=lambda _, __, start: [k for k in REMEMBERED_KEYS if k.startswith(start)],
+    help="Lift what the plan's domains remember of these spec keys, such as nodes, or all.",
+)
 _PLAN_OPTIONS = (
     click.argument("spec", required=False, type=PATH),
     click.option(
@@ -181,14 +189,7 @@ _PLAN_OPTIONS = (
         multiple=True,
         help="Count a domain's CPUs and memory as taken; or a folder of them. Repeatable.",
     ),
-    click.option(
-        "--forget",
-        metavar="KEY,...",
-        multiple=True,
-        callback=lambda c, option, texts: _forgotten(c, option, ",".join(texts) or None),
-        shell_complete=lambda _, __, start: [k for k in REMEMBERED_KEYS if k.startswith(start)],
-        help="Lift what the plan's domains remember of these spec keys, such as nodes, or all.",
-    ),
+    forget_option,
     policy_option,
     reserve_cpus_option,
     reserve_cores_option,

@@ -1,4 +1,4 @@
-"""The keys of snapshots, plans and journals, in the order in which they are written.
+"""The keys of snapshots, plans, journals and migrations, in the order in which they are written.
 
 Released keys never change. To store a new field, give it a default and add its name here.
 """
@@ -74,3 +74,14 @@ _CHANGES = Layout(
     starts=Layout("name uuid run_id"),
 )
 JOURNAL = Layout("time changes", changes=_CHANGES)
+
+_ENDPOINT = Layout("name uri policy")
+MIGRATION = Layout(
+    "name uuid time source destination options run_id paused autostart fingerprint arrived",
+    source=_ENDPOINT,
+    destination=_ENDPOINT,
+    options=Layout(
+        "auto_converge post_copy tls peer_to_peer migrate_uri bandwidth_mib timeout copy_storage",
+        "shared_storage ignore_cpu allocate_hugepages",
+    ),
+)

@@ -139,15 +139,15 @@ def _open(uri: str, readonly: bool) -> Connection:
 @functools.cache
 def _embedded(uri: str) -> Any:
     """An embedded driver cannot be shut down, so it stays open until the process ends."""
-    _start_event_loop()
+    start_event_loop()
     raw = libvirt().open(uri)
     atexit.register(raw.close)  # its finaliser would run after the libvirt module is torn down
     return raw
 
 
 @functools.cache
-def _start_event_loop() -> None:
-    """The embedded driver talks to QEMU through the event loop of the program that holds it."""
+def start_event_loop() -> None:
+    """Run libvirt's event loop. An embedded driver needs it, and so does `keep_alive`."""
 
     def run() -> None:
         while True:
@@ -155,3 +155,9 @@ def _start_event_loop() -> None:
 
     libvirt().virEventRegisterDefaultImpl()
     threading.Thread(target=run, name="libvirt-events", daemon=True).start()
+
+
+def keep_alive(connection: Connection) -> None:
+    """Make calls fail when the other end has been silent for a minute, instead of never."""
+    with suppress(libvirt().libvirtError):  # not every driver and daemon can
+        connection.raw.setKeepAlive(5, 12)

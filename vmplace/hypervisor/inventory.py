@@ -13,6 +13,7 @@ from vmplace.host.load import prefer_local
 from vmplace.host.model import Device, Host, Node
 from vmplace.hypervisor.abilities import ask_abilities
 from vmplace.hypervisor.connection import Connection, embed_root, failing, libvirt
+from vmplace.hypervisor.incoming import HIDES_ITS_XML, is_incoming, outline
 from vmplace.hypervisor.xen import ask_xen
 from vmplace.model.placement import Placement
 from vmplace.xmlparse import Element, parse_xml
@@ -32,6 +33,12 @@ class Guest:
     managed_save: bool
     pid: int | None  # of its QEMU, on a local connection
     run_id: str | None = None  # differs at each start: libvirt's id, which a reboot reuses, and pid
+    incoming: bool = False  # it is migrating to this host
+
+    @property
+    def number(self) -> int:
+        """libvirt's id, which is higher for a guest that started later. 0 if it is shut off."""
+        return int((self.run_id or "0").partition(":")[0])
 
     def placement(self) -> Placement:
         """Where it runs now. `inventory.domains.from_guest` reads all of it."""
@@ -62,11 +69,19 @@ def _read_guest(connection: Connection, domain: Any) -> Guest:
     secure = 0 if connection.readonly else libvirt().VIR_DOMAIN_XML_SECURE
     running = bool(domain.isActive())
     pid = _pid(connection.uri, domain.name()) if running and connection.local else None
+    incoming = running and connection.qemu and is_incoming(domain)
+    live_xml: bytes | None
+    if incoming and connection.raw.getLibVersion() in HIDES_ITS_XML:
+        xml = live_xml = outline(domain)
+    else:
+        xml = domain.XMLDesc(secure | libvirt().VIR_DOMAIN_XML_INACTIVE).encode()
+        live_xml = domain.XMLDesc(secure).encode() if running else None
     return Guest(
+        incoming=incoming,
         name=domain.name(),
         uuid=domain.UUIDString(),
-        xml=domain.XMLDesc(secure | libvirt().VIR_DOMAIN_XML_INACTIVE).encode(),
-        live_xml=domain.XMLDesc(secure).encode() if running else None,
+        xml=xml,
+        live_xml=live_xml,
         running=running,
         autostart=bool(if_supported(domain.autostart)),
         persistent=bool(domain.isPersistent()),

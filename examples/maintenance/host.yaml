@@ -1,0 +1,1 @@
+reserve: {cores_per_node: 1, memory: 8%}

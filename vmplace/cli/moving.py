@@ -1,0 +1,177 @@
+"""What `migrate` and `drain` share: options, the locks of two hosts, recovery and progress."""
+
+import dataclasses
+import functools
+import sys
+from collections.abc import Callable, Collection, Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+import click
+
+from vmplace.cli.options import forget_option, parsed, policy_option, yes_option
+from vmplace.cli.output import confirm, notice, say
+from vmplace.cli.recovery import changing
+from vmplace.errors import InputError, VmplaceError
+from vmplace.hypervisor.connection import connect, keep_alive, start_event_loop
+from vmplace.hypervisor.journal import journals_of
+from vmplace.hypervisor.migration.copies import Verdict
+from vmplace.hypervisor.migration.job import Progress
+from vmplace.hypervisor.migration.record import (
+    Endpoint,
+    Migration,
+    read_migration,
+    unfinished_migrations,
+)
+from vmplace.hypervisor.migration.settling import settle
+from vmplace.model.migration import MigrationOptions
+from vmplace.spec.scalars import parse_whole
+from vmplace.workflow.migrating import Reporter, keep_off_others, whereabouts
+from vmplace.workflow.moveplan import CrowdedOutError, OpenHost
+
+ATTEMPTS = 3  # at planning anew when a destination fills up meanwhile
+_BAR_WIDTH = 30
+
+
+def _flag(name: str, text: str) -> Any:
+    return click.option(name, is_flag=True, help=text)
+
+
+_OPTIONS = (
+    _flag("--dry-run", "Check and show the plan, and change nothing."),
+    _flag("--allocate-hugepages", "Grow the destination's pools of huge pages if they are short."),
+    _flag("--auto-converge", "Slow down a guest that changes memory faster than it can be sent."),
+    _flag(
+        "--post-copy",
+        "After one pass over its memory, run the guest on the destination and fetch the rest. "
+        "It is lost if either host fails meanwhile.",
+    ),
+    _flag("--tls", "Encrypt the guest's memory on its way, with the hosts' certificates."),
+    _flag("--copy-storage", "Copy the disks that are not in a shared pool. The originals stay."),
+    _flag("--shared-storage", "Vouch that both hosts reach the same disks, and skip that check."),
+    _flag("--ignore-cpu", "Migrate a running guest even if the hosts' CPUs differ."),
+    _flag("--peer-to-peer", "Let the source's daemon log in to the destination and migrate."),
+    click.option(
+        "--migrate-uri",
+        metavar="URI",
+        help="Where memory is sent, such as tcp://{host}-fast; {host} is the name in the fleet.",
+    ),
+    click.option(
+        "--bandwidth",
+        "bandwidth_mib",
+        metavar="MIB",
+        default="0",
+        callback=parsed(parse_whole, 0, 10**7),
+        help="The most MiB to send in a second. Default: no limit.",
+    ),
+    click.option(
+        "--timeout",
+        metavar="SECONDS",
+        default="3600",
+        show_default=True,
+        callback=parsed(parse_whole, 0, 10**7),
+        help="Cancel a migration after this long, or begin --post-copy. 0 is no limit.",
+    ),
+    forget_option,
+    policy_option,
+    yes_option,
+)
+
+
+def migration_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Add the shared options, and pass on those of the job as `options`."""
+
+    @functools.wraps(command)
+    def with_options(**values: Any) -> None:
+        given = {f.name: values.pop(f.name) for f in dataclasses.fields(MigrationOptions)}
+        if given["copy_storage"] and given["shared_storage"]:
+            raise InputError("a disk that is shared must not be copied", "pass only one of the two")
+        values["forget"] = values["forget"] or ()
+        start_event_loop()  # before any connection is opened, or none can notice a dead host
+        command(options=MigrationOptions(**given), **values)
+
+    for option in reversed(_OPTIONS):
+        option(with_options)
+    return with_options
+
+
+def towards(options: MigrationOptions, destination: Endpoint) -> MigrationOptions:
+    """The options for one destination."""
+    uri = options.migrate_uri and options.migrate_uri.replace("{host}", destination.name)
+    return dataclasses.replace(options, migrate_uri=uri)
+
+
+def _show_progress(name: str, progress: Progress | None) -> None:
+    if not sys.stderr.isatty():
+        return
+    line = ""
+    if progress and progress.total:
+        done = 1 - progress.remaining / progress.total
+        bar = ("#" * int(done * _BAR_WIDTH)).ljust(_BAR_WIDTH, "-")
+        line = f"{name} [{bar}] {done:4.0%}, {progress.remaining >> 20} MiB to go"
+    click.echo(f"\r\033[K{line}", nl=False, err=True)
+
+
+REPORTER = Reporter(notice, _show_progress)
+
+
+def _identity(endpoint: Endpoint) -> str:
+    return journals_of(endpoint.uri).folder.name
+
+
+@contextmanager
+def opened(
+    source: Endpoint, destination: Endpoint, *, yes: bool, dry_run: bool = False
+) -> Iterator[tuple[OpenHost, OpenHost]]:
+    """Both hosts, locked unless it is a dry run. All runs lock in one order, so none deadlock."""
+    if _identity(source) == _identity(destination):
+        raise InputError(f"{source.name} is both source and destination", "name another with --to")
+    with ExitStack() as stack:
+        hosts = {}
+        for end in sorted((source, destination), key=_identity):
+            connection = stack.enter_context(connect(end.uri, readonly=False))
+            keep_alive(connection)
+            if not dry_run:
+                stack.enter_context(changing(end.uri, yes))
+            hosts[end] = OpenHost(end, connection)
+        yield hosts[source], hosts[destination]
+
+
+def finish_earlier(
+    ends: Collection[Endpoint], names: Collection[str] | None, *, yes: bool, dry_run: bool
+) -> None:
+    """Finish the interrupted migrations that touch these hosts.
+
+    One that cannot be finished is an error if its domain is among `names` (None is all), and
+    else a notice.
+    """
+    identities = set(map(_identity, ends))
+    for migration in unfinished_migrations():
+        if identities.isdisjoint(map(_identity, (migration.source, migration.destination))):
+            continue
+        if dry_run:
+            notice(f"{migration} has not finished; a real run would wait for it, or finish it")
+            continue
+        try:
+            _finish(migration, yes)
+        except CrowdedOutError as error:
+            notice(error.message)
+        except VmplaceError as error:
+            if names is None or migration.name in names:
+                raise
+            notice(f"{migration} could not be finished: {error.message}")
+
+
+def _finish(found: Migration, yes: bool) -> None:
+    with opened(found.source, found.destination, yes=yes) as (source, destination):
+        # A run that was still at work has ended by now, as it held the locks.
+        migration = read_migration(found.path) if found.path.exists() else None
+        if migration is None or migration.source != found.source:
+            return
+        notice(f"{migration}, begun at {migration.time}, did not finish")
+        confirm(f"Keep the copy of {migration.name} that ran last, and remove the other?", yes)
+        verdict = settle(source.connection, destination.connection, migration, notice)
+        if verdict is Verdict.ARRIVED:
+            keep_off_others(source, destination, migration, REPORTER)
+        migration.forget()
+        say(f"finished it: {whereabouts(migration, verdict)}")

@@ -1,0 +1,140 @@
+"""libvirt's migration job. The call blocks, so it has a thread, and the caller's watches it."""
+
+import threading
+import time
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+from vmplace.errors import SystemFailureError, VmplaceError
+from vmplace.hypervisor.connection import Connection, failing, libvirt
+from vmplace.hypervisor.migration.record import Migration
+
+_POLL_SECONDS = 0.25
+_LOG_HINT = "the guest's log on each host says more: /var/log/libvirt/qemu/NAME.log"
+# Parts of libvirt's messages, and the way forward from each.
+_HINTS = {
+    "Unsafe migration": "pass --copy-storage, or --shared-storage if both hosts reach its disks",
+    "resolve": "name an address of the destination with --migrate-uri tcp://ADDRESS",
+    "unable to connect": "open the destination's ports 49152-49215, or pass --migrate-uri",
+    "TLS": "set migrate_tls_x509_cert_dir in qemu.conf on both hosts",
+}
+
+
+class Progress(NamedTuple):
+    """How much of a guest's memory and disks is still to be sent, in bytes."""
+
+    remaining: int
+    total: int
+
+
+def send(
+    source: Connection,
+    destination: Connection,
+    migration: Migration,
+    parameters: Mapping[str, object],
+    watch: Callable[[Progress], None],
+) -> None:
+    """Migrate a running guest. If `watch` raises, or at Ctrl-C, the job is cancelled.
+
+    The source keeps its definition: libvirt's own flag for removing it deletes TPM state.
+    """
+    _run(source, destination, migration, parameters, 0, watch)
+
+
+def resume_post_copy(
+    source: Connection,
+    destination: Connection,
+    migration: Migration,
+    watch: Callable[[Progress], None],
+) -> None:
+    """Join the two halves of a guest whose post-copy migration broke off."""
+    _run(source, destination, migration, {}, libvirt().VIR_MIGRATE_POSTCOPY_RESUME, watch)
+
+
+def _flags(migration: Migration) -> int:
+    api, options = libvirt(), migration.options
+    wanted = {
+        api.VIR_MIGRATE_LIVE: True,
+        api.VIR_MIGRATE_PERSIST_DEST: migration.fingerprint is not None,
+        api.VIR_MIGRATE_AUTO_CONVERGE: options.auto_converge,
+        api.VIR_MIGRATE_POSTCOPY: options.post_copy,
+        api.VIR_MIGRATE_TLS: options.tls,
+        api.VIR_MIGRATE_PEER2PEER: options.peer_to_peer,
+        api.VIR_MIGRATE_UNSAFE: options.shared_storage,
+    }
+    return sum(flag for flag, on in wanted.items() if on)
+
+
+def _run(
+    source: Connection,
+    destination: Connection,
+    migration: Migration,
+    parameters: Mapping[str, object],
+    flags: int,
+    watch: Callable[[Progress], None],
+) -> None:
+    api, options = libvirt(), migration.options
+    chosen = {"migrate_uri": options.migrate_uri, "bandwidth": options.bandwidth_mib, **parameters}
+    given = {name: value for name, value in chosen.items() if value}
+    flags |= _flags(migration) | (api.VIR_MIGRATE_NON_SHARED_DISK * ("migrate_disks" in given))
+    with failing(f'find "{migration.name}"'):
+        domain = source.raw.lookupByUUIDString(migration.uuid)
+    errors: list[Exception] = []
+    ended = threading.Event()
+
+    def migrate() -> None:
+        try:
+            if options.peer_to_peer:
+                domain.migrateToURI3(destination.uri, given, flags)
+            else:
+                domain.migrate3(destination.raw, given, flags)
+        except Exception as error:  # raised again in the caller's thread
+            errors.append(error)
+        finally:
+            ended.set()
+
+    threading.Thread(target=migrate, name="migration", daemon=True).start()
+    try:
+        _follow(domain, migration, ended, watch)
+    except (VmplaceError, KeyboardInterrupt) as error:
+        _cancel(domain, ended)
+        if errors or isinstance(error, KeyboardInterrupt):  # else it was too late to cancel
+            raise
+    for failure in errors:
+        hints = (hint for text, hint in _HINTS.items() if text in str(failure))
+        with failing(f'migrate "{migration.name}"', next(hints, _LOG_HINT)):
+            raise failure
+
+
+def _follow(
+    domain: Any, migration: Migration, ended: threading.Event, watch: Callable[[Progress], None]
+) -> None:
+    """Post-copy begins once all memory has been sent one time, or at the time limit."""
+    options, began, switched = migration.options, time.monotonic(), False
+    while not ended.wait(_POLL_SECONDS):
+        late = 0 < options.timeout < time.monotonic() - began
+        stats = {}
+        with suppress(libvirt().libvirtError):  # the job has not begun, or has just ended
+            stats = domain.jobStats()
+            if (
+                options.post_copy
+                and not switched
+                and (late or stats.get("memory_iteration", 0) > 1)
+            ):
+                domain.migrateStartPostCopy()
+                switched = True
+        if late and not options.post_copy:
+            raise SystemFailureError(
+                f"{migration} was cancelled, as it took over {options.timeout} s",
+                "raise --timeout, or pass --auto-converge or --post-copy for a busy guest",
+            )
+        watch(Progress(stats.get("data_remaining", 0), stats.get("data_total", 0)))
+
+
+def _cancel(domain: Any, ended: threading.Event) -> None:
+    """libvirt refuses before the job has begun and in post-copy, so ask until the call returns."""
+    while not ended.is_set():
+        with suppress(libvirt().libvirtError):
+            domain.abortJob()
+        ended.wait(_POLL_SECONDS)

@@ -1,0 +1,244 @@
+"""Carrying out one migration: move the domain, settle where it is, and verify its place."""
+
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, replace
+
+from vmplace.capacity.crowding import lacking_memory, rivals
+from vmplace.domain.adopt import fingerprint
+from vmplace.domain.attached import Kind, host_resources
+from vmplace.domain.read import parse_domain
+from vmplace.domain.write import to_text
+from vmplace.errors import DoesNotFitError, InputError, SystemFailureError, VmplaceError
+from vmplace.hypervisor.comparison import same_placement
+from vmplace.hypervisor.connection import Connection
+from vmplace.hypervisor.definitions import Define
+from vmplace.hypervisor.inventory import Guest, find_guest, list_guests
+from vmplace.hypervisor.journal import Changes, journals_of
+from vmplace.hypervisor.migration.copies import Verdict
+from vmplace.hypervisor.migration.facts import read_departure
+from vmplace.hypervisor.migration.job import Progress, send
+from vmplace.hypervisor.migration.record import Migration
+from vmplace.hypervisor.migration.settling import call_off, set_out, settle
+from vmplace.hypervisor.pinning import pins_of, plan_repin
+from vmplace.hypervisor.presence import look_for
+from vmplace.hypervisor.steps import PreemptedError
+from vmplace.hypervisor.transaction import commit
+from vmplace.model.state import HostState
+from vmplace.phrases import name_list
+from vmplace.placing.arrival import Arrival, arrival_of, plan_alone, request_of
+from vmplace.workflow.moveplan import CrowdedOutError, Move, OpenHost, check_room, prepare_move
+
+_CHECK_SECONDS = 2  # between looks at the destination while a guest is on its way
+_ROUNDS = 3  # of moving an arrived guest off the cores of another
+
+
+@dataclass(frozen=True)
+class Reporter:
+    """How a migration tells the operator what is happening."""
+
+    notice: Callable[[str], None]
+    progress: Callable[[str, Progress | None], None]  # None when the job has ended
+
+
+def carry_out(move: Move, reporter: Reporter, *, may_return: bool = True) -> None:
+    """Migrate, under the locks of both hosts. After an error, the message says where it is."""
+    source, destination, guest = move.source, move.destination, move.departure.guest
+    _check_unchanged(move)
+    if move.growth:
+        _commit(destination.connection, Changes(pools=move.growth))
+    stored = move.departure.stored
+    migration = Migration(
+        name=guest.name,
+        uuid=guest.uuid,
+        time=time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime()),
+        source=source.endpoint,
+        destination=destination.endpoint,
+        options=move.options,
+        run_id=guest.run_id,
+        paused=move.departure.paused,
+        autostart=guest.autostart,
+        fingerprint=None if stored is None else fingerprint(stored),
+    )
+    failure: VmplaceError | KeyboardInterrupt | None = None
+    try:
+        set_out(source.connection, migration)
+        if guest.running:
+            _send(move, migration, reporter)
+        else:
+            _define(move)
+        migration = replace(migration, arrived=True)
+        migration.write()
+    except PreemptedError:  # the destination's definition is someone else's, and not ours to remove
+        call_off(source.connection, migration)
+        raise
+    except (VmplaceError, KeyboardInterrupt) as error:
+        failure = error
+    try:
+        verdict = settle(source.connection, destination.connection, migration, reporter.notice)
+        if verdict is Verdict.ARRIVED:
+            _read_back(destination.connection, guest.uuid, move.arrival)
+    except VmplaceError as error:
+        causes = "\n".join(e.message for e in (failure, error) if isinstance(e, VmplaceError))
+        raise SystemFailureError(
+            f"{causes}\nThe next run finishes {migration}.", error.hint
+        ) from error
+    if verdict is Verdict.ARRIVED:
+        keep_off_others(source, destination, migration, reporter, may_return=may_return)
+    migration.forget()
+    if isinstance(failure, KeyboardInterrupt):
+        reporter.notice(whereabouts(migration, verdict))
+        raise failure
+    if verdict is not Verdict.ARRIVED:
+        failure = failure or SystemFailureError(f"{migration} was overtaken", "run this again")
+        raise type(failure)(f"{failure.message}\n{whereabouts(migration, verdict)}.", failure.hint)
+
+
+def whereabouts(migration: Migration, verdict: Verdict) -> str:
+    """Where a settled migration has left its domain."""
+    name, source, destination = migration.name, migration.source.name, migration.destination.name
+    if verdict is Verdict.GONE:
+        return (
+            f'"{name}" is not on {destination} any more; anything left of it on {source} may be '
+            "out of date, and does not start at boot"
+        )
+    return (
+        f'"{name}" is {f"on {destination}" if verdict is Verdict.ARRIVED else f"still on {source}"}'
+    )
+
+
+def _check_unchanged(move: Move) -> None:
+    """Time has passed while the operator read the plan."""
+    guest = move.departure.guest
+    now = find_guest(move.source.connection, guest.uuid)
+    if now is None or replace(now, live_xml=None) != replace(guest, live_xml=None):
+        raise InputError(f'"{guest.name}" was changed by someone else just now', "run this again")
+    state = move.destination.state()
+    if any(d.name == guest.name or d.stored.uuid == guest.uuid for d in state.domains):
+        raise InputError(f'{state.host.name} has just got a "{guest.name}"', "see who made it")
+    check_room(state, move.arrival)
+
+
+def _send(move: Move, migration: Migration, reporter: Reporter) -> None:
+    arrival, due = move.arrival, time.monotonic()
+
+    def watch(progress: Progress) -> None:
+        nonlocal due
+        reporter.progress(migration.name, progress)
+        if time.monotonic() >= due:
+            with suppress(SystemFailureError, InputError):  # the job itself reports a lost host
+                check_room(_ahead_of(move.destination, migration.uuid), arrival)
+            due = time.monotonic() + _CHECK_SECONDS
+
+    copied = move.departure.unshared if move.options.copy_storage else ()
+    parameters = {
+        "destination_xml": None if arrival.live is None else to_text(arrival.live),
+        "persistent_xml": None if arrival.stored is None else to_text(arrival.stored),
+        "migrate_disks": [disk.target for disk in copied],
+    }
+    try:
+        send(move.source.connection, move.destination.connection, migration, parameters, watch)
+    finally:
+        reporter.progress(migration.name, None)
+
+
+def _ahead_of(host: OpenHost, uuid: str) -> HostState:
+    """The domains that an incoming guest gives way to: all but those that set out after it."""
+    guests = list_guests(host.connection)
+    own = next((guest.number for guest in guests if guest.uuid == uuid), 0)
+    later = [g.name for g in guests if g.uuid == uuid or (g.incoming and g.number > own)]
+    return host.state(guests).without(later)
+
+
+def _define(move: Move) -> None:
+    """Only for a domain that it has can a remote host say whether a disk is there."""
+    guest, root, connection = move.departure.guest, move.arrival.stored, move.destination.connection
+    assert root is not None
+    Define(guest.name, guest.uuid, None, to_text(root)).do(connection).read_back()
+    for disk in (r for r in host_resources(root) if r.kind is Kind.DISK):
+        if (absence := look_for(connection, disk, guest.uuid)) and absence.certain:
+            raise InputError(
+                f"the disk {disk.name} {absence.reason} on {move.destination.endpoint.name}",
+                "provide it there, or start the guest and pass --copy-storage",
+            )
+
+
+def _commit(connection: Connection, changes: Changes) -> None:
+    commit(connection, journals_of(connection.uri), "migrate", changes)
+
+
+def _read_back(connection: Connection, uuid: str, arrival: Arrival) -> None:
+    """Set whatever the guest's threads or its definition lack of the planned placement."""
+    if (guest := find_guest(connection, uuid)) is None:
+        return
+    changes, stored = Changes(), arrival.stored
+    if stored is not None and not same_placement(stored, parse_domain(guest.xml, guest.name)):
+        before = guest.xml.decode() if guest.persistent else None
+        changes = Changes(definitions=(Define(guest.name, uuid, before, to_text(stored)),))
+    pins = pins_of(arrival.placements[0])
+    if arrival.live is not None and (repin := plan_repin(connection, guest, pins)):
+        changes = replace(changes, repins=(repin,))
+    if changes.steps:
+        _commit(connection, changes)
+
+
+def keep_off_others(
+    source: OpenHost,
+    destination: OpenHost,
+    migration: Migration,
+    reporter: Reporter,
+    *,
+    may_return: bool = True,
+) -> None:
+    """Move an arrived domain off any cores that another has taken, or else send it back."""
+    name, host = migration.name, destination.endpoint.name
+    for attempt in range(2 * _ROUNDS):
+        guests = {guest.name: guest for guest in list_guests(destination.connection)}
+        if name not in guests:
+            return
+        state = destination.state(list(guests.values()))
+        others, placements = state.without([name]), state.by_name[name].placements
+        if not (found := rivals(others, placements)):
+            if nodes := lacking_memory(others, placements):
+                reporter.notice(f"{nodes} of {host} is overcommitted now; see `vmplace audit`")
+            return
+        # Of two guests that arrived at once, the later gives way. It gets time to do that.
+        if attempt % 2 == 0 and all(guests[n].number > guests[name].number > 0 for n in found):
+            time.sleep(2 * _CHECK_SECONDS)
+            continue
+        if not _place_again(destination, guests[name], others):
+            break
+        reporter.notice(f'"{name}" has other cores than planned, as {name_list(found)} took those')
+    clash = f'{name_list(found)} took the cores of "{name}" on {host}, which has no others for it'
+    if may_return:
+        reporter.notice(f"{clash}, so it goes back")
+        uri = migration.options.migrate_uri or ""  # any other kind names the destination
+        options = replace(migration.options, migrate_uri=uri if uri.startswith("unix:") else None)
+        try:
+            carry_out(prepare_move(destination, source, name, options), reporter, may_return=False)
+        except (InputError, DoesNotFitError) as error:
+            clash += f", and it cannot go back: {error.message}"
+        else:
+            raise CrowdedOutError(f"{clash}, so it is back on {source.endpoint.name}", "make room")
+    migration.forget()
+    raise SystemFailureError(clash, f"it is on {host}; `vmplace audit --fix` there proposes a cure")
+
+
+def _place_again(host: OpenHost, guest: Guest, others: HostState) -> bool:
+    """A running guest's memory stays on its nodes. False if those have no cores for it."""
+    departure = read_departure(host.connection, guest)
+    request = request_of(departure, host.host)
+    assert request.current is not None
+    cells = request.current.cells
+    nodes = request.current.memory_nodes if guest.running else request.nodes
+    try:
+        plan = plan_alone(others, replace(request, nodes=nodes))
+        plan = replace(plan, vms=(replace(plan.vms[0], request=request),))
+        arrival = arrival_of(departure, host.host, others, plan)
+    except (InputError, DoesNotFitError):
+        return False
+    if guest.running and [c.nodes for c in arrival.placements[0].cells] != [c.nodes for c in cells]:
+        return False
+    _read_back(host.connection, guest.uuid, arrival)
+    return True
