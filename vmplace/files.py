@@ -1,12 +1,14 @@
 """Reading users' files within a size limit, and writing files whole or not at all."""
 
 import os
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 
 from vmplace.errors import InputError, SystemFailureError
 from vmplace.limits import MAX_FILE_BYTES
 from vmplace.units import format_size
+
+_WRITERS = 8  # for many files: a file system flushes those that wait at the same time in one go
 
 
 def read_bytes(path: Path, limit: int = MAX_FILE_BYTES) -> bytes:
@@ -43,6 +45,7 @@ def write_files(files: Mapping[Path, str], private: Collection[Path] = ()) -> No
     A file keeps its mode; those in `private` get 0600.
     """
     staged: dict[Path, Path] = {}
+    jobs: list[tuple[Path, Path, str, int]] = []
     path = Path()
     try:
         for path, text in files.items():
@@ -54,19 +57,42 @@ def write_files(files: Mapping[Path, str], private: Collection[Path] = ()) -> No
             mode = target.stat().st_mode & 0o777 if target.exists() else 0o666
             part = target.with_name(f".vmplace-{os.urandom(8).hex()}.part")
             staged[part] = target
-            _write_synced(part, text, 0o600 if path in private else mode)
+            jobs.append((path, part, text, 0o600 if path in private else mode))
+        _write_all(jobs)
         for part, path in staged.items():
             part.replace(path)
         for path in {target.parent for target in staged.values()}:
             sync_folder(path)
     except OSError as error:
-        raise SystemFailureError(
-            f"cannot write {path}: {error.strerror}",
-            "check the folder's permissions and free space",
-        ) from error
+        raise _cannot_write(path, error) from error
     finally:
         for part in staged:
             part.unlink(missing_ok=True)
+
+
+def _cannot_write(path: Path, error: OSError) -> SystemFailureError:
+    return SystemFailureError(
+        f"cannot write {path}: {error.strerror}", "check the folder's permissions and free space"
+    )
+
+
+def _write_all(jobs: Sequence[tuple[Path, Path, str, int]]) -> None:
+    """Each job has a file's path, where it is staged, its text and its mode."""
+
+    def write(some: Sequence[tuple[Path, Path, str, int]]) -> None:
+        for path, part, text, mode in some:
+            try:
+                _write_synced(part, text, mode)
+            except OSError as error:
+                raise _cannot_write(path, error) from error
+
+    if len(jobs) < 8 * _WRITERS:
+        write(jobs)
+        return
+    from concurrent.futures import ThreadPoolExecutor
+
+    with ThreadPoolExecutor(_WRITERS) as pool:
+        list(pool.map(write, (jobs[first::_WRITERS] for first in range(_WRITERS))))
 
 
 def _write_synced(path: Path, text: str, mode: int) -> None:

@@ -1,8 +1,9 @@
 """Bin packing with side constraints: largest first into the best fit, then a seeded repair.
 
 The repair takes the VMs off a few hosts, and packs them again with some that have no place yet, in
-a slightly random order. It keeps the result unless more is left out than before. Effort is counted
-in turns, and chance comes from a fixed seed, so results repeat.
+a slightly random order, and often so that no node is left with cores but no memory, or the
+reverse. It keeps the result unless more is left out than before. Effort is counted in turns,
+and chance comes from a fixed seed, so results repeat.
 
 Hosts and VMs are referred to by their index.
 """
@@ -12,7 +13,7 @@ import random
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from itertools import groupby
+from itertools import accumulate, groupby
 
 from vmplace.fleet.room import HostRoom, Need, Part, on_several_nodes
 from vmplace.fleet.rules import Rule
@@ -57,6 +58,7 @@ class Packing:
         for vm, own in enumerate(rules):
             for rule in (rule for rule in own if not rule.apart):
                 self.mates.setdefault(rule, []).append(vm)
+        self.balance = 0  # in a turn: how much it counts that cores and memory run out together
         self.rng = random.Random(0)
         self.turns = _LAST_TURN + _TURNS_PER_VM * len(shapes)
 
@@ -124,7 +126,11 @@ class Packing:
         wanted_cores, wanted_kib, best, least = need.cores, need.kib, -1, 0.0
         for node in need.nodes:
             if cores[node] >= wanted_cores and kib[node] >= wanted_kib:
-                over = (cores[node] - wanted_cores) * per_core + (kib[node] - wanted_kib) * per_kib
+                a, b = (cores[node] - wanted_cores) * per_core, (kib[node] - wanted_kib) * per_kib
+                over = a + b
+                if self.balance:
+                    tilt = abs(a - b) - abs(cores[node] * per_core - kib[node] * per_kib)
+                    over = over / 8 + self.balance * tilt
                 if best < 0 or over < least:
                     best, least = node, over
         if best >= 0:
@@ -201,7 +207,7 @@ class Packing:
             needs = ((host, shape.need_on(host)) for host in range(len(self.rooms)))
             able[shape] = [host for host, need in needs if need and self.rooms[host].most(need)]
         stalled, least = 0, float("inf")
-        roomy: list[int] = []
+        spare: list[float] = []  # running totals, so that hosts with more are drawn more often
         patience = min(_LAST_TURN, 60 * len(self.shapes))
         while self.turns > 0 and stalled < patience:
             waiting = [vm for vm in sorted(self.left) if able[self.shapes[vm]]]
@@ -209,28 +215,32 @@ class Packing:
                 return
             size = sum(self.shapes[vm].size for vm in waiting)
             stalled, least = (0, size) if size < least - 1e-12 else (stalled + 1, least)
-            if self.turns % (len(self.rooms) // 10 + 1) == 0 or not roomy:
-                roomy = [h for h in range(len(self.rooms)) if self._slack(h) > 0] or [0]
+            if self.turns % (len(self.rooms) // 10 + 1) == 0 or not spare:
+                spare = list(accumulate(self._spare(h) + 1e-9 for h in range(len(self.rooms))))
             self.turns -= 1
-            self._turn(waiting, able, roomy, stalled >= min(_EVEN_TURNS, patience // 2))
+            self._turn(waiting, able, spare, stalled >= min(_EVEN_TURNS, patience // 2))
+            self.balance = 0
 
-    def _slack(self, host: int) -> float:
-        """The room that VMs could still use, squared so that one hole beats several small ones."""
-        nodes = zip(self.cores[host], self.kib[host], strict=True)
-        return sum(max(min(c * self.per_core, k * self.per_kib), 0) ** 2 for c, k in nodes)
+    def _spare(self, host: int) -> float:
+        """The size of what is left on a host."""
+        return max(sum(self.cores[host]) * self.per_core + sum(self.kib[host]) * self.per_kib, 0)
 
     def _turn(
-        self, waiting: list[int], able: dict[Shape, list[int]], roomy: list[int], uneven: bool
+        self, waiting: list[int], able: dict[Shape, list[int]], spare: list[float], uneven: bool
     ) -> None:
         rng, shapes = self.rng, self.shapes
         first = rng.choice(waiting)
         mates = [mate for rule in self.rules[first] for mate in self.mates.get(rule, ())]
-        chosen = [rng.choice(able[shapes[first]]), *rng.choices(roomy, k=rng.randint(1, 2))]
+        chosen = [
+            rng.choice(able[shapes[first]]),
+            *rng.choices(range(len(spare)), cum_weights=spare, k=rng.randint(1, 2)),
+        ]
         chosen += [rng.randrange(len(self.rooms))] * rng.randint(0, 1)
         chosen += [self.host_of[mate] for mate in mates if mate in self.host_of]
         hosts = list(dict.fromkeys(chosen))
         extra = {first, *rng.choices(waiting, k=3), *self.left.intersection(mates)}
-        before = sum(shapes[vm].size for vm in extra), -sum(map(self._slack, hosts))
+        before = sum(shapes[vm].size for vm in extra) + 1e-12
+        self.balance = rng.choice((0, 1, 4))
         undo = [self.take_off(vm) for host in hosts for vm in list(self.on[host])]
         noise = rng.choice((0.1, 0.5, 0.9))
         weights = {vm: shapes[vm].size for vm in (*sorted(extra), *(vm for vm, _, _ in undo))}
@@ -243,11 +253,10 @@ class Packing:
             if offers := [offer for h in open_to if (offer := self._offer(shapes[vm], h, uneven))]:
                 _, host, parts = rng.choice(offers) if rng.random() < noise / 4 else min(offers)
                 self.put(vm, host, parts)
-            elif (out := out + weights[vm]) > before[0] + 1e-12:
+            elif (out := out + weights[vm]) > before:
                 break
         else:
-            if out < before[0] - 1e-12 or -sum(map(self._slack, hosts)) <= before[1] * 0.9:
-                return
+            return
         for vm in (vm for vm in order if vm in self.host_of):
             self.take_off(vm)
         for placed in undo:
