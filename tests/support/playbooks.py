@@ -33,6 +33,7 @@ class Controller:
             "ANSIBLE_CONFIG": str(SITE / "ansible.cfg"),
             "ANSIBLE_NOCOLOR": "true",
             "LC_ALL": "C.UTF-8",
+            "PYTHONWARNINGS": "ignore",  # those of Ansible's libraries would mix with its JSON
         }
         self.run("ansible-galaxy", "collection", "build", COLLECTION)
         (archive,) = folder.glob("vmplace-host-*.tar.gz")

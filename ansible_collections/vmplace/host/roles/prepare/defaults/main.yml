@@ -1,0 +1,3 @@
+---
+prepare_reboot: false
+prepare_reboot_timeout: 1800

@@ -1,0 +1,6 @@
+---
+# A small host of two nodes, to try changes on. Its guests have no disks.
+vms:
+  - {name: db, count: 2, vcpus: 2, memory: 64MiB, hugepages: 2M}
+apart:
+  - {vms: [db], by: node}
