@@ -246,7 +246,7 @@ def test_this_machine_without_libvirt(vmplace, monkeypatch):
     [
         ("", 2, "no VMs to plan"),
         ("--vms 0", 2, "--vms: 0 is out of range"),
-        ("--vms 4097", 2, "from 1 to 4096"),
+        ("--vms 4097", 2, "past the limit of 4096"),
         ("--vms 1 --memory 4096", 2, "has no unit"),
         ("--vms 1 --reserve-cpus 0 --reserve-cores 1", 2, "set in 2 ways"),
         ("--vms 2 --vm vm3", 2, 'no VM named "vm3"'),
@@ -303,3 +303,8 @@ def test_a_long_hint_is_cut_on_the_screen_and_whole_in_json(vmplace):
     Path("rest.json").write_text(json.dumps({"vms": rest}))
     assert len(domains(vmplace("plan", "rest.json", *EPYC).stdout)) == 8
     assert vmplace("plan", "many.json", *EPYC, status=3).stdout == ""
+
+
+def test_a_fleet_names_its_own_hosts(vmplace):
+    result = vmplace("plan", "--vms", "1", "--fleet", "f.yaml", "--host", "epyc-7601", status=2)
+    assert "--host is for one host" in result.stderr

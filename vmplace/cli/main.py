@@ -17,6 +17,7 @@ from vmplace.errors import DoesNotFitError, InputError, SystemFailureError, Vmpl
 COMMANDS = (
     "probe",
     "plan",
+    "capacity",
     "profiles",
     "apply",
     "rollback",

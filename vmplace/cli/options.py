@@ -11,7 +11,7 @@ from click.shell_completion import CompletionItem
 
 from vmplace.errors import InputError
 from vmplace.host.model import Hypervisor
-from vmplace.limits import MAX_CPUS, MAX_VCPUS, MAX_VMS
+from vmplace.limits import MAX_CPUS, MAX_FLEET_VMS, MAX_VCPUS
 from vmplace.model.request import REMEMBERED_KEYS, CpuPolicy
 from vmplace.spec import scalars
 from vmplace.spec.profiles import profile_names
@@ -126,7 +126,7 @@ _PLAN_OPTIONS = (
     click.option(
         "--vms",
         metavar="N",
-        callback=parsed(scalars.parse_whole, 1, MAX_VMS),
+        callback=parsed(scalars.parse_whole, 1, MAX_FLEET_VMS),
         help="The number of equal new VMs.",
     ),
     click.option(

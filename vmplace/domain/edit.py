@@ -1,6 +1,7 @@
 """Edits to an XML tree that keep its indentation, and libvirt's order of elements."""
 
 import copy
+import functools
 from collections.abc import Iterable
 
 from lxml import etree
@@ -99,11 +100,17 @@ def prune(parent: Element, *paths: str) -> None:
 
 
 def _predecessor(parent: Element, tag: str) -> Element | None:
-    order = _ORDER.get(parent.tag, "").split()
-    if tag not in order:
-        return parent[-1]
-    earlier = order[: order.index(tag) + 1]
+    last, earlier = parent[-1], _not_after(parent.tag, tag)
+    if not earlier or last.tag in earlier:
+        return last
     return next((child for child in reversed(parent) if child.tag in earlier), None)
+
+
+@functools.cache
+def _not_after(parent: str, tag: str) -> frozenset[str]:
+    """A tag and those that libvirt writes before it; none if its place does not matter."""
+    order = _ORDER.get(parent, "").split()
+    return frozenset(order[: order.index(tag) + 1] if tag in order else ())
 
 
 def _margin(element: Element) -> str:

@@ -1,6 +1,5 @@
 """Hiding the secrets that domain XML can hold, for anything that is printed."""
 
-import functools
 import re
 from collections.abc import Iterator
 
@@ -21,11 +20,6 @@ _VALUE = re.compile(
     re.IGNORECASE,
 )
 _FREE_FORM = re.compile(r"\b(?:string|value)=")  # QEMU's -fw_cfg and -smbios
-
-
-@functools.lru_cache(maxsize=4096)  # the domains of one plan repeat most of their values
-def _looks_secret(value: str) -> bool:
-    return bool(_VALUE.search(value))
 
 
 def hide_secrets(root: Element) -> Element:
@@ -81,7 +75,7 @@ def _secrets(root: Element) -> Iterator[tuple[Element, str | None]]:
             continue
         free = element in foreign or element.tag[0] == "{" or element.tag == "initenv"
         labelled = free and _is_labelled(element)
-        if text and (labelled or element in opaque or _looks_secret(text)):
+        if text and (labelled or element in opaque or _VALUE.search(text)):
             yield element, None
         for name, value in element.items():
             if _is_secret(element, str(name), str(value), free=free, labelled=labelled):
@@ -99,7 +93,7 @@ def _is_labelled(element: Element) -> bool:
 
 
 def _is_secret(element: Element, name: str, value: str, *, free: bool, labelled: bool) -> bool:
-    if name == "passwd" or (name, element.tag) == ("query", "source") or _looks_secret(value):
+    if name == "passwd" or (name, element.tag) == ("query", "source") or _VALUE.search(value):
         return True
     if free and name == "value":
         return labelled or bool(_FREE_FORM.search(value))

@@ -12,6 +12,7 @@ from vmplace.host.model import Host, Hypervisor, Node, Pool, SecurityDriver
 from vmplace.host.snapshot import check_counts
 from vmplace.host.survey import AGAIN, Cpu, Survey, build_host, huge_sizes, whole_number
 from vmplace.idset import IdSet, parse_ids
+from vmplace.limits import MAX_CPUS
 from vmplace.xmlparse import Element, parse_xml
 
 _UNIT_BYTES = {"b": 1, "bytes": 1, "kib": 2**10, "mib": 2**20, "gib": 2**30, "tib": 2**40}
@@ -69,6 +70,7 @@ class _Reader:
 
     def __init__(self, source: str) -> None:
         self.source = source
+        self._first_sibling: dict[str | None, int] = {}
 
     def cpus(self, cells: list[Element], banks: list[Element]) -> tuple[list[Cpu], list[str]]:
         l3_of = {cpu: bank for bank in banks for cpu in self._ids(bank, "cpus")}
@@ -119,7 +121,10 @@ class _Reader:
     def _core(self, cpu: Element, node: int) -> Hashable:
         """Core ids repeat within a socket, so they serve only where siblings are not listed."""
         if "siblings" in cpu.attrib:
-            return min(self._ids(cpu, "siblings") | {self._number(cpu, "id")})
+            text = cpu.get("siblings")
+            if text not in self._first_sibling:
+                self._first_sibling[text] = min(self._ids(cpu, "siblings"), default=MAX_CPUS)
+            return min(self._first_sibling[text], self._number(cpu, "id"))
         if "core_id" in cpu.attrib:
             return (node, *map(cpu.get, ("socket_id", "die_id", "cluster_id", "core_id")))
         return cpu
@@ -132,6 +137,8 @@ class _Reader:
 
     def _number(self, element: Element, attribute: str | None = None) -> int:
         text = element.get(attribute) if attribute else element.text
+        if text and len(text) < 10 and text.isascii() and text.isdecimal():
+            return int(text)  # without first wording an error, as a fleet has a million numbers
         return whole_number(text, f"<{element.tag}> {attribute or 'text'}", self._at(element))
 
     def _ids(self, element: Element, attribute: str) -> IdSet:

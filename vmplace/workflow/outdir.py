@@ -34,7 +34,9 @@ def write_plans(
         files[folder / "plan.json"] = dump_plan(plan)
         files[folder / "cmdline.txt"] = cmdline_text(plan, legacy=legacy)
         _spare_bases(plan, trees)
-        private |= {path for path, tree in trees.items() if has_secrets(tree)}
+        # A password can only come from XML that vmplace did not write, and the search is slow.
+        if uri or any(vm.request.base or vm.request.fingerprint for vm in plan.vms):
+            private |= {path for path, tree in trees.items() if has_secrets(tree)}
     write_files(files, private)
     notices = [f"{path} holds a password, so only you can read it" for path in sorted(private)]
     for folder in (*plans, *unused):

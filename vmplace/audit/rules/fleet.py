@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from vmplace.audit.rule import Hit, rule
 from vmplace.audit.scene import Scene
+from vmplace.model.migration import migration_blockers
 
 _ALONE = "An audit without `--fleet`"
 
@@ -18,11 +19,12 @@ _ALONE = "An audit without `--fleet`"
     xen=True,
 )
 def cannot_migrate(scene: Scene) -> Iterator[Hit]:
-    """A guest in a fleet has something that makes libvirt refuse to migrate it."""
+    """A guest in a fleet has something that keeps it from migrating."""
     for vm in scene.vms if scene.fleet else ():
-        if blockers := vm.domain.save_blockers:
-            cured = "; its next start cures that" if not vm.stored.save_blockers else ""
-            message = f"it cannot migrate, as it has {' and '.join(blockers)}{cured}"
+        if blockers := migration_blockers(vm):
+            ends = vm.domain.save_blockers and not vm.stored.save_blockers
+            cured = "; its next start cures that" if ends else ""
+            message = f"it cannot migrate, as it {' and '.join(blockers)}{cured}"
             yield Hit((vm.name,), message, vm.dormant)
 
 

@@ -1,0 +1,39 @@
+"""`vmplace capacity`."""
+
+import sys
+from pathlib import Path
+
+import click
+
+from vmplace.cli.fleet_option import fleet_option
+from vmplace.cli.options import format_option, plan_options
+from vmplace.cli.output import notice
+from vmplace.errors import SystemFailureError
+from vmplace.report.capacity import capacity_json, capacity_metrics, capacity_table
+from vmplace.workflow.counting import measure_capacity
+from vmplace.workflow.inputs import PlanInputs
+
+_FORMATS = {"table": capacity_table, "json": capacity_json, "prometheus": capacity_metrics}
+
+
+@click.command("capacity")
+@plan_options
+@fleet_option
+@format_option(*_FORMATS)
+def command(inputs: PlanInputs, fleet: Path | None, output_format: str) -> None:
+    """Say how many more VMs of one size fit, and what runs out first.
+
+    The count is the most that `plan` places with the same --cpus, which is dedicated by default.
+    With --fleet, it also says whether the loss of any one host could be absorbed. Nothing changes.
+
+    \b
+    Examples:
+      vmplace capacity --vcpus 8 --memory 32GiB
+      vmplace capacity --vcpus 4 --memory 8GiB --fleet fleet.yaml --format json
+    """
+    found = measure_capacity(inputs, fleet)
+    click.echo(_FORMATS[output_format](found), nl=False)
+    for text in found.notices:
+        notice(text)
+    if found.unreachable:
+        sys.exit(SystemFailureError.exit_status)
