@@ -25,7 +25,7 @@ def domain(attributes="", inside=""):
         ("max_nodes='0'", "", 'max_nodes="0"'),
         ("core_kind='big'", "", 'core_kind="big"'),
         ("", "<near/>", "no usable device"),
-        ("", "<apart by='rack'/>", 'by="rack"'),
+        ("", "<apart by='a&#10;b'/>", "no usable by"),
         ("", "<apart><vm name='a&#10;b'/></apart>", "no usable name"),
         ("", "<host/>", "damaged id"),
         ("", "<host id='00000001'><reserve memory_percent='100'/></host>", "memory_percent"),

@@ -9,7 +9,7 @@ from click.testing import CliRunner
 from tests.hypervisor.guests import stored
 from vmplace.cli.main import main
 from vmplace.host.load import load_host
-from vmplace.hypervisor import inventory
+from vmplace.hypervisor import abilities, inventory
 from vmplace.hypervisor.comparison import same_definition
 from vmplace.hypervisor.connection import libvirt
 from vmplace.hypervisor.journal import journals_of
@@ -20,9 +20,10 @@ pytestmark = pytest.mark.libvirt
 
 @pytest.fixture(autouse=True)
 def large_host(monkeypatch):
-    """libvirt checks CPUs, nodes and pools only at a start, and nothing is started here."""
+    """libvirt checks CPUs, nodes, pools and mounts only at a start, and nothing is started here."""
     monkeypatch.setattr(inventory, "prefer_local", lambda _: load_host("epyc-7601"))
     monkeypatch.setattr(room, "pool_growth", lambda *_: [])
+    monkeypatch.setattr(abilities, "_sizes_with_mounts", lambda _, host: host.huge_page_kib)
 
 
 def test_real_domains_are_placed_once_and_restored(corpus, embed, apply, rollback):
