@@ -119,7 +119,9 @@ def test_emulation_asks_nothing_of_the_hosts_cpu():
 
 def test_a_changed_spec_changes_a_created_domain_as_if_it_were_new():
     root, _ = build(realtime=True, iothreads=2, disks=DISKS[:2], **SPANNING)
-    request = VmRequest("vm", vcpus=2, memory_kib=GIB, cpus="shared", iothreads=1, migratable=True)
+    request = VmRequest(
+        "vm", vcpus=2, memory_kib=GIB, cpus="shared", iothreads=1, migratable=True, disks=DISKS[:2]
+    )
     plan = plan_of(request)
     changed = place_domain(root, plan.vms[0], plan)
     assert read(changed).placement == plan.vms[0].placement

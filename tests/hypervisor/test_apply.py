@@ -176,14 +176,6 @@ def test_an_old_dump_given_as_existing_is_named_as_the_cause(embed, apply, tmp_p
     assert "--existing" in apply(*NEW, "--existing", tmp_path / "db.xml", status=2).stderr
 
 
-def test_devices_added_to_the_spec_later_are_not_passed_over_in_silence(apply, tmp_path):
-    spec = tmp_path / "spec.yaml"
-    spec.write_text("vms: [{name: a, vcpus: 1, memory: 32MiB, hugepages: none}]")
-    assert "keeps its devices" not in apply(spec).stderr
-    spec.write_text(spec.read_text().replace("}", ", disk: a.qcow2}"))
-    assert "keeps its devices" in apply(spec, status=2).stderr
-
-
 def test_a_dry_run_changes_nothing(embed, apply, state_dir):
     embed.raw.defineXML(database()).create()
     before = snapshot(embed)

@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 
-from tests.hypervisor.guests import NEW, PASSWORD, THREE, database, images
+from tests.hypervisor.guests import NEW, PASSWORD, THREE, database, edit, images
 from tests.support.embed import small_domain
 from tests.support.faults import CHANGES, around_libvirt
 from vmplace.domain.attached import Kind, Resource
@@ -97,19 +97,21 @@ def test_a_password_that_is_not_set_is_named_but_not_shown(apply, write):
 
 
 @pytest.mark.parametrize("device", ["disk: a.qcow2", "network: lan", "network: 'bridge:br9'"])
-def test_a_device_that_an_existing_vm_would_not_get_is_refused(apply, refused, write, device):
+def test_a_device_that_an_existing_vm_gains_is_looked_for(apply, write, device):
     apply(write(f"vms: [{{name: a, {SHARED}}}]"))
-    assert "would not get" in refused(write(f"vms: [{{name: a, {SHARED}, {device}}}]"))
+    assert "cannot start yet" in apply(write(f"vms: [{{name: a, {SHARED}, {device}}}]")).stderr
 
 
-def test_a_disk_under_a_snapshot_is_not_lacking_and_a_cd_is_only_named(
+def test_a_disk_under_a_snapshot_is_not_lacking_and_an_ejected_cd_is_only_named(
     embed, apply, write, tmp_path
 ):
     images(tmp_path, "a")
     apply(write(f"vms: [{{name: a, {SHARED}, disk: a.qcow2}}]"), "--start")
     embed.raw.lookupByName("a").snapshotCreateXML("<domainsnapshot/>", 16)  # disks only
     assert "nothing to change" in apply(tmp_path / "spec.yaml").stderr
-    said = apply(write(f"vms: [{{name: a, {SHARED}, disk: [a.qcow2, cd.iso]}}]")).stderr
+    apply(write(f"vms: [{{name: a, {SHARED}, disk: [a.qcow2, cd.iso]}}]"))
+    edit(embed, "a", f"<source file='{tmp_path}/cd.iso'/>", "")
+    said = apply(tmp_path / "spec.yaml").stderr
     assert "change-media" in said and "nothing to change" not in said
 
 

@@ -66,12 +66,12 @@ def failure():
 
 
 @contextmanager
-def failing_at(point):
+def failing_at(point, from_first_change=False):
     """Fail one call. Yields a list that gets the call's name.
 
     A call that changes something has two points: it is refused, or its answer is lost.
     """
-    points, failed = itertools.count(), []
+    points, failed, counting = itertools.count(), [], not from_first_change
 
     def fail_here(name):
         if next(points) == point:
@@ -79,7 +79,9 @@ def failing_at(point):
             raise failure()
 
     def around(name, call):
-        if name not in OPTIONAL:
+        nonlocal counting
+        counting = counting or name in CHANGES
+        if counting and name not in OPTIONAL:
             fail_here(name)
         result = call()
         if name in CHANGES:
@@ -94,7 +96,7 @@ def snapshot(connection):
     """Each domain's definition with its secrets, which run of it this is, and its affinities."""
     found = {}
     for guest in list_guests(connection):
-        found[guest.name] = {"xml": guest.xml.decode(), "pid": guest.pid}
+        found[guest.name] = {"xml": guest.xml.decode(), "pid": guest.pid, "on": guest.autostart}
         if guest.running:
             domain = connection.raw.lookupByName(guest.name)
             found[guest.name]["affinity"] = repr(

@@ -1,6 +1,7 @@
 """Planning beside the domains of libvirt's real QEMU driver."""
 
 import json
+import re
 from pathlib import Path
 
 import pytest
@@ -51,11 +52,11 @@ def test_our_own_vm_stays_in_place_with_its_identity(plan, raw, tmp_path):
     spec = tmp_path / "s.yaml"
     spec.write_text("vms: {name: db, nodes: 5, network: default}")
     before = etree.fromstring(raw.defineXML(plan(spec, *SMALL).stdout).XMLDesc(2))
-    spec.write_text("vms: [{name: db, network: other}, {name: app}]")
+    spec.write_text("vms: [{name: db, network: [default, other]}, {name: app}]")
     result = plan(spec, *SMALL, "--vm", "db")
     kept = "uuid/text() | devices/interface/mac/@address | cputune/*/@cpuset | numatune//@nodeset"
     assert etree.fromstring(result.stdout).xpath(kept) == before.xpath(kept)
-    assert "does not get other" in result.stderr
+    assert re.findall('source network="(.*)"', result.stdout) == ["default", "other"]
 
 
 def test_our_own_running_vm_is_planned_from_its_stored_definition(plan, raw):

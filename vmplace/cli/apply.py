@@ -12,11 +12,13 @@ from vmplace.cli.recovery import changing
 from vmplace.errors import InputError, VmplaceError
 from vmplace.hypervisor.definitions import Define, Start
 from vmplace.hypervisor.journal import Entry
+from vmplace.hypervisor.lifetime import Autostart, Prune
 from vmplace.hypervisor.pinning import Repin
 from vmplace.hypervisor.pools import Grow
 from vmplace.hypervisor.steps import Step
 from vmplace.hypervisor.transaction import rollback_command
 from vmplace.preflight.checks import ApplyOptions
+from vmplace.preflight.pruning import refuse_unasked
 from vmplace.report.applyresult import (
     ApplyResult,
     failed_result,
@@ -31,7 +33,14 @@ from vmplace.report.plansummary import summary
 from vmplace.workflow.applying import Proposal, carry_out, plan_and_propose, planner_for, preview
 from vmplace.workflow.inputs import PlanInputs
 
-_DONE = {Grow: "grew the pool of", Define: "defined", Repin: "repinned", Start: "started"}
+_DONE = {
+    Prune: "undefined",
+    Autostart: "set the autostart of",
+    Grow: "grew the pool of",
+    Define: "defined",
+    Repin: "repinned",
+    Start: "started",
+}
 
 
 @click.command("apply")
@@ -40,6 +49,9 @@ _DONE = {Grow: "grew the pool of", Define: "defined", Repin: "repinned", Start: 
 @click.option("--check", is_flag=True, help="Like --dry-run, with status 1 if there is drift.")
 @click.option("--live", is_flag=True, help="Also repin the guests that are running.")
 @click.option("--start", is_flag=True, help="Start the new guests.")
+@click.option(
+    "--prune", is_flag=True, help="Undefine the VMs that the spec made and no longer lists."
+)
 @click.option(
     "--allocate-hugepages",
     is_flag=True,
@@ -98,6 +110,8 @@ class _Run:
         for entry in proposal.unfinished:
             notice(f"{entry} has not finished; a real run would wait for it, or recover first")
         self._show(proposal, asking=False)
+        if proposal.pruning.sweeping:
+            notice("the spec lists none of the VMs that its id made, so --yes will be refused")
         if self.options.check:
             say(check_summary(proposal))
         elif proposal.changes.steps:
@@ -113,7 +127,11 @@ class _Run:
             if not proposal.changes.steps:
                 say(idle_summary(proposal))
                 return run_result(proposal, None, self.recovered)
-            confirm(f"Apply {proposal.changes.summary()} to {connection.uri}?", yes)
+            if yes:
+                refuse_unasked(proposal.pruning)
+            pruned = ", ".join(step.name for step in proposal.changes.prunes)
+            removal = f", and UNDEFINE {pruned}" if pruned else ""
+            confirm(f"Apply {proposal.changes.summary()} to {connection.uri}{removal}?", yes)
             outcome = carry_out(connection, journals, proposal, _progress)
         for text in outcome.notices:
             notice(text)

@@ -3,9 +3,7 @@
 from enum import Enum
 from typing import NamedTuple
 
-from vmplace.domain.base import NAME
 from vmplace.domain.pci import passed_through
-from vmplace.model.plan import PlannedVm
 from vmplace.xmlparse import Element
 
 
@@ -49,17 +47,6 @@ def host_resources(root: Element) -> list[Resource]:
     found += [Resource(Kind.VOLUME, f"{p}/{v}") for p, v in zip(pools, volumes, strict=True)]
     found += [Resource(Kind.PCI_DEVICE, address) for address in passed_through(root)]
     return list(dict.fromkeys(found))
-
-
-def lacking_devices(vm: PlannedVm, root: Element) -> list[str]:
-    """The disks, networks and PCI devices of a VM's entry that its definition does not have.
-
-    A disk that has become the backing file of a snapshot is still there.
-    """
-    present = {*passed_through(root), *_texts(root, "devices//source/@*")}
-    networks = (network.removeprefix("bridge:") for network in vm.request.networks)
-    disks = (disk.replace(NAME, vm.name) for disk in vm.request.disks)
-    return [name for name in (*disks, *networks, *vm.request.hostdevs) if name not in present]
 
 
 def _texts(root: Element, xpath: str) -> list[str]:

@@ -52,12 +52,12 @@ def add_network(root: Element, network: Network, machine: Machine) -> Element:
     add(interface, "source", **{network.kind: network.name})
     if not machine.xen:
         add(interface, "model", type="virtio")
-    _set_network(interface, network.options)
+    set_network(interface, network.options)
     return interface
 
 
-def set_options(root: Element, request: VmRequest, iothreads: Collection[int]) -> None:
-    """Give the disks and networks that a domain has the options that its entry states."""
+def set_disk_options(root: Element, request: VmRequest, iothreads: Collection[int]) -> None:
+    """Give the disks that a domain has the options that its entry states."""
     devices = ensure(root, "devices")
     by_path = {
         source.get("file") or source.get("dev"): element
@@ -67,16 +67,6 @@ def set_options(root: Element, request: VmRequest, iothreads: Collection[int]) -
     for disk in request.disk_devices:
         if disk.path in by_path:
             _set_disk(devices, by_path[disk.path], disk.options, iothreads)
-    unmatched = devices.findall("interface")
-    # An interface is known by its address, or else by its place among those of its source.
-    macs = {attribute(interface, "mac", "address") for interface in unmatched} - {None}
-    for network in sorted(request.network_devices, key=lambda n: n.options.mac not in macs):
-        alike = [i for i in unmatched if attribute(i, "source", network.kind) == network.name]
-        if network.options.mac in macs:
-            alike = [i for i in alike if attribute(i, "mac", "address") == network.options.mac]
-        if alike:
-            unmatched.remove(alike[0])
-            _set_network(alike[0], network.options)
 
 
 def bind_disks(root: Element, iothreads: Collection[int]) -> None:
@@ -116,7 +106,8 @@ def _set_disk(
         _plug(devices, disk, options.bus, iothreads)
 
 
-def _set_network(interface: Element, options: NetworkOptions) -> None:
+def set_network(interface: Element, options: NetworkOptions) -> None:
+    """Give an interface the options that are stated."""
     if options.mac:
         assign(ensure(interface, "mac"), address=options.mac)
     several = (options.queues or 1) > 1

@@ -5,6 +5,7 @@ import re
 from vmplace.domain.disks import writable_disks
 from vmplace.domain.effective import is_xen, read_placement
 from vmplace.domain.fields import attribute, size_kib
+from vmplace.domain.ownership import read_own_devices, read_spec_id
 from vmplace.domain.pci import passed_through
 from vmplace.domain.record import read_intent, read_record
 from vmplace.domain.saving import save_blockers
@@ -95,6 +96,8 @@ def _domain(root: Element) -> Domain:
         managed_by=_manager(root),
         policy=record.policy,
         created=record.created,
+        spec_id=read_spec_id(root),
+        own_devices=tuple(device.source for device in read_own_devices(root) or ()),
         constraints=constraints,
         policy_record=policy_record,
         weight=record.weight,

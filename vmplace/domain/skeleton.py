@@ -5,12 +5,13 @@ import functools
 from lxml import etree
 
 from vmplace.domain.base import from_base
-from vmplace.domain.devices import add_disk, add_network, check_supported, set_options
+from vmplace.domain.devices import check_supported
 from vmplace.domain.edit import clone, ensure, insert
+from vmplace.domain.entry import follow_devices
 from vmplace.domain.firmware import add_tpm, check_firmware, set_firmware
 from vmplace.domain.machine import Machine, machine_of
-from vmplace.domain.pci import add_hostdevs
-from vmplace.domain.record import record_of
+from vmplace.domain.ownership import write_own_devices
+from vmplace.domain.record import Record, record_of, write_record
 from vmplace.errors import InputError
 from vmplace.host.abilities import default_machine
 from vmplace.model.plan import Plan, PlannedVm
@@ -19,7 +20,7 @@ from vmplace.xmlparse import Element, parse_xml
 
 
 def unplaced_domain(vm: PlannedVm, plan: Plan, base: Element | None) -> Element:
-    """The skeleton or a copy of the base, with the VM's name and devices."""
+    """The skeleton or a copy of the base, with the VM's name and devices, marked as created."""
     if base is None:
         root = _skeleton(vm, Machine(plan.hypervisor, plan.host.arch))
     else:
@@ -37,13 +38,13 @@ def unplaced_domain(vm: PlannedVm, plan: Plan, base: Element | None) -> Element:
 
 
 def follow_entry(root: Element, vm: PlannedVm, machine: Machine) -> None:
-    """Give a domain that vmplace created what its entry now says of the devices that it has."""
+    """Give a domain that vmplace created the devices that its entry now has."""
     check_supported(vm.request, machine)
     hint = "its system would not boot from the other; leave that out, or change it with virsh edit"
     check_firmware(root, vm.request, hint)
     if vm.request.tpm:
         add_tpm(root, machine)
-    set_options(root, vm.request, vm.placement.iothreads)
+    follow_devices(root, vm, machine)
 
 
 def _skeleton(vm: PlannedVm, machine: Machine) -> Element:
@@ -77,15 +78,12 @@ def _fill_in(root: Element, skeleton: Element) -> None:
 
 
 def _add_devices(root: Element, vm: PlannedVm, machine: Machine) -> None:
-    request, placement = vm.request, vm.placement
+    request = vm.request
     check_supported(request, machine)
     set_firmware(root, request, machine)
     ensure(root, "devices")
     if request.tpm:
         add_tpm(root, machine)
-    for disk in request.disk_devices:
-        add_disk(root, disk, machine, placement.iothreads)
-    for network in request.network_devices:
-        add_network(root, network, machine)
-    told = machine.pcie and placement.guest_numa and len(placement.cells) > 1
-    add_hostdevs(root, request.hostdevs, placement.device_cells if told else {})
+    write_record(root, Record(created=True))
+    write_own_devices(root, [])
+    follow_devices(root, vm, machine)

@@ -14,6 +14,7 @@ from vmplace.domain.edit import clone
 from vmplace.domain.effective import is_xen, read_placement
 from vmplace.domain.feasible import feasible
 from vmplace.domain.machine import Machine, machine_of
+from vmplace.domain.ownership import claim
 from vmplace.domain.pci import place_buses
 from vmplace.domain.pins import place_threads
 from vmplace.domain.record import (
@@ -36,16 +37,17 @@ from vmplace.xmlparse import Element
 def new_domain(vm: PlannedVm, plan: Plan, base: Element | None = None) -> Element:
     """A complete domain, from the skeleton or from a user's base XML."""
     root = unplaced_domain(vm, plan, base)
-    write_record(root, Record(created=True))
+    claim(root, plan.spec_id)
     _place(root, vm, plan)
     return root
 
 
 def place_domain(root: Element, vm: PlannedVm, plan: Plan) -> Element:
-    """A copy of an existing domain in which only the placement and its entry's options differ."""
+    """A copy of an existing domain in which only the placement and its entry's devices differ."""
     placed = clone(root)
     _place(placed, vm, plan)
     if vm.request.domain is None and read_record(root).created:
+        claim(placed, plan.spec_id)
         follow_entry(placed, vm, machine_of(placed, plan.host.arch))
     return placed
 

@@ -33,6 +33,7 @@ _REQUEST = Layout(
     "disk_options network_options firmware secure_boot tpm",
     "keep_topology",
     "dedicated_iothreads iothread_near disk_controllers",
+    "autostart",
     disk_options=Layout("format cache io bus"),
     network_options=Layout("model mac queues"),
     current=_PLACEMENT,
@@ -54,6 +55,7 @@ _SCORE = Layout("sockets nodes l3_groups")
 PLAN = Layout(
     "host hypervisor vms host_cpus budgets pages score bound proven taken set_aside isolate",
     "max_cstate notices policy_record policy_changed held",
+    "spec_id",
     host=HOST,
     vms=_PLANNED_VM,
     budgets=Layout("node total_kib host_kib taken_kib planned_kib"),
@@ -67,11 +69,13 @@ PLAN = Layout(
 
 _PINS = Layout("vcpus emulator iothreads nodes")
 _CHANGES = Layout(
-    "pools definitions repins starts",
+    "pools definitions repins starts prunes autostarts",
     pools=Layout("node page_kib before after granted"),
     definitions=Layout("name uuid before wanted stored"),
     repins=Layout("name uuid run_id before after", before=_PINS, after=_PINS),
     starts=Layout("name uuid run_id"),
+    prunes=Layout("name uuid before autostart done"),
+    autostarts=Layout("name uuid after"),
 )
 JOURNAL = Layout("time changes", changes=_CHANGES)
 

@@ -12,7 +12,7 @@ from vmplace.hypervisor.inventory import Guest, find_guest, if_supported
 from vmplace.hypervisor.steps import PreemptedError, Undo
 from vmplace.xmlparse import Element, parse_xml
 
-_KEEP_TPM = 64  # VIR_DOMAIN_UNDEFINE_KEEP_TPM, from libvirt 8.9
+_KEEP_TPM, _KEEP_TPM_SINCE = 64, 8_009_000  # VIR_DOMAIN_UNDEFINE_KEEP_TPM, and libvirt 8.9
 
 
 @dataclass(frozen=True)
@@ -72,8 +72,7 @@ class Define:
         """Define the domain as it was, or remove one that was new."""
         with failing(f'restore "{self.name}"'):
             if self.before is None:
-                domain = connection.raw.lookupByUUIDString(self.uuid)
-                domain.undefineFlags(_keep_state(connection, self._tree(domain.XMLDesc())))
+                undefine(connection, self.uuid)
                 return None
             connection.raw.defineXML(self.before)
         if not same_definition(_definition(find_guest(connection, self.uuid)), self.before):
@@ -97,19 +96,10 @@ class Define:
         """Why libvirt would refuse the undo, or lose state in it, each with the way to clear it."""
         name = shlex.quote(guest.name if guest else self.name)
         if guest is None:
-            if any(domain.name() == self.name for domain in connection.raw.listAllDomains()):
-                yield "another domain has its name now", f"virsh domrename {name} NEW-NAME"
+            yield from filter(None, [name_taken(connection, self.name)])
         elif self.before is None:
-            domain = connection.raw.lookupByUUIDString(self.uuid)
-            kept = {
-                "snapshot": if_supported(domain.listAllSnapshots),
-                "checkpoint": if_supported(domain.listAllCheckpoints),
-            }
-            commands = {f"{k}s": f"virsh {k}-delete {name} NAME" for k in kept if kept[k]}
-            if guest.managed_save:
-                commands["a managed-save image"] = f"virsh managedsave-remove {name}"
-            if commands:
-                yield f"it has {' and '.join(commands)}, made since", "; ".join(commands.values())
+            if states := saved_states(connection, guest):
+                yield f"it has {' and '.join(states)}, made since", "; ".join(states.values())
         elif guest.name != self.name:
             back = f"virsh domrename {name} {shlex.quote(self.name)}"
             yield f'it has been renamed "{guest.name}" since', back
@@ -135,11 +125,40 @@ def _definition(guest: Guest | None) -> str | None:
     return guest.xml.decode() if guest and guest.persistent else None
 
 
-def _keep_state(connection: Connection, root: Element) -> int:
-    """The flags with which undefining deletes no file. Drivers without NVRAM refuse its flag."""
+def name_taken(connection: Connection, name: str) -> tuple[str, str] | None:
+    """If a domain has this name: that obstacle to defining another, and the way to clear it."""
+    if any(domain.name() == name for domain in connection.raw.listAllDomains()):
+        return "another domain has its name now", f"virsh domrename {shlex.quote(name)} NEW-NAME"
+    return None
+
+
+def saved_states(connection: Connection, guest: Guest) -> dict[str, str]:
+    """What would be lost with a domain's definition, each with the command that discards it."""
+    domain, name = connection.raw.lookupByUUIDString(guest.uuid), shlex.quote(guest.name)
+    kept = {
+        "snapshot": if_supported(domain.listAllSnapshots),
+        "checkpoint": if_supported(domain.listAllCheckpoints),
+    }
+    commands = {f"{kind}s": f"virsh {kind}-delete {name} NAME" for kind in kept if kept[kind]}
+    if guest.managed_save:
+        commands["a managed-save image"] = f"virsh managedsave-remove {name}"
+    return commands
+
+
+def would_lose_tpm(connection: Connection, guest: Guest) -> bool:
+    """Whether this libvirt deletes the state of the domain's TPM, whatever it is told."""
+    root = parse_xml(guest.xml, guest.name)
+    emulated = root.xpath("devices/tpm/backend[@type='emulator'][not(@persistent_state='yes')]")
+    return bool(emulated) and connection.raw.getLibVersion() < _KEEP_TPM_SINCE
+
+
+def undefine(connection: Connection, uuid: str) -> None:
+    """Undefine a domain, and delete no file. Drivers without NVRAM refuse the flag for it."""
+    domain = connection.raw.lookupByUUIDString(uuid)
+    root = parse_xml(domain.XMLDesc().encode(), f"domain {uuid}")
     nvram = libvirt().VIR_DOMAIN_UNDEFINE_KEEP_NVRAM if root.xpath("os/nvram|os/@firmware") else 0
-    tpm = root.find("devices/tpm") is not None and connection.raw.getLibVersion() >= 8_009_000
-    return nvram | (_KEEP_TPM if tpm else 0)
+    tpm = root.find("devices/tpm") is not None and connection.raw.getLibVersion() >= _KEEP_TPM_SINCE
+    domain.undefineFlags(nvram | (_KEEP_TPM if tpm else 0))
 
 
 def _start_hint(uri: str, name: str) -> str:

@@ -22,12 +22,13 @@ from vmplace.formats.codec import dump_document, from_json, load_document, to_js
 from vmplace.formats.stored import JOURNAL
 from vmplace.hypervisor.connection import embed_root
 from vmplace.hypervisor.definitions import Define, Start
+from vmplace.hypervisor.lifetime import Autostart, Prune
 from vmplace.hypervisor.pinning import Repin
 from vmplace.hypervisor.pools import Grow
 from vmplace.hypervisor.steps import Step
 from vmplace.phrases import count_of
 
-VERSION = 1
+VERSION = 2
 KEPT = 100  # finished journals of each command
 LOCK_SECONDS = 120
 
@@ -38,25 +39,35 @@ _NAME = re.compile(r"([0-9]+)\.([a-z]+)\.(running|starting|applied|undoing|undon
 
 @dataclass(frozen=True)
 class Changes:
-    """The steps of one transaction, in the order in which they are made."""
+    """The steps of one transaction."""
 
     pools: tuple[Grow, ...] = ()
     definitions: tuple[Define, ...] = ()
     repins: tuple[Repin, ...] = ()
     starts: tuple[Start, ...] = ()
+    prunes: tuple[Prune, ...] = ()
+    autostarts: tuple[Autostart, ...] = ()
+
+    @property
+    def version(self) -> int:
+        """The oldest format that holds them. Its readers would pass over steps of a later one."""
+        return 2 if self.prunes or self.autostarts else 1
 
     @property
     def steps(self) -> tuple[Step, ...]:
-        """All of them."""
-        return (*self.pools, *self.definitions, *self.repins, *self.starts)
+        """All of them, in the order in which they are made."""
+        stored: tuple[Step, ...] = (*self.prunes, *self.definitions, *self.autostarts)
+        return (*self.pools, *stored, *self.repins, *self.starts)
 
     def summary(self) -> str:
         """Such as `2 new domains, 2 starts`."""
         new = sum(step.before is None for step in self.definitions)
         counts = {
             "larger pool": len(self.pools),
+            "pruned domain": len(self.prunes),
             "new domain": new,
             "changed domain": len(self.definitions) - new,
+            "autostart setting": len(self.autostarts),
             "live move": len(self.repins),
             "start": len(self.starts),
         }
@@ -113,7 +124,8 @@ class Entry:
     def write(self, journal: Journal) -> None:
         """Put it on disk, whole or not at all, for its owner's eyes only."""
         body = to_json(journal, JOURNAL)
-        text = dump_document("journal", VERSION, {"sha256": _digest(body["changes"]), **body})
+        signed = {"sha256": _digest(body["changes"]), **body}
+        text = dump_document("journal", journal.changes.version, signed)
         write_files({self.path: text}, private=[self.path])
 
     def become(self, state: State) -> "Entry":

@@ -3,13 +3,14 @@
 import errno
 import re
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 from vmplace.domain.attached import Kind, Resource
 from vmplace.host.capabilities import read_capabilities
 from vmplace.hypervisor.connection import Connection, embed_root, failing, libvirt
+from vmplace.hypervisor.inventory import if_supported
 from vmplace.idset import IdSet
-from vmplace.xmlparse import parse_xml
+from vmplace.xmlparse import Element, parse_xml
 
 _NETWORK_SOCKETS = ("/run/libvirt/libvirt-sock", "/run/libvirt/virtnetworkd-sock")
 _FOLDERS = {
@@ -97,6 +98,16 @@ def _ask(raw: Any, kind: Kind, name: str, user: str | None) -> Absence | None:
     else:
         raw.storageVolLookupByPath(name)
     return None
+
+
+def under_snapshots(connection: Connection, uuid: str) -> set[str]:
+    """The images that a domain's external snapshots froze. Its XML may no longer name them."""
+    with failing(f"read the snapshots of domain {uuid}"):
+        snapshots = if_supported(connection.raw.lookupByUUIDString(uuid).listAllSnapshots) or ()
+        roots = [parse_xml(s.getXMLDesc().encode(), "a snapshot") for s in snapshots]
+    frozen = "domain/devices/disk[target/@dev = /*/disks/disk[@snapshot='external']/@name]/source"
+    sources = (source for root in roots for source in cast(list[Element], root.xpath(frozen)))
+    return {source.get("file") or source.get("dev") or "" for source in sources}
 
 
 def known_cpus(connection: Connection) -> IdSet:

@@ -15,6 +15,7 @@ from vmplace.errors import SystemFailureError, VmplaceError
 from vmplace.hypervisor.connection import Connection, default_uri
 from vmplace.hypervisor.definitions import Define, Start
 from vmplace.hypervisor.journal import Changes, Entry, Journal, Journals
+from vmplace.hypervisor.lifetime import Autostart, Prune
 from vmplace.hypervisor.pinning import Repin
 from vmplace.hypervisor.pools import Grow
 from vmplace.hypervisor.steps import PreemptedError, Step, Undo
@@ -92,6 +93,8 @@ def _changes(steps: Sequence[Step]) -> Changes:
         tuple(step for step in steps if isinstance(step, Define)),
         tuple(step for step in steps if isinstance(step, Repin)),
         tuple(step for step in steps if isinstance(step, Start)),
+        tuple(step for step in steps if isinstance(step, Prune)),
+        tuple(step for step in steps if isinstance(step, Autostart)),
     )
 
 

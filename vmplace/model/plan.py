@@ -76,3 +76,4 @@ class Plan:
     policy_record: PolicyRecord | None = None  # for new and moved domains; None leaves theirs
     policy_changed: bool = False  # the record says something new, so every VM of the plan gets it
     held: tuple[str, ...] = ()  # the names of the spec's domains that are on hold, and in `taken`
+    spec_id: str | None = None  # the `id` of its spec, which the VMs that it creates record

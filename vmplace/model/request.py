@@ -125,6 +125,7 @@ class VmRequest:
     dedicated_iothreads: bool | None = None  # each has a core; None: as its metadata records
     iothread_near: tuple[str, ...] = ()  # the devices that those are to be near, dealt in turn
     disk_controllers: tuple[str, ...] = ()  # else each disk's PCI address, or "" if it is unknown
+    autostart: bool | None = None  # it starts with the host; None leaves that as it is
 
     @property
     def disk_devices(self) -> list[Disk]:
@@ -207,3 +208,4 @@ class Spec:
     record_policy: bool = True  # a policy that no domain records is written even to VMs that stay
     # The entries that are given `migratable: false`. In a fleet, the default is true.
     not_migratable: tuple[str, ...] = field(default=(), compare=False)
+    id: str | None = None  # what --prune knows this spec's VMs by

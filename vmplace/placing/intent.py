@@ -81,10 +81,14 @@ def _with_own_disks(vm: PlannedVm) -> PlannedVm:
 def _exclusives(
     vm: PlannedVm, state: HostState, bases: Mapping[str, list[Exclusive]]
 ) -> list[Exclusive]:
-    """What a VM will have. One that exists keeps its devices, whatever the spec lists."""
+    """What a VM will have. One that exists keeps those that were not added for its entry."""
     existing = state.by_name.get(vm.name)
-    if existing and (vm.request.domain or existing.stored.created):
+    if existing and vm.request.domain:
         return exclusives(existing.stored)
+    if existing and existing.stored.created:
+        listed, stored = requested(vm), existing.stored
+        others = (held for held in exclusives(stored) if held.name not in stored.own_devices)
+        return [held for held in others if held not in listed] + listed
     base = bases.get(vm.request.base or "", ())
     own = [held._replace(name=held.name.replace(NAME, vm.name)) for held in base]
     return own + [held for held in requested(vm) if held.kind == "disk" or held not in own]

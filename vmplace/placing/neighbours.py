@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING
 
 from vmplace.capacity.devices import Exclusive
 from vmplace.domain.adopt import adopt, fingerprint
-from vmplace.domain.attached import lacking_devices
 from vmplace.domain.disks import writable_disks
 from vmplace.domain.effective import is_preallocated, is_xen
+from vmplace.domain.entry import unlisted_devices
 from vmplace.domain.notices import domain_notices, source_notices
 from vmplace.domain.pci import passed_through
 from vmplace.errors import InputError
@@ -44,6 +44,7 @@ def plan_among(
     policy: HostPolicy | None,
     move_others: bool,
     local: bool = False,
+    leaving: Collection[str] = (),
 ) -> Plan:
     """The plan for a spec, with what other domains hold counted as taken."""
     by_name = None if guests is None else {guest.name: guest for guest in guests}
@@ -62,7 +63,10 @@ def plan_among(
     on_hold = check_held(spec, [found.existing.name for found in held])
     present = (*held, *named.values(), *map(from_guest, guests or ()), *in_files.values())
     inventory = inventory_of(host, present, policy)
-    inventory = replace(inventory, state=inventory.state.with_held(set(on_hold)))
+    # The policy is read first, so that it outlasts the domains that record it.
+    gone = set(leaving).difference(on_hold, (vm.name for vm in spec.vms if vm.domain))
+    definitions = {name: root for name, root in inventory.definitions.items() if name not in gone}
+    inventory = Inventory(inventory.state.without(gone).with_held(set(on_hold)), definitions)
     make = partial(_with_fewest_moves, inventory, spec, move_others)
     return finished_plan(inventory, spec, originals, make)
 
@@ -183,8 +187,8 @@ def _notices(
         )
     else:
         yield from source_notices(others.definitions[vm.name], vm, plan)
-        if lacking := lacking_devices(vm, others.definitions[vm.name]):
+        if unlisted := unlisted_devices(others.definitions[vm.name], vm.request):
             yield (
-                f'"{vm.name}" exists and keeps its devices, so it does not get '
-                f"{', '.join(lacking)}; add devices with `virsh edit`"
+                f'the entry of "{vm.name}" no longer lists the {", the ".join(unlisted)}; what '
+                "vmplace added is taken out of its definition, and no file is deleted"
             )

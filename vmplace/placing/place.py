@@ -1,6 +1,6 @@
 """The entry: a plan for a spec, on an empty host or among the domains that exist already."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -26,12 +26,14 @@ def place(
     policy: HostPolicy | None = None,
     *,
     move_others: bool = False,
+    leaving: Collection[str] = (),
     local: bool = False,
 ) -> Plan:
     """Plan a spec beside the domains in `files` and, if there is a connection, its `guests`.
 
     `policy` is from a file. Without one, what those domains record counts. `local` says that
     the host is this machine, so that the controllers of disks can be looked up.
+    The domains that are `leaving` are about to be undefined, and hold nothing.
     """
     if (
         files
@@ -41,7 +43,7 @@ def place(
     ):
         from vmplace.placing.neighbours import plan_among
 
-        plan = plan_among(host, spec, files, guests, policy, move_others, local)
+        plan = plan_among(host, spec, files, guests, policy, move_others, local, leaving)
     else:
         state = HostState(host, policy=policy or HostPolicy())
         plan = plan_with_intent(state, spec, lambda: make_plan(state, spec), {})

@@ -109,6 +109,7 @@ def remember(plan: Plan, state: HostState, spec: Spec, groups: Memberships | Non
     return replace(
         plan,
         vms=tuple(vms),
+        spec_id=spec.id,
         policy_record=record,
         policy_changed=says_something and record not in state.policy_records.values(),
         notices=(*plan.notices, *_policy_notices(state, spec), *_lifted(vms, state)),

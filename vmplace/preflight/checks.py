@@ -26,6 +26,7 @@ class ApplyOptions:
     live: bool = False  # repin running guests
     start: bool = False  # start new guests
     allocate_hugepages: bool = False
+    prune: bool = False  # undefine the VMs that the spec made and no longer lists
     legacy_cmdline: bool | None = None  # for the kernel arguments it shows; None is by the kernel
     check: bool = False  # also look for threads that are off their pins, without `live`
 
@@ -56,7 +57,7 @@ def preflight(
     domains.check_uuids(state, targets)
     for target in targets:
         domains.check_domain(target, live=options.live, starting=target.name in names)
-        unmade += ignored.check_devices(target)
+        unmade += ignored.check_disks(connection, target)
         unmade += ignored.check_file(target, plan, journals_of(connection.uri))
         unmade += ignored.check_transient(target)
     domains.check_others(state, plan)

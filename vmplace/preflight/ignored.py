@@ -9,11 +9,13 @@ from contextlib import suppress
 from pathlib import Path
 
 from vmplace.domain.adopt import fingerprint
-from vmplace.domain.attached import lacking_devices
+from vmplace.domain.entry import lacking_disks
 from vmplace.domain.write import place_domain
 from vmplace.errors import InputError, VmplaceError
 from vmplace.hypervisor.comparison import Fact, differences, outermost
+from vmplace.hypervisor.connection import Connection
 from vmplace.hypervisor.journal import Journals
+from vmplace.hypervisor.presence import under_snapshots
 from vmplace.inventory.lenient import domains_in
 from vmplace.model.diff import When
 from vmplace.model.plan import Plan
@@ -22,23 +24,35 @@ from vmplace.preflight.targets import Target
 from vmplace.xmlparse import Element, parse_xml
 
 
-def check_devices(target: Target) -> Iterator[str]:
-    """Refuse a device that the domain would not get. An ejected CD is only named."""
-    lacking = lacking_devices(target.vm, target.root)
-    if devices := [name for name in lacking if not name.lower().endswith(".iso")]:
+def check_disks(connection: Connection, target: Target) -> Iterator[str]:
+    """Refuse to add a disk that a snapshot rests on, and name each that was replaced by hand."""
+    if target.old is None:
+        return
+    name, request = target.name, target.vm.request
+    lacking = lacking_disks(target.root, request)
+    added = {disk.path for disk in lacking_disks(target.old.root, request) if disk not in lacking}
+    for path in sorted(added and added & under_snapshots(connection, target.domain.uuid or "")):
         raise InputError(
-            f'"{target.name}" exists and keeps its devices, so it would not get '
-            + ", ".join(devices),
-            "add each with `virsh attach-disk`, `attach-interface` or `attach-device` and "
-            "--config; or take it out of the spec",
+            f'a snapshot of "{name}" rests on {path}, so a write to that disk would destroy it',
+            f"in the spec, write the path that `virsh domblklist {name}` shows in its place",
         )
-    for image in lacking:
-        yield f'"{target.name}" does not get {image}; insert it with `virsh change-media`'
+    for disk in lacking:
+        if disk.cdrom:
+            yield f'"{name}" does not get {disk.path}; insert it with `virsh change-media`'
+        else:
+            yield (
+                f'"{name}" does not get {disk.path}, as another image has taken its place; in the '
+                f"spec, write the path that `virsh domblklist {name}` shows"
+            )
 
 
 def check_transient(target: Target) -> Iterator[str]:
     """A transient guest has no next start, so it never gets what cannot change live."""
-    if target.transient and target.diff and (rest := target.diff.at(When.NEXT_START)):
+    if not (target.transient and target.diff):
+        return
+    if target.vm.request.autostart:
+        yield f'"{target.name}" is transient, so it cannot start with the host; `virsh define` it'
+    if rest := target.diff.at(When.NEXT_START):
         yield (
             f'"{target.name}" is transient, and keeps its {", ".join(a.value for a in rest)}; '
             "make it persistent with `virsh define`, and apply again"

@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 
 from vmplace.arithmetic import lists_by_key
 from vmplace.capacity.devices import Exclusive, exclusives
-from vmplace.domain.attached import Kind, host_resources
+from vmplace.domain.attached import Kind, Resource, host_resources
 from vmplace.errors import InputError
 from vmplace.hypervisor.connection import Connection
 from vmplace.hypervisor.presence import look_for
@@ -58,6 +58,12 @@ def choose_starts(
     return starting, reasons
 
 
+def _in_doubt(target: Target) -> list[Resource]:
+    """What a guest needs for its next start. Of one that runs, only what it gains."""
+    in_use = host_resources(target.old.root) if target.old and target.running else []
+    return [resource for resource in host_resources(target.root) if resource not in in_use]
+
+
 def check_resources(
     connection: Connection, targets: Sequence[Target], starting: Collection[str]
 ) -> Iterator[str]:
@@ -65,8 +71,7 @@ def check_resources(
 
     libvirt stores such a definition, and an operator may well make the disks afterwards.
     """
-    off = (t for t in targets if not t.running and not t.vm.makes_way)
-    users = lists_by_key((resource, t) for t in off for resource in host_resources(t.root))
+    users = lists_by_key((r, t) for t in targets if not t.vm.makes_way for r in _in_doubt(t))
     blocking, lacking, doubts, hints = [], [], [], []
     for resource, vms in users.items():
         defined = next((vm.domain.uuid for vm in vms if vm.old), None)

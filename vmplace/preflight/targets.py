@@ -6,6 +6,7 @@ from functools import cached_property
 
 from lxml import etree
 
+from vmplace.domain.entry import choose_macs
 from vmplace.domain.read import read_domain
 from vmplace.domain.write import place_domain, to_text
 from vmplace.errors import InputError
@@ -66,12 +67,14 @@ def new_target(vm: PlannedVm, root: Element) -> Target:
         element.text = str(uuid.UUID(given) if given else uuid.uuid4())
     except ValueError as error:
         raise InputError(f'the UUID of "{vm.name}" is not valid', "remove its <uuid>") from error
+    choose_macs(root)
     return Target(vm, root, read_domain(root, vm.name))
 
 
 def old_target(vm: PlannedVm, plan: Plan, old: DomainWithXml, *, cgroups: bool) -> Target:
     """It starts from libvirt's own definition even if a file was named: a dump lacks secrets."""
     root = place_domain(old.root, vm, plan)
+    choose_macs(root)
     domain, live = read_domain(root, vm.name), old.existing.live
     diff = domain_diff(live, domain, cgroups=cgroups) if live else None
     return Target(vm, root, domain, old, diff)

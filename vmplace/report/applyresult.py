@@ -6,6 +6,7 @@ No secret is in any of them.
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
+from vmplace.domain.attached import host_resources
 from vmplace.domain.read import parse_domain
 from vmplace.domain.secrets import hide_secrets
 from vmplace.domain.write import to_text
@@ -107,6 +108,9 @@ def changes_of(proposal: Proposal) -> Iterator[Change]:
     for grow in changes.pools:
         text = f"grow the pool from {grow.before} to {grow.after}, until a reboot"
         yield Change("pool", grow.name, text, LIVE, str(grow.before), str(grow.after))
+    for prune in changes.prunes:
+        before = public_xml(prune.name, prune.before)
+        yield Change("prune", prune.name, "undefine it; its disks stay", LIVE, before)
     for repin in changes.repins:
         yield from _moves(repin)
     starting = [start.name for start in changes.starts]
@@ -114,6 +118,10 @@ def changes_of(proposal: Proposal) -> Iterator[Change]:
     yield from (change for change in definitions if change.when == LIVE)
     yield from (Change("start", name, "start it", LIVE, "shut off", "running") for name in starting)
     yield from (change for change in definitions if change.when != LIVE)
+    for step in changes.autostarts:
+        old, new = ("off", "on") if step.after else ("on", "off")
+        sides = f"autostart: {old}", f"autostart: {new}"
+        yield Change("autostart", step.name, f"turn autostart {new}", NEXT_BOOT, *sides)
 
 
 def pending_of(proposal: Proposal) -> Iterator[Change]:
@@ -139,8 +147,15 @@ def _definition(step: Define, starting: bool) -> Change:
     before, after = (public_xml(step.name, xml) for xml in (step.before, step.wanted))
     if before is None:
         return Change("define", step.name, "define it", LIVE, None, after)
-    when = LIVE if starting else NEXT_START
-    return Change("redefine", step.name, "change its definition", when, before, after)
+    text = "; ".join(["change its definition", *_device_changes(step)])
+    return Change("redefine", step.name, text, LIVE if starting else NEXT_START, before, after)
+
+
+def _device_changes(step: Define) -> Iterator[str]:
+    roots = (parse_domain((xml or "").encode(), step.name) for xml in (step.before, step.wanted))
+    old, new = map(host_resources, roots)
+    for verb, these, others in (("remove", old, new), ("add", new, old)):
+        yield from (f"{verb} the {r.kind.value} {r.name}" for r in these if r not in others)
 
 
 def _moves(repin: Repin) -> Iterator[Change]:

@@ -95,7 +95,13 @@ def _content(entry: Entry) -> tuple[str, str]:
     except VmplaceError as error:
         return "?", error.message
     changes = journal.changes
-    steps = (changes.definitions, changes.repins, changes.starts)
+    steps = (
+        changes.prunes,
+        changes.definitions,
+        changes.autostarts,
+        changes.repins,
+        changes.starts,
+    )
     names = list(dict.fromkeys(step.name for kind in steps for step in kind))
     listed = ", ".join(names[:4]) + (", ..." if names[4:] else "")
     return journal.time, changes.summary() + (f" ({listed})" if names else "")

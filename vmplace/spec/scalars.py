@@ -138,6 +138,16 @@ def parse_name(text: str) -> str:
     return text
 
 
+def parse_id(text: str) -> str:
+    """The id of a spec, which its VMs record."""
+    if not re.fullmatch(NAME, text):
+        raise InputError(
+            f"{quoted(text)} cannot be the id of a spec",
+            "use up to 64 letters, digits and _ . + -, as in id: site-a",
+        )
+    return text
+
+
 def is_label(text: str) -> bool:
     """Whether a word in lower case can name a label of a fleet's hosts."""
     return bool(re.fullmatch(r"[a-z][a-z0-9_./]{0,62}", text))

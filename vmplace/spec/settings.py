@@ -154,6 +154,7 @@ _SHAPE = (
         "hostdevs",
     ),
     Setting("base", _PATH, "Domain XML to start from, instead of the built-in skeleton."),
+    Setting("autostart", _SWITCH, "Start it with the host. If absent, that stays as it is."),
     Setting("share_devices", _SWITCH, "It takes turns with others that have its devices or disks."),
     Setting(
         "forget",
@@ -253,6 +254,7 @@ SPEC = record(
         Setting("vcpus_per_cpu", _POSITIVE, "The most vCPUs that a shared pool's CPU may carry."),
         Setting("max_cstate", whole(0, 10), "The deepest idle state that the host may enter."),
         Setting("hypervisor", choice(get_args(Hypervisor)), "The domain type."),
+        Setting("id", scalar(scalars.parse_id, _WORD), "What apply --prune knows its VMs by."),
         *_ABOUT,
     )
 )

@@ -1,9 +1,10 @@
 """From a plan and a connection to the changes that make the one true of the other."""
 
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 
 from vmplace.domain.write import to_text
 from vmplace.errors import SystemFailureError
@@ -14,6 +15,7 @@ from vmplace.hypervisor.connection import Connection, connect
 from vmplace.hypervisor.definitions import Define, Start
 from vmplace.hypervisor.inventory import Guest, list_guests, read_host
 from vmplace.hypervisor.journal import Changes, Entry, Journals, journals_of
+from vmplace.hypervisor.lifetime import Autostart
 from vmplace.hypervisor.pinning import Repin, pins_of, plan_repin
 from vmplace.hypervisor.steps import Step
 from vmplace.hypervisor.transaction import Outcome, commit
@@ -26,10 +28,11 @@ from vmplace.placing.definitions import absent_trees
 from vmplace.preflight.checks import ApplyOptions, preflight
 from vmplace.preflight.domains import check_newcomers
 from vmplace.preflight.host import check_host, check_topology
+from vmplace.preflight.pruning import Pruning, choose_prunes, leaving
 from vmplace.preflight.targets import Target, new_target, old_target
 from vmplace.tuning.cmdline import kernel_cmdline
 from vmplace.workflow.inputs import PlanInputs
-from vmplace.workflow.planning import plan_from
+from vmplace.workflow.planning import Leaving, plan_from
 
 
 @dataclass(frozen=True)
@@ -44,6 +47,7 @@ class Proposal:
     unmade: tuple[str, ...]  # each change that was asked for and is not made, with the reason
     stray_pins: tuple[Repin, ...] = ()  # in a check without --live: the moves that it would add
     unfinished: tuple[Entry, ...] = ()  # in a preview: the runs that a real one would recover from
+    pruning: Pruning = Pruning()  # noqa: RUF009 (it is frozen)
 
     @property
     def drift(self) -> bool:
@@ -51,12 +55,13 @@ class Proposal:
         return bool(self.changes.steps or self.stray_pins or self.unfinished)
 
 
-Planner = Callable[[Connection], Plan]
+# Makes the plan for the connection with this URI. With --prune, it gets those that are leaving.
+Planner = Callable[[str, Leaving | None], Plan]
 
 
 def planner_for(inputs: PlanInputs) -> Planner:
     """Plans a command's inputs on the connection that is to be changed."""
-    return lambda connection: plan_from(replace(inputs, uri=connection.uri))
+    return lambda uri, going: plan_from(replace(inputs, uri=uri), going)
 
 
 def preview(uri: str | None, planner: Planner, options: ApplyOptions) -> Proposal:
@@ -69,7 +74,8 @@ def preview(uri: str | None, planner: Planner, options: ApplyOptions) -> Proposa
 def plan_and_propose(connection: Connection, planner: Planner, options: ApplyOptions) -> Proposal:
     """Make the plan, and work out the changes. Nothing is changed."""
     check_topology(connection)  # first, as a plan would be made from the wrong CPUs
-    return propose(connection, planner(connection), options)
+    plan = planner(connection.uri, partial(leaving, connection) if options.prune else None)
+    return propose(connection, plan, options)
 
 
 def propose(connection: Connection, plan: Plan, options: ApplyOptions) -> Proposal:
@@ -80,6 +86,8 @@ def propose(connection: Connection, plan: Plan, options: ApplyOptions) -> Propos
     guests = {guest.name: guest for guest in list_guests(connection)}
     found = {name: from_guest(guest) for name, guest in guests.items()}
     state, trees = inventory_of(host, found.values()).state, absent_trees(plan, found)
+    pruning = choose_prunes(connection, guests.values(), plan) if options.prune else Pruning()
+    state = state.without({step.name for step in pruning.steps})
     targets = [
         new_target(vm, trees[vm.name])
         if vm.name in trees
@@ -102,11 +110,18 @@ def propose(connection: Connection, plan: Plan, options: ApplyOptions) -> Propos
             definitions=tuple(defines),
             repins=repins if options.live else (),
             starts=tuple(Start(t.name, t.domain.uuid or "") for t in cleared.starting),
+            prunes=pruning.steps,
+            autostarts=tuple(filter(None, map(_autostart, targets))),
         ),
         waiting={name: rest for name, rest in waiting.items() if rest},
         boot_arguments=_boot_arguments(plan, host, options.legacy_cmdline),
-        notices=(*cleared.notices, *_left_behind(plan, state)),
-        unmade=tuple(cleared.unmade),
+        notices=(
+            *cleared.notices,
+            *_left_behind(plan, state, options),
+            *_of_other_specs(plan, targets),
+        ),
+        unmade=(*cleared.unmade, *pruning.unmade),
+        pruning=pruning,
         stray_pins=() if options.live else repins,
     )
 
@@ -139,6 +154,13 @@ def _define(target: Target, guest: Guest | None) -> Define:
     return Define(target.name, target.domain.uuid or "", before, to_text(target.root))
 
 
+def _autostart(target: Target) -> Autostart | None:
+    wanted, now = target.vm.request.autostart, bool(target.old and target.old.existing.autostart)
+    if wanted is None or wanted == now or target.transient:
+        return None
+    return Autostart(target.name, target.domain.uuid or "", wanted)
+
+
 def _repin(connection: Connection, target: Target, guest: Guest) -> Repin | None:
     """Also where the diff is empty, as a thread may have been moved behind libvirt's back."""
     wanted, diff = target.domain.placement, target.diff
@@ -153,15 +175,31 @@ def _boot_arguments(plan: Plan, host: Host, legacy: bool | None) -> tuple[str, .
     return () if set(wanted) <= set(present) else tuple(wanted)
 
 
-def _left_behind(plan: Plan, state: HostState) -> Iterator[str]:
-    """The VMs of an entry whose count was lowered, or that was numbered only now."""
+def _left_behind(plan: Plan, state: HostState, options: ApplyOptions) -> Iterator[str]:
+    """The spec's VMs that it no longer lists. Without an id, those named like its entries."""
     stems = {_unnumbered(vm.name) for vm in plan.vms if not vm.request.domain}
-    others = state.without({vm.name for vm in plan.vms if not vm.makes_way}).domains
-    if left := [d.name for d in others if d.stored.created and _unnumbered(d.name) in stems]:
-        yield (
-            f"made by vmplace earlier, and not in this plan: {', '.join(left)}; apply removes no "
-            "domain, so each holds its CPUs and memory until you `virsh undefine` it"
-        )
+    listed = {*plan.held, *(vm.name for vm in plan.vms if not vm.makes_way)}
+    others = [domain.stored for domain in state.without(listed).domains if domain.stored.created]
+    own = [d.name for d in others if d.spec_id and d.spec_id == plan.spec_id]
+    alike = [d.name for d in others if d.name not in own and _unnumbered(d.name) in stems]
+    for names, way in (
+        ([] if options.prune else own, "pass --prune"),
+        (alike, "`virsh undefine` it"),
+    ):
+        if names:
+            yield (
+                f"made by vmplace earlier, and not in this plan: {', '.join(names)}; each holds "
+                f"its CPUs and memory until you {way}"
+            )
+
+
+def _of_other_specs(plan: Plan, targets: Sequence[Target]) -> Iterator[str]:
+    for target in (t for t in targets if plan.spec_id and not t.vm.request.domain):
+        if (owner := target.domain.spec_id) != plan.spec_id:
+            yield (
+                f'"{target.name}" was made by the spec "{owner}", and only that one prunes it; to '
+                "hand it over, change the id in its metadata with `virsh edit`"
+            )
 
 
 def _unnumbered(name: str) -> str:

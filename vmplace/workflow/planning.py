@@ -5,7 +5,7 @@ What only some plans need (YAML, libvirt, existing domains) is imported where it
 
 import dataclasses
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from pathlib import Path
@@ -16,6 +16,7 @@ from vmplace.files import read_bytes
 from vmplace.inventory.hosts import find_host
 from vmplace.inventory.policy import find_policy
 from vmplace.model.plan import Plan
+from vmplace.model.request import Spec
 from vmplace.placing.intent import check_saved_plan
 from vmplace.placing.place import place
 from vmplace.workflow.inputs import PlanInputs, spec_from
@@ -23,6 +24,9 @@ from vmplace.workflow.inputs import PlanInputs, spec_from
 if TYPE_CHECKING:
     from vmplace.hypervisor.inventory import Guest
 
+
+# For a spec, the names of the domains that are undefined when its plan is applied.
+Leaving = Callable[[Spec], Collection[str]]
 
 _SAVED = re.compile(rb'"format"\s*:\s*"vmplace-')
 _WITH_SAVED_PLAN = ("spec", "uri", "host_source", "node_memory_kib", "legacy_cmdline", "policy")
@@ -34,7 +38,7 @@ _OPTIONS = {
 }
 
 
-def plan_from(inputs: PlanInputs) -> Plan:
+def plan_from(inputs: PlanInputs, leaving: Leaving | None = None) -> Plan:
     """The plan that the inputs ask for, or the saved one that they name."""
     if inputs.spec and inputs.spec.is_dir():
         raise InputError(
@@ -43,6 +47,11 @@ def plan_from(inputs: PlanInputs) -> Plan:
         )
     data = read_bytes(inputs.spec) if inputs.spec else None
     if inputs.spec and data and _SAVED.search(data):
+        if leaving:
+            raise InputError(
+                f"{inputs.spec} is a saved plan, which knows nothing of the VMs made since",
+                "give --prune the spec itself",
+            )
         return _saved_plan(inputs, inputs.spec, data)
     spec, notices = spec_from(inputs, data)
     with connected(inputs.uri, inputs.host_source) as (uri, guests, this_machine):
@@ -53,6 +62,7 @@ def plan_from(inputs: PlanInputs) -> Plan:
             "not counted; pass --connect URI, or their XML with --existing"
         )
     policy = find_policy(inputs.policy, this_machine=this_machine)
+    gone = leaving(spec) if leaving else ()
     plan = place(
         host,
         spec,
@@ -60,6 +70,7 @@ def plan_from(inputs: PlanInputs) -> Plan:
         guests,
         policy,
         move_others=inputs.move_others,
+        leaving=gone,
         local=this_machine,
     )
     return replace(plan, notices=(*notices, *plan.notices))

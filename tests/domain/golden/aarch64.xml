@@ -1,7 +1,16 @@
 <domain type="kvm">
   <name>vm</name>
   <metadata>
-    <vmplace:placement xmlns:vmplace="urn:vmplace:domain" version="1" created="yes" policy="dedicated"/>
+    <vmplace:placement xmlns:vmplace="urn:vmplace:domain" version="1" created="yes" policy="dedicated">
+      <vmplace:devices>
+        <vmplace:disk source="/images/a&amp;b.qcow2" as="vda"/>
+        <vmplace:disk source="/dev/vg/data" as="vdb"/>
+        <vmplace:disk source="/images/setup.ISO" as="sda"/>
+        <vmplace:hostdev source="0000:01:00.0"/>
+        <vmplace:hostdev source="0000:01:00.1"/>
+        <vmplace:hostdev source="0000:21:00.0"/>
+      </vmplace:devices>
+    </vmplace:placement>
   </metadata>
   <memory unit="KiB">8388608</memory>
   <currentMemory unit="KiB">8388608</currentMemory>

@@ -1,7 +1,13 @@
 <domain type="kvm">
   <name>vm</name>
   <metadata>
-    <vmplace:placement xmlns:vmplace="urn:vmplace:domain" version="1" created="yes" policy="dedicated"/>
+    <vmplace:placement xmlns:vmplace="urn:vmplace:domain" version="1" created="yes" policy="dedicated">
+      <vmplace:devices>
+        <vmplace:hostdev source="0000:01:00.0"/>
+        <vmplace:hostdev source="0000:01:00.1"/>
+        <vmplace:hostdev source="0000:21:00.0"/>
+      </vmplace:devices>
+    </vmplace:placement>
   </metadata>
   <memory unit="KiB">8388608</memory>
   <currentMemory unit="KiB">8388608</currentMemory>

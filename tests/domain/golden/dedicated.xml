@@ -1,7 +1,15 @@
 <domain type="kvm">
   <name>vm</name>
   <metadata>
-    <vmplace:placement xmlns:vmplace="urn:vmplace:domain" version="1" created="yes" policy="dedicated"/>
+    <vmplace:placement xmlns:vmplace="urn:vmplace:domain" version="1" created="yes" policy="dedicated">
+      <vmplace:devices>
+        <vmplace:disk source="/images/a&amp;b.qcow2" as="vda"/>
+        <vmplace:disk source="/dev/vg/data" as="vdb"/>
+        <vmplace:disk source="/images/setup.ISO" as="sda"/>
+        <vmplace:network source="default" as="0"/>
+        <vmplace:network source="bridge:br0" as="0"/>
+      </vmplace:devices>
+    </vmplace:placement>
   </metadata>
   <memory unit="KiB">4194304</memory>
   <currentMemory unit="KiB">4194304</currentMemory>

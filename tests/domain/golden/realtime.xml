@@ -1,7 +1,9 @@
 <domain type="kvm">
   <name>vm</name>
   <metadata>
-    <vmplace:placement xmlns:vmplace="urn:vmplace:domain" version="1" created="yes" policy="dedicated" realtime="yes"/>
+    <vmplace:placement xmlns:vmplace="urn:vmplace:domain" version="1" created="yes" policy="dedicated" realtime="yes">
+      <vmplace:devices/>
+    </vmplace:placement>
   </metadata>
   <memory unit="KiB">4194304</memory>
   <currentMemory unit="KiB">4194304</currentMemory>

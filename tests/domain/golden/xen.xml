@@ -1,7 +1,14 @@
 <domain type="xen">
   <name>vm</name>
   <metadata>
-    <vmplace:placement xmlns:vmplace="urn:vmplace:domain" version="1" created="yes" policy="dedicated"/>
+    <vmplace:placement xmlns:vmplace="urn:vmplace:domain" version="1" created="yes" policy="dedicated">
+      <vmplace:devices>
+        <vmplace:disk source="/images/os.qcow2" as="xvda"/>
+        <vmplace:disk source="/dev/vg/data" as="xvdb"/>
+        <vmplace:disk source="/a.iso" as="xvdc"/>
+        <vmplace:network source="bridge:br0" as="0"/>
+      </vmplace:devices>
+    </vmplace:placement>
   </metadata>
   <memory unit="KiB">8388608</memory>
   <currentMemory unit="KiB">8388608</currentMemory>
