@@ -8,13 +8,26 @@ import importlib
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from vmplace.api import domain_xml, kernel_cmdline, load_spec, parse_spec, plan, probe
+    from vmplace.api import (
+        apply,
+        audit_domains,
+        domain_xml,
+        kernel_cmdline,
+        load_spec,
+        parse_spec,
+        plan,
+        probe,
+    )
+    from vmplace.audit.findings import Report as AuditReport
     from vmplace.errors import DoesNotFitError, InputError, SystemFailureError, VmplaceError
     from vmplace.host.model import Host
     from vmplace.model.plan import Plan
     from vmplace.model.request import Spec
+    from vmplace.report.applyresult import ApplyResult
 
 __all__ = [
+    "ApplyResult",
+    "AuditReport",
     "DoesNotFitError",
     "Host",
     "InputError",
@@ -22,6 +35,8 @@ __all__ = [
     "Spec",
     "SystemFailureError",
     "VmplaceError",
+    "apply",
+    "audit_domains",
     "domain_xml",
     "kernel_cmdline",
     "load_spec",

@@ -1,23 +1,33 @@
-"""The steps of `vmplace plan` as functions. Import them from `vmplace`."""
+"""Planning, auditing and applying as functions. Import them from `vmplace`."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 
+from vmplace.audit.findings import Report as AuditReport
 from vmplace.domain.write import to_text
+from vmplace.errors import InputError
 from vmplace.files import read_bytes
 from vmplace.host.model import Host
 from vmplace.hypervisor.connection import connect
 from vmplace.hypervisor.inventory import list_guests
 from vmplace.inventory.hosts import find_host
 from vmplace.inventory.policy import find_policy
+from vmplace.inventory.state import take_inventory
+from vmplace.inventory.waiverfile import read_waivers
 from vmplace.model.plan import Plan
 from vmplace.model.request import Spec
 from vmplace.placing.definitions import domain_trees
+from vmplace.placing.intent import check_saved_plan
 from vmplace.placing.place import place
+from vmplace.preflight.checks import ApplyOptions
+from vmplace.report.applyresult import ApplyResult, preview_result, run_result
 from vmplace.spec.load import load_profile, read_spec, read_spec_file
 from vmplace.spec.merge import merge
 from vmplace.tuning.cmdline import cmdline_text
+from vmplace.workflow.applying import apply_unattended, preview
+from vmplace.workflow.auditing import AuditInputs, audit_host, check_names
+from vmplace.workflow.planning import Leaving
 
 StrPath = str | os.PathLike[str]
 
@@ -51,13 +61,27 @@ def plan(
 
     `policy` is as for `--policy`. This machine's own file is the default only if `uri` is local.
     """
+    return _plan(host, spec, existing, uri, move_others, policy)
+
+
+def _plan(
+    host: Host,
+    spec: Spec,
+    existing: Sequence[StrPath],
+    uri: str | None,
+    move_others: bool,
+    policy: StrPath | None,
+    leaving: Collection[str] = (),
+) -> Plan:
     guests, local = None, False
     if uri:
         with connect(uri) as connection:
             guests, local = list_guests(connection), connection.local
     kept = find_policy(None if policy is None else Path(policy), this_machine=local)
     files = [Path(path) for path in existing]
-    return place(host, spec, files, guests, kept, move_others=move_others, local=local)
+    return place(
+        host, spec, files, guests, kept, move_others=move_others, local=local, leaving=leaving
+    )
 
 
 def domain_xml(plan: Plan, *, uri: str | None = None) -> dict[str, str]:
@@ -68,3 +92,57 @@ def domain_xml(plan: Plan, *, uri: str | None = None) -> dict[str, str]:
 def kernel_cmdline(plan: Plan, *, legacy: bool | None = None) -> str:
     """The boot arguments to add. `legacy` is for Linux before 5.16; None goes by the host's."""
     return cmdline_text(plan, legacy=legacy).rstrip("\n")
+
+
+def audit_domains(
+    domains: Sequence[StrPath] = (),
+    *,
+    host: StrPath | None = None,
+    uri: str | None = None,
+    waivers: Sequence[StrPath] = (),
+    policy: StrPath | None = None,
+) -> AuditReport:
+    """As `vmplace audit`. `domains` are names, XML files or folders; `host` is as for `--host`."""
+    inputs = AuditInputs(
+        targets=[os.fspath(domain) for domain in domains],
+        host_source=None if host is None else os.fspath(host),
+        waivers=[waiver for path in waivers for waiver in read_waivers(Path(path))],
+        policy=None if policy is None else Path(policy),
+    )
+    found = audit_host(inputs, uri)
+    check_names(inputs, [found])
+    return found.report
+
+
+def apply(
+    wanted: Spec | Plan,
+    *,
+    uri: str | None = None,
+    check: bool = False,
+    live: bool = False,
+    start: bool = False,
+    prune: bool = False,
+    allocate_hugepages: bool = False,
+    move_others: bool = False,
+    policy: StrPath | None = None,
+) -> ApplyResult:
+    """As `vmplace apply --yes`: all or nothing, with a journal. With `check`, nothing changes."""
+    if isinstance(wanted, Plan) and (prune or move_others):
+        raise InputError("prune and move_others bear on how a plan is made", "pass the Spec itself")
+
+    def planner(resolved: str, leaving: Leaving | None) -> Plan:
+        if isinstance(wanted, Spec):
+            gone = leaving(wanted) if leaving else ()
+            return _plan(probe(uri=resolved), wanted, (), resolved, move_others, policy, gone)
+        with connect(resolved) as connection:
+            guests, local = list_guests(connection), connection.local
+        kept = find_policy(None if policy is None else Path(policy), this_machine=local)
+        check_saved_plan(wanted, take_inventory(wanted.host, guests, policy=kept).state)
+        return wanted
+
+    options = ApplyOptions(
+        live=live, start=start, prune=prune, allocate_hugepages=allocate_hugepages, check=check
+    )
+    if check:
+        return preview_result(preview(uri, planner, options))
+    return run_result(*apply_unattended(uri, planner, options))

@@ -56,7 +56,9 @@ def test_snapshots_and_plans_open_whole(path, read, dump):
     assert not lost(json.loads(path.read_text()), json.loads(again))
 
 
-@pytest.mark.parametrize("path", [RELEASE / "journal.json", SAMPLES / "journal-v1.json"])
+@pytest.mark.parametrize(
+    "path", [RELEASE / "journal.json", *sorted(SAMPLES.glob("journal-v*.json"))]
+)
 def test_journals_open_whole(path, tmp_path):
     old, new = (Entry(number, "apply", "applied", tmp_path) for number in (1, 2))
     shutil.copy(path, old.path)

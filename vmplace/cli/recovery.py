@@ -6,12 +6,11 @@ from contextlib import contextmanager
 import click
 
 from vmplace.cli.output import confirm, notice, say
-from vmplace.errors import InputError
 from vmplace.hypervisor.connection import Connection, connect
 from vmplace.hypervisor.journal import Entry, Journals, locked
-from vmplace.hypervisor.transaction import OnConflict, accept, roll_back
+from vmplace.hypervisor.transaction import OnConflict, roll_back
 from vmplace.report.changes import rollback_report
-from vmplace.workflow.undoing import Rollback, check_rollback, rollback_of
+from vmplace.workflow.undoing import Rollback, check_rollback, keep_if_in_use, rollback_of
 
 
 @contextmanager
@@ -27,17 +26,10 @@ def changing(
 
 
 def _recover(connection: Connection, rollback: Rollback, yes: bool) -> None:
-    """Recovery never stops a guest, and never overwrites an edit."""
     entry = rollback.entry
-    if rollback.in_use:
-        accept(connection, entry)
-        notice(f"{entry} was interrupted while it started guests; its changes are kept")
+    if kept := keep_if_in_use(connection, rollback):
+        notice(kept)
         return
-    if rollback.powers_off:
-        raise InputError(
-            f"{entry} is partly undone, and the rest powers off {', '.join(rollback.powers_off)}",
-            f"finish it with `{rollback.command}`",
-        )
     notice(f"{entry} of {rollback.time} did not finish, so it is undone first")
     click.echo(rollback_report(rollback), nl=False, err=True)
     undo(connection, rollback, "refuse", yes)

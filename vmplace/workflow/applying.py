@@ -14,11 +14,11 @@ from vmplace.host.model import Host
 from vmplace.hypervisor.connection import Connection, connect
 from vmplace.hypervisor.definitions import Define, Start
 from vmplace.hypervisor.inventory import Guest, list_guests, read_host
-from vmplace.hypervisor.journal import Changes, Entry, Journals, journals_of
+from vmplace.hypervisor.journal import Changes, Entry, Journals, journals_of, locked
 from vmplace.hypervisor.lifetime import Autostart
 from vmplace.hypervisor.pinning import Repin, pins_of, plan_repin
 from vmplace.hypervisor.steps import Step
-from vmplace.hypervisor.transaction import Outcome, commit
+from vmplace.hypervisor.transaction import Outcome, commit, roll_back
 from vmplace.inventory.domains import from_guest
 from vmplace.inventory.state import inventory_of, take_inventory
 from vmplace.model.diff import Diff, When
@@ -28,11 +28,12 @@ from vmplace.placing.definitions import absent_trees
 from vmplace.preflight.checks import ApplyOptions, preflight
 from vmplace.preflight.domains import check_newcomers
 from vmplace.preflight.host import check_host, check_topology
-from vmplace.preflight.pruning import Pruning, choose_prunes, leaving
+from vmplace.preflight.pruning import Pruning, choose_prunes, leaving, refuse_unasked
 from vmplace.preflight.targets import Target, new_target, old_target
 from vmplace.tuning.cmdline import kernel_cmdline
 from vmplace.workflow.inputs import PlanInputs
 from vmplace.workflow.planning import Leaving, plan_from
+from vmplace.workflow.undoing import check_rollback, keep_if_in_use, rollback_of
 
 
 @dataclass(frozen=True)
@@ -139,6 +140,26 @@ def carry_out(
         check_newcomers(now.state, proposal.plan)
 
     return commit(connection, journals, "apply", proposal.changes, verify=verify, progress=progress)
+
+
+def apply_unattended(
+    uri: str | None, planner: Planner, options: ApplyOptions
+) -> tuple[Proposal, Outcome | None, list[Entry]]:
+    """All of `apply --yes`, in silence. Also returns the runs that it first recovered from."""
+    notices: list[str] = []
+    with connect(uri, readonly=False) as connection, locked(connection.uri, notices.append) as log:
+        recovered = log.unfinished()
+        for entry in recovered:
+            rollback = rollback_of(connection, entry)
+            if kept := keep_if_in_use(connection, rollback):
+                notices.append(kept)
+            else:
+                check_rollback(rollback, "refuse")
+                notices += roll_back(connection, entry, "refuse").notices
+        proposal = plan_and_propose(connection, planner, options)
+        refuse_unasked(proposal.pruning)
+        outcome = carry_out(connection, log, proposal) if proposal.changes.steps else None
+    return replace(proposal, notices=(*notices, *proposal.notices)), outcome, recovered
 
 
 def _read_host(connection: Connection, plan: Plan) -> Host:

@@ -7,7 +7,7 @@ from vmplace.errors import InputError
 from vmplace.hypervisor.connection import Connection
 from vmplace.hypervisor.journal import Entry, Journals
 from vmplace.hypervisor.steps import Undo
-from vmplace.hypervisor.transaction import OnConflict, assess, rollback_command
+from vmplace.hypervisor.transaction import OnConflict, accept, assess, rollback_command
 
 
 @dataclass(frozen=True)
@@ -35,6 +35,23 @@ def rollback_of(connection: Connection, entry: Entry) -> Rollback:
     journal = entry.read()
     undos = tuple(assess(connection, journal.changes))
     return Rollback(entry, journal.time, rollback_command(connection, entry), undos)
+
+
+def keep_if_in_use(connection: Connection, rollback: Rollback) -> str | None:
+    """The first step of recovery, which never stops a guest.
+
+    Returns a notice if the unfinished run is kept, and None if the caller is to undo it.
+    """
+    entry = rollback.entry
+    if rollback.in_use:
+        accept(connection, entry)
+        return f"{entry} was interrupted while it started guests; its changes are kept"
+    if rollback.powers_off:
+        raise InputError(
+            f"{entry} is partly undone, and the rest powers off {', '.join(rollback.powers_off)}",
+            f"finish it with `{rollback.command}`",
+        )
+    return None
 
 
 def choose(journals: Journals, number: int | None) -> Entry:
