@@ -144,6 +144,17 @@ def test_a_file_that_the_connection_lacks_is_not_defined(vmplace, embed, large_h
 
 
 @pytest.mark.libvirt
+def test_a_vm_that_starts_at_boot_is_exported_so(vmplace, embed, large_host, write):
+    spec = write("vms: [{name: db, vcpus: 2, memory: 1G, hugepages: none, autostart: true}]")
+    vmplace("apply", spec, "--hypervisor", "qemu", "-c", embed.uri, "--yes")
+    text = vmplace("export", "-c", embed.uri).stdout
+    assert "{domain: db, vcpus: 2, memory: 1GiB, cpus: dedicated, autostart: true}" in text
+    vmplace("apply", write(text), "-c", embed.uri, "--check")
+    embed.raw.lookupByName("db").setAutostart(False)
+    vmplace("apply", write(text), "-c", embed.uri, "--check", status=1)
+
+
+@pytest.mark.libvirt
 def test_a_connection_without_domains_is_refused(vmplace, embed):
     assert "no domains to export" in vmplace("export", "-c", embed.uri, status=2).stderr
 

@@ -172,6 +172,7 @@ class _Draft:
             "memory": size_text(domain.stored.placement.memory_kib),
             "cpus": "auto" if domain.stored.placement.automatic else request.cpus,
             "hugepages": size_text(request.page_kib) if request.page_kib else None,
+            "autostart": domain.autostart or None,
         }
         if not domain.stored.policy and keys["cpus"] != "auto":
             usual = "restrictive" if request.cpus == "shared" else "strict"
