@@ -3,9 +3,11 @@
 import sys
 from collections.abc import Callable
 from functools import partial
+from pathlib import Path
 
 import click
 
+from vmplace.cli.fleet_option import fleet_option
 from vmplace.cli.options import format_option, plan_options, yes_option
 from vmplace.cli.output import confirm, notice, say
 from vmplace.cli.recovery import changing
@@ -45,6 +47,7 @@ _DONE = {
 
 @click.command("apply")
 @plan_options
+@fleet_option
 @click.option("--dry-run", is_flag=True, help="Show the changes, and make none.")
 @click.option("--check", is_flag=True, help="Like --dry-run, with status 1 if there is drift.")
 @click.option("--live", is_flag=True, help="Also repin the guests that are running.")
@@ -60,7 +63,12 @@ _DONE = {
 @format_option("table", "json", "prometheus")
 @yes_option
 def command(
-    inputs: PlanInputs, dry_run: bool, output_format: str, yes: bool, **flags: bool
+    inputs: PlanInputs,
+    fleet: Path | None,
+    dry_run: bool,
+    output_format: str,
+    yes: bool,
+    **flags: bool,
 ) -> None:
     """Define new domains and update existing ones, all or nothing.
 
@@ -76,6 +84,11 @@ def command(
       vmplace apply plan.json --connect qemu+ssh://root@host/system --yes
     """
     options = ApplyOptions(legacy_cmdline=inputs.legacy_cmdline, **flags)
+    if fleet:
+        from vmplace.cli.fleet_apply import FleetRun
+
+        FleetRun(inputs, fleet, options, output_format, _progress).run(dry_run, yes)
+        return
     run = _Run(inputs, options, as_data=output_format != "table")
     data: Callable[[ApplyResult, VmplaceError | None], str] = result_json
     if output_format == "prometheus":
