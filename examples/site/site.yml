@@ -20,6 +20,7 @@
         policy_content: "{{ policy }}"
         allocate_hugepages: true
         live: true
+        prune: true
         start: true
 
     - name: Audit the result

@@ -67,6 +67,19 @@ def test_a_playbook_checks_applies_and_audits(controller, uri, tmp_path):
 
 
 @pytest.mark.libvirt
+def test_a_vm_that_leaves_the_spec_is_pruned(module):
+    spec = (
+        "id: a\nvms: [{name: w, count: %d, vcpus: 1, memory: 32M, cpus: shared, autostart: true}]"
+    )
+    with fresh_root() as uri:
+        inputs = {"policy_content": POLICY, "hypervisor": "qemu", "uri": uri, "prune": True}
+        assert module("apply", spec_content=spec % 3, **inputs)["changed"]
+        fewer = module("apply", spec_content=spec % 2, **inputs)
+    assert [(c["kind"], c["name"], c["made"]) for c in fewer["changes"]] == [("prune", "w3", True)]
+    assert "<name>w3</name>" in fewer["diff"][0]["before"] and not fewer["diff"][0]["after"]
+
+
+@pytest.mark.libvirt
 def test_a_failure_has_the_commands_message_and_hint(module, uri):
     huge = "vms: [{name: big, vcpus: 1, memory: 4TiB}]"
     failed = module("apply", spec_content=huge, policy_content=POLICY, uri=uri, failed=True)

@@ -47,7 +47,7 @@ def test_a_site_takes_a_fresh_host_to_running_vms_and_keeps_it_there(host, tmp_p
     assert "(pool, " not in first  # the boot made the pools
     assert "hugepages=0:32,1:32" in host.run("cat /proc/cmdline").stdout
     assert host.run("systemctl --failed --no-legend").stdout == ""
-    assert domains(host, "--state-running") == ["db1", "db2"]
+    assert domains(host, "--state-running --autostart") == ["db1", "db2"]
     host.copy(SITE / "specs/staging.yaml")
     placements = planned(host, "staging.yaml")
     assert sorted(vm["cells"][0]["nodes"] for vm in placements.values()) == ["0", "1"]

@@ -1,6 +1,8 @@
 ---
 # Two sockets of EPYC 7601: a database and its replica, beside web servers.
+id: kvm1
 defaults:
+  autostart: true
   disk: /var/lib/libvirt/images/$name.qcow2
   network: default
 vms:

@@ -25,6 +25,12 @@ options:
     description: Grow pools of huge pages that are too small, until the next boot.
     type: bool
     default: false
+  prune:
+    description:
+      - Undefine the VMs that a spec with the same C(id) made, and that it no longer lists.
+      - Running and adopted VMs stay, and so do all disks. A spec that would clear the host fails.
+    type: bool
+    default: false
   move_others:
     description: If the VMs do not fit, move as few other domains as will make room.
     type: bool
@@ -61,7 +67,7 @@ changes:
   elements: dict
   contains:
     kind:
-      description: Such as V(define), V(redefine), V(repin), V(start) or V(pool).
+      description: Such as V(define), V(redefine), V(repin), V(start), V(prune) or V(pool).
       type: str
     name:
       description: The domain or the pool.
@@ -119,7 +125,7 @@ from ansible_collections.vmplace.host.plugins.module_utils.command import (
     Command,
 )
 
-SWITCHES = ("live", "start", "allocate_hugepages", "move_others")
+SWITCHES = ("live", "start", "allocate_hugepages", "prune", "move_others")
 
 
 def diff_of(change):
