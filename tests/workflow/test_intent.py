@@ -621,6 +621,25 @@ def test_the_devices_of_a_base_count(site):
     site.plan(f"vms: [{{name: b, base: {base}}}]")
 
 
+def test_the_backing_file_of_another_domain_is_given_to_no_vm(site):
+    base = site.write(
+        "base.xml",
+        "<domain><os><type>hvm</type></os><devices><disk><source file='/i/$name.top'/>"
+        "<backingStore><source file='/i/middle'/><backingStore><source file='/i/gold'/>"
+        "</backingStore></backingStore></disk></devices></domain>",
+    )
+    site.plan(f"vms: [{{name: a, count: 2, base: {base}}}]")
+    assert "disk-shared" not in [finding["rule"] for finding in site.audit()]
+    for keys in ("disk: /i/middle", "disk: /i/gold", "disk: /i//gold, share_devices: true"):
+        said = site.plan(f"vms: [{{name: b, {keys}}}]", status=2)
+        assert 'is the backing file of a disk of "a1"' in said
+
+    site.plan("vms: [{name: b, disk: /i/gold}]", alone=True)
+    (finding,) = (f for f in site.audit() if f["rule"] == "disk-shared")
+    assert (finding["severity"], sorted(finding["domains"])) == ("error", ["a1", "a2", "b"])
+    site.anew("b")
+
+
 def test_a_vm_does_not_clash_with_itself_or_over_a_cd(site):
     spec = (
         f'vms: [{{name: a, hostdev: "{GPU}", disk: [/a.img, /x.iso]}}, {{name: b, disk: /x.iso}}]'

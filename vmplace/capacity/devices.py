@@ -29,3 +29,13 @@ def holders(domains: Iterable[ExistingDomain]) -> Mapping[Exclusive, list[Existi
     """The domains that have each device or disk, as they run or as they are defined."""
     held = ((one, d) for d in domains for one in (*exclusives(d.stored), *exclusives(d.domain)))
     return lists_by_key(dict.fromkeys(held))
+
+
+def based_on(domains: Iterable[ExistingDomain]) -> Mapping[Exclusive, list[str]]:
+    """The names of the domains with a disk on top of each image, which a write to it destroys."""
+    pairs = (
+        (Exclusive("disk", image), domain.name)
+        for domain in domains
+        for image in (*domain.stored.backing_files, *domain.domain.backing_files)
+    )
+    return lists_by_key(dict.fromkeys(pairs))

@@ -4,7 +4,7 @@ import posixpath
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
-from vmplace.capacity.devices import Exclusive, exclusives, holders
+from vmplace.capacity.devices import Exclusive, based_on, exclusives, holders
 from vmplace.errors import InputError
 from vmplace.model.plan import Plan, PlannedVm
 from vmplace.model.state import HostState
@@ -43,6 +43,7 @@ def check_exclusives(
     in_turn.update(vm.name for vm in plan.vms if vm.request.share_devices)
     had = {n: exclusives(state.by_name[n].stored) for n in wanted if n in state.by_name}
     given = [(name, held) for name, own in wanted.items() for held in own]
+    _check_backing_files([(n, h) for n, h in given if h not in had.get(n, ())], state, resolve)
     for name, held in sorted(given, key=lambda pair: pair[1] not in had.get(pair[0], ())):
         rivals = (
             n for n in users[held.resolved(resolve)] if n == name or in_turn.isdisjoint((n, name))
@@ -54,6 +55,20 @@ def check_exclusives(
             raise InputError(message, _HINTS[held.kind])
         users[held.resolved(resolve)].append(name)
     return list(_notices({h: names for h, names in users.items() if wanted.keys() & names}))
+
+
+def _check_backing_files(
+    given: Sequence[tuple[str, Exclusive]], state: HostState, resolve: Callable[[str], str]
+) -> None:
+    """Refuse to let a VM write to the image under another's disk. Taking turns would not help."""
+    above = {image.resolved(resolve): names for image, names in based_on(state.domains).items()}
+    for name, held in given:
+        if others := [n for n in above.get(held.resolved(resolve), ()) if n != name]:
+            raise InputError(
+                f'{held.name} is the backing file of a disk of "{others[0]}", which would be '
+                f'destroyed if "{name}" wrote to it',
+                f'give "{name}" a copy, or an image on top of it (qemu-img create -b)',
+            )
 
 
 def _notices(users: Mapping[Exclusive, Sequence[str]]) -> Iterator[str]:

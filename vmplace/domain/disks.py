@@ -1,4 +1,4 @@
-"""The disks that a guest writes to."""
+"""The disks that a guest writes to, and the images that they are based on."""
 
 import posixpath
 
@@ -15,6 +15,12 @@ def writable_disks(root: Element) -> tuple[str, ...]:
         if disk.get("device") != "cdrom" and all(disk.find(tag) is None for tag in _MAY_BE_SHARED)
         for source in disk.iterfind("source")
     )
+    return tuple(dict.fromkeys(filter(None, names)))
+
+
+def backing_files(root: Element) -> tuple[str, ...]:
+    """The images under the guest's disks, as far as the XML lists them."""
+    names = map(_source_name, root.iterfind("devices/disk//backingStore/source"))
     return tuple(dict.fromkeys(filter(None, names)))
 
 

@@ -2,7 +2,7 @@
 
 import re
 
-from vmplace.domain.disks import writable_disks
+from vmplace.domain.disks import backing_files, writable_disks
 from vmplace.domain.effective import is_xen, read_placement
 from vmplace.domain.fields import attribute, size_kib
 from vmplace.domain.ownership import read_own_devices, read_spec_id
@@ -106,6 +106,7 @@ def _domain(root: Element) -> Domain:
         confined=is_confined(root),
         emulated_iommu=root.find("devices/iommu") is not None,
         disks=writable_disks(root),
+        backing_files=backing_files(root),
         save_blockers=save_blockers(root),
     )
 

@@ -38,6 +38,8 @@ class Domain:
     confined: bool = True  # no <seclabel> exempts it from AppArmor
     emulated_iommu: bool = False  # the guest has an <iommu> device
     disks: tuple[str, ...] = ()  # the sources of those that it writes to, and does not share
+    # The images under its disks. libvirt lists them for a running guest, and after a snapshot.
+    backing_files: tuple[str, ...] = field(default=(), compare=False)
     # From vmplace's metadata. A guest runs no differently for a change to these.
     constraints: Constraints = field(default=Constraints(), compare=False)
     policy_record: PolicyRecord | None = field(default=None, compare=False)

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from vmplace.audit.rule import Hit, rule
 from vmplace.audit.scene import Scene
-from vmplace.capacity.devices import holders
+from vmplace.capacity.devices import based_on, holders
 from vmplace.model.state import ExistingDomain
 from vmplace.phrases import listed, named
 
@@ -89,11 +89,17 @@ def device_shared(scene: Scene) -> Iterator[Hit]:
     xen=True,
 )
 def disk_shared(scene: Scene) -> Iterator[Hit]:
-    """More than one domain writes to the same file, block device, volume or network disk."""
+    """More than one domain writes to the same file, block device, volume or network disk, or one
+    writes to the backing file of another's disk."""
+    above = based_on(scene.vms)
     for held, domains in holders(scene.vms).items():
         if held.kind == "disk" and len(domains) > 1:
             idle = not any(domain.holds_resources for domain in domains)
             yield _hit(domains, f"write to the disk {held.name}", idle)
+        for writer in domains if held in above else ():
+            if others := [name for name in above[held] if name != writer.name]:
+                text = f"{writer.name} writes to {held.name}, the backing file of {listed(others)}"
+                yield Hit((writer.name, *others), text, dormant=not writer.holds_resources)
 
 
 def _hit(domains: Sequence[ExistingDomain], what: str, idle: bool) -> Hit:
