@@ -33,7 +33,7 @@ def name_list(names: Iterable[str]) -> str:
     for name in names:
         stem = name.rstrip("0123456789")
         digits = name[len(stem) :]
-        numbered = digits[:1] not in ("", "0")
+        numbered = digits == "0" or digits[:1] not in ("", "0")
         numbers[stem if numbered else name, numbered].extend([int(digits)] if numbered else [])
     return ", ".join(
         f"{stem}[{_numbers(found)}]"

@@ -223,6 +223,15 @@ def test_only_what_the_finding_needs_changes(text, parts):
     assert result.before.report.faults[0].rule in " ".join(result.vms["a"].reasons)
 
 
+@pytest.mark.parametrize(
+    ("cpus", "words"), [(None, "it gets a CPU pool"), ("1-7,33-39", "its CPU pool changes")]
+)
+def test_the_reason_for_a_pool_names_no_cpus_that_a_later_step_could_change(cpus, words):
+    texts = [pool_xml("a", cpus, gib=1), xml("b", cores(5), gib=1)]
+    reasons = [text for vm in fixed(HOST, texts).vms.values() for text in vm.reasons]
+    assert reasons[0].startswith(f"{words}, as the audit finds shared-on-dedicated")
+
+
 def test_only_the_vcpus_on_a_contested_core_move_and_stay_in_their_l3_group():
     result = fixed(HOST, [xml("a", cores(4, 5), gib=1), xml("b", cores(5), gib=8)])
     assert result.vms.keys() == {"a"}

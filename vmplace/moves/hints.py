@@ -3,10 +3,9 @@
 from collections.abc import Collection
 
 from vmplace.errors import DoesNotFitError
-from vmplace.idset import format_ids
 from vmplace.model.plan import Plan, PlannedVm
 from vmplace.moves.outcome import has_moved
-from vmplace.phrases import count_of
+from vmplace.phrases import count_of, named
 from vmplace.planner.nofit.shortfall import Shortfall
 
 
@@ -32,4 +31,4 @@ def despite_moves(shortfall: Shortfall, movable: Collection[str]) -> DoesNotFitE
 def _move(plan: Plan, vm: PlannedVm) -> str:
     nodes = plan.host.nodes_of(vm.placement.cpus)
     before = plan.host.nodes_of(vm.request.current.cpus) if vm.request.current else None
-    return f'"{vm.name}" {"within" if nodes == before else "to"} node {format_ids(nodes)}'
+    return f'"{vm.name}" {"within" if nodes == before else "to"} {named("node", nodes)}'

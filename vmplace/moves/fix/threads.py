@@ -19,7 +19,6 @@ from vmplace.model.request import VmRequest
 from vmplace.moves.fix import rules
 from vmplace.moves.fix.draft import Change, Draft, Obstacles
 from vmplace.moves.fix.goal import state_for_moves
-from vmplace.phrases import named
 from vmplace.planner.guest.threads import nearest_host_cpus
 
 _POOL_RULES = rules.FLOATING_THREADS | {"memory-remote", "socket-straddle"}
@@ -42,7 +41,7 @@ def repin_threads(draft: Draft, obstacles: Obstacles) -> dict[str, Change]:
         new = new if draft.vms[name].xen else cpus.with_helpers(new, request)
         if new != old:
             what = "its emulator is" if new.emulator != old.emulator else "its I/O threads are"
-            what = f"{what} repinned" if new.pins == old.pins else _floats(new)
+            what = f"{what} repinned" if new.pins == old.pins else _pool_change(old)
             changes[name] = draft.repair(name, new, what, faulty[name])
         else:
             obstacles[name] = "no free CPU would clear its finding"
@@ -56,8 +55,9 @@ def _is_about_helpers(draft: Draft, finding: Finding) -> bool:
     return not (cpus <= draft.host.cpus and cpus.isdisjoint(draft.set_aside))
 
 
-def _floats(placement: Placement) -> str:
-    return f"it floats on {named('CPU', placement.cpus)}"
+def _pool_change(old: Placement) -> str:
+    """These words name no CPUs, as a later step of the fix may change the pool again."""
+    return "its CPU pool changes" if old.cpus else "it gets a CPU pool"
 
 
 class _Cpus:
