@@ -27,7 +27,7 @@ def slow(site):
         # QEMU sends the ROM of each NIC with the guest's memory, and skips only pages of zeros.
         rom = site.shared / "slow.rom"
         if not rom.exists():
-            rom.write_bytes(bytes(range(1, 256)) * (2**17))
+            rom.write_bytes(bytes(range(1, 256)) * (2**16))
         nic = f"<interface type='user'><model type='virtio'/><rom file='{rom}'/></interface>"
         domain = site.define(host, name, devices=nic)
         domain.setAutostart(1)
@@ -173,7 +173,36 @@ def test_a_kill_while_memory_is_sent(site, slow, vmplace):
     assert site.copies() == {"b": "running"}
 
 
-@pytest.mark.parametrize("state", ["running", "off"])
+@pytest.mark.parametrize("handed_over", [False, True])
+def test_a_kill_while_the_guest_is_paused_for_the_handover(handed_over, site, slow, vmplace):
+    """These moments are inside one libvirt call, so the processes are stopped to reach them."""
+    domain = slow(site.a)
+    run = site.spawn(site.migrate("vm", None, "--bandwidth", 1))
+    while not domain.jobStats().get("data_processed"):
+        time.sleep(0.05)
+    run.send_signal(signal.SIGSTOP)
+    domain.migrateSetMaxSpeed(1000)
+    site.wait_for({"a": "paused", "b": "paused"})
+    if handed_over:
+        time.sleep(2)  # for the source's answer to be on its way
+        site.a.process.send_signal(signal.SIGSTOP)
+        run.send_signal(signal.SIGCONT)
+        while run.poll() is None and site.b.raw.lookupByName("vm").state()[0] != 1:
+            time.sleep(0.05)
+        site.a.kill()
+    run.kill()
+    run.communicate()
+    if handed_over:
+        site.a.start()
+        site.a.wait()
+    site.wait_for({"a": "paused", "b": "running"} if handed_over else {"a": "paused"})
+    said = vmplace(*site.migrate()).stderr
+    assert f'finished it: "vm" is {"on" if handed_over else "still on"}' in said
+    assert site.copies() == {"b": "running"}
+    assert site.b.raw.lookupByName("vm").autostart()
+
+
+@pytest.mark.parametrize("state", ["running", pytest.param("off", marks=pytest.mark.slow)])
 def test_a_kill_at_each_step(state, site, vmplace, state_dir):
     site.define(site.a, "vm", start=state == "running").setAutostart(1)
     ends, seen = [site.a, site.b], set()

@@ -93,6 +93,8 @@ def test_libvirts_refusal_of_a_local_disk_comes_with_the_way_forward(site, vmpla
     assert "--copy-storage" in vmplace(*site.migrate(), status=4).stderr
     assert site.copies() == {"a": "running"}
     assert "that name there" in vmplace(*site.migrate(), "--copy-storage", "--dry-run").stderr
+    # libvirt is asked to copy, which it will not do over a unix socket.
+    assert "NBD" in vmplace(*site.migrate(), "--copy-storage", status=4).stderr
     vmplace(*site.migrate(), "--shared-storage")
     assert site.copies() == {"b": "running"}
 

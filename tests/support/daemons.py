@@ -29,6 +29,10 @@ class Daemon:
         (folder / "libvirt").mkdir(parents=True)
         (folder / "libvirt/qemu.conf").write_text(_QEMU_CONF)
         (folder / "libvirt/libvirtd.conf").write_text(f'host_uuid = "{uuid.uuid4()}"\n')
+        # Probing QEMU takes seconds, so the daemons share what the first one finds.
+        (folder.parent / "probes").mkdir(exist_ok=True)
+        (folder / "cache/libvirt/qemu/cache").mkdir(parents=True)
+        (folder / "cache/libvirt/qemu/cache/capabilities").symlink_to(folder.parent / "probes")
         self.process = self.raw = None
 
     def start(self):
@@ -37,7 +41,8 @@ class Daemon:
         if os.geteuid() == 0:
             nobody = pwd.getpwnam("nobody")
             user = {"user": nobody.pw_uid, "group": nobody.pw_gid, "extra_groups": []}
-            for path in (self.folder.parent, self.folder, *self.folder.rglob("*")):
+            shared = self.folder.parent
+            for path in (shared, shared / "probes", self.folder, *self.folder.rglob("*")):
                 os.chown(path, nobody.pw_uid, nobody.pw_gid, follow_symlinks=False)
         homes = dict.fromkeys(("HOME", "XDG_CONFIG_HOME", "XDG_RUNTIME_DIR"), str(self.folder))
         env = {"PATH": "/usr/sbin:/usr/bin", "XDG_CACHE_HOME": f"{self.folder}/cache", **homes}

@@ -11,6 +11,7 @@ from tests.support.emulation import REMOVE_DOMAINS
 from tests.support.placed import check_guest, planned
 from tests.support.wholehost.machine import boot
 from tests.support.wholehost.operator import domains, faults
+from tests.support.wholehost.shell import WORK
 from vmplace.idset import parse_ids
 
 pytestmark = pytest.mark.wholehost
@@ -127,3 +128,20 @@ def test_one_host_places_a_guest_on_the_other(pair):
     here.run(f"vmplace apply {options} --allocate-hugepages --start --yes")
     check_guest(there, placement)
     assert domains(here) == []
+
+
+@pytest.mark.slow
+def test_a_disk_is_copied_and_memory_follows_by_post_copy(pair, tmp_path):
+    one, two = pair
+    for host in pair:
+        host.run(f"{REMOVE_DOMAINS}\ntruncate -s 4M copied.img")
+    one.run("echo precious | dd of=copied.img conv=notrunc")
+    entry = f"name: vm, vcpus: 2, memory: 64MiB, hugepages: none, disk: {WORK}/copied.img"
+    (tmp_path / "spec.yaml").write_text(f"vms: [{{{entry}, migratable: true}}]")
+    from_here("apply", tmp_path / "spec.yaml", "--connect", one.uri, "--start", "--yes")
+    # At this bandwidth one pass takes seconds, so the time limit begins post-copy.
+    how = ["--copy-storage", "--post-copy", "--timeout", 1, "--bandwidth", 1, "--yes"]
+    from_here("migrate", "vm", "--connect", one.uri, "--to", two.uri, *how)
+    assert (domains(one), domains(two, "--state-running")) == ([], ["vm"])
+    for host in pair:
+        assert host.run("head -1 copied.img").stdout == "precious\n"

@@ -17,6 +17,7 @@ _HINTS = {
     "Unsafe migration": "pass --copy-storage, or --shared-storage if both hosts reach its disks",
     "resolve": "name an address of the destination with --migrate-uri tcp://ADDRESS",
     "unable to connect": "open the destination's ports 49152-49215, or pass --migrate-uri",
+    "Postcopy is not supported": "let QEMU use userfaultfd on the destination, or drop --post-copy",
     "TLS": "set migrate_tls_x509_cert_dir in qemu.conf on both hosts",
 }
 
