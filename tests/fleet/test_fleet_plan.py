@@ -218,3 +218,12 @@ def test_a_list_that_fills_every_core_is_placed_the_same_each_time(vmplace, tmp_
     homes = site.plan(vms=entries)
     assert len(homes) == len(vms)
     assert site.plan(vms=entries) == homes
+
+
+def test_move_others_makes_room_within_a_host(vmplace, tmp_path):
+    site = Site(vmplace, tmp_path, {"a": SMALL})
+    site.create(vms=[vm("old", 8, count=2)])
+    site.run("plan", vms=[vm("x", 16, max_nodes=1)], status=3)
+    result = site.run("plan", "--move-others", "--format=json", vms=[vm("x", 16, max_nodes=1)])
+    (host,) = json.loads(result.stdout)["hosts"]
+    assert len(host["vms"]) == 2

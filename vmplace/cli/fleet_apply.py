@@ -54,7 +54,7 @@ class FleetRun:
     ) -> None:
         if output_format == "prometheus":
             raise InputError("--format prometheus is for one host", "use --format json")
-        if getattr(options, "prune", False):
+        if options.prune:
             raise InputError(
                 "--prune cannot go with --fleet, as it would miss the hosts that the spec has left",
                 "undefine those VMs with virsh; apply names each that it finds",

@@ -82,12 +82,14 @@ def choose_hosts(
     moving: Collection[str] = (),
     veto: Veto | None = None,
     planner: Planner = plan_on,
+    move_others: bool = False,
 ) -> Choice:
     """Place a spec's VMs on a fleet, keeping the spec's rules and those that domains record.
 
     A VM stays on the host that has a domain of its name. Those in `moving` go to another.
+    `move_others` says that `planner` may move any domain within its host.
     """
-    return _Chooser(fleet, spec, moving, veto, planner).run()
+    return _Chooser(fleet, spec, moving, veto, planner, move_others).run()
 
 
 def room_of(state: HostState, spec: Spec) -> HostRoom:
@@ -106,7 +108,13 @@ def _present_room(state: HostState, settings: Spec) -> HostRoom:
 
 class _Chooser:
     def __init__(
-        self, fleet: Fleet, spec: Spec, moving: Collection[str], veto: Veto | None, planner: Planner
+        self,
+        fleet: Fleet,
+        spec: Spec,
+        moving: Collection[str],
+        veto: Veto | None,
+        planner: Planner,
+        move_others: bool,
     ) -> None:
         self.fleet, self.hosts, self.veto, self.planner = fleet, fleet.hosts, veto, planner
         self.requests = requests = sort_requests(fleet, spec, moving)
@@ -114,7 +122,7 @@ class _Chooser:
         self.groups = [*requests.stated, *requests.recorded]
         self.inner_groups = [group for group in self.groups if not group.across_hosts]
         self.notices: list[str] = []
-        self.rooms = [self._room(host) for host in self.hosts]
+        self.rooms = [self._room(host, move_others) for host in self.hosts]
         self.vms = self._with_policies(requests.arriving)
         self.obstacles: dict[Shape, dict[str, str]] = {}  # why it cannot go to a host, by name
         self.plans: dict[int, tuple[list[int], Plan]] = {}  # with the VMs that it was made for
@@ -126,11 +134,14 @@ class _Chooser:
         # Then each host can be filled on its own, and there is nothing to repair.
         self.alike = len(self.obstacles) == 1 and not any(self.rules)
 
-    def _room(self, host: FleetHost) -> HostRoom:
+    def _room(self, host: FleetHost, move_others: bool) -> HostRoom:
+        spec = self._spec_for(host, ())
         try:
-            return room_of(host.state, self._spec_for(host, ()))
+            room = room_of(host.state, spec)
         except VmplaceError as error:
             raise on_host(host.name, error) from error
+        others = any(move_others or d.stored.policy == "shared" for d in host.state.domains)
+        return replace(room, movable=True) if spec.vms or others else room
 
     def _with_policies(self, vms: Sequence[VmRequest]) -> list[VmRequest]:
         """As on one host, VMs own cores by default, unless there are more of them than cores."""

@@ -46,6 +46,7 @@ class HostRoom:
     threads: int  # the most on a core
     all_kib: int  # with the nodes that have no CPUs
     kind: object  # equal for hosts on which a VM without devices has the same Need
+    movable: bool = False  # some of its domains may change nodes to make room
 
     @classmethod
     def of(cls, free: FreeResources, hypervisor: Hypervisor) -> "HostRoom":
@@ -95,7 +96,7 @@ class HostRoom:
     def most(self, need: Need) -> int:
         """A number of such VMs that no placement on this host exceeds."""
         rooms = [(self.cores[n] + self.pool_cores[n], self.kib[n]) for n in need.nodes]
-        if need.most_nodes > 1:
+        if need.most_nodes > 1 or self.movable:
             rooms = [(sum(cores for cores, _ in rooms), sum(kib for _, kib in rooms))]
         return sum(_times(need, cores, kib) for cores, kib in rooms if cores)
 

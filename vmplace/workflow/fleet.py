@@ -56,7 +56,7 @@ def plan_fleet(inputs: PlanInputs, path: Path) -> FleetPlan:
         memberships_after(fleet.as_one, spec, names),
         frozenset(vm.name for name in entries.keys() - stating for vm in entries[name]),
     )
-    choice = choose_hosts(fleet, spec, planner=planner.finished)
+    choice = choose_hosts(fleet, spec, planner=planner.finished, move_others=inputs.move_others)
     if choice.left_out:
         raise choice.error()
     notices += [*unreachable_notices(fleet), *choice.notices]
