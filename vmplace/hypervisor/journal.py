@@ -188,12 +188,11 @@ def journals_of(uri: str) -> Journals:
     words = [parts.scheme.partition("+")[0], user, host, parts.path, place]
     identity = " ".join(str(word) for word in words if word)
     readable = re.sub(r"[^\w.]+", "-", identity, flags=re.ASCII)[:60].strip("-")
-    return Journals(
-        _state_dir() / f"{readable}-{hashlib.sha256(identity.encode()).hexdigest()[:8]}"
-    )
+    return Journals(state_dir() / f"{readable}-{hashlib.sha256(identity.encode()).hexdigest()[:8]}")
 
 
-def _state_dir() -> Path:
+def state_dir() -> Path:
+    """The folder of all that vmplace records on this machine."""
     if chosen := os.environ.get("VMPLACE_STATE_DIR"):
         return Path(chosen)
     if os.geteuid() == 0:

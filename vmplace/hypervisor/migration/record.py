@@ -10,7 +10,7 @@ from vmplace.errors import InputError, SystemFailureError
 from vmplace.files import read_bytes, sync_folder, write_files
 from vmplace.formats.codec import dump_document, from_json, load_document, to_json
 from vmplace.formats.stored import MIGRATION
-from vmplace.hypervisor.journal import journals_of
+from vmplace.hypervisor.journal import state_dir
 from vmplace.model.migration import MigrationOptions
 
 VERSION = 1
@@ -62,7 +62,7 @@ class Migration:
 
 def folder() -> Path:
     """Where the records of all connections are."""
-    return journals_of("qemu:///system").folder.parent / "migrations"
+    return state_dir() / "migrations"
 
 
 def read_migration(path: Path) -> Migration:

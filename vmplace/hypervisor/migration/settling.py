@@ -14,7 +14,7 @@ from vmplace.domain.read import parse_domain
 from vmplace.errors import SystemFailureError
 from vmplace.files import write_files
 from vmplace.hypervisor.connection import Connection, failing
-from vmplace.hypervisor.definitions import Define
+from vmplace.hypervisor.definitions import undefine
 from vmplace.hypervisor.inventory import find_guest
 from vmplace.hypervisor.migration.copies import Copy, Verdict, judge, observe
 from vmplace.hypervisor.migration.job import resume_post_copy
@@ -105,7 +105,8 @@ def _undefine(
         path = folder() / f"{migration.uuid}.edited.{digest[:12]}.xml"
         write_files({path: guest.xml.decode()}, private=[path])
         say(f'"{guest.name}" was edited on {migration.source.name} meanwhile; that is now {path}')
-    Define(guest.name, guest.uuid, None, guest.xml.decode()).undo(connection)
+    with failing(f'undefine "{guest.name}" on {connection.uri}'):
+        undefine(connection, guest.uuid)
 
 
 def _undecided(
