@@ -36,6 +36,9 @@ _DEVICES = """
     -drive if=none,id=nvme,driver=null-co,read-zeroes=on,size=64M
 """
 
+# On a busy machine, an emulated CPU can lose its timer while Linux boots. It never recovers.
+_LOST_TIMER = b"Possible timer handling issue"
+
 # A unit that failed is for a test to find, so "degraded" counts as booted. udev loads KVM.
 _READY = "systemctl is-system-running --wait || true; udevadm settle -t 600; virsh capabilities"
 
@@ -114,14 +117,19 @@ class WholeHost(Shell):
     def _wait_until_ready(self):
         deadline = self._started + BOOT_SECONDS[self.image.kind]
         while not self._logs_in():
-            if self.process.poll() is not None or time.monotonic() > deadline:
+            lost_timer = self._console().count(_LOST_TIMER) > 1
+            if self.process.poll() is not None or lost_timer or time.monotonic() > deadline:
                 raise self._lost("did not boot")
             time.sleep(2)
         self.run(_READY, seconds=max(60, round(deadline - time.monotonic())))
 
+    def _console(self):
+        return (self.folder / "console").read_bytes()
+
     def _logs_in(self):
         # A connection that is made before the host's network is up would only time out.
-        if b" login:" not in (self.folder / "console").read_bytes():
+        # On a busy machine, systemd may give up on the serial port, and show no login prompt.
+        if not any(sign in self._console() for sign in (b" login:", b"Dependency failed")):
             return False
         with suppress(LabError):
             return self.run("true", seconds=60)
