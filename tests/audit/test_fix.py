@@ -14,7 +14,7 @@ from vmplace.host.snapshot import dump_snapshot
 from vmplace.inventory.planfile import read_plan
 from vmplace.model.diff import Aspect, diff
 from vmplace.model.policy import HostPolicy
-from vmplace.model.request import SetAside
+from vmplace.model.request import Reserve, SetAside
 
 FIFO = "<vcpusched vcpus='0-3' scheduler='fifo' priority='1'/>"
 
@@ -288,6 +288,16 @@ def test_vcpus_and_emulator_leave_what_is_set_aside_together():
     assert result.after.report.faults == ()
     assert changed(result, "a") == {Aspect.VCPU_PINS, Aspect.EMULATOR_PIN}
     assert result.vms["a"].placement.pins[:2] == ({1}, {33})
+
+
+@pytest.mark.parametrize("pins", [(1,), (0,)])
+def test_an_emulator_with_no_free_cpu_joins_its_vcpus_to_leave_what_is_set_aside(pins):
+    host = make_host(sockets=1, nodes=1, l3=1, cores=2, threads=1, vendor="Intel")
+    policy = HostPolicy(Reserve(cores_per_node=0), (SetAside("dpdk", frozenset({1})),))
+    result = fixed(host, [xml(pins=pins, threads=1, emulator="1", gib=1)], policy)
+    placement = result.vms["a"].placement
+    assert (placement.pins, placement.emulator) == (({0},), {0})
+    assert fixed(host, result.texts, policy).vms == {}
 
 
 def test_no_more_vms_give_up_their_idle_siblings_than_free_the_missing_cores():

@@ -19,7 +19,7 @@ from vmplace.model.request import VmRequest
 from vmplace.moves.fix import rules
 from vmplace.moves.fix.draft import Change, Draft, Obstacles
 from vmplace.moves.fix.goal import state_for_moves
-from vmplace.planner.guest.threads import nearest_host_cpus
+from vmplace.planner.guest.threads import nearest_host_cpus, ordinary_cpus
 
 _POOL_RULES = rules.FLOATING_THREADS | {"memory-remote", "socket-straddle"}
 
@@ -167,7 +167,9 @@ class _Cpus:
                 return replacement() if old.dedicated_cpus & self.scene.balanced else pin
             left = (pin & self.open) | (pin & idle)
             left = self._balanced(left) if len(left) > 1 else left
-            return left or replacement() or pin & self.host.cpus - self.closed
+            # With no free CPU, it joins its vCPUs. Unpinned, it could run on a closed CPU again.
+            usable = self.host.cpus - self.closed
+            return left or replacement() or pin & usable or ordinary_cpus(old) & usable
 
         emulator = repaired(old.emulator)
         return replace(

@@ -45,7 +45,7 @@ def with_threads(
         cpus |= host_cpus & host.node_cpus(node)
     if placement.floating:
         cpus = cpus or placement.cpus
-    cpus = cpus or nearest_host_cpus(host, host_cpus, alloc.nodes) or _ordinary(placement)
+    cpus = cpus or nearest_host_cpus(host, host_cpus, alloc.nodes) or ordinary_cpus(placement)
     emulator = cpus | _to_start(alloc, placement, host, host_cpus, cpus)
     iothreads = dict.fromkeys(numbers, cpus)
     if (old := vm.adopted) and not (vm.emulator_cores or vm.request.emulator == "sibling"):
@@ -96,7 +96,7 @@ def nearest_host_cpus(host: Host, host_cpus: IdSet, nodes: list[int]) -> IdSet:
     return host_cpus & EMPTY.union(*map(host.node_cpus, best)) or host_cpus
 
 
-def _ordinary(placement: Placement) -> IdSet:
+def ordinary_cpus(placement: Placement) -> IdSet:
     """The CPUs of the vCPUs that are not real-time, or of all if there are none."""
     pins = [pin for v, pin in enumerate(placement.pins) if v not in placement.realtime_vcpus]
     return EMPTY.union(*pins) or placement.cpus
@@ -110,7 +110,7 @@ def _to_start(
     extra = EMPTY
     for node in needed - host.nodes_of(cpus):
         local = host.node_cpus(node)
-        own = (idle_siblings(alloc, placement), _ordinary(placement), placement.cpus)
+        own = (idle_siblings(alloc, placement), ordinary_cpus(placement), placement.cpus)
         one = next((frozenset([min(mine & local)]) for mine in own if mine & local), EMPTY)
         extra |= host_cpus & local or one
     return extra
