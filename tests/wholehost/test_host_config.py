@@ -38,9 +38,8 @@ def prepare(host, options, parts):
     follow(host, "Install", parts)
     host.reboot()
     assert wanted in host.run("cat /proc/cmdline").stdout
-    assert host.run("systemctl --failed --no-legend").stdout == "", host.run(
-        "journalctl -b -u 'vmplace-*'"
-    ).stdout
+    failed = host.run("systemctl --failed --no-legend").stdout
+    assert not failed, host.run("journalctl -b -u 'vmplace-*'").stdout
 
 
 def test_four_guests_from_a_fresh_host_and_back(host):
@@ -69,7 +68,7 @@ def test_four_guests_from_a_fresh_host_and_back(host):
 
         follow(host, "Remove", DEBIAN_PARTS)
         host.reboot()
-        assert files(host) == fresh_files
+        assert sorted(files(host) ^ fresh_files) == []
         assert settings(host) == fresh_settings
     except BaseException:
         host.power_off()
@@ -124,5 +123,5 @@ def test_tuned_activates_the_profile_and_it_holds_after_a_boot():
         follow(host, "Remove", TUNED_PARTS)
         host.reboot()
         assert host.run("tuned-adm active").stdout.strip() == profile
-        assert files(host) == fresh_files
+        assert sorted(files(host) ^ fresh_files) == []
         assert settings(host) == fresh_settings

@@ -31,9 +31,10 @@ grep Cpus_allowed_list /proc/1/status
 systemctl --failed --no-legend
 """
 
+# libvirt writes AppArmor profiles for running guests, with ids that differ from boot to boot.
 _FILES = """
-find /etc /boot/grub/grub.cfg -printf '%p %y %m %l\\n'
-find /etc /boot/grub/grub.cfg -type f -exec md5sum {} +
+find /etc /boot/grub/grub.cfg -path /etc/apparmor.d/libvirt -prune -o \\
+  -printf '%p %y %m %l\\n' -type f -exec md5sum {} +
 """
 
 
