@@ -67,6 +67,9 @@ chroot . systemctl -q mask systemd-networkd-wait-online systemd-firstboot getty@
   apt-daily.timer apt-daily-upgrade.timer dpkg-db-backup.timer e2scrub_all.timer e2scrub_reap \
   fstrim.timer ldconfig systemd-journal-catalog-update modprobe@drm
 
+# On a busy machine, units and devices take longer than systemd's 90 s.
+printf 'DefaultTimeoutStartSec=600\nDefaultDeviceTimeoutSec=600\n' >>etc/systemd/system.conf
+
 # The first grub.cfg is written here, and lasts until update-grub runs inside.
 xen_arguments='console=com1 com1=115200 dom0_mem=2048M,max:2048M dom0_max_vcpus=2 spec-ctrl=no'
 cat >etc/default/grub <<END
@@ -93,6 +96,8 @@ module --nounzip /initrd.img
 boot
 END
 else
+  # Emulated, udev is so slow that libvirtd would try its autostart guests before KVM is there.
+  echo kvm_amd >etc/modules-load.d/lab.conf
   cat >boot/grub/grub.cfg <<END
 linux /vmlinuz root=/dev/vda ro $arguments
 initrd /initrd.img
