@@ -9,7 +9,7 @@ from tests.support.placed import check_guest, planned
 from tests.support.playbooks import SITE, Controller, changed_tasks, check_metrics
 from tests.support.wholehost.operator import domains
 
-pytestmark = pytest.mark.wholehost
+pytestmark = [pytest.mark.wholehost, pytest.mark.slow]
 
 INSTALL, PLACE = "Install the host's configuration", "Place and start the VMs"
 BOOT_ID = "cat /proc/sys/kernel/random/boot_id"

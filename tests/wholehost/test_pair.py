@@ -14,7 +14,7 @@ from tests.support.wholehost.operator import domains, faults
 from tests.support.wholehost.shell import WORK
 from vmplace.idset import parse_ids
 
-pytestmark = pytest.mark.wholehost
+pytestmark = [pytest.mark.wholehost, pytest.mark.slow]
 
 SPEC = """
 defaults: {vcpus: 2, memory: 64MiB, migratable: true}
@@ -118,7 +118,6 @@ def test_a_guest_migrates_and_returns_and_its_host_is_drained(pair, tmp_path):
     check_audit(two)
 
 
-@pytest.mark.slow
 def test_one_host_places_a_guest_on_the_other(pair):
     here, there = pair
     options = "--vms 1 --vcpus 2 --memory 64MiB --connect qemu+ssh://root@host2/system"
@@ -130,7 +129,6 @@ def test_one_host_places_a_guest_on_the_other(pair):
     assert domains(here) == []
 
 
-@pytest.mark.slow
 def test_a_disk_is_copied_and_memory_follows_by_post_copy(pair, tmp_path):
     one, two = pair
     for host in pair:
