@@ -3,7 +3,8 @@
 from collections.abc import Iterable, Iterator
 
 from vmplace.errors import InputError
-from vmplace.host.model import Device, Host
+from vmplace.host.model import Host
+from vmplace.host.pci import Device
 from vmplace.model.domain import Domain
 from vmplace.phrases import listed
 

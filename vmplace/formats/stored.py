@@ -16,7 +16,10 @@ HOST = Layout(
     ),
     cores=Layout("cpus socket node l3 kind"),
     nodes=Layout("id memory_kib pools distances latency_ns", pools=Layout("page_kib total free")),
-    devices=Layout("address node pci_class interfaces iommu_group driver"),
+    devices=Layout(
+        "address node pci_class interfaces iommu_group driver",
+        "pci_id root_bus parent physical_function bars_kib speed_mbit host_use",
+    ),
 )
 
 _PLACEMENT = Layout(

@@ -14,7 +14,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from vmplace.host.model import Core, CoreKind, Device, Host, Node
+from vmplace.host.model import Core, CoreKind, Host, Node
+from vmplace.host.pci import Device
 from vmplace.units import GIB, MIB
 
 _HOSTS: dict[str, Any] = json.loads(Path(__file__).with_suffix(".json").read_bytes())

@@ -6,7 +6,8 @@ from collections.abc import Iterator, Mapping
 from vmplace.errors import InputError
 from vmplace.host import gaps
 from vmplace.host.kinds import Traits
-from vmplace.host.model import Device, Host, Node, Pool
+from vmplace.host.model import Host, Node, Pool
+from vmplace.host.pci import Device
 from vmplace.host.snapshot import check_counts
 from vmplace.host.survey import (
     AGAIN,

@@ -8,6 +8,7 @@ from itertools import repeat
 from typing import Literal
 
 from vmplace.arithmetic import grouped
+from vmplace.host.pci import Device, PciTree
 from vmplace.idset import EMPTY, IdSet
 from vmplace.units import GIB, MIB
 
@@ -70,18 +71,6 @@ class Node:
     def pooled_kib(self) -> int:
         """The memory in all its pools of huge pages."""
         return sum(pool.total * pool.page_kib for pool in self.pools)
-
-
-@dataclass(frozen=True)
-class Device:
-    """A PCI device."""
-
-    address: str  # lower case, with its domain: 0000:41:00.0
-    node: int | None
-    pci_class: str = ""  # four hex digits, such as 0200 for Ethernet
-    interfaces: tuple[str, ...] = ()  # network interface names
-    iommu_group: int | None = None  # None without an IOMMU, or where the source does not say
-    driver: str | None = None  # the host driver that holds it now, if any
 
 
 @dataclass(frozen=True)
@@ -260,6 +249,12 @@ class Host:
             default=node,
         )
 
+    @cached_property
+    def pci(self) -> PciTree:
+        """How its devices are connected, and what kind each is."""
+        return PciTree(self.devices)
+
     def device(self, name: str) -> Device | None:
         """The device with this PCI address or network interface name."""
-        return next((d for d in self.devices if name == d.address or name in d.interfaces), None)
+        by_interface = (device for device in self.devices if name in device.interfaces)
+        return self.pci.at.get(name) or next(by_interface, None)

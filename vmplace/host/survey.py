@@ -10,7 +10,8 @@ from vmplace.arithmetic import grouped
 from vmplace.errors import InputError
 from vmplace.host import gaps
 from vmplace.host.kinds import Traits, core_kinds
-from vmplace.host.model import Core, Device, Host, Hypervisor, Node
+from vmplace.host.model import Core, Host, Hypervisor, Node
+from vmplace.host.pci import Device
 from vmplace.host.snapshot import check_host
 from vmplace.idset import EMPTY, IdSet, format_ids
 from vmplace.units import GIB, MIB, format_size

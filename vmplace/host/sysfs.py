@@ -9,8 +9,9 @@ from vmplace.errors import InputError
 from vmplace.host.bootargs import isolated_by
 from vmplace.host.identity import read_identity
 from vmplace.host.kinds import Traits
-from vmplace.host.model import Device, Host, Node, Pool
+from vmplace.host.model import Host, Node, Pool
 from vmplace.host.mounts import cgroup_version, mounted_page_sizes
+from vmplace.host.pci import Device
 from vmplace.host.realtime import denies_realtime
 from vmplace.host.shutdown import read_on_shutdown
 from vmplace.host.snapshot import PCI_ADDRESS, check_counts

@@ -10,7 +10,8 @@ from urllib.parse import urlsplit
 from vmplace.domain.read import parse_domain, read_domain
 from vmplace.host.capabilities import read_capabilities
 from vmplace.host.load import prefer_local
-from vmplace.host.model import Device, Host, Node
+from vmplace.host.model import Host, Node
+from vmplace.host.pci import Device
 from vmplace.hypervisor.abilities import ask_abilities
 from vmplace.hypervisor.connection import Connection, embed_root, failing, libvirt
 from vmplace.hypervisor.incoming import HIDES_ITS_XML, is_incoming, outline
