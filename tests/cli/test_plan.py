@@ -54,8 +54,6 @@ def test_every_option_is_exercised():
     tests += (ROOT / "tests/migration/test_keep_topology.py").read_text()
     options = [max(p.opts, key=len) for p in command.params if isinstance(p, click.Option)]
     assert [option for option in options if f'"{option}"' not in tests] == []
-    manual = (ROOT / "docs/plan.md").read_text()
-    assert [option for option in options if f"`{option}" not in manual] == []
 
 
 def test_xml_goes_to_stdout_and_the_rest_to_stderr(vmplace):

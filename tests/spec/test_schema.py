@@ -1,4 +1,4 @@
-"""The JSON Schema and the manual keep up with the declared settings."""
+"""The JSON Schema keeps up with the declared settings."""
 
 import dataclasses
 import json
@@ -18,18 +18,6 @@ SPECS = [
     *(path for path in ROOT.glob("examples/**/*.yaml") if "\nvms:" in path.read_text()),
     ROOT / "tests/formats/spec-v1.yaml",
 ]
-
-
-def keys_of(schema):
-    if isinstance(schema, dict):
-        yield from schema.get("properties", ())
-        schema = list(schema.values())
-    for part in schema if isinstance(schema, list) else ():
-        yield from keys_of(part)
-
-
-def test_the_committed_schema_is_current(vmplace, golden):
-    golden(SCHEMA, vmplace("profiles", "--schema").stdout)
 
 
 @pytest.mark.parametrize("path", SPECS, ids=lambda path: path.name)
@@ -52,8 +40,3 @@ def test_every_field_of_a_request_has_a_key():
     declared |= {"keep_topology"}  # from --keep-topology
     declared -= {"hold"}  # such an entry becomes one of Spec.held
     assert declared == {field.name for field in dataclasses.fields(VmRequest)} - from_the_domain
-
-
-def test_every_key_is_in_the_manual():
-    manual = (ROOT / "docs/spec.md").read_text()
-    assert [key for key in keys_of(settings.json_schema()) if f"`{key}`" not in manual] == []

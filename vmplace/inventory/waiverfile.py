@@ -12,31 +12,31 @@ from vmplace.spec.tree import read_tree
 
 VERSION = 1
 _EXAMPLE = 'write waivers: [{rule: unpinned, domains: [web*], reason: "they are idle"}]'
+_TEXT = scalar(lambda value: " ".join(value.split()), {"type": "string"})
+_WAIVER = record(
+    (
+        Setting("rule", scalar(lambda name: find_rule(name).id, _TEXT.schema), "A rule's id."),
+        Setting("reason", _TEXT, "Why its findings are accepted."),
+        Setting("domains", many(_TEXT, MAX_VMS), "The domains that it covers."),
+        Setting("hosts", many(_TEXT, MAX_VMS), "The hosts that it covers."),
+    ),
+    lambda values, node: Waiver(**values, where=node.where),
+    required=("rule", "reason"),
+)
+WAIVERS = record(
+    (
+        Setting("waivers", many(_WAIVER, MAX_VMS), "The accepted findings."),
+        Setting("version", whole(1, VERSION), "The version of this format."),
+    ),
+    required=("waivers",),
+)
 
 
 def read_waivers(path: Path) -> tuple[Waiver, ...]:
     """The waivers in a YAML or JSON file."""
-    text = scalar(lambda value: " ".join(value.split()), {"type": "string"})
-    waiver = record(
-        (
-            Setting("rule", scalar(lambda name: find_rule(name).id, text.schema), "A rule's id."),
-            Setting("reason", text, "Why its findings are accepted."),
-            Setting("domains", many(text, MAX_VMS), "The domains that it covers."),
-            Setting("hosts", many(text, MAX_VMS), "The hosts that it covers."),
-        ),
-        lambda values, node: Waiver(**values, where=node.where),
-        required=("rule", "reason"),
-    )
-    document = record(
-        (
-            Setting("waivers", many(waiver, MAX_VMS), "The accepted findings."),
-            Setting("version", whole(1, VERSION), "The version of this format."),
-        ),
-        required=("waivers",),
-    )
     source = str(path)
     root = read_tree(decode(read_bytes(path, MAX_SPEC_BYTES), source), source)
     if root is None or not isinstance(root.value, dict):
         raise InputError(f"{source} is not a waiver file: it has no waivers: key", _EXAMPLE)
-    waivers: tuple[Waiver, ...] = document.read(root, "the waiver file", Path())["waivers"]
+    waivers: tuple[Waiver, ...] = WAIVERS.read(root, "the waiver file", Path())["waivers"]
     return waivers

@@ -77,12 +77,18 @@ IOTHREADS = short_or_long(
     (
         Setting("count", whole(0, 256), "The number of I/O threads."),
         Setting(
-            "cpus", choice(("dedicated", "shared")), "A core for each, or the emulator's CPUs."
+            "cpus",
+            choice(("dedicated", "shared")),
+            "A whole core for each on the VM's nodes, or the emulator's CPUs. Default: shared.",
         ),
         Setting(
             "near",
             many(scalar(scalars.parse_device, {"type": ["string", "number"]}), 256),
-            "The disk controller of each in turn. Default: found from the disks.",
+            "The disk controller of each dedicated thread in turn. The thread goes on its node, "
+            "and draws the VM there unless the VM's near or hostdev draws it elsewhere. By "
+            "default the controller is found in the host's sysfs, through partitions, LVM, RAID "
+            "and multipath but not btrfs or ZFS; from another machine, only a path under "
+            "/dev/disk/by-path tells. audit --fix and --move-others go by this key alone.",
         ),
     ),
     _iothreads,
@@ -90,10 +96,28 @@ IOTHREADS = short_or_long(
 DISK = short_or_long(
     (
         Setting("path", path_scalar(scalars.parse_path, {"type": "string"}), "A file or a device."),
-        Setting("format", choice(get_args(DiskFormat)), "Default: by the name, else raw."),
-        Setting("cache", choice(get_args(DiskCache)), "The use of the host's page cache."),
-        Setting("io", choice(get_args(DiskIo)), "How QEMU submits I/O."),
-        Setting("bus", choice(get_args(DiskBus)), "What the guest sees. Default: virtio."),
+        Setting(
+            "format",
+            choice(get_args(DiskFormat)),
+            "Default: by the name, else raw. It is never read from the image, whose header a "
+            "guest could forge.",
+        ),
+        Setting(
+            "cache",
+            choice(get_args(DiskCache)),
+            "The use of the host's page cache. Default: none for a block device or io: native.",
+        ),
+        Setting(
+            "io",
+            choice(get_args(DiskIo)),
+            "How QEMU submits I/O. native needs cache: none or directsync, and is the default "
+            "for a block device.",
+        ),
+        Setting(
+            "bus",
+            choice(get_args(DiskBus)),
+            "What the guest sees. Default: virtio; an .iso is a CD-ROM.",
+        ),
     ),
     _disk,
 )
@@ -106,8 +130,12 @@ NETWORK = short_or_long(
         ),
         Setting("model", choice(get_args(NetworkModel)), "What the guest sees. Default: virtio."),
         # Some editors read an address of digits alone as a number in base 60.
-        Setting("mac", scalar(_mac, {"type": ["string", "integer"]}), "The MAC address."),
-        Setting("queues", whole(1, 256), "Pairs of queues, for virtio."),
+        Setting(
+            "mac",
+            scalar(_mac, {"type": ["string", "integer"]}),
+            "The MAC address, in an entry of one VM. Default: libvirt makes one.",
+        ),
+        Setting("queues", whole(1, 256), "Pairs of queues, for virtio. Default: 1."),
     ),
     _network,
 )

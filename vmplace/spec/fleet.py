@@ -52,7 +52,7 @@ class FleetFile:
 def read_fleet_file(path: Path) -> FleetFile:
     """The fleet in a YAML or JSON file, whose relative paths start beside it."""
     root = top_level(read_bytes(path), str(path), "fleet")
-    values = _FLEET.read(root, "the fleet", folder_of(path))
+    values = FLEET.read(root, "the fleet", folder_of(path))
     values.pop("version", None)
     if not values.get("hosts"):
         raise InputError(f"{path} lists no hosts", "add hosts: [{name: kvm1, connect: URI}]")
@@ -119,7 +119,7 @@ _HOST = (
     Setting("labels", Kind(_labels, {"type": "object"}), "For apart and together, such as rack."),
     Setting("closed", scalar(scalars.parse_switch, {"type": "boolean"}), "It takes no more VMs."),
 )
-_FLEET = record(
+FLEET = record(
     (
         Setting("hosts", many(record(_HOST, _host, ("name",)), MAX_HOSTS), "The hosts."),
         Setting("timeout", whole(1, 3600), "Seconds to wait for each host."),

@@ -93,67 +93,139 @@ _IDENTITY = (
     Setting(
         "name",
         scalar(scalars.parse_name, _WORD),
-        "A new VM's name, or the stem of several.",
+        "A new VM's name, or the stem of several: up to 64 letters, digits and _ . + -, "
+        "starting with none of the last three. An entry has either name or domain.",
     ),
     Setting(
         "domain",
         either(path_scalar(scalars.parse_domain_source, _WORD), _DOMAIN_BY_NAME),
-        "An existing domain to place anew: its name, or the path of its XML.",
+        "An existing domain to place anew: its name, or the path of its XML, which has a / "
+        "or ends in .xml. It keeps its size and devices, and takes neither from defaults; "
+        "vcpus or memory in its own entry resize it.",
     ),
-    Setting("hold", _SWITCH, "With domain: it counts as taken, and is never changed."),
+    Setting(
+        "hold",
+        _SWITCH,
+        "With domain: it counts as taken even while shut off, and is never changed, not by "
+        "--move-others either. The entry's other keys have no effect meanwhile.",
+    ),
     Setting(
         "count",
         scalar(_count, {"anyOf": [whole(1, MAX_FLEET_VMS).schema, {"const": "max"}]}),
-        "The number of like VMs, or max for as many as fit.",
+        "The number of like VMs, or max for as many as fit, which needs vcpus. The name web "
+        "gives web1, web2 and so on; n1 gives n1-1.",
     ),
-    Setting("numbered", _SWITCH, "Number the name even when there is one VM."),
+    Setting("numbered", _SWITCH, "Number even one VM, so that it keeps its name as count grows."),
     Setting(
         "per",
         choice(get_args(Level)),
-        "Confine each VM to one of these. Without count, there is a VM in every one.",
+        "Confine each VM to one of these. Without count, there is a VM in every one; with "
+        "it, that many are spread over them.",
     ),
     Setting("each", whole(1, MAX_VMS), "With per: the number of VMs in every one."),
 )
 
 # What `defaults` can set too.
 _SHAPE = (
-    Setting("vcpus", whole(1, MAX_VCPUS), "The number of vCPUs."),
-    Setting("memory", scalar(scalars.parse_memory, _SIZE), "Memory, with a unit.", "memory_kib"),
-    Setting("cpus", choice(get_args(CpuPolicy)), "How the VM holds host CPUs."),
+    Setting(
+        "vcpus",
+        whole(1, MAX_VCPUS),
+        "The number of vCPUs. Default: the largest equal size that fits.",
+    ),
+    Setting(
+        "memory",
+        scalar(scalars.parse_memory, _SIZE),
+        "Memory, with a unit. Default: the largest equal size that fits.",
+        "memory_kib",
+    ),
+    Setting(
+        "cpus",
+        choice(get_args(CpuPolicy)),
+        "dedicated: whole cores, with a vCPU on each thread. one-per-core: whole cores, "
+        "with one vCPU on each. shared: vCPUs float in a pool. auto: no pins, numad "
+        "decides. Default: dedicated, or shared if there are more VMs than free cores.",
+    ),
     Setting(
         "hugepages",
         scalar(scalars.parse_hugepages, {"anyOf": [_SIZE, {"enum": ["none", "no", "off", False]}]}),
-        "The size of its huge pages, or none.",
+        "The size of one huge page, such as 1G or 2M, or none. Default: the largest that "
+        "suits a new dedicated VM; an existing domain keeps its own.",
         "page_kib",
     ),
-    Setting("memory_mode", choice(get_args(MemoryMode)), "How memory is bound to its nodes."),
-    Setting("emulator", choice(get_args(EmulatorPolicy)), "Where emulator and I/O threads run."),
-    Setting("iothreads", IOTHREADS, "The number of I/O threads, or also where they run."),
+    Setting(
+        "memory_mode",
+        choice(get_args(MemoryMode)),
+        "How memory is bound to its nodes. Default: strict, or restrictive for a shared VM.",
+    ),
+    Setting(
+        "emulator",
+        choice(get_args(EmulatorPolicy)),
+        "Where emulator and I/O threads run: on the host's cores, on the VM's idle sibling, "
+        "or on a core of their own. Default: an idle sibling if there is one, else host.",
+    ),
+    Setting(
+        "iothreads",
+        IOTHREADS,
+        "The number of I/O threads, or also where they run. Virtio disks that have no "
+        "thread are dealt to them in turn. Default: 0.",
+    ),
     Setting("realtime", _SWITCH, "FIFO vCPUs on isolated cores, and locked memory."),
     Setting("migratable", _SWITCH, "Leave out CPU features that block live migration."),
     Setting("max_nodes", whole(1, MAX_NODES), "The most host nodes that it may span."),
-    Setting("nodes", ids(scalars.parse_nodes), "Use only these host nodes."),
+    Setting(
+        "nodes",
+        ids(scalars.parse_nodes),
+        "Use only these host nodes. One without CPUs among them holds the memory.",
+    ),
     Setting(
         "near",
         many(scalar(scalars.parse_device, _WORD), _MOST),
         "PCI addresses or network interfaces to be near.",
     ),
-    Setting("core_kind", choice(get_args(CoreKind)), "The kind of core, on a hybrid host."),
-    Setting("largest_l3", _SWITCH, "Prefer the L3 groups with the most cache."),
-    Setting("weight", _POSITIVE, "The load of one vCPU of a shared VM, against others."),
+    Setting(
+        "core_kind",
+        choice(get_args(CoreKind)),
+        "The kind of core, on a hybrid host. Default: one kind, fast first.",
+    ),
+    Setting(
+        "largest_l3",
+        _SWITCH,
+        "Prefer the L3 groups with the most cache. Without vcpus, take the largest group's cores.",
+    ),
+    Setting("weight", _POSITIVE, "The load of a shared VM's vCPU, against others. Default: 1."),
     Setting("os", choice(get_args(GuestOs)), "The guest system, for Windows' limits on sockets."),
-    Setting("disk", many(DISK, _MOST), "Disk images. $name stands for the VM's name.", "disks"),
+    Setting(
+        "disk",
+        many(DISK, _MOST),
+        "Disk images or block devices. $name stands for each VM's name. Only an .iso may go "
+        "to two VMs without share_devices.",
+        "disks",
+    ),
     Setting("network", many(NETWORK, _MOST), "libvirt networks, or bridge:NAME.", "networks"),
-    Setting("firmware", choice(get_args(Firmware)), "What the guest boots with."),
-    Setting("secure_boot", _SWITCH, "With firmware: uefi, whether only signed systems boot."),
-    Setting("tpm", _SWITCH, "An emulated TPM 2.0."),
+    Setting(
+        "firmware",
+        choice(get_args(Firmware)),
+        "What the guest boots with. Default: bios on x86, uefi on Arm. libvirt picks the "
+        "files, from the ovmf package. It cannot change later, as the guest would not boot.",
+    ),
+    Setting(
+        "secure_boot",
+        _SWITCH,
+        "With firmware: uefi, whether only signed systems boot. Default: true for Windows, "
+        "else libvirt's choice, which is true in Debian.",
+    ),
+    Setting("tpm", _SWITCH, "An emulated TPM 2.0. The host needs swtpm."),
     Setting(
         "hostdev",
         many(scalar(scalars.parse_pci, _WORD), _MOST),
         "PCI devices to pass through. The VM is placed near them.",
         "hostdevs",
     ),
-    Setting("base", _PATH, "Domain XML to start from, instead of the built-in skeleton."),
+    Setting(
+        "base",
+        _PATH,
+        "Domain XML to start from, instead of the built-in skeleton. $name works in it.",
+    ),
     Setting("autostart", _SWITCH, "Start it with the host. If absent, that stays as it is."),
     Setting("share_devices", _SWITCH, "It takes turns with others that have its devices or disks."),
     Setting(
@@ -165,16 +237,22 @@ _SHAPE = (
 
 _RESERVE = (
     Setting("unused_cores", _SWITCH, "The host also keeps the cores that no VM gets."),
-    Setting("cpus", _CPUS, "The CPUs that the host keeps."),
-    Setting("cores_per_node", whole(0, MAX_CPUS), "Cores that it keeps on each node."),
+    Setting("cpus", _CPUS, "The CPUs that the host keeps, instead of a count of cores."),
+    Setting("cores_per_node", whole(0, MAX_CPUS), "Cores that it keeps on each node. Default: 1."),
     Setting("cores_per_socket", whole(0, MAX_CPUS), "Cores that it keeps on each socket."),
     Setting(
         "memory",
         scalar(scalars.parse_memory_share, {**_TEXT, "pattern": f"^({_SIZE_PATTERN}|[0-9.]+ *%)$"}),
-        "A share of each node's memory, such as 10%, or a size for the whole host.",
+        "A share of each node's memory, such as 10%, or a size for the whole host. Default: "
+        "10%, capped on large nodes.",
     ),
     Setting("memory_per_node", scalar(parse_size, _SIZE), "A size on each node.", "memory_kib"),
-    Setting("memory_per_vm", scalar(parse_size, _SIZE), "What each QEMU needs.", "per_vm_kib"),
+    Setting(
+        "memory_per_vm",
+        scalar(parse_size, _SIZE),
+        "What QEMU itself needs for each VM. Default: 300MiB.",
+        "per_vm_kib",
+    ),
 )
 
 _PAGES = (
@@ -189,7 +267,7 @@ _SET_ASIDE = (
     Setting(
         "hugepages",
         many(record(_PAGES, lambda v, _: Pages(**v), ("node", "size", "count")), MAX_NODES),
-        "Its huge pages.",
+        "Its huge pages, which the pools of the kernel command line include.",
         "pages",
     ),
 )
@@ -246,15 +324,36 @@ SPEC = record(
             "defaults", record(_SHAPE, _vm), "Settings for every VM that does not set its own."
         ),
         *_HOST_POLICY,
-        Setting("record_policy", _SWITCH, "false: VMs that stay do not get the host's policy."),
+        Setting(
+            "record_policy",
+            _SWITCH,
+            "false: reserve and set_aside are recorded only in VMs that are created or moved.",
+        ),
         Setting("apart", _groups("apart"), "VMs that must share no node, socket, host or label."),
         Setting(
             "together", _groups("together"), "VMs that must be on one node, socket, host or label."
         ),
-        Setting("vcpus_per_cpu", _POSITIVE, "The most vCPUs that a shared pool's CPU may carry."),
-        Setting("max_cstate", whole(0, 10), "The deepest idle state that the host may enter."),
-        Setting("hypervisor", choice(get_args(Hypervisor)), "The domain type."),
-        Setting("id", scalar(scalars.parse_id, _WORD), "What apply --prune knows its VMs by."),
+        Setting(
+            "vcpus_per_cpu",
+            _POSITIVE,
+            "The most vCPUs that each CPU of a shared pool may carry. Default: no limit.",
+        ),
+        Setting(
+            "max_cstate",
+            whole(0, 10),
+            "The deepest idle state that the host may enter. Default: no limit.",
+        ),
+        Setting(
+            "hypervisor",
+            choice(get_args(Hypervisor)),
+            "The domain type. Default: the connection's; xen if every given domain and base is; "
+            "else kvm.",
+        ),
+        Setting(
+            "id",
+            scalar(scalars.parse_id, _WORD),
+            "A name for this spec. apply --prune removes only VMs that a spec with this id made.",
+        ),
         *_ABOUT,
     )
 )

@@ -1,0 +1,186 @@
+"""The pages of docs/reference, made from the commands, keys, profiles and rules in the code."""
+
+import inspect
+import re
+import textwrap
+
+import click
+
+from vmplace.audit.catalog import RULES
+from vmplace.cli.main import main
+from vmplace.host.bundled import NAMES, bundled_host
+from vmplace.inventory.waiverfile import WAIVERS
+from vmplace.report.audittext import REMEDIES
+from vmplace.spec.fleet import FLEET
+from vmplace.spec.profiles import profile_names, profile_path
+from vmplace.spec.settings import POLICY, SPEC
+
+COMMAND = ".venv/bin/pytest tests/test_reference.py --regenerate"
+
+
+def page(title, introduction, parts):
+    mark = f"> Generated from the code by `{COMMAND}`. Do not edit it."
+    return "\n\n".join([f"# {title}", mark, introduction, *parts]) + "\n"
+
+
+def markdown(text):
+    """XML that is not yet in backticks gets them."""
+    return re.sub(r"`[^`]*`|(<[^>]*>)", lambda m: f"`{m[1]}`" if m[1] else m[0], text)
+
+
+def table(head, rows):
+    lines = [" | ".join(markdown(str(c)).replace("|", r"\|") for c in row) for row in (head, *rows)]
+    lines.insert(1, " | ".join(["---"] * len(head)))
+    return "\n".join(f"| {line} |" for line in lines)
+
+
+def code(words):
+    return ", ".join(f"`{word}`" for word in words)
+
+
+def link(title):
+    return f"[`{title}`](#{title.replace(' ', '-')})"
+
+
+def leaves(command=main, path=()):
+    """Each command that is not a group, with the words that call it."""
+    if not isinstance(command, click.Group):
+        return [(path, command)]
+    names = command.list_commands(None)
+    return [leaf for n in names for leaf in leaves(command.get_command(None, n), (*path, n))]
+
+
+def help_paragraphs(command):
+    """click keeps the lines of a paragraph that starts with a backspace."""
+    for paragraph in inspect.cleandoc(command.help).split("\n\n"):
+        if paragraph.startswith("\b"):
+            yield f"```text\n{textwrap.dedent(paragraph[2:])}\n```"
+        else:
+            yield markdown(paragraph)
+
+
+def commands():
+    parts = []
+    for path, command in leaves():
+        context = click.Context(command)
+        usage = " ".join(["vmplace", *path, *command.collect_usage_pieces(context)])
+        options = [param for param in command.params if isinstance(param, click.Option)]
+        records = filter(None, (option.get_help_record(context) for option in options))
+        rows = [(f"`{names}`", " ".join(meaning.split())) for names, meaning in records]
+        parts += [f"## {' '.join(path)}", f"`{usage}`", *help_paragraphs(command)]
+        parts.append(table(("Option", "Meaning"), rows))
+    index = [(link(" ".join(path)), command.get_short_help_str(200)) for path, command in leaves()]
+    return page(
+        "Commands and options",
+        "`vmplace COMMAND --help` prints the same text.",
+        [table(("Command", "Purpose"), index), *parts],
+    )
+
+
+def alternatives(schema):
+    """The forms that a value may take. A list stands for its items."""
+    if "anyOf" in schema:
+        return [form for part in schema["anyOf"] for form in alternatives(part)]
+    return alternatives(schema["items"]) if "items" in schema else [schema]
+
+
+def describe_form(form):
+    if "const" in form:
+        return code([form["const"]])
+    if "enum" in form:
+        words = [word for word in form["enum"] if isinstance(word, str)]
+        return code(["true", "false"] if True in form["enum"] else words)
+    if "minimum" in form:
+        if form["minimum"] == form["maximum"]:
+            return code([form["minimum"]])
+        return f"{form['minimum']} to {form['maximum']}"
+    if "[Bb]" in form.get("pattern", ""):
+        return "size"
+    names = {"object": "mapping", "number": "number", "boolean": code(["true", "false"])}
+    return names.get(str(form.get("type")), "text")
+
+
+def describe_value(schema):
+    forms = " or ".join(dict.fromkeys(map(describe_form, alternatives(schema))))
+    is_list = any("items" in part for part in schema.get("anyOf", ()))
+    return f"{forms}, or a list" if is_list else forms
+
+
+def key_tables(schema, path, seen):
+    """A table for a mapping, then one for each mapping inside it. Like mappings get one table."""
+    keys = schema["properties"]
+    if keys in seen:
+        return
+    earlier = next((table for table in seen if keys.items() <= table.items()), None)
+    seen.append(keys)
+    if path:
+        yield f"### {'.'.join(path)}"
+    if earlier:
+        yield f"As above: {code(keys)}."
+        return
+    needed = dict.fromkeys(schema.get("required", ()), " Required.")
+    rows = [
+        (f"`{key}`", describe_value(value), value["description"] + needed.get(key, ""))
+        for key, value in keys.items()
+    ]
+    yield table(("Key", "Value", "Meaning"), rows)
+    for key, value in keys.items():
+        for form in alternatives(value):
+            if "properties" in form:
+                yield from key_tables(form, (*path, key), seen)
+
+
+def keys():
+    return page(
+        "Keys of specs, policies, fleets and waivers",
+        "[Specs](../spec.md) says how values are written, and how files and options combine.",
+        [
+            "## Specs and profiles",
+            *key_tables(SPEC.schema, (), []),
+            "## Policy files",
+            f"These keys of a spec: {code(POLICY.schema['properties'])}.",
+            "## Fleet files",
+            *key_tables(FLEET.schema, (), []),
+            "## Waiver files",
+            *key_tables(WAIVERS.schema, (), []),
+        ],
+    )
+
+
+def bundled():
+    rows = [
+        (f"`{h.name}`", h.model, len({c.socket for c in h.cores}), len(h.nodes), len(h.cores))
+        for h in map(bundled_host, NAMES)
+    ]
+    parts = ["## Hosts", table(("Host", "Processor", "Sockets", "Nodes", "Cores"), rows)]
+    parts.append("## Profiles")
+    for name in profile_names():
+        parts += [f"### {name}", f"```yaml\n{profile_path(name).read_text()}```"]
+    return page("Bundled hosts and profiles", "`--host` and `--profile` take these names.", parts)
+
+
+def rules():
+    fixes = {"move": "moves", "rewrite": "rewrites", None: "-"}
+    rows = [
+        (link(rule.id), rule.severity, "yes" if rule.xen else "no", fixes[rule.remedy])
+        for rule in RULES.values()
+    ]
+    sections = [
+        markdown(
+            f"## {rule.id}\n\n{rule.finds}\n\n"
+            f"- **Severity:** {rule.severity}\n"
+            f"- **Cost:** {rule.cost}\n"
+            f"- **Fix:** {rule.fix} `--fix` {REMEDIES[rule.remedy]}.\n"
+            f"- **Not reported:** {rule.spares}"
+        )
+        for rule in RULES.values()
+    ]
+    return page(
+        "Audit rules",
+        "These are the rules of [`vmplace audit`](../audit.md). "
+        "`vmplace audit --explain RULE` prints the same text.",
+        [table(("Rule", "Severity", "Applies to Xen", "`--fix`"), rows), *sections],
+    )
+
+
+PAGES = {"commands.md": commands, "keys.md": keys, "bundled.md": bundled, "rules.md": rules}
