@@ -21,7 +21,7 @@ echo $pid; grep -sh _allowed_list /proc/$pid/task/*/status | sort -u
 
 # The kernel's settings that vmplace can change, and the failed units.
 _SETTINGS = """
-cat /proc/cmdline
+cut -d' ' -f2- /proc/cmdline  # without BOOT_IMAGE, which is a link in the image's first menu
 grep . /sys/devices/system/node/node*/hugepages/*/nr_hugepages /sys/devices/system/cpu/isolated \
   /sys/kernel/mm/{ksm/merge_across_nodes,transparent_hugepage/enabled} \
   /sys/devices/virtual/workqueue/cpumask /proc/irq/default_smp_affinity
