@@ -42,15 +42,15 @@ def cost(host, vms, runs, status=0, more=()):
         return measure(command, runs=runs, status=status, cwd=folder)
 
 
-def cost_on_nodes(nodes, entry):
+def cost_on_nodes(nodes, entry, seed):
     """Plan one entry, whose count is for each socket, or else a mixed list that fills the host.
 
     The host has no table of distances, as that alone would grow with the square of the nodes.
     """
-    host, vms = planted_case((nodes // 4, 4, 1, 8, 2, 64), 0)
+    host, vms = planted_case((nodes // 4, 4, 1, 8, 2, 64), seed)
     host = replace(host, nodes=tuple(replace(node, distances={}) for node in host.nodes))
     if entry is None:
-        return cost(host, vms, 3)
+        return cost(host, vms, 1)
     count = {"count": entry["count"] * nodes // 4} if "count" in entry else {}
     with tempfile.TemporaryDirectory() as scratch:
         (Path(scratch) / "host.xml").write_text(capabilities(host))
@@ -79,9 +79,11 @@ def main(seeds):
     sizes = [f"{len(vms)} VMs on {len(host.cpus)} CPUs" for host, vms in pair]
     print(f"{sizes[1]} against {sizes[0]}: {large.seconds / small.seconds:.1f}x the time; {large}")
     for title, entry in GROWING.items():
-        small, large = (cost_on_nodes(nodes, entry) for nodes in (128, 1024))
-        growth = large.seconds / small.seconds
-        print(f"1,024 nodes against 128, {title}: {growth:.1f}x the time; {large}", flush=True)
+        # Whether a mixed list needs the search's repairs is a matter of luck, so several add up.
+        lists = range(1 if entry else 5)
+        small, large = ([cost_on_nodes(n, entry, seed) for seed in lists] for n in (128, 1024))
+        growth = sum(cost.seconds for cost in large) / sum(cost.seconds for cost in small)
+        print(f"1,024 nodes against 128, {title}: {growth:.1f}x the time; {large[0]}", flush=True)
         results.append(growth <= MOST_GROWTH)
     return not all(results)
 
