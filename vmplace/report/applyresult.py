@@ -169,8 +169,10 @@ def _moves(repin: Repin) -> Iterator[Change]:
 def _lacking(rest: Diff) -> Iterable[str]:
     """Memory first, as it matters most, and one word for the pins of all threads."""
     words = []
+    pins_alike = len({when for aspect, when in rest.changes.items() if aspect in PINS}) == 1
     for aspect in sorted(rest.changes, key=lambda aspect: aspect is not Aspect.MEMORY_BINDING):
-        word, them = ("pins", "them") if aspect in PINS else (aspect.value, "it")
+        word = "pins" if aspect in PINS and pins_alike else aspect.value
+        them = "them" if word.endswith("s") else "it"
         live = rest.changes[aspect] is When.LIVE
         words.append(f"{word} (--live sets {them} now)" if live else word)
     return dict.fromkeys(words)

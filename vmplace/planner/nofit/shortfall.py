@@ -1,15 +1,16 @@
 """The error for VMs that do not fit: why, whether that is proven, and what would fit."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from vmplace.capacity.free import FreeResources
 from vmplace.capacity.xen import xen_obstacles
 from vmplace.errors import DoesNotFitError
+from vmplace.host.model import Core
 from vmplace.phrases import count_of
 from vmplace.planner.nofit import causes
 from vmplace.planner.request.resolve import MIN_CELL_KIB, ResolvedVm
-from vmplace.planner.stages import Arrangement
+from vmplace.planner.stages import Arrangement, arrange
 from vmplace.planner.task import Task
 from vmplace.units import format_size
 
@@ -89,5 +90,13 @@ def _obstacles(task: Task, found: Arrangement) -> Iterator[str]:
     yield from xen_obstacles(task.free.host)
     if any(vm.request.domain for vm in found.left_out):
         yield "to resize an existing domain, give the size in its entry of a spec"
-    if task.free.floated - task.free.host.cores_of(task.free.reserve.cpus):
+    floated = task.free.floated - task.free.host.cores_of(task.free.reserve.cpus)
+    if floated and _fits_on(task, floated):
         yield "cores that other domains float on count as taken"
+
+
+def _fits_on(task: Task, more: set[Core]) -> bool:
+    free = task.free.copy()
+    free.cores |= more
+    free.floated -= more
+    return not arrange(replace(task, free=free, trial=True)).left_out
