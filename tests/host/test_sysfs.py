@@ -169,8 +169,8 @@ def test_devices_in_a_folder_and_an_archive(tmp_path):
     }
     host = read(files)
     assert host.devices == (
-        Device("0000:41:00.0", 1, "0200", ("eth0",)),
-        Device("10000:00:04.0", None, "0108"),
+        Device("0000:41:00.0", 1, "0200", ("eth0",), root_bus="0000:40", parent="0000:40:01.0"),
+        Device("10000:00:04.0", None, "0108", root_bus="10000:00"),
     )
     assert load_host(str(write_folder(tmp_path / "dump", files))) == host
 

@@ -194,20 +194,28 @@ class _Reader:
             yield [self._number(node) for node in self.numa], values
 
     def _devices(self) -> Iterator[Device]:
-        network = "16" if self.root.get("version", "").startswith("3") else "2"
+        """hwloc knows no IOMMU groups or drivers. Any disk may be one that the host uses."""
+        disk, network = ("1", "16") if self.root.get("version", "").startswith("3") else ("0", "2")
         nodes_of: dict[Element, set[int | None]] = {}
-        for device in _objects(self.machine, "PCIDev"):
-            holders = (h for h in device.iterancestors("object") if "cpuset" in h.attrib)
-            holder = next(holders, self.machine)
+        for device in self.machine.iterfind(".//object[@pci_busid]"):
+            above = list(device.iterancestors("object"))
+            holder = next((h for h in above if "cpuset" in h.attrib), self.machine)
             if holder not in nodes_of:
                 nodes_of[holder] = {self.node_of.get(cpu) for cpu in self._cpuset(holder)}
             nodes = nodes_of[holder]
             interfaces = device.iterfind(f"object[@osdev_type='{network}'][@name]")
+            buses = [h.get("bridge_pci", "") for h in above if h.get("bridge_type") == "0-1"]
+            root_bus = re.match(r"([0-9a-f]{4,8}):\[([0-9a-f]{2})", "".join(buses))
+            pci_id = re.search(r"\[([0-9a-f]{4}:[0-9a-f]{4})\]", device.get("pci_type", ""))
             yield Device(
                 address=device.get("pci_busid", "").lower(),
                 node=next(iter(nodes)) if len(nodes) == 1 else None,
                 pci_class=device.get("pci_type", "")[:4],
                 interfaces=tuple(sorted(interface.get("name", "") for interface in interfaces)),
+                pci_id=pci_id[1] if pci_id else "",
+                root_bus=f"{root_bus[1]}:{root_bus[2]}" if root_bus else "",
+                parent=above[0].get("pci_busid", "").lower() or None,
+                host_use="disk" if device.findall(f"object[@osdev_type='{disk}']") else None,
             )
 
     def _cpuset(self, element: Element, attribute: str = "cpuset") -> IdSet:

@@ -1,11 +1,14 @@
 """A host's PCI devices, and the tree of root ports and switches that joins them."""
 
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 from enum import IntEnum
 from typing import Literal
 
 from vmplace.arithmetic import grouped
+
+PCI_ADDRESS = re.compile(r"[0-9a-f]{4,8}:[0-9a-f]{2}:[0-9a-f]{2}\.[0-7]")
 
 # "display" is a server's management controller or an emulated card, which nobody computes on.
 DeviceKind = Literal[
@@ -28,11 +31,12 @@ _KINDS: dict[str, DeviceKind] = {
     "0c06": "nic",  # early InfiniBand
     "12": "accelerator",
 }
-_VGA = "0300"
+_VGA, _ETHERNET = "0300", "0200"
+_MELLANOX, _FAST_MBIT = "15b3", 10_000
 # ASPEED, Matrox, Huawei, XGI, Silicon Motion and HPE; two old ATI chips; then emulated cards.
 _PLAIN_DISPLAYS = (
     *("1a03", "102b", "19e5", "18ca", "126f", "103c", "1002:515e", "1002:4752"),
-    *("1013", "1234", "1b36", "1af4", "15ad", "1414", "80ee", "1d0f:1111"),
+    *("1013", "1234", "1b36", "1af4", "15ad", "1414", "80ee", "1ab8", "1d0f:1111"),
 )
 _CHIPSET_PORTS = ("0000:00:1c", "0000:00:1d", "0000:00:1e")  # Intel's, which are a few lanes wide
 
@@ -61,6 +65,16 @@ class Device:
         return self.address[:-2]
 
 
+class Weight(IntEnum):
+    """How much it counts that a VM is near something, where several things pull apart."""
+
+    LEAST = 1  # USB, sound and the like
+    DISK = 2  # also a slow network
+    NETWORK = 8  # of unknown speed
+    FAST_NETWORK = 16
+    MOST = 32  # a GPU, an accelerator, or what the user asked to be near
+
+
 class Path(IntEnum):
     """What traffic between two devices crosses, nearest first, with `nvidia-smi topo`'s names."""
 
@@ -86,6 +100,18 @@ class PciTree:
         if kind == "gpu" and self._is_plain_display(device):
             return "display"
         return kind or ("nic" if device.interfaces else "other")
+
+    def weight(self, device: Device) -> Weight:
+        """How much traffic a device may be expected to have with its VM's memory."""
+        kind = self.kind(device)
+        if kind in ("gpu", "accelerator"):
+            return Weight.MOST
+        if kind != "nic":
+            return Weight.DISK if kind in ("nvme", "storage") else Weight.LEAST
+        if device.speed_mbit:
+            return Weight.FAST_NETWORK if device.speed_mbit >= _FAST_MBIT else Weight.DISK
+        fast = device.pci_class != _ETHERNET or device.pci_id.startswith(_MELLANOX)
+        return Weight.FAST_NETWORK if fast else Weight.NETWORK
 
     def bridges(self, device: Device) -> tuple[str, ...]:
         """The addresses of the bridges above a device, from its root port down."""

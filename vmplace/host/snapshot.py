@@ -8,10 +8,10 @@ from vmplace.errors import InputError
 from vmplace.formats.codec import dump_document, from_json, load_document, to_json
 from vmplace.formats.stored import HOST
 from vmplace.host.model import Host, Node
+from vmplace.host.pci import PCI_ADDRESS
 from vmplace.limits import MAX_CPUS, MAX_NODES, MAX_SIZE_KIB
 
 VERSION = 1
-PCI_ADDRESS = re.compile(r"[0-9a-f]{4,8}:[0-9a-f]{2}:[0-9a-f]{2}\.[0-7]")
 
 
 def summary(host: Host) -> dict[str, int | None]:
@@ -119,9 +119,13 @@ def _other_faults(host: Host) -> Iterator[str]:
     texts = [host.name, host.vendor, host.model, host.kernel or "", *host.unknown, *host.max_vcpus]
     texts += (host.cmdline or "").split()
     for device in host.devices:
-        texts += [device.pci_class, device.driver or "", *device.interfaces]
-        if not PCI_ADDRESS.fullmatch(device.address):
-            yield f"{device.address[:40]!r} is not a PCI address"
+        texts += [device.pci_class, device.pci_id, device.driver or "", *device.interfaces]
+        addresses = (device.address, *filter(None, (device.parent, device.physical_function)))
+        yield from (
+            f"{a[:40]!r} is not a PCI address" for a in addresses if not PCI_ADDRESS.fullmatch(a)
+        )
+        if not all(0 < kib <= MAX_SIZE_KIB for kib in device.bars_kib):
+            yield f"device {device.address} has a BAR of an impossible size"
         if device.node is not None and device.node not in host.node:
             yield f"device {device.address} is on node {device.node}, which is not listed"
     yield from (f"{t[:40]!r} has a control character" for t in texts if not t.isprintable())

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-_PCI = r"[0-9a-f]{4,8}:[0-9a-f]{2}:[0-9a-f]{2}\.[0-7]"
+from vmplace.host.pci import PCI_ADDRESS
 
 
 def controllers_of(path: str, *, local: bool, sysfs: Path = Path("/sys")) -> list[str]:
@@ -15,7 +15,7 @@ def controllers_of(path: str, *, local: bool, sysfs: Path = Path("/sys")) -> lis
 
     A name under /dev/disk/by-path tells on any host; other paths only if the host is `local`.
     """
-    if named := re.match(f"/dev/disk/by-path/pci-({_PCI})-", path):
+    if named := re.match(f"/dev/disk/by-path/pci-({PCI_ADDRESS.pattern})-", path):
         return [named[1]]
     if not (local and path.startswith("/")):
         return []
@@ -30,7 +30,7 @@ def controllers_of(path: str, *, local: bool, sysfs: Path = Path("/sys")) -> lis
 
 def _beneath(device: Path) -> Iterator[str]:
     """The controllers of a block device in sysfs, through partitions, LVM, RAID and multipath."""
-    if addresses := [part for part in device.parts if re.fullmatch(_PCI, part)]:
+    if addresses := [part for part in device.parts if PCI_ADDRESS.fullmatch(part)]:
         yield addresses[-1]
         return
     whole = device.parent if (device / "partition").exists() else device

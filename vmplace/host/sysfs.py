@@ -2,7 +2,7 @@
 
 import functools
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 
 from vmplace.errors import InputError
@@ -11,18 +11,17 @@ from vmplace.host.identity import read_identity
 from vmplace.host.kinds import Traits
 from vmplace.host.model import Host, Node, Pool
 from vmplace.host.mounts import cgroup_version, mounted_page_sizes
-from vmplace.host.pci import Device
 from vmplace.host.realtime import denies_realtime
 from vmplace.host.shutdown import read_on_shutdown
-from vmplace.host.snapshot import PCI_ADDRESS, check_counts
+from vmplace.host.snapshot import check_counts
 from vmplace.host.survey import AGAIN, NO_NODES, NO_SOCKETS, Cpu, Survey, build_host, whole_number
+from vmplace.host.sysfspci import read_devices
 from vmplace.host.tree import Dump
 from vmplace.idset import EMPTY, IdSet, format_ids, ids_of_mask, parse_ids
 from vmplace.limits import MAX_CPUS
 
 _CPU = "sys/devices/system/cpu"
 _NODE = "sys/devices/system/node"
-_PCI = "sys/bus/pci/devices"
 _POOLS = "sys/kernel/mm/hugepages"
 
 
@@ -75,7 +74,7 @@ class _Reader:
             huge_page_kib=[pool.page_kib for pool in pools] or identity.huge_page_kib,
             offline=present - (self._ids(f"{_CPU}/online") or online),
             isolated=isolated,
-            devices=list(self._devices()),
+            devices=list(read_devices(self.dump)),
             cmdline=cmdline,
             notes=self.notes,
         )
@@ -151,10 +150,10 @@ class _Reader:
         )
         levels = {self.dump.text(f"{cache}/level"): cache for cache in caches}
         size = re.fullmatch(r"(\d{1,12})([KM])", self.dump.text(f"{levels.get('3')}/size") or "")
-        khz = self._number(f"{folder}/cpufreq/cpuinfo_max_freq")
+        khz = self.dump.number(f"{folder}/cpufreq/cpuinfo_max_freq")
         traits = Traits(
             kind="slow" if slow else None,
-            capacity=self._number(f"{folder}/cpu_capacity"),
+            capacity=self.dump.number(f"{folder}/cpu_capacity"),
             max_mhz=khz and khz / 1000,
             l2=self._sharers(levels.get("2")),
         )
@@ -192,42 +191,11 @@ class _Reader:
         return tuple(
             Pool(
                 kib,
-                total=self._number(f"{folder}/hugepages-{kib}kB/nr_hugepages") or 0,
-                free=self._number(f"{folder}/hugepages-{kib}kB/free_hugepages"),
+                total=self.dump.number(f"{folder}/hugepages-{kib}kB/nr_hugepages") or 0,
+                free=self.dump.number(f"{folder}/hugepages-{kib}kB/free_hugepages"),
             )
             for kib in sorted(int(match[1]) for match in matches if match)
         )
-
-    def _devices(self) -> Iterator[Device]:
-        """The PCI devices. A copy without the PCI bus may still show those behind interfaces."""
-        folders = {a: f"{_PCI}/{a}" for a in self.dump.names(_PCI) if PCI_ADDRESS.fullmatch(a)}
-        interfaces = {a: set(self.dump.names(f"{path}/net")) for a, path in folders.items()}
-        for name in self.dump.names("sys/class/net"):
-            target = self.dump.link(f"sys/class/net/{name}")
-            if path := list(PCI_ADDRESS.finditer(target)):
-                address = path[-1][0]
-                folders.setdefault(address, f"sys/class/net/{target[: path[-1].end()]}")
-                interfaces.setdefault(address, set()).add(name)
-        for address, folder in folders.items():
-            code = (self.dump.text(f"{folder}/class") or "")[2:6]
-            node = self._number(f"{folder}/numa_node")
-            group = self._link_name(f"{folder}/iommu_group")
-            yield Device(
-                address,
-                node,
-                code,
-                tuple(sorted(interfaces[address])),
-                iommu_group=int(group) if re.fullmatch("[0-9]{1,9}", group) else None,
-                driver=self._link_name(f"{folder}/driver") or None,
-            )
-
-    def _link_name(self, path: str) -> str:
-        return self.dump.link(path).rpartition("/")[2]
-
-    def _number(self, path: str) -> int | None:
-        """The number in a file. The kernel writes -1 or `<unknown>` where it has none."""
-        text = self.dump.text(path) or ""
-        return int(text) if text.isdecimal() and len(text) < 20 else None
 
     def _ids(self, *paths: str) -> IdSet | None:
         """The ids in the first of these files that exists."""

@@ -78,6 +78,11 @@ class Dump:
         data = self.tree.read(self._locate(path))
         return None if data is None else data.decode(errors="replace").strip("\0 \t\r\n")
 
+    def number(self, path: str) -> int | None:
+        """The number in a file. The kernel writes -1 or `<unknown>` where it has none."""
+        text = self.text(path) or ""
+        return int(text) if text.isdecimal() and len(text) < 20 else None
+
     def names(self, path: str) -> list[str]:
         """What a folder holds, sorted."""
         return sorted(self.tree.names(self._locate(path)))

@@ -11,13 +11,14 @@ from vmplace.domain.read import parse_domain, read_domain
 from vmplace.host.capabilities import read_capabilities
 from vmplace.host.load import prefer_local
 from vmplace.host.model import Host, Node
+from vmplace.host.nodedev import pci_devices
 from vmplace.host.pci import Device
 from vmplace.hypervisor.abilities import ask_abilities
 from vmplace.hypervisor.connection import Connection, embed_root, failing, libvirt
 from vmplace.hypervisor.incoming import HIDES_ITS_XML, is_incoming, outline
 from vmplace.hypervisor.xen import ask_xen
 from vmplace.model.placement import Placement
-from vmplace.xmlparse import Element, parse_xml
+from vmplace.xmlparse import parse_xml
 
 
 @dataclass(frozen=True, repr=False)  # its XML may hold passwords
@@ -169,29 +170,4 @@ def _devices(connection: Connection) -> Iterator[Device]:
     except libvirt().libvirtError:
         return
     roots = [parse_xml(text.encode(), f"a device of {connection.uri}") for text in described]
-    interfaces: dict[str | None, list[str]] = {}
-    for root in roots:
-        if name := root.findtext("capability[@type='net']/interface"):
-            interfaces.setdefault(root.findtext("parent"), []).append(name)
-    for root in roots:
-        if (pci := root.find("capability[@type='pci']")) is not None:
-            yield _pci_device(
-                pci, interfaces.get(root.findtext("name"), []), root.findtext("driver/name")
-            )
-
-
-def _pci_device(pci: Element, interfaces: list[str], driver: str | None) -> Device:
-    domain, bus, slot, function = (
-        int(pci.findtext(part) or "0", 0) for part in ("domain", "bus", "slot", "function")
-    )
-    numa = pci.find("numa[@node]")
-    node = -1 if numa is None else int(numa.attrib["node"])
-    group = pci.find("iommuGroup[@number]")
-    return Device(
-        address=f"{domain:04x}:{bus:02x}:{slot:02x}.{function:x}",
-        node=node if node >= 0 else None,
-        pci_class=(pci.findtext("class") or "")[2:6],
-        interfaces=tuple(sorted(interfaces)),
-        iommu_group=None if group is None else int(group.attrib["number"]),
-        driver=driver,
-    )
+    yield from pci_devices(roots)

@@ -8,21 +8,25 @@ from click import style
 from vmplace.arithmetic import lists_by_key
 from vmplace.host.abilities import default_machine, format_version, has_mount
 from vmplace.host.model import Host, Node, XenState
+from vmplace.host.pci import Device, PciTree
 from vmplace.idset import format_ids
+from vmplace.phrases import count_of
 from vmplace.report.hostlayout import headline
 from vmplace.report.hostmap import WIDTH, draw_host
 from vmplace.report.table import table
 from vmplace.units import format_exact, format_size
 
-# The PCI classes that people pass to guests, or want guests near.
-_CLASSES = {
-    "0108": "NVMe",
-    "02": "network",
-    "03": "GPU",
-    "0c04": "Fibre Channel",
-    "12": "accelerator",
+# The kinds of device that people pass to guests, or want guests near.
+_KINDS = {
+    "gpu": "GPU",
+    "accelerator": "accelerator",
+    "nic": "network",
+    "nvme": "NVMe",
+    "storage": "storage",
+    "usb": "USB",
+    "display": "display",
 }
-_MAX_LISTED = 4  # devices of one class on one node
+_USES = {"disk": "a disk of the host", "network": "up on the host", "console": "the host's console"}
 
 
 def host_table(host: Host) -> str:
@@ -118,19 +122,37 @@ def _distances(node: Node) -> str:
 
 
 def _devices(host: Host) -> str:
-    groups: dict[tuple[str, str], list[str]] = {}
-    for device in sorted(host.devices, key=lambda d: (d.node is None, d.node, not d.interfaces)):
-        kind = _CLASSES.get(device.pci_class) or _CLASSES.get(device.pci_class[:2])
-        if kind or device.interfaces:
-            node = "?" if device.node is None else str(device.node)
-            name = " ".join([device.address, *device.interfaces])
-            groups.setdefault((node, kind or "network"), []).append(name)
-    rows = []
-    for (node, kind), names in groups.items():
-        if len(names) > _MAX_LISTED:
-            names[_MAX_LISTED - 1 :] = [f"and {len(names) - _MAX_LISTED + 1} more"]
-        rows += [(node, kind, name) for name in names]
-    return table(("node", "device", "PCI address"), rows, right={0}) if rows else ""
+    """Every device of a kind that matters. Virtual functions are counted on their parent's row."""
+    pci, order = host.pci, list(_KINDS)
+    shown = [d for d in host.devices if pci.kind(d) in _KINDS and d.physical_function not in pci.at]
+    shown.sort(key=lambda d: (d.node is None, d.node, order.index(pci.kind(d))))
+    columns = {
+        "node": ["?" if d.node is None else str(d.node) for d in shown],
+        "device": [_KINDS[pci.kind(d)] for d in shown],
+        "PCI address": [" ".join([d.address, *d.interfaces]) for d in shown],
+        "id": [d.pci_id for d in shown],
+        "behind": [_behind(pci, d) for d in shown],
+        "group": ["" if d.iommu_group is None else str(d.iommu_group) for d in shown],
+        "driver": [d.driver or "" for d in shown],
+        "notes": [", ".join(_notes(pci, d)) for d in shown],
+    }
+    filled = {title: cells for title, cells in columns.items() if any(cells)}
+    return table(list(filled), zip(*filled.values(), strict=True), right={0}) if shown else ""
+
+
+def _behind(pci: PciTree, device: Device) -> str:
+    """The outermost switch above a device, or else its root port."""
+    for what, above in (("switch", pci.switches(device)), ("port", pci.bridges(device))):
+        if above:
+            return f"{what} {above[0].removeprefix('0000:')}"
+    return ""
+
+
+def _notes(pci: PciTree, device: Device) -> Iterator[str]:
+    if device.host_use:
+        yield _USES[device.host_use]
+    if functions := pci.virtual_functions(device):
+        yield count_of(len(functions), "VF")
 
 
 def _clip(text: str, width: int) -> str:
