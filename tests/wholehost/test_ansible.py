@@ -9,7 +9,7 @@ from tests.support.placed import check_guest, planned
 from tests.support.playbooks import SITE, Controller, changed_tasks, check_metrics
 from tests.support.wholehost.operator import domains
 
-pytestmark = [pytest.mark.wholehost, pytest.mark.slow]
+pytestmark = pytest.mark.wholehost
 
 INSTALL, PLACE = "Install the host's configuration", "Place and start the VMs"
 BOOT_ID = "cat /proc/sys/kernel/random/boot_id"
@@ -73,3 +73,8 @@ def test_a_site_takes_a_fresh_host_to_running_vms_and_keeps_it_there(host, tmp_p
     assert changed_tasks(controller.run("ansible-playbook", *site)) == [PLACE]
     check_guest(host, placements["db1"])
     assert host.run(BOOT_ID).stdout == boot
+
+    host.reboot()
+    host.run("until test $(virsh list --state-running --name | wc -w) = 2; do sleep 1; done")
+    for placement in placements.values():
+        check_guest(host, placement)
