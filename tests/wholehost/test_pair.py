@@ -1,4 +1,4 @@
-"""Two whole hosts, joined over loopback. The tests share one boot."""
+"""Two whole hosts, joined over loopback. The first is the one that all tests share."""
 
 import json
 import re
@@ -9,12 +9,12 @@ import pytest
 
 from tests.support.emulation import REMOVE_DOMAINS
 from tests.support.placed import check_guest, planned
-from tests.support.wholehost.machine import boot
+from tests.support.wholehost.machine import boot_second
 from tests.support.wholehost.operator import domains, faults
 from tests.support.wholehost.shell import WORK
 from vmplace.idset import parse_ids
 
-pytestmark = [pytest.mark.wholehost, pytest.mark.slow]
+pytestmark = pytest.mark.wholehost
 
 SPEC = """
 defaults: {vcpus: 2, memory: 64MiB, migratable: true}
@@ -43,9 +43,9 @@ THEIRS = """<domain type='kvm'>
 
 
 @pytest.fixture(scope="module")
-def pair():
-    with boot(pair=True) as hosts:
-        yield hosts
+def pair(clean_host):
+    with boot_second(first := clean_host()) as second:
+        yield first, second
 
 
 def from_here(*arguments, statuses=(0,)):
@@ -118,6 +118,7 @@ def test_a_guest_migrates_and_returns_and_its_host_is_drained(pair, tmp_path):
     check_audit(two)
 
 
+@pytest.mark.slow
 def test_one_host_places_a_guest_on_the_other(pair):
     here, there = pair
     options = "--vms 1 --vcpus 2 --memory 64MiB --connect qemu+ssh://root@host2/system"
@@ -129,6 +130,7 @@ def test_one_host_places_a_guest_on_the_other(pair):
     assert domains(here) == []
 
 
+@pytest.mark.slow
 def test_a_disk_is_copied_and_memory_follows_by_post_copy(pair, tmp_path):
     one, two = pair
     for host in pair:

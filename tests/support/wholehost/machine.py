@@ -46,10 +46,10 @@ _READY = "systemctl is-system-running --wait || true; udevadm settle -t 600; vir
 class WholeHost(Shell):
     """One emulated machine. Its disk keeps all changes until `boot` ends."""
 
-    def __init__(self, number, image, folder, link=None):
+    def __init__(self, number, image, folder, link):
         super().__init__(f"host{number}", image, folder)
         self.number = number
-        self.link = link
+        self.link = link  # the UDP ports of 127.0.0.1 for its end of the link, and for the other
         self.process = None
         self._started = 0
         self._pick_port()
@@ -67,7 +67,6 @@ class WholeHost(Shell):
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,
-                pass_fds=[self.link.fileno()] if self.link else [],
             )
 
     def power_off(self):
@@ -156,9 +155,8 @@ class WholeHost(Shell):
         # With restrict=on, no packet leaves the host but the answers on the forwarded port.
         forward = f"tcp:127.0.0.1:{self._port}-10.0.2.15:22"
         command += _network("ssh", f"user,restrict=on,hostfwd={forward}", "00:01")
-        if self.link:
-            command += _network("link", f"socket,fd={self.link.fileno()}", f"01:{self.number:02}")
-        return command
+        link = "socket,localaddr=127.0.0.1:{},udp=127.0.0.1:{}".format(*self.link)
+        return command + _network("link", link, f"01:{self.number:02}")
 
 
 def _network(name, backend, mac_end):
@@ -167,32 +165,34 @@ def _network(name, backend, mac_end):
     return ["-netdev", f"{backend},id={name}", "-device", device]
 
 
-@contextmanager
-def _cable():
-    """Two UDP sockets on loopback, each connected to the other."""
+def _free_udp_ports():
     with socket.socket(type=socket.SOCK_DGRAM) as a, socket.socket(type=socket.SOCK_DGRAM) as b:
         for end in (a, b):
             end.bind(("127.0.0.1", 0))
-        a.connect(b.getsockname())
-        b.connect(a.getsockname())
-        yield a, b
+        return a.getsockname()[1], b.getsockname()[1]
+
+
+@contextmanager
+def _booted(number, built, link):
+    with tempfile.TemporaryDirectory(prefix="vmplace-host-") as folder:
+        host = WholeHost(number, built, Path(folder), link)
+        try:
+            host.power_on()
+            host.wait_for_boot()
+            host.install()
+            yield host
+        finally:
+            host.power_off()
+
+
+def boot_second(first):
+    """A context with a fresh host beside this one. They reach each other as host1 and host2."""
+    return _booted(2, first.image, first.link[::-1])
 
 
 @contextmanager
 def boot(kind="kvm", pair=False):
-    """A list of one fresh host, with this checkout's vmplace in it.
-
-    With `pair`, there are two, which reach each other as root@host1 and root@host2.
-    """
-    built = image(kind)
+    """A list of one fresh host, or with `pair` of two, with this checkout's vmplace in each."""
     with ExitStack() as stack:
-        hosts = []
-        for number, link in enumerate(stack.enter_context(_cable()) if pair else [None], 1):
-            folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="vmplace-host-"))
-            hosts.append(host := WholeHost(number, built, Path(folder), link))
-            stack.callback(host.power_off)
-            host.power_on()
-        for host in hosts:
-            host.wait_for_boot()
-            host.install()
-        yield hosts
+        first = stack.enter_context(_booted(1, image(kind), _free_udp_ports()))
+        yield [first, stack.enter_context(boot_second(first))] if pair else [first]
