@@ -52,3 +52,10 @@ def format_ids(ids: Iterable[int]) -> str:
         else:
             runs.append([i, i])
     return ",".join(str(a) if a == b else f"{a}-{b}" for a, b in runs)
+
+
+def kernel_mask(cpus: IdSet) -> str:
+    """CPUs as the kernel's hexadecimal mask, with a comma after every 32 bits."""
+    mask = sum(1 << cpu for cpu in cpus)
+    words = reversed(range(0, max(cpus) + 1, 32))
+    return ",".join(f"{mask >> shift & 0xFFFFFFFF:08x}" for shift in words)

@@ -21,17 +21,23 @@ def group_faults(host: Host, domain: Domain, others: Iterable[Domain]) -> Iterat
             f'"{domain.name}" passes {devices[0].address} through, and the host shows no IOMMU',
             "turn on VT-d or AMD-Vi in the firmware, and on Intel boot with intel_iommu=on",
         )
+    yield from split_groups(host, domain, others)
+
+
+def split_groups(host: Host, domain: Domain, others: Iterable[Domain]) -> Iterator[InputError]:
+    """Each IOMMU group of which the domain cannot have the whole."""
+    devices = [device for device in map(host.device, domain.hostdevs) if device]
     holder = {address: o.name for o in others if o.name != domain.name for address in o.hostdevs}
     for group in sorted({d.iommu_group for d in devices if d.iommu_group is not None}):
         passed = [device.address for device in devices if device.iommu_group == group]
-        rest = [d for d in host.devices if d.iommu_group == group and d.address not in passed]
+        rest = [d for d in host.pci.group_mates(host.pci.at[passed[0]]) if d.address not in passed]
         shares = f'{passed[0]} of "{domain.name}" shares IOMMU group {group} with'
         if taken := [f'{d.address} of "{holder[d.address]}"' for d in rest if d.address in holder]:
             yield InputError(
                 f"{shares} {listed(taken)}, and only one running guest can have a group",
                 "give the whole group to one VM, or move a card to another slot",
             )
-        elif busy := [f"{d.address} ({d.driver})" for d in rest if _used_by_host(d)]:
+        elif busy := [f"{d.address} ({d.driver})" for d in rest if has_host_driver(d)]:
             yield InputError(
                 f"{shares} {listed(busy)}, which the host uses",
                 "pass the whole group through, or release the rest with `virsh nodedev-detach`",
@@ -45,8 +51,10 @@ def group_faults(host: Host, domain: Domain, others: Iterable[Domain]) -> Iterat
             )
 
 
-def _used_by_host(device: Device) -> bool:
-    return not (device.driver is None or "vfio" in device.driver or device.driver in _DO_NO_DMA)
+def has_host_driver(device: Device) -> bool:
+    """Whether a device keeps the rest of its group from being passed through."""
+    driver = device.driver or "vfio"
+    return not ("vfio" in driver or driver in _DO_NO_DMA)
 
 
 def _lacks_iommu(host: Host) -> bool:

@@ -8,7 +8,7 @@ from operator import or_
 
 from vmplace.arithmetic import grouped, split
 from vmplace.host.bootargs import default_page_kib
-from vmplace.host.model import Host
+from vmplace.host.model import Host, Pages
 from vmplace.idset import EMPTY, IdSet
 from vmplace.model.placement import DEFAULT_HUGE_PAGES, Cell, Placement
 
@@ -77,6 +77,19 @@ def likely_use(host: Host, claims: MemoryClaims) -> MemoryUse:
 def memory_use(host: Host, placement: Placement, per_vm_kib: int = 0) -> MemoryUse:
     """What a VM is likely to use of each node."""
     return likely_use(host, _claims(host, placement, per_vm_kib))
+
+
+def huge_pages_of(host: Host, placement: Placement) -> tuple[Pages, ...]:
+    """The huge pages that a VM is likely to take from each pool."""
+    use = sorted(memory_use(host, placement).items())
+    return tuple(Pages(node, page, -(-kib // page)) for (node, page), kib in use if page and kib)
+
+
+def is_hooked(host: Host, placement: Placement) -> bool:
+    """Whether vmplace's libvirt hook makes all the huge pages of a VM whenever it starts."""
+    made = {(p.node, p.page_kib): p.count for p in host.hooked.get(placement.name, ())}
+    needed = huge_pages_of(host, placement) if made else ()
+    return bool(needed) and all(made.get((p.node, p.page_kib), 0) >= p.count for p in needed)
 
 
 def _likely_nodes(host: Host, placement: Placement, cell: Cell) -> list[int]:

@@ -10,6 +10,7 @@ from vmplace.capacity.memory import (
     MemoryUse,
     Shortage,
     confining_nodes,
+    is_hooked,
     memory_claims,
     page_size,
     shortages,
@@ -28,10 +29,14 @@ def larger_pools(state: HostState, plan: Plan, starting: Sequence[Placement]) ->
     """The pools that are too small for the plan's VMs or for what it sets aside, with new sizes.
 
     A pool must hold every domain once the plan is in effect, plus the pages of unknown users. It
-    must also hold the guests that are `starting` now, beside all that is in use.
+    must also hold the guests that are `starting` now, beside all that is in use. A guest whose
+    pages come from vmplace's hook needs none.
     """
-    host, planned = state.host, [[vm.placement] for vm in plan.vms]
-    others = [d.placements for d in state.without({vm.name for vm in plan.vms}).domains]
+    host = state.host
+    planned = [[vm.placement] for vm in plan.vms if not is_hooked(host, vm.placement)]
+    outside = state.without({vm.name for vm in plan.vms}).domains
+    others = [d.placements for d in outside if not is_hooked(host, d.stored.placement)]
+    starting = [placement for placement in starting if not is_hooked(host, placement)]
     empty = _empty(host, plan.set_aside)
     running = _with(empty, _running(state))
     known = running.used.copy()
@@ -80,7 +85,9 @@ def bound_shortages(
         room[pages.page_kib][pages.node] -= pages.count * pages.page_kib
     claims = defaultdict(list)
     for placements, off in ((active, False), (dormant, True)):
-        for name, cell in ((p.name, cell) for p in placements for cell in p.cells):
+        for name, cell in (
+            (p.name, cell) for p in placements if not is_hooked(host, p) for cell in p.cells
+        ):
             if nodes := confining_nodes(host, cell):
                 claims[page_size(host, cell)].append(Claim(name, nodes, cell.memory_kib, off))
     for page_kib, group in claims.items():

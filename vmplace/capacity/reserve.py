@@ -1,12 +1,12 @@
 """The cores and memory that the host keeps for itself."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
 from vmplace.arithmetic import grouped, split
 from vmplace.errors import InputError
 from vmplace.host.model import Core, Host, cpus_of
-from vmplace.idset import IdSet, format_ids
+from vmplace.idset import EMPTY, IdSet, format_ids
 from vmplace.model.request import Reserve
 from vmplace.units import GIB, MIB
 
@@ -22,26 +22,42 @@ class HostReserve:
     notices: tuple[str, ...] = ()
 
 
-def host_reserve(host: Host, reserve: Reserve, owned: Collection[Core]) -> HostReserve:
-    """Choose the host's reserve, outside the `owned` cores."""
+def host_reserve(
+    host: Host, reserve: Reserve, owned: Collection[Core], chosen: IdSet = EMPTY
+) -> HostReserve:
+    """The host's reserve, outside the `owned` cores. It has the `chosen` CPUs if it can."""
     memory = _memory(host, reserve)
     if reserve.cpus is not None:
         return HostReserve(reserve.cpus, memory)
-    usable = [c for c in host.cores if c not in owned and host.isolated.isdisjoint(c.cpus)]
-    usable.sort(key=lambda core: core.kind != "slow")
-    notices: tuple[str, ...] = ()
+    usable = [core for core in keepable_cores(host) if core not in owned]
+    usable.sort(key=lambda core: (chosen.isdisjoint(core.cpus), core.kind != "slow"))
+    level, count = cores_to_keep(host, reserve)
+    units = grouped(usable, lambda core: getattr(core, level)).values()
+    cores = [core for unit in units for core in unit[:count]]
+    if reserve.counts_cores:
+        return HostReserve(cpus_of(cores), memory)
+    if reserve.unused_cores:  # the plan may have given up some nodes
+        cores = [core for core in cores if chosen.intersection(core.cpus)] or cores
+    if level == "socket":
+        notice = "the nodes are small, so the host keeps one core of each socket, not each node"
+        return HostReserve(cpus_of(cores), memory, (notice,))
+    spare = [c for c in cores if c.node is None or len(host.node_cores[c.node]) > 1]
+    return HostReserve(cpus_of(spare or cores[:1]), memory)
+
+
+def cores_to_keep(host: Host, reserve: Reserve) -> tuple[str, int]:
+    """Whether the host keeps cores of each "node" or each "socket", and how many."""
     if reserve.cores_per_node is not None:
-        cores = _first(usable, "node", reserve.cores_per_node)
-    elif reserve.cores_per_socket is not None:
-        cores = _first(usable, "socket", reserve.cores_per_socket)
-    elif _nodes_are_small(host):
-        cores = _first(usable, "socket", 1)
-        notices = ("the nodes are small, so the host keeps one core of each socket, not each node",)
-    else:
-        firsts = _first(usable, "node", 1)
-        cores = [c for c in firsts if c.node is None or len(host.node_cores[c.node]) > 1]
-        cores = cores or firsts[:1]
-    return HostReserve(cpus_of(cores), memory, notices)
+        return "node", reserve.cores_per_node
+    if reserve.cores_per_socket is not None:
+        return "socket", reserve.cores_per_socket
+    return "socket" if _nodes_are_small(host) else "node", 1
+
+
+def keepable_cores(host: Host) -> list[Core]:
+    """The cores with no isolated thread or, if there are none, those with one that is not."""
+    whole = [core for core in host.cores if host.isolated.isdisjoint(core.cpus)]
+    return whole or [core for core in host.cores if not host.isolated.issuperset(core.cpus)]
 
 
 def check_reserved(host: Host, cpus: IdSet) -> None:
@@ -57,11 +73,6 @@ def check_reserved(host: Host, cpus: IdSet) -> None:
             f"the host cannot balance its work there; choose among "
             f"{format_ids(host.cpus - host.isolated)}",
         )
-
-
-def _first(cores: Sequence[Core], level: str, count: int) -> list[Core]:
-    groups = grouped(cores, lambda core: getattr(core, level))
-    return [core for group in groups.values() for core in group[:count]]
 
 
 def _nodes_are_small(host: Host) -> bool:

@@ -20,15 +20,15 @@ from vmplace.units import format_exact
 
 def reserve_of(state: HostState) -> HostReserve:
     """The cores and memory that the host keeps for itself."""
-    return host_reserve(state.host, state.policy.reserve, _spoken_for(state))
+    return host_reserve(state.host, state.policy.reserve, _spoken_for(state), state.chosen_cpus)
 
 
 def _spoken_for(state: HostState) -> set[Core]:
     """The cores that the host cannot keep: those that are held, or in another Xen cpupool."""
-    return _held(state) | outside_first_cpupool(state.host)
+    return held_cores(state) | outside_first_cpupool(state.host)
 
 
-def _held(state: HostState) -> set[Core]:
+def held_cores(state: HostState) -> set[Core]:
     """The cores that are set aside or have a dedicated vCPU or I/O thread."""
     pins = [at.dedicated_cpus for domain in state.domains for at in domain.placements]
     pins += (iothread_cpus(state.host, domain) for domain in state.domains if domain.own_iothreads)
@@ -41,10 +41,11 @@ def free_resources(state: HostState) -> FreeResources:
     check_reserved(host, policy.reserve.cpus or EMPTY)
     for item in policy.set_aside:
         _check_set_aside(host, item)
-    free = FreeResources(host, host_reserve(host, policy.reserve, owned), policy.reserve.per_vm_kib)
+    reserve = host_reserve(host, policy.reserve, owned, state.chosen_cpus)
+    free = FreeResources(host, reserve, policy.reserve.per_vm_kib)
     free.cores -= owned
     if host.xen:
-        open_own_cpupools(free, _held(state))
+        open_own_cpupools(free, held_cores(state))
     for item in policy.set_aside:
         _charge_set_aside(free, item)
     charge_domains(free, state.domains)

@@ -23,8 +23,13 @@ from vmplace.workflow.planning import plan_from
     metavar="DIR",
     help="Where to write the files. Nothing else on the host is touched.",
 )
+@click.option(
+    "--hook",
+    is_flag=True,
+    help="For a workstation: a libvirt hook takes a VM's CPUs and huge pages only while it runs.",
+)
 @format_option("text", "json")
-def command(inputs: PlanInputs, out_dir: Path | None, output_format: str) -> None:
+def command(inputs: PlanInputs, out_dir: Path | None, hook: bool, output_format: str) -> None:
     """Write the files that prepare a host for a plan.
 
     They hold boot arguments, huge page pools, kernel settings and the confinement of the host to
@@ -38,6 +43,7 @@ def command(inputs: PlanInputs, out_dir: Path | None, output_format: str) -> Non
     Examples:
       vmplace host-config spec.yaml --out-dir host
       vmplace host-config plan.json --out-dir host
+      vmplace host-config --domain win11 --profile desktop --hook --out-dir host
       vmplace host-config --vms 4 --host epyc-7601 --hypervisor xen --out-dir host
       vmplace host-config spec.yaml --format json
     """
@@ -49,7 +55,7 @@ def command(inputs: PlanInputs, out_dir: Path | None, output_format: str) -> Non
             "name a folder of its own, then run the commands of the parts that you want",
         )
     plan = plan_from(inputs)
-    config = host_config(plan, legacy=inputs.legacy_cmdline)
+    config = host_config(plan, legacy=inputs.legacy_cmdline, hook=hook)
     notices = (*plan.notices, *config.boot.notices)
     files = {out_dir / path: text for path, text in config.files.items()} if out_dir else {}
     write_files(files)

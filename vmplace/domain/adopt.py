@@ -9,6 +9,7 @@ from vmplace.domain.effective import target_cell
 from vmplace.domain.fields import size_kib, text_of
 from vmplace.domain.guestcpu import cell_mapping
 from vmplace.domain.machine import machine_of
+from vmplace.domain.qemuargs import qemu_arguments
 from vmplace.domain.read import read_domain
 from vmplace.domain.record import Record, read_record
 from vmplace.domain.secrets import blank_secrets, is_hidden
@@ -21,7 +22,6 @@ from vmplace.units import format_size
 from vmplace.xmlparse import Element
 
 _TYPES = ("kvm", "qemu", "xen", "test")
-_QEMU = "{http://libvirt.org/schemas/domain/qemu/1.0}"
 _PLACEMENT_OPTIONS = ("smp", "numa", "m", "mem-path")
 _CELL_USERS = {
     "devices/memory": "memory devices",
@@ -155,8 +155,7 @@ def _unsafe(root: Element, domain: Domain) -> Iterator[tuple[str, str]]:
                 f"its <{tag}> reserves shares of particular host caches or memory controllers",
                 f"remove <{tag}>, place the domain, and add it again for the new CPUs",
             )
-    for argument in root.iterfind(f"{_QEMU}commandline/{_QEMU}arg"):
-        option = argument.get("value", "")
+    for option in qemu_arguments(root):
         if option.startswith("-") and option.lstrip("-") in _PLACEMENT_OPTIONS:
             yield (
                 f"{option} in its <qemu:commandline> overrides libvirt's placement",

@@ -14,7 +14,7 @@ from vmplace.domain.effective import is_xen
 from vmplace.domain.fields import attribute
 from vmplace.domain.machine import Machine
 from vmplace.domain.ownership import OwnDevice, read_own_devices, write_own_devices
-from vmplace.domain.pci import add_hostdevs, passed_through
+from vmplace.domain.pci import add_hostdev, passed_through
 from vmplace.model.devices import Disk, Network
 from vmplace.model.plan import PlannedVm
 from vmplace.model.request import VmRequest
@@ -27,7 +27,7 @@ def follow_devices(root: Element, vm: PlannedVm, machine: Machine) -> None:
     own = [
         *_follow_disks(root, vm, machine, _of_kind(recorded, "disk")),
         *_follow_networks(root, vm.request.network_devices, machine, recorded),
-        *_follow_hostdevs(root, vm, machine, _of_kind(recorded, "hostdev")),
+        *_follow_hostdevs(root, vm.request, _of_kind(recorded, "hostdev")),
     ]
     if recorded is not None:
         write_own_devices(root, own)
@@ -185,12 +185,11 @@ def _mac(interface: Element) -> str | None:
 
 
 def _follow_hostdevs(
-    root: Element, vm: PlannedVm, machine: Machine, recorded: Collection[str]
+    root: Element, request: VmRequest, recorded: Collection[str]
 ) -> list[OwnDevice]:
     """The bus of a device that goes stays, so that no other device changes its address."""
-    wanted, present = vm.request.hostdevs, passed_through(root)
+    wanted, present = request.hostdevs, passed_through(root)
     remove(present[a] for a in recorded if a in present and a not in wanted)
-    if any(address not in present for address in wanted):
-        told = machine.pcie and vm.placement.guest_numa and len(vm.placement.cells) > 1
-        add_hostdevs(root, wanted, vm.placement.device_cells if told else {})
+    for address in (address for address in wanted if address not in present):
+        add_hostdev(root, address)
     return [OwnDevice("hostdev", a) for a in wanted if a in recorded or a not in present]

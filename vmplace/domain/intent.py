@@ -90,7 +90,8 @@ def _set_aside(element: Element) -> SetAside:
         )
         for pool in element.iterchildren(f"{_NS}pages")
     )
-    return SetAside(_line(element, "name"), ids(element, "cpus"), tuple(pages))
+    isolate = element.get("isolate") == "yes"
+    return SetAside(_line(element, "name"), ids(element, "cpus"), tuple(pages), isolate)
 
 
 def _line(element: Element, name: str) -> str:
@@ -136,6 +137,7 @@ def _add_policy(entry: Element, record: PolicyRecord) -> None:
         )
     for item in record.set_aside:
         element = add(host, f"{_NS}set_aside", name=item.name, cpus=format_ids(item.cpus) or None)
+        assign(element, isolate=_yes(item.isolate))
         for pages in item.pages:
             add(element, f"{_NS}pages", node=pages.node, page_kib=pages.page_kib, count=pages.count)
 

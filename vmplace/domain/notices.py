@@ -1,15 +1,35 @@
 """What a user should know about a domain or base XML that is placed all the same."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 
 from vmplace.domain.base import exclusive_resources
+from vmplace.domain.buses import unshared_switches
 from vmplace.domain.effective import is_xen, read_placement
 from vmplace.domain.machine import machine_of
-from vmplace.domain.read import has_shared_memory, read_domain, vhostuser_devices
+from vmplace.domain.pci import read_device_cells
+from vmplace.domain.qemuargs import cpu_argument
+from vmplace.domain.read import (
+    has_shared_memory,
+    is_switched_in_user_space,
+    read_domain,
+    vhostuser_devices,
+)
 from vmplace.domain.record import Record, read_record
 from vmplace.domain.source import choose_source, denies_huge_memfd, source_of
+from vmplace.domain.write import place_domain
+from vmplace.errors import InputError
 from vmplace.model.plan import Plan, PlannedVm
 from vmplace.xmlparse import Element
+
+_WHY_REMOVED = {
+    "cpu/cache": "the host's description of its caches would be untrue of these cores",
+    "cpu/numa": "it needs no cells where it is placed",
+    "features/kvm": "its vCPUs no longer have CPUs to themselves",
+    "features/kvm/hint-dedicated": "its vCPUs no longer have CPUs to themselves",
+}
+# These are the placement itself, which the plan shows, or have a notice of their own.
+_SHOWN = ("metadata", "cputune/vcpupin", "memoryBacking/source")
 
 
 def domain_notices(original: Element, vm: PlannedVm, plan: Plan) -> list[str]:
@@ -34,7 +54,56 @@ def domain_notices(original: Element, vm: PlannedVm, plan: Plan) -> list[str]:
             found.append("keeps its balloon, which frees no huge pages; set its model to none")
         if domain.vhostuser and not domain.shared_memory:
             found.append(f"gets shared memory, which its {domain.vhostuser[0]} needs")
+        if (
+            is_switched_in_user_space(original)
+            and vm.placement.on_huge_pages > domain.placement.on_huge_pages
+        ):
+            found.append("gets huge pages, which DPDK needs for its vhost-user interface")
+        with suppress(InputError):  # whatever writes its XML reports that
+            placed = place_domain(original, vm, plan)
+            found += [*_removed(original, placed), *_left_alone(placed, vm, plan)]
     return [*(f'"{vm.name}" {notice}' for notice in found), *source_notices(original, vm, plan)]
+
+
+def _removed(old: Element, new: Element, path: str = "") -> Iterator[str]:
+    """Each kind of element that placing takes out of a domain."""
+    for tag in dict.fromkeys(str(child.tag) for child in old.iterchildren("*")):
+        inner, before, after = f"{path}/{tag}".lstrip("/"), old.findall(tag), new.findall(tag)
+        if inner in _SHOWN or (
+            not after and all(f"{inner}/{c.tag}" in _SHOWN for c in before[0]) and len(before[0])
+        ):
+            continue
+        if not after:
+            why = _WHY_REMOVED.get(inner, "the new placement has no use for it")
+            yield f"loses its <{tag}>, as {why}"
+        elif len(before) == len(after):
+            pairs = zip(before, after, strict=True)
+            yield from dict.fromkeys(text for pair in pairs for text in _removed(*pair, inner))
+
+
+def _left_alone(placed: Element, vm: PlannedVm, plan: Plan) -> Iterator[str]:
+    """What a domain would gain from changes that are its owner's to make."""
+    told, host = read_device_cells(placed), plan.host
+    hidden = [a for a, cell in vm.placement.device_cells.items() if told.get(a) != cell]
+    gains = {"see the node of": hidden, "see the shared switch of": unshared_switches(placed, host)}
+    if lost := [f"{what} {', '.join(addresses)}" for what, addresses in gains.items() if addresses]:
+        way = (
+            "delete their guest <address> in a copy of its XML, and apply that with --domain FILE"
+            if machine_of(placed, host.arch).pcie
+            else "it would need a q35 machine"
+        )
+        yield (
+            f"cannot {' or '.join(lost)}, which drivers and NCCL use to keep traffic local. Its "
+            f"devices keep their addresses, as a guest takes a moved one for a new one; {way}"
+        )
+    argument = cpu_argument(placed)
+    needed = host.vendor in ("AMD", "Hygon") and vm.placement.seen_topology.needs_topoext
+    if (
+        argument
+        and needed
+        and not argument.features.get("topoext", argument.model.startswith("EPYC"))
+    ):
+        yield "keeps its -cpu argument, which replaces <cpu>'s features; add +topoext to it"
 
 
 def source_notices(original: Element, vm: PlannedVm, plan: Plan) -> list[str]:

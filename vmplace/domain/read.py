@@ -7,6 +7,7 @@ from vmplace.domain.effective import is_xen, read_placement
 from vmplace.domain.fields import attribute, size_kib
 from vmplace.domain.ownership import read_own_devices, read_spec_id
 from vmplace.domain.pci import passed_through
+from vmplace.domain.qemuargs import cpu_argument
 from vmplace.domain.record import read_intent, read_record
 from vmplace.domain.saving import save_blockers
 from vmplace.errors import InputError
@@ -19,6 +20,7 @@ _MANAGERS = {  # by a part of their metadata's namespace
     "ovirt.org": "oVirt",
     "kubevirt.io": "KubeVirt",
 }
+_CPU_MODES = {"host": "host-passthrough", "max": "maximum"}  # by QEMU's model
 _LIBOSINFO = "{http://libosinfo.org/xmlns/libvirt/domain/1.0}"
 
 
@@ -54,6 +56,11 @@ def vhostuser_devices(root: Element) -> tuple[str, ...]:
     return tuple(found)
 
 
+def is_switched_in_user_space(root: Element) -> bool:
+    """Whether a switch such as OVS-DPDK serves one of its interfaces. That needs huge pages."""
+    return bool(root.xpath("devices/interface[@type='vhostuser'][not(backend/@type='passt')]"))
+
+
 def has_shared_memory(root: Element) -> bool:
     """Whether every cell is mapped shared."""
     default = attribute(root, "memoryBacking/access", "mode")
@@ -71,6 +78,10 @@ def _domain(root: Element) -> Domain:
     placement, record = read_placement(root), read_record(root)
     constraints, policy_record = read_intent(root)
     features = [(f.get("name", ""), f.get("policy")) for f in root.iterfind("cpu/feature")]
+    mode, model = attribute(root, "cpu", "mode") or "custom", root.findtext("cpu/model", "").strip()
+    if argument := cpu_argument(root):
+        mode, model = _CPU_MODES.get(argument.model, "custom"), argument.model
+        features = [(name, None if on else "disable") for name, on in argument.features.items()]
     current = root.find("currentMemory")
     current_kib = 0 if current is None else min(size_kib(current), placement.memory_kib)
     return Domain(
@@ -80,8 +91,9 @@ def _domain(root: Element) -> Domain:
         arch=attribute(root, "os/type", "arch"),
         machine=attribute(root, "os/type", "machine"),
         os=_guest_os(root),
-        cpu_mode=attribute(root, "cpu", "mode") or "custom",
-        cpu_model=root.findtext("cpu/model", "").strip() or None,
+        cpu_mode=mode,
+        cpu_model=model or None,
+        cpu_argument=argument is not None,
         cpu_features=tuple(n for n, policy in features if policy in (None, "require", "force")),
         cpu_features_off=tuple(n for n, policy in features if policy in ("disable", "forbid")),
         current_memory_kib=current_kib or None,
@@ -101,6 +113,7 @@ def _domain(root: Element) -> Domain:
         constraints=constraints,
         policy_record=policy_record,
         weight=record.weight,
+        host_cpus=record.host_cpus,
         dedicated_iothreads=bool(record.iothreads),
         memfd=attribute(root, "memoryBacking/source", "type") == "memfd",
         confined=is_confined(root),

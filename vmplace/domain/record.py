@@ -1,14 +1,15 @@
 """vmplace's own entry in a domain's `<metadata>`: what the placement elements cannot say."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal, get_args
 
 from lxml import etree
 
 from vmplace.domain.edit import assign, ensure, insert
-from vmplace.domain.fields import choice, malformed, number
+from vmplace.domain.fields import choice, ids, malformed, number
 from vmplace.domain.intent import NAMESPACE, read_constraints, read_policy_record, set_intent
+from vmplace.idset import EMPTY, IdSet, format_ids
 from vmplace.model.constraints import Constraints
 from vmplace.model.plan import PlannedVm
 from vmplace.model.policy import PolicyRecord
@@ -32,6 +33,7 @@ class Record:
     iothreads: Literal["dedicated"] | None = None  # each I/O thread has a core of its own
     iothread_near: tuple[str, ...] = ()
     own_memfd: bool = False  # the user chose its memfd source, so vmplace leaves that alone
+    host_cpus: IdSet = field(default=EMPTY, compare=False)  # `Plan.chosen_cpus`
 
     @property
     def dedicated(self) -> bool:
@@ -72,6 +74,7 @@ def read_record(root: Element) -> Record:
         iothreads=choice(entry, "iothreads", ("dedicated",)),
         iothread_near=tuple(entry.get("iothreads_near", "").split()),
         own_memfd=entry.get("memfd") == "yes",
+        host_cpus=ids(entry, "host_cpus"),
     )
 
 
@@ -93,6 +96,7 @@ def write_record(root: Element, record: Record) -> None:
         iothreads=record.iothreads,
         iothreads_near=" ".join(record.iothread_near) or None,
         memfd="yes" if record.own_memfd else None,
+        host_cpus=format_ids(record.host_cpus) or None,
     )
 
 

@@ -9,6 +9,7 @@ from dataclasses import replace
 from lxml import etree
 
 from vmplace.domain import guestcpu, memory
+from vmplace.domain.buses import connect
 from vmplace.domain.devices import bind_disks
 from vmplace.domain.edit import clone
 from vmplace.domain.effective import is_xen, read_placement
@@ -17,6 +18,7 @@ from vmplace.domain.machine import Machine, machine_of
 from vmplace.domain.ownership import claim
 from vmplace.domain.pci import place_buses
 from vmplace.domain.pins import place_threads
+from vmplace.domain.qemuargs import cpu_argument
 from vmplace.domain.record import (
     Record,
     read_intent,
@@ -28,6 +30,7 @@ from vmplace.domain.record import (
 from vmplace.domain.skeleton import follow_entry, unplaced_domain
 from vmplace.domain.source import choose_source, has_own_memfd, set_source
 from vmplace.host.model import Host
+from vmplace.idset import EMPTY
 from vmplace.model.constraints import Constraints
 from vmplace.model.placement import Placement
 from vmplace.model.plan import Plan, PlannedVm
@@ -39,6 +42,7 @@ def new_domain(vm: PlannedVm, plan: Plan, base: Element | None = None) -> Elemen
     root = unplaced_domain(vm, plan, base)
     claim(root, plan.spec_id)
     _place(root, vm, plan)
+    _connect_devices(root, vm, plan)
     return root
 
 
@@ -49,6 +53,8 @@ def place_domain(root: Element, vm: PlannedVm, plan: Plan) -> Element:
     if vm.request.domain is None and read_record(root).created:
         claim(placed, plan.spec_id)
         follow_entry(placed, vm, machine_of(placed, plan.host.arch))
+    if not vm.request.keep_topology:
+        _connect_devices(placed, vm, plan)
     return placed
 
 
@@ -95,6 +101,12 @@ def _place(root: Element, vm: PlannedVm, plan: Plan) -> None:
     )
 
 
+def _connect_devices(root: Element, vm: PlannedVm, plan: Plan) -> None:
+    told = len(root.findall("cpu/numa/cell")) > 1
+    cells = vm.placement.device_cells if told else {}
+    connect(root, plan.host, cells, machine_of(root, plan.host.arch))
+
+
 def _move_only(root: Element, old: Placement, new: Placement) -> None:
     """Write only what libvirt lets differ between the two ends of a migration."""
     place_threads(root, old, new)
@@ -111,14 +123,16 @@ def _leave_record(root: Element, record: Record, vm: PlannedVm, plan: Plan, *, m
     constraints, (_, host) = Constraints.of(vm.request), read_intent(root)
     if moved or plan.policy_changed:
         host = plan.policy_record or host
-    if moved or host or constraints != Constraints() or read_record(root).policy:
-        write_record(root, record)
+    before = read_record(root)
+    host_cpus = plan.chosen_cpus if moved and plan.chosen_cpus is not None else before.host_cpus
+    if moved or host or constraints != Constraints() or before.policy:
+        write_record(root, replace(record, host_cpus=host_cpus or plan.chosen_cpus or EMPTY))
         write_intent(root, constraints, host)
 
 
 def _tune_x86(root: Element, placement: Placement, machine: Machine, host: Host) -> None:
     hidden = host.vendor in ("AMD", "Hygon") and placement.seen_topology.needs_topoext
-    if hidden and machine.type == "kvm" and machine.cpu_mode != "custom":
+    if hidden and machine.type == "kvm" and machine.cpu_mode != "custom" and not cpu_argument(root):
         guestcpu.require_topoext(root)
     guestcpu.route_interrupts(root, placement, machine, host.libvirt_version)
 

@@ -24,6 +24,7 @@ from vmplace.model.request import Spec, VmRequest
 from vmplace.model.state import HostState
 from vmplace.phrases import name_list
 from vmplace.planner.assemble import assemble
+from vmplace.planner.choices.settle import settle
 from vmplace.planner.nofit.shortfall import Shortfall
 from vmplace.planner.stages import arrange
 from vmplace.planner.task import prepare
@@ -62,8 +63,8 @@ class Choice:
 
 def plan_on(host: FleetHost, spec: Spec, nodes: Mapping[str, IdSet]) -> Plan | Shortfall:
     """The planner's own choice, or if its search finds none, one within the given nodes."""
-    task = prepare(host.state, spec)
-    found = arrange(task)
+    best = settle(host.state, spec)
+    task, found = best.task, best.found
     if not found.left_out:
         return assemble(task, found)
     if not found.proven and nodes:
@@ -200,7 +201,7 @@ class _Chooser:
             if reason := self.veto and self.veto(vm, host):
                 obstacles[host.name] = reason
                 return None
-            kind = index if vm.near or vm.hostdevs else room.kind
+            kind = index if vm.near or vm.hostdevs or vm.device_queries else room.kind
             try:
                 if kind not in by_kind:
                     by_kind[kind] = room.need(vm, self.settings.vcpus_per_cpu)

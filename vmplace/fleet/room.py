@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 from vmplace.arithmetic import ceil_div
 from vmplace.capacity.free import FreeResources
+from vmplace.capacity.hostdevs import matching
 from vmplace.errors import InputError
 from vmplace.host.model import Hypervisor
 from vmplace.model.request import VmRequest
@@ -76,6 +77,8 @@ class HostRoom:
         for address in request.hostdevs if host.devices else ():
             if host.device(address) is None:
                 raise InputError(f"{host.name} has no PCI device {address}", "see vmplace probe")
+        for query in (q for q in request.device_queries if len(matching(host, q)) < q.count):
+            raise InputError(f"{host.name} has too few of hostdev: {query}", "see vmplace probe")
         if vm.dedicated:
             cores: float = cores_in_all(vm, self.threads, host.arch)
         else:

@@ -5,11 +5,13 @@ Released keys never change. To store a new field, give it a default and add its 
 
 from vmplace.formats.codec import Layout
 
+_PAGES = Layout("node page_kib count")
 HOST = Layout(
     "name cores nodes arch vendor model l3_kib huge_page_kib offline isolated devices",
     "cmdline kernel hypervisor libvirt_version unknown",
     "qemu_version security_driver cgroup_version max_vcpus mounted_page_kib libvirt_page_kib",
-    "on_shutdown denies_realtime xen",
+    "on_shutdown denies_realtime xen hooked",
+    hooked=_PAGES,
     xen=Layout(
         "free_kib dma_zone_kib dom0_kib dom0_balloons running cpupools other_hook",
         cpupools=Layout("name cpus domains takes takes_by_pins"),
@@ -36,7 +38,8 @@ _REQUEST = Layout(
     "disk_options network_options firmware secure_boot tpm",
     "keep_topology",
     "dedicated_iothreads iothread_near disk_controllers",
-    "autostart",
+    "autostart device_queries chosen_devices",
+    device_queries=Layout("class=kind vendor device vf_of count"),
     disk_options=Layout("format cache io bus"),
     network_options=Layout("model mac queues"),
     current=_PLACEMENT,
@@ -48,8 +51,7 @@ _PLANNED_VM = Layout(
     placement=_PLACEMENT,
     given_up=Layout("text rules"),
 )
-_PAGES = Layout("node page_kib count")
-_SET_ASIDE = Layout("name cpus pages", pages=_PAGES)
+_SET_ASIDE = Layout("name cpus pages isolate", unstored="cores near local_pages", pages=_PAGES)
 _RESERVE = Layout(
     "cpus cores_per_node cores_per_socket memory_percent memory_kib total_memory_kib",
     "unused_cores per_vm_kib",
@@ -58,7 +60,7 @@ _SCORE = Layout("sockets nodes l3_groups")
 PLAN = Layout(
     "host hypervisor vms host_cpus budgets pages score bound proven taken set_aside isolate",
     "max_cstate notices policy_record policy_changed held",
-    "spec_id",
+    "spec_id chosen_cpus",
     host=HOST,
     vms=_PLANNED_VM,
     budgets=Layout("node total_kib host_kib taken_kib planned_kib"),

@@ -27,6 +27,7 @@ def with_abilities(host: Host, asked: Host) -> Host:
         max_vcpus=asked.max_vcpus,
         mounted_page_kib=asked.mounted_page_kib,
         libvirt_page_kib=asked.libvirt_page_kib,
+        hooked=asked.hooked,
     )
 
 

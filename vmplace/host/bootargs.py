@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from vmplace.host.model import Host, Pages
 from vmplace.idset import EMPTY, IdSet, format_ids
+from vmplace.limits import MAX_CPUS
 from vmplace.units import MIB, format_size
 
 MAX_LENGTH = 2047  # COMMAND_LINE_SIZE, less its NUL
@@ -15,6 +16,7 @@ _CHOICES = {
     "transparent_hugepage": ("always", "madvise", "never"),
     "numa_balancing": ("enable", "disable"),
 }
+_PLAIN_LISTS = ("rcu_nocbs", "irqaffinity", "systemd.cpu_affinity")
 _WORD = re.compile(r'(?:"[^"]*"?|[^\s"])+')
 _SIZE = re.compile(r"([0-9]{1,18})([kmgt]?)", re.IGNORECASE)
 _RANGE = re.compile(r"([0-9]{1,9})(?:-([0-9]{1,9})(?::([0-9]{1,9})/([1-9][0-9]{0,8}))?)?")
@@ -31,6 +33,7 @@ class BootArgs:
     isolated: IdSet  # out of load balancing: `isolcpus` with the `domain` flag, or with no flag
     nohz_full: IdSet  # from `nohz_full`, or the `nohz` flag of `isolcpus`
     irqaffinity: IdSet
+    services: IdSet  # where `systemd.cpu_affinity` keeps all services; empty without it
     conflicts: tuple[str, ...]  # what the kernel ignores, or what defeats itself, a phrase each
 
 
@@ -88,7 +91,7 @@ def parse_bootargs(cmdline: str, host: Host) -> BootArgs:
         try:
             if key in ("default_hugepagesz", "hugepagesz", "hugepages"):
                 pools.read(key, value)
-            elif key in ("isolcpus", "nohz_full", "rcu_nocbs", "irqaffinity"):
+            elif key in ("isolcpus", "nohz_full", *_PLAIN_LISTS):
                 _read_list(key, value, max(host.cpus | host.offline), lists)
             elif key in _CHOICES and value not in _CHOICES[key]:
                 raise _IgnoredError(f"it takes {' or '.join(_CHOICES[key])}")
@@ -102,8 +105,20 @@ def parse_bootargs(cmdline: str, host: Host) -> BootArgs:
         isolated=lists.get("domain", EMPTY),
         nohz_full=lists.get("nohz", EMPTY),
         irqaffinity=lists.get("irqaffinity", EMPTY),
+        services=lists.get("systemd.cpu_affinity", EMPTY),
         conflicts=tuple(conflicts),
     )
+
+
+def service_cpus(host: Host) -> IdSet:
+    """The CPUs that the host's command line keeps its services on. Empty if it names none."""
+    named = host.cmdline and "systemd.cpu" in host.cmdline
+    return parse_bootargs(host.cmdline or "", host).services & host.cpus if named else EMPTY
+
+
+def quiet_cpus(host: Host) -> IdSet:
+    """The CPUs that the host, as it was booted, keeps its own processes off."""
+    return host.isolated | (host.cpus - (service_cpus(host) or host.cpus))
 
 
 def isolated_by(cmdline: str, last_cpu: int) -> IdSet:
@@ -137,7 +152,9 @@ def _cpu_list(text: str, last: int) -> IdSet:
 
 def _read_list(key: str, value: str, last_cpu: int, lists: dict[str, IdSet]) -> None:
     """Record a list under each thing that it asks for, as the flags of `isolcpus` name them."""
-    if key in ("rcu_nocbs", "irqaffinity"):
+    if key in _PLAIN_LISTS:
+        if key.startswith("systemd"):  # it also takes spaces, and CPUs that the host lacks
+            value, last_cpu = value.replace(" ", ","), MAX_CPUS
         lists[key] = _cpu_list(value, last_cpu)
         return
     flags = ["nohz"] if key == "nohz_full" else []

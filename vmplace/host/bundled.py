@@ -7,10 +7,12 @@ and the PCI devices are illustrative. In that file:
 - `per_socket`, `per_node` and `per_l3` count cores.
 - The last value of `l3_mib` and of `node_mib` stands for all the rest.
 - `distances` holds the distance between nodes of one socket, then between sockets.
+- `switches` has a PCI switch on each of `buses` (a number and a node), with the same `cards`.
 """
 
 import json
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -52,11 +54,23 @@ def bundled_host(name: str) -> Host:
         model=figures["model"],
         l3_kib={c.l3: _kib(figures["l3_mib"], c.l3) for c in cores if c.l3 is not None},
         huge_page_kib=tuple(figures.get("huge_page_kib", (2 * MIB, GIB))),
-        devices=tuple(
-            Device(address, node, pci_class, tuple(interfaces))
-            for address, node, pci_class, *interfaces in figures["devices"]
-        ),
+        devices=tuple(_devices(figures)),
     )
+
+
+def _devices(figures: dict[str, Any]) -> Iterator[Device]:
+    for address, node, pci_class, *interfaces in figures["devices"]:
+        yield Device(address, node, pci_class, tuple(interfaces))
+    switches = figures.get("switches", {"buses": []})
+    for bus, node in switches["buses"]:
+        port, upstream = f"0000:{bus:02x}:01.0", f"0000:{bus + 1:02x}:00.0"
+        on_bus = partial(Device, node=node, pci_class="0604", root_bus=f"0000:{bus:02x}")
+        ports = [f"0000:{bus + 2:02x}:{slot:02x}.0" for slot in range(len(switches["cards"]))]
+        yield from (on_bus(port), on_bus(upstream, parent=port))
+        yield from (on_bus(downstream, parent=upstream) for downstream in ports)
+        for slot, (pci_class, pci_id) in enumerate(switches["cards"]):
+            address = f"0000:{bus + 3 + slot:02x}:00.0"
+            yield on_bus(address, pci_class=pci_class, pci_id=pci_id, parent=ports[slot])
 
 
 def _threads(runs: list[dict[str, Any]]) -> Iterator[tuple[tuple[int, ...], CoreKind]]:

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from itertools import repeat
+from itertools import combinations, repeat
 from typing import Literal
 
 from vmplace.arithmetic import grouped
@@ -134,6 +134,8 @@ class Host:
     on_shutdown: OnShutdown | None = None  # what libvirt-guests does with guests at a shutdown
     denies_realtime: bool = False  # the kernel is known to refuse FIFO to a guest's threads
     xen: XenState | None = None  # from a connection to Xen
+    # The huge pages that the hook from `vmplace host-config --hook` makes for each guest's start.
+    hooked: Mapping[str, tuple[Pages, ...]] = field(default_factory=dict)
 
     @cached_property
     def core_of(self) -> Mapping[int, Core]:
@@ -188,6 +190,17 @@ class Host:
     def hybrid(self) -> bool:
         """Whether it has slow cores."""
         return any(core.kind == "slow" for core in self.cores)
+
+    @property
+    def needs_one_kind(self) -> bool:
+        """Whether a guest starts only if all its threads are on like cores, as under KVM on Arm."""
+        return self.hybrid and self.arch == "aarch64" and self.hypervisor != "qemu"
+
+    @cached_property
+    def split_by_isolation(self) -> IdSet:
+        """The isolated CPUs that have a sibling that is not isolated."""
+        cores = (core for core in self.cores_of(self.isolated) if set(core.cpus) - self.isolated)
+        return cpus_of(cores) & self.isolated
 
     @cached_property
     def most_threads(self) -> int:
@@ -249,6 +262,10 @@ class Host:
             default=node,
         )
 
+    def cpu_node(self, node: int) -> int:
+        """The node itself if it has CPUs, else the nearest that has."""
+        return min(self.node_cores, key=lambda n: (n != node, self.remoteness(n, node)))
+
     @cached_property
     def pci(self) -> PciTree:
         """How its devices are connected, and what kind each is."""
@@ -258,3 +275,8 @@ class Host:
         """The device with this PCI address or network interface name."""
         by_interface = (device for device in self.devices if name in device.interfaces)
         return self.pci.at.get(name) or next(by_interface, None)
+
+    def paths_between(self, names: Iterable[str]) -> int:
+        """How far devices are from each other: the `Path` between each pair of cards, summed."""
+        cards = {device.slot: device for device in map(self.device, names) if device}
+        return sum(self.pci.path(a, b) for a, b in combinations(cards.values(), 2))

@@ -41,7 +41,7 @@ def _device(address: str, root: Element, pci: Element, below: Sequence[Element])
         driver=root.findtext("driver/name"),
         pci_id=":".join(ids),
         root_bus=root_bus[1] if root_bus else "",
-        parent=(_above(root)[-2:-1] or [None])[0],
+        parent=next((a for a in reversed(_above(root)) if a != address), None),
         physical_function=None if physical is None else _address(list(map(physical.get, _PARTS))),
         speed_mbit=max((int(link.get("speed", "0")) for link in links), default=0) or None,
         host_use=next((use for use, found in uses.items() if found), None),

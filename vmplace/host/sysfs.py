@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from vmplace.errors import InputError
 from vmplace.host.bootargs import isolated_by
+from vmplace.host.hook import read_hooked
 from vmplace.host.identity import read_identity
 from vmplace.host.kinds import Traits
 from vmplace.host.model import Host, Node, Pool
@@ -33,6 +34,7 @@ def read_sysfs(dump: Dump, source: str) -> Host:
         host,
         cgroup_version=cgroup_version(mounts),
         mounted_page_kib=mounted_page_sizes(mounts),
+        hooked=read_hooked(dump),
         on_shutdown=read_on_shutdown(dump),
         denies_realtime=denies_realtime(dump, host.kernel, host.cmdline),
     )

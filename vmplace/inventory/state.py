@@ -5,7 +5,9 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from vmplace.capacity.policy import resolved
 from vmplace.host.model import Host
+from vmplace.idset import EMPTY
 from vmplace.inventory.domains import DomainWithXml, from_files, from_guest
 from vmplace.model.policy import HostPolicy, remembered_policy
 from vmplace.model.state import HostState
@@ -31,8 +33,13 @@ def inventory_of(
     Without a `policy` from a file, the host has the one that the domains record.
     """
     found = {read.existing.name: read for read in domains}
-    state = HostState(host, tuple(read.existing for read in found.values()))
-    state = replace(state, policy=policy or remembered_policy(state.policy_records))
+    existing = tuple(read.existing for read in found.values())
+    state = HostState(
+        host, existing, chosen_cpus=EMPTY.union(*(d.stored.host_cpus for d in existing))
+    )
+    state = replace(
+        state, policy=resolved(policy or remembered_policy(state.policy_records), state)
+    )
     return Inventory(state, {name: read.root for name, read in found.items()})
 
 

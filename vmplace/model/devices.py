@@ -1,4 +1,4 @@
-"""The disks and networks of a VM's entry. What is None is left to the domain's writer."""
+"""The disks, networks and devices of a VM's entry. What is None is left to the domain's writer."""
 
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
@@ -8,6 +8,7 @@ DiskCache = Literal["none", "writeback", "writethrough", "directsync", "unsafe"]
 DiskIo = Literal["native", "threads", "io_uring"]
 DiskBus = Literal["virtio", "scsi", "sata"]
 NetworkModel = Literal["virtio", "e1000e", "e1000", "igb", "rtl8139", "vmxnet3"]
+DeviceClass = Literal["gpu", "accelerator", "nic", "nvme"]
 Firmware = Literal["bios", "uefi"]
 
 
@@ -62,3 +63,21 @@ class Network(NamedTuple):
     def name(self) -> str:
         """The name of the bridge or the network."""
         return self.source.removeprefix("bridge:")
+
+
+@dataclass(frozen=True)
+class DeviceQuery:
+    """Some PCI devices of one kind, which the planner chooses. Each stated field must match."""
+
+    kind: DeviceClass | None = None
+    vendor: str | None = None  # four hex digits
+    device: str | None = None  # likewise
+    vf_of: str | None = None  # the interface or PCI address of a physical function
+    count: int = 1
+
+    def __str__(self) -> str:
+        keys = {"class": self.kind, "vendor": self.vendor, "device": self.device}
+        stated = (
+            f"{key}: {value}" for key, value in (keys | {"vf_of": self.vf_of}).items() if value
+        )
+        return f"{{{', '.join(stated)}}}"

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field, replace
 
+from vmplace.idset import EMPTY, IdSet
 from vmplace.model.constraints import Constraints
 from vmplace.model.placement import Placement
 from vmplace.model.policy import PolicyRecord
@@ -22,6 +23,7 @@ class Domain:
     cpu_model: str | None = None
     cpu_features: tuple[str, ...] = ()  # those required or forced
     cpu_features_off: tuple[str, ...] = ()  # those disabled or forbidden
+    cpu_argument: bool = False  # the four above are from a -cpu argument, which overrides <cpu>
     current_memory_kib: int | None = None
     balloon: bool = True  # libvirt adds one unless the XML says model='none'
     shared_memory: bool = False  # every cell is mapped shared
@@ -47,6 +49,7 @@ class Domain:
     own_devices: tuple[str, ...] = field(default=(), compare=False)  # sources of those it added
     save_blockers: tuple[str, ...] = ()  # what keeps it from being saved or migrated
     dedicated_iothreads: bool = field(default=False, compare=False)  # by vmplace's metadata
+    host_cpus: IdSet = field(default=EMPTY, compare=False)  # that its plan chose for the host
 
     @property
     def name(self) -> str:

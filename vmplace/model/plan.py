@@ -70,10 +70,11 @@ class Plan:
     proven: bool  # no placement is better under the rules
     taken: tuple[Placement, ...] = ()  # of other domains: stored, then live if that differs
     set_aside: tuple[SetAside, ...] = ()
-    isolate: IdSet = EMPTY  # CPUs that the kernel should isolate, for real-time guests
+    isolate: IdSet = EMPTY  # CPUs that the kernel should isolate: real time, or set aside
     max_cstate: int | None = None
     notices: tuple[str, ...] = ()
     policy_record: PolicyRecord | None = None  # for new and moved domains; None leaves theirs
     policy_changed: bool = False  # the record says something new, so every VM of the plan gets it
     held: tuple[str, ...] = ()  # the names of the spec's domains that are on hold, and in `taken`
     spec_id: str | None = None  # the `id` of its spec, which the VMs that it creates record
+    chosen_cpus: IdSet | None = None  # `HostState.chosen_cpus`, to record; None leaves the record

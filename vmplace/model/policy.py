@@ -62,7 +62,7 @@ class HostPolicy:
                 "give each CPU one use; a spec's reserve, or its set_aside entry of the same name, "
                 "wins, and {name: NAME, cpus: none} lifts an entry",
             )
-        entries = (*inherited.set_aside, *(e for e in spec.set_aside if e.cpus or e.pages))
+        entries = (*inherited.set_aside, *(e for e in spec.set_aside if not e.lifts))
         reserve = replace(inherited.reserve, **spec.reserve.stated())
         return HostPolicy(reserve, entries, self.source, self.remembered)
 
@@ -169,9 +169,8 @@ def _entries(policy: HostPolicy) -> dict[str, SetAside]:
     found: dict[str, SetAside] = {}
     for entry in policy.set_aside:
         first = found.get(_aside(entry), SetAside(entry.name))
-        found[_aside(entry)] = SetAside(
-            entry.name, first.cpus | entry.cpus, first.pages + entry.pages
-        )
+        cpus, pages = first.cpus | entry.cpus, first.pages + entry.pages
+        found[_aside(entry)] = replace(entry, cpus=cpus, pages=pages)
     return found
 
 
@@ -191,7 +190,7 @@ def _parts(policy: HostPolicy) -> dict[str, str]:
 
 def _holdings(entry: SetAside) -> Iterable[str]:
     if entry.cpus:
-        yield _cpus(entry.cpus)
+        yield "isolated " * entry.isolate + _cpus(entry.cpus)
     for pages in entry.pages:
         size = format_exact(pages.page_kib)
         yield f"{count_of(pages.count, 'page')} of {size} on node {pages.node}"

@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 from itertools import chain, repeat
 from typing import Any, Literal
 
-from vmplace.host.model import CoreKind, Hypervisor, Pages
+from vmplace.host.model import CoreKind, Hypervisor, Pages, Pool
 from vmplace.idset import EMPTY, IdSet
-from vmplace.model.devices import Disk, DiskOptions, Firmware, Network, NetworkOptions
+from vmplace.model.devices import DeviceQuery, Disk, DiskOptions, Firmware, Network, NetworkOptions
 from vmplace.model.placement import MemoryMode, Placement
 from vmplace.units import MIB
 
@@ -127,6 +127,9 @@ class VmRequest:
     disk_controllers: tuple[str, ...] = ()  # else each disk's PCI address, or "" if it is unknown
     autostart: bool | None = None  # it starts with the host; None leaves that as it is
 
+    device_queries: tuple[DeviceQuery, ...] = ()  # more devices to pass through, by their kind
+    chosen_devices: tuple[str, ...] = ()  # those of `hostdevs` that the planner chose for these
+
     @property
     def disk_devices(self) -> list[Disk]:
         """Each disk with its options."""
@@ -165,6 +168,11 @@ class Reserve:
     unused_cores: bool = False  # the host also keeps the cores that no VM gets
     per_vm_kib: int = 300 * MIB  # for QEMU itself
 
+    @property
+    def counts_cores(self) -> bool:
+        """Whether it says how many cores the host keeps."""
+        return (self.cores_per_node, self.cores_per_socket) != (None, None)
+
     def stated(self) -> dict[str, Any]:
         """The fields that differ from their defaults."""
         return {
@@ -188,6 +196,17 @@ class SetAside:
     name: str
     cpus: IdSet = EMPTY
     pages: tuple[Pages, ...] = ()
+    isolate: bool = False  # the kernel is to keep its own work off these CPUs
+
+    # What an entry may leave to vmplace. `capacity.policy` turns these into `cpus` and `pages`.
+    cores: int = 0
+    near: str | None = None  # the device whose node has those cores and `local_pages`
+    local_pages: tuple[Pool, ...] = ()
+
+    @property
+    def lifts(self) -> bool:
+        """Whether it holds nothing, and so ends an earlier entry of its name."""
+        return not (self.cpus or self.pages or self.cores or self.local_pages)
 
 
 @dataclass(frozen=True)
@@ -209,3 +228,5 @@ class Spec:
     # The entries that are given `migratable: false`. In a fleet, the default is true.
     not_migratable: tuple[str, ...] = field(default=(), compare=False)
     id: str | None = None  # what --prune knows this spec's VMs by
+    # The devices that the planner has settled on for VMs with `device_queries`, by VM.
+    settled_devices: tuple[tuple[str, tuple[str, ...]], ...] = ()

@@ -135,6 +135,8 @@ class HostState:
     host: Host
     domains: tuple[ExistingDomain, ...] = ()
     policy: HostPolicy = field(default_factory=HostPolicy)
+    # The CPUs that a plan chose for the host, where the default ones would have served VMs worse.
+    chosen_cpus: IdSet = EMPTY
 
     @cached_property
     def by_name(self) -> Mapping[str, ExistingDomain]:

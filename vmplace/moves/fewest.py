@@ -21,7 +21,11 @@ from vmplace.moves.making_room import make_room, present_limits
 from vmplace.moves.movers import Movers, movers_of
 from vmplace.moves.outcome import plan_of
 from vmplace.phrases import name_list
+from vmplace.planner.choices import hostcores
+from vmplace.planner.choices.settle import settle
 from vmplace.planner.nofit.shortfall import Shortfall
+from vmplace.planner.request.expand import may_name
+from vmplace.planner.task import prepare
 
 _MOST_RIVALS = 8  # where conflicts involve more VMs, only one smallest cover of them is tried
 
@@ -70,6 +74,24 @@ def fewest_moves(
         **{name: f"moves, as {reason}" for name, reason in forced.items()},
     }
     return plan_of(best, reasons, attempts.others.keys())
+
+
+def with_choices(state: HostState, spec: Spec) -> tuple[HostState, Spec, bool]:
+    """The state and spec with the host's cores and the VMs' devices settled, and whether those are
+    surely the best. vmplace's shared VMs make way, so devices are chosen as if they were not there.
+    """
+    choosing = any(vm.device_queries for vm in spec.vms)
+    if not choosing and any(domain.stored.policy for domain in state.domains):
+        return state, spec, True
+    is_open = hostcores.is_open(prepare(state, spec))
+    if not (is_open or choosing):
+        return state, spec, True
+    pooled = (d for d in state.domains if d.stored.policy == "shared" and not d.stored.hostdevs)
+    named = {name for group in spec.groups for name in group.vms}
+    gone = {d.name for d in pooled if not any(may_name(vm, d.name) for vm in spec.vms)} - named
+    task = settle(state.without(gone), spec, anew=True).task
+    chosen = replace(state, chosen_cpus=task.state.chosen_cpus) if is_open else state
+    return chosen, task.spec, task.best_choices
 
 
 def _with_dedicated_vms(attempts: Attempts) -> Spec | None:

@@ -13,6 +13,7 @@ from vmplace.domain.effective import is_preallocated, is_xen
 from vmplace.domain.entry import unlisted_devices
 from vmplace.domain.notices import domain_notices, source_notices
 from vmplace.domain.pci import passed_through
+from vmplace.domain.read import is_switched_in_user_space
 from vmplace.errors import InputError
 from vmplace.host.model import Host
 from vmplace.inventory.domains import from_files, from_guest, locate, read_xml
@@ -20,8 +21,8 @@ from vmplace.inventory.movable import movable_requests
 from vmplace.inventory.state import Inventory, inventory_of
 from vmplace.model.plan import Plan, PlannedVm
 from vmplace.model.policy import HostPolicy
-from vmplace.model.request import Spec, VmRequest
-from vmplace.moves.fewest import fewest_moves
+from vmplace.model.request import NO_HUGE_PAGES, Spec, VmRequest
+from vmplace.moves.fewest import fewest_moves, with_choices
 from vmplace.moves.hints import despite_moves, unless_others_move
 from vmplace.placing.intent import plan_with_intent
 from vmplace.placing.shutdown import about_shutdown
@@ -30,10 +31,13 @@ from vmplace.planner.guest.unchanged import spanning_if_needed
 from vmplace.planner.intent import Memberships
 from vmplace.planner.nofit.shortfall import Shortfall
 from vmplace.planner.request.expand import may_name
+from vmplace.units import MIB
 from vmplace.xmlparse import Element
 
 if TYPE_CHECKING:
     from vmplace.hypervisor.inventory import Guest
+
+_PAGE_KIB = 2 * MIB  # for a guest that needs huge pages and would otherwise have none
 
 
 def plan_among(
@@ -112,7 +116,14 @@ def try_among(inventory: Inventory, spec: Spec, move_others: bool) -> Plan | Sho
     state = inventory.state
     edited = (d.name for d in state.domains if d.holds_resources and d.stored.policy and d.edits)
     may_move, under_way = _may_move(inventory, move_others), movable_requests(inventory, edited)
-    plan = partial(fewest_moves, state, may_move=may_move, improve=True, under_way=under_way)
+
+    def plan(spec: Spec) -> Plan | Shortfall:
+        settled, spec, sure = with_choices(state, spec)
+        found = fewest_moves(settled, spec, may_move=may_move, improve=True, under_way=under_way)
+        if isinstance(found, Shortfall):
+            return replace(found, task=replace(found.task, best_choices=sure))
+        return replace(found, proven=found.proven and sure)
+
     return spanning_if_needed(plan, spec)
 
 
@@ -137,9 +148,20 @@ def _with_fewest_moves(inventory: Inventory, spec: Spec, move_others: bool) -> P
 
 def completed(vm: VmRequest, originals: Mapping[str, Element]) -> VmRequest:
     """The request, with what its domain or its base adds to it."""
-    if vm.domain:
-        return adopt(originals[vm.domain], vm)
-    return replace(vm, preallocated=is_preallocated(originals[vm.base])) if vm.base else vm
+    if not (origin := vm.domain or vm.base):
+        return vm
+    root = originals[origin]
+    done = adopt(root, vm) if vm.domain else replace(vm, preallocated=is_preallocated(root))
+    plain = done.page_kib == NO_HUGE_PAGES if vm.domain else vm.cpus in ("shared", "auto")
+    unasked = vm.page_kib is None and not vm.keep_topology
+    if (
+        plain
+        and unasked
+        and is_switched_in_user_space(root)
+        and not (done.memory_kib or 0) % _PAGE_KIB
+    ):
+        return replace(done, page_kib=_PAGE_KIB)
+    return done
 
 
 def _devices_of(base: Element) -> list[Exclusive]:

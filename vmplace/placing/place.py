@@ -5,6 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from vmplace.capacity.policy import resolved
 from vmplace.host.model import Host
 from vmplace.model.plan import Plan
 from vmplace.model.policy import HostPolicy
@@ -45,7 +46,7 @@ def place(
 
         plan = plan_among(host, spec, files, guests, policy, move_others, local, leaving)
     else:
-        state = HostState(host, policy=policy or HostPolicy())
+        state = HostState(host, policy=resolved(policy or HostPolicy(), HostState(host)))
         plan = plan_with_intent(state, spec, lambda: make_plan(state, spec), {})
         plan = replace(plan, notices=(*plan.notices, *about_shutdown(plan, {})))
     return replace(plan, notices=(*host.unknown, *plan.notices))

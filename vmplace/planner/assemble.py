@@ -8,12 +8,13 @@ from functools import partial
 from vmplace.arithmetic import ceil_div, grouped
 from vmplace.capacity.free import Allocation, FreeResources
 from vmplace.capacity.memory import memory_use
+from vmplace.capacity.policy import ovs_settings
 from vmplace.host.model import Hypervisor, Pages, cpus_of
 from vmplace.idset import EMPTY, IdSet
 from vmplace.model.diff import Aspect, diff
 from vmplace.model.placement import Placement
 from vmplace.model.plan import NodeBudget, Plan, PlannedVm, Score
-from vmplace.phrases import count_of
+from vmplace.phrases import count_of, named
 from vmplace.planner.guest.explain import Case, concessions, reasons
 from vmplace.planner.guest.hypervisor import suit_hypervisor
 from vmplace.planner.guest.threads import with_scheduling, with_threads
@@ -51,6 +52,7 @@ def assemble(task: Task, found: Arrangement) -> Plan:
     pages = _pages(found, planned)
     realtime = (found.allocations[vm.name] for vm in planned if vm.request.realtime)
     budgets, policy = _budgets(before, found.free), task.state.policy
+    quiet = (cpus_of(before.host.cores_of(item.cpus)) for item in policy.set_aside if item.isolate)
     unused = _unused(found.free, planned) if policy.reserve.unused_cores else EMPTY
     plan = Plan(
         host=before.host,
@@ -61,14 +63,16 @@ def assemble(task: Task, found: Arrangement) -> Plan:
         pages=pages,
         score=_total(cost.touched(found.allocations[name]) for name in demands),
         bound=_total(demand.fewest for demand in demands.values()),
-        proven=bool(demands) and (found.proven or all(at_bound)),
+        proven=bool(demands) and task.best_choices and (found.proven or all(at_bound)),
         taken=task.others,
         set_aside=policy.set_aside,
-        isolate=cpus_of(core for alloc in realtime for core in alloc.cores),
+        isolate=cpus_of(core for alloc in realtime for core in alloc.cores).union(*quiet),
+        chosen_cpus=task.state.chosen_cpus and before.reserve.cpus,
         max_cstate=task.spec.max_cstate,
         notices=(
             *task.notices,
             *about_others(planned, task.others, budgets),
+            *_about_choices(task),
             *_away_from_devices(planned),
             *_spare_huge_pages(before, pages),
         ),
@@ -151,6 +155,18 @@ def about_others(
                 f"other domains ask for {format_size(budget.taken_kib)} on node {budget.node}, "
                 f"which has {format_size(budget.total_kib)}"
             )
+
+
+def _about_choices(task: Task) -> Iterator[str]:
+    """The CPUs that the plan chose for the host, and for what is set aside by count."""
+    host, kept = task.free.host, task.free.reserve.cpus
+    if task.state.chosen_cpus and not any(d.stored.host_cpus for d in task.state.domains):
+        yield f"the host's own work goes on {named('CPU', kept)}, which leaves the VMs better cores"
+    counted = {item.name for item in task.spec.set_aside if item.cores}
+    for item in (item for item in task.state.policy.set_aside if item.name in counted):
+        settings = " ".join(ovs_settings(host, item, kept))
+        where = f"{named('CPU', item.cpus)} of {named('node', host.nodes_of(item.cpus))}"
+        yield f'"{item.name}" gets {where}; for OVS-DPDK, set {settings}'
 
 
 def _away_from_devices(planned: Sequence[PlannedVm]) -> Iterator[str]:

@@ -16,43 +16,44 @@ from vmplace.planner.request.resolve import MIN_CELL_KIB, ResolvedVm, node_of
 from vmplace.planner.request.shape import memory_unit
 from vmplace.planner.solver.cost import l3_of
 from vmplace.planner.solver.problem import Problem
-from vmplace.planner.solver.search import Solution, search
+from vmplace.planner.solver.search import Solution, Work, search
 from vmplace.planner.solver.state import Candidate, core_needs
 
 
 def allocate(
     free: FreeResources, vms: Sequence[ResolvedVm], groups: Sequence[Group], trial: bool = False
-) -> tuple[dict[str, Allocation], bool]:
-    """Allocations, taken from `free`, for the VMs that fit; and whether they are proven best.
+) -> tuple[dict[str, Allocation], Work]:
+    """Allocations, taken from `free`, for the VMs that fit.
 
     A `trial` asks only whether all of them fit, and spends little on that.
     """
     if not vms:
-        return {}, True
+        return {}, Work(proven=True)
     # Until its memory is sized, a VM counts on the page size that has the most room.
     roomiest = {pages: (free.roomiest(pages),) for pages in {vm.pages for vm in vms}}
     asked = [vm if vm.memory_kib else replace(vm, pages=roomiest[vm.pages]) for vm in vms]
-    found, proven = _search(free.copy(), asked, groups, trial)
+    found, work = _search(free.copy(), asked, groups, trial)
     if len(found) < len(vms) and any(len(vm.pages) > 1 for vm in vms):
         # Smaller pages let memory be cut finer, and may have a pool of their own.
         asked = [replace(vm, pages=vm.pages[-1:]) for vm in vms]
-        finer, finer_proven = _search(free.copy(), asked, groups, trial)
+        finer, more = _search(free.copy(), asked, groups, trial)
         several_pools = len({page for (_, page), kib in free.idle.items() if kib > 0}) > 1
-        found, proven = max(found, finer, key=len), proven and finer_proven and not several_pools
+        proven = work.proven and more.proven and not several_pools
+        found, work = max(found, finer, key=len), Work(proven, work.steps + more.steps)
     for name, alloc in found.items():
         free.take(name, alloc)
     for vm in (vm for vm in vms if vm.name in found and vm.memory_kib):
         found[vm.name] = even_out(vm, found[vm.name], free)
-    return found, proven
+    return found, work
 
 
 def _search(
     free: FreeResources, vms: Sequence[ResolvedVm], groups: Sequence[Group], trial: bool
-) -> tuple[dict[str, Allocation], bool]:
+) -> tuple[dict[str, Allocation], Work]:
     named = {vm.name: _take_named_memory(vm, free) for vm in vms if vm.memory_nodes}
     vms = [vm for vm in vms if named.get(vm.name, True)]
     problem = Problem(free, vms, groups)
-    solution, proven = search(problem, trial)
+    solution, work = search(problem, trial)
     solution = _in_host_order(problem, solution)
     counts, helper_bins = _divide_cores(problem, solution.candidates)
     found = {}
@@ -73,7 +74,7 @@ def _search(
             emulator_core=helpers[-1] if vm.emulator_cores else None,
             iothread_cores=tuple(helpers[: vm.iothread_cores]),
         )
-    return found, proven
+    return found, work
 
 
 def _take_named_memory(vm: ResolvedVm, free: FreeResources) -> Allocation | None:
@@ -175,12 +176,17 @@ def _level(flow: BinFlow, draws: list[Draw], places: Sequence[Sequence[int]]) ->
 
 def _pick(problem: Problem, vm: ResolvedVm, counts: Mapping[int, int]) -> list[Core]:
     """Take cores out of the bins: those it has now, then isolated ones, and the boot CPU last."""
-    isolated = problem.host.isolated
+    isolated = problem.quiet
     own = vm.request.current.cpus if vm.request.current else frozenset()
     cores = []
     for b, count in counts.items():
         problem.bins[b].sort(
-            key=lambda c: (own.isdisjoint(c.cpus), isolated.isdisjoint(c.cpus), 0 in c.cpus, c.cpus)
+            key=lambda c: (
+                own.isdisjoint(c.cpus),
+                not isolated.issuperset(c.cpus),
+                0 in c.cpus,
+                c.cpus,
+            )
         )
         cores += problem.bins[b][:count]
         del problem.bins[b][:count]
@@ -188,12 +194,13 @@ def _pick(problem: Problem, vm: ResolvedVm, counts: Mapping[int, int]) -> list[C
 
 
 def _pick_helpers(problem: Problem, vm: ResolvedVm, bins: Sequence[int]) -> list[Core]:
-    """Take a core out of each of these bins: one that an I/O thread is on now, or else the last."""
+    """Take a core out of each of these bins: an I/O thread's own, else the last, isolated first."""
     now = vm.request.current.iothreads if vm.request.current and vm.iothread_cores else {}
     pins = [now[thread] for thread in sorted(now)]
     cores = []
     for b, pin in zip(bins, chain(pins, repeat(EMPTY)), strict=False):
         own = (core for core in problem.bins[b] if pin.intersection(core.cpus))
-        cores.append(next(own, problem.bins[b][-1]))
+        quiet = (core for core in reversed(problem.bins[b]) if problem.quiet.issuperset(core.cpus))
+        cores.append(next(chain(own, quiet), problem.bins[b][-1]))
         problem.bins[b].remove(cores[-1])
     return cores

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 
+from vmplace.capacity.policy import policy_for
 from vmplace.errors import InputError
 from vmplace.model.constraints import Constraints, holders_of, recorded_groups
 from vmplace.model.plan import Plan, PlannedVm
@@ -104,7 +105,7 @@ def remember(plan: Plan, state: HostState, spec: Spec, groups: Memberships | Non
         _with_intent(vm, entries[vm.name], groups[vm.name]) if vm.name in entries else vm
         for vm in plan.vms
     ]
-    record = next_record(state.policy.with_spec(spec), state.policy_records)
+    record = next_record(policy_for(state, spec), state.policy_records)
     says_something = spec.record_policy and bool(record.replaces or record.policy.phrases())
     return replace(
         plan,
@@ -166,7 +167,7 @@ def _policy_notices(state: HostState, spec: Spec) -> Iterator[str]:
     policy, recorded = state.policy, remembered_policy(state.policy_records)
     if policy.remembered and (kept := policy.inherited_by(spec).phrases()):
         yield f"the plan keeps {listed(kept, most=9)}, as recorded in {policy.source}"
-    now = policy.with_spec(spec).phrases()
+    now = policy_for(state, spec).phrases()
     if ended := [phrase for phrase in recorded.phrases() if phrase not in now]:
         yield f"the plan no longer keeps {listed(ended, most=9)}, as recorded in {recorded.source}"
     extra = [phrase for phrase in now if phrase not in policy.phrases()]

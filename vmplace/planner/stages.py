@@ -44,6 +44,7 @@ class Arrangement:
     allocations: dict[str, Allocation] = field(default_factory=dict)
     stayed: set[str] = field(default_factory=set)  # existing VMs that keep their place
     proven: bool = True  # that nothing is better or, if a VM is left out, that they cannot fit
+    steps: int = 0  # that the solver took
 
     @property
     def left_out(self) -> list[ResolvedVm]:
@@ -205,9 +206,10 @@ class _Stages:
         return list(vms)
 
     def _allocate(self, vms: Sequence[ResolvedVm]) -> None:
-        found, proven = allocate(self.free, self._with_sizes(vms), self.groups, self.task.trial)
+        found, work = allocate(self.free, self._with_sizes(vms), self.groups, self.task.trial)
         self.found.allocations |= found
-        self.found.proven = self.found.proven and proven
+        self.found.proven = self.found.proven and work.proven
+        self.found.steps += work.steps
         self.searches += bool(vms)
 
     def _allocate_largest(self, vms: Sequence[ResolvedVm]) -> None:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from functools import lru_cache
 
 from vmplace.capacity.free import FreeResources
+from vmplace.capacity.policy import policy_for
 from vmplace.capacity.taken import charge_domains, charge_unknown_users, free_resources
 from vmplace.capacity.xen import charge_xen_memory
 from vmplace.errors import InputError
@@ -35,6 +36,7 @@ class Task:
     notices: tuple[str, ...]
     trial: bool = False  # ask only whether the VMs fit, and spend little on that
     moving: frozenset[str] | None = None  # the existing VMs to place anew; None: `arrange` chooses
+    best_choices: bool = True  # no other devices, and no other cores for the host, would be better
 
 
 def prepare(state: HostState, spec: Spec) -> Task:
@@ -43,7 +45,7 @@ def prepare(state: HostState, spec: Spec) -> Task:
     if not host.node_cores:
         raise InputError(f"no CPU of {host.name} is in a node", "describe the host another way")
     hypervisor = spec.hypervisor or host.hypervisor or "kvm"
-    state = _in_order(state, state.policy.with_spec(spec))
+    state = _in_order(state, policy_for(state, spec))
     domains = state.domains
 
     created = [d.stored.placement for d in domains if d.stored.created and d.name not in adopted]
@@ -55,6 +57,10 @@ def prepare(state: HostState, spec: Spec) -> Task:
     others = tuple(p for domain in state.without(planned).domains for p in domain.placements)
 
     notices = [*free.reserve.notices, *_unknown_devices(host, [*vms, *max_entries])]
+    if any(vm.request.device_queries for vm in vms):
+        from vmplace.planner.request.devices import with_first_devices
+
+        vms = with_first_devices(state, vms, dict(spec.settled_devices))
     if not host.l3_kib and any(request.per == "l3" for request in spec.vms):
         notices.append(f"{host.name} has no known L3 groups, so VMs are placed per node instead")
     present = {vm.name: [vm.request.current] for vm in vms if vm.request.current}
@@ -107,11 +113,19 @@ def _as_shared(vm: ResolvedVm, host: Host, hypervisor: Hypervisor) -> ResolvedVm
 
 
 def _unknown_devices(host: Host, vms: Sequence[ResolvedVm]) -> Iterator[str]:
+    """Refuse a new VM's device that the host lacks. An existing domain's gets a notice."""
+    lacking = {(vm.entry, a): vm for vm in vms for a in vm.request.hostdevs if _lacks(host, a)}
+    for (entry, address), vm in lacking.items():
+        text = f'"{entry}" passes {address} through, which {host.name} does not have'
+        if not vm.request.domain:
+            raise InputError(text, "`vmplace probe` shows its devices, and `lspci -D` all of them")
+        yield f"{text}, so it cannot start there"
     missing = dict.fromkeys(
         (vm.entry, name)
         for vm in vms
         for name in vm.request.near + vm.request.hostdevs
         if all(affinity.name != name for affinity in vm.affinities)
+        and (vm.entry, name) not in lacking
     )
     missing |= dict.fromkeys(
         (vm.entry, name)
@@ -121,3 +135,11 @@ def _unknown_devices(host: Host, vms: Sequence[ResolvedVm]) -> Iterator[str]:
     )
     for entry, name in missing if len(host.node_cores) > 1 else ():
         yield f'the node of {name} is unknown, so "{entry}" is placed without regard to it'
+
+
+def _lacks(host: Host, address: str) -> bool:
+    """A source without drivers, such as hwloc, may leave out a card's lesser functions."""
+    if not host.devices or host.device(address):
+        return False
+    card = host.device(f"{address[:-1]}0")
+    return card is None or any(device.driver for device in host.devices)

@@ -15,7 +15,7 @@ from vmplace.model.saving import shutdown_notices
 from vmplace.model.state import HostState
 from vmplace.preflight import domains, ignored, room, starts
 from vmplace.preflight.handover import Handover
-from vmplace.preflight.host import check_emulators
+from vmplace.preflight.host import check_chosen_devices, check_emulators
 from vmplace.preflight.targets import Target
 
 
@@ -61,6 +61,7 @@ def preflight(
         unmade += ignored.check_file(target, plan, journals_of(connection.uri))
         unmade += ignored.check_transient(target)
     domains.check_others(state, plan)
+    check_chosen_devices(state, plan)
     check_exclusives(plan, state, {t.name: exclusives(t.domain) for t in targets}, resolve)
 
     growth = room.pool_growth(state, plan, [target.domain.placement for target in starting])

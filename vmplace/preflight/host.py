@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from vmplace.arithmetic import grouped
+from vmplace.capacity.hostdevs import HOST_USES
 from vmplace.errors import InputError
 from vmplace.host.load import local_host
 from vmplace.host.model import Host, cpus_of
@@ -11,6 +12,7 @@ from vmplace.hypervisor.pinning import online_cpus
 from vmplace.hypervisor.presence import guest_types, known_cpus
 from vmplace.idset import IdSet, format_ids
 from vmplace.model.plan import Plan
+from vmplace.model.state import HostState
 from vmplace.preflight.targets import Target
 from vmplace.units import format_size
 
@@ -62,6 +64,19 @@ def check_host(plan: Plan, host: Host, uri: str) -> None:
             f"the plan is for {plan.hypervisor}, but {uri} runs {host.hypervisor} guests",
             "leave out --hypervisor, or connect to the right driver",
         )
+
+
+def check_chosen_devices(state: HostState, plan: Plan) -> None:
+    """A plan that was made from a file may have chosen a device that the host turns out to use."""
+    for vm in plan.vms:
+        had = state.by_name[vm.name].stored.hostdevs if vm.name in state.by_name else ()
+        for device in filter(None, map(state.host.device, vm.request.chosen_devices)):
+            if device.host_use and device.address not in had:
+                raise InputError(
+                    f'the plan chose {device.address} for "{vm.name}", and that '
+                    f"{HOST_USES[device.host_use]}",
+                    "plan for this host: leave out --host, and make a saved plan again",
+                )
 
 
 def _host_differences(planned: Host, real: Host) -> Iterator[str]:

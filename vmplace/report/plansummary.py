@@ -3,6 +3,7 @@
 from collections import Counter
 
 from vmplace.arithmetic import lists_by_key
+from vmplace.capacity.memory import is_hooked
 from vmplace.host.abilities import has_mount
 from vmplace.host.bootargs import default_page_kib
 from vmplace.model.plan import Plan, Score
@@ -61,6 +62,8 @@ def mount_notice(plan: Plan) -> str | None:
 def pool_notice(plan: Plan) -> str | None:
     """How to get the huge pages that the host lacks, if it lacks any."""
     have = plan.host.pool_pages
+    if all(is_hooked(plan.host, vm.placement) for vm in plan.vms):
+        return None
     short: Counter[int] = Counter()
     for pool in plan.pages:
         short[pool.page_kib] += max(0, pool.count - have.get((pool.node, pool.page_kib), 0))

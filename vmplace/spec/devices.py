@@ -1,10 +1,12 @@
-"""The keys of a disk, a network and I/O threads. Each also has a short form, of one value."""
+"""The keys of a disk, a network, a device and I/O threads. Each has a short form too."""
 
 import re
 from typing import Any, get_args
 
 from vmplace.errors import InputError
 from vmplace.model.devices import (
+    DeviceClass,
+    DeviceQuery,
     Disk,
     DiskBus,
     DiskCache,
@@ -16,7 +18,17 @@ from vmplace.model.devices import (
     NetworkOptions,
 )
 from vmplace.spec import scalars
-from vmplace.spec.kinds import Setting, choice, many, path_scalar, scalar, short_or_long, whole
+from vmplace.spec.kinds import (
+    Setting,
+    choice,
+    either,
+    many,
+    path_scalar,
+    record,
+    scalar,
+    short_or_long,
+    whole,
+)
 from vmplace.spec.tree import Node
 
 _MAC = "[0-9A-Fa-f]{2}([:-][0-9A-Fa-f]{2}){5}"
@@ -56,6 +68,26 @@ def _network(values: dict[str, Any], node: Node) -> Network:
             f"network: model: {options.model} takes no queues", "drop queues, or drop model"
         )
     return network
+
+
+def _pci_id(text: str) -> str:
+    if not (match := re.fullmatch("(?:0x)?([0-9a-f]{4})", text.lower())):
+        raise InputError(
+            f"{scalars.quoted(text)} is not a PCI id",
+            "write four hex digits; `lspci -nn` shows [10de:2330] for vendor: 10de, device: 2330",
+        )
+    return match[1]
+
+
+def _query(values: dict[str, Any], node: Node) -> DeviceQuery:
+    if not values.keys() & {"kind", "vendor", "vf_of"} or ("device" in values) > (
+        "vendor" in values
+    ):
+        raise node.error(
+            "hostdev: this does not say which devices",
+            "give class, vendor or vf_of; device needs vendor",
+        )
+    return DeviceQuery(**values)
 
 
 def _iothreads(values: dict[str, Any], node: Node) -> dict[str, Any]:
@@ -139,10 +171,33 @@ NETWORK = short_or_long(
     ),
     _network,
 )
+_WORD = {"type": ["string", "number"]}
+HOSTDEV = either(
+    scalar(scalars.parse_pci, _WORD),
+    record(
+        (
+            Setting("class", choice(get_args(DeviceClass)), "The kind of device.", "kind"),
+            Setting("vendor", scalar(_pci_id, _WORD), "The vendor's PCI id, such as 10de."),
+            Setting(
+                "device", scalar(_pci_id, _WORD), "With vendor: the device's id, such as 2330."
+            ),
+            Setting(
+                "vf_of",
+                scalar(scalars.parse_device, _WORD),
+                "An interface or PCI address, of which it is to be an SR-IOV virtual function.",
+            ),
+            Setting("count", whole(1, 64), "How many such devices each VM gets. Default: 1."),
+        ),
+        _query,
+    ),
+)
 
 
 def device_fields(values: dict[str, Any]) -> dict[str, Any]:
-    """A VM's values, with its disks and networks as the two fields that VmRequest has for each."""
+    """A VM's values, with each kind of device as the two fields that VmRequest has for it."""
+    if (hostdevs := values.get("hostdevs")) is not None:
+        values["hostdevs"] = tuple(item for item in hostdevs if isinstance(item, str))
+        values["device_queries"] = tuple(item for item in hostdevs if not isinstance(item, str))
     for names, options, blank in (
         ("disks", "disk_options", DiskOptions()),
         ("networks", "network_options", NetworkOptions()),

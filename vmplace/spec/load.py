@@ -63,7 +63,7 @@ def read_policy_file(path: Path) -> HostPolicy:
             )
     values = POLICY.read(root, "the policy", Path())
     reserve = merged_reserve([Layer(source, reserve=values.get("reserve", {}))])
-    entries = tuple(entry for entry in values.get("set_aside", ()) if entry.cpus or entry.pages)
+    entries = tuple(entry for entry in values.get("set_aside", ()) if not entry.lifts)
     try:
         check_set_aside(Spec((), reserve, entries))
     except InputError as error:

@@ -12,7 +12,7 @@ from vmplace.spec.checks import check_entry, check_request, check_spec
 Values = Mapping[str, Any]  # by the name of the field that each sets
 
 # An existing domain takes these from no default: it keeps its size and its devices.
-_NEW_ONLY = ("vcpus", "memory_kib", "disks", "networks", "hostdevs", "base")
+_NEW_ONLY = ("vcpus", "memory_kib", "disks", "networks", "hostdevs", "device_queries", "base")
 _NEW_ONLY_DETAILS = ("disk_options", "network_options", "firmware", "secure_boot", "tpm")
 
 

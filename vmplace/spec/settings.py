@@ -3,7 +3,7 @@
 from typing import Any, Literal, get_args
 
 from vmplace.errors import InputError
-from vmplace.host.model import CoreKind, Hypervisor, Pages
+from vmplace.host.model import CoreKind, Hypervisor, Pages, Pool
 from vmplace.idset import EMPTY, IdSet
 from vmplace.limits import MAX_CPUS, MAX_FLEET_VMS, MAX_NODES, MAX_VCPUS, MAX_VMS
 from vmplace.model.devices import Firmware
@@ -18,7 +18,7 @@ from vmplace.model.request import (
     SetAside,
 )
 from vmplace.spec import scalars
-from vmplace.spec.devices import DISK, IOTHREADS, NETWORK, device_fields
+from vmplace.spec.devices import DISK, HOSTDEV, IOTHREADS, NETWORK, device_fields
 from vmplace.spec.kinds import (
     Kind,
     Schema,
@@ -69,9 +69,25 @@ def _cpus_or_none(text: str) -> IdSet:
 
 
 def _set_aside(values: dict[str, Any], node: Node) -> SetAside:
-    if len(values) == 1:
-        raise node.error("this entry of set_aside holds nothing", "add cpus: or hugepages:")
-    return SetAside(**values)
+    pages = values.get("pages", ())
+    local = tuple(pool for pool in pages if isinstance(pool, Pool))
+    faults = {
+        ("holds nothing", "add cpus:, cores: or hugepages:"): not values.keys()
+        & {"cpus", "cores", "pages"},
+        ("has both cpus and cores", "keep one of them"): {"cpus", "cores"} <= values.keys(),
+        ("has hugepages on no node", "give them node:, or give the entry cores: or near:"): local
+        and not (values.keys() & {"cores", "near"} or values.get("cpus")),
+        ("has isolate and no CPUs", "add cpus: or cores:"): values.get("isolate")
+        and not (values.get("cpus") or "cores" in values),
+    }
+    for problem, hint in (fault for fault, found in faults.items() if found):
+        raise node.error(f"this entry of set_aside {problem}", hint)
+    values["pages"] = tuple(pool for pool in pages if isinstance(pool, Pages))
+    return SetAside(**values, local_pages=local)
+
+
+def _pages(values: dict[str, Any], _: Node) -> Pages | Pool:
+    return Pages(**values) if "node" in values else Pool(values["page_kib"], values["count"])
 
 
 _TEXT: Schema = {"type": "string"}
@@ -217,8 +233,9 @@ _SHAPE = (
     Setting("tpm", _SWITCH, "An emulated TPM 2.0. The host needs swtpm."),
     Setting(
         "hostdev",
-        many(scalar(scalars.parse_pci, _WORD), _MOST),
-        "PCI devices to pass through. The VM is placed near them.",
+        many(HOSTDEV, _MOST),
+        "PCI devices to pass through: addresses, or kinds for the planner to choose among. The "
+        "VM is placed near them.",
         "hostdevs",
     ),
     Setting(
@@ -256,7 +273,9 @@ _RESERVE = (
 )
 
 _PAGES = (
-    Setting("node", whole(0, MAX_NODES - 1), "The host node."),
+    Setting(
+        "node", whole(0, MAX_NODES - 1), "The host node. Default: that of near, or of the CPUs."
+    ),
     Setting("size", scalar(scalars.parse_page_size, _SIZE), "The size of one page.", "page_kib"),
     Setting("count", whole(1, 2**31), "The number of pages."),
 )
@@ -264,9 +283,16 @@ _PAGES = (
 _SET_ASIDE = (
     Setting("name", scalar(scalars.parse_name, _WORD), "What it is for."),
     Setting("cpus", ids(_cpus_or_none), "Its CPUs. With none alone, an earlier entry is lifted."),
+    Setting("cores", whole(1, MAX_CPUS), "Instead of cpus: this many whole cores of one node."),
+    Setting(
+        "near",
+        scalar(scalars.parse_device, _WORD),
+        "The PCI address or network interface on whose node those cores and pages are.",
+    ),
+    Setting("isolate", _SWITCH, "The kernel command line isolates its CPUs."),
     Setting(
         "hugepages",
-        many(record(_PAGES, lambda v, _: Pages(**v), ("node", "size", "count")), MAX_NODES),
+        many(record(_PAGES, _pages, ("size", "count")), MAX_NODES),
         "Its huge pages, which the pools of the kernel command line include.",
         "pages",
     ),

@@ -97,4 +97,5 @@ def _reserve(reserve: Reserve) -> dict[str, object]:
 
 def _set_aside(item: SetAside) -> dict[str, object]:
     pages = [{"node": p.node, "size": size_text(p.page_kib), "count": p.count} for p in item.pages]
-    return {"name": item.name, "cpus": format_ids(item.cpus) or None, "hugepages": pages or None}
+    keys = {"cpus": format_ids(item.cpus), "hugepages": pages, "isolate": item.isolate}
+    return {"name": item.name, **{key: value for key, value in keys.items() if value}}

@@ -3,15 +3,31 @@
 import re
 from collections.abc import Sequence
 
-from vmplace.host.bootargs import MAX_LENGTH, kernel_version, takes_node_counts
+from vmplace.host.bootargs import (
+    MAX_LENGTH,
+    kernel_version,
+    kernel_words,
+    key_of,
+    parse_bootargs,
+    quiet_cpus,
+    takes_node_counts,
+)
 from vmplace.host.model import Host, Pages
-from vmplace.idset import EMPTY, IdSet, format_ids
+from vmplace.idset import EMPTY, IdSet, format_ids, kernel_mask
 from vmplace.model.plan import Plan
 from vmplace.tuning.pools import Arguments, guests, pool_arguments
 from vmplace.units import MIB
 
 _OWN_ARGUMENTS = 256  # bytes left for root= and the like where the present line is unknown
 _RHEL_8_2 = 193  # the build number of its kernel
+# The arguments that divide the CPUs between the host and its guests. They change only together.
+_HOUSEKEEPING_KEYS = (
+    "systemd.cpu_affinity",
+    "tuned.non_isolcpus",
+    "workqueue.unbound_cpus",
+    "kthread_cpus",
+)
+PARTITION_KEYS = ("isolcpus", "nohz_full", "rcu_nocbs", "irqaffinity", *_HOUSEKEEPING_KEYS)
 
 
 def kernel_cmdline(plan: Plan, *, legacy: bool | None = None) -> str:
@@ -124,19 +140,35 @@ def _isolation(plan: Plan, legacy: bool | None) -> Arguments:
     if not plan.isolate:
         return Arguments()
     isolated = _isolated_cpus(plan)
+    present = [w for w in kernel_words(plan.host.cmdline or "") if key_of(w) in PARTITION_KEYS]
+    if _serves(plan):
+        return Arguments(tuple(present))
     housekeeping = plan.host_cpus - isolated or plan.host.cpus - isolated
     if not housekeeping:
         return Arguments(notices=("no CPU is isolated, as none would be left for the kernel",))
     flags = "managed_irq,domain," if _has_managed_irq(plan.host, legacy) else ""
     cpus = format_ids(isolated)
-    words = (
+    words: tuple[str, ...] = (
         f"isolcpus={flags}{cpus}",
         f"nohz_full={cpus}",
         f"rcu_nocbs={cpus}",
         f"irqaffinity={format_ids(housekeeping)}",
     )
-    boot_cpu = "CPU 0 boots the kernel and keeps its timer tick; reserve it for the host"
-    return Arguments(words, (boot_cpu,) if 0 in isolated else ())
+    ids, mask = format_ids(housekeeping), kernel_mask(housekeeping)
+    more = dict.fromkeys(key for key in map(key_of, present) if key in _HOUSEKEEPING_KEYS)
+    words += tuple(f"{key}={mask if key.startswith('tuned') else ids}" for key in more)
+    notices = {
+        "CPU 0 boots the kernel and keeps its timer tick; reserve it for the host": 0 in isolated,
+        f"the host's present partition ({' '.join(present)}) does not isolate what the plan needs, "
+        "so all of it is replaced": present and set(present) != set(words),
+    }
+    return Arguments(words, tuple(text for text, holds in notices.items() if holds))
+
+
+def _serves(plan: Plan) -> bool:
+    """Whether the host's present partition keeps its work off all that is to be isolated."""
+    now = parse_bootargs(plan.host.cmdline or "", plan.host)
+    return plan.isolate <= (quiet_cpus(plan.host) & now.nohz_full) - now.irqaffinity
 
 
 def _has_managed_irq(host: Host, legacy: bool | None) -> bool:

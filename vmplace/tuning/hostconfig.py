@@ -2,8 +2,10 @@
 
 from dataclasses import dataclass
 
+from vmplace.errors import InputError
 from vmplace.model.plan import Plan
 from vmplace.templating import render
+from vmplace.tuning.hook import hook_part, lasting
 from vmplace.tuning.linux import linux_parts
 from vmplace.tuning.merge import BootChange, merge_cmdline
 from vmplace.tuning.parts import Part
@@ -32,8 +34,20 @@ class HostConfig:
         return files
 
 
-def host_config(plan: Plan, *, legacy: bool | None = None) -> HostConfig:
-    """The configuration for a plan. `legacy` is as for `kernel_cmdline`."""
+def host_config(plan: Plan, *, legacy: bool | None = None, hook: bool = False) -> HostConfig:
+    """The configuration for a plan. `legacy` is as for `kernel_cmdline`.
+
+    With `hook`, the plan's VMs take their CPUs and huge pages from the host only while they run.
+    """
+    if hook and plan.hypervisor == "xen":
+        raise InputError(
+            "--hook is for KVM, as Dom0 has none of a guest's CPUs or memory", "drop it"
+        )
+    if hook:
+        boot = merge_cmdline(lasting(plan), legacy)
+        return HostConfig(
+            boot, tuple(linux_parts(lasting(plan), boot, hook_part(plan, boot))), xen=False
+        )
     if plan.hypervisor == "xen":
         boot = xen_boot_change(plan)
         return HostConfig(boot, tuple(xen_parts(plan, boot)), xen=True)

@@ -1,12 +1,14 @@
 """The configuration of a KVM host."""
 
 import shlex
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
+from vmplace.capacity.policy import ovs_settings
 from vmplace.host.abilities import has_mount
 from vmplace.host.bootargs import default_page_kib, parse_bootargs
-from vmplace.idset import EMPTY, IdSet
+from vmplace.idset import EMPTY, IdSet, kernel_mask
 from vmplace.model.plan import Plan
+from vmplace.model.request import SetAside
 from vmplace.templating import render
 from vmplace.tuning.cmdline import numa_balancing, transparent_hugepage
 from vmplace.tuning.merge import BootChange
@@ -18,24 +20,22 @@ from vmplace.units import format_exact
 _TUNED_FOLDERS = ("etc/tuned", "etc/tuned/profiles")
 
 
-def linux_parts(plan: Plan, boot: BootChange) -> Iterator[Part]:
-    """Every part that the plan has a use for."""
+def linux_parts(plan: Plan, boot: BootChange, hook: Part | None = None) -> Iterator[Part]:
+    """Every part that the plan has a use for. A `hook` confines the host instead of a unit."""
     if boot.keys:
         yield grub_part("Kernel arguments, with a GRUB drop-in", "GRUB_CMDLINE_LINUX", boot)
         yield _grubby(boot)
     if plan.pages:
         yield _pools(plan, boot)
-    yield _settings(plan)
-    if _guest_side(plan):
+    if plan.vms or not hook:
+        yield _settings(plan)
+    if hook:
+        yield hook
+    elif _guest_side(plan):
         yield _confinement(plan)
-    yield _tuned(plan, boot)
-
-
-def kernel_mask(cpus: IdSet) -> str:
-    """CPUs as the kernel's hexadecimal mask, with a comma after every 32 bits."""
-    mask = sum(1 << cpu for cpu in cpus)
-    words = reversed(range(0, max(cpus) + 1, 32))
-    return ",".join(f"{mask >> shift & 0xFFFFFFFF:08x}" for shift in words)
+    yield from (_open_vswitch(plan, item) for item in plan.set_aside if item.cpus and item.pages)
+    if not hook:
+        yield _tuned(plan, boot)
 
 
 def _guest_side(plan: Plan) -> IdSet:
@@ -63,10 +63,8 @@ def _pools(plan: Plan, boot: BootChange) -> Part:
     pools = [(node, size, counts[size][node]) for size in sizes for node in nodes]
     files = {"etc/vmplace/pools.sh": render("host/pools.sh.j2", pools=pools)}
     about = "Sets each node's pools early in every boot, and fails if the kernel grants too few."
-    unmounted = [format_exact(size) for size in sizes if size != _systemd_mount_kib(plan, boot)]
-    for name in unmounted:
-        mount = render("host/hugepages.mount.j2", size=name)
-        files[f"etc/systemd/system/dev-hugepages{name}.mount"] = mount
+    unmounted = unmounted_sizes(plan, boot, sizes)
+    files |= mount_units(unmounted)
     if unmounted:
         about += (
             f" It also mounts hugetlbfs for {' and '.join(unmounted)} pages, without which libvirt "
@@ -75,6 +73,29 @@ def _pools(plan: Plan, boot: BootChange) -> Part:
             f"{' and '.join(f'/dev/hugepages{name}' for name in unmounted)} there."
         )
     return service("pools", "Huge page pools", about, files, "early")
+
+
+def unmounted_sizes(plan: Plan, boot: BootChange, sizes: Iterable[int]) -> list[str]:
+    """The page sizes, such as 1G, that need a hugetlbfs mount of vmplace's."""
+    return [format_exact(size) for size in sizes if size != _systemd_mount_kib(plan, boot)]
+
+
+def mount_units(sizes: Iterable[str]) -> dict[str, str]:
+    """The unit for each of those sizes, by its path."""
+    path = "etc/systemd/system/dev-hugepages{}.mount"
+    return {path.format(size): render("host/hugepages.mount.j2", size=size) for size in sizes}
+
+
+def _open_vswitch(plan: Plan, item: SetAside) -> Part:
+    settings = ovs_settings(plan.host, item, plan.host_cpus)
+    keys = " ".join(word.partition("=")[0].removeprefix("other_config:") for word in settings)
+    return Part(
+        f"ovs-{item.name}",
+        f'Open vSwitch on what is set aside for "{item.name}"',
+        "Only if that is OVS-DPDK. It reads the sizes and its own threads' mask when it restarts.",
+        start=(f"ovs-vsctl --no-wait set Open_vSwitch . {' '.join(settings)}",),
+        stop=(f"ovs-vsctl --no-wait remove Open_vSwitch . other_config {keys}",),
+    )
 
 
 def _systemd_mount_kib(plan: Plan, boot: BootChange) -> int | None:
@@ -92,7 +113,9 @@ def _sysctls(plan: Plan) -> dict[str, int]:
     settings = {"vm.zone_reclaim_mode": 0} if len(plan.host.nodes) > 1 else {}
     if (balancing := numa_balancing(plan)) is not None and len(plan.host.nodes) > 1:
         settings["kernel.numa_balancing"] = int(balancing)
-    if plan.isolate:  # or the kernel stops each real-time vCPU for 50 ms every second
+    if any(
+        vm.request.realtime for vm in plan.vms
+    ):  # or the kernel stops each real-time vCPU for 50 ms every second
         settings |= {"kernel.sched_rt_runtime_us": -1, "vm.stat_interval": 10}
     return settings
 

@@ -31,6 +31,7 @@ from vmplace.preflight.host import check_host, check_topology
 from vmplace.preflight.pruning import Pruning, choose_prunes, leaving, refuse_unasked
 from vmplace.preflight.targets import Target, new_target, old_target
 from vmplace.tuning.cmdline import kernel_cmdline
+from vmplace.tuning.hook import lasting
 from vmplace.workflow.inputs import PlanInputs
 from vmplace.workflow.planning import Leaving, plan_from
 from vmplace.workflow.undoing import check_rollback, keep_if_in_use, rollback_of
@@ -192,6 +193,8 @@ def _repin(connection: Connection, target: Target, guest: Guest) -> Repin | None
 
 
 def _boot_arguments(plan: Plan, host: Host, legacy: bool | None) -> tuple[str, ...]:
+    if any(vm.name in host.hooked for vm in plan.vms):
+        plan = lasting(plan)
     wanted, present = kernel_cmdline(plan, legacy=legacy).split(), kernel_words(host.cmdline or "")
     return () if set(wanted) <= set(present) else tuple(wanted)
 

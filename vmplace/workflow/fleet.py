@@ -182,5 +182,9 @@ class HostPlanner:
             return vm
         if (root := inventory.definitions.get(vm.name)) is not None:
             return replace(vm, migratable=read_record(root).migratable)
-        devices = vm.hostdevs or (vm.base and passed_through(self.originals[vm.base]))
+        devices = (
+            vm.hostdevs
+            or vm.device_queries
+            or (vm.base and passed_through(self.originals[vm.base]))
+        )
         return replace(vm, migratable=not devices)

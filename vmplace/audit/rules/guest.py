@@ -1,6 +1,7 @@
 """What the guest is told of its CPUs, against the truth and against what it can use."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import permutations
 
 from vmplace.arithmetic import grouped
@@ -11,6 +12,7 @@ from vmplace.idset import EMPTY, IdSet
 from vmplace.model.placement import XAPIC_IDS
 from vmplace.model.state import ExistingDomain
 from vmplace.phrases import count_of, listed, named
+from vmplace.planner.guest.caches import hidden_l3_groups
 
 _ADDS_IOMMU = 10_010_000  # this libvirt adds the IOMMU by itself, past 255 vCPUs
 _WINDOWS_SOCKETS = 2
@@ -94,9 +96,9 @@ def _single_cores(scene: Scene, vm: ExistingDomain) -> dict[int, int]:
     "warning",
     cost="The guest sees each thread as a core of its own, and each socket as one L3 group, "
     "whatever <topology> says.",
-    fix="Add <feature policy='require' name='topoext'/> to <cpu>.",
+    fix="Add <feature policy='require' name='topoext'/> to <cpu>, or +topoext to a -cpu argument.",
     spares="One thread per core and one die per socket; `host-model` and QEMU's EPYC models, "
-    "which include it; software emulation.",
+    "which include it; a `-cpu` argument that has it; software emulation.",
     needs=(needs.vendor,),
     remedy="rewrite",
 )
@@ -115,7 +117,34 @@ def amd_topoext_missing(scene: Scene, vm: ExistingDomain) -> Iterator[str]:
     if "topoext" in domain.cpu_features_off:
         yield f"it has {has}, but topoext is turned off"
     elif not ("topoext" in domain.cpu_features or named_model or domain.cpu_mode == "host-model"):
-        yield f"it has {has}, but does not require topoext"
+        lacks = "its -cpu argument lacks" if domain.cpu_argument else "does not require"
+        yield f"it has {has}, but {lacks} topoext"
+
+
+@rule(
+    "guest-l3-mismatch",
+    "warning",
+    cost="The guest spreads tasks that share data over caches that it takes for one, and each "
+    "exchange between them then takes several times as long.",
+    fix="Give <topology> a die for each L3 group, and pin the vCPUs of each die to one group. Drop "
+    "<cache mode='passthrough'/> unless each die is a whole group.",
+    spares="A guest in one L3 group; groups that hold unequal numbers of its vCPUs, which no "
+    "topology can show; a passed-through cache description that matches the pins; VMs that float.",
+    needs=(needs.caches,),
+    remedy="move",
+)
+@each_vm
+def guest_l3_mismatch(scene: Scene, vm: ExistingDomain) -> Iterator[str]:
+    """An x86 guest is shown several of the host's L3 groups as one."""
+    at = vm.placement
+    if "host-cache-info" in vm.domain.cpu_features:
+        at = replace(at, cache_passthrough=True)
+    total = len(scene.footprint(vm.dedicated).l3_groups)
+    if total < 2 or not _is_x86(scene, vm) or vm.domain.type != "kvm":
+        return
+    if groups := hidden_l3_groups(scene.host, at, linux=vm.domain.os == "other"):
+        some = "them" if groups == total else f"{groups} of them"
+        yield f"its vCPUs are in {total} L3 groups, and it is shown {some} as one"
 
 
 @rule(
@@ -213,20 +242,30 @@ def windows_socket_limit(scene: Scene, vm: ExistingDomain) -> Iterator[str]:
 @rule(
     "mixed-core-types",
     "warning",
-    cost="The guest cannot tell the kinds apart, so parallel work waits for the slow vCPUs.",
-    fix="Pin the vCPUs to one kind of core.",
-    spares="An emulator on slow cores; VMs that float, as the host's scheduler knows the kinds.",
+    cost="The guest cannot tell the kinds apart, so parallel work waits for the slow vCPUs. Under "
+    "KVM on Arm, it may not start at all.",
+    fix="Pin the vCPUs to one kind of core; on Arm, the emulator too.",
+    spares="Except on Arm: an emulator on slow cores, and a VM that may run on every CPU, as the "
+    "host's scheduler knows the kinds.",
     needs=(needs.core_kinds,),
     xen=True,
     remedy="move",
 )
 @each_vm
 def mixed_core_types(scene: Scene, vm: ExistingDomain) -> Iterator[str]:
-    """Some vCPUs are pinned to fast cores and others to slow ones."""
-    if len(scene.footprint(vm.cpus).kinds) > 1:
-        fast, slow = (
-            [vcpu for vcpu, pin in vm.pins.items() if scene.footprint(pin).kinds == {kind}]
-            for kind in ("fast", "slow")
-        )
-        if fast and slow:
-            yield f"it has {named('vCPU', fast)} on fast cores, {named('vCPU', slow)} on slow ones"
+    """A VM's vCPUs are pinned to, or float over, both fast and slow cores."""
+    if not scene.host.hybrid:
+        return
+    strict = scene.host.needs_one_kind and vm.domain.type == "kvm"
+    kinds = {vcpu: scene.footprint(pin or scene.balanced).kinds for vcpu, pin in vm.pins.items()}
+    fast, slow = ([v for v in kinds if kinds[v] == {kind}] for kind in ("fast", "slow"))
+    confined = [v for v, pin in vm.pins.items() if strict or (pin and not pin >= scene.balanced)]
+    if fast and slow:
+        yield f"it has {named('vCPU', fast)} on fast cores, {named('vCPU', slow)} on slow ones"
+    elif floating := [vcpu for vcpu in confined if len(kinds[vcpu]) > 1]:
+        cpus = named("CPU", vm.pins[floating[0]] or scene.balanced)
+        yield f"{named('vCPU', floating)} may run on both fast and slow cores ({cpus})"
+    elif strict:
+        emulator = scene.footprint(vm.placement.emulator or scene.balanced).kinds
+        if emulator.difference(*kinds.values()):
+            yield "its emulator may run on another kind of core than its vCPUs"

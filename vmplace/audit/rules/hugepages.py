@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from vmplace.audit import needs
 from vmplace.audit.rule import Gap, Hit, each_vm, rule
 from vmplace.audit.scene import Scene
-from vmplace.capacity.memory import Claim, Shortage, confining_nodes, shortages
+from vmplace.capacity.memory import Claim, Shortage, confining_nodes, is_hooked, shortages
 from vmplace.host.bootargs import parse_bootargs
 from vmplace.host.model import Pool
 from vmplace.idset import IdSet
@@ -53,7 +53,8 @@ def _by_size(counts: Iterable[tuple[int, int, int]]) -> _Pools:
 
 def _now(scene: Scene) -> Iterator[_Moment | Gap]:
     pools = [(node.id, pool) for node in scene.host.nodes for pool in node.pools]
-    vms, default = list(scene.vms), scene.default_page_kib
+    vms = [vm for vm in scene.vms if vm.running or not is_hooked(scene.host, vm.placement)]
+    default = scene.default_page_kib
     if hook := scene.system.pool_hook:
         yield Gap(f"{hook} may make the pages when a guest starts, so only running guests count")
         vms = [vm for vm in vms if vm.running]
@@ -74,7 +75,8 @@ def _next_boot(scene: Scene) -> Iterator[_Moment | Gap]:
         yield Gap(f"the next boot is not checked, as {system.pool_script} also sets the pools")
         return
     boot = parse_bootargs(system.next_cmdline or host.cmdline or "", host)
-    vms = [vm for vm in scene.vms if not vm.dormant and vm.persistent]
+    lasting = (vm for vm in scene.vms if not vm.dormant and vm.persistent)
+    vms = [vm for vm in lasting if not is_hooked(host, vm.stored.placement)]
     pools = _by_size((p.page_kib, p.node, p.count) for p in (*boot.pages, *system.own_pools))
     unknown: frozenset[int] = frozenset()
     if system.next_cmdline is None and not boot.pages:

@@ -6,7 +6,8 @@ from collections.abc import Iterator
 from vmplace.audit import needs
 from vmplace.audit.rule import Hit, each_vm, rule
 from vmplace.audit.scene import Scene
-from vmplace.host.bootargs import parse_bootargs
+from vmplace.host.bootargs import parse_bootargs, quiet_cpus
+from vmplace.idset import EMPTY
 from vmplace.model.state import ExistingDomain
 from vmplace.phrases import listed, named
 from vmplace.runtime.system import Interrupt
@@ -33,6 +34,40 @@ def cmdline_conflict(scene: Scene) -> Iterator[Hit]:
     phrases = [*now, *(f"at the next boot, {text}" for text in later if text not in now)]
     if phrases:
         yield Hit((), "; ".join(phrases))
+
+
+@rule(
+    "isolation-splits-core",
+    "warning",
+    cost="The host's work runs on the other thread of each such core, and takes half of it from "
+    "whatever was meant to have the isolated one.",
+    fix="List both threads of each core in isolcpus. `vmplace probe` shows which are siblings.",
+    spares="Cores that are isolated whole; siblings that are offline.",
+    needs=(needs.isolation, needs.siblings),
+)
+def isolation_splits_core(scene: Scene) -> Iterator[Hit]:
+    """The kernel isolates one thread of a core, and not its sibling."""
+    if split := scene.host.split_by_isolation:
+        siblings = named("sibling", scene.whole_cores(split) - split)
+        names = [vm.name for vm in scene.vms if vm.dedicated & split]
+        yield Hit(names, f"the kernel isolates {named('CPU', split)}, but not the {siblings}")
+
+
+@rule(
+    "rt-not-isolated",
+    "warning",
+    cost="The host's tasks interrupt the vCPU, which adds latency, or starve behind it.",
+    fix="Boot with the arguments from `vmplace host-config`, which isolate those CPUs.",
+    spares="vCPUs under the ordinary scheduler; CPUs that `isolcpus` or `systemd.cpu_affinity` "
+    "keeps the host off.",
+    needs=(needs.isolation,),
+)
+@each_vm
+def rt_not_isolated(scene: Scene, vm: ExistingDomain) -> Iterator[str]:
+    """A real-time vCPU is on a CPU where the host runs its own work."""
+    pins = [vm.pins[v] or scene.balanced for v in vm.placement.realtime_vcpus if v in vm.pins]
+    if pins and (busy := (EMPTY.union(*pins) & scene.host.cpus) - quiet_cpus(scene.host)):
+        yield f"it has real-time vCPUs on {named('CPU', busy)}, which the kernel does not isolate"
 
 
 @rule(

@@ -12,7 +12,7 @@ from vmplace.arithmetic import grouped
 from vmplace.audit.findings import Finding
 from vmplace.capacity.cpus import iothread_cpus, owned_cores
 from vmplace.capacity.taken import free_resources
-from vmplace.host.model import cpus_of
+from vmplace.host.model import CoreKind, cpus_of
 from vmplace.idset import EMPTY, IdSet
 from vmplace.model.placement import Placement
 from vmplace.model.request import VmRequest
@@ -21,7 +21,7 @@ from vmplace.moves.fix.draft import Change, Draft, Obstacles
 from vmplace.moves.fix.goal import state_for_moves
 from vmplace.planner.guest.threads import nearest_host_cpus, ordinary_cpus
 
-_POOL_RULES = rules.FLOATING_THREADS | {"memory-remote", "socket-straddle"}
+_POOL_RULES = rules.FLOATING_THREADS | {"memory-remote", "socket-straddle", "mixed-core-types"}
 
 
 def repin_threads(draft: Draft, obstacles: Obstacles) -> dict[str, Change]:
@@ -89,7 +89,7 @@ class _Cpus:
             return old
         pools = set(old.pins)
         misplaced = any(not (pool or self.scene.balanced) <= self.open_to_pools for pool in pools)
-        if not (misplaced or not rules.SCATTERED.isdisjoint(broken)):
+        if not (misplaced or "mixed-core-types" in broken or rules.SCATTERED.intersection(broken)):
             return old
         socket = self._one_socket(old) if "socket-straddle" in broken else EMPTY
         cells = (cell for cell in old.cells if cell.mode != "interleave")
@@ -129,16 +129,25 @@ class _Cpus:
             request.nodes.intersection(self.host.node_cores),
         )
         nodes = now.nodes if self.draft.keeps_nodes(old.name) else nodes
-        if not (nodes or request.core_kind):
+        kind = request.core_kind or self._one_kind(old)
+        if not (nodes or kind):
             return self.for_pools
         return self.for_pools.intersection(
             cpu
             for node in nodes or self.host.node_cores
             for core in self.host.node_cores[node]
-            if request.core_kind in (None, core.kind)
-            and (not request.per_l3 or core.l3 in now.l3_groups)
+            if kind in (None, core.kind) and (not request.per_l3 or core.l3 in now.l3_groups)
             for cpu in core.cpus
         )
+
+    def _one_kind(self, old: Placement) -> CoreKind | None:
+        """On a hybrid host, the kind that a pool has more of, if there are enough for a pool."""
+        if not self.host.hybrid:
+            return None
+        offered = (self.host.core_of[cpu].kind for cpu in self.for_pools)
+        kinds = [kind for kind, cpus in Counter(offered).items() if cpus > 1]
+        now = Counter(self.host.core_of[cpu].kind for cpu in old.cpus & self.for_pools)
+        return min(kinds, key=lambda kind: (-now[kind], kind), default=None)
 
     def _pool_for(self, old: IdSet, home: IdSet, allowed: IdSet, vcpus: int) -> IdSet:
         """What is left of a pool or, if that is too little, all that its nodes have for pools."""

@@ -28,6 +28,38 @@ def can_pass_caches(host: Host, cpus: Sequence[int], topology: Topology) -> bool
     return whole and aligned and same_cores and (topology.threads > 1 or _has_no_siblings(host))
 
 
+def may_keep_caches(host: Host, cpus: Sequence[int], topology: Topology) -> bool:
+    """Whether an existing domain's passthrough does no harm: it has real cores in one L3 group."""
+    cores = host.cores_of(cpus)
+    same_cores = all(len(core.cpus) == topology.threads for core in cores)
+    one_group = len({core.l3 for core in cores}) == 1 and len(cpus) == topology.die_vcpus
+    return one_group and same_cores and (topology.threads > 1 or _has_no_siblings(host))
+
+
+def hidden_l3_groups(host: Host, placement: Placement, *, linux: bool) -> int:
+    """The number of L3 groups that a dedicated x86 guest takes for one, or else 0.
+
+    It is 0 too where no topology could tell the truth, as the groups hold unequal numbers of vCPUs.
+    """
+    topology, own = placement.seen_topology, placement.own_cpus
+    l3 = {vcpu: host.core_of[cpu].l3 for vcpu, cpu in own.items() if cpu in host.core_of}
+    cell = {vcpu: i for i, cell in enumerate(placement.cells) for vcpu in cell.vcpus}
+    sizes = set(Counter((cell.get(vcpu), group) for vcpu, group in l3.items()).values())
+    if len(l3) < len(placement.pins) or len(sizes) != 1 or None in l3.values():
+        return 0
+    if linux and is_zen1(host):
+        if min(sizes) <= _ZEN1_APIC_IDS // 2:
+            return 0
+        seen = {vcpu: topology.apic_id(vcpu) // _ZEN1_APIC_IDS for vcpu in l3}
+    elif placement.cache_passthrough and host.vendor in ("AMD", "Hygon"):
+        bits = (max(host.l3_threads.values()) - 1).bit_length()
+        seen = {vcpu: topology.apic_id(vcpu) >> bits for vcpu in l3}
+    else:
+        seen = {vcpu: vcpu // topology.die_vcpus for vcpu in l3}
+    most = max(Counter(group for group, _ in {(seen[v], l3[v]) for v in l3}).values())
+    return most if most > 1 else 0
+
+
 def _has_no_siblings(host: Host) -> bool:
     """Whether a host with one thread on each core also describes L1 and L2 as one thread's.
 

@@ -6,12 +6,14 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from itertools import accumulate
 
+from vmplace.arithmetic import grouped
 from vmplace.capacity.free import Allocation
 from vmplace.host.model import Host
 from vmplace.idset import EMPTY, IdSet, format_ids
 from vmplace.model.placement import Placement
 from vmplace.model.plan import Concession, Score
 from vmplace.phrases import count_of
+from vmplace.planner.guest.caches import hidden_l3_groups
 from vmplace.planner.guest.threads import idle_siblings
 from vmplace.planner.guest.topology import PROCESSOR_GROUP
 from vmplace.planner.guest.unchanged import untruths
@@ -91,8 +93,12 @@ def _why_asked(case: Case) -> Iterator[str]:
     vm = case.vm
     if case.placement.automatic:
         return
-    for affinity in (a for a in vm.affinities if a.node in case.alloc.nodes):
-        yield f"on node {affinity.node}, with {affinity.name}"
+    if chosen := vm.request.chosen_devices:
+        yield f"gets {', '.join(chosen)}: of the free devices, those nearest to it and each other"
+    near = (affinity for affinity in vm.affinities if affinity.node in case.alloc.nodes)
+    for node, there in grouped(near, lambda affinity: affinity.node).items():
+        names = tuple(affinity.name for affinity in there)
+        yield f"on node {node}, with {'its devices' if names == chosen else ', '.join(names)}"
     if vm.unit is not None:
         yield f"kept within one {'L3 group' if vm.request.per == 'l3' else vm.request.per}"
 
@@ -116,6 +122,8 @@ def _why_memory_and_emulator(case: Case) -> Iterator[str]:
         yield "the emulator runs on its idle sibling"
     elif placement.emulator & case.host_cpus:
         yield "the emulator runs on the nearest of the host's cores"
+    elif case.host.needs_one_kind:
+        yield "the emulator is on the vCPUs' kind of core, as KVM on Arm needs to start the guest"
 
 
 def _spread(case: Case) -> Iterator[Concession]:
@@ -159,6 +167,9 @@ def _guest(case: Case) -> Iterator[Concession]:
         yield Concession("the guest is not told of its nodes", ("guest-numa-mismatch",))
     elif len(placement.cells) > nodes:
         yield Concession("it has more cells than nodes", ("guest-numa-mismatch",))
+    linux = case.vm.request.os == "other"
+    if case.host.arch == "x86_64" and hidden_l3_groups(case.host, placement, linux=linux):
+        yield Concession("the guest is not told of its L3 groups", ("guest-l3-mismatch",))
     if case.vm.request.keep_topology and case.vm.adopted:
         yield from untruths(case.host, placement)
 
@@ -175,6 +186,8 @@ def _pool(case: Case) -> Iterator[Concession]:
         yield Concession(
             "shares the host's own cores, as there are too few others", ("no-housekeeping-cpu",)
         )
+    if len({core.kind for core in case.host.cores_of(cpus)}) > 1:
+        yield Concession("its pool has both fast and slow cores", ("mixed-core-types",))
     if len(cpus) < len(placement.pins):
         yield Concession(f"has more vCPUs than the {count_of(len(cpus), 'CPU')} of its pool")
     if len(case.alloc.nodes) > 1:

@@ -4,8 +4,11 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from vmplace.capacity import hypervisor
-from vmplace.capacity.iommu import group_faults
+from vmplace.capacity.hostdevs import HOST_USES
+from vmplace.capacity.iommu import group_faults, split_groups
 from vmplace.host.abilities import cpu_shares, default_machine, has_mount
+from vmplace.host.bootargs import service_cpus
+from vmplace.idset import format_ids
 from vmplace.model.domain import Domain
 from vmplace.model.placement import XAPIC_IDS
 from vmplace.model.plan import Plan, PlannedVm
@@ -30,6 +33,7 @@ def suit_hypervisor(plan: Plan, state: HostState) -> Plan:
             *_about_memory(plan, domains),
             *_about_devices(plan, domains, state),
             *_about_zen1(plan),
+            *_about_partition(plan),
         ]
     return replace(plan, vms=_with_plain_weights(plan), notices=(*plan.notices, *notices))
 
@@ -37,7 +41,9 @@ def suit_hypervisor(plan: Plan, state: HostState) -> Plan:
 def _as_domain(vm: PlannedVm, plan: Plan, state: HostState) -> Domain:
     """What is known of a VM's XML before it is written. Apply checks the XML itself."""
     if (existing := state.by_name.get(vm.name)) and vm.request.current:
-        domain = replace(existing.stored, placement=vm.placement)
+        by_hand = (a for a in existing.stored.hostdevs if a not in existing.stored.own_devices)
+        hostdevs = tuple(dict.fromkeys((*by_hand, *vm.request.hostdevs)))
+        domain = replace(existing.stored, placement=vm.placement, hostdevs=hostdevs)
     else:
         machine = None if vm.request.base else default_machine(plan.host.arch)
         domain = Domain(
@@ -110,8 +116,25 @@ def _about_devices(plan: Plan, domains: Sequence[Domain], state: HostState) -> I
     planned = {domain.name for domain in domains}
     others = [d.domain for d in state.domains if d.holds_resources and d.name not in planned]
     holders = [domain for domain in (*domains, *others) if domain.hostdevs]
-    for domain in domains:
+    in_turn = {d.name for d in state.domains if d.stored.constraints.share_devices}
+    in_turn.update(vm.name for vm in plan.vms if vm.request.share_devices)
+    for vm, domain in zip(plan.vms, domains, strict=True):
+        had = state.by_name[vm.name].stored.hostdevs if vm.name in state.by_name else ()
+        if gained := [a for a in vm.request.hostdevs if a not in had and not vm.request.domain]:
+            rivals = [] if vm.name in in_turn else [h for h in holders if h.name not in in_turn]
+            for error in split_groups(plan.host, domain, rivals):
+                raise error
         yield from (f"{e.message}; {e.hint}" for e in group_faults(plan.host, domain, holders))
+        for device in filter(None, map(plan.host.device, gained)):
+            if device.host_use:
+                use = HOST_USES[device.host_use]
+                yield f'"{vm.name}" takes {device.address} as it starts, though that {use}'
+    named = (address for vm in plan.vms for address in vm.request.chosen_devices)
+    if ports := [d for d in map(plan.host.device, named) if d and d.interfaces and not d.driver]:
+        yield (
+            f"the host's description does not say whether it uses {ports[0].interfaces[0]} and the "
+            "other chosen interfaces; apply refuses one that is up"
+        )
 
 
 def _about_zen1(plan: Plan) -> Iterator[str]:
@@ -122,4 +145,20 @@ def _about_zen1(plan: Plan) -> Iterator[str]:
         yield (
             f"Linux in {name_list(names)} will not see the true L3 groups: on Zen 1 it ignores "
             "the topology, and takes each 8 APIC ids as one group"
+        )
+
+
+def _about_partition(plan: Plan) -> Iterator[str]:
+    """Where the host's command line works against the plan."""
+    host, services = plan.host, service_cpus(plan.host)
+    if split := host.split_by_isolation:
+        yield (
+            f"the kernel isolates CPUs {format_ids(split)} and not their siblings, so the host's "
+            "work still runs on those cores (isolation-splits-core); isolate whole cores"
+        )
+    shared = [vm.name for vm in plan.vms if vm.placement.dedicated_cpus & services]
+    if shared and not plan.isolate:
+        yield (
+            f"{name_list(shared)} will share cores with the host's services, which "
+            f"systemd.cpu_affinity keeps on {format_ids(services)}; reserve those, or change it"
         )

@@ -40,6 +40,9 @@ def with_threads(
     numbers += range(first, first + count - len(numbers))
     if placement.automatic:
         return replace(placement, iothreads=dict.fromkeys(numbers, EMPTY))
+    if host.needs_one_kind:
+        kinds = {core.kind for core in host.cores_of(placement.cpus)}
+        host_cpus = frozenset(cpu for cpu in host_cpus if host.core_of[cpu].kind in kinds)
     cpus = _own(vm, alloc, placement, host)
     for node in set(alloc.nodes) - host.nodes_of(cpus):
         cpus |= host_cpus & host.node_cpus(node)

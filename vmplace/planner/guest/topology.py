@@ -10,7 +10,12 @@ from vmplace.host.abilities import cpu_shares
 from vmplace.host.model import Core, Host, Hypervisor
 from vmplace.idset import IdSet
 from vmplace.model.placement import XAPIC_IDS, Cell, MemoryMode, Placement, Topology
-from vmplace.planner.guest.caches import can_pass_caches, is_zen1, whole_groups_first
+from vmplace.planner.guest.caches import (
+    can_pass_caches,
+    is_zen1,
+    may_keep_caches,
+    whole_groups_first,
+)
 from vmplace.planner.request.resolve import PageChoice, ResolvedVm
 from vmplace.planner.request.shape import Shape, chunks, memory_unit, shape_on
 
@@ -219,4 +224,5 @@ def _owns_caches(
         return False
     if request.migratable or host.arch != "x86_64" or topology is None:
         return False
-    return can_pass_caches(host, cpus, topology)
+    kept = request.domain and may_keep_caches(host, cpus, topology)
+    return bool(kept) or can_pass_caches(host, cpus, topology)

@@ -43,7 +43,7 @@ class Shortfall:
         moving = [vm for vm in task.vms if vm.name not in found.stayed]
         cause = cause or causes.in_all(free, moving, task.spec.vcpus_per_cpu)
         cause = cause or causes.of_apart(free, moving, task.groups)
-        if cause or found.proven:
+        if (cause or found.proven) and (task.best_choices or causes.in_all(free, moving, None)):
             verdict = "no placement exists"
         else:
             verdict = "the search found no placement, but has not proven that none exists"

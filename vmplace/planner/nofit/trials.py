@@ -6,7 +6,7 @@ from functools import cache
 from typing import Any
 
 from vmplace.arithmetic import largest
-from vmplace.errors import InputError
+from vmplace.errors import DoesNotFitError, InputError
 from vmplace.planner.nofit import causes
 from vmplace.planner.stages import arrange
 from vmplace.planner.task import Task, prepare
@@ -40,7 +40,7 @@ def with_spec(task: Task, unlisted: Collection[str] = (), **fields: Any) -> Task
     )
     try:
         again = prepare(task.state, replace(task.spec, groups=tuple(groups), **fields))
-    except InputError:
+    except (InputError, DoesNotFitError):
         return None
     return replace(again, moving=task.moving)
 

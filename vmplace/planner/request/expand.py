@@ -10,7 +10,7 @@ from vmplace.host.model import Hypervisor
 from vmplace.limits import MAX_VMS
 from vmplace.model.placement import Placement
 from vmplace.model.request import Group, Spec, VmRequest
-from vmplace.planner.request.resolve import ResolvedVm, natural, resolve
+from vmplace.planner.request.resolve import ResolvedVm, natural, node_of, resolve
 
 
 def expand_spec(
@@ -111,7 +111,17 @@ def _units(entry: ResolvedVm, free: FreeResources) -> list[int | None]:
     del size[None]
     if request.largest_l3 and request.per == "l3":
         fast = {core.l3 for core in cores if core.kind == "fast"}
-        return sorted(size, key=lambda l3: (l3 not in fast, -(host.l3_kib[l3] or 0), -size[l3]))
+        far = {c.l3: entry.device_steps([node_of(c)], [c.socket]) for c in cores}
+        return sorted(
+            size,
+            key=lambda l3: (
+                far[l3] is None,
+                far[l3],
+                l3 not in fast,
+                -(host.l3_kib[l3] or 0),
+                -size[l3],
+            ),
+        )
     units = sorted(size) if request.per != "l3" else list(size)
     if request.count is None or request.count >= len(units):
         return units

@@ -15,6 +15,7 @@ from vmplace.capacity.taken import check_page_size
 from vmplace.errors import InputError, suggest
 from vmplace.host.abilities import default_machine
 from vmplace.host.model import Core, Host, Hypervisor
+from vmplace.host.pci import Weight
 from vmplace.idset import EMPTY, IdSet, format_ids
 from vmplace.limits import MAX_VCPUS
 from vmplace.model.placement import Cell, Placement
@@ -44,6 +45,7 @@ class Affinity:
     node: int
     sockets: IdSet  # those of the node
     required: bool  # the VM may not leave its socket
+    weight: int = Weight.MOST
 
     def steps_from(self, nodes: Collection[int], sockets: Collection[int]) -> int:
         """0 for a VM on its node, 1 for one elsewhere on its socket, and 2 beyond."""
@@ -158,7 +160,7 @@ class ResolvedVm:
     def device_steps(
         self, nodes: Collection[int], sockets: Collection[int], fewest: Score | None = None
     ) -> int | None:
-        """The steps to its affinities, summed; None if it is off the socket of all required ones.
+        """The weighted steps to its affinities; None if it is off the socket of all required ones.
 
         A VM that spans more than the `fewest` nodes or sockets, so as to touch a device's, counts
         as no nearer than if it were elsewhere.
@@ -166,9 +168,17 @@ class ResolvedVm:
         least = 0
         if fewest is not None:
             least = 2 if len(sockets) > fewest.sockets else int(len(nodes) > fewest.nodes)
-        steps = [(a.required, max(least, a.steps_from(nodes, sockets))) for a in self.affinities]
-        nearest = min((step for required, step in steps if required), default=0)
-        return None if nearest == 2 else sum(step for _, step in steps)
+        steps = [(a, max(least, a.steps_from(nodes, sockets))) for a in self.affinities]
+        nearest = min((step for affinity, step in steps if affinity.required), default=0)
+        return None if nearest == 2 else sum(affinity.weight * step for affinity, step in steps)
+
+    def with_devices(self, host: Host, addresses: Sequence[str]) -> "ResolvedVm":
+        """The same VM with these as the devices that are chosen for it."""
+        old = self.request
+        named = (address for address in old.hostdevs if address not in old.chosen_devices)
+        request = replace(old, hostdevs=(*named, *addresses), chosen_devices=tuple(addresses))
+        others = (a for a in self.affinities if a.name not in old.near + old.hostdevs)
+        return replace(self, request=request, affinities=(*_affinities(request, host), *others))
 
     def within(self, nodes: int | None) -> "ResolvedVm":
         """The same VM on at most this many nodes, or with None on any number."""
@@ -230,7 +240,7 @@ def resolve(
     affinities = _affinities(request, host)
     if memory_nodes and not cpu_nodes and request.memory_mode != "interleave":
         node = min(memory_nodes)
-        affinities += (_affinity(host, f"the memory of node {node}", node, required=False),)
+        affinities += (_affinity(host, f"the memory of node {node}", node, Weight.MOST),)
     controllers = _controllers(request, host)
     # A disk's controller draws the whole VM only where nothing else does.
     affinities = affinities or tuple({c.node: c for c in reversed(controllers) if c}.values())
@@ -285,7 +295,9 @@ def _affinities(request: VmRequest, host: Host) -> tuple[Affinity, ...]:
                 suggest(name, known) if len(known) < 20 else "list the devices with: vmplace probe",
             )
         if device is not None and device.node is not None and device.node in host.node:
-            found.append(_affinity(host, name, device.node, required=name in request.near))
+            required = name in request.near
+            weight = Weight.MOST if required else host.pci.weight(device)
+            found.append(_affinity(host, name, device.node, weight, required))
     return tuple(found)
 
 
@@ -295,17 +307,18 @@ def _controllers(request: VmRequest, host: Host) -> list[Affinity | None]:
         return []
     names = request.iothread_near or request.disk_controllers or [""]
     known = {
-        name: _affinity(host, name, device.node, required=False)
+        name: _affinity(host, name, device.node, Weight.DISK)
         for name in names
         if (device := host.device(name)) and device.node is not None and device.node in host.node
     }
     return [known.get(name) for name in islice(cycle(names), request.iothreads)]
 
 
-def _affinity(host: Host, name: str, node: int, required: bool) -> Affinity:
+def _affinity(host: Host, name: str, node: int, weight: int, required: bool = False) -> Affinity:
     """If the node has no CPUs, the VM should be on the nearest that has."""
-    nearest = min(host.node_cores, key=lambda n: (n != node, host.remoteness(n, node)))
-    return Affinity(name, nearest, frozenset(c.socket for c in host.node_cores[nearest]), required)
+    nearest = host.cpu_node(node)
+    sockets = frozenset(core.socket for core in host.node_cores[nearest])
+    return Affinity(name, nearest, sockets, required, weight)
 
 
 def _pages(vm: ResolvedVm, host: Host, hypervisor: Hypervisor) -> tuple[int, ...]:

@@ -16,6 +16,7 @@ from typing import NamedTuple
 
 from vmplace.arithmetic import grouped
 from vmplace.capacity.free import FreeResources, Grade, grade
+from vmplace.host.bootargs import quiet_cpus
 from vmplace.model.plan import Score
 from vmplace.model.request import Group
 from vmplace.planner.request.resolve import CoreIndex, ResolvedVm, node_of
@@ -99,6 +100,7 @@ class Problem:
         self, free: FreeResources, vms: Sequence[ResolvedVm], groups: Sequence[Group] = ()
     ) -> None:
         self.free, self.host, self.groups = free, free.host, groups
+        self.quiet = quiet_cpus(free.host)
         self.bins = free.bins()
         samples = [cores[0] for cores in self.bins]
         self._samples, self._bin_of = CoreIndex(samples), {c: b for b, c in enumerate(samples)}
@@ -205,7 +207,7 @@ class Problem:
         variants.sort(key=lambda variant: (variant.cost, variant.cores))
         cores = min((variant.cores for variant in variants), default=1) + vm.helper_cores
         current = vm.request.current
-        preferred = current.cpus if current else self.host.isolated if vm.request.realtime else ()
+        preferred = current.cpus if current else self.quiet if vm.request.realtime else ()
         fewest = Score(*map(min, zip(*(astuple(v.fewest) for v in variants), strict=True)))
         bound = min(map(self._least_cost, variants), default=0)
         nodes = self.host.nodes_of(preferred)

@@ -42,14 +42,21 @@ class Solution(NamedTuple):
     cost: int
 
 
-def search(problem: Problem, trial: bool = False) -> tuple[Solution, bool]:
-    """The best placement found, and whether it is proven best, or proven that not all VMs fit.
+class Work(NamedTuple):
+    """How a search went."""
+
+    proven: bool  # that its placement is best, or that not all VMs fit
+    steps: int = 0
+
+
+def search(problem: Problem, trial: bool = False) -> tuple[Solution, Work]:
+    """The best placement found.
 
     A `trial` stops as soon as every VM has a place.
     """
     searcher = _Search(problem)
     proven = searcher.run(trial)
-    return searcher.best, proven
+    return searcher.best, Work(proven, searcher.state.steps)
 
 
 class _Search:

@@ -1,0 +1,66 @@
+"""An arrangement under one choice of devices and of the host's cores, and how good it is."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+from vmplace.planner.solver import cost
+from vmplace.planner.solver.problem import Demand
+from vmplace.planner.stages import Arrangement, arrange, demands_of
+from vmplace.planner.task import Task
+
+_STEPS = 50_000  # of the solver, for all choices together; one hard list takes about 15,000
+_STEPS_TO_SET_UP = 40  # for each VM and each node of an arrangement
+
+
+class Rank(NamedTuple):
+    """Lower is better, in this order."""
+
+    left_out: int
+    far: int  # the weighted steps from VMs to their devices
+    paths: int  # between the devices of each VM
+    vcpus: int  # negated; it differs only where sizes or counts are automatic
+    rest: int  # the rest of the solver's cost
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """A task, and its arrangement."""
+
+    task: Task
+    found: Arrangement
+
+    @cached_property
+    def demands(self) -> dict[str, Demand]:
+        """What each dedicated VM would need if it had the host to itself."""
+        return demands_of(self.found, self.task.free)
+
+    @cached_property
+    def rank(self) -> Rank:
+        """How it compares with the outcomes of other choices."""
+        free, found = self.task.free, self.found
+        total = paths = vcpus = 0
+        for name, alloc in found.allocations.items():
+            vm = found.vms[name]
+            if vm.request.device_queries:
+                paths += free.host.paths_between(vm.request.near + vm.request.hostdevs)
+            if vm.dedicated:
+                total += cost.of_allocation(vm, alloc, self.demands[name].fewest, free)
+                vcpus += vm.vcpus
+            else:
+                sockets = {free.host.node_cores[node][0].socket for node in alloc.nodes}
+                total += cost.FAR * (vm.device_steps(alloc.nodes, sockets) or 0)
+        return Rank(len(found.left_out), total // cost.FAR, paths, -vcpus, total % cost.FAR)
+
+
+class Effort:
+    """Arranges tasks, and counts that against what one plan may spend on its choices."""
+
+    def __init__(self) -> None:
+        self.left = _STEPS
+
+    def arrange(self, task: Task) -> Outcome:
+        """The outcome of a task, whatever is left."""
+        found = arrange(task)
+        self.left -= found.steps + _STEPS_TO_SET_UP * (len(found.vms) + len(task.free.plain))
+        return Outcome(task, found)
