@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from tests.audit.domains import (
+    ARGUMENT,
     HOST,
     HUGE,
     ONE_NODE,
@@ -62,6 +63,22 @@ def windows(version):
         "<metadata><o:libosinfo xmlns:o='http://libosinfo.org/xmlns/libvirt/domain/1.0'>"
         f"<o:os id='http://microsoft.com/win/{version}'/></o:libosinfo></metadata>"
     )
+
+
+def in_cell(cell):
+    """The device on bus 0x41, behind an expander bus."""
+    on_bus = "<address type='pci' bus='{}'/>"
+    return (
+        "<controller type='pci' index='1' model='pcie-expander-bus'>"
+        f"<target busNr='254'><node>{cell}</node></target></controller>"
+        f"<controller type='pci' index='2' model='pcie-root-port'>{on_bus.format(1)}</controller>"
+    ) + hostdev(0x41).replace("</hostdev>", f"{on_bus.format(2)}</hostdev>")
+
+
+def grouped_with(pci_class, driver):
+    """A host whose GPU on bus 0x41 shares its IOMMU group with such a device."""
+    gpu = Device("0000:41:00.0", 0, "0302", iommu_group=7)
+    return replace(HOST, devices=(gpu, Device("0000:42:00.0", 0, pci_class, (), 7, driver)))
 
 
 AMD = replace(HOST, vendor="AMD")
@@ -436,7 +453,74 @@ spares(rule, "sockets for hotplug", xml(topology="", vcpu="current='2'", extra=w
 rule = "mixed-core-types"
 fires(rule, "vCPUs 0-1 on fast cores, vCPUs 2-3 on slow", xml(pins=cores(2, 3)), host=HYBRID)
 spares(rule, "an emulator on slow cores", xml(), host=HYBRID)
-spares(rule, "a pool", pool_xml("a", "1-7"), host=HYBRID)
+fires(rule, "may run on both fast and slow cores (CPUs 1-7)", pool_xml("a", "1-7"), host=HYBRID)
+spares(rule, "a pool of one kind", pool_xml("a", "4-7"), host=HYBRID)
+spares(rule, "no pins", pool_xml("a", None), host=HYBRID)
+fires(rule, "its emulator may run on another kind", xml(), host=replace(HYBRID, arch="aarch64"))
+
+rule = "guest-l3-mismatch"
+TWO_GROUPS, PASSTHROUGH = cores(*range(8, 16)), "<cache mode='passthrough'/>"
+fires(rule, "in 2 L3 groups, and it is shown them as one", xml(pins=cores(3, 4)))
+fires(rule, "shown them as one", xml(pins=cores(1, 2, 3, 5, 6, 7), cpu=PASSTHROUGH), host=AMD)
+spares(
+    rule,
+    "a die for each",
+    xml(pins=cores(3, 4), topology="sockets='1' dies='2' cores='1' threads='2'"),
+)
+spares(rule, "unequal groups", xml(pins=cores(2, 3, 4)))
+spares(rule, "caches that pass through truly", xml(pins=TWO_GROUPS, cpu=PASSTHROUGH), host=AMD)
+
+rule = "amd-topoext-missing"
+fires(rule, "its -cpu argument lacks topoext", xml(extra=ARGUMENT.format("kvm=off")), host=AMD)
+spares(rule, "a -cpu argument", xml(extra=ARGUMENT.format("+invtsc,+topoext")), host=AMD)
+
+rule = "device-node-hidden"
+GPU_ON_1 = replace(
+    HOST, devices=(Device("0000:41:00.0", 1, "0302"), Device("0000:42:00.0", 1, "0c03"))
+)
+fires(
+    rule,
+    "not shown the cell of 0000:41:00.0 (cell 1)",
+    xml(**TWO_CELLS, devices=hostdev(0x41)),
+    host=GPU_ON_1,
+)
+fires(
+    rule, "shown in cell 0, but is near cell 1", xml(**TWO_CELLS, devices=in_cell(0)), host=GPU_ON_1
+)
+spares(rule, "an expander bus", xml(**TWO_CELLS, devices=in_cell(1)), host=GPU_ON_1)
+spares(rule, "one cell", xml(devices=hostdev(0x41)), host=GPU_ON_1)
+spares(rule, "a USB card", xml(**TWO_CELLS, devices=hostdev(0x42)), host=GPU_ON_1)
+
+rule = "iommu-group-split"
+PASSING = xml(devices=hostdev(0x41))
+fires(rule, "0000:42:00.0 (ahci), which the host uses", PASSING, host=grouped_with("0106", "ahci"))
+spares(rule, "a bridge", PASSING, host=grouped_with("0604", "shpchp"))
+spares(rule, "a member on vfio-pci", PASSING, host=grouped_with("0106", "vfio-pci"))
+spares(
+    rule,
+    "the whole group",
+    xml(devices=hostdev(0x41) + hostdev(0x42)),
+    host=grouped_with("0106", "ahci"),
+)
+
+rule = "isolation-splits-core"
+fires(
+    rule,
+    "isolates CPUs 33-34, but not the siblings 1-2",
+    xml(),
+    host=replace(HOST, isolated=parse_ids("33-34")),
+)
+spares(rule, "whole cores", xml(), host=ISOLATED)
+
+rule = "rt-not-isolated"
+fires(rule, "CPUs 1-2,33-34, which the kernel does not isolate", xml(cputune=FIFO))
+spares(rule, "isolated CPUs", xml(cputune=FIFO), host=ISOLATED)
+spares(
+    rule,
+    "services elsewhere",
+    xml(cputune=FIFO),
+    host=replace(HOST, cmdline="systemd.cpu_affinity=0,32"),
+)
 
 rule = "memory-remote"
 fires(rule, "memory on node 2, but vCPUs on node 0", xml(nodes="2"))

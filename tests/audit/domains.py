@@ -16,6 +16,8 @@ from vmplace.units import GIB, MIB
 # is c+32.
 HOST = make_host(nodes=2, vendor="Intel", cmdline="quiet")
 ONE_NODE = make_host(sockets=1, nodes=1, l3=4, cores=8, vendor="Intel")
+ARGUMENT = """<q:commandline xmlns:q='http://libvirt.org/schemas/domain/qemu/1.0'>
+  <q:arg value='-cpu'/><q:arg value='host,{}'/></q:commandline>"""
 HUGE = "<hugepages><page size='1' unit='G'/></hugepages>"
 
 

@@ -2,16 +2,18 @@
 
 import pytest
 
-from tests.support.exact import cost_of, optimum, small_case
+from tests.support.exact import cost_of, open_case, optimum, small_case
 from tests.support.planning import plan_for
 from tests.support.planted import HUGE, SHAPES, planted_case, spec_of, spread
 from vmplace.errors import DoesNotFitError
 
 
-def test_small_cases_against_an_exact_solver():
+@pytest.mark.parametrize("count", [100, pytest.param(500, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("make_case", [small_case, open_case])
+def test_small_cases_against_an_exact_solver(make_case, count):
     placed, missed, proven, seed = 0, [], 0, 0
-    while placed < 500:
-        case, seed = small_case(seed), seed + 1
+    while placed < count:
+        case, seed = make_case(seed), seed + 1
         best = optimum(case)
         if best is None:
             with pytest.raises(DoesNotFitError):

@@ -1,20 +1,24 @@
 """The placement rules as a CP-SAT model that shares no code with the planner, for small cases.
 
-Every VM has an even number of vCPUs and whole GiB, and the host's share is given outright.
+Every VM has an even number of vCPUs and whole GiB. In a `small_case` the host's cores are given. In
+an `open_case` the model chooses them, and GPUs for VMs that are small enough for one node.
 """
 
 import itertools
 import random
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from ortools.sat.python import cp_model
 
 from tests.support.strategies import random_host, random_taken
+from vmplace.host.pci import Device
+from vmplace.model.devices import DeviceQuery
 from vmplace.model.request import Group, Reserve, Spec, VmRequest
 from vmplace.units import GIB, MIB
 
 L3, UNEVEN, DISTANCE, SLOW, NODE, SOCKET = 1, 2**6, 2**9, 2**21, 2**29, 2**34
+PATH, FAR = 2**39, 2**45
 QEMU_MIB, HOST_MIB, LEAST_MIB = 300, 1024, 256
 
 
@@ -26,7 +30,9 @@ class SmallCase:
 
     @property
     def free_cores(self):
-        closed = self.spec.reserve.cpus.union(*(domain.cpus for domain in self.taken))
+        closed = frozenset(self.spec.reserve.cpus or ()).union(
+            *(domain.cpus for domain in self.taken)
+        )
         return [core for core in self.host.cores if closed.isdisjoint(core.cpus)]
 
     @property
@@ -72,6 +78,50 @@ def small_case(seed):
     return SmallCase(host, Spec(tuple(vms), reserve, groups=groups), taken)
 
 
+def open_case(seed):
+    """A small case on an empty host that keeps a core of each node, and may have up to six GPUs."""
+    rng, case = random.Random(seed), small_case(seed)
+    host = replace(case.host, isolated=frozenset(), devices=_gpus(rng, case.host))
+    spare = len(host.devices)
+    vms = []
+    for vm in case.spec.vms:
+        vcpus = max(2, vm.vcpus - 2 * rng.randint(0, 2))
+        kib = min(vm.memory_kib, max(4, _most_gib(case, vcpus)) * GIB)
+        vm = replace(vm, vcpus=vcpus, memory_kib=kib)
+        count = min(rng.choice([0, 1, 1, 2]), spare) * _fits_one_node(host, vm)
+        spare -= count
+        vms.append(replace(vm, device_queries=(DeviceQuery("gpu", count=count),) * bool(count)))
+    reserve = Reserve(cores_per_node=1, memory_kib=HOST_MIB * MIB)
+    return SmallCase(host, replace(case.spec, vms=tuple(vms), reserve=reserve), [])
+
+
+def _gpus(rng, host):
+    """Each is alone under a root port, or behind its node's one switch."""
+    devices = []
+    for number in range(rng.choice([0, 3, 4, 6])):
+        node = rng.choice(list(host.node_cores))
+        port = f"0000:{node:02x}:{rng.choice([0, 0, number + 1]):02x}.0"
+        devices.append(Device(f"0001:{number:02x}:00.0", node, "0302", parent=port))
+    return tuple(devices)
+
+
+def _fits_one_node(host, vm):
+    """Whether some node holds it on two-thread cores, whichever core the host keeps."""
+    return any(
+        sum(len(core.cpus) == 2 and core.kind == "fast" for core in cores) > vm.vcpus // 2
+        and host.node[node].memory_kib > vm.memory_kib + 2 * GIB
+        for node, cores in host.node_cores.items()
+    )
+
+
+def _path(a, b):
+    return 0 if a.parent == b.parent else 3 if a.node == b.node else 4
+
+
+def _sockets(host, node):
+    return {core.socket for core in host.node_cores[node]}
+
+
 def _most_gib(case, vcpus):
     """What a VM can reach with a whole core on each node, as the model knows no thinner VM."""
     cores = [core for core in case.free_cores if len(core.cpus) == 2] or case.free_cores
@@ -94,7 +144,7 @@ def optimum(case):
 
 def cost_of(case, plan, unit):
     """The same measure, taken from a plan's pins and cells."""
-    host, total = case.host, 0
+    host, total = case.host, sum(_device_cost(case.host, vm) for vm in plan.vms)
     for vm in (planned.placement for planned in plan.vms):
         cores = host.cores_of(vm.cpus)
         nodes = Counter(core.node for core in cores)
@@ -115,6 +165,16 @@ def cost_of(case, plan, unit):
     return total
 
 
+def _device_cost(host, vm):
+    cores, gpus = host.cores_of(vm.placement.cpus), list(map(host.device, vm.request.hostdevs))
+    nodes, sockets = {core.node for core in cores}, {core.socket for core in cores}
+    steps = sum(
+        2 if len(sockets) > 1 or not sockets & _sockets(host, gpu.node) else nodes != {gpu.node}
+        for gpu in gpus
+    )
+    return FAR * steps + PATH * sum(itertools.starmap(_path, itertools.combinations(gpus, 2)))
+
+
 def _to_memory(host, node):
     return 0 if host.node[node].memory_kib else host.distance(node, host.memory_node(node))
 
@@ -126,7 +186,15 @@ class _Model:
             (c.socket, c.node, c.l3, (c.kind, len(c.cpus))) for c in case.free_cores
         )
         self.cores, self.mib, self.uses = {b: [] for b in self.bins}, {}, {}
-        self.model.minimize(sum(self.add_vm(vm) for vm in case.spec.vms))
+        self.holders = {gpu: [] for gpu in self.host.devices}
+        self.model.minimize(sum(self.add_vm(vm) + self.add_gpus(vm) for vm in case.spec.vms))
+        for holders in self.holders.values():
+            self.model.add_at_most_one(holders)
+        for node in self.host.node_cores if case.spec.reserve.cores_per_node else ():
+            kept = {place: self.flag() for place in self.bins if place[1] == node}
+            self.model.add_exactly_one(kept.values())
+            for place, flag in kept.items():
+                self.cores[place].append(flag)
         for place, size in self.bins.items():
             self.model.add(sum(self.cores[place]) <= size)
         for node, amounts in self.mib.items():
@@ -179,6 +247,28 @@ class _Model:
             + UNEVEN * self.add_cells(vm, on_node, nodes, grades)
             + L3 * sum(groups.values())
         )
+
+    def add_gpus(self, vm):
+        if not vm.device_queries:
+            return 0
+        model, sockets, nodes = self.model, self.uses[vm.name, "socket"], self.uses[vm.name, "node"]
+        has, price = {gpu: self.flag() for gpu in self.holders}, 0
+        model.add(sum(has.values()) == vm.device_queries[0].count)
+        for gpu, chosen in has.items():
+            self.holders[gpu].append(chosen)
+            off_node, off_socket = self.flag(), self.flag()
+            for node in nodes.keys() - {gpu.node}:
+                model.add_bool_or([~chosen, ~nodes[node], off_node])
+            model.add(sum(sockets.values()) == 1).only_enforce_if([chosen, ~off_socket])
+            for socket in sockets.keys() - _sockets(self.host, gpu.node):
+                model.add_bool_or([~chosen, ~sockets[socket], off_socket])
+            model.add_implication(off_socket, off_node)
+            price += FAR * (off_node + off_socket)
+        for a, b in itertools.combinations(has, 2):
+            both = self.flag()
+            model.add_bool_or([~has[a], ~has[b], both])
+            price += PATH * _path(a, b) * both
+        return price
 
     def add_cells(self, vm, on_node, nodes, grades):
         model, unit = self.model, self.unit
