@@ -13,6 +13,7 @@ EXAMPLES = Path(__file__).parents[1] / "examples"
 INPUTS = {
     "database": {"host_source": "epyc-7601"},
     "workstation": {"host_source": "ryzen-7950x3d", "profiles": ("desktop",)},
+    "gpu-server": {"host_source": "xeon-8480-8gpu"},
     "router": {"host_source": "epyc-7601", "existing": (EXAMPLES / "router/running",)},
 }
 
@@ -29,7 +30,7 @@ def test_the_xml_is_valid(example):
         assert schema_errors(tree) == ""
 
 
-@pytest.mark.parametrize("title", ["A database", "A passthrough", "A DPDK"])
+@pytest.mark.parametrize("title", ["A database", "A passthrough", "A GPU", "A DPDK"])
 def test_the_output_shown_is_real_and_the_result_passes_the_audit(
     title, vmplace, tmp_path, monkeypatch
 ):
@@ -53,7 +54,7 @@ def test_database():
 def test_workstation():
     plan, vms = planned("workstation")
     cores = plan.host.cores_of(vms["win11"].cpus)
-    assert [core.l3 for core in cores] == [0] * 6
+    assert [core.l3 for core in cores] == [0] * 8
     tree = domain_trees(plan, None)["win11"]
     assert tree.xpath("cpu/topology/@sockets | devices/hostdev//@bus") == ["1", "0x01"]
     assert tree.findtext("uuid") == "6b1f6c0e-52d4-4c0b-9a57-3e1d8a7c2f90"
@@ -62,6 +63,6 @@ def test_workstation():
 def test_router():
     plan, vms = planned("router")
     cores = plan.host.cores_of(vms["router"].cpus)
-    assert [core.node for core in cores] == [plan.host.device("0000:41:00.0").node] * 4
+    assert [core.node for core in cores] == [plan.host.device("0000:41:00.0").node] * 3
     assert all(cores.isdisjoint(plan.host.cores_of(held.cpus)) for held in plan.taken)
-    assert plan.isolate and any((p.node, p.count) == (0, 2) for p in plan.pages)
+    assert plan.isolate and any((p.node, p.count) == (2, 10) for p in plan.pages)
