@@ -97,7 +97,8 @@ def test_a_guest_migrates_and_returns_and_its_host_is_drained(pair, tmp_path):
     assert one.run(f"cat {pool}/nr_hugepages {pool}/free_hugepages").stdout.split() == ["32"] * 2
     (tmp_path / "new.yaml").write_text("vms: [{name: new, vcpus: 2, memory: 64MiB, nodes: 0}]")
     new = json.loads(from_here("plan", tmp_path / "new.yaml", "-c", one.uri, "--format", "json"))
-    assert {at["name"] for at in new["taken"]} == {"cold", "web"}
+    assert {vm["placement"]["name"] for vm in new["vms"]} == {"new", "web"}  # "web" makes way
+    assert [at["name"] for at in new["taken"]] == ["cold"]
     check_audit(one)
     check_audit(two)
 
