@@ -25,6 +25,8 @@ if TYPE_CHECKING:
     from vmplace.model.request import Spec
     from vmplace.report.applyresult import ApplyResult
 
+__version__ = "0.2.0"
+
 __all__ = [
     "ApplyResult",
     "AuditReport",

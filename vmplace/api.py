@@ -59,7 +59,8 @@ def plan(
 ) -> Plan:
     """Place the spec's VMs, around the domains in the `existing` files and those behind `uri`.
 
-    `policy` is as for `--policy`. This machine's own file is the default only if `uri` is local.
+    With `move_others`, those may move to make room. `policy` is as for `--policy`. This machine's
+    own file is the default only if `uri` is local.
     """
     return _plan(host, spec, existing, uri, move_others, policy)
 
@@ -126,7 +127,10 @@ def apply(
     move_others: bool = False,
     policy: StrPath | None = None,
 ) -> ApplyResult:
-    """As `vmplace apply --yes`: all or nothing, with a journal. With `check`, nothing changes."""
+    """As `vmplace apply --yes`: all or nothing, with a journal. With `check`, nothing changes.
+
+    `wanted` is a spec, or a plan that was made with this `uri`.
+    """
     if isinstance(wanted, Plan) and (prune or move_others):
         raise InputError("prune and move_others bear on how a plan is made", "pass the Spec itself")
 

@@ -1,11 +1,34 @@
 """Counts and lists in words, for messages and reports."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import TypeVar
 
 from vmplace.idset import format_ids
 
+T = TypeVar("T")
+
 _MOST_RANGES = 12
+SEE_FULL = "(see --full)"
+_whole_lists = False
+
+
+@contextmanager
+def whole_lists() -> Iterator[None]:
+    """While this lasts, no list in any message is cut short. It changes wording only."""
+    global _whole_lists
+    _whole_lists = True
+    try:
+        yield
+    finally:
+        _whole_lists = False
+
+
+def abridged(items: Sequence[T], most: int) -> tuple[Sequence[T], int]:
+    """The items to show, and the number of the others."""
+    shown = items if _whole_lists else items[:most]
+    return shown, len(items) - len(shown)
 
 
 def count_of(number: int, noun: str) -> str:
@@ -15,16 +38,22 @@ def count_of(number: int, noun: str) -> str:
 
 def listed(phrases: Sequence[str], between: str = ", ", most: int = 3) -> str:
     """The first few phrases, and the number of the others."""
-    rest = [f"and {len(phrases) - most} more"] if len(phrases) > most else []
-    return between.join([*phrases[:most], *rest])
+    shown, more = abridged(phrases, most)
+    return between.join([*shown, f"and {more} more {SEE_FULL}"] if more else shown)
 
 
 def named(noun: str, ids: Iterable[int]) -> str:
     """`CPU 3`, `CPUs 0-3,8`."""
     text = format_ids(ids)
-    ranges = text.split(",")
-    shown = ",".join([*ranges[:_MOST_RANGES], "..."]) if len(ranges) > _MOST_RANGES else text
+    ranges, more = abridged(text.split(","), _MOST_RANGES)
+    shown = ",".join([*ranges, f"... {SEE_FULL}"]) if more else text
     return f"{noun} {shown}" if text.isdigit() else f"{noun}s {shown}"
+
+
+def some_names(names: Sequence[str], most: int = 20) -> str:
+    """The `name_list` of the first few names, and the number of the others."""
+    shown, more = abridged(names, most)
+    return name_list(shown) + (f" and {more} more {SEE_FULL}" if more else "")
 
 
 def name_list(names: Iterable[str]) -> str:

@@ -1,5 +1,6 @@
 """The one XML parser: no entities, no DTDs, no network, and libxml2's limit of 256 levels."""
 
+import re
 from typing import Any, TypeAlias
 
 from lxml import etree
@@ -10,7 +11,10 @@ Element: TypeAlias = etree._Element
 
 
 def parse_xml(data: bytes, source: str) -> Element:
-    """The root element of a document, with comments and white space kept."""
+    """The root element of a document, with comments and white space kept.
+
+    An element's `text` is all of its text, even where a comment stood in the middle of it.
+    """
     parser = etree.XMLParser(resolve_entities=False, no_network=True, load_dtd=False)
     if not data.strip():
         raise InputError(f"{source} is empty", "save the file again")
@@ -19,9 +23,26 @@ def parse_xml(data: bytes, source: str) -> Element:
     except etree.XMLSyntaxError as error:
         raise InputError(
             f"{source} is not well-formed XML: {error.msg}",
-            "check that the file is complete and has nothing before or after the XML",
+            "replace its curly quotes with straight ones"
+            if re.search("=[‘’“”″′]", data.decode(errors="replace"))  # noqa: RUF001
+            else "check that the file is complete and has nothing before or after the XML",
         ) from error
     dtd: Any = root.getroottree().docinfo.internalDTD
     if dtd is not None and any(True for _ in dtd.iterentities()):
         raise InputError(f"{source} declares XML entities", "write their values out in place")
+    _join_split_text(root)
     return root
+
+
+def remarks(element: Element) -> list[Element]:
+    """The comments and processing instructions in an element, at any depth."""
+    return list(element.iter(etree.Comment, etree.ProcessingInstruction))
+
+
+def _join_split_text(root: Element) -> None:
+    """Turn `<vcpu>1<!-- or 4 -->6</vcpu>` into `<vcpu>16<!-- or 4 --></vcpu>`."""
+    for parent in {remark.getparent() for remark in remarks(root) if (remark.tail or "").strip()}:
+        if parent is not None and parent.find("*") is None:
+            parent.text = "".join([parent.text or "", *(child.tail or "" for child in parent)])
+            for child in parent:
+                child.tail = None

@@ -3,11 +3,13 @@
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 
+from vmplace.audit import fragments
 from vmplace.audit.catalog import RULES
 from vmplace.audit.findings import SEVERITIES, Finding, Report, Skipped, Waived
 from vmplace.audit.rule import Gap, Hit, Rule
 from vmplace.audit.scene import Scene
 from vmplace.audit.waivers import Waiver
+from vmplace.phrases import listed
 
 _NOT_XEN = "it does not apply to Xen"
 
@@ -39,8 +41,16 @@ def _run(scene: Scene) -> Report:
         if reason := _NOT_XEN if all_xen and not rule.xen else lacks:
             skipped.append(Skipped(rule.id, reason))
             continue
-        if seen is not scene:
-            gaps.append(Skipped(rule.id, f"{_NOT_XEN}, so only the other domains were checked"))
+        reasons = [_NOT_XEN] if seen is not scene else []
+        if partial := {vm.name: why for vm in seen.vms if (why := fragments.lacks(vm, rule.id))}:
+            seen = seen.with_vms(vm for vm in seen.vms if vm.name not in partial)
+            if not seen.vms:
+                skipped.append(Skipped(rule.id, listed(list(partial.values()), "; ")))
+                continue
+            reasons += partial.values()
+        gaps += (
+            Skipped(rule.id, f"{why}, so only the other domains were checked") for why in reasons
+        )
         for result in rule.check(seen):
             if isinstance(result, Gap):
                 gaps.append(Skipped(rule.id, result.reason))

@@ -1,4 +1,4 @@
-"""Compiling the harness from the sources in `c/`, once."""
+"""Finding the harness, or compiling it from the sources in `c/`, once."""
 
 import hashlib
 import os
@@ -12,6 +12,7 @@ from vmplace.bench.runner import last_lines
 from vmplace.errors import SystemFailureError
 
 SOURCES = Path(__file__).parent / "c"
+_PACKAGED = Path(__file__).with_name("harness")  # the .deb has one; a wheel or a checkout has not
 
 # Without contraction, the kernels and the check that replays them round alike.
 FLAGS = ("-O2", "-std=gnu11", "-Wall", "-Wextra", "-ffp-contract=off", "-static", "-pthread", "-s")
@@ -23,9 +24,11 @@ _HINT = (
 
 
 def find_harness(given: Path | None = None) -> Path:
-    """The binary that the user gave, or else the cached one, which is compiled on first use."""
+    """The binary that the user gave, or the packaged one, or else one compiled on first use."""
     if given:
         return given.absolute()
+    if _PACKAGED.exists():
+        return _PACKAGED
     digest = hashlib.sha256(repr((_compiler(), FLAGS, platform.machine())).encode())
     for source in sorted(SOURCES.glob("*.[ch]")):
         digest.update(source.read_bytes())

@@ -11,6 +11,7 @@ from vmplace.cli.fleet_option import fleet_option
 from vmplace.cli.options import format_option, plan_options, yes_option
 from vmplace.cli.output import confirm, notice, say
 from vmplace.cli.recovery import changing
+from vmplace.cli.sections import PlanCommand
 from vmplace.errors import InputError, VmplaceError
 from vmplace.hypervisor.definitions import Define, Start
 from vmplace.hypervisor.journal import Entry
@@ -45,7 +46,7 @@ _DONE = {
 }
 
 
-@click.command("apply")
+@click.command("apply", cls=PlanCommand)
 @plan_options
 @fleet_option
 @click.option("--dry-run", is_flag=True, help="Show the changes, and make none.")

@@ -17,12 +17,12 @@ from vmplace.cli.options import (
     node_memory_option,
     policy_option,
 )
-from vmplace.cli.output import notice
+from vmplace.cli.output import notice, working
 from vmplace.cli.saving import file_option, spare_inputs
 from vmplace.errors import InputError, SystemFailureError
 from vmplace.files import write_files
 from vmplace.inventory.waiverfile import read_waivers
-from vmplace.phrases import count_of, name_list
+from vmplace.phrases import SEE_FULL, abridged, count_of, name_list
 from vmplace.report import audittext, auditview
 from vmplace.workflow.auditing import Audit, AuditInputs, audit_host, check_names
 
@@ -129,7 +129,8 @@ def command(
 def _audit_fleet(inputs: AuditInputs, fleet: Path) -> tuple[list[Audit], dict[str, str]]:
     from vmplace.workflow.fleet_audit import audit_fleet
 
-    audits, failures = audit_fleet(inputs, fleet)
+    with working("auditing the hosts"):
+        audits, failures = audit_fleet(inputs, fleet)
     for text in failures.values():
         notice(text)
     return audits, failures
@@ -191,7 +192,8 @@ def _fix(audit: Audit, inputs: AuditInputs, output_format: str, output: Path | N
     from vmplace.report.plantable import plan_table
     from vmplace.workflow.fixing import plan_fix
 
-    fix = plan_fix(audit, inputs.waivers)
+    with working("looking for the fewest moves"):
+        fix = plan_fix(audit, inputs.waivers)
     click.echo(f"audited {auditview.summary([audit])}", err=True)
     if fix.plan is None:
         notice("no plan was found that helps" if fix.left else "no plan: no domain needs to move")
@@ -211,10 +213,11 @@ def _fix(audit: Audit, inputs: AuditInputs, output_format: str, output: Path | N
         short = any(finding.rule == "hugepage-node-shortfall" for finding in fix.left)
         options = live + " --allocate-hugepages" * short
         click.echo(f"next: vmplace apply {output or 'PLAN.json'}{options}", err=True)
-    for text in fix.obstacles[:_MOST_OBSTACLES]:
+    obstacles, more = abridged(fix.obstacles, _MOST_OBSTACLES)
+    for text in obstacles:
         notice(text)
-    if (more := len(fix.obstacles) - _MOST_OBSTACLES) > 0:
-        notice(f"{count_of(more, 'more domain')} cannot move")
+    if more:
+        notice(f"{count_of(more, 'more domain')} cannot move {SEE_FULL}")
     if fix.left:
         click.echo(f"\nthis leaves {count_of(len(fix.left), 'finding')}:\n", err=True)
         click.echo("\n".join(audittext.finding_lines(fix.left)).rstrip(), err=True)

@@ -1,13 +1,15 @@
 """`vmplace capacity`."""
 
 import sys
+from contextlib import nullcontext
 from pathlib import Path
 
 import click
 
 from vmplace.cli.fleet_option import fleet_option
 from vmplace.cli.options import format_option, plan_options
-from vmplace.cli.output import notice
+from vmplace.cli.output import notice, working
+from vmplace.cli.sections import PlanCommand
 from vmplace.errors import SystemFailureError
 from vmplace.report.capacity import capacity_json, capacity_metrics, capacity_table
 from vmplace.workflow.counting import measure_capacity
@@ -16,7 +18,7 @@ from vmplace.workflow.inputs import PlanInputs
 _FORMATS = {"table": capacity_table, "json": capacity_json, "prometheus": capacity_metrics}
 
 
-@click.command("capacity")
+@click.command("capacity", cls=PlanCommand)
 @plan_options
 @fleet_option
 @format_option(*_FORMATS)
@@ -31,7 +33,8 @@ def command(inputs: PlanInputs, fleet: Path | None, output_format: str) -> None:
       vmplace capacity --vcpus 8 --memory 32GiB
       vmplace capacity --vcpus 4 --memory 8GiB --fleet fleet.yaml --format json
     """
-    found = measure_capacity(inputs, fleet)
+    with working("counting") if fleet else nullcontext():  # one host's ssh may ask for a password
+        found = measure_capacity(inputs, fleet)
     click.echo(_FORMATS[output_format](found), nl=False)
     for text in found.notices:
         notice(text)

@@ -7,7 +7,7 @@ import click
 
 from vmplace.cli import moving
 from vmplace.cli.fleet_option import fleet_option
-from vmplace.cli.output import confirm, notice, say
+from vmplace.cli.output import confirm, notice, say, working
 from vmplace.errors import DoesNotFitError, InputError, SystemFailureError, VmplaceError
 from vmplace.hypervisor.migration.record import Endpoint, unfinished_migrations
 from vmplace.model.migration import MigrationOptions
@@ -52,7 +52,8 @@ def command(
     failed: dict[str, VmplaceError] = {}
     # It ends, as a domain that fails is not tried again. The last round only looks.
     for done in itertools.count():
-        drain = plan_drain(fleet, source, options, policy=policy, forget=forget, skip=[*failed])
+        with working("finding room"):
+            drain = plan_drain(fleet, source, options, policy=policy, forget=forget, skip=[*failed])
         if not drain.moves or done == moving.ATTEMPTS + len(failed):
             break
         _show(drain)

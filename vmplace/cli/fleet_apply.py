@@ -7,7 +7,7 @@ from pathlib import Path
 
 import click
 
-from vmplace.cli.output import confirm, notice, say
+from vmplace.cli.output import confirm, notice, say, working
 from vmplace.cli.recovery import changing
 from vmplace.errors import InputError, VmplaceError
 from vmplace.fleet.choose import on_host
@@ -86,7 +86,8 @@ class FleetRun:
 
     def _planners(self) -> dict[str, Planner]:
         """Plan the fleet. Each host's planner only hands its plan over."""
-        planned = plan_fleet(self.inputs, self.fleet)
+        with working("planning the fleet"):
+            planned = plan_fleet(self.inputs, self.fleet)
         self.unreachable.update(planned.unreachable)
         for entry in (self.entries[name] for name in planned.plans):
             if not entry.uri:

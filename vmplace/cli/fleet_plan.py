@@ -7,7 +7,7 @@ from pathlib import Path
 
 import click
 
-from vmplace.cli.output import notice, say
+from vmplace.cli.output import notice, say, working
 from vmplace.cli.plan import printed_xml
 from vmplace.errors import InputError, suggest
 from vmplace.model.plan import Plan
@@ -30,7 +30,8 @@ def run(
             "use --out-dir DIR, then: vmplace plan DIR/HOST/plan.json --format html",
         )
     gc.set_threshold(100_000)  # nearly all that is built lives to the end, so collecting is wasted
-    planned = plan_fleet(inputs, fleet)
+    with working("planning the fleet"):
+        planned = plan_fleet(inputs, fleet)
     plans, legacy = planned.plans, inputs.legacy_cmdline
     notices = [*planned.notices, *report.by_host(plans, lambda plan: plan.notices)]
     notices += report.given_up(plans) if output_format != "table" else ()

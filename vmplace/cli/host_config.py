@@ -6,6 +6,7 @@ import click
 
 from vmplace.cli.options import PATH, format_option, plan_options
 from vmplace.cli.output import notice
+from vmplace.cli.sections import PlanCommand
 from vmplace.errors import InputError
 from vmplace.files import write_files
 from vmplace.phrases import count_of
@@ -15,7 +16,7 @@ from vmplace.workflow.inputs import PlanInputs
 from vmplace.workflow.planning import plan_from
 
 
-@click.command("host-config")
+@click.command("host-config", cls=PlanCommand)
 @plan_options
 @click.option(
     "--out-dir",

@@ -10,8 +10,10 @@ from typing import NoReturn
 
 import click
 
+from vmplace import __version__
 from vmplace.cli.output import drop_unwritten, say
 from vmplace.errors import DoesNotFitError, InputError, SystemFailureError, VmplaceError, suggest
+from vmplace.phrases import whole_lists
 
 # Each is `command` in its own module, imported only when it runs, to keep start-up short.
 COMMANDS = (
@@ -34,6 +36,14 @@ COMMANDS = (
 _INTERRUPTED, _PIPE_CLOSED = 130, 141  # as a shell reports SIGINT and SIGPIPE
 _LONGEST_HINT = 1000  # characters; one that names hundreds of VMs would fill the screen
 
+_FULL = click.Option(
+    ["--full"],
+    is_flag=True,
+    expose_value=False,
+    callback=lambda context, _, wanted: wanted and context.with_resource(whole_lists()),
+    help='Write every list in full, with no "and 9 more".',
+)
+
 
 class _Commands(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
@@ -46,6 +56,8 @@ class _Commands(click.Group):
             raise InputError(f'there is no command "{cmd_name}"', suggest(cmd_name, COMMANDS))
         module = importlib.import_module(f"vmplace.cli.{cmd_name.replace('-', '_')}")
         command: click.Command = module.command
+        if _FULL not in command.params and not isinstance(command, click.Group):
+            command.params.append(_FULL)
         return command
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
@@ -93,7 +105,7 @@ def _fail(error: VmplaceError) -> NoReturn:
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
-@click.version_option(package_name="vmplace")
+@click.version_option(__version__, prog_name="vmplace")
 def main() -> None:
     """Place libvirt VMs well on NUMA hosts.
 

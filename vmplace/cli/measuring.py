@@ -17,7 +17,8 @@ harness_option = click.option(
     "--harness",
     type=EXISTING_FILE,
     metavar="FILE",
-    help="A harness from `vmplace bench build`, for a host with no compiler.",
+    help="The measuring program, from `vmplace bench build`. Default: the one in the .deb, else "
+    "one that is compiled on first use.",
 )
 stores_option = click.option(
     "--stores",

@@ -2,13 +2,14 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any, TypeVar, get_args
 
 import click
 from click.shell_completion import CompletionItem
 
+from vmplace.cli.output import notice
 from vmplace.errors import InputError
 from vmplace.host.model import Hypervisor
 from vmplace.limits import MAX_CPUS, MAX_FLEET_VMS, MAX_VCPUS
@@ -48,6 +49,16 @@ def _host_names() -> Iterable[str]:
     return NAMES
 
 
+def _last_host(context: click.Context, option: click.Parameter, given: Sequence[str]) -> str | None:
+    """As with any option, the last one counts. But whoever names two hosts may mean both."""
+    if len(set(given)) > 1 and not context.resilient_parsing:
+        notice(
+            f"{option.opts[-1]} was given {len(given)} times, and only the last, {given[-1]}, is "
+            "used; to work on several hosts, list them in a file for --fleet"
+        )
+    return given[-1] if given else None
+
+
 def _choice(choices: Iterable[str]) -> Any:
     return click.Choice(tuple(choices), case_sensitive=False)
 
@@ -58,12 +69,21 @@ host_option = click.option(
     "--host",
     "host_source",
     metavar="SRC",
+    multiple=True,
+    callback=_last_host,
     shell_complete=names_or_files(_host_names),
     help="A bundled host's name, or a snapshot, sysfs folder or archive, capabilities XML, hwloc "
-    "XML or lscpu -e text. Default: the host behind the connection, else this machine.",
+    "XML, or lscpu -e text with or without numactl -H. Default: the host behind the connection, "
+    "else this machine.",
 )
 connect_option = click.option(
-    "-c", "--connect", "uri", metavar="URI", help="The libvirt connection, such as qemu:///system."
+    "-c",
+    "--connect",
+    "uri",
+    metavar="URI",
+    multiple=True,
+    callback=_last_host,
+    help="The libvirt connection, such as qemu:///system.",
 )
 node_memory_option = click.option(
     "--node-memory",

@@ -2,6 +2,9 @@
 
 import os
 import sys
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import click
 
@@ -28,6 +31,30 @@ def drop_unwritten() -> None:
 def notice(text: str) -> None:
     """Tell the user something that is not part of the result."""
     say(f"{click.style('notice:', fg='yellow')} {text}")
+
+
+@contextmanager
+def working(what: str) -> Iterator[None]:
+    """On a terminal, count the seconds of work that lasts, on a line that is wiped at its end."""
+    if not (sys.stderr and sys.stderr.isatty()):
+        yield
+        return
+    done = threading.Event()
+
+    def count() -> None:
+        seconds = 0
+        while not done.wait(1):
+            seconds += 1
+            click.echo(f"\r{what}: {seconds} s", nl=False, err=True)
+        click.echo("\r\x1b[K" if seconds else "", nl=False, err=True)
+
+    counter = threading.Thread(target=count, daemon=True)
+    counter.start()
+    try:
+        yield
+    finally:
+        done.set()
+        counter.join()
 
 
 def confirm(question: str, yes: bool) -> None:

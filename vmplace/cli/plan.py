@@ -7,6 +7,7 @@ import click
 from vmplace.cli.fleet_option import fleet_option
 from vmplace.cli.options import PATH, format_option, plan_options
 from vmplace.cli.output import notice
+from vmplace.cli.sections import PlanCommand
 from vmplace.domain.secrets import has_secrets, hide_secrets
 from vmplace.domain.write import to_text
 from vmplace.errors import DoesNotFitError, InputError, suggest
@@ -20,7 +21,7 @@ from vmplace.workflow.planning import plan_from
 _MOST_CONCESSIONS = 8
 
 
-@click.command("plan")
+@click.command("plan", cls=PlanCommand)
 @plan_options
 @fleet_option
 @format_option("xml", "json", "table", "cmdline", "html")

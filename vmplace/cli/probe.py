@@ -37,7 +37,7 @@ def command(
       vmplace probe -o host.json                  save it, to plan elsewhere
       vmplace probe -c qemu+ssh://kvm1/system     the host behind a connection
       vmplace probe --host epyc-7601              a bundled host
-      ssh kvm1 'lscpu; lscpu -e' | vmplace probe --host - --node-memory 64GiB
+      ssh kvm1 'export LC_ALL=C; lscpu; lscpu -e; numactl -H' | vmplace probe --host -
     """
     if output is not None:
         spare_inputs(output, [host_source])

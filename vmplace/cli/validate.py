@@ -19,6 +19,7 @@ from vmplace.cli.measuring import (
 )
 from vmplace.cli.options import format_option, names_or_files, parsed, plan_options, yes_option
 from vmplace.cli.output import notice
+from vmplace.cli.sections import PlanCommand
 from vmplace.report.validation import validation_html, validation_json, validation_table
 from vmplace.spec.scalars import parse_percent
 from vmplace.validate.bandwidth import Method
@@ -28,7 +29,7 @@ from vmplace.workflow.validating import ValidateOptions, validate
 _FORMATS = {"table": validation_table, "json": validation_json, "html": validation_html}
 
 
-@click.command()
+@click.command(cls=PlanCommand)
 @plan_options
 @click.option(
     "--guest",

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 from lxml import etree
 
-from vmplace.xmlparse import Element
+from vmplace.xmlparse import Element, remarks
 
 _ORDER = {
     "domain": "name uuid genid title description metadata maxMemory memory currentMemory "
@@ -82,8 +82,11 @@ def assign(element: Element, **attributes: object) -> None:
 
 
 def remove(elements: Iterable[Element]) -> None:
-    """Take elements out, each with its line."""
+    """Take elements out, each with its line. The comments inside them stay."""
     for element in list(elements):
+        for remark in remarks(element) if len(element) else ():
+            remark.tail = _margin(element)
+            element.addprevious(remark)
         parent, previous = element.getparent(), element.getprevious()
         assert parent is not None
         if previous is not None:
@@ -96,7 +99,7 @@ def remove(elements: Iterable[Element]) -> None:
 def prune(parent: Element, *paths: str) -> None:
     """Take out the elements at these paths that have neither children nor attributes."""
     for path in paths:
-        remove(e for e in parent.iterfind(path) if len(e) == 0 and not e.attrib)
+        remove(e for e in parent.iterfind(path) if e.find("*") is None and not e.attrib)
 
 
 def _predecessor(parent: Element, tag: str) -> Element | None:

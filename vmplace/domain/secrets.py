@@ -84,7 +84,7 @@ def _secrets(root: Element) -> Iterator[tuple[Element, str | None]]:
 
 def _is_labelled(element: Element) -> bool:
     """Whether its tag, a tag above it, its name or the option before it speaks of a secret."""
-    previous = element.getprevious()
+    previous = next(element.itersiblings("*", preceding=True), None)
     labels = [element.tag, element.get("name", ""), element.get("key", "")]
     labels += [ancestor.tag for ancestor in element.iterancestors()]
     if previous is not None and previous.get("value", "").startswith("-"):

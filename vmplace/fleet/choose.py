@@ -22,7 +22,7 @@ from vmplace.model.fleet import Fleet, FleetHost, breaches_of
 from vmplace.model.plan import Plan
 from vmplace.model.request import Spec, VmRequest
 from vmplace.model.state import HostState
-from vmplace.phrases import name_list
+from vmplace.phrases import some_names
 from vmplace.planner.assemble import assemble
 from vmplace.planner.choices.settle import settle
 from vmplace.planner.nofit.shortfall import Shortfall
@@ -52,8 +52,7 @@ class Choice:
         verdict = "no placement exists"
         if not self.proof:
             verdict = "the search found no placement, but has not proven that none exists"
-        names = list(self.left_out)
-        some = name_list(names[:20]) + (f" and {len(names) - 20} more" if names[20:] else "")
+        some = some_names(list(self.left_out))
         others = f"the other {len(self.host_of)} fit without {some}; " if self.host_of else ""
         return DoesNotFitError(
             f"{cause} ({verdict})",

@@ -13,13 +13,16 @@ from vmplace.model.plan import Plan
 from vmplace.model.request import Spec, VmRequest
 from vmplace.phrases import count_of
 
-# What runs out first. With "layout", enough is left in all, but not where one VM could use it.
 Limit = Literal["cores", "memory", "cores and memory", "layout", "closed", "unsuitable", "limit"]
 
 
 @dataclass(frozen=True)
 class HostCount:
-    """What one host has room for. The field names are those of the JSON document."""
+    """What one host has room for. The field names are those of the JSON document.
+
+    `limit` is what runs out first. With `layout`, enough is left in all, but not where one VM could
+    use it. With `limit`, the host would have more VMs than one plan may.
+    """
 
     name: str
     count: int

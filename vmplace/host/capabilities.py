@@ -31,7 +31,7 @@ def capabilities_host(root: Element, source: str) -> Host:
     if not cells:
         raise InputError(
             f"{source} lists no NUMA cells, and so no CPUs",
-            "describe the host with --host and the output of `lscpu -e`",
+            "describe the host with --host and the output of `LC_ALL=C lscpu -e`",
         )
     banks = root.findall("host/cache/bank[@level='3']")
     check_counts(max(len(banks), len(root.findall(".//cpus/cpu"))), len(cells), source)

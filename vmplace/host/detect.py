@@ -30,11 +30,13 @@ _XML_ROOT = re.compile(r"^[ \t]*<(capabilities|topology)(?: version=\S{5})?>", r
 _COLOUR = re.compile(r"\x1b\[[0-9;]{0,20}m")  # in text captured from a terminal
 _HEAD = 2**14  # characters that tell formats apart
 _UNREAD = {b"\x28\xb5\x2f\xfd": "zstd", b"\x04\x22\x4d\x18": "lz4", b"PK\x03\x04": "zip"}
+_LSTOPO = r"^[ \t]*Machine( \(|.*\+ Package|$)"
 # Output that looks like a host's description, but does not say which CPUs share a core.
 _NO_SIBLINGS = {
     "the output of `numactl -H`": r"^ *(available: \d+ nodes|node \d+ cpus:)",
     "the output of `virsh nodeinfo`": r"^ *NUMA cell\(s\):",
-    "the output of plain `lscpu`": r"^ *(Architecture|CPU\(s\)|Thread\(s\) per core) ?:",
+    "the output of plain `lscpu`": r"^ *(Architecture|CPU\(s\)|Thread\(s\) per core) ?:"
+    r"|^\S.{0,40}\s(x86_64|aarch64)$",  # in another language
     "a table with no header": r"\A(\d+,\d*,.*\n){2}",
 }
 
@@ -85,10 +87,17 @@ def read_data(data: bytes, source: str) -> Host:
         raise InputError(f"{source} is empty", _FORMATS)
     if start == "{" or '"vmplace-host"' in text[:_HEAD]:
         return read_snapshot(data, source)
-    if start == "<" or _XML_ROOT.search(text, 0, _HEAD):
+    if _XML_ROOT.search(text, 0, _HEAD):
         return _read_xml(text, source)
     if (header := find_header(text)) is not None:
         return read_lscpu(text, header, source)
+    if start == "<":
+        return _read_xml(text, source)
+    if re.search(_LSTOPO, text[:_HEAD], re.MULTILINE):
+        raise InputError(
+            f"{source} is the text that lstopo prints, which vmplace does not read",
+            "run `lstopo FILE.xml` on the host, and use that file",
+        )
     for what, pattern in _NO_SIBLINGS.items():
         if re.search(pattern, text[:_HEAD], re.MULTILINE):
             raise InputError(f"{source} is {what}, which does not list siblings", RUN_LSCPU)

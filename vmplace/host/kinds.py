@@ -22,7 +22,11 @@ class Traits:
 
 
 def core_kinds(cores: Sequence[Traits]) -> list[CoreKind]:
-    """Each core's kind, from the surest evidence that sets some cores apart."""
+    """Each core's kind, from the surest evidence that sets some cores apart.
+
+    In order: the source names them as efficiency cores; their scheduler capacity lies below a gap
+    of 15%; they share an L2 in clusters; their highest clock lies below such a gap.
+    """
     for slow in (
         [core.kind == "slow" for core in cores],
         _below_gap([core.capacity or 0 for core in cores]),

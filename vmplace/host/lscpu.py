@@ -9,15 +9,22 @@ from vmplace.errors import InputError
 from vmplace.host.identity import field
 from vmplace.host.kinds import Traits
 from vmplace.host.model import Host, Node
+from vmplace.host.numactl import Numactl, check_agreement, split_numactl
 from vmplace.host.survey import NO_NODES, NO_SOCKETS, Cpu, Survey, build_host, whole_number
 from vmplace.limits import MAX_CPUS
 
-RUN_LSCPU = "run `(lscpu; lscpu -e) > host.txt` on the host, and use that file"
+RUN_LSCPU = "run `(export LC_ALL=C; lscpu; lscpu -e) > host.txt` on the host, and use that file"
 
 _CACHE = re.compile(r"l\d[di]?")
 _COLUMN = re.compile(r"core|socket|node|cluster|online|cache|l\d[di]?(:l\d[di]?)*|m(ax|in)?mhz")
+_BLANK = ("", "-")
 _MAINFRAME = {"book", "drawer", "polarization"}
 _MAX_PREAMBLE = 2000  # lines above the header
+_TELLING_VALUES = {
+    "Architecture": "x86_64|aarch64|ppc64(?:le)?|s390x|riscv64|loongarch64",
+    "Vendor ID": "AuthenticAMD|GenuineIntel|HygonGenuine",
+    "Model name": r"(?:AMD|Hygon|(?:\d+th Gen )?(?i:Intel\(R\))) (?!Corporation).*\S",
+}
 
 
 @dataclass(frozen=True)
@@ -48,32 +55,44 @@ def find_header(text: str) -> int | None:
 
 
 def read_lscpu(text: str, header: int, source: str) -> Host:
-    """The host in the table under a header. Plain `lscpu` output beside it names the CPU."""
-    rows = _rows(text, header, source)
+    """The host in the table under a header.
+
+    Beside it, plain `lscpu` output names the CPU, and `numactl -H` describes the nodes.
+    """
+    numactl, text = split_numactl(text, source)
+    rows = _with_caches(_rows(text, header, source))
     columns = {column for row in rows for column in row.values}
     if rows and not columns & {"core", "l1i"}:
         raise InputError(f"{source} has no CORE column, so it does not list siblings", RUN_LSCPU)
-    cpus = [_cpu(row) for row in rows if _is_online(row, columns)]
+    cpus = [_cpu(row, numactl) for row in rows if _is_online(row, columns)]
     notes = [] if "socket" in columns else [NO_SOCKETS]
     if "core" not in columns:
         notes.append("cores are not listed; assuming that siblings share an L1 cache")
     if all(cpu.node is None for cpu in cpus):
         cpus = [replace(cpu, node=0) for cpu in cpus]
         notes.append(NO_NODES)
-    arch = field(text, "Architecture") or ("s390x" if columns & _MAINFRAME else None)
+    check_agreement(numactl, {cpu.id: cpu.node for cpu in cpus}, source)
+    nodes = {cpu.node: Node(cpu.node, None) for cpu in cpus if cpu.node is not None}
+    arch = _summary(text, "Architecture") or ("s390x" if columns & _MAINFRAME else None)
     threads = max(Counter(cpu.core for cpu in cpus).values(), default=0)
     survey = Survey(
         cpus=cpus,
-        nodes=[Node(node, None) for node in {cpu.node for cpu in cpus} if node is not None],
+        nodes=list((nodes | numactl.nodes).values()),
         arch=arch,
-        vendor=field(text, "Vendor ID"),
-        model=field(text, "Model name"),
+        vendor=_summary(text, "Vendor ID"),
+        model=_summary(text, "Model name"),
         # An L2 and at most two threads a core point to x86 or Arm, whose usual sizes agree.
         usual_pages=bool(arch) or ("l2" in columns and threads <= 2),
         offline=frozenset(row.cpu for row in rows),
         notes=notes,
     )
     return _with_doubts(build_host(survey, source))
+
+
+def _summary(text: str, label: str) -> str:
+    """A value from plain `lscpu`. Where its labels are translated, the value gives itself away."""
+    pattern = rf"^[^\n:：]{{1,60}}[:：][ \t]+({_TELLING_VALUES[label]})[ \t]*$"  # noqa: RUF001
+    return field(text, label) or next(iter(re.findall(pattern, text, re.MULTILINE)), "")
 
 
 def _split(line: str, header: str) -> list[str]:
@@ -96,7 +115,9 @@ def _rows(text: str, header: int, source: str) -> list[_Row]:
         if not _is_row(line, fields, len(names)):
             interruption = interruption or where
         elif interruption:
-            raise InputError(f"{interruption} is not a row of the table", RUN_LSCPU)
+            # Remarks and other commands' output may start with a digit too, as lspci's does.
+            if len(fields) > 1 and all(re.fullmatch("[0-9]*|-", text) for text in fields[:2]):
+                raise InputError(f"{interruption} is not a row of the table", RUN_LSCPU)
         elif len(rows) == MAX_CPUS or "\n" in line:
             raise InputError(f"{source} has too many lines", f"the limit is {MAX_CPUS} CPUs")
         else:
@@ -122,9 +143,29 @@ def _values(
         raise InputError(
             f"{where} has {len(fields)} columns, and the header has {len(names)}", RUN_LSCPU
         )
-    for name, text in zip(listed, fields, strict=True):
-        pairs = zip(name.split(":"), text.split(":"), strict=False)
-        yield from ((column, value) for column, value in pairs if value not in ("", "-"))
+    return ((name, text) for name, text in zip(listed, fields, strict=True) if text not in _BLANK)
+
+
+def _with_caches(rows: list[_Row]) -> list[_Row]:
+    """The rows, with a cell such as L1d:L1i:L2:L3 spread over a column for each cache.
+
+    lscpu leaves a cache that a CPU lacks out of that cell, with nothing in its place. It is the
+    last one if the cell starts with a core's own two L1 caches, and else the first ones.
+    """
+    title = next((name for row in rows for name in row.values if ":" in name), None)
+    if title is None:
+        return rows
+    names = title.split(":")
+    cells = [row.values.get(title, "").split(":") for row in rows]
+    whole = [(row, cell) for row, cell in zip(rows, cells, strict=True) if len(cell) == len(names)]
+    owner = {cell[0]: row.values.get("core") for row, cell in whole}
+    spread = []
+    for row, cell in zip(rows, cells, strict=True):
+        core = row.values.get("core")
+        from_first = core is None or (len(set(cell[:2])) == 1 and owner.get(cell[0], core) == core)
+        pairs = zip(names if from_first else names[-len(cell) :], cell, strict=False)
+        spread.append(replace(row, values=row.values | {n: v for n, v in pairs if v not in _BLANK}))
+    return spread
 
 
 def _is_online(row: _Row, columns: set[str]) -> bool:
@@ -135,8 +176,9 @@ def _is_online(row: _Row, columns: set[str]) -> bool:
     return placed and row.values.get("online") not in ("no", "n", "false")
 
 
-def _cpu(row: _Row) -> Cpu:
+def _cpu(row: _Row, numactl: Numactl) -> Cpu:
     node, socket, l2 = row.number("node"), row.number("socket"), row.number("l2", "l2d")
+    node = numactl.node_of.get(row.cpu) if node is None else node
     mhz = row.values.get("maxmhz", "0").replace(",", ".")
     if not re.fullmatch(r"[0-9]{1,9}(\.[0-9]*)?", mhz):
         raise InputError(f"{row.where}: MAXMHZ is {mhz[:40]!r}, not a number", RUN_LSCPU)

@@ -26,7 +26,11 @@ def summary(host: Host) -> dict[str, int | None]:
 
 
 def dump_snapshot(host: Host) -> str:
-    """The text of a snapshot. Its `summary` is for people and scripts, and is not read back."""
+    """A snapshot, as `probe -o` saves it and `probe --format json` prints it.
+
+    Beside the host's keys, `summary` counts the online `cpus`, `cores`, `sockets`, `nodes` that
+    have CPUs, and `l3` groups (null if none is listed). It is not read back.
+    """
     return dump_document("host", VERSION, {"summary": summary(host), **to_json(host, HOST)})
 
 

@@ -57,9 +57,10 @@ def libvirt() -> Any:
     try:
         import libvirt as module
     except ImportError as error:
+        from vmplace.hypervisor.bindings import install_hint
+
         raise SystemFailureError(
-            f"this needs libvirt's Python module: {error}",
-            "install it beside vmplace: pip install libvirt-python (it needs libvirt's headers)",
+            f"this needs libvirt's Python module: {error}", install_hint()
         ) from error
     module.registerErrorHandler(lambda _context, _error: None, None)
     return module

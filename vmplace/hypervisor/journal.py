@@ -76,7 +76,12 @@ class Changes:
 
 @dataclass(frozen=True)
 class Journal:
-    """What a journal file holds. Its definitions include their secrets."""
+    """What a journal file holds. Its definitions include their secrets.
+
+    The file is `NUMBER.COMMAND.STATE.json`, where the state is `running`, `starting`, `applied`,
+    `undoing` or `undone`. It also has the `sha256` of `changes`. Its version is 2 if there are
+    `prunes` or `autostarts`, so that release 0.1.0 refuses it instead of undoing half of it.
+    """
 
     time: str  # UTC, in ISO 8601
     changes: Changes

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from vmplace.domain.pasted import xml_in
 from vmplace.domain.read import parse_domain, read_domain
 from vmplace.errors import InputError, suggest
 from vmplace.files import read_bytes
@@ -29,9 +30,9 @@ _read_pipe = functools.cache(read_bytes)
 
 
 def read_domain_file(path: Path) -> bytes:
-    """A file's bytes. What a pipe held is remembered, as planning and writing both read it."""
+    """A file's XML. What a pipe held is remembered, as planning and writing both read it."""
     read = read_bytes if os.path.isfile(path) else _read_pipe  # noqa: PTH113 (as in xml_files)
-    return read(path)
+    return xml_in(read(path), str(path))
 
 
 def read_xml(path: Path) -> Element:

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from vmplace.domain.pasted import complete, parse_fragment
 from vmplace.domain.read import parse_domain
 from vmplace.errors import InputError
 from vmplace.inventory.domains import (
@@ -21,7 +22,7 @@ from vmplace.limits import MAX_VMS
 if TYPE_CHECKING:
     from vmplace.hypervisor.inventory import Guest
 
-_NEXT_DOCUMENT = re.compile(rb"(?<=</domain>)\s*(?=<domain\s|<\?xml\s)")
+_NEXT_DOCUMENT = re.compile(rb"(?<=</domain>)[^<]*(?=<domain\s|<\?xml\s)")  # prompts may part them
 
 
 @dataclass
@@ -80,8 +81,19 @@ def domains_in(path: Path) -> dict[str, DomainWithXml]:
     found = {}
     for number, data in enumerate(documents, 1):
         source = f"{path}, document {number}" if len(documents) > 1 else str(path)
-        found[source] = from_xml(parse_domain(data, source), path, source)
+        found[source] = _read(data, path, source)
     return found
+
+
+def _read(data: bytes, path: Path, source: str) -> DomainWithXml:
+    if (root := parse_fragment(data, source)) is None:
+        return from_xml(parse_domain(data, source), path, source)
+    try:
+        parts = complete(root, _printable(path.stem))
+    except InputError as error:
+        raise InputError(f"{source}: {error}", error.hint) from error
+    read = from_xml(root, path, source)
+    return replace(read, existing=replace(read.existing, fragment=parts))
 
 
 def _check_count(count: int) -> None:

@@ -16,7 +16,10 @@ VERSION = 1
 
 
 def dump_plan(plan: Plan) -> str:
-    """The plan as JSON text."""
+    """plan.json, which `plan --format json` prints too. It holds no XML and no secret.
+
+    If the VMs do not fit, `plan` prints the format `vmplace-refusal`, with `error` and `hint`.
+    """
     return dump_document("plan", VERSION, to_json(plan, PLAN))
 
 

@@ -25,6 +25,7 @@ class ExistingDomain:
     managed_save: bool = False
     pid: int | None = None  # of its QEMU, on a local connection
     on_hold: bool = False  # the spec has it with `hold: true`
+    fragment: frozenset[str] | None = None  # if its file has only some elements, their tags
 
     @property
     def running(self) -> bool:

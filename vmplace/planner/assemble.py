@@ -14,7 +14,7 @@ from vmplace.idset import EMPTY, IdSet
 from vmplace.model.diff import Aspect, diff
 from vmplace.model.placement import Placement
 from vmplace.model.plan import NodeBudget, Plan, PlannedVm, Score
-from vmplace.phrases import count_of, named
+from vmplace.phrases import listed, named
 from vmplace.planner.guest.explain import Case, concessions, reasons
 from vmplace.planner.guest.hypervisor import suit_hypervisor
 from vmplace.planner.guest.threads import with_scheduling, with_threads
@@ -144,9 +144,9 @@ def about_others(
     owned = EMPTY.union(*(vm.placement.dedicated_cpus for vm in vms))
     unpinned = list({p.name: 0 for p in others if p.cpus & owned or not all(p.pins)})
     if owned and unpinned:
-        more = f" and {count_of(len(unpinned) - 1, 'other domain')}" if unpinned[1:] else ""
+        names = listed([f'"{name}"' for name in unpinned])
         yield (
-            f'"{unpinned[0]}"{more} may run on any CPU, those of the dedicated VMs included; '
+            f"{names} may run on any CPU, those of the dedicated VMs included; "
             "to prevent that, list each in the spec as a domain, with cpus: shared"
         )
     for budget in budgets:

@@ -27,12 +27,17 @@ LIVE, NEXT_START, NEXT_BOOT = When.LIVE.value, When.NEXT_START.value, "next host
 
 @dataclass(frozen=True)
 class Change:
-    """One thing that differs from the plan. docs/apply.md lists the kinds."""
+    """One thing that differs from the plan. `before` and `after` hold no secrets.
+
+    The kinds of change are `pool`, `define`, `redefine`, `repin`, `start`, `autostart`, `prune`,
+    and `recover` for an earlier run that was killed. What is pending is a `restart`, `kernel`
+    arguments, or with `--check` but no `--live`, a `repin`.
+    """
 
     kind: str
     name: str  # of a domain, a pool or a journal, or "kernel"
     description: str
-    when: str  # it takes effect: LIVE, NEXT_START or NEXT_BOOT
+    when: str  # it takes effect: "live", "next VM start" or "next host boot"
     before: str | None = None
     after: str | None = None
     made: bool = False
@@ -86,7 +91,11 @@ def failed_result(proposal: Proposal | None, recovered: Sequence[Entry]) -> Appl
 
 
 def result_json(result: ApplyResult, error: VmplaceError | None = None) -> str:
-    """The document of `apply --format json`."""
+    """The document of `apply --format json`, which is printed after a failure too.
+
+    Beside the result's keys, `error` is null, or has `message`, `hint` and `status`. The message
+    says if something could not be undone.
+    """
     failure = error and {"message": error.message, "hint": error.hint, "status": error.exit_status}
     return dump_document("apply", VERSION, {**vars(result), "error": failure})
 

@@ -17,7 +17,14 @@ VERSION = 1
 
 
 def audit_json(audits: Sequence[Audit], failures: Mapping[str, str]) -> str:
-    """One document for all hosts. `failures` has the error of each URI that was not audited."""
+    """The document of `audit --format json`, for all hosts.
+
+    `summary` counts the findings that are `error`, `warning` and `info`. The lists are `findings`;
+    `waived` findings, each with its `reason`; `skipped` and `partly_skipped` rules; and `hosts`,
+    each with the names of its `domains`. Every entry has `host`, and `uri`, which is null without a
+    connection. `unreachable` has the `uri` and `error` of each failed connection. Files that define
+    the same name appear as `NAME (PATH)`.
+    """
 
     def entries(field: str) -> Iterator[dict[str, Any]]:
         for audit in audits:

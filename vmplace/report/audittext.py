@@ -7,6 +7,7 @@ from click import style
 
 from vmplace.audit.findings import Finding
 from vmplace.audit.rule import Rule
+from vmplace.phrases import abridged
 from vmplace.report import auditview
 from vmplace.report.hostmap import WIDTH, draw_host
 from vmplace.report.table import table
@@ -50,9 +51,10 @@ def finding_lines(findings: Iterable[Finding]) -> Iterator[str]:
     """Each rule's evidence, then once its cost and its fix."""
     for group in auditview.groups(findings):
         yield style(f"{group.severity} {group.rule}", fg=_COLOURS[group.severity], bold=True)
-        yield from (_wrap(auditview.evidence(f)) for f in group.findings[:_MOST_OF_A_KIND])
-        if (more := len(group.findings) - _MOST_OF_A_KIND) > 0:
-            yield _wrap(f"and {more} more, which --format json and html list")
+        shown, more = abridged(group.findings, _MOST_OF_A_KIND)
+        yield from (_wrap(auditview.evidence(finding)) for finding in shown)
+        if more:
+            yield _wrap(f"and {more} more, which --full and --format json and html list")
         yield style(_wrap(group.cost, "  cost: "), dim=True)
         yield _wrap(group.fix, "  fix:  ")
         yield ""

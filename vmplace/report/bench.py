@@ -72,7 +72,11 @@ def stream_table(runs: Sequence[StreamRun]) -> str:
 
 
 def stream_json(machine: Machine, runs: Sequence[StreamRun]) -> str:
-    """Every run. The headline `mb_per_s` is from the run with the most threads."""
+    """The document of `bench stream --format json`: the `runs`, and the `machine`.
+
+    `mb_per_s` has `copy`, `scale`, `add` and `triad` of the run with the most threads. `checked`
+    says whether every run's results were right, and `label` that this is a variant of STREAM.
+    """
     widest = max(
         runs, key=lambda run: (len(run.cpus), run.mode == "cores", run.cpu_node == run.memory_node)
     )
@@ -106,6 +110,9 @@ def latency_table(runs: Sequence[LatencyRun]) -> str:
 
 
 def latency_json(machine: Machine, runs: Sequence[LatencyRun]) -> str:
-    """Every run, and the node-to-node matrix."""
+    """The document of `bench latency --format json`: the `runs`, and the `machine`.
+
+    `latency_ns` is the matrix, by the node of the CPU and then by that of the memory.
+    """
     body = {"latency_ns": latency_matrix(runs), "runs": runs, "machine": machine}
     return dump_document("latency", 1, body)

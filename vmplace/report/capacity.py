@@ -48,7 +48,11 @@ def _losses(found: Capacity) -> Iterator[str]:
 
 
 def capacity_json(found: Capacity) -> str:
-    """One document for all hosts."""
+    """The document of `capacity --format json`.
+
+    It has the `vm` that was asked for, the `total`, a count for each of the `hosts`, and for a
+    fleet `absorbs_any_loss`, the `losses` of each host in turn, and the `unreachable` hosts.
+    """
     body = {
         "vm": {"vcpus": found.vm.vcpus, "memory_kib": found.vm.memory_kib, "cpus": found.vm.cpus},
         "total": found.total,

@@ -47,7 +47,10 @@ def fleet_table(planned: FleetPlan) -> str:
 
 
 def fleet_json(planned: FleetPlan) -> str:
-    """Each host's `plan` is what its plan.json holds."""
+    """The document of `plan --fleet --format json`: `hosts`, `unreachable` and `notices`.
+
+    Each host has its `name`, the names of its `vms`, and the `plan` that its plan.json holds.
+    """
     from vmplace.inventory.planfile import VERSION
 
     head = {"format": "vmplace-plan", "version": VERSION}

@@ -9,7 +9,12 @@ VERSION = 1
 
 
 def host_config_json(config: HostConfig, notices: Sequence[str]) -> str:
-    """The output folder's files with their text, and what README.txt says of each part."""
+    """The document of `host-config --format json`, which needs no folder.
+
+    It has `files` (the text of each, by its path), `parts` (each with `name`, `title`, `files`, and
+    its `install` and `remove` commands), `boot` (the plan's `arguments`, and whether they are
+    `in_effect`, or null if that is unknown) and `notices`.
+    """
     parts = [
         {
             "name": part.name,

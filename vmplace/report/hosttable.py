@@ -10,7 +10,7 @@ from vmplace.host.abilities import default_machine, format_version, has_mount
 from vmplace.host.model import Host, Node, XenState
 from vmplace.host.pci import Device, PciTree
 from vmplace.idset import format_ids
-from vmplace.phrases import count_of
+from vmplace.phrases import abridged, count_of
 from vmplace.report.hostlayout import headline
 from vmplace.report.hostmap import WIDTH, draw_host
 from vmplace.report.table import table
@@ -157,6 +157,6 @@ def _notes(pci: PciTree, device: Device) -> Iterator[str]:
 
 def _clip(text: str, width: int) -> str:
     """A list of ids, cut after a whole item."""
-    if len(text) <= width:
+    if not abridged(text, width)[1]:
         return text
     return text[: max(text.rfind(mark, 0, width - 3) for mark in (",", "  ")) + 1] + "..."

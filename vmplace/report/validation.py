@@ -14,7 +14,11 @@ _VIA = {"twin": "a twin", "agent": "running, through its agent", "ssh": "running
 
 
 def validation_json(result: Validation) -> str:
-    """The whole result."""
+    """The document of `validate --format json`.
+
+    Beside the result's keys, `failed` says whether the exit status is 1, and `label` that the rates
+    come from a variant of STREAM.
+    """
     body = {"label": LABEL, "failed": result.failed, **to_json(result)}
     return dump_document("validation", 1, body)
 

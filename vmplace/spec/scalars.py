@@ -12,6 +12,7 @@ from vmplace.units import GIB, MIB, parse_size
 
 NAME = r"\w[\w.+-]{0,63}"
 _PCI = r"(?:pci_)?(?:([0-9a-f]{4,8})[:_])?([0-9a-f]{2})[:_]([01][0-9a-f])[._]([0-7])"
+_CURLY = "“”„‘’‚«»"  # noqa: RUF001
 _YES, _NO = ("true", "yes", "on"), ("false", "no", "off")
 
 
@@ -171,6 +172,16 @@ def parse_line(text: str) -> str:
     return text
 
 
+def parse_reference(text: str) -> str:
+    """The name or path of something. YAML and shells take curly quotes as a part of it."""
+    if text and (text[0] in _CURLY or text[-1] in _CURLY):
+        raise InputError(
+            f"{quoted(text)} is in curly quotes, which would become part of it",
+            "take them out, or type straight ones",
+        )
+    return parse_line(text)
+
+
 def parse_pci(text: str) -> str:
     """A PCI address as lspci, sysfs or virsh print it, in the form `0000:41:00.0`."""
     match = re.fullmatch(_PCI, text.lower())
@@ -183,12 +194,12 @@ def parse_pci(text: str) -> str:
 
 def parse_device(text: str) -> str:
     """A PCI address or the name of a network interface."""
-    return parse_pci(text) if ":" in text or text.startswith("pci_") else parse_line(text)
+    return parse_pci(text) if ":" in text or text.startswith("pci_") else parse_reference(text)
 
 
 def parse_network(text: str) -> str:
     """A libvirt network's name, or `bridge:NAME`."""
-    kind, colon, bridge = parse_line(text).partition(":")
+    kind, colon, bridge = parse_reference(text).partition(":")
     if not colon:
         return text
     if kind.lower() != "bridge" or not bridge.strip():
@@ -204,13 +215,13 @@ def parse_path(text: str, folder: Path) -> str:
         raise InputError(
             f"{quoted(text)} is not a path", "give a file or device; for others, use base XML"
         )
-    path = Path(parse_line(text))
+    path = Path(parse_reference(text))
     return str((path.expanduser() if path.parts[:1] == ("~",) else folder / path).absolute())
 
 
 def parse_domain_source(text: str, folder: Path) -> str:
     """An existing domain's name, or the absolute path of its XML file."""
-    return parse_path(text, folder) if names_a_file(text) else parse_line(text)
+    return parse_path(text, folder) if names_a_file(text) else parse_reference(text)
 
 
 def parse_domain_name(text: str) -> str:

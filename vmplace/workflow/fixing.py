@@ -45,6 +45,11 @@ def plan_fix(result: Audit, waivers: Sequence[Waiver] = ()) -> Fix:
 
 def _check_names(result: Audit) -> None:
     for vm in result.scene.vms:
+        if vm.fragment is not None:
+            raise InputError(
+                f"{vm.file} is only a part of a domain, and a plan needs all of it",
+                "save the domain with `virsh dumpxml --inactive --security-info NAME`",
+            )
         if vm.name != vm.stored.name:
             raise InputError(
                 f'a plan cannot name "{vm.name}": its name is not its own, or not printable',

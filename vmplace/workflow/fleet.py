@@ -18,7 +18,7 @@ from vmplace.limits import MAX_FLEET_VMS
 from vmplace.model.fleet import Fleet, FleetHost
 from vmplace.model.plan import Plan
 from vmplace.model.request import Spec, VmRequest
-from vmplace.phrases import listed, name_list
+from vmplace.phrases import listed, some_names
 from vmplace.placing.neighbours import check_held, completed, finished_plan, try_among
 from vmplace.placing.storage import with_controllers
 from vmplace.planner.intent import Memberships, memberships_after
@@ -98,7 +98,7 @@ def _check_none_hidden(fleet: Fleet, names: list[str]) -> None:
     """The domains are the only record of where a VM is, so a silent host may have any of them."""
     if fleet.unreachable and (missing := [name for name in names if name not in fleet.homes]):
         causes = [f"{name} ({cause})" for name, cause in fleet.unreachable.items()]
-        shown = name_list(missing[:20]) + " and more" * (len(missing) > 20)
+        shown = some_names(missing)
         raise SystemFailureError(
             f"cannot reach {listed(causes, most=20)}, so nothing is planned: {shown} may exist "
             "there, and must not be created twice",

@@ -3,12 +3,15 @@
 from bisect import bisect_left
 from collections import Counter
 from collections.abc import Iterator
+from contextlib import suppress
 from itertools import accumulate
 
 from vmplace.arithmetic import lists_by_key
 from vmplace.audit import needs
 from vmplace.audit.rule import Hit, each_vm, rule
 from vmplace.audit.scene import Scene
+from vmplace.capacity.taken import reserve_of
+from vmplace.errors import InputError
 from vmplace.idset import EMPTY, IdSet
 from vmplace.model.placement import Cell
 from vmplace.model.state import ExistingDomain
@@ -88,7 +91,8 @@ def memory_unbound(scene: Scene, vm: ExistingDomain) -> Iterator[str]:
     cost="Its locks and shared data cross the link between sockets, the slowest path in the host.",
     fix="Move the VM onto one socket.",
     spares="Hosts with one node; interleave; a VM with devices on several sockets; a VM that needs "
-    "more than a socket has, less a core of each node and a tenth of its memory for the host.",
+    "more than a socket has, less a tenth of its memory, and a core of each node or the more that "
+    "the host's policy keeps or sets aside.",
     xen=True,
     remedy="move",
 )
@@ -110,11 +114,15 @@ def _socket_room(scene: Scene) -> set[tuple[int, float]]:
     host = scene.host
     cores = Counter(core.socket for core in host.cores)
     nodes = lists_by_key({(core.socket, core.node) for core in host.cores if core.node is not None})
+    closed = EMPTY.union(*(item.cpus for item in scene.state.policy.set_aside))
+    with suppress(InputError):  # a policy that does not fit the host keeps nothing
+        closed |= reserve_of(scene.state).cpus
+    kept = Counter(core.socket for core in host.cores_of(closed))
     room = set()
     for socket, own in nodes.items():
         sizes = [host.node[node].memory_kib for node in own]
         kib = float("inf") if None in sizes else _GUEST_SHARE * sum(filter(None, sizes))
-        room.add((cores[socket] - len(own), kib))
+        room.add((cores[socket] - max(len(own), kept[socket]), kib))
     return room
 
 

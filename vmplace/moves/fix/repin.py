@@ -158,11 +158,17 @@ class _Repin:
                 if self.cores.open_to(self.name, core)
             ]
             if len(candidates) >= len(guest_cores):
-                for vcpus, core in self._match(guest_cores, candidates):
+                for vcpus, core in self._match(guest_cores, self._compact(candidates, guest_cores)):
                     used.add(core)
                     self._pin(vcpus, core, pins)
                 return True
         return False
+
+    def _compact(self, candidates: list[Core], guest_cores: list[_GuestCore]) -> list[Core]:
+        """A guest in one L3 group stays in one if it can, as two would need a new topology."""
+        room = Counter(core.l3 for core in candidates)
+        roomy = [core for core in candidates if room[core.l3] >= len(guest_cores)]
+        return roomy if roomy and len(self.present.l3_groups) == 1 else candidates
 
     def _guest_cores(self, cell: Cell) -> list[_GuestCore]:
         """The siblings that the guest is told of or, if it is told of none, those that it has."""

@@ -3,7 +3,7 @@
 DOCUMENTATION = r"""
 module: apply
 short_description: Make a host's VMs what a spec says
-version_added: 0.1.0
+version_added: 0.2.0
 description:
   - Runs C(vmplace apply), which makes every change or none, and never restarts a guest.
   - C(vmplace rollback) on the host undoes it.

@@ -3,7 +3,7 @@
 DOCUMENTATION = r"""
 module: audit
 short_description: Check a host's domains for mistakes in their placement
-version_added: 0.1.0
+version_added: 0.2.0
 description:
   - Runs C(vmplace audit). C(vmplace audit --explain RULE) explains a finding.
 author: The vmplace project

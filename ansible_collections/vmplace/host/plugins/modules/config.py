@@ -3,7 +3,7 @@
 DOCUMENTATION = r"""
 module: config
 short_description: Install the files that prepare a host for a spec
-version_added: 0.1.0
+version_added: 0.2.0
 description:
   - Installs parts of C(vmplace host-config) with their own commands, and says if a reboot is due.
   - It removes what it installed earlier and is no longer wanted, and never replaces or deletes a

@@ -3,7 +3,7 @@
 DOCUMENTATION = r"""
 module: probe_facts
 short_description: Gather a host's nodes, cores, memory and devices
-version_added: 0.1.0
+version_added: 0.2.0
 description:
   - Runs C(vmplace probe), and sets the fact C(vmplace) to the host's snapshot.
 author: The vmplace project

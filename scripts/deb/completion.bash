@@ -1,0 +1,2 @@
+# The installed version of click writes the code that suits it.
+eval "$(_VMPLACE_COMPLETE=bash_source vmplace)"
