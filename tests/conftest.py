@@ -75,11 +75,11 @@ def corpus():
 
 @pytest.fixture
 def vmplace():
-    """Run the command in this process. A traceback fails the test."""
+    """Run the command in this process. A traceback fails the test; `status=None` takes any."""
 
     def run(*args, status=0, input=None):
         result = CliRunner().invoke(main, list(map(str, args)), input, catch_exceptions=False)
-        assert result.exit_code == status, result.output
+        assert status in (None, result.exit_code), result.output
         return result
 
     return run

@@ -1,4 +1,4 @@
-"""The docs are true: offline commands run, other commands exist, and links lead somewhere."""
+"""The docs are true: offline commands print what is shown, other commands exist, and links work."""
 
 import re
 import shlex
@@ -13,11 +13,9 @@ from tests.support.reference import leaves
 from vmplace.cli.main import COMMANDS, main
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", ROOT / "examples/README.md", *sorted(ROOT.glob("docs/*.md"))]
-GUIDES = [ROOT / "examples/maintenance/README.md"]
-each_page = pytest.mark.parametrize(
-    "page", PAGES + GUIDES, ids=lambda page: str(page.relative_to(ROOT))
-)
+MANUAL = sorted([*ROOT.glob("docs/*.md"), *ROOT.glob("docs/guides/*.md")])
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("examples/**/README.md")), *MANUAL]
+each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 
 
 def calls(text):
@@ -48,10 +46,12 @@ def check_options(arguments):
 def test_commands(page, tmp_path, monkeypatch):
     shutil.copytree(ROOT / "examples", tmp_path / "examples")
     monkeypatch.chdir(tmp_path)
-    prompts = re.findall(r"^\$ (?:.*\\\n)*.*\n", blocks(page, "console"), re.M)
-    for arguments in calls("".join(prompts)):
+    for step in re.split(r"^\$ ", blocks(page, "console"), flags=re.M)[1:]:
+        command, *shown = step.splitlines()
+        [arguments] = calls(command)
         result = CliRunner().invoke(main, arguments, catch_exceptions=False)
         assert result.exit_code in ((0, 1) if arguments[0] == "audit" else (0,)), result.output
+        assert [line for line in shown if line.removesuffix("...") not in result.stdout] == []
     for arguments in calls(blocks(page, "sh")):
         check_options(arguments)
 
@@ -68,7 +68,7 @@ def test_links(page):
 
 def test_the_readme_lists_every_page_and_command():
     readme = (ROOT / "README.md").read_text()
-    assert [page.name for page in PAGES[2:] if f"docs/{page.name}" not in readme] == []
+    assert [page for page in MANUAL if str(page.relative_to(ROOT)) not in readme] == []
     assert [name for name in COMMANDS if not re.search(f"`{name}[` ]", readme)] == []
 
 

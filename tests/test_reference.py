@@ -4,9 +4,17 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.reference import PAGES
+from tests.support import reference, reference_formats
 
 DOCS = Path(__file__).parents[1] / "docs"
+PAGES = {
+    "bundled.md": reference.bundled,
+    "commands.md": reference.commands,
+    "formats.md": reference_formats.formats,
+    "keys.md": reference.keys,
+    "python.md": reference.functions,
+    "rules.md": reference.rules,
+}
 
 
 @pytest.mark.parametrize("name", PAGES)

@@ -762,6 +762,12 @@ fires(rule, "the emulator is pinned to CPU 5", xml(emulator="0,5"), policy=aside
 fires(rule, "a vCPU is pinned to CPU 5", pool_xml("a", "3-7"), policy=aside("5"))
 fires(rule, "after a restart", running(xml(), stored=xml(pins=cores(4, 5))), policy=aside("5"))
 spares(rule, "the next core", xml(), policy=aside("3,35"))
+spares(
+    "socket-straddle",
+    "sockets that are set aside",
+    xml(pins=cores(1, 17), **TWO_SOCKETS),
+    policy=aside("2-15,18-31"),
+)
 spares(rule, "no pins", pool_xml("a", None), policy=aside("3"))
 spares(rule, "a pin to every CPU", pool_xml("a", "0-63"), policy=aside("3"))
 spares(rule, "an unplugged vCPU", xml(vcpu="current='2'"), policy=aside("2"))

@@ -73,7 +73,7 @@ def test_json_has_the_documented_shape(run):
             "uri": None,
         }
     ]
-    page = (FORMATS.parents[1] / "docs/audit.md").read_text()
+    page = (FORMATS.parents[1] / "docs/reference/formats.md").read_text()
     keys = {*document, *document["findings"][0], *document["skipped"][0], *document["hosts"][0]}
     assert [key for key in keys if f"`{key}`" not in page] == []
 

@@ -29,10 +29,14 @@ def test_every_domain_is_audited(vmplace, corpus, host):
         assert "vhostuser-not-shared" in vmplace("audit", *arguments, status=1).stdout
 
 
-def test_a_well_pinned_workstation_has_only_its_balloon(vmplace, corpus):
-    """Six whole cores in two L3 groups, with the helpers on the other die."""
+def test_a_well_pinned_workstation_has_only_its_balloon_and_its_caches(vmplace, corpus):
+    """Six whole cores in two L3 groups, with the helpers on the other die.
+
+    Its caches pass through, and so tell it of L3 groups of four cores, where the host's have three.
+    """
     report = findings(vmplace, corpus, "vfio-win10-ryzen-3900x.xml", "lscpu/ryzen-3900x-e.txt", 1)
-    assert [finding["rule"] for finding in report["findings"]] == ["balloon-with-hugepages"]
+    rules = [finding["rule"] for finding in report["findings"]]
+    assert rules == ["guest-l3-mismatch", "balloon-with-hugepages"]
 
 
 def test_disabled_vcpus_that_align_a_guest_with_its_caches_are_no_fault(vmplace, corpus):

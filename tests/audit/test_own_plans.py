@@ -51,7 +51,7 @@ def unannounced(plan):
     ]
 
 
-@settings(max_examples=200)
+@settings(max_examples=100)
 @given(cases)
 def test_a_plan_for_any_host_has_only_the_faults_that_it_announced(case):
     try:

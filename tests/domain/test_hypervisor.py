@@ -1,5 +1,6 @@
 """XML that suits what libvirt, QEMU and the guest's kernel really do."""
 
+import re
 from dataclasses import replace
 
 import pytest
@@ -228,6 +229,10 @@ def with_gpu(audio_driver="snd_hda_intel", group=7, host=HOST):
     return replace(host, devices=tuple(devices))
 
 
+def without_groups(host):
+    return replace(host, devices=tuple(Device(d.address, d.node) for d in host.devices))
+
+
 @pytest.mark.parametrize(
     ("host", "vcpus", "hostdevs", "fault"),
     [
@@ -241,12 +246,17 @@ def with_gpu(audio_driver="snd_hda_intel", group=7, host=HOST):
     ],
 )
 def test_an_iommu_group_that_cannot_be_passed_is_told_and_not_started(host, vcpus, hostdevs, fault):
-    plan = plan_of(vm("vm", vcpus, 16, hostdevs=hostdevs), host=host)
-    domains = [read(*written(plan))]
+    request = vm("vm", vcpus, 16, hostdevs=hostdevs)
+    domains = [read(*written(plan_of(request, host=without_groups(host))))]
     if fault is None:
+        plan = plan_of(request, host=host)
         assert told(plan, "IOMMU") == check_startable(host, domains, {"vm"}) == []
         return
-    assert told(plan, fault) == check_startable(host, domains) != []
+    if "no IOMMU" in fault:  # which the plan's kernel arguments may turn on
+        assert told(plan_of(request, host=host), fault) == check_startable(host, domains) != []
+    else:
+        with pytest.raises(InputError, match=re.escape(fault)):
+            plan_of(request, host=host)
     with pytest.raises(InputError) as error:
         check_startable(host, domains, {"vm"})
     assert fault in error.value.message
@@ -254,9 +264,10 @@ def test_an_iommu_group_that_cannot_be_passed_is_told_and_not_started(host, vcpu
 
 def test_two_guests_cannot_run_with_parts_of_one_group():
     host = with_gpu("vfio-pci")
-    plan = plan_of(vm("a", 2, 2, hostdevs=(GPU,)), vm("b", 2, 2, hostdevs=(AUDIO,)), host=host)
-    a, b = map(read, written(plan))
-    assert told(plan, f'with {AUDIO} of "b"')
+    vms = vm("a", 2, 2, hostdevs=(GPU,)), vm("b", 2, 2, hostdevs=(AUDIO,))
+    with pytest.raises(InputError, match=f'with {AUDIO} of "b"'):
+        plan_of(*vms, host=host)
+    a, b = map(read, written(plan_of(*vms, host=without_groups(host))))
     assert check_startable(host, [a], {"a"}) == []
     for arguments in (([a, b], {"a", "b"}), ([a], {"a"}, [b])):
         with pytest.raises(InputError, match="only one running guest can have a group"):

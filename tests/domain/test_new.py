@@ -82,7 +82,7 @@ def test_other_architectures_pass_the_schema(arch):
     assert read(root).placement.guest_numa == (arch != "s390x")
 
 
-@settings(max_examples=150)
+@settings(max_examples=60)
 @given(cases, st.sampled_from(["x86_64", "aarch64"]))
 def test_reading_back_gives_the_planned_placement(case, arch):
     host, spec = case

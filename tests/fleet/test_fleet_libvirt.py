@@ -1,13 +1,18 @@
 """Fleets of real libvirt daemons, reached through unix sockets in a temporary folder."""
 
 import json
+import os
 import socket
+import subprocess
+import sys
 import threading
+from pathlib import Path
 
 import pytest
 
 from tests.fleet.fleets import capabilities, vm
 from tests.support.daemons import daemons
+from tests.support.guides import guide_script
 from vmplace.errors import SystemFailureError
 from vmplace.inventory.fleet import read_each
 from vmplace.spec.fleet import FleetFile, HostEntry
@@ -126,3 +131,13 @@ def test_hosts_are_read_side_by_side():
 
 def test_prune_is_refused(run):
     assert "--prune cannot go with --fleet" in run("apply", "--prune", status=2).stderr
+
+
+def test_the_guide(hosts, tmp_path):
+    script = guide_script("fleet")
+    for number, host in enumerate(hosts, 1):
+        script = script.replace(f"qemu+ssh://root@kvm{number}/system", host.uri)
+    env = {**os.environ, "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
+    subprocess.run(["bash", "-ec", script], cwd=tmp_path, env=env, check=True)
+    running = [[d.name() for d in host.raw.listAllDomains() if d.isActive()] for host in hosts]
+    assert sorted(running) == [["web1"], ["web2"]]

@@ -9,6 +9,7 @@ import pytest
 from tests.hypervisor.guests import PASSWORD, database
 from tests.support.embed import small_domain
 from vmplace.host.load import local_host
+from vmplace.hypervisor.bindings import install_hint
 from vmplace.hypervisor.connection import connect
 from vmplace.hypervisor.inventory import list_guests, read_host
 
@@ -21,7 +22,7 @@ def test_without_the_libvirt_module(command, tmp_path):
         [sys.executable, "-c", program, *command, "-c", uri], capture_output=True, text=True
     )
     assert done.returncode == 4
-    assert "pip install libvirt-python" in done.stderr and "Traceback" not in done.stderr
+    assert done.stderr.endswith(f"hint: {install_hint()}\n") and "Traceback" not in done.stderr
 
 
 @pytest.mark.libvirt

@@ -4,12 +4,12 @@ from collections import Counter
 from dataclasses import replace
 from itertools import count
 
+import pytest
+
 from tests.support.exact_moves import check_legal, crowded_case, fewest
 from tests.support.planning import state_of
 from vmplace.model.plan import Plan
 from vmplace.moves.fewest import fewest_moves
-
-CASES = 300  # that need at least one move
 
 
 def moves_made(case):
@@ -28,9 +28,11 @@ def moves_made(case):
     return len(moved)
 
 
-def test_small_cases_against_an_exact_solver():
+@pytest.mark.parametrize("cases", [60, pytest.param(300, marks=pytest.mark.slow)])
+def test_small_cases_against_an_exact_solver(cases):
+    """`cases` counts those that need at least one move."""
     minima, missed, seeds = Counter(), [], count()
-    while minima.total() - minima[0] < CASES:
+    while minima.total() - minima[0] < cases:
         case = crowded_case(seed := next(seeds))
         least = fewest(case, whole=True)
         least = fewest(case, whole=False) if least is None else least
@@ -43,4 +45,4 @@ def test_small_cases_against_an_exact_solver():
             missed.append((seed, made, least))
     print(f"{seed + 1} cases; with room, by fewest moves: {sorted(minima.items())}")
     print(f"missed, as (seed, moved, fewest): {missed}")
-    assert len(missed) <= 0.05 * CASES
+    assert len(missed) <= 0.05 * cases

@@ -71,7 +71,7 @@ def test_the_largest_l3():
     plan = plan_on(host, vm("game", largest_l3=True))
     sizes = {host.l3_kib[core.l3] for core in host.cores_of(cpus_of(plan)["game"])}
     assert sizes == {max(host.l3_kib.values())}
-    assert plan.vms[0].request.vcpus == 14
+    assert plan.vms[0].request.vcpus == 16  # the host has moved to the other group
 
 
 @pytest.mark.parametrize("cpus", ["dedicated", "shared"])

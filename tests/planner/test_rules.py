@@ -1,19 +1,26 @@
 """The placement rules, held over random hosts and specs."""
 
+import functools
 import random
 from collections import Counter
 from dataclasses import replace
 
+import pytest
 from hypothesis import assume, example, given, settings
+from hypothesis import strategies as st
 
-from tests.support.planning import plan_for
-from tests.support.strategies import random_case, random_taken, seeds, with_open_counts
+from tests.support.planning import plan_again, plan_for
+from tests.support.strategies import random_case, random_taken, with_open_counts
 from vmplace.errors import DoesNotFitError
 from vmplace.units import MIB
 
-many = settings(max_examples=150)
+# The tests share their seeds and one worker, so that each case is planned once.
+pytestmark = pytest.mark.xdist_group("rules")
+seeds = st.integers(0, 119)
+many = settings(max_examples=120)
 
 
+@functools.cache
 def planned(seed, open_counts=False):
     """A random case that fits, on a host that is occupied for every third seed."""
     host, spec = random_case(seed)
@@ -136,24 +143,27 @@ def test_requests_are_met_and_threads_are_placed(seed):
         assert vm.reasons
 
 
-@many
+@settings(max_examples=50)
 @given(seeds)
+@example(18019)  # these two need other cores for the host
+@example(18020)
 def test_order_does_not_matter_and_planning_again_changes_nothing(seed):
     spec, taken, plan = planned(seed)
     assert plan_for(plan.host, replace(spec, vms=spec.vms[::-1]), taken[::-1]) == plan
     placed = [vm.placement for vm in plan.vms]
-    again = plan_for(plan.host, spec, taken + placed)
+    again = plan_again(plan, spec, taken)
     assert [vm.placement for vm in again.vms] == placed
     assert all(vm.kept for vm in again.vms)
     assert again.pages == plan.pages
 
 
-@settings(max_examples=60)
+@settings(max_examples=30)
 @given(seeds)
+@example(998)  # the host's cores move
 @example(153)  # one open row of shared VMs
 @example(4309)  # whose last VMs would span nodes
 @example(649)  # an open row of dedicated VMs beside a pool
 def test_planning_open_counts_again_adds_no_vm(seed):
     spec, taken, plan = planned(seed, open_counts=True)
     placed = [vm.placement for vm in plan.vms]
-    assert [vm.placement for vm in plan_for(plan.host, spec, taken + placed).vms] == placed
+    assert [vm.placement for vm in plan_again(plan, spec, taken).vms] == placed

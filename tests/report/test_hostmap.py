@@ -78,11 +78,9 @@ def test_the_table_adds_pools_distances_and_devices():
     )
     lines = [" ".join(line.split()) for line in host_table(host).splitlines()]
     assert {"siblings n, n+4", "offline 8-9", "0 0,4 8 x 1G (2 free) 16: 1 32: 2-3"} <= set(lines)
-    assert lines[-6:] == [
+    assert lines[-8:] == [
         "node device PCI address",
+        *(f"1 network 0000:41:00.{function}" for function in range(5)),
         "1 network 0000:41:00.5 eth0",
-        "1 network 0000:41:00.0",
-        "1 network 0000:41:00.1",
-        "1 network and 3 more",
         "? GPU 0000:c1:00.0",
     ]

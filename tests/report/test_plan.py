@@ -65,7 +65,7 @@ def test_many_like_vms_stay_readable(host, profile):
 def test_owners():
     plan = planned(spec=ROUTER / "spec.yaml", existing=(ROUTER / "running",))
     owners, router = cpu_owners(plan), min(plan.vms[0].placement.cpus)
-    found = [owners.get(cpu) for cpu in (0, 7, 17, router, router + 64, 63)]
+    found = [owners.get(cpu) for cpu in (0, 19, 17, router, router + 64, 63)]
     assert found == ["host", "ovs-dpdk", "billing", "router", "router", None]
     memory = memory_owners(plan)
     assert (memory[0]["ovs-dpdk"], memory[2]["billing"]) == (2 * GIB, 12 * GIB)

@@ -37,6 +37,7 @@ def test_every_field_of_a_request_has_a_key():
     from_the_domain = {"current", "fixed_cells", "fixed_topology", "fingerprint", "preallocated"}
     from_the_domain |= {"disk_options", "network_options", "memberships", "per_l3"}
     declared |= {"dedicated_iothreads", "iothread_near", "disk_controllers"}  # from iothreads
+    declared |= {"device_queries", "chosen_devices"}  # from hostdev
     declared |= {"keep_topology"}  # from --keep-topology
     declared -= {"hold"}  # such an entry becomes one of Spec.held
     assert declared == {field.name for field in dataclasses.fields(VmRequest)} - from_the_domain

@@ -29,6 +29,12 @@ def plan_for(host, spec, taken=()):
     return make_plan(state_of(host, taken), spec)
 
 
+def plan_again(plan, spec, taken=()):
+    """The plan for a host where `plan` was applied, whose domains record the host's cores."""
+    state = state_of(plan.host, [*taken, *placements(plan)])
+    return make_plan(replace(state, chosen_cpus=plan.chosen_cpus or frozenset()), spec)
+
+
 def plan_on(host, *vms, taken=(), **fields):
     return plan_for(host, Spec(vms, **fields), taken)
 

@@ -1,11 +1,13 @@
 """The pages of docs/reference, made from the commands, keys, profiles and rules in the code."""
 
+import ast
 import inspect
 import re
 import textwrap
 
 import click
 
+import vmplace
 from vmplace.audit.catalog import RULES
 from vmplace.cli.main import main
 from vmplace.host.bundled import NAMES, bundled_host
@@ -183,4 +185,17 @@ def rules():
     )
 
 
-PAGES = {"commands.md": commands, "keys.md": keys, "bundled.md": bundled, "rules.md": rules}
+def functions():
+    parts = []
+    for name in vmplace.__all__:
+        item = getattr(vmplace, name)
+        if inspect.isfunction(item):
+            [node] = ast.parse(inspect.getsource(item)).body
+            signature = f"{name}({ast.unparse(node.args)}) -> {ast.unparse(node.returns)}"
+            wrapped = textwrap.fill(signature, 100, subsequent_indent="    ")
+            parts += [f"## {name}", f"```python\n{wrapped}\n```", inspect.getdoc(item)]
+        else:
+            status = f" Its `exit_status` is {item.exit_status}." if "Error" in name else ""
+            parts += [f"## {name}", inspect.getdoc(item) + status]
+    introduction = "[The Python API](../api.md) has an example, and the attributes of these types."
+    return page("Names in the vmplace package", introduction, parts)

@@ -2,15 +2,20 @@ from contextlib import ExitStack
 
 import pytest
 
-from tests.support.emulation import REMOVE_DOMAINS, LabError
-from tests.support.wholehost.machine import boot
-from tests.support.wholehost.shell import WORK
+from tests.support.emulation import LabError
+from tests.support.wholehost.machine import boot, boot_second
+from tests.support.wholehost.operator import RESET
 
-RESET = f"""
-{REMOVE_DOMAINS}
-echo 0 | tee /sys/devices/system/node/node*/hugepages/*/nr_hugepages
-rm -rf /var/lib/vmplace {WORK}/*
-"""
+# Tests that reboot a host come last, and in the order that needs no further fresh one.
+LAST = ["test_pair", "test_host_config", "test_ansible"]
+
+
+def pytest_collection_modifyitems(items):
+    def turn(item):
+        is_last = item.get_closest_marker("wholehost") and item.path.stem in LAST
+        return LAST.index(item.path.stem) if is_last else -1
+
+    items.sort(key=turn)
 
 
 @pytest.fixture(scope="session")
@@ -39,3 +44,10 @@ def host(clean_host):
     A test that changes anything else puts it back, or calls `host.power_off()`.
     """
     return clean_host()
+
+
+@pytest.fixture(scope="session")
+def second_host(clean_host):
+    """Another host, linked to the shared one. The last test to use it switches it off."""
+    with boot_second(clean_host()) as second:
+        yield second

@@ -31,7 +31,10 @@ def run_through_a_reboot(controller, host, arguments):
     return log.read_text()
 
 
-def test_a_site_takes_a_fresh_host_to_running_vms_and_keeps_it_there(host, tmp_path, request):
+@pytest.mark.parametrize("reboot_again", [False, pytest.param(True, marks=pytest.mark.slow)])
+def test_a_site_takes_a_fresh_host_to_running_vms_and_keeps_it_there(
+    host, tmp_path, request, reboot_again
+):
     request.addfinalizer(host.power_off)
     controller = Controller(tmp_path)
     controller.settings |= {
@@ -74,7 +77,8 @@ def test_a_site_takes_a_fresh_host_to_running_vms_and_keeps_it_there(host, tmp_p
     check_guest(host, placements["db1"])
     assert host.run(BOOT_ID).stdout == boot
 
-    host.reboot()
-    host.run("until test $(virsh list --state-running --name | wc -w) = 2; do sleep 1; done")
-    for placement in placements.values():
-        check_guest(host, placement)
+    if reboot_again:
+        host.reboot()
+        host.run("until test $(virsh list --state-running --name | wc -w) = 2; do sleep 1; done")
+        for placement in placements.values():
+            check_guest(host, placement)

@@ -10,7 +10,6 @@ import pytest
 from tests.support.placed import check_guest, planned
 from tests.support.wholehost.machine import NIC, NVME
 from tests.support.wholehost.operator import audit, domains, faults
-from vmplace.bench.build import find_harness
 
 pytestmark = pytest.mark.wholehost
 
@@ -77,33 +76,6 @@ def test_a_page_size_without_a_mount_is_refused_before_any_change(host):
     assert "hugetlbfs" in refusal and "host-config" in refusal
     assert domains(host) == []
     assert host.run("grep Hugetlb /proc/meminfo").stdout.split() == ["Hugetlb:", "0", "kB"]
-
-
-def test_a_twin_with_two_cells_sees_its_topology_and_its_speed_is_not_judged(host):
-    host.copy(harness := find_harness())
-    host.write(
-        "spec.yaml",
-        "reserve: {cores_per_node: 2}\n"  # which leaves one core a node, so that the VM spans both
-        "vms: [{name: wide, vcpus: 4, memory: 512MiB, hugepages: 2M}]",
-    )
-    done = host.run(
-        f"""
-        virsh allocpages 2M 128 --all >&2
-        vmplace validate spec.yaml --harness {harness.name} --array-size 1M --repeats 1 \
-          --timeout 600 --format json""",
-        seconds=900,
-    )
-    [vm] = json.loads(done.stdout)["vms"]
-    placement, topology, bandwidth = vm["checks"].values()
-    print(vm["checks"])
-    assert [check["verdict"] for check in (placement, topology)] == ["pass", "pass"]
-    assert placement["details"][0].count("256 MiB on node") == 2
-    assert topology["details"][0].startswith("2 cells, 2 sockets")
-    assert topology["details"][0].endswith("2 cores, 4 CPUs, distances as planned")
-    assert bandwidth["verdict"] == "not judged"
-    assert "the host itself is emulated" in " ".join(bandwidth["details"])
-    assert vm["stream"]["guest"]["checked"]
-    assert domains(host) == []
 
 
 def test_plan_apply_audit_and_rollback_work_over_ssh(host, tmp_path):

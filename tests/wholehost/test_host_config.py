@@ -42,6 +42,29 @@ def prepare(host, options, parts):
     assert not failed, host.run("journalctl -b -u 'vmplace-*'").stdout
 
 
+def test_a_guest_on_a_1_gib_page_and_a_real_time_guest_start(second_host, request):
+    host = second_host
+    request.addfinalizer(host.power_off)
+    host.write("spec.yaml", DEMANDING)
+    prepare(host, "spec.yaml", DEBIAN_PARTS)
+    big, rt = planned(host, "spec.yaml").values()
+    assert big["cells"][0]["page_kib"] == 2**20
+    host.run("vmplace apply spec.yaml --start --yes")
+    assert domains(host, "--state-running") == ["big", "rt"]
+    check_guest(host, big)
+    check_guest(host, rt)
+
+    isolated = parse_ids(host.run("cat /sys/devices/system/cpu/isolated").stdout.strip())
+    assert isolated == parse_ids(",".join(rt["pins"]))
+    threads = host.run("ps -Lo cls=,comm= -p $(</run/libvirt/qemu/rt.pid)").stdout
+    assert re.findall(r"(\w+) CPU (\d)/KVM", threads) == [("TS", "0"), ("FF", "1")]
+    assert (
+        "-overcommit\0mem-lock=on"
+        in host.run("cat /proc/$(</run/libvirt/qemu/rt.pid)/cmdline").stdout
+    )
+    assert faults(audit(host)) == {}
+
+
 def test_four_guests_from_a_fresh_host_and_back(host):
     start_foreign(host)
     host.run("update-grub")  # the image's first menu was not made by it
@@ -73,28 +96,6 @@ def test_four_guests_from_a_fresh_host_and_back(host):
     except BaseException:
         host.power_off()
         raise
-
-
-def test_a_guest_on_a_1_gib_page_and_a_real_time_guest_start(host, request):
-    request.addfinalizer(host.power_off)
-    host.write("spec.yaml", DEMANDING)
-    prepare(host, "spec.yaml", DEBIAN_PARTS)
-    big, rt = planned(host, "spec.yaml").values()
-    assert big["cells"][0]["page_kib"] == 2**20
-    host.run("vmplace apply spec.yaml --start --yes")
-    assert domains(host, "--state-running") == ["big", "rt"]
-    check_guest(host, big)
-    check_guest(host, rt)
-
-    isolated = parse_ids(host.run("cat /sys/devices/system/cpu/isolated").stdout.strip())
-    assert isolated == parse_ids(",".join(rt["pins"]))
-    threads = host.run("ps -Lo cls=,comm= -p $(</run/libvirt/qemu/rt.pid)").stdout
-    assert re.findall(r"(\w+) CPU (\d)/KVM", threads) == [("TS", "0"), ("FF", "1")]
-    assert (
-        "-overcommit\0mem-lock=on"
-        in host.run("cat /proc/$(</run/libvirt/qemu/rt.pid)/cmdline").stdout
-    )
-    assert faults(audit(host)) == {}
 
 
 @pytest.mark.slow

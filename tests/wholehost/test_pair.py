@@ -7,10 +7,8 @@ import sys
 
 import pytest
 
-from tests.support.emulation import REMOVE_DOMAINS
 from tests.support.placed import check_guest, planned
-from tests.support.wholehost.machine import boot_second
-from tests.support.wholehost.operator import domains, faults
+from tests.support.wholehost.operator import RESET, domains, faults
 from tests.support.wholehost.shell import WORK
 from vmplace.idset import parse_ids
 
@@ -42,10 +40,10 @@ THEIRS = """<domain type='kvm'>
 </domain>"""
 
 
-@pytest.fixture(scope="module")
-def pair(clean_host):
-    with boot_second(first := clean_host()) as second:
-        yield first, second
+@pytest.fixture
+def pair(host, second_host):
+    yield host, second_host
+    second_host.run(RESET)
 
 
 def from_here(*arguments, statuses=(0,)):
@@ -123,8 +121,6 @@ def test_a_guest_migrates_and_returns_and_its_host_is_drained(pair, tmp_path):
 def test_one_host_places_a_guest_on_the_other(pair):
     here, there = pair
     options = "--vms 1 --vcpus 2 --memory 64MiB --connect qemu+ssh://root@host2/system"
-    there.run(REMOVE_DOMAINS)
-    here.run(REMOVE_DOMAINS)
     [placement] = planned(here, options).values()
     here.run(f"vmplace apply {options} --allocate-hugepages --start --yes")
     check_guest(there, placement)
@@ -135,7 +131,7 @@ def test_one_host_places_a_guest_on_the_other(pair):
 def test_a_disk_is_copied_and_memory_follows_by_post_copy(pair, tmp_path):
     one, two = pair
     for host in pair:
-        host.run(f"{REMOVE_DOMAINS}\ntruncate -s 4M copied.img")
+        host.run("truncate -s 4M copied.img")
     one.run("echo precious | dd of=copied.img conv=notrunc")
     entry = f"name: vm, vcpus: 2, memory: 64MiB, hugepages: none, disk: {WORK}/copied.img"
     (tmp_path / "spec.yaml").write_text(f"vms: [{{{entry}, migratable: true}}]")

@@ -102,23 +102,20 @@
     <controller type="scsi" model="virtio-scsi"/>
     <controller type="pci" index="0" model="pcie-root"/>
     <controller type="pci" index="1" model="pcie-expander-bus">
-      <target busNr="253">
+      <target busNr="254">
         <node>0</node>
       </target>
     </controller>
     <controller type="pci" index="2" model="pcie-root-port">
       <address type="pci" domain="0x0000" bus="0x01" slot="0x00" function="0x0"/>
     </controller>
-    <controller type="pci" index="3" model="pcie-root-port">
-      <address type="pci" domain="0x0000" bus="0x01" slot="0x01" function="0x0"/>
-    </controller>
-    <controller type="pci" index="4" model="pcie-expander-bus">
-      <target busNr="251">
+    <controller type="pci" index="3" model="pcie-expander-bus">
+      <target busNr="252">
         <node>1</node>
       </target>
     </controller>
-    <controller type="pci" index="5" model="pcie-root-port">
-      <address type="pci" domain="0x0000" bus="0x04" slot="0x00" function="0x0"/>
+    <controller type="pci" index="4" model="pcie-root-port">
+      <address type="pci" domain="0x0000" bus="0x03" slot="0x00" function="0x0"/>
     </controller>
     <serial type="pty"/>
     <console type="pty"/>
@@ -129,19 +126,19 @@
       <source>
         <address domain="0x0000" bus="0x01" slot="0x00" function="0x0"/>
       </source>
-      <address type="pci" domain="0x0000" bus="0x02" slot="0x00" function="0x0"/>
+      <address type="pci" domain="0x0000" bus="0x02" slot="0x00" function="0x0" multifunction="on"/>
     </hostdev>
     <hostdev mode="subsystem" type="pci" managed="yes">
       <source>
         <address domain="0x0000" bus="0x01" slot="0x00" function="0x1"/>
       </source>
-      <address type="pci" domain="0x0000" bus="0x03" slot="0x00" function="0x0"/>
+      <address type="pci" domain="0x0000" bus="0x02" slot="0x00" function="0x1"/>
     </hostdev>
     <hostdev mode="subsystem" type="pci" managed="yes">
       <source>
         <address domain="0x0000" bus="0x21" slot="0x00" function="0x0"/>
       </source>
-      <address type="pci" domain="0x0000" bus="0x05" slot="0x00" function="0x0"/>
+      <address type="pci" domain="0x0000" bus="0x04" slot="0x00" function="0x0"/>
     </hostdev>
     <memballoon model="none"/>
   </devices>

@@ -3,6 +3,15 @@
 import json
 import re
 
+from tests.support.emulation import REMOVE_DOMAINS
+from tests.support.wholehost.shell import WORK
+
+RESET = f"""
+{REMOVE_DOMAINS}
+echo 0 | tee /sys/devices/system/node/node*/hugepages/*/nr_hugepages
+rm -rf /var/lib/vmplace {WORK}/*
+"""
+
 # A small running VM that vmplace did not make. It has a secret, and sits on the host's own core.
 FOREIGN = """<domain type='kvm'>
   <name>theirs</name>

@@ -1,0 +1,44 @@
+"""The commands of the guides for one host, run as they are printed."""
+
+import re
+
+import pytest
+
+from tests.support.embed import small_domain
+from tests.support.guides import guide_script
+from tests.support.placed import check_guest, planned
+
+pytestmark = pytest.mark.lab
+
+RUNNING = "virsh list --name | sort"
+
+
+def test_a_new_host(lab):
+    script = guide_script("new-host").replace("/var/lib/libvirt/images", "/tmp")
+    disks = "for vm in db web1 web2; do qemu-img create -qf qcow2 /tmp/$vm.qcow2 1M; done"
+    lab.run(disks + script.replace(" network: default,", ""))  # this host has no network
+    assert lab.run(RUNNING).stdout.split() == ["db", "web1", "web2"]
+    check_guest(lab, planned(lab, "spec.yaml")["db"])
+
+
+def test_a_host_in_use(lab):
+    place = """<cputune><vcpupin vcpu='0' cpuset='2'/><emulatorpin cpuset='0-1'/></cputune>
+        <numatune><memory mode='restrictive' nodeset='0'/></numatune>"""
+    for name in "ab":
+        (lab.share / f"{name}.xml").write_text(small_domain(name, place))
+    lab.run("virsh 'define a.xml; define b.xml; start a; start b'")
+    assert "warning vcpu-pin-overlap" in lab.run(guide_script("host-in-use")).stdout
+    assert lab.run(RUNNING).stdout.split() == ["a", "app", "b"]
+    assert "vcpu-pin-overlap" not in lab.run("vmplace audit", status=None).stdout
+
+
+def test_a_workstation(lab):
+    """Without systemd here, the hook that the guide writes is run by hand, for its pages."""
+    (lab.share / "win11.xml").write_text(small_domain("win11", vcpus=2, mib=64))
+    hook = "sh host/etc/libvirt/hooks/qemu.d/50-vmplace win11"
+    script = guide_script("workstation").replace("virsh start", f"{hook} prepare\nvirsh start")
+    lab.run(f"virsh define win11.xml\n{script}")
+    xml = lab.run("virsh dumpxml win11").stdout
+    assert len(re.findall("<vcpupin ", xml)) == 2 and "<page size='2048'" in xml
+    assert lab.run(RUNNING).stdout.split() == ["win11"]
+    lab.run(f"virsh destroy win11; {hook} release")
