@@ -32,13 +32,17 @@ def test_a_host_in_use(lab):
     assert "vcpu-pin-overlap" not in lab.run("vmplace audit", status=None).stdout
 
 
-def test_a_workstation(lab):
-    """Without systemd here, the hook that the guide writes is run by hand, for its pages."""
+def test_a_workstation(lab, request):
+    """Without systemd, a signal makes libvirt look for hooks, and the hook lends only pages."""
     (lab.share / "win11.xml").write_text(small_domain("win11", vcpus=2, mib=64))
-    hook = "sh host/etc/libvirt/hooks/qemu.d/50-vmplace win11"
-    script = guide_script("workstation").replace("virsh start", f"{hook} prepare\nvirsh start")
+    files = "(cd host; sh files.sh {} etc/libvirt/hooks/qemu.d/50-vmplace); pkill -HUP libvirtd"
+    request.addfinalizer(lambda: lab.run(files.format("remove")))
+    script = guide_script("workstation").replace("dir host", f"dir host; {files.format('install')}")
     lab.run(f"virsh define win11.xml\n{script}")
     xml = lab.run("virsh dumpxml win11").stdout
     assert len(re.findall("<vcpupin ", xml)) == 2 and "<page size='2048'" in xml
-    assert lab.run(RUNNING).stdout.split() == ["win11"]
-    lab.run(f"virsh destroy win11; {hook} release")
+    pages = "grep -h ^Hugetlb /proc/meminfo"
+    assert lab.run(f"{pages}; virsh -q destroy win11; {pages}").stdout.split()[1::3] == [
+        "65536",
+        "0",
+    ]

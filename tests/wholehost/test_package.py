@@ -49,8 +49,7 @@ def test_the_package_validates_applies_and_audits_and_leaves_its_journals(bare_h
     host.run("virsh allocpages 2M 128 --all")
     check_a_twin_with_two_cells(host)
 
-    applied = host.run("vmplace apply spec.yaml --start --yes")
-    print(applied.stdout, applied.stderr)
+    host.run("vmplace apply spec.yaml --start --yes")
     plan = host.run("vmplace plan spec.yaml --format json").stdout
     check_guest(host, json.loads(plan)["vms"][0]["placement"])
     report = audit(host)

@@ -34,7 +34,7 @@ def _run(scene: Scene) -> Report:
     mixed = len(qemu) < len(scene.vms)
     all_xen = not qemu and (mixed or scene.host.hypervisor == "xen")
     without_xen = scene.with_vms(qemu) if mixed else scene
-    findings, skipped, gaps = [], [], []
+    findings, skipped, gaps = [], [], list[Skipped]()
     for rule in RULES.values():
         seen = scene if rule.xen else without_xen
         lacks = next(filter(None, (need(seen) for need in rule.needs)), None)
