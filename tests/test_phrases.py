@@ -21,4 +21,4 @@ def test_name_list(names, folded):
 
 def test_a_long_list_is_cut_with_a_count():
     assert listed(list("abc")) == "a, b, c"
-    assert listed(list("abcde"), "; ") == "a; b; c; and 2 more"
+    assert listed(list("abcde"), "; ") == "a; b; c; and 2 more (see --full)"

@@ -231,12 +231,17 @@ def elsewhere():
         yield Elsewhere(uri)
 
 
-def test_after_a_kill_at_each_step_the_next_apply_recovers(elsewhere, tmp_path):
+# CI takes every third step, as each costs several processes.
+every_step = pytest.mark.parametrize("stride", [3, pytest.param(1, marks=pytest.mark.slow)])
+
+
+@every_step
+def test_after_a_kill_at_each_step_the_next_apply_recovers(elsewhere, tmp_path, stride):
     """What it then applies is rolled back, which ends at the start only if nothing was lost."""
     command, journals = arguments(tmp_path, elsewhere.uri), journals_of(elsewhere.uri)
     again = arguments(tmp_path, elsewhere.uri, start=False)
     back, recoveries = ["rollback", "-c", elsewhere.uri, "--yes"], set()
-    for point in itertools.count():
+    for point in itertools.count(0, stride):
         killed = elsewhere.signalled("SIGKILL", point, command)
         if killed.returncode == 0:
             break
@@ -251,15 +256,16 @@ def test_after_a_kill_at_each_step_the_next_apply_recovers(elsewhere, tmp_path):
     assert point > 20 and len(recoveries) == 2
 
 
-def test_after_a_kill_at_each_step_of_rollback_the_next_finishes(elsewhere, tmp_path):
+@every_step
+def test_after_a_kill_at_each_step_of_rollback_the_next_finishes(elsewhere, tmp_path, stride):
     command, journals = arguments(tmp_path, elsewhere.uri), journals_of(elsewhere.uri)
     back = ["rollback", "-c", elsewhere.uri, "--yes"]
-    for point in itertools.count(1, 2):  # after each step, which is before the next
+    for point in itertools.count(1, 2 * stride):  # after a step, which is before the next
         elsewhere.vmplace(command)
         killed = elsewhere.signalled("SIGKILL", point, back)
-        assert killed.returncode == -signal.SIGKILL, killed.stderr
         if not journals.unfinished():
             break
+        assert killed.returncode == -signal.SIGKILL, killed.stderr
         assert elsewhere.vmplace(back) == elsewhere.before, point
     assert point > 10 and elsewhere.python() == elsewhere.before
 

@@ -68,7 +68,11 @@ def test_autostart_is_set_left_alone_when_absent_and_undone(embed, apply, rollba
     assert flags() == [1, 1]
 
 
-def test_devices_follow_the_entry_and_those_added_by_hand_stay(embed, apply, rollback, spec):
+def test_devices_follow_the_entry_and_those_added_by_hand_stay(
+    embed, apply, rollback, spec, monkeypatch
+):
+    # A host that lists its devices would be refused a made-up one.
+    monkeypatch.setattr("vmplace.host.sysfs.read_devices", lambda _: ())
     apply(spec("a"))
     edit(embed, "a", "</devices>", f"{BY_HAND}</devices>")
     before = stored(embed, "a")

@@ -18,6 +18,7 @@ def pools(lab):
     return [int(count) for count in lab.run(POOLS).stdout.split()]
 
 
+@pytest.mark.slow
 def test_a_guest_with_two_cells_on_pools_that_apply_grows(lab):
     (lab.share / "wide.yaml").write_text(WIDE)
     refused = lab.run("vmplace apply wide.yaml --start --yes", status=3)
@@ -68,6 +69,7 @@ def test_pages_that_the_kernel_does_not_grant_undo_the_apply(lab):
     assert pools(lab) == [0] * 4 and not lab.run("virsh list --all --name").stdout.strip()
 
 
+@pytest.mark.slow
 def test_two_applies_at_once_cannot_take_one_core(lab):
     """One has another state folder, and so another lock, as a second user would."""
     for name in "abc":
@@ -114,10 +116,12 @@ def test_a_remote_host_reads_as_the_local_one_does(lab):
     )
     local, remote = (probed.get("host", probed) for probed in (local, remote))
     assert local["cmdline"] and remote["cmdline"] is None
-    assert remote["devices"] and remote["devices"] == local["devices"]
+    without_bars = [{**device, "bars_kib": []} for device in local["devices"]]  # libvirt has none
+    assert remote["devices"] and remote["devices"] == without_bars
     assert remote["nodes"] == local["nodes"]
 
 
+@pytest.mark.slow
 def test_smt_switched_off_under_a_running_daemon_is_named():
     """It has a host of its own, as the emulated CPUs do not come back."""
     apply = "vmplace apply --vms 1 --memory 64MiB --hugepages none --start --yes"

@@ -8,7 +8,7 @@ from tests.support.embed import small_domain
 from tests.support.guides import guide_script
 from tests.support.placed import check_guest, planned
 
-pytestmark = pytest.mark.lab
+pytestmark = [pytest.mark.lab, pytest.mark.slow]
 
 RUNNING = "virsh list --name | sort"
 

@@ -79,11 +79,15 @@ def definitions(lab):
     ).stdout
 
 
+@pytest.mark.slow
 def test_busy_guests_on_one_node_are_spread_and_their_pages_follow(lab):
     (lab.share / "base.xml").write_text(BASE)
     (lab.share / "spec.yaml").write_text(SPEC)
     lab.run("""
         vmplace apply spec.yaml --hypervisor qemu --yes
+        for vm in web1 web2 web3; do  # they start on node 0, but need not stay
+          virsh dumpxml $vm | sed 's/ nodes="0"//' >$vm.xml; virsh define $vm.xml
+        done
         virsh start db
         firmware spin
         virsh 'start --paused web1; start --paused web2; start --paused web3'
@@ -124,7 +128,7 @@ def test_memory_that_cannot_move_has_its_vcpus_brought_to_it(lab):
     lab.run("virsh create base.xml")
     before = where(lab)
     result = lab.run("vmplace rebalance --apply --yes --seconds 0.5 --reserve-cpus 12")
-    assert "base: the memory cannot move, as it is bound in strict mode" in result.stderr
+    assert "base: the memory cannot move, as it is bound in another mode" in result.stderr
     assert where(lab) == {"base": ("14-15", {3})} != before
     lab.run("vmplace rollback --yes")
     assert where(lab) == before

@@ -101,7 +101,7 @@ def test_a_device_that_cannot_be_had_is_passed_over_and_named(fields, why):
 
 
 def test_a_device_that_the_host_lacks_is_an_error_unless_it_lists_none():
-    with pytest.raises(InputError, match=r"0000:99:00.0 through, which synthetic does not have"):
+    with pytest.raises(InputError, match=r"0000:99:00.0 through, which the host does not have"):
         plan_on(HOST, vm("a", 2, 1, hostdevs=at(0x99)))
     with pytest.raises(InputError, match="lists no such device"):
         plan_on(HOST, vm("a", 2, 1, device_queries=(DeviceQuery("nvme"),)))

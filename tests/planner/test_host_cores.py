@@ -60,7 +60,7 @@ def test_two_cores_come_from_different_groups_if_the_vms_fit_better_so():
 def test_a_host_with_vms_keeps_its_cores(vmplace, tmp_path):
     site = Site(vmplace, tmp_path, "ryzen-7950x3d")
     games = "vms: [{name: games, vcpus: 16, largest_l3: true}]"
-    assert "the host keeps CPUs 8,24" in site.plan(games)
+    assert "the host's own work goes on CPUs 8,24" in site.plan(games)
     text = (site.domains / "games.xml").read_text()
     assert "the host keeps" not in site.plan(games)
     assert (site.domains / "games.xml").read_text() == text

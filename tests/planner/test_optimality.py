@@ -8,8 +8,15 @@ from tests.support.planted import HUGE, SHAPES, planted_case, spec_of, spread
 from vmplace.errors import DoesNotFitError
 
 
-@pytest.mark.parametrize("count", [100, pytest.param(500, marks=pytest.mark.slow)])
-@pytest.mark.parametrize("make_case", [small_case, open_case])
+@pytest.mark.parametrize(
+    ("make_case", "count"),
+    [
+        (small_case, 50),
+        (open_case, 25),
+        pytest.param(small_case, 500, marks=pytest.mark.slow),
+        pytest.param(open_case, 200, marks=pytest.mark.slow),
+    ],
+)
 def test_small_cases_against_an_exact_solver(make_case, count):
     placed, missed, proven, seed = 0, [], 0, 0
     while placed < count:

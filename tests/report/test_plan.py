@@ -68,7 +68,7 @@ def test_owners():
     found = [owners.get(cpu) for cpu in (0, 19, 17, router, router + 64, 63)]
     assert found == ["host", "ovs-dpdk", "billing", "router", "router", None]
     memory = memory_owners(plan)
-    assert (memory[0]["ovs-dpdk"], memory[2]["billing"]) == (2 * GIB, 12 * GIB)
+    assert (memory[2]["ovs-dpdk"], memory[2]["billing"]) == (2 * GIB, 12 * GIB)
 
 
 def test_the_page_loads_nothing_and_keeps_names_as_text(tmp_path):

@@ -102,7 +102,9 @@ def steps(seed, folder):
         host = with_pools(host, plan)
 
 
-@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize(
+    "seed", [pytest.param(s, marks=[pytest.mark.slow] * (s >= 35)) for s in SEEDS]
+)
 def test_a_plan_adds_no_error_keeps_to_the_policy_and_is_stable(seed, tmp_path):
     for host, spec, plan, first in steps(seed, tmp_path):
         known = {

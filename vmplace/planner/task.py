@@ -116,7 +116,7 @@ def _unknown_devices(host: Host, vms: Sequence[ResolvedVm]) -> Iterator[str]:
     """Refuse a new VM's device that the host lacks. An existing domain's gets a notice."""
     lacking = {(vm.entry, a): vm for vm in vms for a in vm.request.hostdevs if _lacks(host, a)}
     for (entry, address), vm in lacking.items():
-        text = f'"{entry}" passes {address} through, which {host.name} does not have'
+        text = f'"{entry}" passes {address} through, which the host does not have'
         if not vm.request.domain:
             raise InputError(text, "`vmplace probe` shows its devices, and `lspci -D` all of them")
         yield f"{text}, so it cannot start there"

@@ -10,6 +10,7 @@ from vmplace.planner.stages import Arrangement, arrange, demands_of
 from vmplace.planner.task import Task
 
 _STEPS = 50_000  # of the solver, for all choices together; one hard list takes about 15,000
+_STEPS_WITH_DEVICES = 200_000  # as each choice of the host's cores then has many of devices
 _STEPS_TO_SET_UP = 40  # for each VM and each node of an arrangement
 
 
@@ -56,8 +57,9 @@ class Outcome:
 class Effort:
     """Arranges tasks, and counts that against what one plan may spend on its choices."""
 
-    def __init__(self) -> None:
-        self.left = _STEPS
+    def __init__(self, task: Task) -> None:
+        with_devices = any(vm.request.device_queries for vm in task.vms)
+        self.left = _STEPS_WITH_DEVICES if with_devices else _STEPS
 
     def arrange(self, task: Task) -> Outcome:
         """The outcome of a task, whatever is left."""

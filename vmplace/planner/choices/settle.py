@@ -26,12 +26,12 @@ def settle(state: HostState, spec: Spec, *, anew: bool = False) -> Outcome:
     if anew:
         task = replace(task, moving=frozenset(vm.name for vm in task.vms if vm.adopted))
     if not hostcores.is_open(task):
-        return _arranged(task, Effort())
+        return _arranged(task, Effort(task))
     own = hostcores.partition_cpus(task.state)
     if own and _displaces(task):
         moved = _keeping(task, own)
         task = task if moved.free.reserve == task.free.reserve else moved
-    return _with_best_reserve(task, Effort())
+    return _with_best_reserve(task, Effort(task))
 
 
 def _keeping(task: Task, cpus: IdSet) -> Task:
