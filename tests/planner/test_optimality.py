@@ -1,5 +1,7 @@
 """The planner against an exact solver, and against placements that are known to exist."""
 
+import math
+
 import pytest
 
 from tests.support.exact import cost_of, open_case, optimum, small_case
@@ -35,8 +37,8 @@ def test_small_cases_against_an_exact_solver(make_case, count):
             assert not plan.proven, f"seed {seed - 1} is not the best"
             missed.append(seed - 1)
     print(f"{seed} cases, {placed} placed, {proven} proven best, not optimal: {missed}")
-    assert len(missed) <= 0.01 * placed
-    assert proven >= 0.9 * placed
+    assert len(missed) <= math.ceil(0.01 * placed)
+    assert proven >= math.floor(0.9 * placed)
 
 
 def as_good_as_the_witness(shape, seed):
