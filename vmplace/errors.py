@@ -1,6 +1,5 @@
 """The errors that users see. Each has a cause, a hint and an exit status."""
 
-import difflib
 from collections.abc import Iterable
 
 
@@ -39,5 +38,7 @@ class SystemFailureError(VmplaceError):
 def suggest(word: str, choices: Iterable[str]) -> str:
     """A hint that names the choice nearest to `word`, or all of them when none is near."""
     known = sorted(choices)
+    import difflib
+
     nearest = difflib.get_close_matches(word.lower()[:100], known, n=1)
     return f'did you mean "{nearest[0]}"?' if nearest else f"use one of: {', '.join(known)}"

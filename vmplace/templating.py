@@ -20,6 +20,7 @@ def _environment() -> jinja2.Environment:
         lstrip_blocks=True,
         keep_trailing_newline=True,
         auto_reload=False,
+        optimized=False,  # most templates are compiled for one use
     )
     environment.filters.update(ids=format_ids, size=format_size, quote=shlex.quote)
     return environment

@@ -1,6 +1,5 @@
 """`vmplace plan --fleet`."""
 
-import gc
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
@@ -29,7 +28,6 @@ def run(
             "a fleet's plan has no html form",
             "use --out-dir DIR, then: vmplace plan DIR/HOST/plan.json --format html",
         )
-    gc.set_threshold(100_000)  # nearly all that is built lives to the end, so collecting is wasted
     with working("planning the fleet"):
         planned = plan_fleet(inputs, fleet)
     plans, legacy = planned.plans, inputs.legacy_cmdline

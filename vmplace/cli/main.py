@@ -1,12 +1,14 @@
 """The `vmplace` command: finds a subcommand, and turns errors into messages and exit statuses."""
 
+import atexit
+import gc
 import importlib
 import io
 import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import NoReturn
+from typing import Any, NoReturn
 
 import click
 
@@ -34,6 +36,7 @@ COMMANDS = (
     "drain",
 )
 _INTERRUPTED, _PIPE_CLOSED = 130, 141  # as a shell reports SIGINT and SIGPIPE
+_OBJECTS_BETWEEN_COLLECTIONS = 100_000  # Python's own 700 would add a tenth to a small plan
 _LONGEST_HINT = 1000  # characters; one that names hundreds of VMs would fill the screen
 
 _FULL = click.Option(
@@ -46,6 +49,12 @@ _FULL = click.Option(
 
 
 class _Commands(click.Group):
+    def __call__(self, *args: Any, **options: Any) -> Any:
+        """The process's entry. Its objects mostly last, so looking for garbage seldom pays."""
+        gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+        atexit.register(gc.freeze)
+        return super().__call__(*args, **options)
+
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(COMMANDS)
 
