@@ -87,3 +87,18 @@ def test_pools_are_asked_for_only_where_they_lack():
 
     assert "1 more of 1 GiB" in pool_notice(with_pages(3))
     assert pool_notice(with_pages(4)) is None
+
+
+@pytest.mark.parametrize("command", ["plan", "audit"])
+def test_a_fleets_page_starts_with_a_link_to_each_host(vmplace, tmp_path, command):
+    fleet, spec = tmp_path / "fleet.yaml", tmp_path / "spec.yaml"
+    fleet.write_text("hosts: [{name: a, host: epyc-7601}, {name: b, host: ryzen-7950x3d}]")
+    spec.write_text("vms: [{name: v, count: 2, vcpus: 2, memory: 1G}]\napart: {vms: v, by: host}")
+    arguments = [spec] * (command == "plan")
+    page = html.fromstring(
+        vmplace(command, *arguments, "--fleet", fleet, "--format", "html").stdout
+    )
+    links = page.xpath("/html/body/table//a")
+    assert [link.text for link in links] == ["a", "b"]
+    for link in links:
+        assert page.get_element_by_id(link.get("href")[1:]).findtext("h1").endswith(f" {link.text}")

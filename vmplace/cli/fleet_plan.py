@@ -23,11 +23,6 @@ def run(
     inputs: PlanInputs, fleet: Path, output_format: str, only: tuple[str, ...], out_dir: Path | None
 ) -> None:
     """Plan a fleet, and print or write the result."""
-    if output_format == "html":
-        raise InputError(
-            "a fleet's plan has no html form",
-            "use --out-dir DIR, then: vmplace plan DIR/HOST/plan.json --format html",
-        )
     with working("planning the fleet"):
         planned = plan_fleet(inputs, fleet)
     plans, legacy = planned.plans, inputs.legacy_cmdline
@@ -39,6 +34,10 @@ def run(
         result = report.fleet_json(planned)
     elif output_format == "table":
         result = report.fleet_table(planned)
+    elif output_format == "html":
+        from vmplace.report.planpage import fleet_page
+
+        result = fleet_page(planned, legacy=legacy)
     elif output_format == "cmdline":
         result = "".join(f"# {n}\n{cmdline_text(plan, legacy=legacy)}" for n, plan in plans.items())
     else:

@@ -21,7 +21,7 @@ NO_SOCKETS = "sockets are not listed; assuming one for each node"
 _NO_MEMORY = "the memory size of "
 AGAIN = "save it again, or run `vmplace probe -o host.json` on the host"
 
-_SUFFIX = re.compile(r"(\.tar)?\.(xml|txt|csv|tar|t?[gx]z|t?bz2)$")
+_SUFFIX = re.compile(r"(\.tar)?\.(xml|txt|csv|tar|t?[gx]z|t?bz2)$", re.IGNORECASE)
 _VENDORS = {"AuthenticAMD": "AMD", "GenuineIntel": "Intel", "HygonGenuine": "Hygon"}
 # POWER is absent: its sizes depend on whether the MMU runs in hash or radix mode.
 _USUAL_PAGES = {

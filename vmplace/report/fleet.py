@@ -29,11 +29,9 @@ def fleet_summary(planned: FleetPlan) -> str:
     )
 
 
-def fleet_table(planned: FleetPlan) -> str:
-    """Each host's own table, and then a line for each host."""
-    from vmplace.report.plantable import plan_table
-
-    rows = (
+def host_rows(planned: FleetPlan) -> list[tuple[str, int, str, str]]:
+    """Each host's name, and the vCPUs, memory and names of its VMs."""
+    return [
         (
             name,
             sum(len(vm.placement.pins) for vm in plan.vms),
@@ -41,8 +39,14 @@ def fleet_table(planned: FleetPlan) -> str:
             name_list(vm.name for vm in plan.vms),
         )
         for name, plan in planned.plans.items()
-    )
-    overview = table(("host", "vCPUs", "memory", "VMs"), rows, right=(1, 2))
+    ]
+
+
+def fleet_table(planned: FleetPlan) -> str:
+    """Each host's own table, and then a line for each host."""
+    from vmplace.report.plantable import plan_table
+
+    overview = table(("host", "vCPUs", "memory", "VMs"), host_rows(planned), right=(1, 2))
     return "\n\n".join([*map(plan_table, planned.plans.values()), overview]) + "\n"
 
 
