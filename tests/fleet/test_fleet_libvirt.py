@@ -102,10 +102,11 @@ def test_nothing_is_created_while_a_host_is_down(run, hosts, tmp_path):
 
 
 def test_a_host_that_hangs_is_given_up(run):
+    run("plan")  # a daemon's first answer is slow
     with socket.create_server(("127.0.0.1", 0)) as silent:
         uri = f"qemu+tcp://127.0.0.1:{silent.getsockname()[1]}/system"
-        result = run("plan", more=[{"name": "c", "connect": uri}], timeout=2, status=4)
-    assert "c (no answer within 2 s)" in result.stderr
+        result = run("plan", more=[{"name": "c", "connect": uri}], timeout=10, status=4)
+    assert "c (no answer within 10 s)" in result.stderr
 
 
 def test_a_host_on_paper_cannot_be_applied_to(run, hosts, tmp_path):

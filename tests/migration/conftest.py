@@ -79,7 +79,8 @@ class Site:
 
     def spawn(self, arguments, before=("-m", "vmplace"), **env):
         """vmplace in a process of its own."""
-        command = [sys.executable, *before, *map(str, arguments)]
+        # A shell's background jobs, as these tests may be, would pass on that they ignore Ctrl-C.
+        command = ["env", "--default-signal=INT", sys.executable, *before, *map(str, arguments)]
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
         return subprocess.Popen(command, stdin=subprocess.PIPE, env={**os.environ, **env}, **pipes)
 
