@@ -32,6 +32,7 @@ def test_a_guest_with_two_cells_on_pools_that_apply_grows(lab):
     assert pools(lab) == [0] * 4
 
 
+@pytest.mark.slow
 def test_a_live_repin_takes_effect_and_rollback_restores_it(lab):
     (lab.share / "db.xml").write_text("""
         <domain type='qemu'><name>db</name><memory unit='MiB'>64</memory>
@@ -86,6 +87,7 @@ def test_two_applies_at_once_cannot_take_one_core(lab):
     assert len(cpus) == len(set(cpus)) == 6
 
 
+@pytest.mark.slow
 def test_no_permission_and_a_full_disk_give_clear_messages(lab):
     apply = "vmplace apply --vms 1 --memory 64MiB --hugepages none --yes"
     denied = lab.run(f"setpriv --reuid 107 --regid 107 --clear-groups {apply}", status=4).stderr

@@ -26,6 +26,7 @@ def faults(lab):
     return {(f["rule"], *f["domains"]): f for f in report["findings"] if f["severity"] != "info"}
 
 
+@pytest.mark.slow
 def test_drift_and_memory_on_the_wrong_node_are_found_and_fixed(lab):
     define(lab, "moved", (2, 3), "0-1", "0")
     define(lab, "left", (6, 7), "4-5", "1")

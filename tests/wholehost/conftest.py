@@ -3,11 +3,11 @@ from contextlib import ExitStack
 import pytest
 
 from tests.support.emulation import LabError
-from tests.support.wholehost.machine import boot, boot_second
+from tests.support.wholehost.machine import boot
 from tests.support.wholehost.operator import RESET
 
 # Tests that reboot a host come last, and in the order that needs no further fresh one.
-LAST = ["test_pair", "test_host_config", "test_ansible"]
+LAST = ["test_host_config", "test_ansible"]
 
 
 def pytest_collection_modifyitems(items):
@@ -44,10 +44,3 @@ def host(clean_host):
     A test that changes anything else puts it back, or calls `host.power_off()`.
     """
     return clean_host()
-
-
-@pytest.fixture(scope="session")
-def second_host(clean_host):
-    """Another host, linked to the shared one. The last test to use it switches it off."""
-    with boot_second(clean_host()) as second:
-        yield second

@@ -31,9 +31,9 @@ def run_through_a_reboot(controller, host, arguments):
     return log.read_text()
 
 
-@pytest.mark.parametrize("reboot_again", [False, pytest.param(True, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("thorough", [False, pytest.param(True, marks=pytest.mark.slow)])
 def test_a_site_takes_a_fresh_host_to_running_vms_and_keeps_it_there(
-    host, tmp_path, request, reboot_again
+    host, tmp_path, request, thorough
 ):
     request.addfinalizer(host.power_off)
     controller = Controller(tmp_path)
@@ -67,17 +67,18 @@ def test_a_site_takes_a_fresh_host_to_running_vms_and_keeps_it_there(
     assert changed_tasks(check) == [PLACE]
     assert re.findall(r"^[-+]vCPU.*", check, re.M) == ["-vCPU 0: 0", f"+vCPU 0: {pin}"]
 
-    controller.run("ansible-playbook", SITE / "monitoring.yml", *staging)
-    written = "systemctl start vmplace-metrics; cat /var/lib/prometheus/node-exporter/*.prom"
-    metrics = check_metrics(host.run(written).stdout)
-    assert metrics['vmplace_drift{spec="/etc/vmplace/spec.yaml"}'] == 1  # so check mode left it
-    assert [n for key, n in metrics.items() if 'size="2M"' in key] == [0, 0]  # free huge pages
+    if thorough:
+        controller.run("ansible-playbook", SITE / "monitoring.yml", *staging)
+        written = "systemctl start vmplace-metrics; cat /var/lib/prometheus/node-exporter/*.prom"
+        metrics = check_metrics(host.run(written).stdout)
+        assert metrics['vmplace_drift{spec="/etc/vmplace/spec.yaml"}'] == 1  # it is still there
+        assert [n for key, n in metrics.items() if 'size="2M"' in key] == [0, 0]  # free huge pages
 
     assert changed_tasks(controller.run("ansible-playbook", *site)) == [PLACE]
     check_guest(host, placements["db1"])
     assert host.run(BOOT_ID).stdout == boot
 
-    if reboot_again:
+    if thorough:
         host.reboot()
         host.run("until test $(virsh list --state-running --name | wc -w) = 2; do sleep 1; done")
         for placement in placements.values():

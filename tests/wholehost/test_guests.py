@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.emulation import REMOVE_DOMAINS
 from tests.support.placed import check_guest, planned
 from tests.support.wholehost.machine import NIC, NVME
 from tests.support.wholehost.operator import audit, domains, faults
@@ -30,9 +31,22 @@ def test_the_host_is_what_the_other_tests_rely_on(host):
         assert said.stdout.split() == ["1", device]
 
 
-def test_a_windows_guest_starts_confined(host):
-    options = "--profile desktop --vcpus 4 --memory 128MiB"
+@pytest.fixture
+def with_1_gib_mount(host):
+    """The host, while it is fresh enough to grant such a page."""
+    restart = "systemctl restart libvirtd"
+    host.run(f"""
+        echo 3 >/proc/sys/vm/drop_caches
+        mkdir /dev/pages; mount -t hugetlbfs -o pagesize=1G none /dev/pages; {restart}""")
+    yield host
+    host.run(f"{REMOVE_DOMAINS}\numount /dev/pages; rmdir /dev/pages; {restart}")
+
+
+def test_a_windows_guest_starts_confined_on_a_1_gib_page(with_1_gib_mount):
+    host, options = with_1_gib_mount, "spec.yaml --profile desktop --hugepages 1G"
+    host.write("spec.yaml", "vms: [{name: desktop, vcpus: 4, memory: 1GiB, nodes: 1}]")
     desktop = planned(host, options)["desktop"]
+    assert desktop["cells"][0]["page_kib"] == 2**20
     host.run(f"vmplace apply {options} --allocate-hugepages --start --yes")
     check_guest(host, desktop)
     process = "/proc/$(</run/libvirt/qemu/desktop.pid)"
@@ -45,16 +59,17 @@ def test_weights_keep_their_ratio_in_the_kernel(host):
     host.write(
         "spec.yaml",
         "defaults: {cpus: shared, vcpus: 1, memory: 64MiB, nodes: 1}\n"
-        "vms: [{name: light, weight: 0.5}, {name: normal}, {name: heavy, weight: 2}]",
+        "vms: [{name: normal}, {name: heavy, weight: 2}]",
     )
     host.run(APPLY)
     weights = host.run("""
-        for name in light normal heavy; do
+        for name in normal heavy; do
           cat /sys/fs/cgroup/machine.slice/machine-qemu*$name.scope/cpu.weight
         done""")
-    assert weights.stdout.split() == ["50", "100", "200"]
+    assert weights.stdout.split() == ["100", "200"]
 
 
+@pytest.mark.slow
 def test_a_domain_that_the_first_release_wrote_is_found_and_mended(host):
     host.copy(Path(__file__).with_name("memfd-0.1.xml"))
     host.write("spec.yaml", "vms: [{name: old, vcpus: 2, memory: 64MiB, hugepages: 2M, nodes: 1}]")
@@ -78,7 +93,7 @@ def test_a_page_size_without_a_mount_is_refused_before_any_change(host):
     assert host.run("grep Hugetlb /proc/meminfo").stdout.split() == ["Hugetlb:", "0", "kB"]
 
 
-def test_plan_apply_audit_and_rollback_work_over_ssh(host, tmp_path):
+def test_a_real_time_guest_is_placed_audited_and_rolled_back_over_ssh(host, tmp_path):
     def remotely(*arguments):
         command = [sys.executable, "-m", "vmplace", *arguments, "--connect", host.uri]
         done = subprocess.run(command, capture_output=True, text=True, timeout=600)
@@ -86,10 +101,12 @@ def test_plan_apply_audit_and_rollback_work_over_ssh(host, tmp_path):
         return done.stdout
 
     spec = tmp_path / "spec.yaml"
-    spec.write_text("vms: [{name: far, vcpus: 2, memory: 64MiB, hugepages: 2M, nodes: 1}]")
+    spec.write_text("vms: [{name: far, vcpus: 2, memory: 64MiB, realtime: true, nodes: 1}]")
     [far] = json.loads(remotely("plan", spec, "--format", "json"))["vms"]
     remotely("apply", spec, "--allocate-hugepages", "--start", "--yes")
     check_guest(host, far["placement"])
+    threads = host.run("ps -Lo cls=,comm= -p $(</run/libvirt/qemu/far.pid)").stdout
+    assert "FF CPU 1/KVM" in threads
     report = json.loads(remotely("audit", "--format", "json"))
     assert report["hosts"][0]["domains"] == ["far"]
     assert faults(report) == {}

@@ -42,8 +42,8 @@ def prepare(host, options, parts):
     assert not failed, host.run("journalctl -b -u 'vmplace-*'").stdout
 
 
-def test_a_guest_on_a_1_gib_page_and_a_real_time_guest_start(second_host, request):
-    host = second_host
+@pytest.mark.slow
+def test_a_boot_gives_1_gib_pages_and_isolates_a_real_time_guest(host, request):
     request.addfinalizer(host.power_off)
     host.write("spec.yaml", DEMANDING)
     prepare(host, "spec.yaml", DEBIAN_PARTS)

@@ -8,6 +8,7 @@ import sys
 import pytest
 
 from tests.support.placed import check_guest, planned
+from tests.support.wholehost.machine import boot_second
 from tests.support.wholehost.operator import RESET, domains, faults
 from tests.support.wholehost.shell import WORK
 from vmplace.idset import parse_ids
@@ -38,6 +39,12 @@ THEIRS = """<domain type='kvm'>
   </cpu>
   <devices><memballoon model='none'/></devices>
 </domain>"""
+
+
+@pytest.fixture(scope="module")
+def second_host(clean_host):
+    with boot_second(clean_host()) as second:
+        yield second
 
 
 @pytest.fixture
