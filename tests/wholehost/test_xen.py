@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from tests.support.emulation import REMOVE_DOMAINS
+from tests.support.emulation import STOP_DOMAINS
 from tests.support.placed import planned
 from tests.support.wholehost.machine import boot
 from tests.support.wholehost.operator import audit, domains, faults
@@ -13,10 +13,19 @@ from vmplace.idset import parse_ids
 
 pytestmark = [pytest.mark.wholehost, pytest.mark.slow]
 
+# The Xen driver takes none of undefine's flags.
+REMOVE_DOMAINS = f"{STOP_DOMAINS}\nvirsh list --inactive --name | xargs -rn1 virsh undefine"
+# As docs/xen.md says, Debian 13's libvirtd can start no HVM guest without this.
+ALLOW_QEMU = """
+echo '/usr/libexec/xen-qemu-system-i386 PUx,' >>/etc/apparmor.d/local/usr.sbin.libvirtd
+apparmor_parser --replace /etc/apparmor.d/usr.sbin.libvirtd
+"""
+
 
 @pytest.fixture(scope="module")
 def xen_host():
     with boot("xen") as [host]:
+        host.run(ALLOW_QEMU)
         yield host
 
 
@@ -30,7 +39,7 @@ def check_guest(xen, placement):
     """A running guest has its planned pins, and all of its memory on its planned node."""
     name, [cell] = placement["name"], placement["cells"]
     vcpus = xen.run(f"xl vcpu-list {name}").stdout
-    pins = re.findall(r"(\S+) / \S+$", vcpus, re.M)
+    pins = re.findall(rf"^{name} .* (\S+) / \S+$", vcpus, re.M)
     assert list(map(parse_ids, pins)) == list(map(parse_ids, placement["pins"])), vcpus
 
     domain = int(xen.run(f"xl domid {name}").stdout)
@@ -44,7 +53,7 @@ def check_guest(xen, placement):
 
 def test_the_largest_guests_that_are_planned_have_their_pages_on_their_nodes(xen):
     """Node 0 is the hard one: Xen counts the PCI hole in its size, and holds back its DMA zone."""
-    probed = json.loads(xen.run("vmplace probe --format json").stdout)
+    probed = json.loads(xen.run("vmplace probe --connect xen:/// --format json").stdout)
     sizes = [node["memory_kib"] for node in probed.get("host", probed)["nodes"]]
     assert sizes == pytest.approx([4 * 2**20] * 2, rel=0.01)
     xen.write("big.yaml", "vms: [{name: big, vcpus: 2, memory: 4GiB, nodes: 0}]")
