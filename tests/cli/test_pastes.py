@@ -124,6 +124,7 @@ def test_more_of_a_fragment_lets_more_rules_run(audited):
         (f"<cputune>{PINS}</cputune>", ("audit", "--fix"), "only a part of a domain"),
         ("cores: 4\nmemory: 2048\nname: win\n", ("audit",), "Proxmox"),
         ("cores: 4\nmemory: 2048\nname: win\n", ("plan", "--domain"), "Proxmox"),
+        pytest.param("<!-- a -->\n<?b c?>\n" * 100, ("audit",), "not well-formed", id="remarks"),
         ("<vcpupin vcpu=\u20180\u2019/>", ("audit",), "curly quotes"),
         ("vms: [{name: a, disk: “/a.img”}]", ("plan",), "curly quotes"),
         ("vms: [{name: a, network: \u2018lan\u2019}]", ("plan",), "curly quotes"),

@@ -12,6 +12,10 @@ from vmplace.limits import MAX_VCPUS
 from vmplace.xmlparse import Element, parse_xml
 
 _FIRST_TAG = re.compile(rb"^(?:\xef\xbb\xbf)?[ \t]*<[A-Za-z?!]", re.MULTILINE)
+# A comment ends at its first "-->". If it could end at any, many comments would take for ever.
+_FIRST_ELEMENT = re.compile(
+    rb"(?:\xef\xbb\xbf|\s|<!--(?:(?!-->).)*-->|<\?(?:(?!\?>).)*\?>)*<(\w+)", re.DOTALL
+)
 _LAST_TAG = re.compile(rb".*(?:</[\w:.-]+\s*|/|--|\?)>", re.DOTALL)
 _PROXMOX_KEY = re.compile(rb"^(?:cores|memory|ostype|sockets|vmgenid): ", re.MULTILINE)
 _OMISSION = re.compile(r"\.\.\.|…")
@@ -47,7 +51,7 @@ def parse_fragment(data: bytes, source: str) -> Element | None:
 
     A `<domain>` is a fragment too if `...` stands for what was left out.
     """
-    first = re.match(rb"(?:\xef\xbb\xbf|\s|<!--.*?-->|<\?.*?\?>)*<(\w+)", data[: 2**16], re.DOTALL)
+    first = _FIRST_ELEMENT.match(data[: 2**16])
     tag = first[1].decode() if first else None
     if first and tag in _PARENT_OF:
         root = parse_xml(b"<domain><" + data[first.start(1) :] + b"</domain>", source)
