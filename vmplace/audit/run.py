@@ -35,6 +35,7 @@ def _run(scene: Scene) -> Report:
     all_xen = not qemu and (mixed or scene.host.hypervisor == "xen")
     without_xen = scene.with_vms(qemu) if mixed else scene
     findings, skipped, gaps = [], [], list[Skipped]()
+    has_fragments = any(vm.fragment is not None for vm in scene.vms)
     for rule in RULES.values():
         seen = scene if rule.xen else without_xen
         lacks = next(filter(None, (need(seen) for need in rule.needs)), None)
@@ -42,7 +43,8 @@ def _run(scene: Scene) -> Report:
             skipped.append(Skipped(rule.id, reason))
             continue
         reasons = [_NOT_XEN] if seen is not scene else []
-        if partial := {vm.name: why for vm in seen.vms if (why := fragments.lacks(vm, rule.id))}:
+        doubtful = seen.vms if has_fragments else ()
+        if partial := {vm.name: why for vm in doubtful if (why := fragments.lacks(vm, rule.id))}:
             seen = seen.with_vms(vm for vm in seen.vms if vm.name not in partial)
             if not seen.vms:
                 skipped.append(Skipped(rule.id, listed(list(partial.values()), "; ")))

@@ -6,7 +6,7 @@ import re
 from lxml import etree
 
 from vmplace.domain.edit import add, ensure
-from vmplace.domain.fields import number
+from vmplace.domain.fields import number, text_of
 from vmplace.errors import InputError
 from vmplace.limits import MAX_VCPUS
 from vmplace.xmlparse import Element, parse_xml
@@ -61,8 +61,7 @@ def parse_fragment(data: bytes, source: str) -> Element | None:
         return root
     if tag == "domain" and _OMISSION.search(data.decode(errors="replace")):
         root = parse_xml(data, source)
-        between = "".join([root.text or "", *(child.tail or "" for child in root)])
-        return root if _OMISSION.search(between) else None
+        return root if _OMISSION.search(text_of(root)) else None
     return None
 
 

@@ -13,7 +13,7 @@ _PARTS = ("domain", "bus", "slot", "function")
 def pci_devices(roots: Sequence[Element]) -> Iterator[Device]:
     """The PCI devices among these `<device>` documents. Any disk may be one that the host uses."""
     # Each device's path in sysfs names the PCI devices above it.
-    below = lists_by_key((_above(root)[-1], root) for root in roots if _above(root))
+    below = lists_by_key((above[-1], root) for root in roots if (above := _above(root)))
     for root in roots:
         if (pci := root.find("capability[@type='pci']")) is not None:
             address = _address([pci.findtext(part) for part in _PARTS])

@@ -44,10 +44,9 @@ def host_config(plan: Plan, *, legacy: bool | None = None, hook: bool = False) -
             "--hook is for KVM, as Dom0 has none of a guest's CPUs or memory", "drop it"
         )
     if hook:
-        boot = merge_cmdline(lasting(plan), legacy)
-        return HostConfig(
-            boot, tuple(linux_parts(lasting(plan), boot, hook_part(plan, boot))), xen=False
-        )
+        at_boot = lasting(plan)
+        boot = merge_cmdline(at_boot, legacy)
+        return HostConfig(boot, tuple(linux_parts(at_boot, boot, hook_part(plan, boot))), xen=False)
     if plan.hypervisor == "xen":
         boot = xen_boot_change(plan)
         return HostConfig(boot, tuple(xen_parts(plan, boot)), xen=True)

@@ -113,9 +113,8 @@ def _sysctls(plan: Plan) -> dict[str, int]:
     settings = {"vm.zone_reclaim_mode": 0} if len(plan.host.nodes) > 1 else {}
     if (balancing := numa_balancing(plan)) is not None and len(plan.host.nodes) > 1:
         settings["kernel.numa_balancing"] = int(balancing)
-    if any(
-        vm.request.realtime for vm in plan.vms
-    ):  # or the kernel stops each real-time vCPU for 50 ms every second
+    # Otherwise the kernel stops each real-time vCPU for 50 ms every second.
+    if any(vm.request.realtime for vm in plan.vms):
         settings |= {"kernel.sched_rt_runtime_us": -1, "vm.stat_interval": 10}
     return settings
 

@@ -41,8 +41,7 @@ class DeviceOffers:
             for address in (*domain.stored.hostdevs, *domain.domain.hostdevs)
         }
         for vm in vms:
-            named = set(vm.request.hostdevs).difference(vm.request.chosen_devices)
-            self.holders |= dict.fromkeys(named, vm.name)
+            self.holders |= dict.fromkeys(self._named(vm), vm.name)
         self._open: dict[tuple[str, DeviceQuery], list[Device]] = {}
 
     def open_to(self, vm: ResolvedVm, query: DeviceQuery) -> list[Device]:
