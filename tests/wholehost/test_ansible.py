@@ -62,10 +62,10 @@ def test_a_site_takes_a_fresh_host_to_running_vms_and_keeps_it_there(
     assert changed_tasks(second) == [] and "has booted without" not in second, second
 
     pin = placements["db1"]["pins"][0]
-    host.run("virsh vcpupin db1 0 0")
+    host.run("virsh vcpupin db1 0 1")
     check = controller.run("ansible-playbook", *site, "--check")
     assert changed_tasks(check) == [PLACE]
-    assert re.findall(r"^[-+]vCPU.*", check, re.M) == ["-vCPU 0: 0", f"+vCPU 0: {pin}"]
+    assert re.findall(r"^[-+]vCPU.*", check, re.M) == ["-vCPU 0: 1", f"+vCPU 0: {pin}"]
 
     if thorough:
         controller.run("ansible-playbook", SITE / "monitoring.yml", *staging)

@@ -6,6 +6,10 @@ A host has 2 sockets, each a node of 4 GiB with three cores of two threads: CPUs
         host.write("spec.yaml", ...)
         host.run("vmplace apply spec.yaml --start --yes").stdout
         host.reboot()
+
+No guest's vCPU may run on CPU 0. Whenever any emulated CPU restores its FPU state, QEMU rewrites a
+word of CPU 0's flags without a lock (`cpu_clear_ignne`). That word also says whether nested paging
+is on, so a guest there can come to write to the host's memory, and the host resets in silence.
 """
 
 import socket
@@ -107,6 +111,13 @@ class WholeHost(Shell):
         self.power_off()
         self.power_on()
         self.wait_for_boot()
+
+    def _lost(self, why, *outputs):
+        with suppress(subprocess.TimeoutExpired):
+            status = self.process.wait(2)
+            # With -no-reboot, a reset of the host gives status 0.
+            return super()._lost(f"{why}, as its emulator ended with status {status}", *outputs)
+        return super()._lost(why, *outputs)
 
     def _pick_port(self):
         with socket.create_server(("127.0.0.1", 0)) as probe:

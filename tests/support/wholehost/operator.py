@@ -12,12 +12,12 @@ echo 0 | tee /sys/devices/system/node/node*/hugepages/*/nr_hugepages
 rm -rf /var/lib/vmplace {WORK}/*
 """
 
-# A small running VM that vmplace did not make. It has a secret, and sits on the host's own core.
+# A small running VM that vmplace did not make. It has a secret, and sits on a core of the host's.
 FOREIGN = """<domain type='kvm'>
   <name>theirs</name>
   <memory unit='MiB'>64</memory>
-  <vcpu cpuset='0-1'>1</vcpu>
-  <numatune><memory mode='strict' nodeset='0'/></numatune>
+  <vcpu cpuset='6-7'>1</vcpu>
+  <numatune><memory mode='strict' nodeset='1'/></numatune>
   <os><type arch='x86_64' machine='q35'>hvm</type></os>
   <devices><graphics type='vnc' passwd='secret'><listen type='none'/></graphics></devices>
 </domain>"""
