@@ -1,1 +1,1 @@
-"""Jinja2 templates: a new domain's skeleton, host files and HTML pages."""
+"""The XML that new domains start from, and Jinja2 templates of host files and HTML pages."""

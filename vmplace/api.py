@@ -134,7 +134,7 @@ def apply(
     if isinstance(wanted, Plan) and (prune or move_others):
         raise InputError("prune and move_others bear on how a plan is made", "pass the Spec itself")
 
-    def planner(resolved: str, leaving: Leaving | None) -> Plan:
+    def source(resolved: str | None, leaving: Leaving | None) -> Plan:
         if isinstance(wanted, Spec):
             gone = leaving(wanted) if leaving else ()
             return _plan(probe(uri=resolved), wanted, (), resolved, move_others, policy, gone)
@@ -148,5 +148,5 @@ def apply(
         live=live, start=start, prune=prune, allocate_hugepages=allocate_hugepages, check=check
     )
     if check:
-        return preview_result(preview(uri, planner, options))
-    return run_result(*apply_unattended(uri, planner, options))
+        return preview_result(preview(uri, source, options))
+    return run_result(*apply_unattended(uri, source, options))

@@ -15,6 +15,8 @@ def ceil_div(amount: int, divisor: int) -> int:
 
 def split(amount: int, weights: Sequence[int], unit: int = 1) -> list[int]:
     """`amount` in proportion to `weights`, in whole units. The first part takes any odd rest."""
+    if len(weights) == 1:
+        return [amount]
     units, odd = divmod(amount, unit)
     total = sum(weights)
     parts = [units * weight // total for weight in weights]

@@ -37,8 +37,8 @@ class SystemFailureError(VmplaceError):
 
 def suggest(word: str, choices: Iterable[str]) -> str:
     """A hint that names the choice nearest to `word`, or all of them when none is near."""
-    known = sorted(choices)
-    import difflib
+    import difflib  # here, as every command imports this module
 
+    known = sorted(choices)
     nearest = difflib.get_close_matches(word.lower()[:100], known, n=1)
     return f'did you mean "{nearest[0]}"?' if nearest else f"use one of: {', '.join(known)}"

@@ -1,4 +1,4 @@
-"""The Jinja2 environment for the files in `templates/`."""
+"""The Jinja2 environment for the `.j2` files in `templates/`."""
 
 import functools
 import shlex
@@ -14,7 +14,7 @@ from vmplace.units import format_size
 def _environment() -> jinja2.Environment:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("vmplace.templates", "."),
-        autoescape=jinja2.select_autoescape(["html.j2", "xml.j2", "svg.j2"]),
+        autoescape=jinja2.select_autoescape(["html.j2", "svg.j2"]),
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
@@ -27,5 +27,5 @@ def _environment() -> jinja2.Environment:
 
 
 def render(template: str, /, **values: Any) -> str:
-    """Fill in a template. Values are escaped in `.html.j2`, `.xml.j2` and `.svg.j2` files."""
+    """Fill in a template. Values are escaped in `.html.j2` and `.svg.j2` files."""
     return _environment().get_template(template).render(values)

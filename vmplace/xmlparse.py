@@ -9,17 +9,19 @@ from vmplace.errors import InputError
 
 Element: TypeAlias = etree._Element
 
+# One for all documents, as each document keeps its parser alive. lxml locks it between threads.
+_PARSER = etree.XMLParser(resolve_entities=False, no_network=True, load_dtd=False)
+
 
 def parse_xml(data: bytes, source: str) -> Element:
     """The root element of a document, with comments and white space kept.
 
     An element's `text` is all of its text, even where a comment stood in the middle of it.
     """
-    parser = etree.XMLParser(resolve_entities=False, no_network=True, load_dtd=False)
     if not data.strip():
         raise InputError(f"{source} is empty", "save the file again")
     try:
-        root = etree.fromstring(data.lstrip(), parser)
+        root = etree.fromstring(data.lstrip(), _PARSER)
     except etree.XMLSyntaxError as error:
         raise InputError(
             f"{source} is not well-formed XML: {error.msg}",

@@ -24,8 +24,8 @@ def audited(host, texts, policy=None, running=False):
         ExistingDomain(d.name, d, live=d if running else None, autostart=True) for d in stored
     )
     scene = Scene(HostState(host, domains, policy or HostPolicy()))
-    definitions = {d.name: root for d, root in zip(stored, roots, strict=True)}
-    return Audit(scene, audit(scene), None, frozenset(), definitions)
+    xml = {d.name: text.encode() for d, text in zip(stored, texts, strict=True)}
+    return Audit(scene, audit(scene), None, frozenset(), xml)
 
 
 @dataclass

@@ -19,7 +19,7 @@ from vmplace.domain.record import Record, read_record, write_record
 from vmplace.domain.write import to_text
 from vmplace.formats.codec import to_json
 from vmplace.host.snapshot import dump_snapshot, read_snapshot
-from vmplace.hypervisor.journal import Entry, journals_of
+from vmplace.hypervisor.journal import JournalFile, journals_of
 from vmplace.inventory.planfile import dump_plan, read_plan
 from vmplace.inventory.waiverfile import read_waivers
 
@@ -60,7 +60,7 @@ def test_snapshots_and_plans_open_whole(path, read, dump):
     "path", [RELEASE / "journal.json", *sorted(SAMPLES.glob("journal-v*.json"))]
 )
 def test_journals_open_whole(path, tmp_path):
-    old, new = (Entry(number, "apply", "applied", tmp_path) for number in (1, 2))
+    old, new = (JournalFile(number, "apply", "applied", tmp_path) for number in (1, 2))
     shutil.copy(path, old.path)
     new.write(old.read())
     assert set(lost(json.loads(path.read_text()), json.loads(new.path.read_text()))) <= {".sha256"}

@@ -117,6 +117,27 @@ def test_after_a_lost_connection_rollback_restores_everything(embed, rollback, t
     assert snapshot(embed) == before
 
 
+def test_a_mistyped_spec_is_refused_before_any_recovery(embed, apply, tmp_path):
+    embed.raw.defineXML(database()).create()
+    lose_libvirt_after("defineXML", arguments(tmp_path, embed.uri))
+    left = snapshot(embed)
+    assert "typo.yaml" in apply(tmp_path / "typo.yaml", status=2).stderr
+    assert snapshot(embed) == left and journals_of(embed.uri).unfinished()
+
+
+def test_a_guest_that_someone_starts_just_before_apply_does_is_not_apply_s_to_stop(embed, apply):
+    def around(name, call):
+        if name == "create":
+            call()  # the other one's
+        return call()
+
+    with around_libvirt(around):
+        apply(*NEW, "--start")
+    (entry,) = journals_of(embed.uri).entries()
+    assert [start.run_id for start in entry.read().changes.starts] == [""]
+    assert embed.raw.lookupByName("vm1").isActive()
+
+
 def test_recovery_never_powers_off_and_a_dry_run_never_recovers(embed, tmp_path):
     embed.raw.defineXML(database()).create()
     command = arguments(tmp_path, embed.uri)

@@ -238,6 +238,21 @@ def test_what_a_transient_guest_never_gets_is_not_said_to_wait(embed, apply):
         assert "next VM start" not in result.stdout and "nothing to change" not in result.stderr
 
 
+def test_a_transient_guest_that_is_in_place_is_told_that_it_cannot_autostart(embed, apply, write):
+    entry = f"name: a, {SHARED}"
+    apply(write(f"vms: [{{{entry}}}]"), "--start")
+    embed.raw.lookupByName("a").undefine()
+    said = apply(write(f"vms: [{{{entry}, autostart: true}}]")).stderr
+    assert "cannot start with the host" in said and "nothing to change" not in said
+
+
+def test_a_disk_that_is_shared_through_a_link_is_named(apply, write, tmp_path):
+    (tmp_path / "link.img").symlink_to("a.img")
+    apply(write(f"vms: [{{name: a, {SHARED}, disk: a.img}}]"))
+    in_turn = write(f"vms: [{{name: b, {SHARED}, disk: link.img, share_devices: true}}]")
+    assert apply(in_turn).stderr.count("run one at a time") == 1
+
+
 def test_no_guest_starts_on_cores_that_another_has_not_left(embed, apply, refused, write):
     a = f"{{name: a, {SMALL}, cpus: dedicated}}"
     apply(write(f"vms: [{a}]"), "--start")

@@ -34,7 +34,7 @@ def floating(name, cores, gib=1, vcpus=2):
 
 def state(requests, running=(), own=()):
     def domain(request):
-        stored = Domain(request.current, policy=request.cpus if request.name in own else None)
+        stored = Domain(request.current, cpu_policy=request.cpus if request.name in own else None)
         live = stored if request.name in running else None
         return ExistingDomain(request.name, stored, live, autostart=True)
 
@@ -205,8 +205,8 @@ def test_a_pool_of_the_first_release_does_not_grow():
 def test_a_guest_that_has_yet_to_leave_displaces_nobody():
     mover, was, big = on("a", [1]), on("a", [8]), on("big", range(8, 16))
     domains = (
-        ExistingDomain("a", Domain(mover.current, policy="dedicated"), Domain(was.current)),
-        ExistingDomain("big", Domain(big.current, policy="dedicated", created=True)),
+        ExistingDomain("a", Domain(mover.current, cpu_policy="dedicated"), Domain(was.current)),
+        ExistingDomain("big", Domain(big.current, cpu_policy="dedicated", created=True)),
     )
     asked = VmRequest("big", vcpus=16, memory_kib=GIB, page_kib=0)
     plan = fewest_moves(HostState(HOST, domains), spec(asked), under_way=[mover])

@@ -101,6 +101,8 @@ def test_apply_does_not_repeat_the_plans_notice():
     told = shutdown_notices(HOST, {"a": [HOST_DEVICE]})
     assert "migratable" not in told[0]
     assert shutdown_notices(HOST, {"a": [HOST_DEVICE]}, told) == []
+    [again] = shutdown_notices(HOST, {"a": [HOST_DEVICE], "b": [HOST_DEVICE]}, told)
+    assert again.startswith(f"a, b {CANNOT}")
 
 
 @pytest.mark.libvirt

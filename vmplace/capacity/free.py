@@ -3,7 +3,7 @@
 import copy
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from vmplace.arithmetic import grouped, split
 from vmplace.capacity.bins import MemoryBins
@@ -27,8 +27,7 @@ def clash(group: Group, units: set[int], others: set[int]) -> bool:
     return bool(units & others) if group.rule == "apart" else len(units | others) > 1
 
 
-@dataclass(frozen=True)
-class NodeAllocation:
+class NodeAllocation(NamedTuple):
     """What a VM has on one node. A shared VM's parts have no cores."""
 
     node: int
@@ -36,8 +35,7 @@ class NodeAllocation:
     memory_kib: int  # on the node's own memory or, if it has none, the nearest
 
 
-@dataclass(frozen=True)
-class Allocation:
+class Allocation(NamedTuple):
     """The cores and memory that one VM holds."""
 
     parts: tuple[NodeAllocation, ...]

@@ -2,9 +2,9 @@
 
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from functools import reduce
 from operator import or_
+from typing import NamedTuple
 
 from vmplace.arithmetic import grouped, split
 from vmplace.host.bootargs import default_page_kib
@@ -16,8 +16,7 @@ MemoryUse = Counter[tuple[int, int]]  # KiB by node and huge page size; ordinary
 MemoryClaims = Counter[tuple[IdSet, int]]  # likewise, by the set of nodes that it may be on
 
 
-@dataclass(frozen=True)
-class Claim:
+class Claim(NamedTuple):
     """An amount that a VM must find on some nodes, in any shares."""
 
     name: str
@@ -26,8 +25,7 @@ class Claim:
     dormant: bool = False
 
 
-@dataclass(frozen=True)
-class Shortage:
+class Shortage(NamedTuple):
     """Nodes that have less room than the VMs confined to them need."""
 
     nodes: IdSet
@@ -43,10 +41,11 @@ def memory_claims(host: Host, placements: Iterable[Placement], per_vm_kib: int =
     Memory that is confined to several nodes is one claim on all of them. Memory that is not
     confined, and QEMU's own, counts on the nodes that it is likely to be on.
     """
-    return reduce(or_, (_claims(host, at, per_vm_kib) for at in placements), Counter())
+    return reduce(or_, (claims_of(host, at, per_vm_kib) for at in placements), Counter())
 
 
-def _claims(host: Host, placement: Placement, per_vm_kib: int) -> MemoryClaims:
+def claims_of(host: Host, placement: Placement, per_vm_kib: int = 0) -> MemoryClaims:
+    """The `memory_claims` of one placement."""
     claims: MemoryClaims = Counter()
     for cell in placement.cells:
         page_kib = page_size(host, cell)
@@ -57,7 +56,7 @@ def _claims(host: Host, placement: Placement, per_vm_kib: int) -> MemoryClaims:
         sizes = [1 if cell.mode == "interleave" else host.node[n].memory_kib or 1 for n in likely]
         for node, kib in zip(likely, split(cell.memory_kib, sizes, page_kib or 1), strict=True):
             claims[frozenset([node]), page_kib] += kib
-    used = sorted(EMPTY.union(*(nodes for nodes, _ in +claims)))
+    used = sorted(EMPTY.union(*(nodes for nodes, _ in +claims))) if per_vm_kib else []
     for node, kib in zip(used, split(per_vm_kib, [1] * len(used)), strict=True):
         claims[frozenset([node]), 0] += kib
     return +claims
@@ -76,7 +75,7 @@ def likely_use(host: Host, claims: MemoryClaims) -> MemoryUse:
 
 def memory_use(host: Host, placement: Placement, per_vm_kib: int = 0) -> MemoryUse:
     """What a VM is likely to use of each node."""
-    return likely_use(host, _claims(host, placement, per_vm_kib))
+    return likely_use(host, claims_of(host, placement, per_vm_kib))
 
 
 def huge_pages_of(host: Host, placement: Placement) -> tuple[Pages, ...]:

@@ -1,7 +1,7 @@
 """The cores and memory that the host keeps for itself."""
 
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from vmplace.arithmetic import grouped, split
 from vmplace.errors import InputError
@@ -13,8 +13,7 @@ from vmplace.units import GIB, MIB
 _MEMORY_CAP_KIB = 16 * GIB  # where 10% is more; but never under 5%
 
 
-@dataclass(frozen=True)
-class HostReserve:
+class HostReserve(NamedTuple):
     """What the host keeps. A core with any CPU in `cpus` is closed to guests."""
 
     cpus: IdSet

@@ -77,9 +77,11 @@ def charge_domains(free: FreeResources, domains: Sequence[ExistingDomain]) -> No
         for placement in domain.placements:
             owned = owned_cores(host, placement)
             free.cores -= owned
-            free.floated -= owned - host.cores_of(free.reserve.cpus - placement.dedicated_cpus)
+            # Its emulator may be on a core of the host's, which pools can still use.
+            shared = (free.reserve.cpus & cpus_of(owned)) - placement.dedicated_cpus
+            free.floated -= owned - host.cores_of(shared)
         free.claim(memory_claims(host, domain.placements, free.per_vm_kib))
-        free.settle(domain.name, host.cores_of(cpu for p in domain.placements for cpu in p.cpus))
+        free.settle(domain.name, host.cores_of(EMPTY.union(*(p.cpus for p in domain.placements))))
         if not (stored := domain.stored.placement).dedicated_cpus:
             free.add_load(host.cores_of(stored.cpus), len(stored.pins))
 

@@ -14,7 +14,7 @@ from vmplace.cli.recovery import changing
 from vmplace.cli.sections import PlanCommand
 from vmplace.errors import InputError, VmplaceError
 from vmplace.hypervisor.definitions import Define, Start
-from vmplace.hypervisor.journal import Entry
+from vmplace.hypervisor.journal import JournalFile
 from vmplace.hypervisor.lifetime import Autostart, Prune
 from vmplace.hypervisor.pinning import Repin
 from vmplace.hypervisor.pools import Grow
@@ -33,8 +33,9 @@ from vmplace.report.applyresult import (
 from vmplace.report.changes import check_summary, idle_summary, proposal_report, proposal_summary
 from vmplace.report.driftmetrics import drift_metrics
 from vmplace.report.plansummary import summary
-from vmplace.workflow.applying import Proposal, carry_out, plan_and_propose, planner_for, preview
+from vmplace.workflow.applying import Proposal, carry_out, plan_and_propose, preview
 from vmplace.workflow.inputs import PlanInputs
+from vmplace.workflow.planning import plan_source
 
 _DONE = {
     Prune: "undefined",
@@ -52,7 +53,9 @@ _DONE = {
 @click.option("--dry-run", is_flag=True, help="Show the changes, and make none.")
 @click.option("--check", is_flag=True, help="Like --dry-run, with status 1 if there is drift.")
 @click.option("--live", is_flag=True, help="Also repin the guests that are running.")
-@click.option("--start", is_flag=True, help="Start the new guests.")
+@click.option(
+    "--start", is_flag=True, help="Start the spec's VMs that are off, if vmplace created them."
+)
 @click.option(
     "--prune", is_flag=True, help="Undefine the VMs that the spec made and no longer lists."
 )
@@ -114,13 +117,12 @@ class _Run:
     """One run of the command. It keeps how far it got, for the JSON of a run that fails."""
 
     def __init__(self, inputs: PlanInputs, options: ApplyOptions, as_data: bool) -> None:
-        self.uri, self.planner = inputs.uri, planner_for(inputs)
-        self.options, self.as_data = options, as_data
+        self.inputs, self.options, self.as_data = inputs, options, as_data
         self.proposal: Proposal | None = None
-        self.recovered: list[Entry] = []
+        self.recovered: list[JournalFile] = []
 
     def preview(self) -> ApplyResult:
-        proposal = preview(self.uri, self.planner, self.options)
+        proposal = preview(self.inputs.uri, plan_source(self.inputs), self.options)
         for entry in proposal.unfinished:
             notice(f"{entry} has not finished; a real run would wait for it, or recover first")
         self._show(proposal, asking=False)
@@ -135,8 +137,9 @@ class _Run:
         return preview_result(proposal)
 
     def apply(self, yes: bool) -> ApplyResult:
-        with changing(self.uri, yes, self.recovered.append) as (connection, journals):
-            proposal = self.proposal = plan_and_propose(connection, self.planner, self.options)
+        source = plan_source(self.inputs)  # first, so that a mistyped spec changes nothing
+        with changing(self.inputs.uri, yes, self.recovered.append) as (connection, journals):
+            proposal = self.proposal = plan_and_propose(connection, source, self.options)
             self._show(proposal, asking=not yes)
             if not proposal.changes.steps:
                 say(idle_summary(proposal))

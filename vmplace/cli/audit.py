@@ -8,6 +8,7 @@ import click
 from click.core import ParameterSource
 
 from vmplace.audit.catalog import RULES, find_rule
+from vmplace.audit.waivers import Waiver
 from vmplace.cli.fleet_option import fleet_option
 from vmplace.cli.options import (
     PATH,
@@ -21,7 +22,6 @@ from vmplace.cli.output import notice, working
 from vmplace.cli.saving import file_option, spare_inputs
 from vmplace.errors import InputError, SystemFailureError
 from vmplace.files import write_files
-from vmplace.inventory.waiverfile import read_waivers
 from vmplace.phrases import SEE_FULL, abridged, count_of, name_list
 from vmplace.report import audittext, auditview
 from vmplace.workflow.auditing import Audit, AuditInputs, audit_host, check_names
@@ -106,7 +106,11 @@ def command(
         raise InputError(
             f"--fix makes a plan, which has no {output_format} form here", "drop --format"
         )
-    waivers = [waiver for path in waiver_files for waiver in read_waivers(path)]
+    waivers: list[Waiver] = []
+    for path in waiver_files:
+        from vmplace.inventory.waiverfile import read_waivers  # YAML is slow to import
+
+        waivers += read_waivers(path)
     inputs = AuditInputs(targets, host_source, node_memory_kib, waivers, policy)
     if fleet and (uris or host_source or node_memory_kib or fix):
         raise InputError(

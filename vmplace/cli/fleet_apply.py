@@ -12,7 +12,7 @@ from vmplace.cli.recovery import changing
 from vmplace.errors import InputError, VmplaceError
 from vmplace.fleet.choose import on_host
 from vmplace.hypervisor.connection import Connection
-from vmplace.hypervisor.journal import Entry, Journals, journals_of
+from vmplace.hypervisor.journal import JournalFile, Journals, journals_of
 from vmplace.hypervisor.steps import Step
 from vmplace.hypervisor.transaction import rollback_command
 from vmplace.model.plan import Plan
@@ -28,9 +28,10 @@ from vmplace.report.applyresult import (
 from vmplace.report.changes import check_summary, idle_summary, proposal_report, proposal_summary
 from vmplace.report.fleet import fleet_result_json, fleet_summary
 from vmplace.spec.fleet import read_fleet_file
-from vmplace.workflow.applying import Planner, Proposal, carry_out, plan_and_propose, preview
+from vmplace.workflow.applying import Proposal, carry_out, plan_and_propose, preview
 from vmplace.workflow.fleet import plan_fleet
 from vmplace.workflow.inputs import PlanInputs
+from vmplace.workflow.planning import PlanSource
 
 
 @contextmanager
@@ -64,7 +65,7 @@ class FleetRun:
         self.entries = {entry.name: entry for entry in read_fleet_file(fleet).hosts}
         self.results: dict[str, ApplyResult] = {}
         self.unreachable: dict[str, str] = {}
-        self.recovered: dict[str, list[Entry]] = {name: [] for name in self.entries}
+        self.recovered: dict[str, list[JournalFile]] = {name: [] for name in self.entries}
 
     def run(self, dry_run: bool, yes: bool) -> None:
         """Apply the spec to the fleet, or show what that would do."""
@@ -84,8 +85,8 @@ class FleetRun:
         if self.as_json:
             click.echo(fleet_result_json(self.results, self.unreachable, error), nl=False)
 
-    def _planners(self) -> dict[str, Planner]:
-        """Plan the fleet. Each host's planner only hands its plan over."""
+    def _plan_sources(self) -> dict[str, PlanSource]:
+        """Plan the fleet. Each host's source only hands its plan over."""
         with working("planning the fleet"):
             planned = plan_fleet(self.inputs, self.fleet)
         self.unreachable.update(planned.unreachable)
@@ -101,9 +102,9 @@ class FleetRun:
         return {name: _giving(plan) for name, plan in planned.plans.items()}
 
     def _preview(self) -> None:
-        for name, planner in self._planners().items():
+        for name, source in self._plan_sources().items():
             with _naming(name):
-                proposal = preview(self.entries[name].uri, planner, self.options)
+                proposal = preview(self.entries[name].uri, source, self.options)
             self.results[name] = preview_result(proposal)
             for entry in proposal.unfinished:
                 notice(f"{name}: {entry} has not finished; a real run would recover first")
@@ -117,15 +118,15 @@ class FleetRun:
 
     def _apply(self, yes: bool) -> None:
         self._recover(yes)
-        planners = self._planners()
+        sources = self._plan_sources()
         with ExitStack() as held:
             ready: dict[str, tuple[Connection, Journals, Proposal]] = {}
             # Two runs that take their locks in one order cannot wait for each other.
-            for name in sorted(planners, key=lambda name: self.entries[name].uri or ""):
+            for name in sorted(sources, key=lambda name: self.entries[name].uri or ""):
                 uri, recovered = self.entries[name].uri, self.recovered[name]
                 with _naming(name), ExitStack() as own:
                     connection, journals = own.enter_context(changing(uri, yes, recovered.append))
-                    proposal = plan_and_propose(connection, planners[name], self.options)
+                    proposal = plan_and_propose(connection, sources[name], self.options)
                     self._show(name, proposal, asking=not yes)
                     if proposal.changes.steps:
                         self.results[name] = failed_result(proposal, recovered)
@@ -136,7 +137,7 @@ class FleetRun:
                         say(f"{name}: {idle_summary(proposal)}")
             if ready:
                 confirm(f"Apply these changes to {count_of(len(ready), 'host')}?", yes)
-                self._carry_out({name: ready[name] for name in planners if name in ready})
+                self._carry_out({name: ready[name] for name in sources if name in ready})
 
     def _recover(self, yes: bool) -> None:
         """A run that was killed is undone before the hosts are read, as that changes them."""
@@ -172,7 +173,7 @@ class FleetRun:
             notice(f"{name}: {text}")
 
 
-def _giving(plan: Plan) -> Planner:
+def _giving(plan: Plan) -> PlanSource:
     return lambda *_: plan
 
 

@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any, TypeVar, get_args
 
 import click
-from click.shell_completion import CompletionItem
 
 from vmplace.cli.output import notice
 from vmplace.errors import InputError
@@ -33,10 +32,12 @@ def parsed(parse: Callable[..., object], *bounds: int) -> Callable[..., object]:
     return callback
 
 
-def names_or_files(names: Callable[[], Iterable[str]]) -> Callable[..., list[CompletionItem]]:
+def names_or_files(names: Callable[[], Iterable[str]]) -> Callable[..., Sequence[object]]:
     """Shell completion that offers the names that match, and files when none does."""
 
-    def complete(_: click.Context, __: click.Parameter, start: str) -> list[CompletionItem]:
+    def complete(_: click.Context, __: click.Parameter, start: str) -> Sequence[object]:
+        from click.shell_completion import CompletionItem
+
         found = [CompletionItem(name) for name in names() if name.startswith(start)]
         return found or [CompletionItem(start, type="file")]
 

@@ -14,11 +14,15 @@ from vmplace.errors import DoesNotFitError, InputError, suggest
 from vmplace.model.plan import Plan
 from vmplace.phrases import count_of, name_list
 from vmplace.placing.definitions import domain_trees, is_on_connection
-from vmplace.report.plansummary import concessions, mount_notice, pool_notice, summary
+from vmplace.report.plansummary import (
+    concessions,
+    first_concessions,
+    mount_notice,
+    pool_notice,
+    summary,
+)
 from vmplace.workflow.inputs import PlanInputs
 from vmplace.workflow.planning import plan_from
-
-_MOST_CONCESSIONS = 8
 
 
 @click.command("plan", cls=PlanCommand)
@@ -101,10 +105,7 @@ def command(
 
 
 def _notices(plan: Plan, output_format: str) -> list[str]:
-    given_up = [] if output_format == "table" else concessions(plan)
-    if len(given_up) > _MOST_CONCESSIONS:
-        more = len(given_up) - _MOST_CONCESSIONS + 1
-        given_up[-more:] = [f"{more} more things were given up; --format table lists them"]
+    given_up = [] if output_format == "table" else first_concessions(concessions(plan))
     pools = None if output_format == "cmdline" else pool_notice(plan)
     mounts = mount_notice(plan) if output_format == "xml" else None
     return [*plan.notices, *given_up, *filter(None, [pools, mounts])]

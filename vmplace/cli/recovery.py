@@ -7,7 +7,7 @@ import click
 
 from vmplace.cli.output import confirm, notice, say
 from vmplace.hypervisor.connection import Connection, connect
-from vmplace.hypervisor.journal import Entry, Journals, locked
+from vmplace.hypervisor.journal import JournalFile, Journals, locked
 from vmplace.hypervisor.transaction import OnConflict, roll_back
 from vmplace.report.changes import rollback_report
 from vmplace.workflow.undoing import Rollback, check_rollback, keep_if_in_use, rollback_of
@@ -15,7 +15,7 @@ from vmplace.workflow.undoing import Rollback, check_rollback, keep_if_in_use, r
 
 @contextmanager
 def changing(
-    uri: str | None, yes: bool, recovered: Callable[[Entry], None] = lambda _: None
+    uri: str | None, yes: bool, recovered: Callable[[JournalFile], None] = lambda _: None
 ) -> Iterator[tuple[Connection, Journals]]:
     """A writable connection, locked, on which no earlier run is left half done."""
     with connect(uri, readonly=False) as connection, locked(connection.uri, notice) as journals:

@@ -32,13 +32,13 @@ _CELL_USERS = {
 }
 
 
-def adopt(root: Element, request: VmRequest) -> VmRequest:
-    """The request, completed from the domain that it names.
+def adopt(root: Element, request: VmRequest, domain: Domain | None = None) -> VmRequest:
+    """The request, completed from the domain that it names. `domain` saves reading `root` again.
 
     `page_kib` stays None where one size cannot say what the domain has now (the host's default
     size, or a size for each cell): the cells of `current` then keep theirs.
     """
-    domain = read_domain(root, request.domain or request.name)
+    domain = domain or read_domain(root, request.domain or request.name)
     current, record = domain.placement, read_record(root)
     if record.realtime and "realtime" in request.forget:  # vmplace set these, so it lifts them
         current = replace(current, realtime_vcpus=EMPTY, locked=False)

@@ -27,7 +27,7 @@ _HAS_MAXPHYSADDR = 8_007_000
 Card = Sequence[Device]  # the functions that share a slot in the guest
 
 
-def connect(root: Element, host: Host, cells: Mapping[str, int], machine: Machine) -> None:
+def plug_in_devices(root: Element, host: Host, cells: Mapping[str, int], machine: Machine) -> None:
     """Plug in the devices that have no address in the guest yet. The others stay where they are."""
     loose = {a: e for a, e in passed_through(root).items() if e.find("address") is None}
     if not (loose and machine.pcie):

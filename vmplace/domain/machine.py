@@ -1,13 +1,12 @@
 """What a domain's hypervisor, architecture and machine type can do."""
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from vmplace.domain.fields import attribute
 from vmplace.xmlparse import Element
 
 
-@dataclass(frozen=True)
-class Machine:
+class Machine(NamedTuple):
     """The kind of machine that a domain is."""
 
     type: str  # libvirt's domain type

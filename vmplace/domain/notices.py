@@ -69,9 +69,8 @@ def _removed(old: Element, new: Element, path: str = "") -> Iterator[str]:
     """Each kind of element that placing takes out of a domain."""
     for tag in dict.fromkeys(str(child.tag) for child in old.iterchildren("*")):
         inner, before, after = f"{path}/{tag}".lstrip("/"), old.findall(tag), new.findall(tag)
-        if inner in _SHOWN or (
-            not after and all(f"{inner}/{c.tag}" in _SHOWN for c in before[0]) and len(before[0])
-        ):
+        parts = [f"{inner}/{child.tag}" for child in before[0].iterchildren("*")]
+        if inner in _SHOWN or (not after and parts and all(part in _SHOWN for part in parts)):
             continue
         if not after:
             why = _WHY_REMOVED.get(inner, "the new placement has no use for it")
@@ -97,7 +96,7 @@ def _left_alone(placed: Element, vm: PlannedVm, plan: Plan) -> Iterator[str]:
             f"devices keep their addresses, as a guest takes a moved one for a new one; {way}"
         )
     argument = cpu_argument(placed)
-    needed = host.vendor in ("AMD", "Hygon") and vm.placement.seen_topology.needs_topoext
+    needed = host.is_amd_design and vm.placement.seen_topology.needs_topoext
     if (
         argument
         and needed

@@ -30,7 +30,7 @@ def read_device_cells(root: Element) -> dict[str, int]:
 
 
 def add_hostdev(root: Element, address: str) -> None:
-    """Pass a device through. `buses.connect` or libvirt gives it its place in the guest."""
+    """Pass a device through. `buses.plug_in_devices` or libvirt gives it its place in the guest."""
     hostdev = add(ensure(root, "devices"), "hostdev", mode="subsystem", type="pci", managed="yes")
     parts = zip(_PARTS, address.replace(".", ":").split(":"), strict=True)
     add(add(hostdev, "source"), "address", **{name: f"0x{part}" for name, part in parts})

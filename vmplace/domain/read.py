@@ -2,6 +2,8 @@
 
 import re
 
+from lxml import etree
+
 from vmplace.domain.disks import backing_files, writable_disks
 from vmplace.domain.effective import is_xen, read_placement
 from vmplace.domain.fields import attribute, size_kib
@@ -20,6 +22,7 @@ _MANAGERS = {  # by a part of their metadata's namespace
     "ovirt.org": "oVirt",
     "kubevirt.io": "KubeVirt",
 }
+_IN_POD = etree.XPath("boolean(devices/*/*/@*[contains(., '/kubevirt-private/')])")
 _CPU_MODES = {"host": "host-passthrough", "max": "maximum"}  # by QEMU's model
 _LIBOSINFO = "{http://libosinfo.org/xmlns/libvirt/domain/1.0}"
 
@@ -106,7 +109,7 @@ def _domain(root: Element) -> Domain:
         extended_interrupts=root.find("devices/iommu/driver[@intremap='on'][@eim='on']")
         is not None,
         managed_by=_manager(root),
-        policy=record.policy,
+        cpu_policy=record.policy,
         created=record.created,
         spec_id=read_spec_id(root),
         own_devices=tuple(device.source for device in read_own_devices(root) or ()),
@@ -142,5 +145,4 @@ def _manager(root: Element) -> str | None:
     for entry in root.iterfind("sysinfo/system/entry"):
         if entry.get("name") in ("manufacturer", "product") and entry.text in _MANAGERS.values():
             return entry.text
-    in_pod = root.xpath("boolean(devices/*/*/@*[contains(., '/kubevirt-private/')])")
-    return "KubeVirt" if in_pod else None
+    return "KubeVirt" if _IN_POD(root) else None

@@ -1,14 +1,18 @@
 """What keeps a running guest from being saved or migrated."""
 
+from lxml import etree
+
 from vmplace.domain.fields import attribute
 from vmplace.model.saving import HOST_DEVICE, INVARIANT_TSC, XEN_CELLS
 from vmplace.xmlparse import Element
 
 # USB devices are unplugged for a save, and so is a NIC that is teamed with a virtio one.
-_HOST_DEVICES = (
+_HOST_DEVICES = etree.XPath(
     "(devices/hostdev[@type!='usb'] | devices/interface[@type='hostdev'])"
     "[not(teaming/@type='transient')]"
 )
+_PEER_MEMORY = etree.XPath("devices/shmem[not(@role='master')]")
+_TRANSIENT_DISKS = etree.XPath("devices/disk/transient")
 
 
 def save_blockers(root: Element, *, migratable: bool = False) -> tuple[str, ...]:
@@ -18,12 +22,10 @@ def save_blockers(root: Element, *, migratable: bool = False) -> tuple[str, ...]
     """
     blockers = {
         INVARIANT_TSC: _has_invariant_tsc(root, migratable),
-        HOST_DEVICE: root.xpath(_HOST_DEVICES),
+        HOST_DEVICE: _HOST_DEVICES(root),
         XEN_CELLS: root.get("type") == "xen" and root.xpath("cpu/numa/cell"),
-        "shared memory that it is not the master of": root.xpath(
-            "devices/shmem[not(@role='master')]"
-        ),
-        "a transient disk": root.xpath("devices/disk/transient"),
+        "shared memory that it is not the master of": _PEER_MEMORY(root),
+        "a transient disk": _TRANSIENT_DISKS(root),
     }
     return tuple(name for name, found in blockers.items() if found)
 

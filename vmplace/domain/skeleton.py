@@ -1,7 +1,5 @@
 """A new domain before it is placed: the machine, its name, its disks and its networks."""
 
-import functools
-
 from lxml import etree
 
 from vmplace.domain.base import from_base
@@ -12,11 +10,10 @@ from vmplace.domain.firmware import add_tpm, check_firmware, set_firmware
 from vmplace.domain.machine import Machine, machine_of
 from vmplace.domain.ownership import write_own_devices
 from vmplace.domain.record import Record, record_of, write_record
+from vmplace.domain.template import kvm_template, xen_template
 from vmplace.errors import InputError
-from vmplace.host.abilities import default_machine
 from vmplace.model.plan import Plan, PlannedVm
-from vmplace.templating import render
-from vmplace.xmlparse import Element, parse_xml
+from vmplace.xmlparse import Element
 
 
 def unplaced_domain(vm: PlannedVm, plan: Plan, base: Element | None) -> Element:
@@ -49,23 +46,16 @@ def follow_entry(root: Element, vm: PlannedVm, machine: Machine) -> None:
 
 def _skeleton(vm: PlannedVm, machine: Machine) -> Element:
     request = vm.request
-    template = _parsed(
-        "domain-xen.xml.j2" if machine.xen else "domain.xml.j2",
-        type=machine.type,
-        arch=machine.arch,
-        machine=default_machine(machine.arch),
-        x86=machine.x86,
-        os=request.os,
+    if machine.xen:
+        return xen_template(machine, request.os)
+    template = kvm_template(
+        machine,
+        request.os,
         realtime=request.realtime,
-        stays=record_of(vm, created=True).dedicated and not request.migratable,
-        gic3=machine.type == "qemu" or len(vm.placement.pins) > 8,
+        migratable=request.migratable or not record_of(vm, created=True).dedicated,
+        over_8_vcpus=len(vm.placement.pins) > 8,  # the most that Arm's GICv2 serves
     )
     return clone(template)
-
-
-@functools.cache
-def _parsed(template: str, **values: object) -> Element:
-    return parse_xml(render(template, **values).encode(), template)
 
 
 def _fill_in(root: Element, skeleton: Element) -> None:

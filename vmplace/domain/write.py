@@ -9,11 +9,11 @@ from dataclasses import replace
 from lxml import etree
 
 from vmplace.domain import guestcpu, memory
-from vmplace.domain.buses import connect
+from vmplace.domain.buses import plug_in_devices
 from vmplace.domain.devices import bind_disks
 from vmplace.domain.edit import clone
 from vmplace.domain.effective import is_xen, read_placement
-from vmplace.domain.feasible import feasible
+from vmplace.domain.fit import fit_to_domain
 from vmplace.domain.machine import Machine, machine_of
 from vmplace.domain.ownership import claim
 from vmplace.domain.pci import place_buses
@@ -42,7 +42,7 @@ def new_domain(vm: PlannedVm, plan: Plan, base: Element | None = None) -> Elemen
     root = unplaced_domain(vm, plan, base)
     claim(root, plan.spec_id)
     _place(root, vm, plan)
-    _connect_devices(root, vm, plan)
+    _plug_in_devices(root, vm, plan)
     return root
 
 
@@ -54,7 +54,7 @@ def place_domain(root: Element, vm: PlannedVm, plan: Plan) -> Element:
         claim(placed, plan.spec_id)
         follow_entry(placed, vm, machine_of(placed, plan.host.arch))
     if not vm.request.keep_topology:
-        _connect_devices(placed, vm, plan)
+        _plug_in_devices(placed, vm, plan)
     return placed
 
 
@@ -70,7 +70,7 @@ def _place(root: Element, vm: PlannedVm, plan: Plan) -> None:
     if machine.xen:  # having no cells says it there, and there is no emulator to place
         record = replace(record, migratable=False, emulator=None)
     old = read_placement(root)
-    new = feasible(vm, old, before, machine, plan.host)
+    new = fit_to_domain(vm, old, before, machine, plan.host)
     if vm.request.keep_topology and vm.request.domain:
         _move_only(root, old, new)
         record = replace(record, own_memfd=has_own_memfd(root, before))
@@ -101,10 +101,10 @@ def _place(root: Element, vm: PlannedVm, plan: Plan) -> None:
     )
 
 
-def _connect_devices(root: Element, vm: PlannedVm, plan: Plan) -> None:
+def _plug_in_devices(root: Element, vm: PlannedVm, plan: Plan) -> None:
     told = len(root.findall("cpu/numa/cell")) > 1
     cells = vm.placement.device_cells if told else {}
-    connect(root, plan.host, cells, machine_of(root, plan.host.arch))
+    plug_in_devices(root, plan.host, cells, machine_of(root, plan.host.arch))
 
 
 def _move_only(root: Element, old: Placement, new: Placement) -> None:
@@ -131,7 +131,7 @@ def _leave_record(root: Element, record: Record, vm: PlannedVm, plan: Plan, *, m
 
 
 def _tune_x86(root: Element, placement: Placement, machine: Machine, host: Host) -> None:
-    hidden = host.vendor in ("AMD", "Hygon") and placement.seen_topology.needs_topoext
+    hidden = host.is_amd_design and placement.seen_topology.needs_topoext
     if hidden and machine.type == "kvm" and machine.cpu_mode != "custom" and not cpu_argument(root):
         guestcpu.require_topoext(root)
     guestcpu.route_interrupts(root, placement, machine, host.libvirt_version)

@@ -140,7 +140,7 @@ class _Chooser:
             room = room_of(host.state, spec)
         except VmplaceError as error:
             raise on_host(host.name, error) from error
-        others = any(move_others or d.stored.policy == "shared" for d in host.state.domains)
+        others = any(move_others or d.stored.cpu_policy == "shared" for d in host.state.domains)
         return replace(room, movable=True) if spec.vms or others else room
 
     def _with_policies(self, vms: Sequence[VmRequest]) -> list[VmRequest]:

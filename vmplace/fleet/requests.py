@@ -38,7 +38,7 @@ def single_vms(spec: Spec) -> dict[str, list[VmRequest]]:
 
 
 def _policy(host: FleetHost, name: str) -> str | None:
-    return host.state.by_name[name].stored.policy
+    return host.state.by_name[name].stored.cpu_policy
 
 
 def sort_requests(fleet: Fleet, spec: Spec, moving: Collection[str]) -> Requests:

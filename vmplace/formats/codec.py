@@ -39,9 +39,9 @@ def _by_field_names(kind: Any) -> Layout:
     return Layout(*(field.name for field in dataclasses.fields(kind)))
 
 
-def dump_document(kind: str, version: int, body: Any) -> str:
+def dump_document(kind: str, version: int, body: Any, layout: Layout | None = None) -> str:
     """JSON text for a dataclass or mapping, headed by `format` and `version`."""
-    document = {"format": f"vmplace-{kind}", "version": version, **to_json(body)}
+    document = {"format": f"vmplace-{kind}", "version": version, **to_json(body, layout)}
     return json.dumps(document, indent=2) + "\n"
 
 

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from vmplace.host.model import Host, Pages
 from vmplace.idset import EMPTY, IdSet, format_ids
@@ -24,8 +24,7 @@ _COUNT = re.compile(r"[0-9]{1,18}")
 _NODE_COUNT = re.compile(r"([0-9]{1,9}):([0-9]{1,18})")
 
 
-@dataclass(frozen=True)
-class BootArgs:
+class BootArgs(NamedTuple):
     """The effect of a kernel command line on one host."""
 
     pages: tuple[Pages, ...]  # the pools after boot, by size and node

@@ -137,6 +137,11 @@ class Host:
     # The huge pages that the hook from `vmplace host-config --hook` makes for each guest's start.
     hooked: Mapping[str, tuple[Pages, ...]] = field(default_factory=dict)
 
+    @property
+    def is_amd_design(self) -> bool:
+        """Whether its CPUs describe their topology as AMD's do. Hygon's are built on those."""
+        return self.vendor in ("AMD", "Hygon")
+
     @cached_property
     def core_of(self) -> Mapping[int, Core]:
         """The core of each online CPU."""
@@ -222,11 +227,15 @@ class Host:
 
     def cores_of(self, cpus: Iterable[int]) -> set[Core]:
         """The cores that hold any of these CPUs. CPUs that are not online are passed over."""
-        return {self.core_of[cpu] for cpu in cpus if cpu in self.core_of}
+        return set(filter(None, map(self.core_of.get, cpus)))
+
+    @cached_property
+    def _node_of(self) -> Mapping[int, int | None]:
+        return {cpu: core.node for cpu, core in self.core_of.items()}
 
     def nodes_of(self, cpus: Iterable[int]) -> IdSet:
         """The nodes that hold any of these CPUs."""
-        return frozenset(core.node for core in self.cores_of(cpus) if core.node is not None)
+        return frozenset(node for node in set(map(self._node_of.get, cpus)) if node is not None)
 
     def distance(self, a: int, b: int) -> int:
         """Firmware's distance from node a to node b, or else the kernel's default."""

@@ -43,11 +43,13 @@ class Connection:
         return self.uri.startswith("qemu")
 
     @property
-    def cgroups(self) -> bool:
-        """Whether its guests have cgroups, as only those of the system's daemon do."""
+    def is_system(self) -> bool:
+        """Whether it leads to the system's daemon, which alone is root and gives guests cgroups."""
         return urlsplit(self.uri).path == "/system"
 
 
+# The connections that enclosing `connect` blocks hold, by URI. So planning inside an apply uses
+# the apply's writable connection, which alone shows secrets and hugetlbfs mounts.
 _shared: ContextVar[Mapping[str, Connection]] = ContextVar("shared", default=MappingProxyType({}))
 
 

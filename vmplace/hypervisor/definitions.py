@@ -186,10 +186,15 @@ class Start:
         """Start it. If someone else just has, this run of it is not ours to stop."""
         with failing(f'start "{self.name}"', _start_hint(connection.uri, self.name)):
             domain = connection.raw.lookupByUUIDString(self.uuid)
-            if domain.isActive():
-                return replace(self, run_id="")
-            domain.create()
-        return self.settled(connection)
+            try:
+                if not domain.isActive():
+                    domain.create()
+                    return self.settled(connection)
+            except libvirt().libvirtError as error:
+                refused = error.get_error_code() == libvirt().VIR_ERR_OPERATION_INVALID
+                if not (refused and domain.isActive()):
+                    raise
+        return replace(self, run_id="")
 
     def settled(self, connection: Connection) -> "Start":
         """The step with the guest's present run as its outcome."""

@@ -88,8 +88,8 @@ class Journal:
 
 
 @dataclass(frozen=True, order=True)
-class Entry:
-    """A journal file."""
+class JournalFile:
+    """A journal on disk. Its name holds its number, its command and its state."""
 
     number: int
     command: str
@@ -133,7 +133,7 @@ class Entry:
         text = dump_document("journal", journal.changes.version, signed)
         write_files({self.path: text}, private=[self.path])
 
-    def become(self, state: State) -> "Entry":
+    def become(self, state: State) -> "JournalFile":
         """The same journal in another state."""
         changed = replace(self, state=state)
         with _state_access(self.path):
@@ -159,21 +159,23 @@ class Journals:
 
     folder: Path
 
-    def entries(self) -> list[Entry]:
+    def entries(self) -> list[JournalFile]:
         """The journals, oldest first."""
         with _state_access(self.folder):
             names = [path.name for path in self.folder.iterdir()] if self.folder.exists() else []
         matches = filter(None, map(_NAME.fullmatch, names))
-        return sorted(Entry(int(m[1]), m[2], cast(State, m[3]), self.folder) for m in matches)
+        return sorted(JournalFile(int(m[1]), m[2], cast(State, m[3]), self.folder) for m in matches)
 
-    def unfinished(self) -> list[Entry]:
+    def unfinished(self) -> list[JournalFile]:
         """Those whose run was killed or could not be undone, newest first."""
         return [entry for entry in reversed(self.entries()) if not entry.finished]
 
-    def begin(self, command: str, changes: Changes) -> tuple[Entry, Journal]:
+    def begin(self, command: str, changes: Changes) -> tuple[JournalFile, Journal]:
         """Write the next journal, and drop the oldest."""
         entries = self.entries()
-        entry = Entry(entries[-1].number + 1 if entries else 1, command, "running", self.folder)
+        entry = JournalFile(
+            entries[-1].number + 1 if entries else 1, command, "running", self.folder
+        )
         journal = Journal(time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime()), changes)
         entry.write(journal)
         with _state_access(self.folder):

@@ -1,4 +1,4 @@
-"""What every kind of change has in common. A step's fields are its entry in the journal."""
+"""What every kind of change has in common. The journal stores a step's fields."""
 
 from collections.abc import Collection
 from dataclasses import dataclass, field
@@ -41,7 +41,7 @@ class Step(Protocol):
         """The domain or pool that it changes."""
 
     def do(self, connection: Connection) -> "Step":
-        """Make the change and read it back. Returns the step with its outcome filled in."""
+        """Make the change. Returns the step with its outcome filled in."""
 
     def assess(self, connection: Connection, stopping: Collection[str] = ()) -> Undo | None:
         """What there is to undo, if anything, once the guests in `stopping` are off."""

@@ -14,7 +14,7 @@ from typing import Literal
 from vmplace.errors import SystemFailureError, VmplaceError
 from vmplace.hypervisor.connection import Connection, default_uri
 from vmplace.hypervisor.definitions import Define, Start
-from vmplace.hypervisor.journal import Changes, Entry, Journal, Journals
+from vmplace.hypervisor.journal import Changes, Journal, JournalFile, Journals
 from vmplace.hypervisor.lifetime import Autostart, Prune
 from vmplace.hypervisor.pinning import Repin
 from vmplace.hypervisor.pools import Grow
@@ -28,11 +28,11 @@ OnConflict = Literal["refuse", "overwrite", "skip"]
 class Outcome:
     """A finished transaction or rollback."""
 
-    entry: Entry
+    entry: JournalFile
     notices: tuple[str, ...] = ()
 
 
-def rollback_command(connection: Connection, entry: Entry) -> str:
+def rollback_command(connection: Connection, entry: JournalFile) -> str:
     """The command that undoes a journal. Another connection has other journals of that number."""
     elsewhere = [] if connection.uri == default_uri() else ["--connect", connection.uri]
     return shlex.join(["vmplace", "rollback", str(entry.number), *elsewhere])
@@ -57,12 +57,13 @@ def commit(
     steps, reached = list(changes.steps), 0
     notices: list[str] = []
 
-    def make(count: int) -> None:
+    def run_until(end: int) -> None:
         nonlocal reached
-        for index in range(reached, count):
+        for index in range(reached, end):
             stop_if_signalled()
             reached = index + 1
             step = steps[index] = steps[index].do(connection)
+            # Apart from `do`, so that if it fails, the undo knows what libvirt stored.
             if isinstance(step, Define) and (lost := step.read_back()):
                 notices.append(lost)
             progress(step)
@@ -70,16 +71,17 @@ def commit(
     with _signals_held() as stop_if_signalled:
         entry, journal = journals.begin(command, replace(changes, starts=()))
         try:
-            make(len(steps) - len(changes.starts))
+            run_until(len(steps) - len(changes.starts))
             verify()
             if changes.starts:  # journalled only now, or a guest started by hand would seem ours
                 entry.write(replace(journal, changes=_changes(steps)))
                 entry = entry.become("starting")
-                make(len(steps))
+                run_until(len(steps))
             stop_if_signalled()
             entry.write(replace(journal, changes=_changes(steps)))
             return Outcome(entry.become("applied"), tuple(notices))
         except BaseException as error:
+            # A step that failed may have taken effect. One that was preempted has not.
             tried = steps[: reached - 1 if isinstance(error, PreemptedError) else reached]
             result = _abandon(connection, entry, replace(journal, changes=_changes(tried)))
             if isinstance(error, VmplaceError):
@@ -98,7 +100,7 @@ def _changes(steps: Sequence[Step]) -> Changes:
     )
 
 
-def _abandon(connection: Connection, entry: Entry, journal: Journal) -> str:
+def _abandon(connection: Connection, entry: JournalFile, journal: Journal) -> str:
     """Undo a failed transaction, even if the disk has failed too, and say how that went."""
     with suppress(VmplaceError):
         entry = entry.become("undoing")
@@ -113,7 +115,7 @@ def _abandon(connection: Connection, entry: Entry, journal: Journal) -> str:
     return "; ".join(["What had been done was undone", *notices]) + "."
 
 
-def accept(connection: Connection, entry: Entry) -> None:
+def accept(connection: Connection, entry: JournalFile) -> None:
     """Finish a transaction that was killed while it started guests, with those that run now."""
     journal = entry.read()
     starts = tuple(start.settled(connection) for start in journal.changes.starts)
@@ -132,7 +134,7 @@ def assess(connection: Connection, changes: Changes) -> list[Undo]:
     return found
 
 
-def roll_back(connection: Connection, entry: Entry, on_conflict: OnConflict) -> Outcome:
+def roll_back(connection: Connection, entry: JournalFile, on_conflict: OnConflict) -> Outcome:
     """Undo a journal. If that fails or is killed halfway, the same call finishes it later."""
     changes = entry.read().changes
     with _signals_held():
@@ -147,7 +149,11 @@ def roll_back(connection: Connection, entry: Entry, on_conflict: OnConflict) -> 
 
 
 def _undo(
-    connection: Connection, entry: Entry, changes: Changes, on_conflict: OnConflict, copies: bool
+    connection: Connection,
+    entry: JournalFile,
+    changes: Changes,
+    on_conflict: OnConflict,
+    copies: bool,
 ) -> tuple[list[str], list[str]]:
     """Undo every step that can be. Returns the notices and the failures."""
     notices: list[str] = []

@@ -7,6 +7,8 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from lxml import etree
+
 from vmplace.domain.pasted import complete, parse_fragment
 from vmplace.domain.read import parse_domain
 from vmplace.errors import InputError
@@ -18,6 +20,7 @@ from vmplace.inventory.domains import (
     xml_files,
 )
 from vmplace.limits import MAX_VMS
+from vmplace.model.state import ExistingDomain
 
 if TYPE_CHECKING:
     from vmplace.hypervisor.inventory import Guest
@@ -29,12 +32,15 @@ _NEXT_DOCUMENT = re.compile(rb"(?<=</domain>)[^<]*(?=<domain\s|<\?xml\s)")  # pr
 class Readings:
     """The domains that were read, and the error for each domain or file that was not."""
 
-    domains: list[DomainWithXml] = field(default_factory=list)
+    domains: list[ExistingDomain] = field(default_factory=list)
+    xml: dict[str, bytes] = field(default_factory=dict, repr=False)  # far smaller than trees
     unreadable: dict[str, str] = field(default_factory=dict)
 
-    def add(self, name: str, read: DomainWithXml) -> None:
+    def add(self, name: str, domain: ExistingDomain, xml: bytes) -> None:
         """Note a domain under the name that reports will give it."""
-        self.domains.append(replace(read, existing=replace(read.existing, name=_printable(name))))
+        name = _printable(name)
+        self.domains.append(domain if domain.name == name else replace(domain, name=name))
+        self.xml[name] = xml
 
     def fail(self, name: str, error: InputError) -> None:
         """Note why a domain or file could not be read."""
@@ -46,7 +52,7 @@ def read_guests(guests: "Sequence[Guest]") -> Readings:
     found = Readings()
     for guest in guests:
         try:
-            found.add(guest.name, from_guest(guest))
+            found.add(guest.name, from_guest(guest).existing, guest.xml)
         except InputError as error:
             found.fail(guest.name, error)
     return found
@@ -57,20 +63,21 @@ def read_files(paths: Sequence[Path]) -> Readings:
     files = list(xml_files(paths))
     _check_count(len(files))
     found, errors = Readings(), []
-    by_source: dict[str, DomainWithXml] = {}
+    by_source: dict[str, tuple[ExistingDomain, bytes]] = {}
     for path in files:
         try:
-            by_source |= domains_in(path)
+            for source, read in domains_in(path).items():
+                by_source[source] = read.existing, etree.tostring(read.root.getroottree())
         except InputError as error:
             found.fail(str(path), error)
             errors.append(error)
     if errors and not by_source:
         raise errors[0]
     _check_count(len(by_source))
-    uses = Counter(read.existing.name for read in by_source.values())
-    for source, read in by_source.items():
-        name = read.existing.name
-        found.add(name if uses[name] == 1 else f"{name} ({source})", read)
+    uses = Counter(domain.name for domain, _ in by_source.values())
+    for source, (domain, xml) in by_source.items():
+        name = domain.name
+        found.add(name if uses[name] == 1 else f"{name} ({source})", domain, xml)
     return found
 
 
@@ -105,4 +112,4 @@ def _check_count(count: int) -> None:
 
 def _printable(text: str) -> str:
     """A name or a path must not be able to write lines or escapes of its own in a report."""
-    return "".join(c if c.isprintable() else "?" for c in text)
+    return text if text.isprintable() else "".join(c if c.isprintable() else "?" for c in text)

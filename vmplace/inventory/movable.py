@@ -29,11 +29,11 @@ def movable_request(inventory: Inventory, name: str, *, transient: bool = False)
     if not (domain.persistent or transient):
         raise InputError(f'"{name}" is transient, so it has no definition to change', "define it")
     placement = domain.stored.placement
-    policy = None if domain.stored.policy else present_policy(state.host, placement)
+    policy = None if domain.stored.placed_by_vmplace else present_policy(state.host, placement)
     modes = {cell.mode for cell in placement.cells}
     mode = modes.pop() if len(modes) == 1 and placement.memory_nodes else None
     request = VmRequest(name, cpus=policy, memory_mode=mode, domain=domain.file or name)
-    return adopt(inventory.definitions[name], request)
+    return adopt(inventory.definitions[name], request, domain.stored)
 
 
 def movable_requests(inventory: Inventory, names: Iterable[str]) -> list[VmRequest]:

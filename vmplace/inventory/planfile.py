@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 
 from vmplace.errors import InputError
-from vmplace.formats.codec import dump_document, from_json, load_document, to_json
+from vmplace.formats.codec import dump_document, from_json, load_document
 from vmplace.formats.stored import PLAN
 from vmplace.host.snapshot import check_host
 from vmplace.idset import format_ids
@@ -20,7 +20,7 @@ def dump_plan(plan: Plan) -> str:
 
     If the VMs do not fit, `plan` prints the format `vmplace-refusal`, with `error` and `hint`.
     """
-    return dump_document("plan", VERSION, to_json(plan, PLAN))
+    return dump_document("plan", VERSION, plan, PLAN)
 
 
 def read_plan(data: bytes, source: str) -> Plan:

@@ -10,7 +10,7 @@ from vmplace.host.model import Host
 from vmplace.idset import EMPTY
 from vmplace.inventory.domains import DomainWithXml, from_files, from_guest
 from vmplace.model.policy import HostPolicy, remembered_policy
-from vmplace.model.state import HostState
+from vmplace.model.state import ExistingDomain, HostState
 from vmplace.xmlparse import Element
 
 if TYPE_CHECKING:
@@ -33,14 +33,17 @@ def inventory_of(
     Without a `policy` from a file, the host has the one that the domains record.
     """
     found = {read.existing.name: read for read in domains}
-    existing = tuple(read.existing for read in found.values())
+    state = state_of(host, (read.existing for read in found.values()), policy)
+    return Inventory(state, {name: read.root for name, read in found.items()})
+
+
+def state_of(host: Host, domains: Iterable[ExistingDomain], policy: HostPolicy | None) -> HostState:
+    """The state alone, by the rules of `inventory_of`."""
+    existing = tuple({domain.name: domain for domain in domains}.values())
     state = HostState(
         host, existing, chosen_cpus=EMPTY.union(*(d.stored.host_cpus for d in existing))
     )
-    state = replace(
-        state, policy=resolved(policy or remembered_policy(state.policy_records), state)
-    )
-    return Inventory(state, {name: read.root for name, read in found.items()})
+    return replace(state, policy=resolved(policy or remembered_policy(state.policy_records), state))
 
 
 def take_inventory(

@@ -33,7 +33,7 @@ class Domain:
     split_irqchip: bool = False  # <ioapic driver='qemu'/>
     extended_interrupts: bool = False  # an IOMMU with intremap and eim on
     managed_by: str | None = None  # "OpenStack Nova", "oVirt" or "KubeVirt"
-    policy: str | None = None  # the CPU policy in vmplace's metadata, if vmplace placed it
+    cpu_policy: str | None = None  # in vmplace's metadata, if vmplace placed it
     created: bool = False  # vmplace's metadata says that vmplace made this domain
     weight: float = 1.0  # the load weight in vmplace's metadata
     memfd: bool = False  # its memory comes from memfd, which needs no hugetlbfs mount
@@ -55,6 +55,11 @@ class Domain:
     def name(self) -> str:
         """The domain's name."""
         return self.placement.name
+
+    @property
+    def placed_by_vmplace(self) -> bool:
+        """Whether vmplace chose its placement, whoever created it."""
+        return self.cpu_policy is not None
 
     @property
     def held(self) -> Placement:

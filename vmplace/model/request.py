@@ -100,6 +100,8 @@ class VmRequest:
     disks: tuple[str, ...] = ()  # absolute paths
     networks: tuple[str, ...] = ()  # libvirt network names, or bridge:NAME
     hostdevs: tuple[str, ...] = ()  # PCI addresses to pass through; the VM is placed near them
+    # In a plan, a VM that vmplace created earlier starts from its own definition. Its base is then
+    # the file of that definition, or None if it is on the connection.
     base: str | None = None  # absolute path of domain XML to start from, instead of the skeleton
 
     # A domain that exists already.

@@ -13,7 +13,6 @@ XEN_CELLS = "NUMA cells under Xen"
 SHUT_DOWN_INSTEAD = (
     "set ON_SHUTDOWN=shutdown in /etc/default/libvirt-guests (/etc/sysconfig/ on RHEL and SUSE)"
 )
-_CANNOT = "can be neither saved nor migrated"
 _FATES = {
     "suspend": "libvirt-guests suspends guests when this host shuts down, and one that it cannot "
     "save is killed; ",
@@ -27,14 +26,15 @@ _FATES = {
 def shutdown_notices(
     host: Host, blockers: Mapping[str, Sequence[str]], told: Sequence[str] = ()
 ) -> list[str]:
-    """One notice for all the VMs that have blockers, unless one of `told` is such a notice."""
+    """One notice for all the VMs that have blockers, unless one of `told` names the same VMs."""
     names = [name for name, found in blockers.items() if found]
-    if not names or host.on_shutdown == "shutdown" or any(_CANNOT in text for text in told):
+    subject = f"{name_list(names)} can be neither saved nor migrated"
+    if not names or host.on_shutdown == "shutdown" or any(t.startswith(subject) for t in told):
         return []
     causes = dict.fromkeys(cause for found in blockers.values() for cause in found)
     curable = causes.keys() <= {INVARIANT_TSC, XEN_CELLS}
     cure = ", or give VMs that vmplace creates `migratable: true`"
     return [
-        f"{name_list(names)} {_CANNOT}, having {' or '.join(causes)}: {_FATES[host.on_shutdown]}"
+        f"{subject}, having {' or '.join(causes)}: {_FATES[host.on_shutdown]}"
         f"{SHUT_DOWN_INSTEAD}{cure if curable else ''}"
     ]

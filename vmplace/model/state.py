@@ -40,7 +40,7 @@ class ExistingDomain:
     @property
     def holds_resources(self) -> bool:
         """Whether plans keep off it. Of dormant domains, saved, held and vmplace's own count."""
-        own = self.stored.policy is not None
+        own = self.stored.placed_by_vmplace
         return not self.dormant or self.managed_save or self.on_hold or own
 
     @property

@@ -81,12 +81,12 @@ def with_choices(state: HostState, spec: Spec) -> tuple[HostState, Spec, bool]:
     surely the best. vmplace's shared VMs make way, so devices are chosen as if they were not there.
     """
     choosing = any(vm.device_queries for vm in spec.vms)
-    if not choosing and any(domain.stored.policy for domain in state.domains):
+    if not choosing and any(domain.stored.placed_by_vmplace for domain in state.domains):
         return state, spec, True
     is_open = hostcores.is_open(prepare(state, spec))
     if not (is_open or choosing):
         return state, spec, True
-    pooled = (d for d in state.domains if d.stored.policy == "shared" and not d.stored.hostdevs)
+    pooled = (d for d in state.domains if d.stored.cpu_policy == "shared" and not d.stored.hostdevs)
     named = {name for group in spec.groups for name in group.vms}
     gone = {d.name for d in pooled if not any(may_name(vm, d.name) for vm in spec.vms)} - named
     task = settle(state.without(gone), spec, anew=True).task

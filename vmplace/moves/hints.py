@@ -3,10 +3,20 @@
 from collections.abc import Collection
 
 from vmplace.errors import DoesNotFitError
+from vmplace.idset import EMPTY
 from vmplace.model.plan import Plan, PlannedVm
 from vmplace.moves.outcome import has_moved
 from vmplace.phrases import count_of, named
 from vmplace.planner.nofit.shortfall import Shortfall
+
+
+def moves_might_help(shortfall: Shortfall) -> bool:
+    """False if the dedicated vCPUs outnumber the host's CPUs, wherever they go."""
+    task = shortfall.task
+    others = {at.name: at.dedicated_cpus for at in task.others}  # one placement of each domain
+    pinned = EMPTY.union(*others.values())
+    new = sum(vm.vcpus for vm in task.vms if vm.dedicated and not vm.request.current)
+    return len(pinned) + new <= len(task.free.host.cpus)
 
 
 def unless_others_move(shortfall: Shortfall, if_moving: Plan) -> DoesNotFitError:

@@ -42,7 +42,7 @@ def movers_of(
     pending = _usable(_in_the_way(under_way, task), task)
     others = pending | _usable(may_move, task)
     rank = _ranks(state, [*existing.values(), *others.values()])
-    pooled = (name for name in others if state.by_name[name].stored.policy == "shared")
+    pooled = (name for name in others if state.by_name[name].stored.cpu_policy == "shared")
     attempts = replace(attempts, others=others, joined=frozenset((*pooled, *pending)))
     found = displaced(attempts.task(), leaving, rank)
     while stuck := attempts.joined.intersection(found.moving):  # these count as taken instead

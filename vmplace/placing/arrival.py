@@ -103,7 +103,7 @@ def _request(root: Element, host: Host, forget: tuple[str, ...]) -> VmRequest:
     at, modes = domain.placement, {cell.mode for cell in domain.placement.cells}
     request = VmRequest(
         domain.name,
-        cpus=None if domain.policy else present_policy(host, at),
+        cpus=None if domain.placed_by_vmplace else present_policy(host, at),
         memory_mode=modes.pop() if len(modes) == 1 and at.memory_nodes else None,
         domain=domain.name,
         forget=forget,

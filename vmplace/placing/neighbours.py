@@ -23,7 +23,7 @@ from vmplace.model.plan import Plan, PlannedVm
 from vmplace.model.policy import HostPolicy
 from vmplace.model.request import NO_HUGE_PAGES, Spec, VmRequest
 from vmplace.moves.fewest import fewest_moves, with_choices
-from vmplace.moves.hints import despite_moves, unless_others_move
+from vmplace.moves.hints import despite_moves, moves_might_help, unless_others_move
 from vmplace.placing.intent import plan_with_intent
 from vmplace.placing.shutdown import about_shutdown
 from vmplace.placing.storage import with_controllers
@@ -111,37 +111,40 @@ def check_held(spec: Spec, names: Sequence[str]) -> tuple[str, ...]:
     return tuple(names)
 
 
-def try_among(inventory: Inventory, spec: Spec, move_others: bool) -> Plan | Shortfall:
-    """vmplace's own shared VMs always make way. Other domains do so only with `move_others`."""
+def try_among(inventory: Inventory, spec: Spec, may_move: Sequence[VmRequest]) -> Plan | Shortfall:
+    """A plan in which as few as possible of `may_move` make way."""
     state = inventory.state
-    edited = (d.name for d in state.domains if d.holds_resources and d.stored.policy and d.edits)
-    may_move, under_way = _may_move(inventory, move_others), movable_requests(inventory, edited)
+    ours = (d for d in state.domains if d.holds_resources and d.stored.placed_by_vmplace)
+    under_way = movable_requests(inventory, (domain.name for domain in ours if domain.edits))
 
     def plan(spec: Spec) -> Plan | Shortfall:
         settled, spec, sure = with_choices(state, spec)
         found = fewest_moves(settled, spec, may_move=may_move, improve=True, under_way=under_way)
         if isinstance(found, Shortfall):
-            return replace(found, task=replace(found.task, best_choices=sure))
+            return found._replace(task=replace(found.task, best_choices=sure))
         return replace(found, proven=found.proven and sure)
 
     return spanning_if_needed(plan, spec)
 
 
-def _may_move(inventory: Inventory, everyone: bool) -> list[VmRequest]:
+def may_make_way(inventory: Inventory, move_others: bool) -> list[VmRequest]:
+    """vmplace's own shared VMs always make way. Other domains do so only with `move_others`."""
     holding = (domain for domain in inventory.state.domains if domain.holds_resources)
-    names = (d.name for d in holding if everyone or d.stored.policy == "shared")
+    names = (d.name for d in holding if move_others or d.stored.cpu_policy == "shared")
     return movable_requests(inventory, names)
 
 
 def _with_fewest_moves(inventory: Inventory, spec: Spec, move_others: bool) -> Plan:
-    result = try_among(inventory, spec, move_others)
+    may_move = may_make_way(inventory, move_others)
+    result = try_among(inventory, spec, may_move)
     if isinstance(result, Plan):
         return result
-    may_move = _may_move(inventory, move_others)
     if move_others:
         raise despite_moves(result, {request.name for request in may_move})
-    more_may = len(_may_move(inventory, True)) > len(may_move)
-    if more_may and isinstance(plan := try_among(inventory, spec, True), Plan):
+    everyone = may_make_way(inventory, True) if moves_might_help(result) else []
+    if len(everyone) > len(may_move) and isinstance(
+        plan := try_among(inventory, spec, everyone), Plan
+    ):
         raise unless_others_move(result, plan)
     raise result.error()
 

@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import replace
 
 from vmplace.arithmetic import grouped
 from vmplace.capacity.free import Allocation, FreeResources, NodeAllocation, grade
@@ -40,7 +39,7 @@ def present_allocation(
         taken = {*cores, *alloc.iothread_cores}
         if not (spare := host.cores_of(current.emulator) & free.cores - taken):
             return None
-        alloc = replace(alloc, emulator_core=min(spare, key=lambda core: core.cpus))
+        alloc = alloc._replace(emulator_core=min(spare, key=lambda core: core.cpus))
     if not vm.fixed_cells:
         return _with_present_memory(vm, current, alloc, free)
     sizes = chunk_sizes(vm.fixed_cells, shape, len(parts))
@@ -102,7 +101,7 @@ def _with_present_memory(
     if vm.memory_nodes:
         now.update({node: kib for (node, _), kib in memory_use(host, current).items()})
         named = tuple(NodeAllocation(node, (), 0) for node in sorted(vm.memory_nodes))
-        alloc = replace(alloc, parts=alloc.parts + named)
+        alloc = alloc._replace(parts=alloc.parts + named)
     else:
         for cell in current.cells:
             nodes = host.nodes_of(min(current.pins[vcpu]) for vcpu in cell.vcpus)

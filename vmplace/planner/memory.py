@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import replace
 from functools import cache
 from math import lcm
 
@@ -25,8 +24,8 @@ def _weights(alloc: Allocation) -> list[int]:
 
 def with_memory(alloc: Allocation, sizes: Iterable[int], page_kib: int) -> Allocation:
     """The allocation with this much memory on each of its nodes."""
-    parts = (replace(part, memory_kib=kib) for part, kib in zip(alloc.parts, sizes, strict=True))
-    return replace(alloc, parts=tuple(parts), page_kib=page_kib)
+    parts = (part._replace(memory_kib=kib) for part, kib in zip(alloc.parts, sizes, strict=True))
+    return alloc._replace(parts=tuple(parts), page_kib=page_kib)
 
 
 def evenly(

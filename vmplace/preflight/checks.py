@@ -1,4 +1,8 @@
-"""Every check of an apply, in order. A new one is a line in `preflight`."""
+"""The checks of a plan's XML against the host, in order. A new one is a line in `preflight`.
+
+A check that has notices yields them, and runs only as they are collected. `workflow.applying`
+checks the host itself before these, and the other domains once more after the changes.
+"""
 
 import os
 from collections.abc import Sequence
@@ -24,7 +28,7 @@ class ApplyOptions:
     """What apply may do besides storing definitions."""
 
     live: bool = False  # repin running guests
-    start: bool = False  # start new guests
+    start: bool = False  # start the VMs that are off, if vmplace created them
     allocate_hugepages: bool = False
     prune: bool = False  # undefine the VMs that the spec made and no longer lists
     legacy_cmdline: bool | None = None  # for the kernel arguments it shows; None is by the kernel
@@ -62,12 +66,13 @@ def preflight(
         unmade += ignored.check_transient(target)
     domains.check_others(state, plan)
     check_chosen_devices(state, plan)
-    check_exclusives(plan, state, {t.name: exclusives(t.domain) for t in targets}, resolve)
+    wanted = {target.name: exclusives(target.domain) for target in targets}
+    notices = check_exclusives(plan, state, wanted, resolve)  # the planner follows no links
 
     growth = room.pool_growth(state, plan, [target.domain.placement for target in starting])
     allowed = growth if options.allocate_hugepages else []
     handover = Handover(state, plan, targets, names, options.live)
-    notices = [*handover.check_cores(), *handover.check_memory(allowed)]
+    notices += [*handover.check_cores(), *handover.check_memory(allowed)]
     if not options.allocate_hugepages:
         room.refuse_short_pools(growth)
     room.check_host_share(state, plan, growth)

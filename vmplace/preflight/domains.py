@@ -79,7 +79,10 @@ def check_others(state: HostState, plan: Plan) -> None:
 
 
 def check_newcomers(state: HostState, plan: Plan) -> None:
-    """For after the changes: the lock holds back neither virsh nor another state folder's user."""
+    """Fail if another domain took a VM's cores while the plan was being applied.
+
+    The lock stops only runs of vmplace that use the same state folder, and not virsh.
+    """
     for other in _uncounted(state, plan):
         for vm in (vm for vm in plan.vms if share_a_core(plan.host, vm.placement, other)):
             raise InputError(
@@ -89,7 +92,10 @@ def check_newcomers(state: HostState, plan: Plan) -> None:
 
 
 def _uncounted(state: HostState, plan: Plan) -> Iterator[Placement]:
-    """A plan of the first release may count a domain under another name."""
+    """The placements of other domains that the plan did not count.
+
+    Names are ignored, as a plan of the first release may know a domain by another name.
+    """
     unnamed = [replace(placement, name="") for placement in plan.taken]
     for domain in state.without({vm.name for vm in plan.vms}).domains:
         yield from (held for held in domain.placements if replace(held, name="") not in unnamed)

@@ -48,7 +48,9 @@ class Handover:
             rivals = [
                 t.name for t in others if share_a_core(self.plan.host, t.domain.placement, now)
             ]
-            movable = holder.diff is not None and Aspect.VCPU_PINS in holder.diff.at(When.LIVE)
+            movable = holder.live_diff is not None and Aspect.VCPU_PINS in holder.live_diff.at(
+                When.LIVE
+            )
             until = "repinned or restarted" if movable else "restarted"
             for name in rivals:
                 text = f'"{holder.name}" runs on cores of "{name}" until it is {until}'

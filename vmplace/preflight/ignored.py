@@ -48,11 +48,11 @@ def check_disks(connection: Connection, target: Target) -> Iterator[str]:
 
 def check_transient(target: Target) -> Iterator[str]:
     """A transient guest has no next start, so it never gets what cannot change live."""
-    if not (target.transient and target.diff):
+    if not target.transient:
         return
     if target.vm.request.autostart:
         yield f'"{target.name}" is transient, so it cannot start with the host; `virsh define` it'
-    if rest := target.diff.at(When.NEXT_START):
+    if target.live_diff and (rest := target.live_diff.at(When.NEXT_START)):
         yield (
             f'"{target.name}" is transient, and keeps its {", ".join(a.value for a in rest)}; '
             "make it persistent with `virsh define`, and apply again"

@@ -51,7 +51,7 @@ def check_host_share(state: HostState, plan: Plan, growth: Sequence[Grow]) -> No
 
 def check_may_grow(connection: Connection, growth: Sequence[Grow]) -> None:
     """A session's daemon and an embedded driver have only the rights of their user."""
-    if growth and connection.local and not connection.cgroups and os.geteuid() != 0:
+    if growth and connection.local and not connection.is_system and os.geteuid() != 0:
         raise InputError(
             f"growing the pool of {growth[0].name} takes root, which {connection.uri} lacks",
             "make the pools as root (`virsh allocpages` or `vmplace host-config`), or plan with "

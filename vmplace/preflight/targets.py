@@ -26,7 +26,7 @@ class Target:
     root: Element  # the definition that it is to have
     domain: Domain  # what that definition says
     old: DomainWithXml | None = None  # None if libvirt has no domain of its name
-    diff: Diff | None = None  # from the guest as it runs; None if it does not
+    live_diff: Diff | None = None  # what the running guest lacks, if anything; None if it is off
 
     @property
     def name(self) -> str:
@@ -41,7 +41,7 @@ class Target:
     @property
     def running(self) -> bool:
         """Whether it runs now."""
-        return self.diff is not None
+        return self.old is not None and self.old.existing.running
 
     @property
     def transient(self) -> bool:
@@ -50,9 +50,9 @@ class Target:
 
     def running_as(self, *, live: bool) -> Placement | None:
         """Where it runs once the apply is done, with or without `--live`. None if it is off now."""
-        if self.diff is None or self.old is None:
+        if self.live_diff is None or self.old is None:
             return None
-        return self.diff.after_live if live else self.old.existing.placement
+        return self.live_diff.after_live if live else self.old.existing.placement
 
 
 def new_target(vm: PlannedVm, root: Element) -> Target:

@@ -13,7 +13,7 @@ from vmplace.domain.write import to_text
 from vmplace.errors import VmplaceError
 from vmplace.formats.codec import dump_document
 from vmplace.hypervisor.definitions import Define
-from vmplace.hypervisor.journal import Entry
+from vmplace.hypervisor.journal import JournalFile
 from vmplace.hypervisor.pinning import Repin
 from vmplace.hypervisor.transaction import Outcome
 from vmplace.idset import format_ids
@@ -70,7 +70,7 @@ def preview_result(proposal: Proposal) -> ApplyResult:
 
 
 def run_result(
-    proposal: Proposal, outcome: Outcome | None, recovered: Sequence[Entry]
+    proposal: Proposal, outcome: Outcome | None, recovered: Sequence[JournalFile]
 ) -> ApplyResult:
     """The result of a real run. `outcome` is None if it had no step to take."""
     preview = preview_result(replace(proposal, unfinished=tuple(recovered)))
@@ -83,7 +83,7 @@ def run_result(
     )
 
 
-def failed_result(proposal: Proposal | None, recovered: Sequence[Entry]) -> ApplyResult:
+def failed_result(proposal: Proposal | None, recovered: Sequence[JournalFile]) -> ApplyResult:
     """The result of a run that was refused, or that failed and was undone."""
     preview = preview_result(proposal) if proposal else ApplyResult()
     made = tuple(replace(_recovery(entry), made=True) for entry in recovered)
@@ -148,7 +148,7 @@ def pending_of(proposal: Proposal) -> Iterator[Change]:
         yield Change("kernel", "kernel", text, NEXT_BOOT, after=arguments)
 
 
-def _recovery(entry: Entry) -> Change:
+def _recovery(entry: JournalFile) -> Change:
     return Change("recover", str(entry), "recover from this run, which did not finish", LIVE)
 
 

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 import click
 
 from vmplace.errors import VmplaceError
-from vmplace.hypervisor.journal import Entry
+from vmplace.hypervisor.journal import JournalFile
 from vmplace.phrases import count_of, name_list
 from vmplace.report.applyresult import changes_of, pending_of, public_xml
 from vmplace.report.table import table
@@ -83,13 +83,13 @@ def rollback_report(rollback: Rollback) -> str:
     return "\n".join([*diffs, table(("WHAT", "UNDO"), rows) + "\n"] if rows else [])
 
 
-def journal_table(entries: Iterable[Entry]) -> str:
+def journal_table(entries: Iterable[JournalFile]) -> str:
     """A line for each journal. One that cannot be read is listed with the reason."""
     header = ("NUMBER", "COMMAND", "STATE", "TIME", "CHANGES")
     return table(header, ((e.number, e.command, _STATES[e.state], *_content(e)) for e in entries))
 
 
-def _content(entry: Entry) -> tuple[str, str]:
+def _content(entry: JournalFile) -> tuple[str, str]:
     try:
         journal = entry.read()
     except VmplaceError as error:

@@ -8,6 +8,7 @@ from vmplace.formats.codec import dump_document, to_json
 from vmplace.formats.stored import PLAN
 from vmplace.model.plan import Plan
 from vmplace.phrases import count_of, name_list
+from vmplace.report.plansummary import concessions, first_concessions
 from vmplace.report.table import table
 from vmplace.units import format_size
 from vmplace.workflow.fleet import FleetPlan
@@ -118,12 +119,7 @@ def by_host(plans: Mapping[str, Plan], texts: Callable[[Plan], Iterable[str]]) -
 
 def given_up(plans: Mapping[str, Plan]) -> list[str]:
     """The first few things that the hosts' plans give up."""
-    from vmplace.report.plansummary import concessions
-
-    texts = by_host(plans, concessions)
-    if (more := len(texts) - _MOST_NOTICES) > 1:
-        texts[-more:] = [f"{more} more things were given up; --format table lists them"]
-    return texts
+    return first_concessions(by_host(plans, concessions), _MOST_NOTICES)
 
 
 def pools_notice(plans: Mapping[str, Plan]) -> list[str]:

@@ -35,8 +35,9 @@ def draw_host(
     A core is a column of CPU numbers or, where that takes over `most_lines`, a single mark.
     """
     drawing = _Drawing(host, owners, memory)
-    lines = drawing.lines(numbered=True)
-    numbered = len(lines) <= most_lines
+    may_fit = sum(len(f"{cpu} ") for cpu in host.cpus) <= most_lines * WIDTH
+    lines = drawing.lines(numbered=True) if may_fit else []
+    numbered = may_fit and len(lines) <= most_lines
     lines = lines if numbered else drawing.lines(numbered=False)
     legend = _flow(([entry] for entry in drawing.legend(numbered)), WIDTH, gap=3)
     return "\n".join(line.rstrip() for line in lines + legend)

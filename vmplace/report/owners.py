@@ -1,10 +1,10 @@
 """Whose each CPU and each node's memory is, under the names that a map of the host gives them."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 
 from vmplace.capacity.cpus import owned_cores
-from vmplace.capacity.memory import memory_use
+from vmplace.capacity.memory import MemoryClaims, claims_of, likely_use
 from vmplace.host.model import Host
 from vmplace.idset import IdSet
 from vmplace.model.placement import Placement
@@ -47,8 +47,11 @@ def memory_owners(
 ) -> dict[int, Counter[str]]:
     """KiB on each node, by owner."""
     held: dict[int, Counter[str]] = {node.id: Counter() for node in host.nodes}
+    claims: dict[str, MemoryClaims] = defaultdict(Counter)
     for label, placement in vms:
-        for (node, _), kib in memory_use(host, placement).items():
+        claims[label].update(claims_of(host, placement))
+    for label, own in claims.items():
+        for (node, _), kib in likely_use(host, own).items():
             held[node][label] += kib
     for item in aside:
         for pages in (pages for pages in item.pages if pages.node in held):

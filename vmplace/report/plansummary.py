@@ -1,13 +1,14 @@
 """The few lines that go beside a plan in any format."""
 
 from collections import Counter
+from collections.abc import Sequence
 
 from vmplace.arithmetic import lists_by_key
 from vmplace.capacity.memory import is_hooked
 from vmplace.host.abilities import has_mount
 from vmplace.host.bootargs import default_page_kib
 from vmplace.model.plan import Plan, Score
-from vmplace.phrases import count_of, name_list
+from vmplace.phrases import abridged, count_of, name_list
 from vmplace.units import format_size
 
 
@@ -81,3 +82,11 @@ def _score(score: Score, has_l3: bool) -> str:
     groups = score.l3_groups if has_l3 else 0
     counts = ((score.sockets, "socket"), (score.nodes, "node"), (groups, "L3 group"))
     return ", ".join(count_of(number, noun) for number, noun in counts if number)
+
+
+def first_concessions(texts: Sequence[str], most: int = 8) -> list[str]:
+    """At most this many lines, of which the last may count the concessions that are left out."""
+    shown, more = abridged(texts, most - 1)
+    if more < 2:
+        return list(texts)
+    return [*shown, f"{more} more things were given up; --full or --format table lists them"]

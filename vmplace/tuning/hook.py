@@ -15,7 +15,7 @@ from vmplace.tuning.parts import Part
 from vmplace.tuning.pools import page_sizes
 
 
-def lasting(plan: Plan) -> Plan:
+def needed_at_boot(plan: Plan) -> Plan:
     """The plan as far as the host needs it at every boot: without its VMs' pages and settings."""
     counts = Counter({(pool.node, pool.page_kib): pool.count for pool in plan.pages})
     for pool in (pool for vm in plan.vms for pool in huge_pages_of(plan.host, vm.placement)):
@@ -34,7 +34,7 @@ def hook_part(plan: Plan, boot: BootChange) -> Part:
         )
         for vm in plan.vms
     }
-    sizes = set(page_sizes(plan.pages)).difference(page_sizes(lasting(plan).pages))
+    sizes = set(page_sizes(plan.pages)).difference(page_sizes(needed_at_boot(plan).pages))
     mounts = mount_units(unmounted_sizes(plan, boot, sorted(sizes)))
     units = " ".join(path.rpartition("/")[2] for path in mounts)
     # libvirt looks for hooks and mounts when its daemon starts. Guests run on through a restart.

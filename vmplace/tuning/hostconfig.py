@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from vmplace.errors import InputError
 from vmplace.model.plan import Plan
 from vmplace.templating import render
-from vmplace.tuning.hook import hook_part, lasting
+from vmplace.tuning.hook import hook_part, needed_at_boot
 from vmplace.tuning.linux import linux_parts
 from vmplace.tuning.merge import BootChange, merge_cmdline
 from vmplace.tuning.parts import Part
@@ -44,7 +44,7 @@ def host_config(plan: Plan, *, legacy: bool | None = None, hook: bool = False) -
             "--hook is for KVM, as Dom0 has none of a guest's CPUs or memory", "drop it"
         )
     if hook:
-        at_boot = lasting(plan)
+        at_boot = needed_at_boot(plan)
         boot = merge_cmdline(at_boot, legacy)
         return HostConfig(boot, tuple(linux_parts(at_boot, boot, hook_part(plan, boot))), xen=False)
     if plan.hypervisor == "xen":

@@ -14,7 +14,7 @@ from vmplace.host.model import Host
 from vmplace.hypervisor.connection import Connection, connect
 from vmplace.hypervisor.definitions import Define, Start
 from vmplace.hypervisor.inventory import Guest, list_guests, read_host
-from vmplace.hypervisor.journal import Changes, Entry, Journals, journals_of, locked
+from vmplace.hypervisor.journal import Changes, JournalFile, Journals, journals_of, locked
 from vmplace.hypervisor.lifetime import Autostart
 from vmplace.hypervisor.pinning import Repin, pins_of, plan_repin
 from vmplace.hypervisor.steps import Step
@@ -31,9 +31,8 @@ from vmplace.preflight.host import check_host, check_topology
 from vmplace.preflight.pruning import Pruning, choose_prunes, leaving, refuse_unasked
 from vmplace.preflight.targets import Target, new_target, old_target
 from vmplace.tuning.cmdline import kernel_cmdline
-from vmplace.tuning.hook import lasting
-from vmplace.workflow.inputs import PlanInputs
-from vmplace.workflow.planning import Leaving, plan_from
+from vmplace.tuning.hook import needed_at_boot
+from vmplace.workflow.planning import PlanSource
 from vmplace.workflow.undoing import check_rollback, keep_if_in_use, rollback_of
 
 
@@ -48,7 +47,7 @@ class Proposal:
     notices: tuple[str, ...]
     unmade: tuple[str, ...]  # each change that was asked for and is not made, with the reason
     stray_pins: tuple[Repin, ...] = ()  # in a check without --live: the moves that it would add
-    unfinished: tuple[Entry, ...] = ()  # in a preview: the runs that a real one would recover from
+    unfinished: tuple[JournalFile, ...] = ()  # in a preview: those that a real run would recover
     pruning: Pruning = Pruning()  # noqa: RUF009 (it is frozen)
 
     @property
@@ -57,43 +56,35 @@ class Proposal:
         return bool(self.changes.steps or self.stray_pins or self.unfinished)
 
 
-# Makes the plan for the connection with this URI. With --prune, it gets those that are leaving.
-Planner = Callable[[str, Leaving | None], Plan]
-
-
-def planner_for(inputs: PlanInputs) -> Planner:
-    """Plans a command's inputs on the connection that is to be changed."""
-    return lambda uri, going: plan_from(replace(inputs, uri=uri), going)
-
-
-def preview(uri: str | None, planner: Planner, options: ApplyOptions) -> Proposal:
+def preview(uri: str | None, source: PlanSource, options: ApplyOptions) -> Proposal:
     """What an apply would do. It takes no lock, writes no file and needs only read access."""
     with connect(uri) as connection:
         unfinished = tuple(journals_of(connection.uri).unfinished())
-        return replace(plan_and_propose(connection, planner, options), unfinished=unfinished)
+        return replace(plan_and_propose(connection, source, options), unfinished=unfinished)
 
 
-def plan_and_propose(connection: Connection, planner: Planner, options: ApplyOptions) -> Proposal:
+def plan_and_propose(connection: Connection, source: PlanSource, options: ApplyOptions) -> Proposal:
     """Make the plan, and work out the changes. Nothing is changed."""
     check_topology(connection)  # first, as a plan would be made from the wrong CPUs
-    plan = planner(connection.uri, partial(leaving, connection) if options.prune else None)
+    plan = source(connection.uri, partial(leaving, connection) if options.prune else None)
     return propose(connection, plan, options)
 
 
 def propose(connection: Connection, plan: Plan, options: ApplyOptions) -> Proposal:
     """Check a plan against the connection, and work out the changes. Nothing is changed."""
-    host = _read_host(connection, plan)
+    host = _read_host(connection, plan)  # anew, as the plan may be from a file or for --host
     check_host(plan, host, connection.uri)
     plan = replace(plan, host=with_abilities(plan.host, host))
     guests = {guest.name: guest for guest in list_guests(connection)}
     found = {name: from_guest(guest) for name, guest in guests.items()}
-    state, trees = inventory_of(host, found.values()).state, absent_trees(plan, found)
+    new_xml = absent_trees(plan, found)
+    state = inventory_of(host, found.values()).state
     pruning = choose_prunes(connection, guests.values(), plan) if options.prune else Pruning()
     state = state.without({step.name for step in pruning.steps})
     targets = [
-        new_target(vm, trees[vm.name])
-        if vm.name in trees
-        else old_target(vm, plan, found[vm.name], cgroups=connection.cgroups)
+        new_target(vm, new_xml[vm.name])
+        if vm.name in new_xml
+        else old_target(vm, plan, found[vm.name], cgroups=connection.is_system)
         for vm in plan.vms
     ]
     cleared = preflight(connection, state, plan, targets, options)
@@ -101,9 +92,9 @@ def propose(connection: Connection, plan: Plan, options: ApplyOptions) -> Propos
     watched = (t for t in targets if t.running and (options.live or options.check))
     repins = tuple(filter(None, (_repin(connection, t, guests[t.name]) for t in watched)))
     waiting = {
-        t.name: t.diff.without(*t.diff.at(When.LIVE) if options.live else ())
+        t.name: t.live_diff.without(*t.live_diff.at(When.LIVE)) if options.live else t.live_diff
         for t in targets
-        if t.diff and not t.transient
+        if t.live_diff and not t.transient
     }
     return Proposal(
         plan=plan,
@@ -144,9 +135,12 @@ def carry_out(
 
 
 def apply_unattended(
-    uri: str | None, planner: Planner, options: ApplyOptions
-) -> tuple[Proposal, Outcome | None, list[Entry]]:
-    """All of `apply --yes`, in silence. Also returns the runs that it first recovered from."""
+    uri: str | None, source: PlanSource, options: ApplyOptions
+) -> tuple[Proposal, Outcome | None, list[JournalFile]]:
+    """The steps of `vmplace.apply()`. Also returns the runs that it first recovered from.
+
+    `cli.apply` takes the same steps, and shows and asks between them.
+    """
     notices: list[str] = []
     with connect(uri, readonly=False) as connection, locked(connection.uri, notices.append) as log:
         recovered = log.unfinished()
@@ -157,7 +151,7 @@ def apply_unattended(
             else:
                 check_rollback(rollback, "refuse")
                 notices += roll_back(connection, entry, "refuse").notices
-        proposal = plan_and_propose(connection, planner, options)
+        proposal = plan_and_propose(connection, source, options)
         refuse_unasked(proposal.pruning)
         outcome = carry_out(connection, log, proposal) if proposal.changes.steps else None
     return replace(proposal, notices=(*notices, *proposal.notices)), outcome, recovered
@@ -185,7 +179,7 @@ def _autostart(target: Target) -> Autostart | None:
 
 def _repin(connection: Connection, target: Target, guest: Guest) -> Repin | None:
     """Also where the diff is empty, as a thread may have been moved behind libvirt's back."""
-    wanted, diff = target.domain.placement, target.diff
+    wanted, diff = target.domain.placement, target.live_diff
     if diff is None or len(diff.after_live.pins) != len(wanted.pins):
         return None
     memory = diff.after_live.memory_nodes == wanted.memory_nodes
@@ -194,7 +188,7 @@ def _repin(connection: Connection, target: Target, guest: Guest) -> Repin | None
 
 def _boot_arguments(plan: Plan, host: Host, legacy: bool | None) -> tuple[str, ...]:
     if any(vm.name in host.hooked for vm in plan.vms):
-        plan = lasting(plan)
+        plan = needed_at_boot(plan)
     wanted, present = kernel_cmdline(plan, legacy=legacy).split(), kernel_words(host.cmdline or "")
     return () if set(wanted) <= set(present) else tuple(wanted)
 

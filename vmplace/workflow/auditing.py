@@ -3,12 +3,14 @@
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 
 from vmplace.audit.findings import Report
 from vmplace.audit.run import audit
 from vmplace.audit.scene import Scene
 from vmplace.audit.waivers import Waiver
+from vmplace.domain.read import parse_domain
 from vmplace.errors import InputError, SystemFailureError, suggest
 from vmplace.host.bundled import NAMES
 from vmplace.host.detect import open_dump
@@ -17,7 +19,7 @@ from vmplace.inventory.domains import sort_targets
 from vmplace.inventory.hosts import find_host
 from vmplace.inventory.lenient import Readings, read_files, read_guests
 from vmplace.inventory.policy import find_policy
-from vmplace.inventory.state import inventory_of
+from vmplace.inventory.state import state_of
 from vmplace.model.state import ExistingDomain
 from vmplace.runtime.process import Region, Thread, read_process, read_threads
 from vmplace.runtime.system import ARCHIVED, System, local_system, read_system
@@ -45,7 +47,12 @@ class Audit:
     report: Report
     uri: str | None
     only: frozenset[str]  # the domains that the user picked among those of a connection
-    definitions: Mapping[str, Element] = field(repr=False)  # of each VM, by its name in the scene
+    xml: Mapping[str, bytes] = field(repr=False)  # each VM's definition, by its name in the scene
+
+    @cached_property
+    def definitions(self) -> Mapping[str, Element]:
+        """Each VM's definition as a tree, which only a fix needs."""
+        return {name: parse_domain(xml, name) for name, xml in self.xml.items()}
 
 
 def audit_host(inputs: AuditInputs, uri: str | None = None) -> Audit:
@@ -78,25 +85,25 @@ def observe(inputs: AuditInputs, uri: str | None) -> Audit:
     else:
         host = find_host(inputs.host_source, None, inputs.node_memory_kib)
     policy = find_policy(inputs.policy, this_machine=this_machine)
-    inventory = inventory_of(host, [*live.domains, *files.domains], policy)
-    vms = inventory.state.domains
+    state = state_of(host, [*live.domains, *files.domains], policy)
+    vms = state.domains
     threads, guest_ram = _processes(vms)
     scene = Scene(
-        state=inventory.state,
+        state=state,
         system=_system(host, inputs.host_source, local, any(vm.dedicated for vm in vms)),
         connected=uri is not None and not paths,
         unreadable=live.unreadable | files.unreadable,
         threads=threads,
         guest_ram=guest_ram,
     )
-    in_files = (read.existing.name for read in files.domains)
+    in_files = (domain.name for domain in files.domains)
     only = frozenset([*names, *in_files, *files.unreadable] if uri else ())
-    return Audit(scene, Report((), ()), uri, only, inventory.definitions)
+    return Audit(scene, Report((), ()), uri, only, live.xml | files.xml)
 
 
 def check_names(inputs: AuditInputs, audits: Sequence[Audit]) -> None:
     """Each name that the user gave must be a domain on some host."""
-    known = {name for one in audits for name in (*one.definitions, *one.scene.unreadable)}
+    known = {name for one in audits for name in (*one.xml, *one.scene.unreadable)}
     for name in sort_targets(inputs.targets)[0]:
         if name not in known:
             raise InputError(

@@ -174,7 +174,7 @@ class _Draft:
             "hugepages": size_text(request.page_kib) if request.page_kib else None,
             "autostart": domain.autostart or None,
         }
-        if not domain.stored.policy and keys["cpus"] != "auto":
+        if not domain.stored.placed_by_vmplace and keys["cpus"] != "auto":
             usual = "restrictive" if request.cpus == "shared" else "strict"
             if request.memory_mode in {"interleave", "restrictive"} - {usual}:
                 keys["memory_mode"] = request.memory_mode

@@ -19,7 +19,7 @@ from vmplace.model.fleet import Fleet, FleetHost
 from vmplace.model.plan import Plan
 from vmplace.model.request import Spec, VmRequest
 from vmplace.phrases import listed, some_names
-from vmplace.placing.neighbours import check_held, completed, finished_plan, try_among
+from vmplace.placing.neighbours import check_held, completed, finished_plan, may_make_way, try_among
 from vmplace.placing.storage import with_controllers
 from vmplace.planner.intent import Memberships, memberships_after
 from vmplace.planner.nofit.shortfall import Shortfall
@@ -156,7 +156,8 @@ class HostPlanner:
         """Where the VMs go."""
         if not host.state.domains:
             return plan_on(host, spec, nodes)
-        found = try_among(self.inventories[host.name], spec, self.move_others)
+        inventory = self.inventories[host.name]
+        found = try_among(inventory, spec, may_make_way(inventory, self.move_others))
         unsure = isinstance(found, Shortfall) and nodes and not found.found.proven
         return plan_on(host, spec, nodes) if unsure else found
 

@@ -8,7 +8,6 @@ import re
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import replace
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 from vmplace.errors import InputError
@@ -27,6 +26,8 @@ if TYPE_CHECKING:
 
 # For a spec, the names of the domains that are undefined when its plan is applied.
 Leaving = Callable[[Spec], Collection[str]]
+# Reads the host and its domains at a URI, and gives the plan for them. --prune passes a `Leaving`.
+PlanSource = Callable[[str | None, Leaving | None], Plan]
 
 _SAVED = re.compile(rb'"format"\s*:\s*"vmplace-')
 _WITH_SAVED_PLAN = ("spec", "uri", "host_source", "node_memory_kib", "legacy_cmdline", "policy")
@@ -38,8 +39,13 @@ _OPTIONS = {
 }
 
 
-def plan_from(inputs: PlanInputs, leaving: Leaving | None = None) -> Plan:
+def plan_from(inputs: PlanInputs) -> Plan:
     """The plan that the inputs ask for, or the saved one that they name."""
+    return plan_source(inputs)(inputs.uri, None)
+
+
+def plan_source(inputs: PlanInputs) -> PlanSource:
+    """Read and check the spec or the saved plan now, and leave the host for later."""
     if inputs.spec and inputs.spec.is_dir():
         raise InputError(
             f"{inputs.spec} is a folder, not a spec or a saved plan",
@@ -47,22 +53,24 @@ def plan_from(inputs: PlanInputs, leaving: Leaving | None = None) -> Plan:
         )
     data = read_bytes(inputs.spec) if inputs.spec else None
     if inputs.spec and data and _SAVED.search(data):
-        if leaving:
-            raise InputError(
-                f"{inputs.spec} is a saved plan, which knows nothing of the VMs made since",
-                "give --prune the spec itself",
-            )
-        return _saved_plan(inputs, inputs.spec, data)
+        from vmplace.inventory.planfile import read_plan
+
+        saved = read_plan(data, str(inputs.spec))
+        return lambda uri, leaving: _checked(saved, replace(inputs, uri=uri), leaving)
     spec, notices = spec_from(inputs, data)
+    return lambda uri, leaving: _planned(spec, notices, replace(inputs, uri=uri), leaving)
+
+
+def _planned(spec: Spec, notices: list[str], inputs: PlanInputs, leaving: Leaving | None) -> Plan:
     with connected(inputs.uri, inputs.host_source) as (uri, guests, this_machine):
         host = find_host(inputs.host_source, uri, inputs.node_memory_kib)
     if guests is None and inputs.host_source is None:
-        notices.append(
+        notices = [
+            *notices,
             "libvirt's daemon or Python module is missing, so the domains on this machine were "
-            "not counted; pass --connect URI, or their XML with --existing"
-        )
+            "not counted; pass --connect URI, or their XML with --existing",
+        ]
     policy = find_policy(inputs.policy, this_machine=this_machine)
-    gone = leaving(spec) if leaving else ()
     plan = place(
         host,
         spec,
@@ -70,7 +78,7 @@ def plan_from(inputs: PlanInputs, leaving: Leaving | None = None) -> Plan:
         guests,
         policy,
         move_others=inputs.move_others,
-        leaving=gone,
+        leaving=leaving(spec) if leaving else (),
         local=this_machine,
     )
     return replace(plan, notices=(*notices, *plan.notices))
@@ -97,10 +105,13 @@ def connected(
     yield None, None, host_source is None
 
 
-def _saved_plan(inputs: PlanInputs, path: Path, data: bytes) -> Plan:
-    from vmplace.inventory.planfile import read_plan
-
-    plan = read_plan(data, str(path))
+def _checked(plan: Plan, inputs: PlanInputs, leaving: Leaving | None) -> Plan:
+    """A saved plan, unless the options or the host's policy contradict it."""
+    if leaving:
+        raise InputError(
+            f"{inputs.spec} is a saved plan, which knows nothing of the VMs made since",
+            "give --prune the spec itself",
+        )
     conflicting = [
         "--" + _OPTIONS.get(field.name, field.name).replace("_", "-")
         for field in dataclasses.fields(inputs)
@@ -113,7 +124,7 @@ def _saved_plan(inputs: PlanInputs, path: Path, data: bytes) -> Plan:
             conflicting.append("another host")
     if conflicting:
         raise InputError(
-            f"{path} is a saved plan, which cannot be changed with {', '.join(conflicting)}",
+            f"{inputs.spec} is a saved plan, which cannot be changed with {', '.join(conflicting)}",
             "drop those options, or plan again from the spec",
         )
     if inputs.uri or inputs.policy:

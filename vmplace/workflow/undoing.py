@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from vmplace.errors import InputError
 from vmplace.hypervisor.connection import Connection
-from vmplace.hypervisor.journal import Entry, Journals
+from vmplace.hypervisor.journal import JournalFile, Journals
 from vmplace.hypervisor.steps import Undo
 from vmplace.hypervisor.transaction import OnConflict, accept, assess, rollback_command
 
@@ -14,7 +14,7 @@ from vmplace.hypervisor.transaction import OnConflict, accept, assess, rollback_
 class Rollback:
     """A journal, and what undoing it would do now."""
 
-    entry: Entry
+    entry: JournalFile
     time: str
     command: str  # that does it
     undos: tuple[Undo, ...]
@@ -30,7 +30,7 @@ class Rollback:
         return self.entry.state == "starting" and bool(self.powers_off)
 
 
-def rollback_of(connection: Connection, entry: Entry) -> Rollback:
+def rollback_of(connection: Connection, entry: JournalFile) -> Rollback:
     """Look at what there is to undo. Nothing is changed."""
     journal = entry.read()
     undos = tuple(assess(connection, journal.changes))
@@ -54,7 +54,7 @@ def keep_if_in_use(connection: Connection, rollback: Rollback) -> str | None:
     return None
 
 
-def choose(journals: Journals, number: int | None) -> Entry:
+def choose(journals: Journals, number: int | None) -> JournalFile:
     """The journal with this number, else an unfinished one, else the last that is in effect."""
     entries = journals.entries()
     see = "`vmplace rollback --list` shows the journals of this connection"
@@ -71,7 +71,7 @@ def choose(journals: Journals, number: int | None) -> Entry:
     raise InputError(f"there is no journal {number}", see)
 
 
-def later_than(journals: Journals, entry: Entry) -> Sequence[Entry]:
+def later_than(journals: Journals, entry: JournalFile) -> Sequence[JournalFile]:
     """The journals that are in effect, and were planned with this one's changes in place."""
     return [e for e in journals.entries() if e.number > entry.number and e.state == "applied"]
 

@@ -106,7 +106,7 @@ def _single_cores(scene: Scene, vm: ExistingDomain) -> dict[int, int]:
 def amd_topoext_missing(scene: Scene, vm: ExistingDomain) -> Iterator[str]:
     """A KVM guest on an AMD or Hygon host has SMT threads or dies, but not the topoext feature."""
     domain, shape = vm.domain, vm.placement.seen_topology
-    if scene.host.vendor not in ("AMD", "Hygon") or domain.type != "kvm" or not shape.needs_topoext:
+    if not scene.host.is_amd_design or domain.type != "kvm" or not shape.needs_topoext:
         return
     has = (
         f"{shape.threads} threads per core"

@@ -158,7 +158,8 @@ def _savings(draft: Draft, attempt: _Attempt, obstacles: Obstacles) -> dict[str,
     saved = {
         name: _fewest_cores(draft, name) - _fewest_cores(draft, name, dense=True)
         for name, request in draft.job.requests.items()
-        if name not in obstacles and not (before[name].stored.policy or request.fixed_topology)
+        if name not in obstacles
+        and not (before[name].stored.placed_by_vmplace or request.fixed_topology)
     }
     order = sorted(saved, key=lambda name: (name not in planned, -saved[name]))
     return {name: saved[name] for name in order if saved[name] > 0}

@@ -20,7 +20,9 @@ Choice = tuple[Core, ...]  # the cores that the host keeps of one node or socket
 def is_open(task: Task) -> bool:
     """Whether the host's cores are the plan's to choose: nobody named them, and no VM has them."""
     state = task.state
-    placed = any(domain.stored.policy for domain in state.domains) or bool(state.chosen_cpus)
+    placed = any(domain.stored.placed_by_vmplace for domain in state.domains) or bool(
+        state.chosen_cpus
+    )
     pinned = any(at.thread_cpus for at in task.others)
     existing = any(vm.request.current and not vm.request.domain for vm in task.vms)
     return state.policy.reserve.cpus is None and not (

@@ -51,7 +51,7 @@ def hidden_l3_groups(host: Host, placement: Placement, *, linux: bool) -> int:
         if min(sizes) <= _ZEN1_APIC_IDS // 2:
             return 0
         seen = {vcpu: topology.apic_id(vcpu) // _ZEN1_APIC_IDS for vcpu in l3}
-    elif placement.cache_passthrough and host.vendor in ("AMD", "Hygon"):
+    elif placement.cache_passthrough and host.is_amd_design:
         bits = (max(host.l3_threads.values()) - 1).bit_length()
         seen = {vcpu: topology.apic_id(vcpu) >> bits for vcpu in l3}
     else:
@@ -76,7 +76,7 @@ def is_zen1(host: Host) -> bool:
     On these a Linux guest ignores its topology, and takes each run of 8 APIC ids as one L3 group.
     """
     return (
-        host.vendor in ("AMD", "Hygon")
+        host.is_amd_design
         and len(host.l3_kib) > 1
         and max(host.l3_threads.values()) <= _ZEN1_APIC_IDS
         and all((kib or 0) <= _ZEN1_L3_KIB for kib in host.l3_kib.values())

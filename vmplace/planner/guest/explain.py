@@ -3,8 +3,8 @@
 from bisect import bisect_left
 from collections import Counter
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
 from itertools import accumulate
+from typing import NamedTuple
 
 from vmplace.arithmetic import grouped
 from vmplace.capacity.free import Allocation
@@ -22,8 +22,7 @@ from vmplace.planner.solver import cost
 from vmplace.units import format_exact, format_size
 
 
-@dataclass(frozen=True)
-class Case:
+class Case(NamedTuple):
     """One placed VM, and what the planner knew when it placed it."""
 
     host: Host

@@ -32,7 +32,7 @@ def dedicated_guest(
     current = vm.request.current
     stays = current is not None and host.cores_of(current.cpus) == set(alloc.cores)
     if is_zen1(host) and not stays:
-        parts = [replace(part, cores=tuple(whole_groups_first(part.cores))) for part in parts]
+        parts = [part._replace(cores=tuple(whole_groups_first(part.cores))) for part in parts]
     lay_out = _fixed_cells if vm.fixed_cells else _new_cells
     laid = lay_out(vm, alloc, parts, shape)
     pins: dict[int, int] = {}

@@ -1,7 +1,8 @@
 """The error for VMs that do not fit: why, whether that is proven, and what would fit."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from typing import NamedTuple
 
 from vmplace.capacity.free import FreeResources
 from vmplace.capacity.xen import xen_obstacles
@@ -17,8 +18,7 @@ from vmplace.units import format_size
 _MOST_SUSPECTS = 50
 
 
-@dataclass(frozen=True)
-class Shortfall:
+class Shortfall(NamedTuple):
     """An arrangement that leaves VMs out. Causes and hints are worked out only by `error`."""
 
     task: Task

@@ -7,6 +7,7 @@ from enum import Enum, auto
 from functools import cached_property
 from itertools import cycle, islice
 from operator import attrgetter
+from typing import NamedTuple
 
 from vmplace.arithmetic import grouped
 from vmplace.capacity.free import FreeResources
@@ -37,8 +38,7 @@ class PageChoice(Enum):
     PLANNER = auto()  # the placement rules
 
 
-@dataclass(frozen=True)
-class Affinity:
+class Affinity(NamedTuple):
     """A device, or memory without CPUs, that a VM should be near."""
 
     name: str

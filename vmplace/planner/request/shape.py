@@ -1,8 +1,8 @@
 """How a VM's vCPUs fall on host cores, and its fixed cells on host nodes."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from itertools import groupby
+from typing import NamedTuple
 
 from vmplace.arithmetic import ceil_div, split
 from vmplace.model.placement import Cell
@@ -10,8 +10,7 @@ from vmplace.planner.request.resolve import ResolvedVm
 from vmplace.units import MIB
 
 
-@dataclass(frozen=True)
-class Shape:
+class Shape(NamedTuple):
     """How a VM uses the threads of its host cores."""
 
     threads: int  # of each core, as the guest is told

@@ -1,35 +1,24 @@
-{# A new KVM or QEMU domain. The writer adds its name, size, placement, disks and networks. #}
-{% set kvm, arm, windows = type == "kvm", arch == "aarch64", os != "other" %}
-<domain type="{{ type }}">
+<domain type="kvm">
   <name/>
-{% if windows %}
   <metadata>
     <libosinfo:libosinfo xmlns:libosinfo="http://libosinfo.org/xmlns/libvirt/domain/1.0">
-      <libosinfo:os id="http://microsoft.com/win/{{ '10' if os == 'windows' else '2k22' }}"/>
+      <libosinfo:os id="http://microsoft.com/win/10"/>
     </libosinfo:libosinfo>
   </metadata>
-{% endif %}
   <memory unit="KiB">1</memory>
   <vcpu placement="static">1</vcpu>
-  <os{% if arm %} firmware="efi"{% endif %}>
-    <type arch="{{ arch }}" machine="{{ machine }}">hvm</type>
-{% if arm %}
+  <os firmware="efi">
+    <type arch="x86_64" machine="q35">hvm</type>
     <firmware>
       <feature enabled="no" name="secure-boot"/>
     </firmware>
-{% endif %}
     <boot dev="hd"/>
     <boot dev="cdrom"/>
   </os>
-{% if x86 or arm %}
   <features>
     <acpi/>
-{% if x86 %}
     <apic/>
-{% elif gic3 %}
     <gic version="3"/>
-{% endif %}
-{% if x86 and kvm and windows %}
     <hyperv>
       <relaxed state="on"/>
       <vapic state="on"/>
@@ -41,51 +30,32 @@
       <tlbflush state="on"/>
       <ipi state="on"/>
     </hyperv>
-{% endif %}
-{% if realtime %}
     <pmu state="off"/>
-{% endif %}
   </features>
-{% endif %}
-{% if kvm and x86 %}
-  <cpu mode="host-passthrough" check="none" migratable="{{ 'off' if stays else 'on' }}"/>
-{% elif kvm %}
-  <cpu mode="host-passthrough" check="none"/>
-{% elif x86 %}
-{# The emulated "maximum" CPU is an AMD without topoext, whose guest sees no siblings or dies. #}
+  <cpu mode="host-passthrough" check="none" migratable="on"/>
   <cpu mode="custom" match="exact" check="none">
     <model fallback="forbid">Haswell-noTSX</model>
   </cpu>
-{% elif arm %}
   <cpu mode="maximum" check="none"/>
-{% endif %}
-{% if x86 %}
-  <clock offset="{{ 'localtime' if windows else 'utc' }}">
+  <clock offset="utc">
     <timer name="rtc" tickpolicy="catchup"/>
     <timer name="pit" tickpolicy="delay"/>
     <timer name="hpet" present="no"/>
-{% if kvm and windows %}
     <timer name="hypervclock" present="yes"/>
-{% endif %}
   </clock>
-{% endif %}
   <devices>
     <serial type="pty"/>
     <console type="pty"/>
     <channel type="unix">
       <target type="virtio" name="org.qemu.guest_agent.0"/>
     </channel>
-{% if x86 %}
-{% if windows %}
     <input type="tablet" bus="usb"/>
-{% endif %}
     <graphics type="vnc">
       <listen type="none"/>
     </graphics>
     <video>
       <model type="vga"/>
     </video>
-{% endif %}
     <memballoon model="virtio"/>
   </devices>
 </domain>

@@ -14,7 +14,7 @@ from vmplace.model.request import VmRequest
 _NEAREST, _FARTHEST = 11, 254  # between two cells; 10 is a cell itself and 255 is unreachable
 
 
-def feasible(
+def fit_to_domain(
     vm: PlannedVm, old: Placement, before: Record, machine: Machine, host: Host
 ) -> Placement:
     """The placement to write into a domain that is now placed as `old`.
