@@ -84,7 +84,7 @@ def test_an_emulator_gets_a_core_on_a_node_where_the_host_has_none(fix):
     at = vms["a"].placement
     assert (at.cpus, at.emulator, at.memory_nodes) == ({3, 11}, {2}, {1})
     vms, _ = fix(xml(pins=(3, 11), emulator="0", nodes="1", backing=HUGE))
-    assert (vms["a"].placement.cpus, vms["a"].placement.emulator) == ({3, 11}, {0, 2, 10})
+    assert (vms["a"].placement.cpus, vms["a"].placement.emulator) == ({3, 11}, {2, 10})
 
 
 def test_it_leaves_its_memory_if_that_node_is_full(fix):

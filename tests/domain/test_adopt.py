@@ -76,7 +76,7 @@ def test_only_the_placement_changes(golden, request):
 @pytest.mark.parametrize("policy", [None, "shared", "one-per-core", "auto"])
 def test_placing_it_again_changes_nothing(policy):
     once = reread(placed(domain(vcpu="<vcpu>24</vcpu>"), cpus=policy))
-    assert read(once).policy == (policy or "dedicated")
+    assert read(once).cpu_policy == (policy or "dedicated")
     assert to_text(placed(once)) == to_text(once)
 
 

@@ -25,7 +25,7 @@ def test_a_small_host_shows_every_cpu_and_its_owner():
         "│ █████░░░░░ │  #  A  +  ·   │ │",
         "│            └───────────────┘ │",
         "╰──────────────────────────────╯",
-        "a column is a core   * isolated   · free   + two owners   A db   B web   # host",
+        "a column is a core   * isolated   · free   + two owners   A db   # host",
     ]
 
 

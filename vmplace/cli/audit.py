@@ -1,5 +1,6 @@
 """`vmplace audit`."""
 
+import shlex
 import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -126,6 +127,8 @@ def command(
     _deliver(_formatted(audits, failures, output_format), output)
     click.echo(f"audited {auditview.summary(audits)}", err=True)
     _notices(audits, inputs)
+    if output_format == "table" and len(audits) == 1 and not fleet and _may_be_fixed(audits[0]):
+        click.echo("next: add --fix -o fix.json, for a plan that mends what it can", err=True)
     faults = any(audit.report.faults for audit in audits)
     sys.exit(SystemFailureError.exit_status if failures else int(faults))
 
@@ -189,6 +192,11 @@ def _notices(audits: Sequence[Audit], inputs: AuditInputs) -> None:
             notice(f"{waiver.where}: this waiver of {waiver.rule} matches no finding")
 
 
+def _may_be_fixed(audit: Audit) -> bool:
+    whole = all(vm.fragment is None for vm in audit.scene.vms)
+    return whole and any(RULES[finding.rule].remedy for finding in audit.report.faults)
+
+
 def _fix(audit: Audit, inputs: AuditInputs, output_format: str, output: Path | None) -> int:
     """Deliver the plan as JSON, unless a table is asked for or there is room for both."""
     from vmplace.inventory.planfile import dump_plan
@@ -216,7 +224,12 @@ def _fix(audit: Audit, inputs: AuditInputs, output_format: str, output: Path | N
         live = " --live" if any(vm.running for vm in audit.scene.vms) else ""
         short = any(finding.rule == "hugepage-node-shortfall" for finding in fix.left)
         options = live + " --allocate-hugepages" * short
-        click.echo(f"next: vmplace apply {output or 'PLAN.json'}{options}", err=True)
+        saved = shlex.quote(str(output or "PLAN.json"))
+        if audit.uri is None:
+            click.echo(f"to write the mended XML: vmplace plan {saved} --out-dir DIR", err=True)
+        if output is None:
+            click.echo("no file was written; -o PLAN.json saves the plan", err=True)
+        click.echo(f"next: vmplace apply {saved}{options}", err=True)
     obstacles, more = abridged(fix.obstacles, _MOST_OBSTACLES)
     for text in obstacles:
         notice(text)

@@ -132,7 +132,7 @@ def latency_command(
     yes: bool,
     output_format: str,
 ) -> None:
-    """Measure load latency from each cache level, and from each node to each node.
+    """Measure load latency from each cache, and between nodes.
 
     \b
     Examples:
@@ -157,7 +157,9 @@ def latency_command(
 @command.command("build")
 @file_option("-o", "--output", required=True, help="Where to put it.")
 def build_command(output: Path) -> None:
-    """Compile the harness with $CC, to pass as --harness on a host with no compiler.
+    """Compile the harness, for a host that has no compiler.
+
+    It uses $CC. Pass the result as --harness.
 
     \b
     Examples:

@@ -23,9 +23,10 @@ _FORMATS = {"table": capacity_table, "json": capacity_json, "prometheus": capaci
 @fleet_option
 @format_option(*_FORMATS)
 def command(inputs: PlanInputs, fleet: Path | None, output_format: str) -> None:
-    """Say how many more VMs of one size fit, and what runs out first.
+    """Say how many more VMs of one size fit, and why no more.
 
-    The count is the most that `plan` places with the same --cpus, which is dedicated by default.
+    Here --vcpus and --memory have no default: give both, or a SPEC or profile that has them. The
+    count is the most that `plan` places with the same --cpus, which is dedicated by default.
     With --fleet, it also says whether the loss of any one host could be absorbed. Nothing changes.
 
     \b

@@ -173,7 +173,14 @@ _PLAN_OPTIONS = (
         ],
         help="Huge page size of every VM. Default: the largest that suits a new dedicated VM.",
     ),
-    click.option("--cpus", type=_choice(get_args(CpuPolicy)), help="How every VM holds its CPUs."),
+    click.option(
+        "--cpus",
+        metavar="POLICY",
+        callback=parsed(scalars.parse_cpu_policy),
+        shell_complete=lambda _, __, start: [p for p in get_args(CpuPolicy) if p.startswith(start)],
+        help="How every VM holds its CPUs: dedicated (whole cores; the default), one-per-core "
+        "(whole cores, with one vCPU on each), shared (a pool) or auto (numad decides).",
+    ),
     click.option(
         "--profile",
         "profiles",

@@ -29,7 +29,7 @@ def command(
     output_format: str,
     output: Path | None,
 ) -> None:
-    """Show a host's sockets, nodes, caches, cores, memory and devices.
+    """Show a host's nodes, caches, cores, memory and devices.
 
     \b
     Examples:

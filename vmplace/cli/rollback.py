@@ -30,7 +30,7 @@ def command(
     force: bool,
     yes: bool,
 ) -> None:
-    """Undo the last apply or rebalance, or the one with this NUMBER.
+    """Undo the last apply or rebalance, or journal NUMBER.
 
     It restores definitions, live pins and pools of huge pages, and powers off the guests that the
     apply started. It shows all that and asks first. It deletes no disk.

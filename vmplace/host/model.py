@@ -169,6 +169,11 @@ class Host:
         return frozenset(node.id for node in self.nodes if node.memory_kib != 0)
 
     @cached_property
+    def knows_memory(self) -> bool:
+        """Whether the size of every node with cores is known."""
+        return all(self.node[node].memory_kib is not None for node in self.node_cores)
+
+    @cached_property
     def pool_pages(self) -> Mapping[tuple[int, int], int]:
         """The number of huge pages in each pool, by node and page size."""
         return {(node.id, pool.page_kib): pool.total for node in self.nodes for pool in node.pools}

@@ -14,12 +14,12 @@ SHUT_DOWN_INSTEAD = (
     "set ON_SHUTDOWN=shutdown in /etc/default/libvirt-guests (/etc/sysconfig/ on RHEL and SUSE)"
 )
 _FATES = {
-    "suspend": "libvirt-guests suspends guests when this host shuts down, and one that it cannot "
-    "save is killed; ",
-    "nothing": "libvirt-guests is not enabled, so guests are killed when this host shuts down; "
-    "enable it and ",
-    None: "where libvirt-guests suspends guests at a host's shutdown, as it does by default except "
-    "on Debian and Ubuntu, one that it cannot save is killed; ",
+    "suspend": "When this host shuts down, libvirt-guests kills a guest that it cannot save. To "
+    "avoid that, ",
+    "nothing": "libvirt-guests is not enabled, so guests are killed when this host shuts down. To "
+    "avoid that, enable it and ",
+    None: "At a host's shutdown, libvirt-guests kills such a guest by default, except on Debian "
+    "and Ubuntu. To avoid that, ",
 }
 
 
@@ -35,6 +35,6 @@ def shutdown_notices(
     curable = causes.keys() <= {INVARIANT_TSC, XEN_CELLS}
     cure = ", or give VMs that vmplace creates `migratable: true`"
     return [
-        f"{subject}, having {' or '.join(causes)}: {_FATES[host.on_shutdown]}"
+        f"{subject}, having {' or '.join(causes)}. {_FATES[host.on_shutdown]}"
         f"{SHUT_DOWN_INSTEAD}{cure if curable else ''}"
     ]

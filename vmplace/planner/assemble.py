@@ -14,7 +14,7 @@ from vmplace.idset import EMPTY, IdSet
 from vmplace.model.diff import Aspect, diff
 from vmplace.model.placement import Placement
 from vmplace.model.plan import NodeBudget, Plan, PlannedVm, Score
-from vmplace.phrases import listed, named
+from vmplace.phrases import listed, name_list, named
 from vmplace.planner.guest.explain import Case, concessions, reasons
 from vmplace.planner.guest.hypervisor import suit_hypervisor
 from vmplace.planner.guest.threads import with_scheduling, with_threads
@@ -73,11 +73,18 @@ def assemble(task: Task, found: Arrangement) -> Plan:
             *task.notices,
             *about_others(planned, task.others, budgets),
             *_about_choices(task),
+            *_guessed_memory(task),
             *_away_from_devices(planned),
             *_spare_huge_pages(before, pages),
         ),
     )
     return suit_hypervisor(plan, task.state)
+
+
+def _guessed_memory(task: Task) -> Iterator[str]:
+    unsized = [vm.name for vm in (*task.vms, *task.max_entries) if not vm.memory_kib]
+    if unsized and not task.free.host.knows_memory:
+        yield f"the memory of {name_list(unsized)} is a guess, 1 GiB for each vCPU; set --memory"
 
 
 def _unused(free: FreeResources, vms: Sequence[PlannedVm]) -> IdSet:

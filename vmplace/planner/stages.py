@@ -199,8 +199,7 @@ class _Stages:
 
     def _with_sizes(self, vms: Sequence[ResolvedVm]) -> list[ResolvedVm]:
         """Record the VMs' sizes. If the host's memory is unknown, the default is 1 GiB a vCPU."""
-        host = self.free.host
-        if any(host.node[node].memory_kib is None for node in host.node_cores):
+        if not self.free.host.knows_memory:
             vms = [vm if vm.memory_kib else vm.resized(memory_kib=vm.vcpus * GIB) for vm in vms]
         self.found.vms |= {vm.name: vm for vm in vms}
         return list(vms)

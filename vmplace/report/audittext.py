@@ -7,7 +7,7 @@ from click import style
 
 from vmplace.audit.findings import Finding
 from vmplace.audit.rule import Rule
-from vmplace.phrases import abridged
+from vmplace.phrases import abridged, listed
 from vmplace.report import auditview
 from vmplace.report.hostmap import WIDTH, draw_host
 from vmplace.report.table import table
@@ -15,6 +15,7 @@ from vmplace.workflow.auditing import Audit
 
 _COLOURS = {"error": "red", "warning": "yellow", "info": "blue"}
 _MOST_OF_A_KIND = 20
+_MOST_SKIPPED = 5  # for one reason
 _MAP_LINES = 16  # so that the first findings share its screen
 REMEDIES = {
     "move": "changes as little of the placement as clears it",
@@ -43,7 +44,8 @@ def _host_lines(audit: Audit) -> Iterator[str]:
         yield ""
     if skipped := auditview.not_checked(report):
         yield style("skipped", bold=True)
-        yield from (_wrap(f"{', '.join(rules)}: {reason}") for reason, rules in skipped.items())
+        for reason, rules in skipped.items():
+            yield _wrap(f"{listed(rules, most=_MOST_SKIPPED)}: {reason}")
         yield ""
 
 

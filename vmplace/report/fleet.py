@@ -130,6 +130,6 @@ def pools_notice(plans: Mapping[str, Plan]) -> list[str]:
     text = (
         f"{name_list(short)}: huge pages are needed before the VMs can start: boot with the "
         "arguments in the host's cmdline.txt, or use `vmplace apply --allocate-hugepages`; "
-        "--hugepages none does without"
+        "or plan with --hugepages none"
     )
     return [text] if short else []

@@ -80,7 +80,11 @@ class _Drawing:
         meanings = {"■": "core", "▪": "slow core", "□": "isolated", "·": "free", "+": "two owners"}
         if self.owners or not numbered:
             yield from (f"{mark} {text}" for mark, text in meanings.items() if mark in marks)
-        yield from (f"{self._paint(key, name)} {name}" for name, key in self.keys.items())
+        shown = {name for shares in self.memory.values() for name in shares}
+        for core in self.host.cores:
+            names = {self.owners[cpu] for cpu in core.cpus if cpu in self.owners}
+            shown |= names if len(names) == 1 else set()  # two owners are drawn as +
+        yield from (f"{self._paint(key, n)} {n}" for n, key in self.keys.items() if n in shown)
 
     def _node(self, node: NodeBox, numbered: bool) -> _Block:
         bar = self._bar(node)

@@ -34,7 +34,8 @@ def verdict(plan: Plan) -> str | None:
     if plan.score == Score():
         return None
     score, bound = (_score(s, bool(plan.host.l3_kib)) for s in (plan.score, plan.bound))
-    touched = f"Summed over the dedicated VMs: {score}."
+    several = sum(bool(vm.placement.dedicated_cpus) for vm in plan.vms) > 1
+    touched = f"Summed over the dedicated VMs{', each counted alone' * several}: {score}."
     if plan.proven:
         return f"{touched} This is proven best."
     if score == bound:
@@ -63,7 +64,8 @@ def mount_notice(plan: Plan) -> str | None:
 def pool_notice(plan: Plan) -> str | None:
     """How to get the huge pages that the host lacks, if it lacks any."""
     have = plan.host.pool_pages
-    if all(is_hooked(plan.host, vm.placement) for vm in plan.vms):
+    needing = (vm.placement for vm in plan.vms if vm.placement.on_huge_pages)
+    if all(is_hooked(plan.host, at) for at in needing) and not any(s.pages for s in plan.set_aside):
         return None
     short: Counter[int] = Counter()
     for pool in plan.pages:
@@ -72,9 +74,9 @@ def pool_notice(plan: Plan) -> str | None:
         return None
     lacking = " and ".join(f"{n} more of {format_size(size)}" for size, n in short.items() if n)
     return (
-        f"the host needs huge pages before these VMs can start ({lacking}): boot with the "
-        "arguments from --format cmdline, install the files from `vmplace host-config`, or use "
-        "`vmplace apply --allocate-hugepages`; --hugepages none does without"
+        f"the host needs huge pages before these VMs can start ({lacking}). `vmplace "
+        "host-config` makes them at every boot, or with --hook only while the VMs run; `vmplace "
+        "apply --allocate-hugepages` makes them now. Or plan with --hugepages none"
     )
 
 

@@ -6,10 +6,13 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from vmplace.errors import InputError, suggest
-from vmplace.spec.scalars import parse_choice, parse_whole, quoted
+from vmplace.spec.scalars import CPUS_ARE_CHOSEN, parse_choice, parse_whole, quoted
 from vmplace.spec.tree import Node
 
 Schema = dict[str, Any]
+
+# What other tools call some of our keys, where the spelling gives no clue.
+_OTHER_WORDS = {"ram": "memory", "mem": "memory", "cores": "vcpus", "nodeset": "nodes"}
 
 
 class Kind(NamedTuple):
@@ -143,6 +146,12 @@ def _unknown(node: Node, name: str, key: str, known: Sequence[str]) -> InputErro
         hint = 'a comma ends a value inside { }: put a list of ids in quotes, as in "0-3,8"'
     elif node.value is None and ":" in name:
         hint = "put a space after the colon"
+    elif name in _OTHER_WORDS and _OTHER_WORDS[name] in known:
+        hint = f'did you mean "{_OTHER_WORDS[name]}"?'
+    elif name in ("cpuset", "vcpupin", "cputune", "affinity") and "vcpus" in known:
+        hint = CPUS_ARE_CHOSEN
+    elif name == "hosts" and "vms" in known:
+        hint = "if this is a fleet file, pass it with --fleet"
     else:
         hint = suggest(name, known)
     return node.error(f"unknown key {quoted(name)} in {key}", hint)

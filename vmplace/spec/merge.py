@@ -15,6 +15,8 @@ Values = Mapping[str, Any]  # by the name of the field that each sets
 _NEW_ONLY = ("vcpus", "memory_kib", "disks", "networks", "hostdevs", "device_queries", "base")
 _NEW_ONLY_DETAILS = ("disk_options", "network_options", "firmware", "secure_boot", "tpm")
 
+OPTIONS = "the command line"  # the source of the layer that options make
+
 
 class Row(NamedTuple):
     """One entry of `vms`."""
@@ -36,12 +38,18 @@ class Layer:
     settings: Values = field(default_factory=dict)  # the other fields of Spec
 
 
+def _implies_one_vm(layers: Sequence[Layer]) -> bool:
+    """A profile that lists no VMs stands for one, and so does a size given by options alone."""
+    sized = len(layers) == 1 and layers[0].defaults.keys() & {"vcpus", "memory_kib"}
+    return any(layer.is_profile for layer in layers) or bool(sized and layers[0].source == OPTIONS)
+
+
 def merge(layers: Sequence[Layer], count: int | None = None, most: int = MAX_VMS) -> Spec:
     """The layers as one spec, in which a later layer wins. `count` is the value of `--vms`."""
     rows = [(i, row) for i in _listing(layers, count) for row in layers[i].vms]
     if count is not None:
         rows = _counted(rows, count)
-    elif not rows and any(layer.is_profile for layer in layers):
+    elif not rows and _implies_one_vm(layers):
         rows = [(-1, Row({"name": "vm", "numbered": True}, "the profile"))]
     if not rows:
         raise InputError(

@@ -3,14 +3,16 @@
 import re
 from collections.abc import Sequence
 from pathlib import Path
+from typing import get_args
 
 from vmplace.errors import InputError, suggest
 from vmplace.idset import IdSet, parse_ids
 from vmplace.limits import MAX_NODES
-from vmplace.model.request import NO_HUGE_PAGES, REMEMBERED_KEYS
+from vmplace.model.request import NO_HUGE_PAGES, REMEMBERED_KEYS, CpuPolicy
 from vmplace.units import GIB, MIB, parse_size
 
 NAME = r"\w[\w.+-]{0,63}"
+CPUS_ARE_CHOSEN = "vmplace chooses the CPUs: limit a VM with nodes, or keep some with set_aside"
 _PCI = r"(?:pci_)?(?:([0-9a-f]{4,8})[:_])?([0-9a-f]{2})[:_]([01][0-9a-f])[._]([0-7])"
 _CURLY = "“”„‘’‚«»"  # noqa: RUF001
 _YES, _NO = ("true", "yes", "on"), ("false", "no", "off")
@@ -64,6 +66,16 @@ def parse_choice(text: str, choices: Sequence[str]) -> str:
         if choice.replace("_", "-") == word:
             return choice
     raise InputError(f"{quoted(text)} is not one of the choices", suggest(word, choices))
+
+
+def parse_cpu_policy(text: str) -> str:
+    """A VM's `cpus`, which those who know other tools may take for a count or a list."""
+    if not text[:1].isdigit():
+        return parse_choice(text, get_args(CpuPolicy))
+    raise InputError(
+        f"{quoted(text)} is not one of the choices: {', '.join(get_args(CpuPolicy))}",
+        "for the number of vCPUs, use vcpus" if text.isdigit() else CPUS_ARE_CHOSEN,
+    )
 
 
 def parse_forget(text: str) -> tuple[str, ...]:

@@ -156,7 +156,7 @@ _SHAPE = (
     ),
     Setting(
         "cpus",
-        choice(get_args(CpuPolicy)),
+        scalar(scalars.parse_cpu_policy, {"enum": list(get_args(CpuPolicy))}),
         "dedicated: whole cores, with a vCPU on each thread. one-per-core: whole cores, "
         "with one vCPU on each. shared: vCPUs float in a pool. auto: no pins, numad "
         "decides. Default: dedicated, or shared if there are more VMs than free cores.",

@@ -67,10 +67,11 @@ def _syntax_error(error: yaml.MarkedYAMLError, text: str, source: str) -> InputE
     line = error.problem_mark.line if error.problem_mark else 0
     problem = ", ".join(filter(None, (error.problem, error.context)))
     nearby = "".join(text.splitlines()[max(0, line - 1) : line + 1])
-    hint = next(
-        (hint for culprit, hint in _CULPRITS.items() if culprit in nearby),
-        "check the indentation, and that the file is complete and closes each bracket and quote",
-    )
+    usual = "check the indentation, and that the file is complete and closes each bracket and quote"
+    if error.context == "while scanning a simple key" and error.context_mark:
+        line = error.context_mark.line  # YAML notices only further on that a key did not end
+        usual = "write key: value, with a space after the colon"
+    hint = next((hint for culprit, hint in _CULPRITS.items() if culprit in nearby), usual)
     return InputError(f"{source}, line {line + 1}: not valid YAML: {problem}", hint)
 
 

@@ -43,10 +43,11 @@ def merge_cmdline(plan: Plan, legacy: bool | None = None) -> BootChange:
         keys |= {"hugepagesz", "hugepages"}
     notices = [*arguments.notices, *_pool_notices(plan, others, kept)]
     if host.cmdline is None:
-        notices.append(
-            "the host's present kernel arguments are unknown, so any huge page pools in them are "
-            "not kept; run this on the host, or with its snapshot from `vmplace probe -o`"
-        )
+        if keys:
+            notices.append(
+                "the host's present kernel arguments are unknown, so any huge page pools in them "
+                "are not kept; run this on the host, or with its snapshot from `vmplace probe -o`"
+            )
         _check_length(" ".join(arguments.words))
         return BootChange(tuple(sorted(keys)), arguments.words, notices=tuple(notices))
     words = kernel_words(host.cmdline)

@@ -9,7 +9,7 @@ from vmplace.host.model import Hypervisor
 from vmplace.idset import IdSet
 from vmplace.limits import MAX_VMS
 from vmplace.model.request import CpuPolicy, Spec
-from vmplace.spec.merge import Layer, Row, merge, unused_profiles
+from vmplace.spec.merge import OPTIONS, Layer, Row, merge, unused_profiles
 from vmplace.spec.scalars import parse_domain_source
 
 
@@ -72,7 +72,7 @@ def _flags(inputs: PlanInputs) -> Layer:
         return {key: value for key, value in values.items() if value is not None}
 
     return Layer(
-        "the command line",
+        OPTIONS,
         vms=tuple(
             Row({"domain": parse_domain_source(name, Path())}, "--domain")
             for name in inputs.domains

@@ -181,9 +181,12 @@ class _Cpus:
             return left or replacement() or pin & usable or ordinary_cpus(old) & usable
 
         emulator = repaired(old.emulator)
+        extra = emulator and self._to_start(old, emulator, idle)
+        own_nodes = self.scene.footprint(old.cpus).nodes | old.memory_nodes
+        is_far = own_nodes.isdisjoint(self.scene.footprint(emulator).nodes)
         return replace(
             old,
-            emulator=emulator and emulator | self._to_start(old, emulator, idle),
+            emulator=extra if is_far and extra and extra.isdisjoint(old.cpus) else emulator | extra,
             iothreads={thread: repaired_iothread(pin) for thread, pin in old.iothreads.items()},
         )
 

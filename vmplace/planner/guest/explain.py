@@ -12,12 +12,13 @@ from vmplace.host.model import Host
 from vmplace.idset import EMPTY, IdSet, format_ids
 from vmplace.model.placement import Placement
 from vmplace.model.plan import Concession, Score
-from vmplace.phrases import count_of
+from vmplace.phrases import count_of, named
 from vmplace.planner.guest.caches import hidden_l3_groups
 from vmplace.planner.guest.threads import idle_siblings
 from vmplace.planner.guest.topology import PROCESSOR_GROUP
 from vmplace.planner.guest.unchanged import untruths
 from vmplace.planner.request.resolve import WINDOWS_VCPUS, PageChoice, ResolvedVm
+from vmplace.planner.request.shape import cores_in_all
 from vmplace.planner.solver import cost
 from vmplace.units import format_exact, format_size
 
@@ -53,12 +54,13 @@ def _why_cores(case: Case) -> Iterator[str]:
     vm, cores, nodes = case.vm, case.alloc.cores, len(case.alloc.nodes)
     size, sockets = count_of(len(cores), "whole core"), len({core.socket for core in cores})
     if case.stayed:
-        yield "stays where it is, which meets its request"
+        yield _what_stays(case)
     elif nodes == 1:
         yield f"{size} on one node, so that all its memory is near"
     elif case.fewest.nodes > 1:
         most = max(groups.total() for groups in case.free_cores.values())
-        if len(cores) + vm.helper_cores > most:
+        threads = max(len(core.cpus) for core in cores)
+        if cores_in_all(vm, threads, case.host.arch) > most:
             cause = f"no node has more than {most} free"
         elif vm.cpu_nodes or vm.unit is not None or case.host.hybrid:
             cause = "no node that it may use has room for it"
@@ -75,6 +77,14 @@ def _why_cores(case: Case) -> Iterator[str]:
         yield f"{count_of(len(cores) // len(groups), 'core')} from each of {len(groups)} L3 groups"
     if case.host.hybrid:
         yield f"only {cores[0].kind} cores, so that its vCPUs are alike"
+
+
+def _what_stays(case: Case) -> str:
+    now, nodes = case.vm.request.current, case.placement.memory_nodes
+    if now and now.memory_nodes and nodes and now.memory_nodes != nodes:
+        way = f"from {named('node', now.memory_nodes)} to {named('node', nodes)}"
+        return f"its vCPUs stay where they are, and its memory moves {way}"
+    return "stays where it is, which meets its request"
 
 
 def _why_pool(case: Case) -> Iterator[str]:

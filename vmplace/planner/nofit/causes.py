@@ -84,6 +84,9 @@ def _of_cores(free: FreeResources, vm: ResolvedVm, cores: Sequence[Core]) -> str
     alike = " alike" if len(by_grade) > 1 else ""
     users = " and ".join([count_of(vm.vcpus or 1, "vCPU"), *vm.helpers])
     allowed = " where it may run" if len(cores) < len(free.cores) else ""
+    kept = len(free.host.cores_of(free.reserve.cpus))
+    if needed <= available + kept == len(free.host.cores):  # or the host would seem to have them
+        allowed = f" after the host's own {kept}"
     return (
         f'"{vm.name}" needs {count_of(needed, "core")}{alike}{where} for its {users}; '
         f"{available} free{allowed}, short by {needed - available}"
