@@ -84,6 +84,18 @@ def test_an_audit_leads_to_a_fix_and_that_to_mended_files(vmplace, far_db, tmp_p
     assert '<emulatorpin cpuset="40,104"/>' in (tmp_path / "mended/db.xml").read_text()
 
 
+def test_a_fix_of_several_steps_does_not_say_that_a_vm_both_moves_and_stays(vmplace, tmp_path):
+    pins = "<vcpupin vcpu='0' cpuset='1'/><vcpupin vcpu='1' cpuset='65'/>"
+    for name in "ab":
+        (tmp_path / f"{name}.xml").write_text(
+            f"<domain type='kvm'><name>{name}</name><memory unit='GiB'>1</memory><vcpu>2</vcpu>"
+            f"<cputune>{pins}</cputune><os><type>hvm</type></os><cpu mode='host-passthrough'/>"
+            "</domain>"
+        )
+    said = vmplace("audit", tmp_path, *EPYC, "--fix", *TABLE).stdout
+    assert "moves, as the audit finds vcpu-pin-overlap" in said and "stays" not in said
+
+
 def test_the_legend_has_only_what_the_map_shows(vmplace, db):
     other = db.with_name("other.xml")
     text = db.read_text().replace("<name>db<", "<name>other<")

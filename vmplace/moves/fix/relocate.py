@@ -30,6 +30,7 @@ _ANY_SHAPE = (
     | {"mixed-core-types", "no-housekeeping-cpu"}
 )
 _MAKES_ROOM = "the host is short of cores, and it can make room by using every thread of its own"
+_WHETHER_IT_MOVES = ("moves, as", "stays ", "its vCPUs stay")  # how those reasons begin
 _DENSER = Concession("a core for each vCPU: the host has too few, so its vCPUs use every thread")
 
 
@@ -259,7 +260,8 @@ def _change(draft: Draft, vm: PlannedVm, findings: Sequence[Finding]) -> Change:
         stays = own.current is not None and own.current.cpus == vm.placement.cpus
         what = "keeps its CPUs in a new layout" if stays else "moves"
         first = f"{what}, as {rules.because(findings)}"
-        reasons = (first, *(text for text in reasons if not text.startswith("moves, as")))
+        # The planner says what changed since the fix's last step, and `first` since its start.
+        reasons = (first, *(text for text in reasons if not text.startswith(_WHETHER_IT_MOVES)))
     given_up = (*vm.given_up, *([_DENSER] if vm.policy != own.cpus else []))
     request = replace(own, cpus=vm.policy)
     return Change(replace(vm, request=request, reasons=reasons, given_up=given_up), tuple(findings))
