@@ -8,7 +8,7 @@ import pytest
 from tests.support.placed import check_guest, observed
 from tests.support.wholehost.machine import NVME
 
-pytestmark = [pytest.mark.wholehost, pytest.mark.slow]
+pytestmark = pytest.mark.wholehost
 
 SPEC = """
 reserve: {cpus: 0-1}
