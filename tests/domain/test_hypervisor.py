@@ -161,6 +161,7 @@ def test_on_zen_1_a_guest_that_is_misled_is_named():
     request = vm("thin", 8, 4, cpus="one-per-core")  # two dies of 4 APIC ids
     assert told(plan_of(request, host=ZEN1), "Linux in thin will not see the true L3 groups")
     assert not told(plan_of(request, host=HOST), "Zen 1")
+    assert not told(plan_of(request, host=replace(ZEN1, model="AMD Ryzen 7 PRO 4750G")), "Zen 1")
 
 
 PREFERRED = vm("big", 24, 50, cpus="shared", memory_mode="preferred")

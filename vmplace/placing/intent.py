@@ -1,6 +1,7 @@
 """Around the planner: no device or disk is given twice, and the operator's intent is recorded."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import replace
 
 from vmplace.capacity.cpus import pinned_within
@@ -16,24 +17,29 @@ from vmplace.planner.intent import Memberships, inherited_hint, remember
 from vmplace.planner.request.expand import may_name
 
 
-def plan_with_intent(
-    state: HostState,
-    spec: Spec,
-    make: Callable[[], Plan],
-    bases: Mapping[str, list[Exclusive]],
-    groups: Memberships | None = None,
-) -> Plan:
-    """The plan from `make`, with what its domains are to record.
-
-    `bases` has the devices and disks of each base XML, by its path. `groups` is for `remember`.
-    """
+@contextmanager
+def naming_inherited_rules(state: HostState, spec: Spec) -> Iterator[None]:
+    """Around the planner: a refusal also names the rules that came from domains' records."""
     try:
-        plan = make()
+        yield
     except (DoesNotFitError, InputError) as error:
         no_room = isinstance(error, DoesNotFitError)
         if more := inherited_hint(state, spec, error.message, all_of_it=no_room):
             error.hint += f"; {more}"
         raise
+
+
+def with_intent(
+    plan: Plan,
+    state: HostState,
+    spec: Spec,
+    bases: Mapping[str, list[Exclusive]],
+    groups: Memberships | None = None,
+) -> Plan:
+    """The plan with what its domains are to record, unless it gives a device or a disk twice.
+
+    `bases` has the devices and disks of each base XML, by its path. `groups` is for `remember`.
+    """
     plan = remember(replace(plan, vms=tuple(map(_with_own_disks, plan.vms))), state, spec, groups)
     _check_one_host(plan, state, spec)
     wanted = {vm.name: _exclusives(vm, state, bases) for vm in plan.vms}

@@ -1,8 +1,7 @@
 """Sorting existing domains into those placed anew, those kept, and those planned around."""
 
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -24,7 +23,7 @@ from vmplace.model.policy import HostPolicy
 from vmplace.model.request import NO_HUGE_PAGES, Spec, VmRequest
 from vmplace.moves.fewest import fewest_moves, with_choices
 from vmplace.moves.hints import despite_moves, moves_might_help, unless_others_move
-from vmplace.placing.intent import plan_with_intent
+from vmplace.placing.intent import naming_inherited_rules, with_intent
 from vmplace.placing.shutdown import about_shutdown
 from vmplace.placing.storage import with_controllers
 from vmplace.planner.guest.unchanged import spanning_if_needed
@@ -71,22 +70,23 @@ def plan_among(
     gone = set(leaving).difference(on_hold, (vm.name for vm in spec.vms if vm.domain))
     definitions = {name: root for name, root in inventory.definitions.items() if name not in gone}
     inventory = Inventory(inventory.state.without(gone).with_held(set(on_hold)), definitions)
-    make = partial(_with_fewest_moves, inventory, spec, move_others)
-    return finished_plan(inventory, spec, originals, make)
+    with naming_inherited_rules(inventory.state, spec):
+        plan = _with_fewest_moves(inventory, spec, move_others)
+    return finished_plan(plan, inventory, spec, originals)
 
 
 def finished_plan(
+    plan: Plan,
     inventory: Inventory,
     spec: Spec,
     sources: Mapping[str, Element],
-    make: Callable[[], Plan],
     groups: Memberships | None = None,
 ) -> Plan:
-    """The plan from `make`, with its records and notices. `sources` has each base and domain."""
+    """The plan with its records and notices. `sources` has each base and domain."""
     originals = dict(sources)
     bases = {path: _devices_of(sources[path]) for path in {vm.base for vm in spec.vms} if path}
     on_hold = tuple(domain.name for domain in inventory.state.domains if domain.on_hold)
-    plan = plan_with_intent(inventory.state, spec, make, bases, groups)
+    plan = with_intent(plan, inventory.state, spec, bases, groups)
     making_way = (vm for vm in plan.vms if vm.makes_way)
     originals |= {vm.request.domain or "": inventory.definitions[vm.name] for vm in making_way}
     others = replace(

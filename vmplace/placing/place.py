@@ -11,7 +11,7 @@ from vmplace.model.plan import Plan
 from vmplace.model.policy import HostPolicy
 from vmplace.model.request import Spec
 from vmplace.model.state import HostState
-from vmplace.placing.intent import plan_with_intent
+from vmplace.placing.intent import naming_inherited_rules, with_intent
 from vmplace.placing.shutdown import about_shutdown
 from vmplace.planner.plan import make_plan
 
@@ -47,6 +47,8 @@ def place(
         plan = plan_among(host, spec, files, guests, policy, move_others, local, leaving)
     else:
         state = HostState(host, policy=resolved(policy or HostPolicy(), HostState(host)))
-        plan = plan_with_intent(state, spec, lambda: make_plan(state, spec), {})
+        with naming_inherited_rules(state, spec):
+            plan = make_plan(state, spec)
+        plan = with_intent(plan, state, spec, {})
         plan = replace(plan, notices=(*plan.notices, *about_shutdown(plan, {})))
     return replace(plan, notices=(*host.unknown, *plan.notices))

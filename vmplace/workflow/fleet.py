@@ -174,7 +174,7 @@ class HostPlanner:
         found = self.bare(host, spec, nodes)
         if isinstance(found, Shortfall):
             return found
-        plan = finished_plan(inventory, spec, self.originals, lambda: found, self.memberships)
+        plan = finished_plan(found, inventory, spec, self.originals, self.memberships)
         return replace(plan, notices=(*plan.host.unknown, *plan.notices))
 
     def _with_default(self, vm: VmRequest, inventory: Inventory) -> VmRequest:

@@ -1,5 +1,6 @@
 """Which vCPUs a guest believes to share a cache, against the host's real L3 groups."""
 
+import re
 from collections import Counter
 from collections.abc import Sequence
 
@@ -7,6 +8,7 @@ from vmplace.host.model import Core, Host
 from vmplace.model.placement import Placement, Topology
 from vmplace.units import MIB
 
+_ZEN2_APU = re.compile(r"Ryzen \d (PRO )?[45]\d{3}")  # their L3 groups are as small as Zen 1's
 _ZEN1_APIC_IDS = 8  # of one L3 group
 _ZEN1_L3_KIB = 8 * MIB
 
@@ -77,6 +79,7 @@ def is_zen1(host: Host) -> bool:
     """
     return (
         host.is_amd_design
+        and not _ZEN2_APU.search(host.model)
         and len(host.l3_kib) > 1
         and max(host.l3_threads.values()) <= _ZEN1_APIC_IDS
         and all((kib or 0) <= _ZEN1_L3_KIB for kib in host.l3_kib.values())
