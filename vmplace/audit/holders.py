@@ -60,12 +60,11 @@ class Holders:
             for other in self.foremost(mask)[0] if crowded else self._members(mask):
                 a, b = (vm, other) if self._bit[vm] < self._bit[other] else (other, vm)
                 key = self._bit[a].bit_length(), self._bit[b].bit_length()
-                if message := evidence(a, b):
-                    if key not in found:
-                        found.add(key)
-                        yield Hit((a.name, b.name), message, a.dormant or b.dormant)
-                    if crowded:
-                        break
+                if key not in found and (message := evidence(a, b)):
+                    found.add(key)
+                    yield Hit((a.name, b.name), message, a.dormant or b.dormant)
+                if crowded and key in found:
+                    break
 
     def _members(self, mask: int) -> Iterator[ExistingDomain]:
         while mask:

@@ -48,7 +48,7 @@ class ExistingDomain:
         """The domain as it runs, or else as it is defined."""
         return self.live or self.stored
 
-    @property
+    @cached_property
     def placement(self) -> Placement:
         """Where it runs, or else where it will."""
         return self.domain.placement

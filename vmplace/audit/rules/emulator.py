@@ -62,16 +62,17 @@ def rt_starves_emulator(scene: Scene) -> Iterator[Hit]:
 )
 def emulator_on_vcpu(scene: Scene) -> Iterator[Hit]:
     """The emulator or an I/O thread can run on a dedicated vCPU's CPU, or another VM's core."""
-    holders = Holders(scene.vms, lambda vm: scene.whole_cores(vm.dedicated))
+    cores = {vm: scene.whole_cores(vm.dedicated) for vm in scene.vms}
+    holders = Holders(scene.vms, cores.__getitem__)
     for vm in scene.vms:
         phrases = list(_on_own_vcpus(scene, vm))
         # Threads that float with the vCPUs are part of what `shared-on-dedicated` reports.
         apart = {who: cpus for who, cpus in vm.helpers.items() if cpus and cpus not in vm.pools}
-        reach = EMPTY.union(*apart.values()) - scene.whole_cores(vm.dedicated)
+        reach = EMPTY.union(*apart.values()) - cores[vm]
         owners = holders.foremost(holders.others(vm, reach))[0]
         dormant = not phrases and bool(owners) and (vm.dormant or owners[0].dormant)
         for owner in owners:
-            theirs = reach & scene.whole_cores(owner.dedicated)
+            theirs = reach & cores[owner]
             who, cpus = next((who, cpus & theirs) for who, cpus in apart.items() if cpus & theirs)
             phrases.append(
                 f"{who} of {vm.name} is on the cores of {owner.name} ({named('CPU', cpus)})"
