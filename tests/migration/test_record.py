@@ -8,7 +8,8 @@ from pathlib import Path
 import pytest
 
 from vmplace.errors import SystemFailureError
-from vmplace.hypervisor.migration.copies import Copy, Verdict, judge
+from vmplace.hypervisor.connection import connect, libvirt
+from vmplace.hypervisor.migration.copies import Copy, Verdict, judge, observe
 from vmplace.hypervisor.migration.record import read_migration, unfinished_migrations
 
 SAMPLE = Path(__file__).parents[1] / "formats/migration-v1.json"
@@ -41,11 +42,27 @@ def test_a_damaged_record_is_not_passed_over():
         ({}, Copy.SENT, Copy.STOPPED, Verdict.ARRIVED),
         ({}, Copy.SENT, Copy.ABSENT, Verdict.GONE),
         ({"run_id": None}, Copy.SENT, Copy.STOPPED, Verdict.STAYED),
+        ({}, Copy.STOPPING, Copy.RUNNING, Verdict.UNDER_WAY),
         ({}, Copy.SPLIT, Copy.SPLIT, Verdict.SPLIT),
     ],
 )
 def test_states_that_real_runs_seldom_reach(record, source, destination, verdict):
     assert judge(replace(LIVE, **record), source, destination) is verdict
+
+
+@pytest.mark.libvirt
+def test_a_copy_that_is_shutting_down_does_not_count_as_running(tmp_path):
+    """libvirt ends an abandoned copy in milliseconds. Its test driver can keep one that way."""
+    node = tmp_path / "node.xml"
+    node.write_text(f"""<node>
+      <domain type='test' xmlns:test='http://libvirt.org/schemas/domain/test/1.0'>
+        <name>vm</name><uuid>{LIVE.uuid}</uuid><memory>8192</memory><os><type>hvm</type></os>
+        <test:runstate>{libvirt().VIR_DOMAIN_SHUTDOWN}</test:runstate>
+      </domain></node>""")
+    with connect(f"test://{node}") as connection:
+        there = observe(connection, LIVE, source=False)
+    assert judge(LIVE, Copy.HELD, there) is Verdict.UNDER_WAY
+    assert judge(LIVE, Copy.RUNNING, there) is Verdict.UNDER_WAY
 
 
 def test_no_verdict_gives_up_the_only_copy_or_one_that_runs():

@@ -19,6 +19,7 @@ class Copy(Enum):
     HELD = "paused for the migration"  # on the source, whose job has ended
     SENDING = "still being sent"
     INCOMING = "still arriving"
+    STOPPING = "shutting down"  # as when libvirt ends the copy that is no longer needed
     SPLIT = "in a post-copy migration that broke off"
     RESTARTED = "running, having been started since"  # on the source
 
@@ -42,7 +43,11 @@ def judge(migration: Migration, source: Copy, destination: Copy) -> Verdict:
     """Which copy counts. A copy is given up only where the other is known to be the later one."""
     if Copy.SPLIT in (source, destination):
         return Verdict.SPLIT if Copy.ABSENT not in (source, destination) else Verdict.UNCLEAR
-    if source is Copy.SENDING or destination is Copy.INCOMING:
+    if (
+        source is Copy.SENDING
+        or destination is Copy.INCOMING
+        or Copy.STOPPING in (source, destination)
+    ):
         return Verdict.UNDER_WAY
     live = migration.run_id is not None
     left = migration.arrived or (live and source is Copy.SENT)
@@ -84,6 +89,8 @@ def _on_source(domain: Any, migration: Migration) -> Copy:
     state, reason = domain.state()
     if state == api.VIR_DOMAIN_SHUTOFF:
         return Copy.SENT if reason == api.VIR_DOMAIN_SHUTOFF_MIGRATED else Copy.STOPPED
+    if state == api.VIR_DOMAIN_SHUTDOWN:
+        return Copy.STOPPING
     if str(domain.ID()) != (migration.run_id or "").partition(":")[0]:
         return Copy.RESTARTED
     if (state, reason) == (api.VIR_DOMAIN_PAUSED, api.VIR_DOMAIN_PAUSED_POSTCOPY_FAILED):
@@ -104,6 +111,8 @@ def _on_destination(domain: Any) -> Copy:
     state, reason = domain.state()
     if state == api.VIR_DOMAIN_SHUTOFF:
         return Copy.STOPPED if domain.isPersistent() else Copy.INCOMING
+    if state == api.VIR_DOMAIN_SHUTDOWN:
+        return Copy.STOPPING
     if state == api.VIR_DOMAIN_PAUSED:
         if reason == api.VIR_DOMAIN_PAUSED_POSTCOPY_FAILED:
             return Copy.SPLIT
