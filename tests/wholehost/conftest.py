@@ -16,10 +16,10 @@ def pytest_collection_modifyitems(items):
         return LAST.index(item.path.stem) if is_last else -1
 
     items.sort(key=turn)
-    # A test whose emulator crashed gets one more try, on a fresh host. No other failure does.
+    # A test whose emulator failed gets one more try, on a fresh host. No other failure does.
     for item in items:
         if item.get_closest_marker("wholehost"):
-            item.add_marker(pytest.mark.flaky(reruns=1, only_rerun="its emulator ended"))
+            item.add_marker(pytest.mark.flaky(reruns=1, only_rerun="its emulator (ended|lost)"))
 
 
 @pytest.fixture(scope="session")

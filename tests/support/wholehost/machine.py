@@ -40,7 +40,7 @@ _DEVICES = """
     -drive if=none,id=nvme,driver=null-co,read-zeroes=on,size=64M
 """
 
-# On a busy machine, an emulated CPU can lose its timer while Linux boots. It never recovers.
+# Now and then an emulated CPU loses its timer while Linux boots, for no known cause. It stays lost.
 _LOST_TIMER = b"Possible timer handling issue"
 
 # A unit that failed is for a test to find, so "degraded" counts as booted. udev loads KVM.
@@ -127,8 +127,9 @@ class WholeHost(Shell):
     def _wait_until_ready(self):
         deadline = self._started + BOOT_SECONDS[self.image.kind]
         while not self._logs_in():
-            lost_timer = self._console().count(_LOST_TIMER) > 1
-            if self.process.poll() is not None or lost_timer or time.monotonic() > deadline:
+            if self._console().count(_LOST_TIMER) > 1:
+                raise self._lost("did not boot, as its emulator lost a timer")
+            if self.process.poll() is not None or time.monotonic() > deadline:
                 raise self._lost("did not boot")
             time.sleep(2)
         self.run(_READY, seconds=max(60, round(deadline - time.monotonic())))
