@@ -1,6 +1,8 @@
 """Every rule, by id, worst first."""
 
-from vmplace.audit.findings import SEVERITIES
+from collections.abc import Iterable
+
+from vmplace.audit.findings import SEVERITIES, Finding
 from vmplace.audit.rule import Rule
 from vmplace.audit.rules import (
     emulator,
@@ -40,6 +42,11 @@ _DECLARED = [
     value for module in _MODULES for value in vars(module).values() if isinstance(value, Rule)
 ]
 RULES = {rule.id: rule for rule in sorted(_DECLARED, key=lambda r: SEVERITIES.index(r.severity))}
+
+
+def any_remedy(findings: Iterable[Finding]) -> bool:
+    """Whether `--fix` has a way to mend any of these findings."""
+    return any(RULES[finding.rule].remedy for finding in findings)
 
 
 def find_rule(text: str) -> Rule:

@@ -15,7 +15,7 @@ def memory(scene: Scene) -> str | None:
 
 def pools(scene: Scene) -> str | None:
     """The pools of huge pages, be they empty."""
-    if not any(node.pools for node in scene.host.nodes):
+    if not scene.host.pool_pages:
         return "the host's description does not list pools of huge pages"
     return None
 

@@ -8,7 +8,7 @@ from pathlib import Path
 import click
 from click.core import ParameterSource
 
-from vmplace.audit.catalog import RULES, find_rule
+from vmplace.audit.catalog import RULES, any_remedy, find_rule
 from vmplace.audit.waivers import Waiver
 from vmplace.cli.fleet_option import fleet_option
 from vmplace.cli.options import (
@@ -194,7 +194,7 @@ def _notices(audits: Sequence[Audit], inputs: AuditInputs) -> None:
 
 def _may_be_fixed(audit: Audit) -> bool:
     whole = all(vm.fragment is None for vm in audit.scene.vms)
-    return whole and any(RULES[finding.rule].remedy for finding in audit.report.faults)
+    return whole and any_remedy(audit.report.faults)
 
 
 def _fix(audit: Audit, inputs: AuditInputs, output_format: str, output: Path | None) -> int:

@@ -81,9 +81,9 @@ class _Drawing:
         if self.owners or not numbered:
             yield from (f"{mark} {text}" for mark, text in meanings.items() if mark in marks)
         shown = {name for shares in self.memory.values() for name in shares}
-        for core in self.host.cores:
-            names = {self.owners[cpu] for cpu in core.cpus if cpu in self.owners}
-            shown |= names if len(names) == 1 else set()  # two owners are drawn as +
+        for names in map(self._owners_of, self.host.cores):
+            if len(names) == 1:  # two owners are drawn as +
+                shown |= names
         yield from (f"{self._paint(key, n)} {n}" for n, key in self.keys.items() if n in shown)
 
     def _node(self, node: NodeBox, numbered: bool) -> _Block:
@@ -130,12 +130,15 @@ class _Drawing:
             inside = "".join(marks[start : start + step])
             yield [style(opening, dim=True) + inside + style(closing, dim=True)]
 
+    def _owners_of(self, core: Core) -> set[str]:
+        return {self.owners[cpu] for cpu in core.cpus if cpu in self.owners}
+
     def _mark(self, core: Core) -> str:
         if not self.owners:
             isolated = not self.host.isolated.isdisjoint(core.cpus)
             mark = "□" if isolated else "▪" if core.kind == "slow" else "■"
             return style(mark, fg="cyan" if core.kind == "fast" else "blue")
-        names = {self.owners[cpu] for cpu in core.cpus if cpu in self.owners}
+        names = self._owners_of(core)
         if len(names) != 1:
             return ("+" if names else "·") * self.key_width
         (name,) = names

@@ -244,7 +244,7 @@ def _own_cores(host: Host, at: Placement, policy: HostPolicy) -> dict[str, objec
 
 def _lacking_pages(plan: Plan, inventory: Inventory) -> dict[str, str]:
     """`apply` refuses a plan whose huge pages the host lacks."""
-    if not any(node.pools for node in plan.host.nodes):  # its description does not list them
+    if not plan.host.pool_pages:  # its description does not list them
         return {}
     nodes = {pool.node for pool in larger_pools(inventory.state, plan, ())}
     short = (vm for vm in plan.vms if vm.placement.on_huge_pages)

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from vmplace.audit.catalog import RULES
+from vmplace.audit.catalog import any_remedy
 from vmplace.audit.run import audit
 from vmplace.audit.waivers import Waiver
 from vmplace.domain.notices import domain_notices
@@ -24,7 +24,7 @@ def plan_fix(result: Audit, waivers: Sequence[Waiver] = ()) -> Fix:
     """The smallest changes that clear an audit's findings, and the findings that they leave."""
     state, definitions, faults = result.scene.state, result.definitions, result.report.faults
     _check_names(result)
-    if not any(RULES[finding.rule].remedy for finding in faults):
+    if not any_remedy(faults):
         return Fix(None, faults, ())
     requests, refused = _adopt_all(result)
     hypervisor: Hypervisor | None = "xen" if all(vm.xen for vm in state.domains) else None

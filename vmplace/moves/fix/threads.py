@@ -181,12 +181,14 @@ class _Cpus:
             return left or replacement() or pin & usable or ordinary_cpus(old) & usable
 
         emulator = repaired(old.emulator)
-        extra = emulator and self._to_start(old, emulator, idle)
-        own_nodes = self.scene.footprint(old.cpus).nodes | old.memory_nodes
-        is_far = own_nodes.isdisjoint(self.scene.footprint(emulator).nodes)
+        if emulator and (extra := self._to_start(old, emulator, idle)):
+            # CPUs far from the VM are given up, unless it would then have to share with a vCPU.
+            own_nodes = self.scene.footprint(old.cpus).nodes | old.memory_nodes
+            is_far = own_nodes.isdisjoint(self.scene.footprint(emulator).nodes)
+            emulator = extra if is_far and extra.isdisjoint(old.cpus) else emulator | extra
         return replace(
             old,
-            emulator=extra if is_far and extra and extra.isdisjoint(old.cpus) else emulator | extra,
+            emulator=emulator,
             iothreads={thread: repaired_iothread(pin) for thread, pin in old.iothreads.items()},
         )
 
