@@ -2,7 +2,7 @@ from contextlib import ExitStack
 
 import pytest
 
-from tests.support.emulation import LabError
+from tests.support.emulation import LabError, last_words
 from tests.support.wholehost.machine import boot
 from tests.support.wholehost.operator import RESET
 
@@ -19,12 +19,12 @@ def pytest_collection_modifyitems(items):
     # A test whose emulator failed gets one more try, on a fresh host. No other failure does.
     for item in items:
         if item.get_closest_marker("wholehost"):
-            item.add_marker(pytest.mark.flaky(reruns=1, only_rerun="its emulator (ended|lost)"))
+            item.add_marker(pytest.mark.flaky(reruns=1, only_rerun="its emulator ended"))
 
 
 @pytest.fixture(scope="session")
 def clean_host():
-    """A function that gives the one shared host, or a fresh one if that is off or hangs."""
+    """A function that gives the one shared host, or a fresh one if that cannot be reset."""
     with ExitStack() as stack:
         booted = []
 
@@ -33,7 +33,8 @@ def clean_host():
                 try:
                     booted[0].run(RESET)
                     return booted[0]
-                except LabError:
+                except (LabError, AssertionError) as error:
+                    print(f"Booting a fresh host, because {error}")
                     stack.close()
             booted[:] = stack.enter_context(boot())
             return booted[0]
@@ -47,4 +48,6 @@ def host(clean_host):
 
     A test that changes anything else puts it back, or calls `host.power_off()`.
     """
-    return clean_host()
+    host = clean_host()
+    yield host
+    print(last_words(host.folder / "console"))  # pytest shows it if the test failed

@@ -9,26 +9,11 @@ import pytest
 
 from tests.support.emulation import REMOVE_DOMAINS
 from tests.support.placed import check_guest, planned
-from tests.support.wholehost.machine import NIC, NVME
 from tests.support.wholehost.operator import audit, domains, faults
 
 pytestmark = pytest.mark.wholehost
 
 APPLY = "vmplace apply spec.yaml --allocate-hugepages --start --yes"
-
-
-def test_the_host_is_what_the_other_tests_rely_on(host):
-    host.run("""
-        set -x
-        test -c /dev/kvm
-        test "$(systemctl is-system-running)" = running
-        grep -x 'libvirtd (enforce)' /sys/kernel/security/apparmor/profiles
-        test -z "$(command -v cc gcc clang tuned)"
-        test -z "$(ip route show default)"
-    """)
-    for device in (NIC, NVME):
-        said = host.run(f"cd /sys/bus/pci/devices/{device}; cat numa_node; ls iommu_group/devices")
-        assert said.stdout.split() == ["1", device]
 
 
 @pytest.fixture

@@ -4,15 +4,27 @@
 #   OUT/disk.raw   its root file system
 #   OUT/grub.img   GRUB's core. QEMU loads it as a multiboot kernel, so the disk needs no partitions
 #   OUT/key        logs in as root, from outside and from another such host
-#   OUT/usr        its QEMU and Python, to be run on this machine
+#   OUT/usr        the QEMU that emulates it and its Python, to be run on this machine
 set -eu
 out=$1 mirror=$2 arguments=$3
 shift 3
 umask 022
-root=$(mktemp -d)
-trap 'rm -rf --one-file-system "$root"' EXIT
+root=$(mktemp -d) tools=$(mktemp -d)
+trap 'rm -rf --one-file-system "$root" "$tools"' EXIT
 trap 'exit 1' HUP INT TERM
-chmod 755 "$root"
+chmod 755 "$root" "$tools"
+
+bootstrap() {
+  mmdebstrap --quiet --mode=root --keyring=/usr/share/keyrings/debian-archive-keyring.gpg \
+    --aptopt='Acquire::Retries "5"' "$@" </dev/null
+}
+
+# The emulator is the QEMU of Debian's backports. In Debian 13's own QEMU 10.0, a CPU's write to a
+# device can reach another device while a PCI device is switched on or off, so timers get lost.
+bootstrap --variant=extract --include=qemu-system-x86,python3 \
+  --aptopt='APT::Default-Release "trixie-backports"' \
+  trixie "$tools" "$mirror" "deb $mirror trixie-backports main"
+mv "$tools/usr" "$out"
 
 packages="systemd-sysv udev dbus kmod procps iproute2 pciutils numactl irqbalance apparmor
   linux-image-amd64 busybox-static cpio grub-pc-bin grub2-common
@@ -21,8 +33,7 @@ packages="systemd-sysv udev dbus kmod procps iproute2 pciutils numactl irqbalanc
   python3-libvirt python3-click python3-lxml python3-jinja2 python3-yaml $*"
 
 # The initramfs gets only the drivers for the root disk, as a full one takes long to unpack.
-mmdebstrap --quiet --mode=root --variant=apt --include="$(echo $packages)" \
-  --keyring=/usr/share/keyrings/debian-archive-keyring.gpg --aptopt='Acquire::Retries "5"' \
+bootstrap --variant=apt --include="$(echo $packages)" \
   --dpkgopt='path-exclude=/usr/share/doc/*' --dpkgopt='path-exclude=/usr/share/man/*' \
   --dpkgopt='path-exclude=/usr/share/locale/*' --dpkgopt=force-unsafe-io \
   --essential-hook='cd "$1"
@@ -30,7 +41,7 @@ mmdebstrap --quiet --mode=root --variant=apt --include="$(echo $packages)" \
     printf "%s\n" MODULES=list COMPRESS=gzip RESUME=none >etc/initramfs-tools/conf.d/lab
     printf "%s\n" virtio_pci virtio_blk ext4 crc32c_generic \
       >usr/share/initramfs-tools/modules.d/lab' \
-  trixie "$root" "$mirror" </dev/null
+  trixie "$root" "$mirror"
 cd "$root"
 
 # The package itself is copied in after each first boot.
@@ -107,6 +118,4 @@ fi
 chroot . grub-mkimage -O i386-pc -p '(hd0)/boot/grub' biosdisk ext2 >"$out/grub.img"
 
 mke2fs -q -t ext4 -d . "$out/disk.raw" 6G
-cp -a --parents usr/bin/qemu-system-x86_64 usr/bin/python3* usr/lib/python3.* \
-  usr/lib/x86_64-linux-gnu usr/share/qemu usr/share/seabios "$out"
 chown -R --reference="$out" "$out"

@@ -40,9 +40,6 @@ _DEVICES = """
     -drive if=none,id=nvme,driver=null-co,read-zeroes=on,size=64M
 """
 
-# Now and then an emulated CPU loses its timer while Linux boots, for no known cause. It stays lost.
-_LOST_TIMER = b"Possible timer handling issue"
-
 # A unit that failed is for a test to find, so "degraded" counts as booted. udev loads KVM.
 _READY = "systemctl is-system-running --wait || true; udevadm settle -t 600; virsh capabilities"
 
@@ -127,20 +124,16 @@ class WholeHost(Shell):
     def _wait_until_ready(self):
         deadline = self._started + BOOT_SECONDS[self.image.kind]
         while not self._logs_in():
-            if self._console().count(_LOST_TIMER) > 1:
-                raise self._lost("did not boot, as its emulator lost a timer")
             if self.process.poll() is not None or time.monotonic() > deadline:
                 raise self._lost("did not boot")
             time.sleep(2)
         self.run(_READY, seconds=max(60, round(deadline - time.monotonic())))
 
-    def _console(self):
-        return (self.folder / "console").read_bytes()
-
     def _logs_in(self):
         # A connection that is made before the host's network is up would only time out.
         # On a busy machine, systemd may give up on the serial port, and show no login prompt.
-        if not any(sign in self._console() for sign in (b" login:", b"Dependency failed")):
+        console = (self.folder / "console").read_bytes()
+        if not any(sign in console for sign in (b" login:", b"Dependency failed")):
             return False
         with suppress(LabError):
             return self.run("true", seconds=60)
@@ -149,7 +142,7 @@ class WholeHost(Shell):
     def _qemu_command(self):
         xen = self.image.kind == "xen"
         share = self.image.folder / "usr/share"
-        # The image's own QEMU, since that of Debian 12 hangs now and then with a thread per CPU.
+        # The QEMU that came with the image, since older ones hang with a thread per CPU.
         command = [*DIE_WITH_PARENT, *self.image.program("qemu-system-x86_64")]
         command += ["-L", share / "qemu", "-L", share / "seabios", "-accel", "tcg,thread=multi"]
         command += ["-machine", "q35,sata=off,smbus=off", "-nodefaults", "-display", "none"]
