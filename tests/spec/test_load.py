@@ -192,6 +192,7 @@ BAD_FILES = {
     "vms:\n  - name: a\n  - name: a": 'line 3: the name "a" is used twice; see s.yaml, line 2',
     "vms: [{name: a, count: 3}, {name: a2}]": 'the name "a2" is used twice',
     "vms: [{name: a, ram: 4GiB}]": 'unknown key "ram"|did you mean "memory"?',
+    "vms: [{name: a, ram: 4G, vcpus: 2, cores: 2, nic: x}]": 'unknown there: "cores", "nic")',
     "vms: [{name: a, cpuset: 2-5}]": 'unknown key "cpuset"|vmplace chooses the CPUs',
     "vms: [{name: a, cpus: 2-5}]": "not one of the choices|vmplace chooses the CPUs",
     "vms: [{name: a, cpus: 4}]": "not one of the choices|use vcpus",

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from vmplace.errors import InputError, suggest
+from vmplace.phrases import listed
 from vmplace.spec.scalars import CPUS_ARE_CHOSEN, parse_choice, parse_whole, quoted
 from vmplace.spec.tree import Node
 
@@ -81,8 +82,8 @@ def many(kind: Kind, most: int) -> Kind:
             raise node.error(f"{key} has {len(items)} entries", f"the limit is {most}")
         return tuple(kind.read(item, key, folder) for item in items)
 
-    listed = {"type": "array", "items": kind.schema, "maxItems": most}
-    return Kind(read, {"anyOf": [listed, kind.schema]})
+    array = {"type": "array", "items": kind.schema, "maxItems": most}
+    return Kind(read, {"anyOf": [array, kind.schema]})
 
 
 def record(
@@ -99,7 +100,8 @@ def record(
         values = {}
         for name, item in node.value.items():
             if name not in known:
-                raise _unknown(item, name, key, list(known))
+                others = [quoted(other) for other in node.value if other not in (name, *known)]
+                raise _unknown(item, name, key, list(known), others)
             setting = known[name]
             values[setting.field or name] = setting.kind.read(item, name, folder)
         for name in required:
@@ -141,7 +143,10 @@ def _misshapen(node: Node, key: str, wanted: str) -> InputError:
     return node.error(f"{key} takes {wanted}, not {found}", "check its colons and indentation")
 
 
-def _unknown(node: Node, name: str, key: str, known: Sequence[str]) -> InputError:
+def _unknown(
+    node: Node, name: str, key: str, known: Sequence[str], others: Sequence[str]
+) -> InputError:
+    """The error for the first unknown key of a mapping. It also names the `others`."""
     if node.value is None and re.match(r"[0-9^]", name):
         hint = 'a comma ends a value inside { }: put a list of ids in quotes, as in "0-3,8"'
     elif node.value is None and ":" in name:
@@ -154,4 +159,5 @@ def _unknown(node: Node, name: str, key: str, known: Sequence[str]) -> InputErro
         hint = "if this is a fleet file, pass it with --fleet"
     else:
         hint = suggest(name, known)
-    return node.error(f"unknown key {quoted(name)} in {key}", hint)
+    also = f" (also unknown there: {listed(others, most=10)})" if others else ""
+    return node.error(f"unknown key {quoted(name)} in {key}{also}", hint)
