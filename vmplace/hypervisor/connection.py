@@ -4,7 +4,7 @@ import atexit
 import functools
 import os
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass
@@ -15,6 +15,7 @@ from typing import Any
 from urllib.parse import parse_qs, urlsplit
 
 from vmplace.errors import InputError, SystemFailureError
+from vmplace.hypervisor.ssh import runs_a_program, shielded
 
 _SOCKETS = ("libvirt-sock-ro", "virtqemud-sock-ro", "virtxend-sock-ro")
 _STATUS_HINT = "libvirt's log says more: journalctl -u libvirtd -u virtqemud"
@@ -99,15 +100,20 @@ def failing(action: str, hint: str = _STATUS_HINT) -> Iterator[None]:
 
 
 @contextmanager
-def connect(uri: str | None, *, readonly: bool = True) -> Iterator[Connection]:
-    """Open a connection, or share the one that an enclosing block has open."""
+def connect(
+    uri: str | None, *, readonly: bool = True, timeout: float | None = None
+) -> Iterator[Connection]:
+    """Open a connection, or share the one that an enclosing block has open.
+
+    The host has `timeout` seconds to accept the connection, or any time if that is None.
+    """
     uri = uri or default_uri()
     with failing(f"use {uri}"):
         outer = _shared.get().get(uri)
         if outer and (readonly or not outer.readonly):
             yield outer
             return
-        connection = _open(uri, readonly)
+        connection = _open(uri, readonly, timeout)
         token = _shared.set({**_shared.get(), uri: connection, connection.uri: connection})
         try:
             yield connection
@@ -118,13 +124,9 @@ def connect(uri: str | None, *, readonly: bool = True) -> Iterator[Connection]:
                     connection.raw.close()
 
 
-def _open(uri: str, readonly: bool) -> Connection:
+def _open(uri: str, readonly: bool, timeout: float | None) -> Connection:
     try:
-        if embed_root(uri):
-            raw = _embedded(uri)
-        else:
-            raw = libvirt().openReadOnly(uri) if readonly else libvirt().open(uri)
-        resolved = raw.getURI()
+        raw, resolved = _dial(uri, readonly, timeout)
         parts = urlsplit(resolved)
     except ValueError as error:
         raise InputError(f'"{uri}" is not a URI', "write one such as qemu:///system") from error
@@ -137,6 +139,47 @@ def _open(uri: str, readonly: bool) -> Connection:
     # A socket that the URI names may be a tunnel to another machine.
     near = not parts.netloc and "socket" not in parse_qs(parts.query)
     return Connection(raw, resolved, near and not parts.scheme.startswith("test"), readonly)
+
+
+def _dial(uri: str, readonly: bool, timeout: float | None) -> tuple[Any, str]:
+    """libvirt's connection, and its URI with any alias resolved."""
+    if embed_root(uri):
+        return _embedded(uri), _embedded(uri).getURI()
+    if not readonly and runs_a_program(uri):
+        start_event_loop()
+        with shielded(uri) as wrapped:
+            raw = _within(timeout, uri, lambda: libvirt().open(wrapped))
+        _keep_alive(raw)  # Ctrl-C no longer ends a call to a host that has gone silent
+        return raw, uri
+    opener = libvirt().openReadOnly if readonly else libvirt().open
+    raw = _within(timeout, uri, lambda: opener(uri))
+    if not readonly and runs_a_program(resolved := raw.getURI()):  # the URI was an alias
+        raw.close()
+        return _dial(resolved, readonly, timeout)
+    return raw, raw.getURI()
+
+
+def _within(timeout: float | None, uri: str, opener: Callable[[], Any]) -> Any:
+    """Open a connection in a thread, as neither a timer nor Ctrl-C can end libvirt's call."""
+    outcome: list[Any] = []
+
+    def run() -> None:
+        try:
+            outcome.append(opener())
+        except Exception as error:  # raised again in the caller's thread
+            outcome.append(error)
+
+    thread = threading.Thread(target=run, name="libvirt-open", daemon=True)
+    thread.start()
+    thread.join(timeout)
+    if not outcome:
+        raise SystemFailureError(
+            f"cannot connect to {uri}: no answer within {timeout:g} s",
+            "check the host with `virsh -c URI version`; in a fleet file, timeout: sets this limit",
+        )
+    if isinstance(outcome[0], Exception):
+        raise outcome[0]
+    return outcome[0]
 
 
 @functools.cache
@@ -162,5 +205,9 @@ def start_event_loop() -> None:
 
 def keep_alive(connection: Connection) -> None:
     """Make calls fail when the other end has been silent for a minute, instead of never."""
+    _keep_alive(connection.raw)
+
+
+def _keep_alive(raw: Any) -> None:
     with suppress(libvirt().libvirtError):  # not every driver and daemon can
-        connection.raw.setKeepAlive(5, 12)
+        raw.setKeepAlive(5, 12)
