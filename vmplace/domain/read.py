@@ -11,7 +11,7 @@ from vmplace.domain.ownership import read_own_devices, read_spec_id
 from vmplace.domain.pci import passed_through
 from vmplace.domain.qemuargs import cpu_argument
 from vmplace.domain.record import read_intent, read_record
-from vmplace.domain.saving import save_blockers
+from vmplace.domain.saving import fixed_tsc_hz, save_blockers
 from vmplace.errors import InputError
 from vmplace.model.domain import Domain
 from vmplace.model.request import GuestOs
@@ -124,6 +124,7 @@ def _domain(root: Element) -> Domain:
         disks=writable_disks(root),
         backing_files=backing_files(root),
         save_blockers=save_blockers(root),
+        tsc_hz=fixed_tsc_hz(root),
     )
 
 

@@ -2,7 +2,7 @@
 
 from lxml import etree
 
-from vmplace.domain.fields import attribute
+from vmplace.domain.fields import attribute, number
 from vmplace.model.saving import HOST_DEVICE, INVARIANT_TSC, XEN_CELLS
 from vmplace.xmlparse import Element
 
@@ -30,11 +30,19 @@ def save_blockers(root: Element, *, migratable: bool = False) -> tuple[str, ...]
     return tuple(name for name, found in blockers.items() if found)
 
 
+def fixed_tsc_hz(root: Element) -> int | None:
+    """The frequency that a KVM guest's TSC has on every host, if its XML fixes one."""
+    timer = root.find("clock/timer[@name='tsc'][@frequency]")
+    if timer is None or root.get("type") != "kvm":
+        return None
+    return number(timer, "frequency") or None
+
+
 def _has_invariant_tsc(root: Element, migratable: bool) -> bool:
     """`migratable='off'` passes `invtsc` through without naming it. A TSC frequency cures it."""
     if root.get("type") != "kvm" or attribute(root, "os/type", "arch") not in (None, "x86_64"):
         return False
-    if attribute(root, "clock/timer[@name='tsc']", "frequency"):
+    if fixed_tsc_hz(root):
         return False
     feature = root.find("cpu/feature[@name='invtsc']")
     if feature is not None:

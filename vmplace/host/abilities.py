@@ -28,6 +28,7 @@ def with_abilities(host: Host, asked: Host) -> Host:
         mounted_page_kib=asked.mounted_page_kib,
         libvirt_page_kib=asked.libvirt_page_kib,
         hooked=asked.hooked,
+        tsc=asked.tsc,
     )
 
 

@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from vmplace.errors import InputError
 from vmplace.host import gaps
-from vmplace.host.model import Host, Hypervisor, Node, Pool, SecurityDriver
+from vmplace.host.model import Host, Hypervisor, Node, Pool, SecurityDriver, Tsc
 from vmplace.host.snapshot import check_counts
 from vmplace.host.survey import AGAIN, Cpu, Survey, build_host, huge_sizes, whole_number
 from vmplace.idset import IdSet, parse_ids
@@ -56,6 +56,7 @@ def capabilities_host(root: Element, source: str) -> Host:
         build_host(survey, source),
         security_driver=_security_driver(root),
         max_vcpus=reader.max_vcpus(native, survey.hypervisor),
+        tsc=reader.tsc(root.find("host/cpu/counter[@name='tsc']")),
     )
 
 
@@ -109,6 +110,11 @@ class _Reader:
         machines = (m for guest in guests for path in paths for m in guest.iterfind(path))
         limits = {(m.text or "").strip(): self._number(m, "maxCpus") for m in machines}
         return {name: most for name, most in sorted(limits.items()) if most and name.isprintable()}
+
+    def tsc(self, counter: Element | None) -> Tsc | None:
+        if counter is None or not (hertz := self._number(counter, "frequency")):
+            return None
+        return Tsc(hertz, {"yes": True, "no": False}.get(counter.get("scaling", "")))
 
     def size_kib(self, element: Element) -> int:
         return self._kib(element, self._number(element, "size"))

@@ -74,6 +74,14 @@ class Node:
 
 
 @dataclass(frozen=True)
+class Tsc:
+    """The invariant time stamp counter of an x86 host."""
+
+    frequency_hz: int
+    scaling: bool | None = None  # guests can have another frequency; None where that is unknown
+
+
+@dataclass(frozen=True)
 class XenCpupool:
     """A Xen cpupool: CPUs with a scheduler of their own. A CPU, like a guest, is in at most one."""
 
@@ -133,6 +141,7 @@ class Host:
     libvirt_page_kib: tuple[int, ...] | None = None  # the sizes that libvirt knows a mount for
     on_shutdown: OnShutdown | None = None  # what libvirt-guests does with guests at a shutdown
     denies_realtime: bool = False  # the kernel is known to refuse FIFO to a guest's threads
+    tsc: Tsc | None = None  # libvirt reports it only if it is invariant
     xen: XenState | None = None  # from a connection to Xen
     # The huge pages that the hook from `vmplace host-config --hook` makes for each guest's start.
     hooked: Mapping[str, tuple[Pages, ...]] = field(default_factory=dict)

@@ -140,6 +140,8 @@ def _ability_faults(host: Host) -> Iterator[str]:
         yield "the cgroup version is neither 1 nor 2"
     if not all(vcpus > 0 for vcpus in host.max_vcpus.values()):
         yield "a machine type takes no vCPUs"
+    if host.tsc and not 0 < host.tsc.frequency_hz < 2**64:
+        yield "the TSC has an impossible frequency"
     mounted = (*(host.mounted_page_kib or ()), *(host.libvirt_page_kib or ()))
     if not all(0 <= kib <= MAX_SIZE_KIB for kib in mounted):
         yield "a hugetlbfs mount has an impossible page size"

@@ -136,6 +136,7 @@ def read_host(connection: Connection) -> Host:
             libvirt_version=connection.raw.getLibVersion(),
             security_driver=reported.security_driver,
             max_vcpus=reported.max_vcpus,
+            tsc=reported.tsc,
         )
         if host.hypervisor == "xen" and connection.uri.startswith("xen"):
             host = ask_xen(connection, host)

@@ -48,6 +48,7 @@ class Domain:
     spec_id: str | None = field(default=None, compare=False)  # of the spec that made it
     own_devices: tuple[str, ...] = field(default=(), compare=False)  # sources of those it added
     save_blockers: tuple[str, ...] = ()  # what keeps it from being saved or migrated
+    tsc_hz: int | None = None  # the TSC frequency that its XML fixes, under KVM
     dedicated_iothreads: bool = field(default=False, compare=False)  # by vmplace's metadata
     host_cpus: IdSet = field(default=EMPTY, compare=False)  # that its plan chose for the host
 
