@@ -47,7 +47,7 @@ def adopt(root: Element, request: VmRequest, domain: Domain | None = None) -> Vm
     topology_because = _why_topology_stays(root)
     if request.keep_topology:
         cells_because = topology_because = "to keep its topology (--keep-topology)"
-        request = replace(request, migratable=record.migratable)  # it would change the guest's CPU
+        request = replace(request, migratable=record.migratable or None)  # its CPU must stay
     asked = domain.constraints.restored_to(_as_before(request, record, current))
     adopted = replace(
         asked,
@@ -58,7 +58,6 @@ def adopt(root: Element, request: VmRequest, domain: Domain | None = None) -> Vm
         memory_kib=request.memory_kib or current.memory_kib,
         page_kib=_page_size(current) if request.page_kib is None else request.page_kib,
         iothreads=max(request.iothreads, len(current.iothreads)),
-        migratable=asked.migratable or (domain.type == "xen" and not current.guest_numa),
         hostdevs=domain.hostdevs,
         os=domain.os if request.os == "other" else request.os,
         domain=request.domain or domain.name,
@@ -101,11 +100,12 @@ def _as_before(request: VmRequest, record: Record, current: Placement) -> VmRequ
     record = replace(record, **{k: v for k, v in vars(Record()).items() if k in request.forget})
     if request.dedicated_iothreads is None and record.iothreads:
         request = replace(request, dedicated_iothreads=True, iothread_near=record.iothread_near)
+    if request.migratable is None and record.migratable:
+        request = replace(request, migratable=True)
     return replace(
         request,
         cpus=record.policy,
         realtime=request.realtime or record.realtime,
-        migratable=request.migratable or record.migratable,
         emulator=request.emulator or record.emulator,
         weight=record.weight if request.weight == 1 else request.weight,
         memory_mode=request.memory_mode or (mode if chosen else None),

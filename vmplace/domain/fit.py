@@ -30,7 +30,7 @@ def fit_to_domain(
         sockets = new.topology.sockets * new.topology.dies
         new = replace(new, topology=replace(new.topology, sockets=sockets, dies=1))
     if machine.xen:
-        return _on_xen(new, cells=machine.x86 and not vm.request.migratable)
+        return _on_xen(new, cells=machine.x86 and vm.request.may_have_xen_cells)
     return new if machine.numa or old.guest_numa else _flat(new)
 
 

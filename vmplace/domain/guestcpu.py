@@ -69,12 +69,6 @@ def hint_dedicated(root: Element, on: bool) -> None:
         prune(root, "features/kvm")
 
 
-def allow_migration(root: Element) -> None:
-    """Stop passing through the CPU features that tie a guest to its host, such as `invtsc`."""
-    for cpu in root.iterfind("cpu[@migratable='off']"):
-        cpu.set("migratable", "on")
-
-
 def route_interrupts(
     root: Element, placement: Placement, machine: Machine, libvirt_version: int | None
 ) -> None:

@@ -27,12 +27,14 @@ class Record:
     policy: CpuPolicy | None = None  # None: vmplace has never placed it
     created: bool = False
     realtime: bool = False
-    migratable: bool = False
+    migratable: bool = False  # `migratable: true` was asked for
     emulator: EmulatorPolicy | None = None
     weight: float = 1.0
     iothreads: Literal["dedicated"] | None = None  # each I/O thread has a core of its own
     iothread_near: tuple[str, ...] = ()
     own_memfd: bool = False  # the user chose its memfd source, so vmplace leaves that alone
+    # vmplace took `migratable='off'` out of its CPU, so `migratable: false` puts that back.
+    savable_cpu: bool = field(default=False, compare=False)
     host_cpus: IdSet = field(default=EMPTY, compare=False)  # `Plan.chosen_cpus`
 
     @property
@@ -48,7 +50,7 @@ def record_of(vm: PlannedVm, *, created: bool) -> Record:
         vm.policy,
         created,
         asked.realtime,
-        asked.migratable,
+        bool(asked.migratable),
         asked.emulator,
         asked.weight,
         iothreads="dedicated" if asked.dedicated_iothreads else None,
@@ -74,6 +76,7 @@ def read_record(root: Element) -> Record:
         iothreads=choice(entry, "iothreads", ("dedicated",)),
         iothread_near=tuple(entry.get("iothreads_near", "").split()),
         own_memfd=entry.get("memfd") == "yes",
+        savable_cpu=entry.get("cpu") == "savable",
         host_cpus=ids(entry, "host_cpus"),
     )
 
@@ -96,6 +99,7 @@ def write_record(root: Element, record: Record) -> None:
         iothreads=record.iothreads,
         iothreads_near=" ".join(record.iothread_near) or None,
         memfd="yes" if record.own_memfd else None,
+        cpu="savable" if record.savable_cpu else None,
         host_cpus=format_ids(record.host_cpus) or None,
     )
 

@@ -52,7 +52,7 @@ def _skeleton(vm: PlannedVm, machine: Machine) -> Element:
         machine,
         request.os,
         realtime=request.realtime,
-        migratable=request.migratable or not record_of(vm, created=True).dedicated,
+        invariant_tsc=record_of(vm, created=True).dedicated,
         over_8_vcpus=len(vm.placement.pins) > 8,  # the most that Arm's GICv2 serves
     )
     return clone(template)

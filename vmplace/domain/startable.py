@@ -7,6 +7,7 @@ from vmplace.capacity.iommu import group_faults
 from vmplace.capacity.xen import cpupool_obstacle
 from vmplace.errors import InputError
 from vmplace.host.model import Host
+from vmplace.host.tsc import REFRESH_TSC, tsc_obstacle
 from vmplace.model.domain import Domain
 
 
@@ -35,6 +36,8 @@ def check_startable(
 
 
 def _host_settings(host: Host, domain: Domain) -> Iterator[InputError]:
+    if mismatch := tsc_obstacle(host, domain.tsc_hz):
+        yield InputError(f'"{domain.name}" cannot start: {mismatch}', REFRESH_TSC)
     if host.denies_realtime and domain.placement.realtime_vcpus:
         yield InputError(
             f'"{domain.name}" cannot start: it has real-time vCPUs, which this kernel denies to a '

@@ -22,9 +22,12 @@ _OS_IDS = {
 
 @functools.cache
 def kvm_template(
-    machine: Machine, os: GuestOs, *, realtime: bool, migratable: bool, over_8_vcpus: bool
+    machine: Machine, os: GuestOs, *, realtime: bool, invariant_tsc: bool, over_8_vcpus: bool
 ) -> Element:
-    """A KVM or QEMU domain. Callers share it, so they edit a copy."""
+    """A KVM or QEMU domain. Callers share it, so they edit a copy.
+
+    With `invariant_tsc` it has the host's own TSC, until `saving.make_savable` fixes the frequency.
+    """
     kvm, x86, arm = machine.type == "kvm", machine.x86, machine.arch == "aarch64"
     windows = os != "other"
     root = _read("domain.xml")
@@ -32,7 +35,7 @@ def kvm_template(
     _set(root, "metadata/*/*", id=_OS_IDS.get(os))
     _set(root, "os", firmware="efi" if arm else None)
     _set(root, "os/type", arch=machine.arch, machine=default_machine(machine.arch))
-    _set(root, "cpu[@migratable]", migratable=("on" if migratable else "off") if x86 else None)
+    _set(root, "cpu[@migratable]", migratable=("off" if invariant_tsc else "on") if x86 else None)
     _set(root, "clock", offset="localtime" if windows else "utc")
     wanted = {
         "metadata": windows,

@@ -27,6 +27,7 @@ from vmplace.domain.record import (
     write_intent,
     write_record,
 )
+from vmplace.domain.saving import make_savable, tie_to_host
 from vmplace.domain.skeleton import follow_entry, unplaced_domain
 from vmplace.domain.source import choose_source, has_own_memfd, set_source
 from vmplace.host.model import Host
@@ -34,6 +35,7 @@ from vmplace.idset import EMPTY
 from vmplace.model.constraints import Constraints
 from vmplace.model.placement import Placement
 from vmplace.model.plan import Plan, PlannedVm
+from vmplace.model.request import VmRequest
 from vmplace.xmlparse import Element
 
 
@@ -66,7 +68,7 @@ def to_text(root: Element) -> str:
 
 def _place(root: Element, vm: PlannedVm, plan: Plan) -> None:
     machine, before = machine_of(root, plan.host.arch), read_record(root)
-    record = record_of(vm, created=before.created)
+    record = replace(record_of(vm, created=before.created), savable_cpu=before.savable_cpu)
     if machine.xen:  # having no cells says it there, and there is no emulator to place
         record = replace(record, migratable=False, emulator=None)
     old = read_placement(root)
@@ -92,6 +94,7 @@ def _place(root: Element, vm: PlannedVm, plan: Plan) -> None:
         place_buses(root, new.device_cells, cells_changed=not guestcpu.same_cells(old, new))
         if machine.x86:
             _tune_x86(root, new, machine, plan.host)
+            record = _follow_migratable(root, vm.request, record, plan.host)
         if record.created and (record != before or new.on_huge_pages != old.on_huge_pages):
             _suit_policy(root, new, record, machine)
         elif not record.dedicated:
@@ -137,12 +140,21 @@ def _tune_x86(root: Element, placement: Placement, machine: Machine, host: Host)
     guestcpu.route_interrupts(root, placement, machine, host.libvirt_version)
 
 
+def _follow_migratable(root: Element, request: VmRequest, record: Record, host: Host) -> Record:
+    """Make the guest's CPU savable or tie it to its host, and return the record that says so."""
+    if request.is_made_savable:
+        if make_savable(root, host.tsc) and record.created:
+            return replace(record, savable_cpu=True)
+    elif request.migratable is False and record.savable_cpu and record.dedicated:
+        tie_to_host(root)
+        return replace(record, savable_cpu=False)
+    return record
+
+
 def _suit_policy(root: Element, placement: Placement, record: Record, machine: Machine) -> None:
     """The settings that vmplace chooses only for the domains that it created."""
     memory.set_merging(root, not record.dedicated)
     if record.dedicated or placement.locked or placement.on_huge_pages:
         memory.drop_balloon(root, placement)
     if machine.x86 and machine.type == "kvm":
-        guestcpu.hint_dedicated(root, record.dedicated and not record.migratable)
-        if record.migratable:
-            guestcpu.allow_migration(root)
+        guestcpu.hint_dedicated(root, record.dedicated)

@@ -2,6 +2,10 @@
 
 from vmplace.host.model import Host
 
+REFRESH_TSC = (
+    "shut the guest down, and with `virsh edit` give its <timer name='tsc'> the frequency of "
+    "<counter name='tsc'> in `virsh capabilities`"
+)
 _TOLERANCE_PPM = 250  # within this, libvirt and KVM take two frequencies as the same
 
 

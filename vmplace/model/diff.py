@@ -7,6 +7,7 @@ from enum import Enum
 from vmplace.arithmetic import ceil_div
 from vmplace.model.domain import Domain
 from vmplace.model.placement import DEFAULT_HUGE_PAGES, Placement
+from vmplace.model.saving import INVARIANT_TSC
 from vmplace.units import MIB
 
 
@@ -29,7 +30,8 @@ class Aspect(Enum):
     CPU_WEIGHT = "CPU weight"
     LOCKING = "memory locking"
     CACHE = "cache passthrough"
-    MEMORY_SOURCE = "memory source"  # only `domain_diff` sees this
+    MEMORY_SOURCE = "memory source"  # only `domain_diff` sees this and the next
+    TSC = "TSC"
 
 
 PINS = (Aspect.VCPU_PINS, Aspect.EMULATOR_PIN, Aspect.IOTHREAD_PINS)
@@ -38,6 +40,7 @@ VCPUS_OR_MEMORY = frozenset([Aspect.VCPU_PINS, Aspect.MEMORY_BINDING])
 _SETTINGS = (
     Aspect.GUEST_NUMA,
     Aspect.MEMORY_SOURCE,
+    Aspect.TSC,
     Aspect.DISTANCES,
     Aspect.REALTIME,
     Aspect.CPU_WEIGHT,
@@ -121,8 +124,13 @@ def running_diff(guest: Domain, new: Placement, *, cgroups: bool = True) -> Diff
 def domain_diff(guest: Domain, new: Domain, *, cgroups: bool = True) -> Diff:
     """Compare a guest as it runs with the definition that it is to have."""
     found = running_diff(guest, new.placement, cgroups=cgroups)
-    source = {Aspect.MEMORY_SOURCE: When.NEXT_START} if guest.memfd != new.memfd else {}
-    return replace(found, changes={**found.changes, **source})
+    differs = {Aspect.MEMORY_SOURCE: guest.memfd != new.memfd, Aspect.TSC: _tsc(guest) != _tsc(new)}
+    settings = {aspect: When.NEXT_START for aspect in differs if differs[aspect]}
+    return replace(found, changes={**found.changes, **settings})
+
+
+def _tsc(domain: Domain) -> tuple[int | None, bool]:
+    return domain.tsc_hz, INVARIANT_TSC in domain.save_blockers
 
 
 def _after_live(old: Placement, new: Placement, memory_moves: bool) -> Placement:

@@ -86,7 +86,7 @@ class VmRequest:
     emulator: EmulatorPolicy | None = None  # None: an idle sibling if there is one, else "host"
     iothreads: int = 0
     realtime: bool = False
-    migratable: bool = False
+    migratable: bool | None = None  # see `is_made_savable`
     max_nodes: int | None = None
     nodes: IdSet = EMPTY  # use only these; nodes without CPUs among them hold the memory
     near: tuple[str, ...] = ()  # PCI addresses (0000:41:00.0) or network interface names
@@ -131,6 +131,22 @@ class VmRequest:
 
     device_queries: tuple[DeviceQuery, ...] = ()  # more devices to pass through, by their kind
     chosen_devices: tuple[str, ...] = ()  # those of `hostdevs` that the planner chose for these
+
+    @property
+    def is_made_savable(self) -> bool:
+        """Whether its CPU and its Xen cells give way to saving and migration.
+
+        That is the default for a VM that an entry creates. A domain that is only placed anew
+        keeps them unless `migratable: true` is asked for.
+        """
+        return self.domain is None if self.migratable is None else self.migratable
+
+    @property
+    def may_have_xen_cells(self) -> bool:
+        """Whether it may have cells under Xen, which can neither save nor migrate such a guest."""
+        if self.migratable is None and self.domain and self.current:
+            return self.current.guest_numa
+        return not self.is_made_savable
 
     @property
     def disk_devices(self) -> list[Disk]:
@@ -227,8 +243,6 @@ class Spec:
     resets: tuple[str, ...] = ()
     held: tuple[str, ...] = ()  # the names or files of domains that count as taken and never change
     record_policy: bool = True  # a policy that no domain records is written even to VMs that stay
-    # The entries that are given `migratable: false`. In a fleet, the default is true.
-    not_migratable: tuple[str, ...] = field(default=(), compare=False)
     id: str | None = None  # what --prune knows this spec's VMs by
     # The devices that the planner has settled on for VMs with `device_queries`, by VM.
     settled_devices: tuple[tuple[str, tuple[str, ...]], ...] = ()

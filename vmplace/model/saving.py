@@ -9,7 +9,12 @@ from vmplace.phrases import name_list
 INVARIANT_TSC = "the host's invariant TSC"
 HOST_DEVICE = "a passed-through device"
 XEN_CELLS = "NUMA cells under Xen"
+CURABLE = frozenset([INVARIANT_TSC, XEN_CELLS])  # the causes that `migratable` decides
 
+MAKE_SAVABLE = (
+    "To cure the invariant TSC or Xen's cells, apply the VM's spec again without `migratable: "
+    "false`, or give its `domain:` entry `migratable: true`, and restart the guest."
+)
 SHUT_DOWN_INSTEAD = (
     "set ON_SHUTDOWN=shutdown in /etc/default/libvirt-guests (/etc/sysconfig/ on RHEL and SUSE)"
 )
@@ -32,8 +37,8 @@ def shutdown_notices(
     if not names or host.on_shutdown == "shutdown" or any(t.startswith(subject) for t in told):
         return []
     causes = dict.fromkeys(cause for found in blockers.values() for cause in found)
-    curable = causes.keys() <= {INVARIANT_TSC, XEN_CELLS}
-    cure = ", or give VMs that vmplace creates `migratable: true`"
+    curable = causes.keys() <= CURABLE
+    cure = ", or give such a VM `migratable: true`"
     return [
         f"{subject}, having {' or '.join(causes)}. {_FATES[host.on_shutdown]}"
         f"{SHUT_DOWN_INSTEAD}{cure if curable else ''}"

@@ -22,14 +22,14 @@ def _blockers(vm: PlannedVm, plan: Plan, original: "Element | None") -> list[str
     is_new = request.fingerprint is None
     found: dict[str, object] = {}
     if original is not None:
-        from vmplace.domain.record import read_record
         from vmplace.domain.saving import save_blockers
 
-        ours = is_new or read_record(original).created  # others' domains keep their CPU as it is
-        found = dict.fromkeys(save_blockers(original, migratable=ours and request.migratable), True)
+        found = dict.fromkeys(save_blockers(original), True)
         kind = "xen" if original.get("type") == "xen" else kind
-    if is_new and (original is None or original.find("cpu") is None):
-        dedicated = vm.policy in ("dedicated", "one-per-core") and not request.migratable
+    if request.is_made_savable:
+        found[INVARIANT_TSC] = False
+    elif is_new and (original is None or original.find("cpu") is None):
+        dedicated = vm.policy in ("dedicated", "one-per-core")
         found[INVARIANT_TSC] = dedicated and (kind, plan.host.arch) == ("kvm", "x86_64")
     if is_new and request.hostdevs:
         found[HOST_DEVICE] = True

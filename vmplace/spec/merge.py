@@ -71,13 +71,7 @@ def merge(layers: Sequence[Layer], count: int | None = None, most: int = MAX_VMS
     check_spec(spec, [row.where for _, row in rows], most)
     held = tuple(row.values["domain"] for _, row in rows if row.values.get("hold"))
     vms = tuple(vm for vm in requests if vm.domain not in held) if held else requests
-    fixed = (vm.name for vm, (_, row) in zip(requests, rows, strict=True) if _says_no(row, layers))
-    return replace(spec, vms=vms, not_migratable=tuple(fixed), held=held)
-
-
-def _says_no(row: Row, layers: Sequence[Layer]) -> bool:
-    given = (row.values, *(layer.defaults for layer in layers))
-    return any(values.get("migratable") is False for values in given)
+    return replace(spec, vms=vms, held=held)
 
 
 def unused_profiles(layers: Sequence[Layer], count: int | None = None) -> list[str]:

@@ -186,7 +186,12 @@ _SHAPE = (
         "thread are dealt to them in turn. Default: 0.",
     ),
     Setting("realtime", _SWITCH, "FIFO vCPUs on isolated cores, and locked memory."),
-    Setting("migratable", _SWITCH, "Leave out CPU features that block live migration."),
+    Setting(
+        "migratable",
+        _SWITCH,
+        "Whether the guest can be saved and migrated, as a VM that vmplace creates can by default. "
+        "True also corrects an existing domain, and leaves out cache passthrough.",
+    ),
     Setting("max_nodes", whole(1, MAX_NODES), "The most host nodes that it may span."),
     Setting(
         "nodes",

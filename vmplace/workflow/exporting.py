@@ -26,6 +26,7 @@ from vmplace.model.placement import Placement
 from vmplace.model.plan import Plan, PlannedVm
 from vmplace.model.policy import SETTLE, HostPolicy, next_record
 from vmplace.model.request import RESERVE_PARTS
+from vmplace.model.saving import CURABLE
 from vmplace.model.state import ExistingDomain, HostState
 from vmplace.phrases import listed, named
 from vmplace.placing.place import place
@@ -174,6 +175,8 @@ class _Draft:
             "hugepages": size_text(request.page_kib) if request.page_kib else None,
             "autostart": domain.autostart or None,
         }
+        if domain.stored.created and CURABLE.intersection(domain.stored.save_blockers):
+            keys["migratable"] = False
         if not domain.stored.placed_by_vmplace and keys["cpus"] != "auto":
             usual = "restrictive" if request.cpus == "shared" else "strict"
             if request.memory_mode in {"interleave", "restrictive"} - {usual}:

@@ -4,8 +4,6 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from vmplace.domain.pci import passed_through
-from vmplace.domain.record import read_record
 from vmplace.errors import InputError, SystemFailureError, suggest
 from vmplace.files import read_bytes
 from vmplace.fleet.choose import choose_hosts, plan_on
@@ -17,7 +15,7 @@ from vmplace.inventory.state import Inventory
 from vmplace.limits import MAX_FLEET_VMS
 from vmplace.model.fleet import Fleet, FleetHost
 from vmplace.model.plan import Plan
-from vmplace.model.request import Spec, VmRequest
+from vmplace.model.request import Spec
 from vmplace.phrases import listed, some_names
 from vmplace.placing.neighbours import check_held, completed, finished_plan, may_make_way, try_among
 from vmplace.placing.storage import with_controllers
@@ -48,13 +46,11 @@ def plan_fleet(inputs: PlanInputs, path: Path) -> FleetPlan:
     entries = single_vms(spec)
     names = [vm.name for vms in entries.values() for vm in vms]
     _check_none_hidden(fleet, names)
-    stating = {*spec.not_migratable, *(entry.name for entry in spec.vms if entry.migratable)}
     planner = HostPlanner(
         found.inventories,
         originals,
         inputs.move_others,
         memberships_after(fleet.as_one, spec, names),
-        frozenset(vm.name for name in entries.keys() - stating for vm in entries[name]),
     )
     choice = choose_hosts(fleet, spec, planner=planner.finished, move_others=inputs.move_others)
     if choice.left_out:
@@ -150,7 +146,6 @@ class HostPlanner:
     originals: Mapping[str, Element]  # the XML of each base and domain that the spec names
     move_others: bool = False
     memberships: Memberships | None = None  # of the whole fleet's rules
-    by_default: frozenset[str] = frozenset()  # the VMs whose entries leave `migratable` open
 
     def bare(self, host: FleetHost, spec: Spec, nodes: Mapping[str, IdSet]) -> Plan | Shortfall:
         """Where the VMs go."""
@@ -168,7 +163,7 @@ class HostPlanner:
             with_controllers(
                 vm, self.originals.get(vm.domain or vm.base or ""), host.state.host, local=False
             )
-            for vm in (self._with_default(vm, inventory) for vm in spec.vms)
+            for vm in spec.vms
         )
         spec = replace(spec, vms=tuple(vms))
         found = self.bare(host, spec, nodes)
@@ -176,16 +171,3 @@ class HostPlanner:
             return found
         plan = finished_plan(found, inventory, spec, self.originals, self.memberships)
         return replace(plan, notices=(*plan.host.unknown, *plan.notices))
-
-    def _with_default(self, vm: VmRequest, inventory: Inventory) -> VmRequest:
-        """A new VM without passed-through devices is migratable. One that exists stays as it is."""
-        if vm.domain or vm.name not in self.by_default:
-            return vm
-        if (root := inventory.definitions.get(vm.name)) is not None:
-            return replace(vm, migratable=read_record(root).migratable)
-        devices = (
-            vm.hostdevs
-            or vm.device_queries
-            or (vm.base and passed_through(self.originals[vm.base]))
-        )
-        return replace(vm, migratable=not devices)

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from vmplace.audit.rule import Hit, rule
 from vmplace.audit.scene import Scene
 from vmplace.model.migration import migration_blockers
+from vmplace.model.saving import MAKE_SAVABLE
 
 _ALONE = "An audit without `--fleet`"
 
@@ -13,8 +14,7 @@ _ALONE = "An audit without `--fleet`"
     "cannot-migrate",
     "warning",
     cost="`drain` cannot move it, so the host's next maintenance shuts it down.",
-    fix="Give a VM that vmplace created `migratable: true`, apply that, and restart it before "
-    "maintenance day. One with a passed-through device has to be shut down; waive it.",
+    fix=f"{MAKE_SAVABLE} A guest with a passed-through device has to be shut down; waive it.",
     spares=f"{_ALONE}; USB devices and failover NICs; a guest whose TSC has a frequency.",
     xen=True,
 )

@@ -149,7 +149,7 @@ def _flat(vm: ResolvedVm, alloc: Allocation, nodes: IdSet, mode: MemoryMode) -> 
 
 def _xen_can(vm: ResolvedVm, nodes: Sequence[int]) -> bool:
     """libxl puts guest cell i on host node i, and such a guest cannot be saved or migrated."""
-    return not vm.request.migratable and list(nodes) == list(range(len(nodes)))
+    return vm.request.may_have_xen_cells and list(nodes) == list(range(len(nodes)))
 
 
 def _distances(host: Host, nodes: Sequence[int], cell: int) -> tuple[int, ...]:
