@@ -20,7 +20,7 @@ from tests.audit.domains import (
 )
 from tests.support.hosts import make_host
 from tests.xen.reported import FREE_KIB, pool, xen_host
-from vmplace.host.model import Device, Node, Pages
+from vmplace.host.model import Device, Node, Pages, Tsc
 from vmplace.idset import parse_ids
 from vmplace.model.fleet import Fleet, FleetHost
 from vmplace.model.policy import HostPolicy, PolicyRecord, remembered_policy
@@ -640,6 +640,13 @@ fires(rule, "as it has a passed-through device", xml(devices=hostdev(0x41)), hos
 spares(rule, "a host as Debian sets it up", STAYS, host=replace(HOST, on_shutdown="shutdown"))
 spares(rule, "libvirt-guests disabled", STAYS, host=replace(HOST, on_shutdown="nothing"))
 spares(rule, "a guest that can be saved", xml(), host=SUSPENDS)
+
+rule = "tsc-mismatch"
+FIXED_TSC = xml(extra="<clock><timer name='tsc' frequency='2400000000'/></clock>")
+fires(rule, "fixed at 2400 MHz", FIXED_TSC, host=replace(HOST, tsc=Tsc(3 * 10**9, False)))
+spares(rule, "a host that scales", FIXED_TSC, host=replace(HOST, tsc=Tsc(3 * 10**9, True)))
+spares(rule, "a near frequency", FIXED_TSC, host=replace(HOST, tsc=Tsc(2_399_998_000, False)))
+spares(rule, "a host that does not say", FIXED_TSC)
 
 
 def on_xen(name, *pins, gib=1, **parts):

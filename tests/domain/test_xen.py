@@ -48,7 +48,9 @@ def test_libxl_gets_the_pins(policy):
 
 
 def test_each_cell_is_on_the_node_of_its_vcpus(golden, request):
-    root, placement = build(hypervisor="xen", vcpus=24, memory_kib=8 * GIB, **DEVICES)
+    root, placement = build(
+        hypervisor="xen", vcpus=24, memory_kib=8 * GIB, migratable=False, **DEVICES
+    )
     golden(request.path.with_name("golden") / "xen.xml", to_text(root))
     info = converted(root)["b_info"]
     assert len(info["vnuma_nodes"]) == 2
@@ -58,7 +60,9 @@ def test_each_cell_is_on_the_node_of_its_vcpus(golden, request):
         assert HOST.nodes_of(cpus) == {cell.get("pnode", 0)}
 
 
-@pytest.mark.parametrize("fields", [{"nodes": frozenset({4, 5})}, {"migratable": True}])
+@pytest.mark.parametrize(
+    "fields", [{"nodes": frozenset({4, 5}), "migratable": False}, {"migratable": True}, {}]
+)
 def test_no_cells_where_they_would_lie_or_stop_migration(fields):
     root, _ = build(hypervisor="xen", vcpus=24, **fields)
     assert "vnuma_nodes" not in converted(root)["b_info"]

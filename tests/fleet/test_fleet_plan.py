@@ -154,8 +154,8 @@ def test_new_vms_are_migratable_and_the_audit_names_the_others(site):
     vms = [vm("x"), vm("y", migratable=False), vm("z", hostdev="0000:41:00.0")]
     site.create(vms=vms)
     assert {found[2] for found in findings(site) if found[0] == "cannot-migrate"} == {"y", "z"}
-    site.create(vms=[vm("x"), vm("y")])  # the default is for new VMs only
-    assert {found[2] for found in findings(site) if found[0] == "cannot-migrate"} == {"y", "z"}
+    site.create(vms=[vm("x"), vm("y")])
+    assert {found[2] for found in findings(site) if found[0] == "cannot-migrate"} == {"z"}
 
 
 def test_vms_that_want_one_address_go_to_different_hosts(site):

@@ -63,19 +63,22 @@ def plan(vmplace, tmp_path):
 @pytest.mark.parametrize(
     ("spec", "blocked"),
     [
-        ("vms: [{name: a, vcpus: 2}]", True),
+        ("vms: [{name: a, vcpus: 2}]", False),
+        ("vms: [{name: a, vcpus: 2, migratable: false}]", True),
         ("vms: [{name: a, vcpus: 2, migratable: true}]", False),
         ("vms: [{name: a, vcpus: 2, cpus: shared}]", False),
         ("vms: [{name: a, vcpus: 2, cpus: shared, hostdev: '0000:41:00.0'}]", True),
         ("vms: [{name: a, vcpus: 2, base: moves.xml}]", False),
-        ("vms: [{name: a, vcpus: 2, base: stays.xml}]", True),
+        ("vms: [{name: a, vcpus: 2, base: stays.xml}]", False),
+        ("vms: [{name: a, vcpus: 2, base: stays.xml, migratable: false}]", True),
         ("vms: [{domain: moves.xml}]", False),
         ("vms: [{domain: stays.xml}]", True),
-        ("vms: [{domain: stays.xml, migratable: true}]", True),  # it keeps its <cpu>
+        ("vms: [{domain: stays.xml, migratable: true}]", False),
         ("vms: [{name: a, vcpus: 2, base: stays.xml, migratable: true}]", False),
         ("{hypervisor: qemu, vms: [{name: a, vcpus: 2}]}", False),
         ("{hypervisor: xen, vms: [{name: a, vcpus: 2}]}", False),
-        ("{hypervisor: xen, vms: [{name: a, vcpus: 20, nodes: 0-1}]}", True),
+        ("{hypervisor: xen, vms: [{name: a, vcpus: 20, nodes: 0-1}]}", False),
+        ("{hypervisor: xen, vms: [{name: a, vcpus: 20, nodes: 0-1, migratable: false}]}", True),
     ],
 )
 def test_the_notice_agrees_with_the_xml_that_is_written(plan, spec, blocked):
@@ -88,13 +91,13 @@ def test_the_notice_agrees_with_the_xml_that_is_written(plan, spec, blocked):
     [("suspend", "this host shuts down"), ("nothing", "not enabled"), (None, "except on Debian")],
 )
 def test_one_notice_names_them_all_and_says_what_to_do(plan, on_shutdown, says):
-    (notice,), _ = plan("vms: [{name: db, count: 3, vcpus: 2}]", on_shutdown)
+    (notice,), _ = plan("vms: [{name: db, count: 3, vcpus: 2, migratable: false}]", on_shutdown)
     assert notice.startswith(f"db[1-3] {CANNOT}")
     assert all(text in notice for text in (says, "ON_SHUTDOWN=shutdown", "migratable: true"))
 
 
 def test_a_host_that_shuts_its_guests_down_gets_none(plan):
-    assert plan("vms: [{name: a, vcpus: 2}]", "shutdown") == ([], ["a"])
+    assert plan("vms: [{name: a, vcpus: 2, migratable: false}]", "shutdown") == ([], ["a"])
 
 
 def test_apply_does_not_repeat_the_plans_notice():

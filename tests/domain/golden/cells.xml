@@ -1,7 +1,7 @@
 <domain type="kvm">
   <name>vm</name>
   <metadata>
-    <vmplace:placement xmlns:vmplace="urn:vmplace:domain" version="1" created="yes" policy="dedicated">
+    <vmplace:placement xmlns:vmplace="urn:vmplace:domain" version="1" created="yes" policy="dedicated" cpu="savable">
       <vmplace:devices>
         <vmplace:hostdev source="0000:01:00.0"/>
         <vmplace:hostdev source="0000:01:00.1"/>
@@ -62,7 +62,7 @@
       <hint-dedicated state="on"/>
     </kvm>
   </features>
-  <cpu mode="host-passthrough" check="none" migratable="off">
+  <cpu mode="host-passthrough" check="none" migratable="on">
     <topology sockets="1" dies="4" cores="3" threads="2"/>
     <feature policy="require" name="topoext"/>
     <numa>

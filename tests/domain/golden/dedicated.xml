@@ -1,7 +1,7 @@
 <domain type="kvm">
   <name>vm</name>
   <metadata>
-    <vmplace:placement xmlns:vmplace="urn:vmplace:domain" version="1" created="yes" policy="dedicated">
+    <vmplace:placement xmlns:vmplace="urn:vmplace:domain" version="1" created="yes" policy="dedicated" cpu="savable">
       <vmplace:devices>
         <vmplace:disk source="/images/a&amp;b.qcow2" as="vda"/>
         <vmplace:disk source="/dev/vg/data" as="vdb"/>
@@ -45,7 +45,7 @@
       <hint-dedicated state="on"/>
     </kvm>
   </features>
-  <cpu mode="host-passthrough" check="none" migratable="off">
+  <cpu mode="host-passthrough" check="none" migratable="on">
     <topology sockets="1" cores="2" threads="2"/>
     <feature policy="require" name="topoext"/>
   </cpu>

@@ -1,7 +1,7 @@
 <domain type="kvm">
   <name>vm</name>
   <metadata>
-    <vmplace:placement xmlns:vmplace="urn:vmplace:domain" version="1" created="yes" policy="dedicated" realtime="yes">
+    <vmplace:placement xmlns:vmplace="urn:vmplace:domain" version="1" created="yes" policy="dedicated" realtime="yes" cpu="savable">
       <vmplace:devices/>
     </vmplace:placement>
   </metadata>
@@ -39,7 +39,7 @@
       <hint-dedicated state="on"/>
     </kvm>
   </features>
-  <cpu mode="host-passthrough" check="none" migratable="off">
+  <cpu mode="host-passthrough" check="none" migratable="on">
     <topology sockets="1" cores="2" threads="2"/>
     <feature policy="require" name="topoext"/>
   </cpu>

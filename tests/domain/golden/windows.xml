@@ -4,7 +4,7 @@
     <libosinfo:libosinfo xmlns:libosinfo="http://libosinfo.org/xmlns/libvirt/domain/1.0">
       <libosinfo:os id="http://microsoft.com/win/10"/>
     </libosinfo:libosinfo>
-    <vmplace:placement xmlns:vmplace="urn:vmplace:domain" version="1" created="yes" policy="dedicated" migratable="yes">
+    <vmplace:placement xmlns:vmplace="urn:vmplace:domain" version="1" created="yes" policy="dedicated" migratable="yes" cpu="savable">
       <vmplace:devices/>
     </vmplace:placement>
   </metadata>
@@ -46,6 +46,9 @@
       <tlbflush state="on"/>
       <ipi state="on"/>
     </hyperv>
+    <kvm>
+      <hint-dedicated state="on"/>
+    </kvm>
   </features>
   <cpu mode="host-passthrough" check="none" migratable="on">
     <topology sockets="1" cores="2" threads="2"/>
