@@ -1,5 +1,7 @@
 import pytest
 
+from tests.support.faults import AT_ONCE
+
 
 @pytest.fixture
 def apply(embed, vmplace):
@@ -14,9 +16,9 @@ def apply(embed, vmplace):
 
 @pytest.fixture
 def rollback(embed, vmplace):
-    """Run `rollback --yes` on the embedded driver."""
+    """Run `rollback --yes` on the embedded driver. Its guests have no system to shut down."""
 
     def run(*arguments, status=0):
-        return vmplace("rollback", *arguments, "-c", embed.uri, "--yes", status=status)
+        return vmplace("rollback", *AT_ONCE, *arguments, "-c", embed.uri, "--yes", status=status)
 
     return run

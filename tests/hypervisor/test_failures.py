@@ -15,13 +15,14 @@ from click.testing import CliRunner
 from tests.hypervisor.guests import NEW, PASSWORD, SPEC, database, edit, stored
 from tests.support.embed import fresh_root
 from tests.support.emulation import CHECKOUT
-from tests.support.faults import CHANGES, around_libvirt, failing_at, failure, snapshot
+from tests.support.faults import AT_ONCE, CHANGES, around_libvirt, failing_at, failure, snapshot
 from vmplace.cli.main import main
+from vmplace.hypervisor.connection import libvirt
 from vmplace.hypervisor.journal import journals_of
 
 pytestmark = pytest.mark.libvirt
 
-MADE = {"defineXML", "pinVcpu", "pinEmulator", "pinIOThread", "create"}
+MADE = {"defineXML", "pinVcpu", "pinEmulator", "pinIOThread", "createWithFlags"}
 
 
 def arguments(tmp_path, uri, start=True):
@@ -48,9 +49,13 @@ def test_a_failure_at_each_call_of_apply_restores_everything(embed, tmp_path):
             break
         hit.update(failed)
         assert result.exit_code == 4 and "injected failure" in result.stderr, (point, failed)
+        if journals_of(embed.uri).unfinished():  # it failed as it let the guests run
+            break
         assert snapshot(embed) == before, (point, failed)
         assert not journals_of(embed.uri).entries()
-    assert result.exit_code == 0 and hit > MADE
+    assert hit > MADE
+    assert run(arguments(tmp_path, embed.uri)).exit_code == 0
+    assert embed.raw.lookupByName("web").state()[0] == libvirt().VIR_DOMAIN_RUNNING
 
 
 @pytest.mark.parametrize("start", [False, pytest.param(True, marks=pytest.mark.slow)])
@@ -63,7 +68,7 @@ def test_a_failure_at_each_call_of_rollback_is_finished_by_the_next(
         if snapshot(embed) == before:
             assert run(arguments(tmp_path, embed.uri, start)).exit_code == 0
         with failing_at(point) as failed:
-            result = run(["rollback", "-c", embed.uri, "--yes"])
+            result = run(["rollback", *AT_ONCE, "-c", embed.uri, "--yes"])
         if not failed:
             break
         hit.update(failed)
@@ -71,7 +76,7 @@ def test_a_failure_at_each_call_of_rollback_is_finished_by_the_next(
         if journals_of(embed.uri).unfinished():
             rollback()
             assert snapshot(embed) == before, (point, failed)
-    assert snapshot(embed) == before and hit > MADE - {"create"} | {"undefineFlags"}
+    assert snapshot(embed) == before and hit > MADE - {"createWithFlags"} | {"undefineFlags"}
 
 
 def test_apply_goes_on_if_libvirt_does_not_tell_its_mounts(embed, apply):
@@ -127,7 +132,7 @@ def test_a_mistyped_spec_is_refused_before_any_recovery(embed, apply, tmp_path):
 
 def test_a_guest_that_someone_starts_just_before_apply_does_is_not_apply_s_to_stop(embed, apply):
     def around(name, call):
-        if name == "create":
+        if name == "createWithFlags":
             call()  # the other one's
         return call()
 
@@ -141,10 +146,11 @@ def test_a_guest_that_someone_starts_just_before_apply_does_is_not_apply_s_to_st
 def test_recovery_never_powers_off_and_a_dry_run_never_recovers(embed, tmp_path):
     embed.raw.defineXML(database()).create()
     command = arguments(tmp_path, embed.uri)
-    lose_libvirt_after("create", command)
+    lose_libvirt_after("createWithFlags", command)
+    embed.raw.lookupByName("web").resume()
     during = snapshot(embed), journals_of(embed.uri).entries()
     assert "apply 1 has not finished" in run([*command, "--dry-run"]).stderr
-    assert "the rest powers off web" in run(command).stderr
+    assert "the rest shuts down web" in run(command).stderr
     assert (snapshot(embed), journals_of(embed.uri).entries()) == during
 
 
@@ -261,7 +267,7 @@ def test_after_a_kill_at_each_step_the_next_apply_recovers(elsewhere, tmp_path, 
     """What it then applies is rolled back, which ends at the start only if nothing was lost."""
     command, journals = arguments(tmp_path, elsewhere.uri), journals_of(elsewhere.uri)
     again = arguments(tmp_path, elsewhere.uri, start=False)
-    back, recoveries = ["rollback", "-c", elsewhere.uri, "--yes"], set()
+    back, recoveries = ["rollback", *AT_ONCE, "-c", elsewhere.uri, "--yes"], set()
     for point in itertools.count(0, stride):
         killed = elsewhere.signalled("SIGKILL", point, command)
         if killed.returncode == 0:
@@ -280,7 +286,7 @@ def test_after_a_kill_at_each_step_the_next_apply_recovers(elsewhere, tmp_path, 
 @every_step
 def test_after_a_kill_at_each_step_of_rollback_the_next_finishes(elsewhere, tmp_path, stride):
     command, journals = arguments(tmp_path, elsewhere.uri), journals_of(elsewhere.uri)
-    back = ["rollback", "-c", elsewhere.uri, "--yes"]
+    back = ["rollback", *AT_ONCE, "-c", elsewhere.uri, "--yes"]
     for point in itertools.count(1, 2 * stride):  # after a step, which is before the next
         elsewhere.vmplace(command)
         killed = elsewhere.signalled("SIGKILL", point, back)

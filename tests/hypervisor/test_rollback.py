@@ -22,10 +22,10 @@ def applied(embed, apply, tmp_path):
     return before
 
 
-def test_it_says_what_it_powers_off_and_asks(embed, applied, vmplace, rollback):
+def test_it_says_what_it_shuts_down_and_asks(embed, applied, vmplace, rollback):
     during = snapshot(embed)
     result = vmplace("rollback", "-c", embed.uri, status=2)
-    assert "POWER OFF the running web?" in result.stderr
+    assert "SHUT DOWN the running web?" in result.stderr
     rollback("--dry-run")
     assert snapshot(embed) == during
     rollback()

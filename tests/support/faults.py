@@ -20,7 +20,7 @@ from vmplace.hypervisor.inventory import list_guests
 
 CHANGES = {
     "allocPages",
-    "create",
+    "createWithFlags",
     "defineXML",
     "destroy",
     "migrate3",
@@ -33,7 +33,8 @@ CHANGES = {
     "setNumaParameters",
     "undefineFlags",
 }
-OPTIONAL = {"domainXMLToNative"}  # a question that may go unanswered; apply goes on without
+AT_ONCE = ("--power-off", "--timeout", "0")  # for a rollback of guests with no system to shut down
+OPTIONAL = {"domainXMLToNative", "shutdown"}  # requests that may go unanswered
 _NEVER_FAIL = {"name", "UUIDString", "ID", "c_pointer", "connect", "close"}  # they ask nobody
 
 

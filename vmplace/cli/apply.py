@@ -13,11 +13,12 @@ from vmplace.cli.output import confirm, notice, say
 from vmplace.cli.recovery import changing
 from vmplace.cli.sections import PlanCommand
 from vmplace.errors import InputError, VmplaceError
-from vmplace.hypervisor.definitions import Define, Start
+from vmplace.hypervisor.definitions import Define
 from vmplace.hypervisor.journal import JournalFile
 from vmplace.hypervisor.lifetime import Autostart, Prune
 from vmplace.hypervisor.pinning import Repin
 from vmplace.hypervisor.pools import Grow
+from vmplace.hypervisor.running import Start
 from vmplace.hypervisor.steps import Step
 from vmplace.hypervisor.transaction import rollback_command
 from vmplace.preflight.checks import ApplyOptions

@@ -10,7 +10,13 @@ from vmplace.hypervisor.connection import Connection, connect
 from vmplace.hypervisor.journal import JournalFile, Journals, locked
 from vmplace.hypervisor.transaction import OnConflict, roll_back
 from vmplace.report.changes import rollback_report
-from vmplace.workflow.undoing import Rollback, check_rollback, keep_if_in_use, rollback_of
+from vmplace.workflow.undoing import (
+    Rollback,
+    check_rollback,
+    keep_if_in_use,
+    rollback_of,
+    stop_guests,
+)
 
 
 @contextmanager
@@ -35,15 +41,26 @@ def _recover(connection: Connection, rollback: Rollback, yes: bool) -> None:
     undo(connection, rollback, "refuse", yes)
 
 
-def undo(connection: Connection, rollback: Rollback, on_conflict: OnConflict, yes: bool) -> None:
-    """Ask, then roll back."""
+def undo(
+    connection: Connection,
+    rollback: Rollback,
+    on_conflict: OnConflict,
+    yes: bool,
+    seconds: int = 0,
+    power_off: bool = False,
+) -> None:
+    """Ask, give the guests `seconds` to shut down, and roll back."""
     check_rollback(rollback, on_conflict)
+    guests = ", ".join(rollback.running)
     if rollback.undos and not yes:
-        guests = ", ".join(rollback.powers_off)
-        stopping = f", and POWER OFF the running {guests}" if guests else ""
-        confirm(f"Undo {rollback.entry}{stopping}?", yes)
+        stopping = f", and {'POWER OFF' if power_off else 'SHUT DOWN'} the running {guests}"
+        confirm(f"Undo {rollback.entry}{stopping if guests else ''}?", yes)
         check_rollback(rollback_of(connection, rollback.entry), on_conflict)  # time has passed
-    for text in roll_back(connection, rollback.entry, on_conflict).notices:
+    if guests:
+        say(f"asked {guests} to shut down; waiting up to {seconds} s")
+        for name in stop_guests(connection, rollback, seconds, power_off):
+            say(f"{name} did not shut down in time, so it is powered off")
+    for text in roll_back(connection, rollback.entry, on_conflict, power_off=power_off).notices:
         notice(text)
     left = "" if rollback.undos else "; nothing of it was left to undo"
     say(f"undid {rollback.entry}{left}")

@@ -2,7 +2,7 @@
 
 import click
 
-from vmplace.cli.options import connect_option, yes_option
+from vmplace.cli.options import connect_option, parsed, yes_option
 from vmplace.cli.output import notice, say
 from vmplace.cli.recovery import undo
 from vmplace.errors import InputError
@@ -10,6 +10,7 @@ from vmplace.hypervisor.connection import Connection, connect
 from vmplace.hypervisor.journal import Journals, journals_of, locked
 from vmplace.hypervisor.transaction import OnConflict
 from vmplace.report.changes import journal_table, rollback_report
+from vmplace.spec.scalars import parse_whole
 from vmplace.workflow.undoing import Rollback, check_rollback, choose, later_than, rollback_of
 
 
@@ -20,6 +21,19 @@ from vmplace.workflow.undoing import Rollback, check_rollback, choose, later_tha
 @click.option("--dry-run", is_flag=True, help="Show what would be undone, and undo nothing.")
 @click.option("--keep-edits", is_flag=True, help="Leave what others have changed since.")
 @click.option("--force", is_flag=True, help="Overwrite what others have changed since.")
+@click.option(
+    "--timeout",
+    metavar="SECONDS",
+    default="60",
+    show_default=True,
+    callback=parsed(parse_whole, 0, 10**7),
+    help="How long the guests get to shut down.",
+)
+@click.option(
+    "--power-off",
+    is_flag=True,
+    help="Cut the power of a guest that has not shut down by then. It may lose data.",
+)
 @yes_option
 def command(
     number: int | None,
@@ -28,12 +42,15 @@ def command(
     dry_run: bool,
     keep_edits: bool,
     force: bool,
+    timeout: int,
+    power_off: bool,
     yes: bool,
 ) -> None:
     """Undo the last apply or rebalance, or journal NUMBER.
 
-    It restores definitions, live pins and pools of huge pages, and powers off the guests that the
-    apply started. It shows all that and asks first. It deletes no disk.
+    It restores definitions, live pins and pools of huge pages, and shuts down the guests that the
+    apply started. If a guest does not shut down, nothing is undone. rollback shows each step and
+    asks first, and it deletes no disk.
 
     \b
     Examples:
@@ -54,7 +71,8 @@ def command(
             say(f"dry run: would undo {rollback.entry}")
         else:
             with locked(connection.uri, notice) as journals:
-                undo(connection, _show(connection, journals, number), on_conflict, yes)
+                rollback = _show(connection, journals, number)
+                undo(connection, rollback, on_conflict, yes, timeout, power_off)
 
 
 def _show(connection: Connection, journals: Journals, number: int | None) -> Rollback:

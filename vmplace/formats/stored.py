@@ -78,7 +78,7 @@ _CHANGES = Layout(
     pools=Layout("node page_kib before after granted"),
     definitions=Layout("name uuid before wanted stored"),
     repins=Layout("name uuid run_id before after", before=_PINS, after=_PINS),
-    starts=Layout("name uuid run_id"),
+    starts=Layout("name uuid run_id paused"),
     prunes=Layout("name uuid before autostart done"),
     autostarts=Layout("name uuid after"),
 )

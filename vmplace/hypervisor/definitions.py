@@ -1,13 +1,13 @@
-"""Defining and starting domains, and undoing that. No disk, NVRAM or TPM state is ever deleted."""
+"""Defining domains, and undoing that. No disk, NVRAM or TPM state is ever deleted."""
 
 import shlex
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field, replace
-from urllib.parse import urlsplit
 
+from vmplace.domain.write import to_text
 from vmplace.errors import SystemFailureError
 from vmplace.hypervisor.comparison import dropped, resembles, same_definition, same_placement
-from vmplace.hypervisor.connection import Connection, embed_root, failing, libvirt
+from vmplace.hypervisor.connection import Connection, failing, libvirt
 from vmplace.hypervisor.inventory import Guest, find_guest, if_supported
 from vmplace.hypervisor.steps import PreemptedError, Undo
 from vmplace.xmlparse import Element, parse_xml
@@ -57,7 +57,7 @@ class Define:
         if guest and guest.running and self.uuid not in stopping:
             action += " (for its next start)" if self.before else ", and it runs on until shut down"
         with failing(f'read "{self.name}"'):
-            obstacle, remedy = next(self._obstacles(connection, guest), (None, None))
+            obstacle, remedy = next(self._obstacles(connection, guest, stopping), (None, None))
         return Undo(
             subject=self.name,
             action=action,
@@ -92,7 +92,9 @@ class Define:
         now, before, wanted = map(self._tree, (present, self.before, self.wanted))
         return same_placement(now, wanted) or not same_placement(now, before)
 
-    def _obstacles(self, connection: Connection, guest: Guest | None) -> Iterator[tuple[str, str]]:
+    def _obstacles(
+        self, connection: Connection, guest: Guest | None, stopping: Collection[str]
+    ) -> Iterator[tuple[str, str]]:
         """Why libvirt would refuse the undo, or lose state in it, each with the way to clear it."""
         name = shlex.quote(guest.name if guest else self.name)
         if guest is None:
@@ -100,6 +102,9 @@ class Define:
         elif self.before is None:
             if states := saved_states(connection, guest):
                 yield f"it has {' and '.join(states)}, made since", "; ".join(states.values())
+            if guest.running and guest.uuid not in stopping and would_lose_tpm(connection, guest):
+                reason = "it runs, and libvirt before 8.9 would delete its TPM state when it stops"
+                yield reason, f"virsh shutdown {name}"
         elif guest.name != self.name:
             back = f"virsh domrename {name} {shlex.quote(self.name)}"
             yield f'it has been renamed "{guest.name}" since', back
@@ -146,76 +151,28 @@ def saved_states(connection: Connection, guest: Guest) -> dict[str, str]:
 
 
 def would_lose_tpm(connection: Connection, guest: Guest) -> bool:
-    """Whether this libvirt deletes the state of the domain's TPM, whatever it is told."""
-    root = parse_xml(guest.xml, guest.name)
-    emulated = root.xpath("devices/tpm/backend[@type='emulator'][not(@persistent_state='yes')]")
-    return bool(emulated) and connection.raw.getLibVersion() < _KEEP_TPM_SINCE
+    """Whether a running guest loses its TPM state when it stops, if it has no definition then."""
+    root = parse_xml(guest.live_xml or guest.xml, guest.name)
+    return bool(_fleeting_tpms(root)) and connection.raw.getLibVersion() < _KEEP_TPM_SINCE
+
+
+def _fleeting_tpms(root: Element) -> list[Element]:
+    """The emulated TPMs whose state libvirt deletes with the domain, unless told to keep it."""
+    backends = root.iterfind("devices/tpm/backend[@type='emulator']")
+    return [backend for backend in backends if backend.get("persistent_state") != "yes"]
 
 
 def undefine(connection: Connection, uuid: str) -> None:
     """Undefine a domain, and delete no file. Drivers without NVRAM refuse the flag for it."""
-    domain = connection.raw.lookupByUUIDString(uuid)
-    root = parse_xml(domain.XMLDesc().encode(), f"domain {uuid}")
-    nvram = libvirt().VIR_DOMAIN_UNDEFINE_KEEP_NVRAM if root.xpath("os/nvram|os/@firmware") else 0
-    tpm = root.find("devices/tpm") is not None and connection.raw.getLibVersion() >= _KEEP_TPM_SINCE
-    domain.undefineFlags(nvram | (_KEEP_TPM if tpm else 0))
-
-
-def _start_hint(uri: str, name: str) -> str:
-    if root := embed_root(uri):
-        return (
-            f"see {root}/log/qemu/{name}.log; with no virtlogd, {root}/etc/qemu.conf needs "
-            'stdio_handler = "file"'
-        )
-    if uri.startswith("xen"):
-        return "the logs in /var/log/libvirt/libxl say more"
-    session = urlsplit(uri).path == "/session"
-    folder = "~/.cache/libvirt/qemu/log" if session else "/var/log/libvirt/qemu"
-    return f"QEMU's log says more: {folder}/{name}.log"
-
-
-@dataclass(frozen=True)
-class Start:
-    """Start a guest that is shut off."""
-
-    name: str
-    uuid: str
-    run_id: str | None = None  # the outcome; "" if no run of the guest is this step's
-
-    def do(self, connection: Connection) -> "Start":
-        """Start it. If someone else just has, this run of it is not ours to stop."""
-        with failing(f'start "{self.name}"', _start_hint(connection.uri, self.name)):
-            domain = connection.raw.lookupByUUIDString(self.uuid)
-            try:
-                if not domain.isActive():
-                    domain.create()
-                    return self.settled(connection)
-            except libvirt().libvirtError as error:
-                refused = error.get_error_code() == libvirt().VIR_ERR_OPERATION_INVALID
-                if not (refused and domain.isActive()):
-                    raise
-        return replace(self, run_id="")
-
-    def settled(self, connection: Connection) -> "Start":
-        """The step with the guest's present run as its outcome."""
-        guest = find_guest(connection, self.uuid)
-        return replace(self, run_id=(guest and guest.run_id) or "")
-
-    def assess(self, connection: Connection, stopping: Collection[str] = ()) -> Undo | None:
-        """Nothing if the guest is off, or if someone else has started it again."""
-        guest = find_guest(connection, self.uuid)
-        if guest is None or not guest.running or self.run_id not in (None, guest.run_id):
-            return None
-        return Undo(self.name, "power it off, without a shutdown", powers_off=self.uuid)
-
-    def undo(self, connection: Connection) -> str | None:
-        """Stop the guest, letting QEMU flush its disks."""
-        with failing(f'power off "{self.name}"'):
-            try:
-                connection.raw.lookupByUUIDString(self.uuid).destroy()
-            except libvirt().libvirtError as error:
-                # libvirt also says this when it sees QEMU end before its own call has returned.
-                not_running = error.get_error_code() == libvirt().VIR_ERR_OPERATION_INVALID
-                if not not_running or self.assess(connection):
-                    raise
-        return None
+    api, domain = libvirt(), connection.raw.lookupByUUIDString(uuid)
+    xml = domain.XMLDesc(api.VIR_DOMAIN_XML_SECURE | api.VIR_DOMAIN_XML_INACTIVE)
+    root = parse_xml(xml.encode(), f"domain {uuid}")
+    flags = api.VIR_DOMAIN_UNDEFINE_KEEP_NVRAM if root.xpath("os/nvram|os/@firmware") else 0
+    if tpms := _fleeting_tpms(root):
+        if connection.raw.getLibVersion() >= _KEEP_TPM_SINCE:
+            flags |= _KEEP_TPM
+        else:  # only the definition itself can ask an older libvirt to keep the state
+            for backend in tpms:
+                backend.set("persistent_state", "yes")
+            connection.raw.defineXML(to_text(root))
+    domain.undefineFlags(flags)

@@ -21,10 +21,11 @@ from vmplace.files import sync_folder, write_files
 from vmplace.formats.codec import dump_document, from_json, load_document, to_json
 from vmplace.formats.stored import JOURNAL
 from vmplace.hypervisor.connection import embed_root
-from vmplace.hypervisor.definitions import Define, Start
+from vmplace.hypervisor.definitions import Define
 from vmplace.hypervisor.lifetime import Autostart, Prune
 from vmplace.hypervisor.pinning import Repin
 from vmplace.hypervisor.pools import Grow
+from vmplace.hypervisor.running import Start
 from vmplace.hypervisor.steps import Step
 from vmplace.phrases import count_of
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from vmplace.errors import SystemFailureError
 from vmplace.hypervisor.comparison import same_definition
 from vmplace.hypervisor.connection import Connection, failing
-from vmplace.hypervisor.definitions import name_taken, saved_states, undefine, would_lose_tpm
+from vmplace.hypervisor.definitions import name_taken, saved_states, undefine
 from vmplace.hypervisor.inventory import Guest, find_guest
 from vmplace.hypervisor.steps import PreemptedError, Undo
 
@@ -53,8 +53,6 @@ def why_it_stays(connection: Connection, guest: Guest) -> str | None:
     with failing(f'read "{guest.name}"'):
         if states := saved_states(connection, guest):
             return f"it has {' and '.join(states)}; see `{'`, `'.join(states.values())}`"
-        if would_lose_tpm(connection, guest):
-            return "libvirt before 8.9 would delete its TPM state; use `virsh undefine`"
     return None
 
 

@@ -23,7 +23,8 @@ class Undo:
     action: str
     conflict: str | None = None  # the later change, by someone else, that it would overwrite
     remedy: str | None = None  # what the operator must do first, if not even --force can undo it
-    powers_off: str | None = None  # the UUID of a running guest that it would stop
+    stops: str | None = None  # the UUID of a guest that it would stop
+    in_use: bool = False  # that guest has run, so cutting its power could lose data
     present_xml: str | None = field(default=None, repr=False)
     restored_xml: str | None = field(default=None, repr=False)
     keep_copy: bool = False  # the journal cannot bring `present_xml` back

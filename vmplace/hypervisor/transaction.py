@@ -6,18 +6,19 @@ The caller holds the connection's lock (`journal.locked`) from before it reads t
 import shlex
 import signal
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from typing import Literal
 
 from vmplace.errors import SystemFailureError, VmplaceError
 from vmplace.hypervisor.connection import Connection, default_uri
-from vmplace.hypervisor.definitions import Define, Start
+from vmplace.hypervisor.definitions import Define
 from vmplace.hypervisor.journal import Changes, Journal, JournalFile, Journals
 from vmplace.hypervisor.lifetime import Autostart, Prune
 from vmplace.hypervisor.pinning import Repin
 from vmplace.hypervisor.pools import Grow
+from vmplace.hypervisor.running import Start
 from vmplace.hypervisor.steps import PreemptedError, Step, Undo
 
 # What to do where someone else has changed the same thing since.
@@ -78,8 +79,11 @@ def commit(
                 entry = entry.become("starting")
                 run_until(len(steps))
             stop_if_signalled()
-            entry.write(replace(journal, changes=_changes(steps)))
-            return Outcome(entry.become("applied"), tuple(notices))
+            done = _changes(steps)
+            starts = tuple(replace(start, paused=False) for start in done.starts)
+            entry.write(replace(journal, changes=replace(done, starts=starts)))
+            if not starts:
+                return Outcome(entry.become("applied"), tuple(notices))
         except BaseException as error:
             # A step that failed may have taken effect. One that was preempted has not.
             tried = steps[: reached - 1 if isinstance(error, PreemptedError) else reached]
@@ -87,6 +91,20 @@ def commit(
             if isinstance(error, VmplaceError):
                 raise type(error)(f"{error.message}\n{result}", error.hint) from error
             raise
+        return Outcome(_let_run(connection, entry, starts), tuple(notices))
+
+
+def _let_run(connection: Connection, entry: JournalFile, starts: Sequence[Start]) -> JournalFile:
+    """Resume the guests, and finish the journal. A failure undoes nothing, as a guest may run."""
+    try:
+        for start in starts:
+            start.let_run(connection)
+        return entry.become("applied")
+    except VmplaceError as error:
+        raise SystemFailureError(
+            f"{error.message}\nAll changes are made, but guests may still be paused.",
+            "run the command again, which resumes them",
+        ) from error
 
 
 def _changes(steps: Sequence[Step]) -> Changes:
@@ -118,9 +136,23 @@ def _abandon(connection: Connection, entry: JournalFile, journal: Journal) -> st
 def accept(connection: Connection, entry: JournalFile) -> None:
     """Finish a transaction that was killed while it started guests, with those that run now."""
     journal = entry.read()
-    starts = tuple(start.settled(connection) for start in journal.changes.starts)
+    starts = tuple(
+        replace(start.with_present_run(connection), paused=False)
+        for start in journal.changes.starts
+    )
     entry.write(replace(journal, changes=replace(journal.changes, starts=starts)))
-    entry.become("applied")
+    _let_run(connection, entry, starts)
+
+
+def start_again(connection: Connection, entry: JournalFile, uuids: Collection[str]) -> None:
+    """Start a journal's guests that a rollback shut down, when that rollback cannot go on."""
+    journal = entry.read()
+    with _signals_held():
+        starts = tuple(
+            replace(start, paused=False).do(connection) if start.uuid in uuids else start
+            for start in journal.changes.starts
+        )
+        entry.write(replace(journal, changes=replace(journal.changes, starts=starts)))
 
 
 def assess(connection: Connection, changes: Changes) -> list[Undo]:
@@ -130,16 +162,23 @@ def assess(connection: Connection, changes: Changes) -> list[Undo]:
     for step in reversed(changes.steps):
         if undo := step.assess(connection, stopping):
             found.append(undo)
-            stopping.update(filter(None, [undo.powers_off]))
+            stopping.update(filter(None, [undo.stops]))
     return found
 
 
-def roll_back(connection: Connection, entry: JournalFile, on_conflict: OnConflict) -> Outcome:
-    """Undo a journal. If that fails or is killed halfway, the same call finishes it later."""
+def roll_back(
+    connection: Connection, entry: JournalFile, on_conflict: OnConflict, *, power_off: bool = False
+) -> Outcome:
+    """Undo a journal. If that fails or is killed halfway, the same call finishes it later.
+
+    A guest that it started and that is in use must be off by now, unless `power_off` is set.
+    """
     changes = entry.read().changes
     with _signals_held():
         entry = entry.become("undoing")
-        notices, failures = _undo(connection, entry, changes, on_conflict, copies=True)
+        notices, failures = _undo(
+            connection, entry, changes, on_conflict, copies=True, power_off=power_off
+        )
         if failures:
             raise SystemFailureError(
                 "\n".join([f"{entry} was not wholly undone: {'; '.join(failures)}", *notices]),
@@ -154,6 +193,7 @@ def _undo(
     changes: Changes,
     on_conflict: OnConflict,
     copies: bool,
+    power_off: bool = False,
 ) -> tuple[list[str], list[str]]:
     """Undo every step that can be. Returns the notices and the failures."""
     notices: list[str] = []
@@ -163,6 +203,9 @@ def _undo(
             undo = step.assess(connection)
             if undo is None:
                 continue
+            if undo.in_use and not power_off:
+                failures.append(f"{undo.subject} is running, so it keeps all that it needs")
+                break
             if undo.conflict and (undo.remedy or on_conflict != "overwrite"):
                 left = notices if on_conflict == "skip" else failures
                 left.append(f"{undo.subject} was left as it is: {undo.conflict}")

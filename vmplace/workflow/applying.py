@@ -12,11 +12,12 @@ from vmplace.host.abilities import with_abilities
 from vmplace.host.bootargs import kernel_words
 from vmplace.host.model import Host
 from vmplace.hypervisor.connection import Connection, connect
-from vmplace.hypervisor.definitions import Define, Start
+from vmplace.hypervisor.definitions import Define
 from vmplace.hypervisor.inventory import Guest, list_guests, read_host
 from vmplace.hypervisor.journal import Changes, JournalFile, Journals, journals_of, locked
 from vmplace.hypervisor.lifetime import Autostart
 from vmplace.hypervisor.pinning import Repin, pins_of, plan_repin
+from vmplace.hypervisor.running import Start
 from vmplace.hypervisor.steps import Step
 from vmplace.hypervisor.transaction import Outcome, commit, roll_back
 from vmplace.inventory.domains import from_guest
@@ -102,7 +103,7 @@ def propose(connection: Connection, plan: Plan, options: ApplyOptions) -> Propos
             pools=tuple(cleared.growth),
             definitions=tuple(defines),
             repins=repins if options.live else (),
-            starts=tuple(Start(t.name, t.domain.uuid or "") for t in cleared.starting),
+            starts=tuple(Start(t.name, t.domain.uuid or "", paused=True) for t in cleared.starting),
             prunes=pruning.steps,
             autostarts=tuple(filter(None, map(_autostart, targets))),
         ),

@@ -3,11 +3,13 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from vmplace.errors import InputError
+from vmplace.errors import InputError, SystemFailureError
 from vmplace.hypervisor.connection import Connection
 from vmplace.hypervisor.journal import JournalFile, Journals
+from vmplace.hypervisor.running import shut_down
 from vmplace.hypervisor.steps import Undo
-from vmplace.hypervisor.transaction import OnConflict, accept, assess, rollback_command
+from vmplace.hypervisor.transaction import OnConflict, accept, assess, rollback_command, start_again
+from vmplace.phrases import name_list
 
 
 @dataclass(frozen=True)
@@ -20,14 +22,14 @@ class Rollback:
     undos: tuple[Undo, ...]
 
     @property
-    def powers_off(self) -> list[str]:
-        """The names of the running guests that it would stop."""
-        return [undo.subject for undo in self.undos if undo.powers_off]
+    def running(self) -> list[str]:
+        """The names of the guests in use that it would shut down."""
+        return [undo.subject for undo in self.undos if undo.in_use]
 
     @property
     def in_use(self) -> bool:
         """Whether it was killed with only starts left to do, and a guest that it started runs."""
-        return self.entry.state == "starting" and bool(self.powers_off)
+        return self.entry.state == "starting" and bool(self.running)
 
 
 def rollback_of(connection: Connection, entry: JournalFile) -> Rollback:
@@ -46,12 +48,37 @@ def keep_if_in_use(connection: Connection, rollback: Rollback) -> str | None:
     if rollback.in_use:
         accept(connection, entry)
         return f"{entry} was interrupted while it started guests; its changes are kept"
-    if rollback.powers_off:
+    if rollback.running:
         raise InputError(
-            f"{entry} is partly undone, and the rest powers off {', '.join(rollback.powers_off)}",
+            f"{entry} is partly undone, and the rest shuts down {', '.join(rollback.running)}",
             f"finish it with `{rollback.command}`",
         )
     return None
+
+
+def stop_guests(
+    connection: Connection, rollback: Rollback, seconds: int, power_off: bool
+) -> list[str]:
+    """Shut down the guests that a rollback stops. Returns the names of those to power off.
+
+    Without `power_off`, a guest that is still on after `seconds` ends the rollback before its
+    first change, and the guests that did shut down are started again.
+    """
+    in_use = {undo.stops for undo in rollback.undos if undo.in_use}
+    asked = [start for start in rollback.entry.read().changes.starts if start.uuid in in_use]
+    still_on = shut_down(connection, asked, seconds)
+    names = [start.name for start in still_on]
+    if power_off or not still_on:
+        return names
+    again = ""
+    if off := [start for start in asked if start not in still_on]:
+        start_again(connection, rollback.entry, {start.uuid for start in off})
+        again = f"; {name_list(start.name for start in off)} did, and was started again"
+    raise SystemFailureError(
+        f"nothing was undone, as {name_list(names)} did not shut down within {seconds} s{again}",
+        "shut it down from inside, or allow more time with --timeout; --power-off cuts its power "
+        "instead, which loses whatever it has not written to its disks",
+    )
 
 
 def choose(journals: Journals, number: int | None) -> JournalFile:
