@@ -9,13 +9,13 @@ from vmplace.units import GIB
 @pytest.mark.parametrize(
     ("extra", "gib"),
     [
-        ("", 2),
+        ("", 8),
         ("<devices><memballoon model='none'/></devices>", 8),
         ("<numatune><memory nodeset='0'/></numatune>", 8),
         ("<memoryBacking><hugepages/></memoryBacking>", 8),
     ],
 )
-def test_only_a_loose_domain_counts_without_what_its_balloon_holds_back(tmp_path, extra, gib):
+def test_a_ballooned_domain_counts_at_its_full_size(tmp_path, extra, gib):
     path = tmp_path / "old.xml"
     path.write_text(
         "<domain type='kvm'><name>old</name><memory unit='G'>8</memory><vcpu>2</vcpu>"

@@ -86,6 +86,8 @@ class FreeResources:
             c for c in host.cores if c.node is not None and reserve.cpus.isdisjoint(c.cpus)
         }
         self.floated: set[Core] = set()  # closed to dedicated VMs, but open to shared ones
+        # Cores that a stopped domain holds, but on which an existing VM of the plan may stay.
+        self.overlapped: frozenset[Core] = frozenset()
         self.dedicated_only: frozenset[Core] = frozenset()  # closed to shared VMs
         self.load: dict[tuple[int, CoreKind], float] = defaultdict(float)  # of shared vCPUs
         self.homes: dict[str, set[tuple[int, int]]] = {}  # each VM's (socket, node) pairs
@@ -110,6 +112,14 @@ class FreeResources:
         other = copy.copy(self)
         for name in ("cores", "floated", "load", "homes", "used", "idle", "plain"):
             setattr(other, name, copy.copy(getattr(self, name)))
+        return other
+
+    def for_staying(self) -> "FreeResources":
+        """What is free for an existing VM that stays where it is. Do not change the result."""
+        if not self.overlapped:
+            return self
+        other = self.copy()
+        other.cores |= self.overlapped
         return other
 
     def room(self, node: int, page_kib: int = 0) -> int:
@@ -218,6 +228,12 @@ class FreeResources:
         """Count the cores and memory of a dedicated VM as used."""
         self.charge_allocation(allocation)
         self.cores.difference_update(allocation.cores, allocation.helper_cores)
+        if again := self.overlapped and self.overlapped & {
+            *allocation.cores,
+            *allocation.helper_cores,
+        }:
+            self.overlapped -= again
+            self.floated -= again
         self.settle(name, allocation.cores)
 
     def leave_to_pools(self, cores: Iterable[Core]) -> None:

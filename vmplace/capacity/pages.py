@@ -19,7 +19,7 @@ from vmplace.capacity.taken import charge_unknown_users, free_resources
 from vmplace.host.model import Host, Pages
 from vmplace.idset import EMPTY
 from vmplace.model.placement import Placement
-from vmplace.model.plan import Plan
+from vmplace.model.plan import Plan, PlannedVm
 from vmplace.model.policy import HostPolicy
 from vmplace.model.request import Reserve, SetAside
 from vmplace.model.state import HostState
@@ -30,18 +30,24 @@ def larger_pools(state: HostState, plan: Plan, starting: Sequence[Placement]) ->
 
     A pool must hold every domain once the plan is in effect, plus the pages of unknown users. It
     must also hold the guests that are `starting` now, beside all that is in use. A guest whose
-    pages come from vmplace's hook needs none.
+    pages come from vmplace's hook needs none. Stopped strangers count only in the pools that a VM
+    newly draws on, as a VM that is there already may run in turn with them.
     """
     host = state.host
     planned = [[vm.placement] for vm in plan.vms if not is_hooked(host, vm.placement)]
     outside = state.without({vm.name for vm in plan.vms}).domains
-    others = [d.placements for d in outside if not is_hooked(host, d.stored.placement)]
+    outside = tuple(d for d in outside if not is_hooked(host, d.stored.placement))
+    others = [domain.placements for domain in outside if not domain.stopped_stranger]
     starting = [placement for placement in starting if not is_hooked(host, placement)]
     empty = _empty(host, plan.set_aside)
     running = _with(empty, _running(state))
     known = running.used.copy()
     charge_unknown_users(running, ())
     later = _use(_with(empty, [*planned, *others])) + (running.used - known)
+    if stopped := [domain.placements for domain in outside if domain.stopped_stranger]:
+        arriving = _use(_with(_empty(host), ([vm.placement] for vm in plan.vms if _draws_anew(vm))))
+        theirs = _use(_with(_empty(host), stopped))
+        later += Counter({pool: theirs[pool] for pool in arriving})
     now = _use(_with(empty, ([placement] for placement in starting))) - empty.used
     larger = []
     for node, page_kib in sorted(key for key in _use(_with(empty, planned)) if key[1]):
@@ -52,6 +58,11 @@ def larger_pools(state: HostState, plan: Plan, starting: Sequence[Placement]) ->
         if count > total:
             larger.append(Pages(node, page_kib, count))
     return larger
+
+
+def _draws_anew(vm: PlannedVm) -> bool:
+    """Whether a VM is new, or its memory changes in size, nodes or pages."""
+    return vm.request.current is None or vm.request.current.cells != vm.placement.cells
 
 
 def ordinary_kib(state: HostState, plan: Plan) -> dict[int, int]:

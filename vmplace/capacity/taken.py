@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 
 from vmplace.arithmetic import ceil_div
 from vmplace.capacity.cpus import floated_cores, iothread_cpus, owned_cores
@@ -29,14 +30,40 @@ def _spoken_for(state: HostState) -> set[Core]:
 
 
 def held_cores(state: HostState) -> set[Core]:
-    """The cores that are set aside or have a dedicated vCPU or I/O thread."""
-    pins = [at.dedicated_cpus for domain in state.domains for at in domain.placements]
-    pins += (iothread_cpus(state.host, domain) for domain in state.domains if domain.own_iothreads)
+    """The cores that are set aside or have a dedicated vCPU or I/O thread.
+
+    Those of stopped strangers are left out, so that such a domain never shifts the host's own
+    cores onto those of a VM.
+    """
+    domains = [d for d in state.domains if d.holds_resources and not d.stopped_stranger]
+    pins = [at.dedicated_cpus for domain in domains for at in domain.placements]
+    pins += (iothread_cpus(state.host, domain) for domain in domains if domain.own_iothreads)
     return state.host.cores_of(EMPTY.union(*pins, *(item.cpus for item in state.policy.set_aside)))
 
 
-def free_resources(state: HostState) -> FreeResources:
-    """What the host's reserve, what is set aside and the domains leave for more VMs."""
+def with_host_cpus_clear(state: HostState) -> HostState:
+    """The state in which the host's own cores, if they are still open, avoid stopped strangers.
+
+    The plan records the choice, so the host keeps those cores from then on.
+    """
+    host, stopped = state.host, _stopped_cores(state)
+    if not stopped or state.chosen_cpus or any(d.stored.placed_by_vmplace for d in state.domains):
+        return state
+    usual = reserve_of(state).cpus
+    clear = host_reserve(host, state.policy.reserve, _spoken_for(state) | stopped).cpus
+    return state if clear == usual else replace(state, chosen_cpus=clear)
+
+
+def _stopped_cores(state: HostState) -> set[Core]:
+    """The cores on which stopped strangers have dedicated vCPUs."""
+    return state.host.cores_of(cpu for d in state.stopped_strangers for cpu in d.dedicated)
+
+
+def free_resources(state: HostState, present: Sequence[Placement] = ()) -> FreeResources:
+    """What the host's reserve, what is set aside and the domains leave for more VMs.
+
+    `present` has the places of the existing VMs that are being planned, and so are not in `state`.
+    """
     host, policy, owned = state.host, state.policy, _spoken_for(state)
     check_reserved(host, policy.reserve.cpus or EMPTY)
     for item in policy.set_aside:
@@ -48,7 +75,10 @@ def free_resources(state: HostState) -> FreeResources:
         open_own_cpupools(free, held_cores(state))
     for item in policy.set_aside:
         _charge_set_aside(free, item)
-    charge_domains(free, state.domains)
+    charge_domains(free, [domain for domain in state.domains if not domain.stopped_stranger])
+    if state.stopped_strangers:
+        _charge_stopped(free, state.stopped_strangers, [at for at in present if at.cpus])
+        owned |= _stopped_cores(state)
     unowned = cpus_of(free.cores | free.floated)
     if len(unowned - host.isolated) < 2 and (unowned or not owned):
         # A pool of one CPU would be a one-to-one pin, so on such a host pools get its cores too.
@@ -70,6 +100,40 @@ def _charge_set_aside(free: FreeResources, item: SetAside) -> None:
 
 def charge_domains(free: FreeResources, domains: Sequence[ExistingDomain]) -> None:
     """Count what domains hold as taken, both where they run and where they will next start."""
+    _charge_cores(free, domains)
+    for domain in domains:
+        free.claim(memory_claims(free.host, domain.placements, free.per_vm_kib))
+
+
+def _charge_stopped(
+    free: FreeResources, stopped: Sequence[ExistingDomain], present: Sequence[Placement]
+) -> None:
+    """Count what stopped strangers hold as taken, but let the `present` VMs keep their places.
+
+    A stopped domain that overlaps a VM runs in turn with it, so it claims only the memory that the
+    other domains leave.
+    """
+    host, open_before = free.host, free.cores | free.floated
+    unowned_before = set(free.cores)
+    _charge_cores(free, stopped)
+    in_use = host.cores_of(cpu for at in present for cpu in at.thread_cpus)
+    free.overlapped = frozenset((unowned_before - free.cores) & in_use)
+    free.floated |= open_before.difference(free.cores) & host.cores_of(
+        cpu for at in present if at.floating for cpu in at.cpus
+    )
+    left = free.copy()
+    for at in present:
+        left.claim(memory_claims(host, [at], free.per_vm_kib))
+    for domain in stopped:
+        for key, kib in memory_claims(host, domain.placements, free.per_vm_kib).items():
+            nodes, page_kib = key
+            room = left.total_room(nodes, [page_kib])
+            if room := room - room % (page_kib or 1):
+                left.claim(Counter({key: min(kib, room)}))
+                free.claim(Counter({key: min(kib, room)}))
+
+
+def _charge_cores(free: FreeResources, domains: Sequence[ExistingDomain]) -> None:
     host = free.host
     for placement in (placement for domain in domains for placement in domain.placements):
         free.leave_to_pools(floated_cores(host, placement))
@@ -80,7 +144,6 @@ def charge_domains(free: FreeResources, domains: Sequence[ExistingDomain]) -> No
             # Its emulator may be on a core of the host's, which pools can still use.
             shared = (free.reserve.cpus & cpus_of(owned)) - placement.dedicated_cpus
             free.floated -= owned - host.cores_of(shared)
-        free.claim(memory_claims(host, domain.placements, free.per_vm_kib))
         free.settle(domain.name, host.cores_of(EMPTY.union(*(p.cpus for p in domain.placements))))
         if not (stored := domain.stored.placement).dedicated_cpus:
             free.add_load(host.cores_of(stored.cpus), len(stored.pins))

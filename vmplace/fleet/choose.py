@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 from functools import cache, lru_cache, partial
 
 from vmplace.arithmetic import grouped, largest
+from vmplace.capacity.stopped import IGNORE_STOPPED, held_while_stopped
 from vmplace.errors import DoesNotFitError, InputError, VmplaceError
 from vmplace.fleet.packing import Packing, Shape
 from vmplace.fleet.refusal import proof, why_left_out
@@ -45,6 +46,7 @@ class Choice:
     left_out: Mapping[str, str]  # the reason for each VM that has no place
     proof: str | None = None  # why no choice can place them all, if that is proven
     notices: tuple[str, ...] = ()
+    stopped: tuple[str, ...] = ()  # the stopped strangers whose places count as taken
 
     def error(self) -> DoesNotFitError:
         """The error to show if VMs are left out."""
@@ -54,6 +56,9 @@ class Choice:
             verdict = "the search found no placement, but has not proven that none exists"
         some = some_names(list(self.left_out))
         others = f"the other {len(self.host_of)} fit without {some}; " if self.host_of else ""
+        if self.stopped:
+            cause += f"; {held_while_stopped(self.stopped)}"
+            others += f"{IGNORE_STOPPED}; "
         return DoesNotFitError(
             f"{cause} ({verdict})",
             f"{others}`vmplace capacity --fleet` says what each host has room for",
@@ -242,7 +247,9 @@ class _Chooser:
         plans = {self.hosts[host].name: self.plans[host][1] for host in sorted(self.plans)}
         host_of = {vm.name: name for name, vms in self.requests.staying.items() for vm in vms}
         host_of |= {self.vms[vm].name: self.hosts[h].name for vm, h in packing.host_of.items()}
-        return Choice(plans, host_of, left_out, proven, tuple(self.notices))
+        stopped = (d.name for host in self.hosts for d in host.state.stopped_strangers)
+        others = tuple(name for name in stopped if name not in host_of and name not in left_out)
+        return Choice(plans, host_of, left_out, proven, tuple(self.notices), others)
 
     def _plan(self, index: int, vms: Sequence[int]) -> Plan | Shortfall | VmplaceError | None:
         """The host's plan with these VMs added. None if it would have no VM of the spec."""

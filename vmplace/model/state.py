@@ -25,6 +25,7 @@ class ExistingDomain:
     managed_save: bool = False
     pid: int | None = None  # of its QEMU, on a local connection
     on_hold: bool = False  # the spec has it with `hold: true`
+    ignored: bool = False  # it is `stopped`, and --ignore-stopped lets plans use what it holds
     fragment: frozenset[str] | None = None  # if its file has only some elements, their tags
 
     @property
@@ -38,10 +39,27 @@ class ExistingDomain:
         return not (self.running or self.autostart or self.file)
 
     @property
+    def stopped(self) -> bool:
+        """Whether it is dormant, with no managed-save image to resume from and no hold."""
+        return self.dormant and not (self.managed_save or self.on_hold)
+
+    @property
+    def stopped_stranger(self) -> bool:
+        """Whether it is stopped and vmplace did not place it. It may run in turn with others."""
+        return self.stopped and not self.stored.placed_by_vmplace
+
+    @property
     def holds_resources(self) -> bool:
-        """Whether plans keep off it. Of dormant domains, saved, held and vmplace's own count."""
-        own = self.stored.placed_by_vmplace
-        return not self.dormant or self.managed_save or self.on_hold or own
+        """Whether this domain's cores and memory count as taken.
+
+        Every domain counts, unless it is ignored or is a stopped stranger that is neither pinned
+        nor bound to a node, such as a template.
+        """
+        if self.stopped_stranger and not (
+            self.placement.thread_cpus or self.placement.memory_nodes
+        ):
+            return False
+        return not (self.ignored and self.stopped)
 
     @property
     def domain(self) -> Domain:
@@ -56,7 +74,7 @@ class ExistingDomain:
     @cached_property
     def placements(self) -> tuple[Placement, ...]:
         """What it holds: its stored placement, and its live one where that differs."""
-        stored, live = self.stored.held, self.domain.held
+        stored, live = self.stored.placement, self.placement
         return () if not self.holds_resources else (stored,) if live == stored else (stored, live)
 
     @cached_property
@@ -153,6 +171,16 @@ class HostState:
         """The same host with these domains on hold."""
         domains = (replace(d, on_hold=True) if d.name in names else d for d in self.domains)
         return replace(self, domains=tuple(domains)) if names else self
+
+    def ignoring_stopped(self) -> "HostState":
+        """The same host, on which the stopped domains hold nothing."""
+        domains = (replace(d, ignored=True) if d.stopped else d for d in self.domains)
+        return replace(self, domains=tuple(domains))
+
+    @cached_property
+    def stopped_strangers(self) -> tuple[ExistingDomain, ...]:
+        """The stopped domains that vmplace did not place, and whose place counts as taken."""
+        return tuple(d for d in self.domains if d.stopped_stranger and d.holds_resources)
 
     def without(self, names: Collection[str]) -> "HostState":
         """The same host without these domains."""

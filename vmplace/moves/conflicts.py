@@ -39,7 +39,7 @@ def displaced(task: Task, leaving: Collection[str], rank: Mapping[str, int]) -> 
     for vm in sorted((vm for vm in existing if vm.dedicated), key=lambda v: bool(v.request.domain)):
         allocation = present_allocation(vm, free, task.groups)
         if allocation is None:
-            reasons[vm.name] = _why_not_there(vm, free)
+            reasons[vm.name] = _why_not_there(vm, free.for_staying())
         elif vm.request.domain:
             adopted[vm.name] = allocation
         else:

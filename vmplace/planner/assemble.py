@@ -9,6 +9,7 @@ from vmplace.arithmetic import ceil_div, grouped
 from vmplace.capacity.free import Allocation, FreeResources
 from vmplace.capacity.memory import memory_use
 from vmplace.capacity.policy import ovs_settings
+from vmplace.capacity.stopped import IGNORE_STOPPED, held_while_stopped
 from vmplace.host.model import Hypervisor, Pages, cpus_of
 from vmplace.idset import EMPTY, IdSet
 from vmplace.model.diff import Aspect, diff
@@ -72,6 +73,7 @@ def assemble(task: Task, found: Arrangement) -> Plan:
         notices=(
             *task.notices,
             *about_others(planned, task.others, budgets),
+            *_about_stopped(task, planned),
             *_about_choices(task),
             *_guessed_memory(task),
             *_away_from_devices(planned),
@@ -162,6 +164,14 @@ def about_others(
                 f"other domains ask for {format_size(budget.taken_kib)} on node {budget.node}, "
                 f"which has {format_size(budget.total_kib)}"
             )
+
+
+def _about_stopped(task: Task, planned: Sequence[PlannedVm]) -> Iterator[str]:
+    """Why new VMs may have less than the running guests would seem to leave."""
+    names = {vm.name for vm in planned}
+    stopped = [d.name for d in task.state.stopped_strangers if d.name not in names]
+    if stopped and any(vm.request.current is None for vm in planned):
+        yield f"{held_while_stopped(stopped)}; {IGNORE_STOPPED}"
 
 
 def _about_choices(task: Task) -> Iterator[str]:

@@ -19,7 +19,7 @@ def present_allocation(
     vm: ResolvedVm, free: FreeResources, groups: Sequence[Group]
 ) -> Allocation | None:
     """A dedicated VM's present cores, with memory on their nodes, or None if it has to move."""
-    current, host = vm.request.current, free.host
+    current, host, free = vm.request.current, free.host, free.for_staying()
     if not current or not _same_size(vm, current) or len(current.dedicated_cpus) != vm.vcpus:
         return None
     if not current.cpus <= host.cpus or any(len(pin) != 1 for pin in current.pins):

@@ -6,7 +6,12 @@ from functools import lru_cache
 
 from vmplace.capacity.free import FreeResources
 from vmplace.capacity.policy import policy_for
-from vmplace.capacity.taken import charge_domains, charge_unknown_users, free_resources
+from vmplace.capacity.taken import (
+    charge_domains,
+    charge_unknown_users,
+    free_resources,
+    with_host_cpus_clear,
+)
 from vmplace.capacity.xen import charge_xen_memory
 from vmplace.errors import InputError
 from vmplace.host.model import Host, Hypervisor
@@ -75,6 +80,7 @@ def prepare(state: HostState, spec: Spec) -> Task:
         )
         vms = [_as_shared(vm, host, hypervisor) if vm.dedicated else vm for vm in vms]
     known = [p.name for p in others] + [entry.entry for entry in max_entries]
+    known += [domain.name for domain in domains if domain.ignored]
     rules = (*spec.groups, *recalled_groups(state, spec, planned))
     inner = (group for group in rules if not group.across_hosts)
     groups = sorted((expand_group(group, vms, known) for group in inner), key=repr)
@@ -85,18 +91,20 @@ def prepare(state: HostState, spec: Spec) -> Task:
 @lru_cache(maxsize=4)
 def _in_order(state: HostState, policy: HostPolicy) -> HostState:
     domains = tuple(sorted(state.domains, key=lambda domain: natural(domain.name)))
-    return replace(state, domains=domains, policy=policy)
+    return with_host_cpus_clear(replace(state, domains=domains, policy=policy))
 
 
 @lru_cache(maxsize=4)
 def _free_without(state: HostState, names: frozenset[str]) -> FreeResources:
-    return free_resources(state.without(names))
+    present = [domain.stored.placement for domain in state.domains if domain.name in names]
+    return free_resources(state.without(names), present)
 
 
 def _must_share(free: FreeResources, vms: Sequence[ResolvedVm]) -> bool:
     """Whether more VMs would own cores than there are cores, and all of them can float instead."""
     dedicated, pools = [vm for vm in vms if vm.dedicated], CpuPools(free)
-    return len(dedicated) > len(free.cores) and all(_can_float(vm, pools) for vm in dedicated)
+    cores = len(free.cores) + len(free.overlapped - free.floated)
+    return len(dedicated) > cores and all(_can_float(vm, pools) for vm in dedicated)
 
 
 def _can_float(vm: ResolvedVm, pools: CpuPools) -> bool:

@@ -4,6 +4,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from vmplace.capacity.cpus import share_a_core
+from vmplace.capacity.memory import MemoryClaims, memory_claims
+from vmplace.capacity.taken import free_resources
 from vmplace.domain.adopt import fingerprint
 from vmplace.errors import InputError
 from vmplace.inventory.domains import DomainWithXml
@@ -70,12 +72,29 @@ def check_uuids(state: HostState, targets: Sequence[Target]) -> None:
 
 
 def check_others(state: HostState, plan: Plan) -> None:
-    """The plan must have counted the other domains as they are now. Those that left do no harm."""
+    """The plan must have counted the other domains as they are now. Those that left do no harm.
+
+    Nor does a stopped stranger, unless the plan puts a VM on its cores or memory.
+    """
+    stopped = {domain.name for domain in state.stopped_strangers}
     for other in _uncounted(state, plan):
+        if other.name in stopped and not _is_taken_from(other, state, plan):
+            continue
         raise InputError(
             f'the plan is stale: it did not count "{other.name}" as that domain is now',
             f"{_AGAIN}; leave out any --existing file of that domain",
         )
+
+
+def _is_taken_from(other: Placement, state: HostState, plan: Plan) -> bool:
+    """Whether the VMs that the plan creates or moves get cores or memory that a domain holds."""
+    moving = [vm for vm in plan.vms if not vm.kept]
+    if any(share_a_core(plan.host, vm.placement, other) for vm in moving):
+        return True
+    beside = [vm.placement for vm in moving if vm.placement.memory_nodes & other.memory_nodes]
+    needs = sum((memory_claims(plan.host, [at]) for at in beside), MemoryClaims())
+    free = free_resources(state.without({vm.name for vm in moving}))
+    return any(kib > free.total_room(nodes, [page]) for (nodes, page), kib in needs.items())
 
 
 def check_newcomers(state: HostState, plan: Plan) -> None:
@@ -83,8 +102,10 @@ def check_newcomers(state: HostState, plan: Plan) -> None:
 
     The lock stops only runs of vmplace that use the same state folder, and not virsh.
     """
+    stopped = {domain.name for domain in state.stopped_strangers}
     for other in _uncounted(state, plan):
-        for vm in (vm for vm in plan.vms if share_a_core(plan.host, vm.placement, other)):
+        exposed = (vm for vm in plan.vms if not (vm.kept and other.name in stopped))
+        if vm := next((v for v in exposed if share_a_core(plan.host, v.placement, other)), None):
             raise InputError(
                 f'"{other.name}" took cores of "{vm.name}" while the plan was being applied',
                 "run the command again",

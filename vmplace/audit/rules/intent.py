@@ -72,7 +72,7 @@ def device_shared(scene: Scene) -> Iterator[Hit]:
     """A PCI device is passed through to more than one domain."""
     for held, domains in holders(scene.vms).items():
         if held.kind == "device" and len(domains) > 1:
-            idle = sum(domain.holds_resources for domain in domains) < 2
+            idle = sum(not domain.stopped_stranger for domain in domains) < 2
             yield _hit(domains, f"have the PCI device {held.name}", idle)
 
 
@@ -94,12 +94,12 @@ def disk_shared(scene: Scene) -> Iterator[Hit]:
     above = based_on(scene.vms)
     for held, domains in holders(scene.vms).items():
         if held.kind == "disk" and len(domains) > 1:
-            idle = not any(domain.holds_resources for domain in domains)
+            idle = all(domain.stopped_stranger for domain in domains)
             yield _hit(domains, f"write to the disk {held.name}", idle)
         for writer in domains if held in above else ():
             if others := [name for name in above[held] if name != writer.name]:
                 text = f"{writer.name} writes to {held.name}, the backing file of {listed(others)}"
-                yield Hit((writer.name, *others), text, dormant=not writer.holds_resources)
+                yield Hit((writer.name, *others), text, dormant=writer.stopped_stranger)
 
 
 def _hit(domains: Sequence[ExistingDomain], what: str, idle: bool) -> Hit:

@@ -141,8 +141,8 @@ def _starved_nodes(scene: Scene, vms: list[ExistingDomain]) -> Iterator[Hit]:
     "memory-oversubscribed",
     "info",
     cost="If the guests use all that they were given, the host swaps or kills one.",
-    fix="Lower the guests' memory, or make sure that swap, KSM or balloons cover the difference.",
-    spares="Memory that a balloon holds back; dormant domains.",
+    fix="Lower the guests' memory, or make sure that swap or KSM covers the difference.",
+    spares="Dormant domains. A balloon spares nothing, as its guest can take the memory back.",
     needs=(needs.memory,),
 )
 def memory_oversubscribed(scene: Scene) -> Iterator[Hit]:
@@ -150,8 +150,7 @@ def memory_oversubscribed(scene: Scene) -> Iterator[Hit]:
     plain = {
         vm.name: kib
         for vm in scene.vms
-        if not vm.dormant
-        and (kib := (vm.domain.current_memory_kib or vm.placement.memory_kib) - _huge_kib(vm)) > 0
+        if not vm.dormant and (kib := vm.placement.memory_kib - _huge_kib(vm)) > 0
     }
     total, pools = _total_and_pooled_kib(scene.host.nodes)
     room = max(0, total - pools)

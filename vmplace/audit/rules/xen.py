@@ -113,9 +113,6 @@ def _claims(scene: Scene, guests: Iterable[ExistingDomain]) -> list[Claim]:
         for cell in at.cells:
             pinned = host.nodes_of(vm.cpus) if vm.pinned else EMPTY
             nodes = (cell.nodes if at.guest_numa else pinned) & host.memory_nodes
-            kib = (
-                cell.memory_kib if at.guest_numa else vm.domain.current_memory_kib or at.memory_kib
-            )
             if nodes and nodes != host.memory_nodes:
-                claims.append(Claim(vm.name, nodes, kib, vm.dormant))
+                claims.append(Claim(vm.name, nodes, cell.memory_kib, vm.dormant))
     return claims

@@ -114,7 +114,7 @@ def _about_memory(plan: Plan, domains: Sequence[Domain]) -> Iterator[str]:
 
 def _about_devices(plan: Plan, domains: Sequence[Domain], state: HostState) -> Iterator[str]:
     planned = {domain.name for domain in domains}
-    others = [d.domain for d in state.domains if d.holds_resources and d.name not in planned]
+    others = [d.domain for d in state.domains if not d.stopped_stranger and d.name not in planned]
     holders = [domain for domain in (*domains, *others) if domain.hostdevs]
     in_turn = {d.name for d in state.domains if d.stored.constraints.share_devices}
     in_turn.update(vm.name for vm in plan.vms if vm.request.share_devices)

@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from vmplace.capacity.free import FreeResources
+from vmplace.capacity.stopped import IGNORE_STOPPED, held_while_stopped
 from vmplace.capacity.xen import xen_obstacles
 from vmplace.errors import DoesNotFitError
 from vmplace.host.model import Core
@@ -12,7 +13,7 @@ from vmplace.phrases import count_of
 from vmplace.planner.nofit import causes
 from vmplace.planner.request.resolve import MIN_CELL_KIB, ResolvedVm
 from vmplace.planner.stages import Arrangement, arrange
-from vmplace.planner.task import Task
+from vmplace.planner.task import Task, prepare
 from vmplace.units import format_size
 
 _MOST_SUSPECTS = 50
@@ -47,10 +48,27 @@ class Shortfall(NamedTuple):
             verdict = "no placement exists"
         else:
             verdict = "the search found no placement, but has not proven that none exists"
-        return DoesNotFitError(
-            f"{cause or _in_pieces(task, found, culprit)} ({verdict})",
-            "; ".join([remedies(task, found, culprit), *_obstacles(task, found)]),
-        )
+        cause = cause or _in_pieces(task, found, culprit)
+        hints = [remedies(task, found, culprit), *_obstacles(task, found)]
+        if stopped := _stopped_in_the_way(task):
+            cause += f"; {held_while_stopped(stopped)}"
+            hints.insert(0, IGNORE_STOPPED)
+        return DoesNotFitError(f"{cause} ({verdict})", "; ".join(hints))
+
+
+def _stopped_in_the_way(task: Task) -> list[str]:
+    """The stopped strangers that hold what the VMs could have, if the VMs fit without them."""
+    planned = {vm.name for vm in task.vms}
+    stopped = [domain for domain in task.state.stopped_strangers if domain.name not in planned]
+    if not stopped:
+        return []
+    without = prepare(task.state.without({domain.name for domain in stopped}), task.spec)
+    found = arrange(replace(without, trial=True))
+    if found.left_out:
+        return []
+    host, used = task.state.host, {node for at in found.allocations.values() for node in at.nodes}
+    near = (d for d in stopped if used & (host.nodes_of(d.cpus) | d.placement.memory_nodes))
+    return [domain.name for domain in list(near) or stopped]
 
 
 def _size(vm: ResolvedVm) -> tuple[int, int]:

@@ -93,7 +93,8 @@ def _expand(
     request = entry.request
     if request.largest_l3 and not (request.per or request.vcpus):
         entry = replace(entry, request=replace(request, per="l3" if free.host.l3_kib else "node"))
-    units = _units(entry, free) or [None]
+    present = [at for n, at in currents.items() if may_name(request, n)] if request.per else []
+    units = _units(entry, free, present) or [None]
     count = request.count or len(units) * request.each
     _check_count(count)
     dealt = sorted(number % len(units) for number in range(count))
@@ -101,12 +102,18 @@ def _expand(
     return [member(entry, n, currents.get(n), units[i]) for n, i in zip(names, dealt, strict=True)]
 
 
-def _units(entry: ResolvedVm, free: FreeResources) -> list[int | None]:
-    """The sockets, nodes or L3 groups that `per` spreads an entry over: those with a free core."""
+def _units(
+    entry: ResolvedVm, free: FreeResources, present: Sequence[Placement]
+) -> list[int | None]:
+    """The sockets, nodes or L3 groups that `per` spreads an entry over: those with a free core.
+
+    Where there is a choice, the units that hold the entry's `present` VMs come first.
+    """
     request, host = entry.request, free.host
     if request.per is None or request.per == "host":
         return []
-    cores = entry.usable_cores(free)
+    cores = entry.usable_cores(free.for_staying() if present else free)
+    homes = {getattr(core, request.per) for at in present for core in host.cores_of(at.cpus)}
     size = Counter(getattr(core, request.per) for core in cores)
     del size[None]
     if request.largest_l3 and request.per == "l3":
@@ -119,6 +126,7 @@ def _units(entry: ResolvedVm, free: FreeResources) -> list[int | None]:
                 far[l3],
                 l3 not in fast,
                 -(host.l3_kib[l3] or 0),
+                l3 not in homes,
                 -size[l3],
             ),
         )
@@ -132,7 +140,8 @@ def _units(entry: ResolvedVm, free: FreeResources) -> list[int | None]:
     for unit in sorted(units, key=lambda unit: -size[unit]):
         seen[socket[unit]] += 1
         turn[unit] = seen[socket[unit]]
-    return sorted(sorted(units, key=lambda unit: (-size[unit], turn[unit]))[: request.count])
+    best = sorted(units, key=lambda unit: (unit not in homes, -size[unit], turn[unit]))
+    return sorted(best[: request.count])
 
 
 def expand_group(group: Group, vms: Sequence[ResolvedVm], known: Sequence[str]) -> Group:
