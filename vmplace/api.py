@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Collection, Sequence
+from contextlib import nullcontext
 from pathlib import Path
 
 from vmplace.audit.findings import Report as AuditReport
@@ -74,11 +75,10 @@ def _plan(
     policy: StrPath | None,
     leaving: Collection[str] = (),
 ) -> Plan:
-    guests, local = None, False
-    if uri:
-        with connect(uri) as connection:
-            guests, local = list_guests(connection), connection.local
-    kept = find_policy(None if policy is None else Path(policy), this_machine=local)
+    with connect(uri) if uri else nullcontext() as connection:
+        guests = list_guests(connection) if connection else None
+        local = bool(connection and connection.local)
+        kept = find_policy(None if policy is None else Path(policy), uri, this_machine=local)
     files = [Path(path) for path in existing]
     return place(
         host, spec, files, guests, kept, move_others=move_others, local=local, leaving=leaving
@@ -140,7 +140,8 @@ def apply(
             return _plan(probe(uri=resolved), wanted, (), resolved, move_others, policy, gone)
         with connect(resolved) as connection:
             guests, local = list_guests(connection), connection.local
-        kept = find_policy(None if policy is None else Path(policy), this_machine=local)
+            path = None if policy is None else Path(policy)
+            kept = find_policy(path, connection.uri, this_machine=local)
         check_saved_plan(wanted, take_inventory(wanted.host, guests, policy=kept).state)
         return wanted
 

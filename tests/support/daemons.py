@@ -67,7 +67,9 @@ class Daemon:
         self.process.wait()
 
     def clear(self):
-        """Remove every domain."""
+        """Remove every domain, and all that vmplace keeps on the host."""
+        for secret in self.raw.listAllSecrets():
+            secret.undefine()
         for domain in self.raw.listAllDomains():
             with suppress(libvirt().libvirtError):
                 domain.destroy()

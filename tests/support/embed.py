@@ -70,12 +70,13 @@ def _shared_uri():
 
 @contextmanager
 def embedded():
-    """A writable Connection to this process's driver. Every domain is removed afterwards."""
+    """A writable Connection to this process's driver. Its domains and record go afterwards."""
     with connect(_shared_uri(), readonly=False) as connection:
         pass  # it stays open, and commands under test get connections of their own
     try:
         yield connection
     finally:
+        shutil.rmtree(embed_root(connection.uri) / "etc/vmplace", ignore_errors=True)
         for domain in connection.raw.listAllDomains():
             persistent = domain.isPersistent()
             if domain.isActive():

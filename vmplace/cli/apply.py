@@ -14,6 +14,7 @@ from vmplace.cli.recovery import changing
 from vmplace.cli.sections import PlanCommand
 from vmplace.errors import InputError, VmplaceError
 from vmplace.hypervisor.definitions import Define
+from vmplace.hypervisor.hostrecord import RecordPolicy
 from vmplace.hypervisor.journal import JournalFile
 from vmplace.hypervisor.lifetime import Autostart, Prune
 from vmplace.hypervisor.pinning import Repin
@@ -39,6 +40,7 @@ from vmplace.workflow.inputs import PlanInputs
 from vmplace.workflow.planning import plan_source
 
 _DONE = {
+    RecordPolicy: "recorded",
     Prune: "undefined",
     Autostart: "set the autostart of",
     Grow: "grew the pool of",

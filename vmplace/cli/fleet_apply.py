@@ -12,9 +12,11 @@ from vmplace.cli.recovery import changing
 from vmplace.errors import InputError, VmplaceError
 from vmplace.fleet.choose import on_host
 from vmplace.hypervisor.connection import Connection
-from vmplace.hypervisor.journal import JournalFile, Journals, journals_of
+from vmplace.hypervisor.identity import identity_of
+from vmplace.hypervisor.journal import JournalFile, Journals, any_unfinished, journals_of
 from vmplace.hypervisor.steps import Step
 from vmplace.hypervisor.transaction import rollback_command
+from vmplace.inventory.fleet import ask_each
 from vmplace.model.plan import Plan
 from vmplace.phrases import count_of, listed
 from vmplace.preflight.checks import ApplyOptions
@@ -62,7 +64,8 @@ class FleetRun:
             )
         self.inputs, self.fleet, self.options, self.progress = inputs, fleet, options, progress
         self.as_json = output_format == "json"
-        self.entries = {entry.name: entry for entry in read_fleet_file(fleet).hosts}
+        self.file = read_fleet_file(fleet)
+        self.entries = {entry.name: entry for entry in self.file.hosts}
         self.results: dict[str, ApplyResult] = {}
         self.unreachable: dict[str, str] = {}
         self.recovered: dict[str, list[JournalFile]] = {name: [] for name in self.entries}
@@ -118,11 +121,19 @@ class FleetRun:
 
     def _apply(self, yes: bool) -> None:
         self._recover(yes)
-        sources = self._plan_sources()
+        # Two runs that take their locks in one order cannot wait for each other.
+        identities = ask_each(self.file, identity_of)
+        order = sorted(identities, key=identities.__getitem__)
         with ExitStack() as held:
+            # Runs that planned at the same time could each give one new VM a host. So they take
+            # turns at the fleet's first open host.
+            if first := next((name for name in order if not self.entries[name].closed), None):
+                with _naming(first):
+                    uri, recovered = self.entries[first].uri, self.recovered[first]
+                    held.enter_context(changing(uri, yes, recovered.append))
+            sources = self._plan_sources()
             ready: dict[str, tuple[Connection, Journals, Proposal]] = {}
-            # Two runs that take their locks in one order cannot wait for each other.
-            for name in sorted(sources, key=lambda name: self.entries[name].uri or ""):
+            for name in sorted(sources, key=[*order, *sources].index):
                 uri, recovered = self.entries[name].uri, self.recovered[name]
                 with _naming(name), ExitStack() as own:
                     connection, journals = own.enter_context(changing(uri, yes, recovered.append))
@@ -141,10 +152,12 @@ class FleetRun:
 
     def _recover(self, yes: bool) -> None:
         """A run that was killed is undone before the hosts are read, as that changes them."""
-        for name, entry in self.entries.items():
-            if entry.uri and journals_of(entry.uri).unfinished():
-                with _naming(name), changing(entry.uri, yes, self.recovered[name].append):
-                    self.results[name] = failed_result(None, self.recovered[name])
+        if not any_unfinished():
+            return
+        found = ask_each(self.file, lambda connection: journals_of(connection.uri).unfinished())
+        for name in (name for name, unfinished in found.items() if unfinished):
+            with _naming(name), changing(self.entries[name].uri, yes, self.recovered[name].append):
+                self.results[name] = failed_result(None, self.recovered[name])
 
     def _carry_out(self, ready: dict[str, tuple[Connection, Journals, Proposal]]) -> None:
         names = list(ready)

@@ -1,4 +1,4 @@
-"""The keys of snapshots, plans, journals and migrations, in the order in which they are written.
+"""The keys of snapshots, plans, journals and other records, in the order in which they are written.
 
 Released keys never change. To store a new field, give it a default and add its name here.
 """
@@ -56,6 +56,7 @@ _RESERVE = Layout(
     "cpus cores_per_node cores_per_socket memory_percent memory_kib total_memory_kib",
     "unused_cores per_vm_kib",
 )
+_POLICY = Layout("id replaces reserve set_aside", reserve=_RESERVE, set_aside=_SET_ASIDE)
 _SCORE = Layout("sockets nodes l3_groups")
 PLAN = Layout(
     "host hypervisor vms host_cpus budgets pages score bound proven taken set_aside isolate",
@@ -69,20 +70,31 @@ PLAN = Layout(
     bound=_SCORE,
     taken=_PLACEMENT,
     set_aside=_SET_ASIDE,
-    policy_record=Layout("id replaces reserve set_aside", reserve=_RESERVE, set_aside=_SET_ASIDE),
+    policy_record=_POLICY,
 )
 
 _PINS = Layout("vcpus emulator iothreads nodes")
 _CHANGES = Layout(
-    "pools definitions repins starts prunes autostarts",
+    "pools definitions repins starts prunes autostarts policies",
     pools=Layout("node page_kib before after granted"),
     definitions=Layout("name uuid before wanted stored"),
     repins=Layout("name uuid run_id before after", before=_PINS, after=_PINS),
     starts=Layout("name uuid run_id paused"),
     prunes=Layout("name uuid before autostart done"),
     autostarts=Layout("name uuid after"),
+    policies=Layout("before after", before=_POLICY, after=_POLICY),
 )
-JOURNAL = Layout("time changes", changes=_CHANGES)
+JOURNAL = Layout("time changes id", changes=_CHANGES)
+
+IDENTITY = Layout("uuid hostname id")
+LOCK = Layout("user machine pid time pid_space")
+HOST_RECORD = Layout(
+    "policies departed unfinished overtaken",
+    policies=_POLICY,
+    departed=Layout("uuid name to"),
+    unfinished=Layout("journal command by"),
+)
+TRANSIT = Layout("source_id destination_id by migration")
 
 _ENDPOINT = Layout("name uri policy")
 MIGRATION = Layout(

@@ -1,37 +1,42 @@
-"""The journals of a connection, and the lock that lets one run at a time change it.
+"""The journals of a host, and the way to them under the host's lock.
 
 A journal is `NUMBER.COMMAND.STATE.json`. Its state changes by renaming, which a full disk allows.
 """
 
-import fcntl
 import hashlib
+import heapq
 import json
 import os
 import re
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal, cast
-from urllib.parse import parse_qs, urlsplit
 
-from vmplace.errors import InputError, SystemFailureError
+from vmplace.errors import InputError, SystemFailureError, VmplaceError
 from vmplace.files import sync_folder, write_files
 from vmplace.formats.codec import dump_document, from_json, load_document, to_json
 from vmplace.formats.stored import JOURNAL
-from vmplace.hypervisor.connection import embed_root
+from vmplace.hypervisor.connection import connect
 from vmplace.hypervisor.definitions import Define
+from vmplace.hypervisor.history import folder_of, folders_of, label
+from vmplace.hypervisor.history import state_dir as state_dir
+from vmplace.hypervisor.hostrecord import RecordPolicy
+from vmplace.hypervisor.identity import give_id, identity_of
 from vmplace.hypervisor.lifetime import Autostart, Prune
+from vmplace.hypervisor.lock import host_lock
+from vmplace.hypervisor.notes import has_daemon
+from vmplace.hypervisor.overtaking import settle_run
 from vmplace.hypervisor.pinning import Repin
 from vmplace.hypervisor.pools import Grow
 from vmplace.hypervisor.running import Start
 from vmplace.hypervisor.steps import Step
 from vmplace.phrases import count_of
 
-VERSION = 2
+VERSION = 3
 KEPT = 100  # finished journals of each command
-LOCK_SECONDS = 120
 
 # "starting": all is done but starting guests. "undoing": a rollback has begun.
 State = Literal["running", "starting", "applied", "undoing", "undone"]
@@ -48,17 +53,13 @@ class Changes:
     starts: tuple[Start, ...] = ()
     prunes: tuple[Prune, ...] = ()
     autostarts: tuple[Autostart, ...] = ()
-
-    @property
-    def version(self) -> int:
-        """The oldest format that holds them. Its readers would pass over steps of a later one."""
-        return 2 if self.prunes or self.autostarts else 1
+    policies: tuple[RecordPolicy, ...] = ()
 
     @property
     def steps(self) -> tuple[Step, ...]:
         """All of them, in the order in which they are made."""
         stored: tuple[Step, ...] = (*self.prunes, *self.definitions, *self.autostarts)
-        return (*self.pools, *stored, *self.repins, *self.starts)
+        return (*self.policies, *self.pools, *stored, *self.repins, *self.starts)
 
     def summary(self) -> str:
         """Such as `2 new domains, 2 starts`."""
@@ -72,7 +73,8 @@ class Changes:
             "live move": len(self.repins),
             "start": len(self.starts),
         }
-        return ", ".join(count_of(n, noun) for noun, n in counts.items() if n) or "no changes"
+        counted = ", ".join(count_of(n, noun) for noun, n in counts.items() if n)
+        return counted or ("a new policy" if self.policies else "no changes")
 
 
 @dataclass(frozen=True)
@@ -80,12 +82,12 @@ class Journal:
     """What a journal file holds. Its definitions include their secrets.
 
     The file is `NUMBER.COMMAND.STATE.json`, where the state is `running`, `starting`, `applied`,
-    `undoing` or `undone`. It also has the `sha256` of `changes`. Its version is 2 if there are
-    `prunes` or `autostarts`, so that release 0.1.0 refuses it instead of undoing half of it.
+    `undoing` or `undone`. It also has the `sha256` of `changes`.
     """
 
     time: str  # UTC, in ISO 8601
     changes: Changes
+    id: str = ""  # random; the host's record names an unfinished run by it
 
 
 @dataclass(frozen=True, order=True)
@@ -96,11 +98,27 @@ class JournalFile:
     command: str
     state: State
     folder: Path
+    stored_as: int | None = None  # the number in its name, if that is not yet `number`
 
     @property
     def path(self) -> Path:
         """Where it is."""
-        return self.folder / f"{self.number}.{self.command}.{self.state}.json"
+        return self.folder / f"{self.stored_as or self.number}.{self.command}.{self.state}.json"
+
+    @property
+    def time(self) -> str:
+        """When it was begun, or "" if it is damaged."""
+        with suppress(VmplaceError):
+            return self.read().time
+        return ""
+
+    @property
+    def id(self) -> str:
+        """What names it to other admins. Journals before version 3 have only their time."""
+        with suppress(VmplaceError):
+            journal = self.read()
+            return journal.id or journal.time
+        return ""
 
     @property
     def finished(self) -> bool:
@@ -131,12 +149,12 @@ class JournalFile:
         """Put it on disk, whole or not at all, for its owner's eyes only."""
         body = to_json(journal, JOURNAL)
         signed = {"sha256": _digest(body["changes"]), **body}
-        text = dump_document("journal", journal.changes.version, signed)
+        text = dump_document("journal", VERSION, signed)
         write_files({self.path: text}, private=[self.path])
 
     def become(self, state: State) -> "JournalFile":
         """The same journal in another state."""
-        changed = replace(self, state=state)
+        changed = replace(self, state=state, stored_as=None)
         with _state_access(self.path):
             self.path.replace(changed.path)
             sync_folder(self.folder)
@@ -156,20 +174,34 @@ def _digest(changes: object) -> str:
 
 @dataclass(frozen=True)
 class Journals:
-    """The folder of one connection's journals."""
+    """The journals that this user has of one host."""
 
-    folder: Path
+    folder: Path  # for new ones
+    others: tuple[Path, ...] = ()  # with those that were made through other URIs of the host
 
     def entries(self) -> list[JournalFile]:
-        """The journals, oldest first."""
-        with _state_access(self.folder):
-            names = [path.name for path in self.folder.iterdir()] if self.folder.exists() else []
-        matches = filter(None, map(_NAME.fullmatch, names))
-        return sorted(JournalFile(int(m[1]), m[2], cast(State, m[3]), self.folder) for m in matches)
+        """The journals, oldest first.
+
+        Folders that were numbered apart are merged by time, and later journals get higher numbers.
+        """
+        lists = [_entries_in(folder) for folder in sorted((self.folder, *self.others))]
+        found = sorted(entry for entries in lists for entry in entries)
+        if len({entry.number for entry in found}) == len(found):
+            return found
+        found = []
+        for entry in heapq.merge(*lists, key=lambda entry: entry.time):
+            if found and entry.number <= found[-1].number:
+                entry = replace(entry, number=found[-1].number + 1, stored_as=entry.number)
+            found.append(entry)
+        return found
 
     def unfinished(self) -> list[JournalFile]:
         """Those whose run was killed or could not be undone, newest first."""
         return [entry for entry in reversed(self.entries()) if not entry.finished]
+
+    def is_finished(self, journal_id: str) -> bool | None:
+        """Whether the journal with this id is finished. None if it is not among these."""
+        return next((e.finished for e in reversed(self.entries()) if e.id == journal_id), None)
 
     def begin(self, command: str, changes: Changes) -> tuple[JournalFile, Journal]:
         """Write the next journal, and drop the oldest."""
@@ -177,68 +209,66 @@ class Journals:
         entry = JournalFile(
             entries[-1].number + 1 if entries else 1, command, "running", self.folder
         )
-        journal = Journal(time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime()), changes)
+        now = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime())
+        journal = Journal(now, changes, os.urandom(8).hex())
         entry.write(journal)
         with _state_access(self.folder):
             for old in [e for e in entries if e.command == command and e.finished][:-KEPT]:
                 old.path.unlink()
         return entry, journal
 
+    def prepare(self) -> None:
+        """Make the folder, remove half-written files, and give each file its journal's number."""
+        with _state_access(self.folder):
+            self.folder.parent.mkdir(parents=True, exist_ok=True)
+            self.folder.mkdir(mode=0o700, exist_ok=True)
+            sync_folder(self.folder.parent)
+            for half_written in self.folder.glob(".vmplace-*.part"):
+                half_written.unlink()
+        for entry in reversed(self.entries()):
+            if entry.stored_as is not None:
+                entry.become(entry.state)
+
+
+def _entries_in(folder: Path) -> list[JournalFile]:
+    with _state_access(folder):
+        names = [path.name for path in folder.iterdir()] if folder.exists() else []
+    matches = filter(None, map(_NAME.fullmatch, names))
+    return sorted(JournalFile(int(m[1]), m[2], cast(State, m[3]), folder) for m in matches)
+
 
 def journals_of(uri: str) -> Journals:
-    """The journals of a connection. URIs that differ only in transport or user share them."""
-    parts = urlsplit(uri)
-    host = "" if parts.hostname in (None, "localhost") and not parts.port else parts.netloc
-    host = host.rpartition("@")[2].lower()
-    user = parts.username if parts.path == "/session" else None
-    root = embed_root(uri)
-    place = root.resolve() if root else parse_qs(parts.query).get("socket", [""])[0]
-    words = [parts.scheme.partition("+")[0], user, host, parts.path, place]
-    identity = " ".join(str(word) for word in words if word)
-    readable = re.sub(r"[^\w.]+", "-", identity, flags=re.ASCII)[:60].strip("-")
-    return Journals(state_dir() / f"{readable}-{hashlib.sha256(identity.encode()).hexdigest()[:8]}")
+    """The journals of the host at a URI. Nothing is changed."""
+    if not has_daemon(uri):
+        return Journals(folder_of(uri))
+    with connect(uri) as connection, _state_access(state_dir()):
+        own, *others = folders_of(connection.uri, identity_of(connection))
+    return Journals(own, tuple(others))
 
 
-def state_dir() -> Path:
-    """The folder of all that vmplace records on this machine."""
-    if chosen := os.environ.get("VMPLACE_STATE_DIR"):
-        return Path(chosen)
-    if os.geteuid() == 0:
-        return Path("/var/lib/vmplace")
-    return Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state") / "vmplace"
+def any_unfinished() -> bool:
+    """Whether this user has an unfinished journal of any host. No host is asked."""
+    with _state_access(state_dir()):
+        folders = [path.parent for path in state_dir().glob("*/*ing.json")]
+    return any(Journals(folder).unfinished() for folder in folders)
 
 
 @contextmanager
 def locked(uri: str, notice: Callable[[str], None]) -> Iterator[Journals]:
-    """Hold a connection's lock. The kernel frees it when the process ends, however it ends."""
-    journals = journals_of(uri)
-    with _state_access(journals.folder):
-        journals.folder.parent.mkdir(parents=True, exist_ok=True)
-        journals.folder.mkdir(mode=0o700, exist_ok=True)
-        sync_folder(journals.folder.parent)
-        descriptor = os.open(journals.folder, os.O_RDONLY)
-    try:
-        _wait_for_lock(descriptor, uri, notice)
-        with _state_access(journals.folder):
-            for half_written in journals.folder.glob(".vmplace-*.part"):
-                half_written.unlink()
-        yield journals
-    finally:
-        os.close(descriptor)
-
-
-def _wait_for_lock(descriptor: int, uri: str, notice: Callable[[str], None]) -> None:
-    for attempt in range(LOCK_SECONDS * 10):
+    """Hold the lock of the host at a URI, and give its journals."""
+    with connect(uri, readonly=False) as connection, host_lock(connection, notice):
+        give_id(connection)
+        journals = journals_of(uri)
+        journals.prepare()
+        if has_daemon(connection.uri):
+            label((journals.folder, *journals.others), identity_of(connection))
+        if text := settle_run(connection, journals.is_finished):
+            notice(text)
         try:
-            return fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            if attempt == 0:
-                notice(f"waiting for another vmplace that is changing {uri}")
-            time.sleep(0.1)
-    raise SystemFailureError(
-        f"another vmplace has been changing {uri} for over {LOCK_SECONDS} s",
-        "let it finish, or answer its question; `lslocks` shows its process",
-    )
+            yield journals
+        finally:
+            with suppress(VmplaceError):  # the next holder of the lock does it instead
+                settle_run(connection, journals.is_finished)
 
 
 @contextmanager

@@ -1,6 +1,6 @@
 """Making a set of changes wholly or not at all, and undoing one.
 
-The caller holds the connection's lock (`journal.locked`) from before it reads the guests.
+The caller holds the host's lock (`journal.locked`) from before it reads the guests.
 """
 
 import shlex
@@ -14,8 +14,11 @@ from typing import Literal
 from vmplace.errors import SystemFailureError, VmplaceError
 from vmplace.hypervisor.connection import Connection, default_uri
 from vmplace.hypervisor.definitions import Define
+from vmplace.hypervisor.hostrecord import RecordPolicy
 from vmplace.hypervisor.journal import Changes, Journal, JournalFile, Journals
 from vmplace.hypervisor.lifetime import Autostart, Prune
+from vmplace.hypervisor.lock import check_lock
+from vmplace.hypervisor.overtaking import announce_run, withdraw_run
 from vmplace.hypervisor.pinning import Repin
 from vmplace.hypervisor.pools import Grow
 from vmplace.hypervisor.running import Start
@@ -34,7 +37,7 @@ class Outcome:
 
 
 def rollback_command(connection: Connection, entry: JournalFile) -> str:
-    """The command that undoes a journal. Another connection has other journals of that number."""
+    """The command that undoes a journal. Another host has other journals of that number."""
     elsewhere = [] if connection.uri == default_uri() else ["--connect", connection.uri]
     return shlex.join(["vmplace", "rollback", str(entry.number), *elsewhere])
 
@@ -62,6 +65,7 @@ def commit(
         nonlocal reached
         for index in range(reached, end):
             stop_if_signalled()
+            check_lock(connection)
             reached = index + 1
             step = steps[index] = steps[index].do(connection)
             # Apart from `do`, so that if it fails, the undo knows what libvirt stored.
@@ -72,6 +76,7 @@ def commit(
     with _signals_held() as stop_if_signalled:
         entry, journal = journals.begin(command, replace(changes, starts=()))
         try:
+            announce_run(connection, journal.id, command)
             run_until(len(steps) - len(changes.starts))
             verify()
             if changes.starts:  # journalled only now, or a guest started by hand would seem ours
@@ -79,6 +84,7 @@ def commit(
                 entry = entry.become("starting")
                 run_until(len(steps))
             stop_if_signalled()
+            check_lock(connection)
             done = _changes(steps)
             starts = tuple(replace(start, paused=False) for start in done.starts)
             entry.write(replace(journal, changes=replace(done, starts=starts)))
@@ -98,6 +104,7 @@ def _let_run(connection: Connection, entry: JournalFile, starts: Sequence[Start]
     """Resume the guests, and finish the journal. A failure undoes nothing, as a guest may run."""
     try:
         for start in starts:
+            check_lock(connection)
             start.let_run(connection)
         return entry.become("applied")
     except VmplaceError as error:
@@ -115,6 +122,7 @@ def _changes(steps: Sequence[Step]) -> Changes:
         tuple(step for step in steps if isinstance(step, Start)),
         tuple(step for step in steps if isinstance(step, Prune)),
         tuple(step for step in steps if isinstance(step, Autostart)),
+        tuple(step for step in steps if isinstance(step, RecordPolicy)),
     )
 
 
@@ -128,6 +136,8 @@ def _abandon(connection: Connection, entry: JournalFile, journal: Journal) -> st
     if failures:
         left, command = "; ".join(failures), rollback_command(connection, entry)
         return f"Not all of it could be undone ({left}). Finish with `{command}`."
+    with suppress(VmplaceError):
+        withdraw_run(connection)
     with suppress(OSError):
         entry.path.unlink()
     return "; ".join(["What had been done was undone", *notices]) + "."
@@ -147,6 +157,7 @@ def accept(connection: Connection, entry: JournalFile) -> None:
 def start_again(connection: Connection, entry: JournalFile, uuids: Collection[str]) -> None:
     """Start a journal's guests that a rollback shut down, when that rollback cannot go on."""
     journal = entry.read()
+    check_lock(connection)
     with _signals_held():
         starts = tuple(
             replace(start, paused=False).do(connection) if start.uuid in uuids else start
@@ -175,6 +186,7 @@ def roll_back(
     """
     changes = entry.read().changes
     with _signals_held():
+        announce_run(connection, entry.id, "rollback")
         entry = entry.become("undoing")
         notices, failures = _undo(
             connection, entry, changes, on_conflict, copies=True, power_off=power_off
@@ -213,12 +225,13 @@ def _undo(
             if copies and undo.keep_copy and undo.present_xml:
                 path = entry.keep_copy(undo.present_xml)
                 notices.append(f"the definition that {undo.subject} had until now is in {path}")
+            check_lock(connection)
             notices.extend(filter(None, [step.undo(connection)]))
         except VmplaceError as error:
             failures.append(error.message)
             if isinstance(step, Start):  # it runs on, so it keeps its definition and its pages
                 break
-    return notices, failures
+    return notices, list(dict.fromkeys(failures))
 
 
 @contextmanager

@@ -7,7 +7,7 @@ from collections import deque
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 from vmplace.errors import InputError, SystemFailureError, VmplaceError
 from vmplace.inventory.hosts import find_host
@@ -15,6 +15,9 @@ from vmplace.inventory.policy import find_policy
 from vmplace.inventory.state import Inventory, take_inventory
 from vmplace.model.fleet import Fleet, FleetHost
 from vmplace.spec.fleet import FleetFile, HostEntry, read_fleet_file
+
+if TYPE_CHECKING:
+    from vmplace.hypervisor.connection import Connection
 
 _Result = TypeVar("_Result")
 _AT_ONCE = 64  # open connections, each of which may be an ssh process
@@ -48,17 +51,18 @@ def read_fleet(path: Path, policy: Path | None = None) -> FleetInventory:
 
 
 def _read_host(entry: HostEntry, policy: Path | None) -> Inventory:
-    guests, this_machine = [], False
+    guests = []
     if entry.uri:
         from vmplace.hypervisor.connection import connect
         from vmplace.hypervisor.inventory import list_guests
 
         with connect(entry.uri) as connection:
-            guests, this_machine = list_guests(connection), connection.local
+            guests = list_guests(connection)
             host = find_host(entry.source, entry.uri, entry.node_memory_kib)
+            own_policy = find_policy(policy, entry.uri, this_machine=connection.local)
     else:
         host = find_host(entry.source, None, entry.node_memory_kib)
-    own_policy = find_policy(policy, this_machine=this_machine)
+        own_policy = find_policy(policy, None, this_machine=False)
     return take_inventory(replace(host, name=entry.name), guests, domain_files(entry), own_policy)
 
 
@@ -88,6 +92,17 @@ def read_each(
         else:
             found[entry.name] = outcome
     return found, failures
+
+
+def ask_each(file: FleetFile, ask: "Callable[[Connection], _Result]") -> dict[str, _Result]:
+    """What `ask` gives for a read-only connection to each host that answers."""
+    from vmplace.hypervisor.connection import connect
+
+    def read(entry: HostEntry) -> _Result:
+        with connect(entry.uri) as connection:
+            return ask(connection)
+
+    return read_each(replace(file, hosts=tuple(e for e in file.hosts if e.uri)), read)[0]
 
 
 def _attempt(read: Callable[[HostEntry], _Result], entry: HostEntry) -> _Result | Exception:

@@ -1,6 +1,7 @@
-"""The file that holds a host's policy."""
+"""Where a host's policy is found, apart from its domains: a file, and the host's own record."""
 
 import os
+from dataclasses import replace
 from pathlib import Path
 
 from vmplace.model.policy import HostPolicy
@@ -11,8 +12,28 @@ def default_policy_file() -> Path:
     return Path(os.environ.get("VMPLACE_CONFIG_DIR") or "/etc/vmplace") / "host.yaml"
 
 
-def find_policy(path: Path | None, *, this_machine: bool) -> HostPolicy | None:
-    """The policy in `path`, or else in this machine's own file. None leaves it to the domains."""
+def find_policy(
+    path: Path | None, uri: str | None = None, *, this_machine: bool
+) -> HostPolicy | None:
+    """The policy in `path`, or else in this machine's own file, and what the host at `uri` records.
+
+    Without a file the result is None or `remembered`, and `state_of` adds what the domains record.
+    Call it where the connection is open already.
+    """
+    from_file = _from_file(path, this_machine)
+    if uri is None:
+        return from_file
+    from vmplace.hypervisor.connection import connect
+    from vmplace.hypervisor.hostrecord import read_record
+
+    with connect(uri) as connection:
+        recorded = read_record(connection).policies
+    if not recorded:
+        return from_file
+    return replace(from_file or HostPolicy(remembered=True), on_host=recorded)
+
+
+def _from_file(path: Path | None, this_machine: bool) -> HostPolicy | None:
     if path is None:
         path = default_policy_file()
         if not this_machine or _is_absent(path):

@@ -30,7 +30,7 @@ def inventory_of(
 ) -> Inventory:
     """The inventory of these domains. Of two with one name, the later stands in for the earlier.
 
-    Without a `policy` from a file, the host has the one that the domains record.
+    `policy` is from `find_policy`. Without a file, the host has the one that is recorded.
     """
     found = {read.existing.name: read for read in domains}
     state = state_of(host, (read.existing for read in found.values()), policy)
@@ -40,10 +40,11 @@ def inventory_of(
 def state_of(host: Host, domains: Iterable[ExistingDomain], policy: HostPolicy | None) -> HostState:
     """The state alone, by the rules of `inventory_of`."""
     existing = tuple({domain.name: domain for domain in domains}.values())
-    state = HostState(
-        host, existing, chosen_cpus=EMPTY.union(*(d.stored.host_cpus for d in existing))
-    )
-    return replace(state, policy=resolved(policy or remembered_policy(state.policy_records), state))
+    chosen = EMPTY.union(*(d.stored.host_cpus for d in existing))
+    state = HostState(host, existing, chosen_cpus=chosen, on_host=policy.on_host if policy else ())
+    if policy is None or policy.remembered:
+        policy = remembered_policy(state.policy_records)
+    return replace(state, policy=resolved(policy, state))
 
 
 def take_inventory(

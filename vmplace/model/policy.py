@@ -1,8 +1,8 @@
 """What the operator keeps from the VMs: the host's own reserve, and what is set aside.
 
-A policy comes from a file, or else from the records that plans leave in their domains. No clock
-says which record is the last. Each names those that it replaces, as a commit names its parents,
-and the records that no other replaces are in force.
+A policy comes from a file, or else from the records that plans leave in their domains and on the
+host. No clock says which record is the last. Each names those that it replaces, as a commit names
+its parents, and the records that no other replaces are in force.
 """
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -18,13 +18,14 @@ from vmplace.units import format_exact
 
 _DEFAULT = Reserve()
 _MOST_REPLACED = 32  # ids in one record; those that a domain still has are kept past this
+_HOST = "/"  # begins the name of a record that the host itself holds; no domain's name has it
 
 
 class Conflict(NamedTuple):
     """Two records that are both in force, and that disagree."""
 
     parts: tuple[str, ...]  # keys of RESERVE_PARTS or names set aside; stating one settles it
-    sources: tuple[str, str]
+    sources: tuple[str, ...]  # the domains that have them
     message: str
 
 
@@ -43,6 +44,8 @@ class HostPolicy:
     source: str = field(default="", compare=False)  # where it was read, for messages
     remembered: bool = field(default=False, compare=False)  # it is from records, not from a file
     conflicts: tuple[Conflict, ...] = field(default=(), compare=False)
+    # What the host's own record holds. A `HostState` adds the domains' records to these.
+    on_host: tuple["PolicyRecord", ...] = field(default=(), compare=False)
 
     def with_spec(self, spec: Spec) -> "HostPolicy":
         """The policy for a plan of this spec. Each part that the spec states wins."""
@@ -88,7 +91,7 @@ class HostPolicy:
 
 @dataclass(frozen=True)
 class PolicyRecord:
-    """A host's policy as a plan leaves it in the metadata of its domains."""
+    """A host's policy as a plan leaves it in the metadata of its domains, and on the host."""
 
     id: str
     replaces: tuple[str, ...] = ()  # the ids of earlier records
@@ -101,8 +104,20 @@ class PolicyRecord:
         return HostPolicy(self.reserve, self.set_aside)
 
 
+def held_by_host(records: Iterable[PolicyRecord]) -> dict[str, PolicyRecord]:
+    """The host's own records, under names that can stand beside those of domains."""
+    return {f"{_HOST}{number}": record for number, record in enumerate(records)}
+
+
+def worth_keeping(records: Iterable[PolicyRecord | None]) -> tuple[PolicyRecord, ...]:
+    """Those of the records that a host must hold to remember what all of them come to."""
+    latest = _in_force(held_by_host(filter(None, records))).values()
+    telling = (record for record in latest if record.replaces or record.policy != HostPolicy())
+    return tuple(sorted(telling, key=lambda record: record.id))
+
+
 def remembered_policy(records: Mapping[str, PolicyRecord]) -> HostPolicy:
-    """What the records of these domains come to. Those in force add up, or else conflict."""
+    """What the records of these holders come to. Those in force add up, or else conflict."""
     policies = {name: record.policy for name, record in _in_force(records).items()}
     if not policies:
         return HostPolicy()
@@ -110,7 +125,7 @@ def remembered_policy(records: Mapping[str, PolicyRecord]) -> HostPolicy:
     for policy in policies.values():
         reserve = HostPolicy(reserve).with_spec(Spec((), policy.reserve)).reserve
     entries = dict.fromkeys(entry for policy in policies.values() for entry in policy.set_aside)
-    source = "the metadata of " + " and ".join(f'"{name}"' for name in policies)
+    source = "the metadata of " + " and ".join(dict.fromkeys(map(_holder, policies)))
     conflicts = (c for a, b in combinations(policies, 2) for c in _conflicts(a, b, policies))
     return HostPolicy(reserve, tuple(entries), source, True, tuple(conflicts))
 
@@ -134,19 +149,25 @@ def next_record(policy: HostPolicy, records: Mapping[str, PolicyRecord]) -> Poli
 
 
 def _in_force(records: Mapping[str, PolicyRecord]) -> dict[str, PolicyRecord]:
-    """Each different record that no other replaces, by the first domain that has it."""
-    holder = {records[name]: name for name in sorted(records, reverse=True)}
+    """Each different record that no other replaces, by its first domain, or else by the host."""
+    names = sorted(records, key=lambda name: (name.startswith(_HOST), name), reverse=True)
+    holder = {records[name]: name for name in names}
     replaced = {old for record in holder for old in record.replaces}
     latest = [r for r in holder if r.id not in replaced] or list(holder)  # edits can make a cycle
     return {holder[record]: record for record in sorted(latest, key=holder.__getitem__)}
+
+
+def _holder(name: str) -> str:
+    return "the host" if name.startswith(_HOST) else f'"{name}"'
 
 
 def _conflicts(a: str, b: str, policies: Mapping[str, HostPolicy]) -> Iterator[Conflict]:
     ours, theirs = _parts(policies[a]), _parts(policies[b])
     unlike = [(part, part) for part in ours if theirs.get(part, ours[part]) != ours[part]]
     for our, their in (*unlike, *_overlaps(policies[a], policies[b])):
-        message = f'"{a}" records {ours[our]}, but "{b}" records {theirs[their]}'
-        yield Conflict((our, their), (a, b), message)
+        message = f"{_holder(a)} records {ours[our]}, but {_holder(b)} records {theirs[their]}"
+        domains = tuple(name for name in (a, b) if not name.startswith(_HOST))
+        yield Conflict((our, their), domains, message)
 
 
 def _overlaps(a: HostPolicy, b: HostPolicy) -> Iterator[tuple[str, str]]:

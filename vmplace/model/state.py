@@ -9,7 +9,7 @@ from vmplace.idset import EMPTY, IdSet
 from vmplace.model.diff import domain_diff
 from vmplace.model.domain import Domain
 from vmplace.model.placement import Cell, Placement
-from vmplace.model.policy import HostPolicy, PolicyRecord
+from vmplace.model.policy import HostPolicy, PolicyRecord, held_by_host
 
 
 @dataclass(frozen=True, eq=False)
@@ -156,6 +156,7 @@ class HostState:
     policy: HostPolicy = field(default_factory=HostPolicy)
     # The CPUs that a plan chose for the host, where the default ones would have served VMs worse.
     chosen_cpus: IdSet = EMPTY
+    on_host: tuple[PolicyRecord, ...] = ()  # the policy that the host itself records
 
     @cached_property
     def by_name(self) -> Mapping[str, ExistingDomain]:
@@ -164,8 +165,9 @@ class HostState:
 
     @cached_property
     def policy_records(self) -> Mapping[str, PolicyRecord]:
-        """What each domain records of the host's policy, by its name."""
-        return {d.name: d.stored.policy_record for d in self.domains if d.stored.policy_record}
+        """What each domain records of the host's policy, by its name, and what the host does."""
+        found = {d.name: d.stored.policy_record for d in self.domains if d.stored.policy_record}
+        return found | held_by_host(self.on_host)
 
     def with_held(self, names: Collection[str]) -> "HostState":
         """The same host with these domains on hold."""

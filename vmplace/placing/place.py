@@ -32,13 +32,14 @@ def place(
 ) -> Plan:
     """Plan a spec beside the domains in `files` and, if there is a connection, its `guests`.
 
-    `policy` is from a file. Without one, what those domains record counts. `local` says that
+    `policy` is from `find_policy`. Without a file, what is recorded counts. `local` says that
     the host is this machine, so that the controllers of disks can be looked up.
     The domains that are `leaving` are about to be undefined, and hold nothing.
     """
     if (
         files
         or guests
+        or (policy and policy.on_host)
         or spec.held
         or any(vm.domain or vm.base or vm.dedicated_iothreads for vm in spec.vms)
     ):

@@ -59,10 +59,11 @@ def preflight(
     affected = [target for target in targets if target.changed or target.name in names]
 
     domains.check_uuids(state, targets)
+    journals = journals_of(connection.uri)
     for target in targets:
         domains.check_domain(target, live=options.live, starting=target.name in names)
         unmade += ignored.check_disks(connection, target)
-        unmade += ignored.check_file(target, plan, journals_of(connection.uri))
+        unmade += ignored.check_file(target, plan, journals)
         unmade += ignored.check_transient(target)
     domains.check_others(state, plan)
     check_chosen_devices(state, plan)

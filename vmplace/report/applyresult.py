@@ -13,6 +13,7 @@ from vmplace.domain.write import to_text
 from vmplace.errors import VmplaceError
 from vmplace.formats.codec import dump_document
 from vmplace.hypervisor.definitions import Define
+from vmplace.hypervisor.hostrecord import RecordPolicy
 from vmplace.hypervisor.journal import JournalFile
 from vmplace.hypervisor.pinning import Repin
 from vmplace.hypervisor.transaction import Outcome
@@ -30,8 +31,9 @@ class Change:
     """One thing that differs from the plan. `before` and `after` hold no secrets.
 
     The kinds of change are `pool`, `define`, `redefine`, `repin`, `start`, `autostart`, `prune`,
-    and `recover` for an earlier run that was killed. What is pending is a `restart`, `kernel`
-    arguments, or with `--check` but no `--live`, a `repin`.
+    `policy` where only the host's record changes, and `recover` for an earlier run that was killed.
+    What is pending is a `restart`, `kernel` arguments, or with `--check` but no `--live`, a
+    `repin`.
     """
 
     kind: str
@@ -114,6 +116,8 @@ def public_xml(name: str, xml: str | None) -> str | None:
 def changes_of(proposal: Proposal) -> Iterator[Change]:
     """The proposal's steps, with those first that take effect at once."""
     changes = proposal.changes
+    if changes.steps == changes.policies:  # otherwise it follows what the domains record
+        yield from map(_policy, changes.policies)
     for grow in changes.pools:
         text = f"grow the pool from {grow.before} to {grow.after}, until a reboot"
         yield Change("pool", grow.name, text, LIVE, str(grow.before), str(grow.after))
@@ -150,6 +154,14 @@ def pending_of(proposal: Proposal) -> Iterator[Change]:
 
 def _recovery(entry: JournalFile) -> Change:
     return Change("recover", str(entry), "recover from this run, which did not finish", LIVE)
+
+
+def _policy(step: RecordPolicy) -> Change:
+    before, after = (
+        ", ".join(text for record in records for text in record.policy.phrases()) or "the default"
+        for records in (step.before, step.after)
+    )
+    return Change("policy", step.name, f"record it: {after}", LIVE, before, after)
 
 
 def _definition(step: Define, starting: bool) -> Change:

@@ -1,7 +1,7 @@
 """From a plan and a connection to the changes that make the one true of the other."""
 
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
@@ -13,6 +13,7 @@ from vmplace.host.bootargs import kernel_words
 from vmplace.host.model import Host
 from vmplace.hypervisor.connection import Connection, connect
 from vmplace.hypervisor.definitions import Define
+from vmplace.hypervisor.hostrecord import RecordPolicy, read_record
 from vmplace.hypervisor.inventory import Guest, list_guests, read_host
 from vmplace.hypervisor.journal import Changes, JournalFile, Journals, journals_of, locked
 from vmplace.hypervisor.lifetime import Autostart
@@ -24,6 +25,7 @@ from vmplace.inventory.domains import from_guest
 from vmplace.inventory.state import inventory_of, take_inventory
 from vmplace.model.diff import Diff, When
 from vmplace.model.plan import Plan
+from vmplace.model.policy import PolicyRecord, worth_keeping
 from vmplace.model.state import HostState
 from vmplace.placing.definitions import absent_trees
 from vmplace.preflight.checks import ApplyOptions, preflight
@@ -97,16 +99,22 @@ def propose(connection: Connection, plan: Plan, options: ApplyOptions) -> Propos
         for t in targets
         if t.live_diff and not t.transient
     }
+    changes = Changes(
+        pools=tuple(cleared.growth),
+        definitions=tuple(defines),
+        repins=repins if options.live else (),
+        starts=tuple(Start(t.name, t.domain.uuid or "", paused=True) for t in cleared.starting),
+        prunes=pruning.steps,
+        autostarts=tuple(filter(None, map(_autostart, targets))),
+    )
+    if changes.steps or plan.policy_changed:
+        domains = (*(read.existing.stored for read in found.values()), *(t.domain for t in targets))
+        records = [domain.policy_record for domain in domains]
+        records.append(plan.policy_record if plan.policy_changed else None)
+        changes = replace(changes, policies=_policy_steps(connection, records))
     return Proposal(
         plan=plan,
-        changes=Changes(
-            pools=tuple(cleared.growth),
-            definitions=tuple(defines),
-            repins=repins if options.live else (),
-            starts=tuple(Start(t.name, t.domain.uuid or "", paused=True) for t in cleared.starting),
-            prunes=pruning.steps,
-            autostarts=tuple(filter(None, map(_autostart, targets))),
-        ),
+        changes=changes,
         waiting={name: rest for name, rest in waiting.items() if rest},
         boot_arguments=_boot_arguments(plan, host, options.legacy_cmdline),
         notices=(
@@ -164,6 +172,15 @@ def _read_host(connection: Connection, plan: Plan) -> Host:
         with suppress(SystemFailureError), connect(connection.uri, readonly=False) as writable:
             return read_host(writable)
     return read_host(connection)
+
+
+def _policy_steps(
+    connection: Connection, records: Iterable[PolicyRecord | None]
+) -> tuple[RecordPolicy, ...]:
+    """The step, if one is needed, after which the host remembers what its domains record."""
+    before = read_record(connection).policies
+    after = worth_keeping([*before, *records])
+    return () if after == before else (RecordPolicy(before, after),)
 
 
 def _define(target: Target, guest: Guest | None) -> Define:

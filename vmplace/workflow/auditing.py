@@ -72,19 +72,19 @@ def observe(inputs: AuditInputs, uri: str | None) -> Audit:
     """All that `audit_host` reads, with an empty report."""
     names, paths = sort_targets(inputs.targets)
     files, live = read_files(paths), Readings()
-    this_machine = local = inputs.host_source is None
+    local = inputs.host_source is None
     if uri or names or (local and not paths):
         from vmplace.hypervisor.connection import connect
         from vmplace.hypervisor.inventory import list_guests
 
         with connect(uri) as connection:
             uri, local = connection.uri, local and connection.local
-            this_machine = connection.local
+            policy = find_policy(inputs.policy, uri, this_machine=connection.local)
             host = find_host(inputs.host_source, uri, inputs.node_memory_kib)
             live = read_guests(list_guests(connection))
     else:
         host = find_host(inputs.host_source, None, inputs.node_memory_kib)
-    policy = find_policy(inputs.policy, this_machine=this_machine)
+        policy = find_policy(inputs.policy, None, this_machine=local)
     state = state_of(host, [*live.domains, *files.domains], policy)
     vms = state.domains
     threads, guest_ram = _processes(vms)

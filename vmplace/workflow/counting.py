@@ -102,9 +102,9 @@ def _one_entry(inputs: PlanInputs) -> tuple[Spec, list[str]]:
 def _one_host(inputs: PlanInputs, notices: list[str]) -> Inventory:
     with connected(inputs.uri, inputs.host_source) as (uri, guests, this_machine):
         host = find_host(inputs.host_source, uri, inputs.node_memory_kib)
+        policy = find_policy(inputs.policy, uri, this_machine=this_machine)
     if guests is None and inputs.host_source is None:
         notices.append("libvirt is missing, so this machine's domains were not counted")
-    policy = find_policy(inputs.policy, this_machine=this_machine)
     return take_inventory(host, guests or (), inputs.existing, policy)
 
 

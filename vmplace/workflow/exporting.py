@@ -73,13 +73,14 @@ def export(inputs: ExportInputs) -> Export:
     names, paths = sort_targets(inputs.targets)
     with connected(inputs.uri, inputs.host_source) as (uri, guests, this_machine):
         host = find_host(inputs.host_source, uri, inputs.node_memory_kib)
+        policy = find_policy(inputs.policy, uri, this_machine=this_machine)
     if guests is None and (names or not paths):
         raise InputError(
             "there is no connection to libvirt to find the domains on",
             "pass --connect URI, or their XML files, as in ./db.xml",
         )
     check_names(names, [guest.name for guest in guests or ()])
-    policy, files = find_policy(inputs.policy, this_machine=this_machine), from_files(paths)
+    files = from_files(paths)
     # As in a plan, a domain of the connection stands in for a file of its name.
     inventory = inventory_of(host, [*files.values(), *map(from_guest, guests or ())], policy)
     for conflict in inventory.state.policy.conflicts:

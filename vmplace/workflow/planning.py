@@ -64,13 +64,13 @@ def plan_source(inputs: PlanInputs) -> PlanSource:
 def _planned(spec: Spec, notices: list[str], inputs: PlanInputs, leaving: Leaving | None) -> Plan:
     with connected(inputs.uri, inputs.host_source) as (uri, guests, this_machine):
         host = find_host(inputs.host_source, uri, inputs.node_memory_kib)
+        policy = find_policy(inputs.policy, uri, this_machine=this_machine)
     if guests is None and inputs.host_source is None:
         notices = [
             *notices,
             "libvirt's daemon or Python module is missing, so the domains on this machine were "
             "not counted; pass --connect URI, or their XML with --existing",
         ]
-    policy = find_policy(inputs.policy, this_machine=this_machine)
     plan = place(
         host,
         spec,
@@ -135,7 +135,7 @@ def _checked(plan: Plan, inputs: PlanInputs, leaving: Leaving | None) -> Plan:
             if inputs.uri
             else nullcontext((None, None, False)) as found
         ):
-            _, guests, this_machine = found
-        policy = find_policy(inputs.policy, this_machine=this_machine)
+            uri, guests, this_machine = found
+            policy = find_policy(inputs.policy, uri, this_machine=this_machine)
         check_saved_plan(plan, take_inventory(plan.host, guests or (), policy=policy).state)
     return plan

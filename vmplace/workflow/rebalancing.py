@@ -39,7 +39,7 @@ def observe(
     """
     host, guests = watched_host(connection), list_guests(connection)
     check_names(names, {guest.name for guest in guests})
-    kept = find_policy(policy, this_machine=connection.local)
+    kept = find_policy(policy, connection.uri, this_machine=connection.local)
     state = take_inventory(host, guests, policy=kept).state
     return Observed(
         state=replace(state, policy=state.policy.with_spec(Spec((), reserve or Reserve()))),

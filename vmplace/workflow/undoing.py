@@ -5,7 +5,8 @@ from dataclasses import dataclass
 
 from vmplace.errors import InputError, SystemFailureError
 from vmplace.hypervisor.connection import Connection
-from vmplace.hypervisor.journal import JournalFile, Journals
+from vmplace.hypervisor.journal import JournalFile, Journals, journals_of
+from vmplace.hypervisor.overtaking import is_overtaken
 from vmplace.hypervisor.running import shut_down
 from vmplace.hypervisor.steps import Undo
 from vmplace.hypervisor.transaction import OnConflict, accept, assess, rollback_command, start_again
@@ -20,6 +21,7 @@ class Rollback:
     time: str
     command: str  # that does it
     undos: tuple[Undo, ...]
+    overtaken: bool = False  # it did not finish, and a later run has built on what it left
 
     @property
     def running(self) -> list[str]:
@@ -36,7 +38,16 @@ def rollback_of(connection: Connection, entry: JournalFile) -> Rollback:
     """Look at what there is to undo. Nothing is changed."""
     journal = entry.read()
     undos = tuple(assess(connection, journal.changes))
-    return Rollback(entry, journal.time, rollback_command(connection, entry), undos)
+    overtaken = not entry.finished and (
+        is_overtaken(connection, entry.id) or _came_before_others(connection, entry)
+    )
+    return Rollback(entry, journal.time, rollback_command(connection, entry), undos, overtaken)
+
+
+def _came_before_others(connection: Connection, entry: JournalFile) -> bool:
+    """Whether a later run, through another URI of the host, could have missed this journal."""
+    later = later_than(journals_of(connection.uri), entry)
+    return entry.state != "undoing" and any(other.folder != entry.folder for other in later)
 
 
 def keep_if_in_use(connection: Connection, rollback: Rollback) -> str | None:
@@ -45,6 +56,9 @@ def keep_if_in_use(connection: Connection, rollback: Rollback) -> str | None:
     Returns a notice if the unfinished run is kept, and None if the caller is to undo it.
     """
     entry = rollback.entry
+    if rollback.overtaken:
+        accept(connection, entry)
+        return f"{entry} did not finish, and another run has built on it; its changes are kept"
     if rollback.in_use:
         accept(connection, entry)
         return f"{entry} was interrupted while it started guests; its changes are kept"
@@ -84,7 +98,7 @@ def stop_guests(
 def choose(journals: Journals, number: int | None) -> JournalFile:
     """The journal with this number, else an unfinished one, else the last that is in effect."""
     entries = journals.entries()
-    see = "`vmplace rollback --list` shows the journals of this connection"
+    see = "`vmplace rollback --list` shows the journals of this host"
     if number is None:
         applied = [entry for entry in reversed(entries) if entry.state == "applied"]
         for entry in (*journals.unfinished(), *applied):
@@ -105,6 +119,12 @@ def later_than(journals: Journals, entry: JournalFile) -> Sequence[JournalFile]:
 
 def check_rollback(rollback: Rollback, on_conflict: OnConflict) -> None:
     """Refuse a rollback that would stop halfway, or overwrite what others have changed since."""
+    if rollback.overtaken and rollback.undos and on_conflict != "overwrite":
+        raise InputError(
+            f"{rollback.entry} did not finish, and another run has since built on what it left",
+            "apply the spec again, which keeps those changes and makes the rest; to undo them "
+            f"all the same, run `{rollback.command}` with --force",
+        )
     if on_conflict == "skip":
         return
     if blocked := [undo for undo in rollback.undos if undo.remedy]:
