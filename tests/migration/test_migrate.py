@@ -30,7 +30,6 @@ def test_a_guest_arrives_beside_another_with_all_that_it_had(site, vmplace, stat
 
     dry = vmplace(*site.migrate(), "--dry-run")
     assert re.search(rf"vm .* dedicated +{site.cpus[1]} ", dry.stdout)
-    assert "last domain to record the policy" in dry.stderr
     assert site.copies() == {"a": "running"}
     assert not state_dir.exists()
 
@@ -74,7 +73,7 @@ def test_a_transient_guest_that_floats_stays_both(site, vmplace):
 def test_a_stopped_domain_moves_only_if_its_disk_does_not_stay_behind(site, vmplace):
     image = site.shared / "stopped.img"
     site.define(site.a, "vm", devices=disk(image), start=False).setAutostart(1)
-    assert "might stay behind" in vmplace(*site.migrate(), status=2).stderr
+    assert "--shared-storage" in vmplace(*site.migrate(), status=2).stderr
 
     image.rename(site.shared / "away")
     assert "does not exist" in vmplace(*site.migrate(), "--shared-storage", status=2).stderr
@@ -86,17 +85,6 @@ def test_a_stopped_domain_moves_only_if_its_disk_does_not_stay_behind(site, vmpl
     assert site.copies() == {"b": "off"}
     assert site.b.raw.lookupByName("vm").autostart()
     assert image.read_bytes().startswith(b"data")
-
-
-def test_libvirts_refusal_of_a_local_disk_comes_with_the_way_forward(site, vmplace):
-    site.define(site.a, "vm", devices=disk(site.shared / "live.img"))
-    assert "--copy-storage" in vmplace(*site.migrate(), status=4).stderr
-    assert site.copies() == {"a": "running"}
-    assert "that name there" in vmplace(*site.migrate(), "--copy-storage", "--dry-run").stderr
-    # libvirt is asked to copy, which it will not do over a unix socket.
-    assert "NBD" in vmplace(*site.migrate(), "--copy-storage", status=4).stderr
-    vmplace(*site.migrate(), "--shared-storage")
-    assert site.copies() == {"b": "running"}
 
 
 def test_refusals_come_before_any_change(site, vmplace):
@@ -173,7 +161,7 @@ def test_drain_moves_nothing_without_room_for_all_and_names_what_stays(site, vmp
     assert len(site.a.raw.listAllDomains()) == 3
 
     said = vmplace(*site.drain("--partial"), status=3).stderr
-    assert "local: it is shut off, so its disk" in said
+    assert "local: it has the disk" in said
     assert len(site.a.raw.listAllDomains()) == 2
 
     site.write_fleet()

@@ -9,9 +9,11 @@ from vmplace.cli import moving
 from vmplace.cli.fleet_option import fleet_option
 from vmplace.cli.output import confirm, notice, say, working
 from vmplace.errors import DoesNotFitError, InputError, SystemFailureError, VmplaceError
+from vmplace.hypervisor.migration.channel import is_settled, secured
 from vmplace.hypervisor.migration.record import Endpoint, unfinished_migrations
 from vmplace.model.migration import MigrationOptions
 from vmplace.phrases import count_of, name_list
+from vmplace.preflight.migration import check_named_disks
 from vmplace.report.migration import moves_table
 from vmplace.report.plansummary import concessions
 from vmplace.spec.fleet import read_fleet_file
@@ -47,7 +49,7 @@ def command(
     """
     if fleet is None:
         raise InputError("drain needs the other hosts", "list them in a file, and pass --fleet")
-    source = endpoint_of(read_fleet_file(fleet).entry(host), policy)
+    source = endpoint_of(read_fleet_file(fleet), host, policy)
     moving.finish_earlier([source], None, yes=yes, dry_run=dry_run)
     failed: dict[str, VmplaceError] = {}
     # It ends, as a domain that fails is not tried again. The last round only looks.
@@ -56,7 +58,11 @@ def command(
             drain = plan_drain(fleet, source, options, policy=policy, forget=forget, skip=[*failed])
         if not drain.moves or done == moving.ATTEMPTS + len(failed):
             break
+        if options.shared_storage and not done:  # else a misspelt name leads to a refusal anyway
+            check_named_disks(drain.running, options)
         _show(drain)
+        if dry_run and drain.running and not is_settled(options):
+            notice(moving.UNTRIED)
         if dry_run or (drain.choice and drain.choice.left_out and not partial):
             break
         confirm(f"Move {count_of(len(drain.moves), 'domain')} off {host}?", yes)
@@ -79,14 +85,29 @@ def _show(drain: Drain) -> None:
         notice(text)
 
 
+def _ways(
+    source: Endpoint, drain: Drain, options: MigrationOptions, yes: bool
+) -> dict[Endpoint, MigrationOptions]:
+    """The options for each destination. One without an encrypted way stops the whole drain."""
+    ways = {end: moving.towards(options, end) for end, _ in drain.moves.values()}
+    for end, way in ways.items():
+        running = [guest for guest in drain.running if drain.moves[guest.name][0] == end]
+        if running and not is_settled(way):
+            with moving.opened(source, end, yes=yes) as (here, there):
+                copies = any(guest.name in drain.copying for guest in running)
+                ways[end] = secured(here.connection, there.connection, running[0].root, way, copies)
+    return ways
+
+
 def _move_all(
     source: Endpoint, drain: Drain, options: MigrationOptions, yes: bool
 ) -> dict[str, VmplaceError]:
     """Make the moves until the plan is out of date. Returns those that failed, and stay."""
+    ways = _ways(source, drain, options, yes)
     for name, (destination, plan) in drain.moves.items():
         try:
             with moving.opened(source, destination, yes=yes) as hosts:
-                move = prepare_move(*hosts, name, moving.towards(options, destination), plan=plan)
+                move = prepare_move(*hosts, name, ways[destination], plan=plan)
                 for text in (text for text in move.notices if text not in drain.notices):
                     notice(text)
                 carry_out(move, moving.REPORTER)

@@ -11,11 +11,13 @@ from vmplace.cli.output import confirm, notice, say
 from vmplace.errors import InputError, SystemFailureError
 from vmplace.hypervisor.connection import connect, default_uri
 from vmplace.hypervisor.inventory import list_guests
+from vmplace.hypervisor.migration.channel import is_settled
 from vmplace.hypervisor.migration.record import Endpoint
 from vmplace.inventory.domains import check_names
 from vmplace.inventory.fleet import read_fleet
 from vmplace.model.migration import MigrationOptions
 from vmplace.model.plan import Plan
+from vmplace.preflight.migration import check_named_disks
 from vmplace.report.migration import moves_table
 from vmplace.report.plansummary import concessions
 from vmplace.spec.fleet import read_fleet_file
@@ -60,8 +62,8 @@ def command(
         entry = next((entry for entry in file.hosts if entry.uri == to), None) or file.entry(to)
         if entry.closed:
             raise InputError(f"{entry.name} is closed", f"take closed: true out of {entry.where}")
-        destination = endpoint_of(entry, policy)
-        ends = [endpoint_of(entry, policy) for entry in file.hosts if entry.uri]
+        destination = endpoint_of(file, entry.name, policy)
+        ends = [endpoint_of(file, entry.name, policy) for entry in file.hosts if entry.uri]
     elif "://" not in to:
         raise InputError(
             f'"{to}" is not a URI', f"write qemu+ssh://root@{to}/system, or pass --fleet"
@@ -70,7 +72,7 @@ def command(
         destination = Endpoint(to, to, str(policy.absolute()) if policy else None)
         ends = [Endpoint(uri or default_uri(), uri or default_uri()), destination]
     moving.finish_earlier(ends, [name], yes=yes, dry_run=dry_run)
-    source = _home_in(fleet, name, policy) if fleet else _home_among(ends, name)
+    source = _home_in(fleet, name, destination, policy) if fleet else _home_among(ends, name)
     if source is destination or (fleet and source.name == destination.name):
         say(f'"{name}" is on {destination.name} already')
         return
@@ -83,7 +85,8 @@ def command(
                 plan, said = _plan_in(fleet, name, source, destination, options, policy, forget)
             try:
                 move = prepare_move(*hosts, name, options, plan=plan, forget=forget)
-                _show(move, said)
+                check_named_disks([move.departure], options)
+                _show(move, said, dry_run)
                 if dry_run:
                     say(f'dry run: would migrate "{name}" to {destination.name}')
                     return
@@ -102,7 +105,7 @@ def _home_among(ends: list[Endpoint], name: str) -> Endpoint:
     """The source, or the destination if that alone has the domain."""
     known = []
     for end in ends:
-        with connect(end.uri) as connection:
+        with connect(end.uri, timeout=end.timeout) as connection:
             known.append([guest.name for guest in list_guests(connection)])
         if name in known[-1]:
             return end
@@ -110,8 +113,11 @@ def _home_among(ends: list[Endpoint], name: str) -> Endpoint:
     return ends[0]
 
 
-def _home_in(path: Path, name: str, policy: Path | None) -> Endpoint:
+def _home_in(path: Path, name: str, destination: Endpoint, policy: Path | None) -> Endpoint:
     found = read_fleet(path, policy)
+    if cause := found.fleet.unreachable.get(destination.name):
+        hint = "check it with `virsh -c URI version`"
+        raise SystemFailureError(f"cannot read {destination.name}: {cause}", hint)
     if name not in found.fleet.homes and found.fleet.unreachable:
         host, cause = next(iter(found.fleet.unreachable.items()))
         raise SystemFailureError(f'no host that answers has "{name}"; {host}: {cause}', "try again")
@@ -122,7 +128,7 @@ def _home_in(path: Path, name: str, policy: Path | None) -> Endpoint:
             f'{first.name} and {others[0].name} both have a domain named "{name}"',
             "if it is migrating, wait for that to end; else undefine the unused one",
         )
-    return endpoint_of(found.file.entry(first.name), policy)
+    return endpoint_of(found.file, first.name, policy)
 
 
 def _plan_in(
@@ -144,7 +150,7 @@ def _plan_in(
     return drain.moves[name][1], drain.notices
 
 
-def _show(move: Move, about_fleet: tuple[str, ...]) -> None:
+def _show(move: Move, about_fleet: tuple[str, ...], dry_run: bool) -> None:
     plan = move.arrival.plan
     click.echo(moves_table([(plan.vms[0], move.destination.endpoint.name)]))
     growth = (f"the pool of {g.name} grows from {g.before} to {g.after}" for g in move.growth)
@@ -152,3 +158,5 @@ def _show(move: Move, about_fleet: tuple[str, ...]) -> None:
         (*plan.notices, *concessions(plan), *move.notices, *about_fleet, *growth)
     ):
         notice(text)
+    if dry_run and move.departure.guest.running and not is_settled(move.options):
+        notice(moving.UNTRIED)

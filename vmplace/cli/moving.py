@@ -30,11 +30,17 @@ from vmplace.workflow.migrating import Reporter, keep_off_others, whereabouts
 from vmplace.workflow.moveplan import CrowdedOutError, OpenHost
 
 ATTEMPTS = 3  # at planning anew when a destination fills up meanwhile
+UNTRIED = "a dry run does not try TLS or a tunnel; a real run does before any guest moves"
 _BAR_WIDTH = 30
 
 
 def _flag(name: str, text: str) -> Any:
     return click.option(name, is_flag=True, help=text)
+
+
+def _paths(name: str, text: str) -> Any:
+    field = f"{name[2:].replace('-', '_')}s"
+    return click.option(name, field, multiple=True, metavar="PATH", help=f"{text} Repeatable.")
 
 
 _OPTIONS = (
@@ -46,9 +52,14 @@ _OPTIONS = (
         "After one pass over its memory, run the guest on the destination and fetch the rest. "
         "It is lost if either host fails meanwhile.",
     ),
-    _flag("--tls", "Encrypt the guest's memory on its way, with the hosts' certificates."),
-    _flag("--copy-storage", "Copy the disks that are not in a shared pool. The originals stay."),
-    _flag("--shared-storage", "Vouch that both hosts reach the same disks, and skip that check."),
+    _flag("--tls", "Encrypt by TLS only. By default, TLS is tried first and then a tunnel."),
+    _flag("--plaintext", "Let memory and disks cross the network unencrypted."),
+    _flag("--copy-storage", "Copy the image files that are not shared. The originals stay."),
+    _paths("--copy-disk", "A disk to copy. A block device overwrites the destination's device."),
+    _paths("--overwrite-disk", "A file on the destination that a copy may replace."),
+    _flag(
+        "--shared-storage", "Vouch that both hosts reach the same disks, where nothing proves it."
+    ),
     _flag("--ignore-cpu", "Migrate a running guest even if the hosts' CPUs differ."),
     _flag("--peer-to-peer", "Let the source's daemon log in to the destination and migrate."),
     click.option(
@@ -83,9 +94,15 @@ def migration_options(command: Callable[..., None]) -> Callable[..., None]:
 
     @functools.wraps(command)
     def with_options(**values: Any) -> None:
-        given = {f.name: values.pop(f.name) for f in dataclasses.fields(MigrationOptions)}
+        names = [field.name for field in dataclasses.fields(MigrationOptions)]
+        given = {name: values.pop(name) for name in names if name in values}
+        if given["tls"] and given["plaintext"]:
+            raise InputError("--tls encrypts, and --plaintext does not", "pass only one of the two")
         if given["copy_storage"] and given["shared_storage"]:
-            raise InputError("a disk that is shared must not be copied", "pass only one of the two")
+            raise InputError(
+                "a disk that is shared must not be copied",
+                "pass only one of the two, or --shared-storage with --copy-disk for the others",
+            )
         values["forget"] = values["forget"] or ()
         start_event_loop()  # before any connection is opened, or none can notice a dead host
         command(options=MigrationOptions(**given), **values)
@@ -129,7 +146,7 @@ def opened(
     with ExitStack() as stack:
         hosts = {}
         for end in sorted((source, destination), key=_identity):
-            connection = stack.enter_context(connect(end.uri, readonly=False))
+            connection = stack.enter_context(connect(end.uri, readonly=False, timeout=end.timeout))
             keep_alive(connection)
             if not dry_run:
                 stack.enter_context(changing(end.uri, yes))
@@ -153,7 +170,7 @@ def finish_earlier(
             notice(f"{migration} has not finished; a real run would wait for it, or finish it")
             continue
         try:
-            _finish(migration, yes)
+            _finish(migration, yes, min(end.timeout for end in ends))
         except CrowdedOutError as error:
             notice(error.message)
         except VmplaceError as error:
@@ -162,8 +179,9 @@ def finish_earlier(
             notice(f"{migration} could not be finished: {error.message}")
 
 
-def _finish(found: Migration, yes: bool) -> None:
-    with opened(found.source, found.destination, yes=yes) as (source, destination):
+def _finish(found: Migration, yes: bool, timeout: int) -> None:
+    ends = (dataclasses.replace(end, timeout=timeout) for end in (found.source, found.destination))
+    with opened(*ends, yes=yes) as (source, destination):
         # A run that was still at work has ended by now, as it held the locks.
         migration = read_migration(found.path) if found.path.exists() else None
         if migration is None or migration.source != found.source:

@@ -1,9 +1,30 @@
 """What keeps a domain on its host, and how a migration is to be made."""
 
 from dataclasses import dataclass
+from enum import Enum
+from typing import NamedTuple
 
+from vmplace.errors import InputError
 from vmplace.model.saving import HOST_DEVICE
 from vmplace.model.state import ExistingDomain
+
+
+class Obstacle(NamedTuple):
+    """A reason not to migrate, which follows the domain's name, and the way forward."""
+
+    reason: str
+    hint: str
+
+    def error(self, name: str) -> InputError:
+        """The refusal to show."""
+        return InputError(f'cannot migrate "{name}": it {self.reason}', self.hint)
+
+
+class Channel(Enum):
+    """An encrypted way for a guest's memory."""
+
+    TLS = "TLS"  # from QEMU to QEMU
+    TUNNEL = "a tunnel"  # inside the source daemon's connection to the destination's
 
 
 @dataclass(frozen=True)
@@ -21,6 +42,11 @@ class MigrationOptions:
     shared_storage: bool = False  # the operator vouches that both hosts reach the same disks
     ignore_cpu: bool = False
     allocate_hugepages: bool = False
+    # The rest is not stored: it holds for one job, and a later run must not act on it.
+    plaintext: bool = False
+    copy_disks: tuple[str, ...] = ()
+    overwrite_disks: tuple[str, ...] = ()
+    channel: Channel | None = None  # the way that was found to work between the two hosts
 
 
 def migration_blockers(domain: ExistingDomain, *, live: bool = True) -> list[str]:

@@ -1,39 +1,33 @@
 """What is known beforehand to keep a domain from leaving its host, or from reaching another."""
 
-from collections.abc import Collection, Iterator
-from typing import NamedTuple
+import posixpath
+from collections.abc import Iterator, Sequence
 
-from vmplace.domain.attached import Kind, host_resources
+from vmplace.domain.attached import host_resources
 from vmplace.domain.migrating import host_state
+from vmplace.domain.read import read_domain
 from vmplace.errors import InputError
+from vmplace.host.tsc import tsc_obstacle
 from vmplace.hypervisor.connection import Connection
 from vmplace.hypervisor.migration import facts
 from vmplace.hypervisor.migration.facts import Departure
+from vmplace.hypervisor.migration.job import post_copy_obstacle
 from vmplace.hypervisor.presence import look_for
-from vmplace.model.migration import MigrationOptions, migration_blockers
-from vmplace.model.saving import INVARIANT_TSC
+from vmplace.model.migration import MigrationOptions, Obstacle, migration_blockers
+from vmplace.model.saving import INVARIANT_TSC, MAKE_SAVABLE
 from vmplace.model.state import ExistingDomain, HostState
 from vmplace.phrases import listed
+from vmplace.preflight import storage
+from vmplace.preflight.storage import Fate, Passage, Target
 from vmplace.units import GIB
 
 _REMOVE = "end or remove that first"
 _REMEDIES = {  # by a part of the blocker
-    INVARIANT_TSC: "give it `migratable: true` and restart it, or shut it down and move it stopped",
+    INVARIANT_TSC: f"shut it down, and move it stopped. {MAKE_SAVABLE}",
     "managed-save": "start it, and migrate it as it runs",
     "managed by": "move it with that program",
     "on hold": "take hold: true out of its entry, and apply the spec",
 }
-
-
-class Obstacle(NamedTuple):
-    """A reason not to migrate, which follows the domain's name, and the way forward."""
-
-    reason: str
-    hint: str
-
-    def error(self, name: str) -> InputError:
-        """The refusal to show."""
-        return InputError(f'cannot migrate "{name}": it {self.reason}', self.hint)
 
 
 def check_driver(connection: Connection) -> None:
@@ -54,26 +48,20 @@ def on_source(
         yield Obstacle(reason, next(hints, _REMOVE))
     for hindrance in departure.hindrances:
         yield Obstacle(f"has {hindrance}", _REMOVE)
-    if domain.running:
-        if options.post_copy and any((c.page_kib or 0) >= GIB for c in domain.placement.cells):
-            yield Obstacle("is on 1 GiB pages, on which post-copy stalls", "pass --auto-converge")
-        return
-    start = "start it, and migrate it as it runs"
-    for state in host_state(departure.root):
-        yield Obstacle(f"is shut off, so its {state} would stay behind", start)
-    if departure.unshared and not options.shared_storage:
-        yield Obstacle(
-            f"is shut off, so its disk {departure.unshared[0].resource.name} might stay behind",
-            f"pass --shared-storage if both hosts reach that same disk; or {start}, with "
-            "--copy-storage",
-        )
+    if not domain.running:
+        for state in host_state(departure.root):
+            start = "start it, and migrate it as it runs"
+            yield Obstacle(f"is shut off, so its {state} would stay behind", start)
+    elif options.post_copy and any((c.page_kib or 0) >= GIB for c in domain.placement.cells):
+        yield Obstacle("is on 1 GiB pages, on which post-copy stalls", "pass --auto-converge")
+    yield from storage.on_source(departure, options)
 
 
 def on_destination(
-    connection: Connection, state: HostState, departure: Departure, options: MigrationOptions
+    target: Target, state: HostState, departure: Departure, options: MigrationOptions
 ) -> Iterator[Obstacle]:
     """What keeps a domain from one host, besides room."""
-    host, root = state.host.name, departure.root
+    connection, host, root = target.connection, state.host.name, departure.root
     if facts.host_uuid(connection) == departure.host_uuid:
         yield Obstacle(
             f"would go to {host}, which has the host UUID of its own host",
@@ -88,25 +76,48 @@ def on_destination(
     if refusal := facts.machine_refusal(connection, root):
         yield Obstacle(f"cannot run on {host}: {refusal}", "install the same QEMU there")
         return
+    roots = [tree for tree in (departure.live, departure.stored) if tree is not None]
+    for hertz in {read_domain(tree, departure.name).tsc_hz for tree in roots}:
+        if why := tsc_obstacle(state.host, hertz, need_proof=True):
+            hint = "choose a host with the same TSC frequency, or one that can scale it"
+            yield Obstacle(f"cannot run on {host}: {why}", hint)
     if departure.live is not None and not options.ignore_cpu:
         yield from _cpus(connection, departure, host)
-    copied = {disk.resource for disk in departure.unshared if options.copy_storage}
-    roots = (tree for tree in (departure.live, departure.stored) if tree is not None)
+    ways = storage.passages(departure, target, options)
+    yield from (way for way in ways if isinstance(way, Obstacle))
+    made = {way.store.name for way in ways if isinstance(way, Passage) and way.fate is Fate.COPIED}
     for resource in dict.fromkeys(r for tree in roots for r in host_resources(tree)):
         absence = look_for(connection, resource)
-        if absence and absence.certain and resource not in copied:
+        if absence and absence.certain and posixpath.normpath(resource.name) not in made:
             what = f"the {resource.kind.value} {resource.name}"
-            copy = ", or pass --copy-storage" * (resource.kind in (Kind.DISK, Kind.VOLUME))
-            yield Obstacle(
-                f"needs {what}, which {absence.reason} on {host}",
-                f"provide it there{copy}",
+            yield Obstacle(f"needs {what}, which {absence.reason} on {host}", "provide it there")
+
+
+def passages(target: Target, departure: Departure, options: MigrationOptions) -> list[Passage]:
+    """How a domain's storage gets to a host. Raises InputError if some of it cannot."""
+    found = []
+    for way in storage.passages(departure, target, options):
+        if isinstance(way, Obstacle):
+            raise way.error(departure.name)
+        found.append(way)
+    return found
+
+
+def check_named_disks(departures: Sequence[Departure], options: MigrationOptions) -> None:
+    """A misspelt --copy-disk would leave its disk to --shared-storage, so it is refused."""
+    disks = [held for departure in departures for held in departure.storage if held.copyable]
+    for name in options.copy_disks:
+        if not any(held.is_among([name]) for held in disks):
+            raise InputError(
+                f"--copy-disk {name} is no disk that a running guest of this move writes",
+                "give the path as `virsh domblklist` shows it",
             )
 
 
 def _cpus(connection: Connection, departure: Departure, host: str) -> Iterator[Obstacle]:
     hint = "choose a host with the same CPU and microcode, or shut the guest down and move it then"
     if departure.host_cpu:
-        if differences := departure.host_cpu ^ facts.host_cpu(connection, departure.root):
+        if differences := facts.cpu_differences(departure, connection):
             yield Obstacle(
                 f"has its host's own CPU, and that of {host} differs in "
                 f"{listed(sorted(differences), most=6)}",
@@ -116,34 +127,15 @@ def _cpus(connection: Connection, departure: Departure, host: str) -> Iterator[O
         yield Obstacle(f"has a CPU that {host} cannot provide: {refusal}", hint)
 
 
-def doubts(
-    connection: Connection, departure: Departure, options: MigrationOptions
-) -> Iterator[str]:
-    """What the operator should know before agreeing to a live migration."""
-    if departure.live is None:
-        return
-    for disk in departure.unshared:
-        about = f'"{departure.name}": {disk.resource.name}'
-        if options.copy_storage:
-            there = look_for(connection, disk.resource) is None
-            fate = "OVERWRITES the disk" if there else "overwrites any disk"
-            yield f"{about} is copied, which {fate} of that name there; the original stays"
-        elif disk.block and not options.shared_storage:
-            yield f"{about} is taken to be the same device on both hosts, as libvirt cannot tell"
-        elif not options.shared_storage:
-            yield f"{about} is in no shared pool; libvirt refuses unless its file system is shared"
-    if options.post_copy:
+def doubts(target: Target, departure: Departure, options: MigrationOptions) -> Iterator[str]:
+    """What the operator should know before agreeing to a migration."""
+    for way in passages(target, departure, options):
+        if way.fate is not Fate.SAME:
+            yield f'"{departure.name}": {way.store.name} {way.fate.value}'
+    if departure.live is not None and options.post_copy:
+        obstacle = post_copy_obstacle(departure.origin, target.connection)
         yield (
             "in post-copy the guest runs on both hosts' memory: it cannot be cancelled, it stalls "
             "if the network fails, and it is lost if either host does"
-        )
-
-
-def forgotten_policy(state: HostState, leaving: Collection[str]) -> Iterator[str]:
-    """A notice if the last domains that record a host's policy leave it."""
-    kept = state.policy.phrases() if state.policy.remembered else []
-    if kept and not state.without(leaving).policy_records:
-        yield (
-            f"{state.host.name} loses the last domain to record the policy ({', '.join(kept)}); "
-            "put that in a policy file, or the host forgets it"
+            + (f". These hosts could not resume it after a break: {obstacle}" if obstacle else "")
         )

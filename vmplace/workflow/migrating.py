@@ -4,30 +4,36 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from typing import Any
 
 from vmplace.capacity.crowding import lacking_memory, rivals
 from vmplace.domain.adopt import fingerprint
 from vmplace.domain.attached import Kind, host_resources
 from vmplace.domain.read import parse_domain
+from vmplace.domain.storage import relabels_files
 from vmplace.domain.write import to_text
 from vmplace.errors import DoesNotFitError, InputError, SystemFailureError, VmplaceError
 from vmplace.hypervisor.comparison import same_placement
-from vmplace.hypervisor.connection import Connection
+from vmplace.hypervisor.connection import Connection, failing
 from vmplace.hypervisor.definitions import Define
 from vmplace.hypervisor.inventory import Guest, find_guest, list_guests
-from vmplace.hypervisor.journal import Changes, journals_of
+from vmplace.hypervisor.journal import Changes, JournalFile, journals_of
+from vmplace.hypervisor.migration.channel import secured, stays_inside
 from vmplace.hypervisor.migration.copies import Verdict
 from vmplace.hypervisor.migration.facts import read_departure
 from vmplace.hypervisor.migration.job import Progress, send
 from vmplace.hypervisor.migration.record import Migration
 from vmplace.hypervisor.migration.settling import call_off, set_out, settle
+from vmplace.hypervisor.migration.volumes import create_volume
 from vmplace.hypervisor.pinning import pins_of, plan_repin
 from vmplace.hypervisor.presence import look_for
 from vmplace.hypervisor.steps import PreemptedError
-from vmplace.hypervisor.transaction import commit
+from vmplace.hypervisor.transaction import commit, roll_back
 from vmplace.model.state import HostState
 from vmplace.phrases import name_list
 from vmplace.placing.arrival import Arrival, arrival_of, plan_alone, request_of
+from vmplace.preflight import migration as checks
+from vmplace.preflight.storage import Fate, Target
 from vmplace.workflow.moveplan import CrowdedOutError, Move, OpenHost, check_room, prepare_move
 
 _CHECK_SECONDS = 2  # between looks at the destination while a guest is on its way
@@ -45,9 +51,10 @@ class Reporter:
 def carry_out(move: Move, reporter: Reporter, *, may_return: bool = True) -> None:
     """Migrate, under the locks of both hosts. After an error, the message says where it is."""
     source, destination, guest = move.source, move.destination, move.departure.guest
+    move = with_channel(move)
     _check_unchanged(move)
-    if move.growth:
-        _commit(destination.connection, Changes(pools=move.growth))
+    grown = _commit(destination.connection, Changes(pools=move.growth)) if move.growth else None
+    made: list[Any] = []  # the volumes that were created for copies
     stored = move.departure.stored
     migration = Migration(
         name=guest.name,
@@ -65,6 +72,7 @@ def carry_out(move: Move, reporter: Reporter, *, may_return: bool = True) -> Non
     try:
         set_out(source.connection, migration)
         if guest.running:
+            _make_volumes(move, made)
             _send(move, migration, reporter)
         else:
             _define(move)
@@ -72,6 +80,7 @@ def carry_out(move: Move, reporter: Reporter, *, may_return: bool = True) -> Non
         migration.write()
     except PreemptedError:  # the destination's definition is someone else's, and not ours to remove
         call_off(source.connection, migration)
+        _tidy(move, grown, made, reporter)
         raise
     except (VmplaceError, KeyboardInterrupt) as error:
         failure = error
@@ -85,7 +94,12 @@ def carry_out(move: Move, reporter: Reporter, *, may_return: bool = True) -> Non
             f"{causes}\nThe next run finishes {migration}.", error.hint
         ) from error
     if verdict is Verdict.ARRIVED:
-        keep_off_others(source, destination, migration, reporter, may_return=may_return)
+        copied = [p.store.name for p in move.passages if p.fate in (Fate.COPIED, Fate.OVERWRITES)]
+        keep_off_others(
+            source, destination, migration, reporter, may_return=may_return, copied=tuple(copied)
+        )
+    elif verdict is Verdict.STAYED:
+        _tidy(move, grown, made, reporter)
     migration.forget()
     if isinstance(failure, KeyboardInterrupt):
         reporter.notice(whereabouts(migration, verdict))
@@ -93,6 +107,42 @@ def carry_out(move: Move, reporter: Reporter, *, may_return: bool = True) -> Non
     if verdict is not Verdict.ARRIVED:
         failure = failure or SystemFailureError(f"{migration} was overtaken", "run this again")
         raise type(failure)(f"{failure.message}\n{whereabouts(migration, verdict)}.", failure.hint)
+
+
+def with_channel(move: Move) -> Move:
+    """The move with an encrypted way for a running guest. Raises InputError if there is none."""
+    if move.departure.live is None:
+        return move
+    ends = move.source.connection, move.destination.connection
+    copies = any(passage.mirrored for passage in move.passages)
+    return replace(move, options=secured(*ends, move.departure.live, move.options, copies))
+
+
+def _make_volumes(move: Move, made: list[Any]) -> None:
+    """libvirt would write into any file that it finds, so each copy's file is created first."""
+    for passage in move.passages:
+        if passage.mirrored and passage.fate is Fate.COPIED and passage.pool:
+            with failing(f"read the size of {passage.store.name}"):
+                domain = move.source.connection.raw.lookupByUUIDString(move.departure.guest.uuid)
+                size = domain.blockInfo(passage.store.target)[0]
+            made.append(
+                create_volume(move.destination.connection, passage.pool, passage.store, size)
+            )
+
+
+def _tidy(move: Move, grown: JournalFile | None, made: list[Any], reporter: Reporter) -> None:
+    """Take back what was prepared on the destination for a guest that stayed."""
+    try:
+        guest = find_guest(move.source.connection, move.departure.guest.uuid)
+        # A copy is known to be worthless only while the guest still runs on the original.
+        for volume in made if guest and guest.run_id == move.departure.guest.run_id else ():
+            with failing(f"delete the unfinished copy {volume.name()}"):
+                volume.delete()
+        if grown:
+            for text in roll_back(move.destination.connection, grown, "refuse").notices:
+                reporter.notice(text)
+    except VmplaceError as error:
+        reporter.notice(f"on {move.destination.endpoint.name}: {error.message}")
 
 
 def whereabouts(migration: Migration, verdict: Verdict) -> str:
@@ -118,6 +168,10 @@ def _check_unchanged(move: Move) -> None:
     if any(d.name == guest.name or d.stored.uuid == guest.uuid for d in state.domains):
         raise InputError(f'{state.host.name} has just got a "{guest.name}"', "see who made it")
     check_room(state, move.arrival)
+    departure = read_departure(move.source.connection, now)
+    target = Target(move.destination.connection, state.host.name)
+    if tuple(checks.passages(target, departure, move.options)) != move.passages:
+        raise InputError(f'the disks of "{guest.name}" were changed just now', "run this again")
 
 
 def _send(move: Move, migration: Migration, reporter: Reporter) -> None:
@@ -131,14 +185,18 @@ def _send(move: Move, migration: Migration, reporter: Reporter) -> None:
                 check_room(_ahead_of(move.destination, migration.uuid), arrival)
             due = time.monotonic() + _CHECK_SECONDS
 
-    copied = move.departure.unshared if move.options.copy_storage else ()
     parameters = {
         "destination_xml": None if arrival.live is None else to_text(arrival.live),
         "persistent_xml": None if arrival.stored is None else to_text(arrival.stored),
-        "migrate_disks": [disk.target for disk in copied],
+        "migrate_disks": [passage.store.target for passage in move.passages if passage.mirrored],
     }
+    # Where libvirt takes a file for a local one, it gives the file back to its old owner once the
+    # guest has left, and the destination loses it. Its check stays on wherever that could happen.
+    live = parse_domain(move.departure.guest.live_xml or b"", migration.name)
+    unchecked = move.options.shared_storage and not relabels_files(live)
+    ends = move.source.connection, move.destination.connection
     try:
-        send(move.source.connection, move.destination.connection, migration, parameters, watch)
+        send(*ends, migration, parameters, watch, unchecked=unchecked)
     finally:
         reporter.progress(migration.name, None)
 
@@ -164,8 +222,8 @@ def _define(move: Move) -> None:
             )
 
 
-def _commit(connection: Connection, changes: Changes) -> None:
-    commit(connection, journals_of(connection.uri), "migrate", changes)
+def _commit(connection: Connection, changes: Changes) -> JournalFile:
+    return commit(connection, journals_of(connection.uri), "migrate", changes).entry
 
 
 def _read_back(connection: Connection, uuid: str, arrival: Arrival) -> None:
@@ -190,8 +248,12 @@ def keep_off_others(
     reporter: Reporter,
     *,
     may_return: bool = True,
+    copied: tuple[str, ...] = (),
 ) -> None:
-    """Move an arrived domain off any cores that another has taken, or else send it back."""
+    """Move an arrived domain off any cores that another has taken, or else send it back.
+
+    `copied` names the disks that this run has just copied. Only their originals may be overwritten.
+    """
     name, host = migration.name, destination.endpoint.name
     for attempt in range(2 * _ROUNDS):
         guests = {guest.name: guest for guest in list_guests(destination.connection)}
@@ -213,8 +275,14 @@ def keep_off_others(
     clash = f'{name_list(found)} took the cores of "{name}" on {host}, which has no others for it'
     if may_return:
         reporter.notice(f"{clash}, so it goes back")
-        uri = migration.options.migrate_uri or ""  # any other kind names the destination
-        options = replace(migration.options, migrate_uri=uri if uri.startswith("unix:") else None)
+        uri = migration.options.migrate_uri  # any other kind names the destination
+        options = replace(
+            migration.options,
+            migrate_uri=uri if stays_inside(uri) else None,
+            copy_disks=copied,
+            overwrite_disks=copied,
+            channel=None,
+        )
         try:
             carry_out(prepare_move(destination, source, name, options), reporter, may_return=False)
         except (InputError, DoesNotFitError) as error:

@@ -1,5 +1,6 @@
 """A migration, checked and planned between two open hosts. Nothing here changes anything."""
 
+import itertools
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -7,6 +8,7 @@ from pathlib import Path
 from vmplace.capacity.crowding import lacking_memory, rivals
 from vmplace.domain.read import read_domain
 from vmplace.domain.startable import check_startable
+from vmplace.domain.storage import flattened
 from vmplace.errors import DoesNotFitError
 from vmplace.host.model import Host
 from vmplace.hypervisor.connection import Connection
@@ -25,6 +27,7 @@ from vmplace.placing.arrival import Arrival, arrival_of, plan_alone, request_of,
 from vmplace.preflight import migration as checks
 from vmplace.preflight import room
 from vmplace.preflight.host import check_topology
+from vmplace.preflight.storage import Passage, Target
 
 
 class CrowdedOutError(DoesNotFitError):
@@ -60,6 +63,7 @@ class Move:
     departure: Departure
     arrival: Arrival
     growth: tuple[Grow, ...]
+    passages: tuple[Passage, ...]
     options: MigrationOptions
     notices: tuple[str, ...]
 
@@ -80,12 +84,16 @@ def prepare_move(
     guests = {guest.name: guest for guest in list_guests(source.connection)}
     check_names([name], guests)
     departure, state = read_departure(source.connection, guests[name]), destination.state()
-    for obstacle in checks.on_source(departure, from_guest(guests[name]).existing, options):
-        raise obstacle.error(name)
-    for obstacle in checks.on_destination(destination.connection, state, departure, options):
+    target = Target(destination.connection, state.host.name)
+    obstacles = itertools.chain(
+        checks.on_source(departure, from_guest(guests[name]).existing, options),
+        checks.on_destination(target, state, departure, options),
+    )
+    if obstacle := next(obstacles, None):
         raise obstacle.error(name)
     plan = plan or plan_alone(state, unplaced(request_of(departure, source.host, forget)))
-    arrival = arrival_of(departure, source.host, state, plan)
+    passages = tuple(checks.passages(target, departure, options))
+    arrival = arrival_of(_as_copied(departure, passages), source.host, state, plan)
     check_room(state, arrival)
 
     starting = arrival.placements[:1] if departure.live is not None else ()
@@ -106,10 +114,18 @@ def prepare_move(
         *check_startable(
             state.host, [read_domain(root, name)], {p.name for p in starting}, running
         ),
-        *checks.doubts(destination.connection, departure, options),
-        *checks.forgotten_policy(source.state(list(guests.values())), [name]),
+        *checks.doubts(target, departure, options),
     )
-    return Move(source, destination, departure, arrival, tuple(growth), options, notices)
+    return Move(source, destination, departure, arrival, tuple(growth), passages, options, notices)
+
+
+def _as_copied(departure: Departure, passages: tuple[Passage, ...]) -> Departure:
+    copied = {passage.store.name for passage in passages if passage.mirrored}
+    live, stored = (
+        None if root is None else flattened(root, copied)
+        for root in (departure.live, departure.stored)
+    )
+    return replace(departure, live=live, stored=stored)
 
 
 def check_room(others: HostState, arrival: Arrival) -> None:

@@ -1,17 +1,38 @@
 """What libvirt knows about whether a domain can move. Nothing here changes anything."""
 
+from collections.abc import Collection, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
-from vmplace.domain.attached import Kind, Resource
-from vmplace.domain.migrating import HostDisk, cpu_model_xml, host_disks
+from lxml import etree
+
+from vmplace.domain.edit import add
+from vmplace.domain.migrating import cpu_model_xml
 from vmplace.domain.read import parse_domain
+from vmplace.domain.storage import Medium, Store, stores
 from vmplace.hypervisor.connection import Connection, failing, libvirt
 from vmplace.hypervisor.inventory import Guest, if_supported
+from vmplace.hypervisor.migration.volumes import Sight, Storage
 from vmplace.xmlparse import Element, parse_xml
 
-_SHARED_POOLS = ("netfs", "gluster", "rbd", "iscsi", "iscsi-direct", "scsi", "mpath", "vstorage")
+
+class Held(NamedTuple):
+    """A piece of a domain's storage, as its own host shows it."""
+
+    store: Store
+    sight: Sight
+    live: bool  # the running guest has it
+    pending: bool  # only an edit for the running guest's next start has it
+
+    @property
+    def copyable(self) -> bool:
+        """Whether a migration can copy it. QEMU does that, for the disks that a guest writes."""
+        return self.live and self.store.own and self.store.medium is not Medium.OTHER
+
+    def is_among(self, names: Collection[str]) -> bool:
+        """Whether one of these is its path, or its POOL/VOLUME."""
+        return self.store.name in names or self.sight.path in names
 
 
 @dataclass(frozen=True, repr=False)  # its XML may hold passwords
@@ -23,7 +44,8 @@ class Departure:
     stored: Element | None  # None if it is transient
     paused: bool
     hindrances: tuple[str, ...]  # snapshots and jobs, each in a few words
-    unshared: tuple[HostDisk, ...]  # the disks that no storage pool shows to be on shared storage
+    storage: tuple[Held, ...]
+    origin: Connection
     host_uuid: str | None
     host_cpu: frozenset[str]  # its host's model and features, if the guest is given all of those
 
@@ -61,7 +83,8 @@ def read_departure(connection: Connection, guest: Guest) -> Departure:
             stored=stored,
             paused=domain.state()[0] == api.VIR_DOMAIN_PAUSED,
             hindrances=tuple(name for name, found in hindrances.items() if found),
-            unshared=tuple(d for d in host_disks(root) if not _is_shared(connection, d.resource)),
+            storage=tuple(_storage(Storage(connection), guest)),
+            origin=connection,
             host_uuid=host_uuid(connection),
             host_cpu=host_cpu(connection, root) if guest.running else frozenset(),
         )
@@ -73,14 +96,14 @@ def _has_job(domain: Any, target: Element) -> bool:
     return False
 
 
-def _is_shared(connection: Connection, disk: Resource) -> bool:
-    with suppress(libvirt().libvirtError):  # it is in no pool
-        if disk.kind is Kind.VOLUME:
-            pool = connection.raw.storagePoolLookupByName(disk.name.partition("/")[0])
-        else:
-            pool = connection.raw.storageVolLookupByPath(disk.name).storagePoolLookupByVolume()
-        return parse_xml(pool.XMLDesc().encode(), "a storage pool").get("type") in _SHARED_POOLS
-    return False
+def _storage(storage: Storage, guest: Guest) -> Iterator[Held]:
+    """A running guest's XML has each disk's whole chain. A definition leaves it to the headers."""
+    running = stores(parse_domain(guest.live_xml, guest.name)) if guest.live_xml else []
+    yield from (Held(store, storage.look(store), True, False) for store in running)
+    seen = {store.name for store in running}
+    for top in stores(parse_domain(guest.xml, guest.name)):
+        for store, sight in () if top.name in seen else storage.chain(top):
+            yield Held(store, sight, False, guest.running)
 
 
 def host_uuid(connection: Connection) -> str | None:
@@ -126,6 +149,36 @@ def host_cpu(connection: Connection, root: Element) -> frozenset[str]:
         if part.tag in ("model", "feature")
     )
     return frozenset(names)
+
+
+def cpu_differences(departure: Departure, destination: Connection) -> set[str]:
+    """How the CPUs of two hosts differ, leaving out what only one of the two libvirts can name."""
+    ours, theirs = departure.host_cpu, host_cpu(destination, departure.root)
+    found = set(ours ^ theirs)
+    if not all(any("vmx-" in name for name in cpu) for cpu in (ours, theirs)):
+        found = {name for name in found if "vmx-" not in name}  # libvirt 9.0 lists none of these
+    with failing(f"compare CPUs on {destination.uri}"):
+        if departure.origin.raw.getLibVersion() == destination.raw.getLibVersion():
+            return found
+    return {
+        name
+        for name in found
+        if _knows(departure.origin, name)
+        is _knows(destination, name)  # a model is known to neither
+    }
+
+
+def _knows(connection: Connection, feature: str) -> bool:
+    """Whether this libvirt has a name for a feature of x86 CPUs."""
+    cpu = etree.Element("cpu")
+    add(cpu, "arch", "x86_64")
+    add(cpu, "model", "486")
+    add(cpu, "feature", name=feature.removeprefix("no "))
+    try:
+        connection.raw.baselineCPU([etree.tostring(cpu, encoding="unicode")])
+    except libvirt().libvirtError:
+        return False
+    return True
 
 
 def cpu_refusal(connection: Connection, root: Element) -> str | None:

@@ -5,16 +5,20 @@ import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import Any, NamedTuple
+from urllib.parse import urlsplit
 
 from vmplace.errors import SystemFailureError, VmplaceError
 from vmplace.hypervisor.connection import Connection, failing, libvirt
 from vmplace.hypervisor.migration.record import Migration
+from vmplace.model.migration import Channel, MigrationOptions
 
 _POLL_SECONDS = 0.25
 _LOG_HINT = "the guest's log on each host says more: /var/log/libvirt/qemu/NAME.log"
 # Parts of libvirt's messages, and the way forward from each.
 _HINTS = {
-    "Unsafe migration": "pass --copy-storage, or --shared-storage if both hosts reach its disks",
+    "Unsafe migration": "libvirt sees a local file, and would take it away from the destination "
+    "afterwards. If the source exports it, list its folder under shared_filesystems in the "
+    "source's qemu.conf",
     "resolve": "name an address of the destination with --migrate-uri tcp://ADDRESS",
     "unable to connect": "open the destination's ports 49152-49215, or pass --migrate-uri",
     "Postcopy is not supported": "let QEMU use userfaultfd on the destination, or drop --post-copy",
@@ -35,12 +39,27 @@ def send(
     migration: Migration,
     parameters: Mapping[str, object],
     watch: Callable[[Progress], None],
+    *,
+    unchecked: bool = False,
 ) -> None:
     """Migrate a running guest. If `watch` raises, or at Ctrl-C, the job is cancelled.
 
     The source keeps its definition: libvirt's own flag for removing it deletes TPM state.
+    `unchecked` turns off libvirt's own check that the guest's files are on a shared file system.
     """
-    _run(source, destination, migration, parameters, 0, watch)
+    flags = libvirt().VIR_MIGRATE_UNSAFE * unchecked
+    _run(source, destination, migration, parameters, flags, watch)
+
+
+def post_copy_obstacle(source: Connection, destination: Connection) -> str | None:
+    """Why a post-copy migration between these hosts could not be resumed if it broke off."""
+    with failing("read the hosts' versions of libvirt"):
+        versions = source.raw.getLibVersion(), destination.raw.getLibVersion()
+    if min(versions) < 8_005_000 or not hasattr(libvirt(), "VIR_MIGRATE_POSTCOPY_RESUME"):
+        return "that needs libvirt 8.5 on both hosts, and in Python's module here"
+    if 11_002_000 <= versions[1] < 11_004_000:  # libvirt's NEWS for 11.4.0
+        return "that would crash the destination's libvirt, in releases 11.2 and 11.3"
+    return None
 
 
 def resume_post_copy(
@@ -53,18 +72,41 @@ def resume_post_copy(
     _run(source, destination, migration, {}, libvirt().VIR_MIGRATE_POSTCOPY_RESUME, watch)
 
 
-def _flags(migration: Migration) -> int:
-    api, options = libvirt(), migration.options
+def migrate(
+    domain: Any,
+    source: Connection,
+    destination: Connection,
+    options: MigrationOptions,
+    parameters: Mapping[str, object],
+    flags: int,
+) -> None:
+    """libvirt's call, which blocks until the job has ended."""
+    api, tunnel = libvirt(), options.channel is Channel.TUNNEL
+    chosen = {"migrate_uri": options.migrate_uri, "bandwidth": options.bandwidth_mib, **parameters}
+    given = {name: value for name, value in chosen.items() if value}
     wanted = {
         api.VIR_MIGRATE_LIVE: True,
-        api.VIR_MIGRATE_PERSIST_DEST: migration.fingerprint is not None,
         api.VIR_MIGRATE_AUTO_CONVERGE: options.auto_converge,
         api.VIR_MIGRATE_POSTCOPY: options.post_copy,
         api.VIR_MIGRATE_TLS: options.tls,
-        api.VIR_MIGRATE_PEER2PEER: options.peer_to_peer,
-        api.VIR_MIGRATE_UNSAFE: options.shared_storage,
+        api.VIR_MIGRATE_TUNNELLED: tunnel,
+        api.VIR_MIGRATE_PEER2PEER: options.peer_to_peer or tunnel,
+        api.VIR_MIGRATE_NON_SHARED_DISK: "migrate_disks" in given,
     }
-    return sum(flag for flag, on in wanted.items() if on)
+    flags |= sum(flag for flag, on in wanted.items() if on)
+    if flags & api.VIR_MIGRATE_PEER2PEER:
+        domain.migrateToURI3(_uri_from(source, destination), given, flags)
+    else:
+        domain.migrate3(destination.raw, given, flags)
+
+
+def _uri_from(source: Connection, destination: Connection) -> str:
+    """The destination's URI for the source's daemon, without a program of this machine."""
+    if not urlsplit(source.uri).netloc:
+        return destination.uri
+    address, _, query = destination.uri.partition("?")
+    kept = "&".join(part for part in query.split("&") if not part.startswith("command="))
+    return f"{address}?{kept}" if kept else address
 
 
 def _run(
@@ -75,27 +117,21 @@ def _run(
     flags: int,
     watch: Callable[[Progress], None],
 ) -> None:
-    api, options = libvirt(), migration.options
-    chosen = {"migrate_uri": options.migrate_uri, "bandwidth": options.bandwidth_mib, **parameters}
-    given = {name: value for name, value in chosen.items() if value}
-    flags |= _flags(migration) | (api.VIR_MIGRATE_NON_SHARED_DISK * ("migrate_disks" in given))
+    flags |= libvirt().VIR_MIGRATE_PERSIST_DEST * (migration.fingerprint is not None)
     with failing(f'find "{migration.name}"'):
         domain = source.raw.lookupByUUIDString(migration.uuid)
     errors: list[Exception] = []
     ended = threading.Event()
 
-    def migrate() -> None:
+    def run() -> None:
         try:
-            if options.peer_to_peer:
-                domain.migrateToURI3(destination.uri, given, flags)
-            else:
-                domain.migrate3(destination.raw, given, flags)
+            migrate(domain, source, destination, migration.options, parameters, flags)
         except Exception as error:  # raised again in the caller's thread
             errors.append(error)
         finally:
             ended.set()
 
-    threading.Thread(target=migrate, name="migration", daemon=True).start()
+    threading.Thread(target=run, name="migration", daemon=True).start()
     try:
         _follow(domain, migration, ended, watch)
     except (VmplaceError, KeyboardInterrupt) as error:

@@ -3,7 +3,7 @@
 It holds what the two hosts cannot tell afterwards, and no XML.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from vmplace.errors import InputError, SystemFailureError
@@ -14,6 +14,7 @@ from vmplace.hypervisor.journal import state_dir
 from vmplace.model.migration import MigrationOptions
 
 VERSION = 1
+CONNECT_SECONDS = 30  # for a host to answer, where no fleet file sets the limit
 
 
 @dataclass(frozen=True)
@@ -23,6 +24,7 @@ class Endpoint:
     name: str  # for people: its name in the fleet, or else its URI
     uri: str
     policy: str | None = None  # the absolute path of its policy file
+    timeout: int = field(default=CONNECT_SECONDS, compare=False)  # to connect; it is not stored
 
 
 @dataclass(frozen=True)

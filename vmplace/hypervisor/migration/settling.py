@@ -17,7 +17,7 @@ from vmplace.hypervisor.connection import Connection, failing
 from vmplace.hypervisor.definitions import undefine
 from vmplace.hypervisor.inventory import find_guest
 from vmplace.hypervisor.migration.copies import Copy, Verdict, judge, observe
-from vmplace.hypervisor.migration.job import resume_post_copy
+from vmplace.hypervisor.migration.job import post_copy_obstacle, resume_post_copy
 from vmplace.hypervisor.migration.record import Migration, folder
 
 WAIT_SECONDS = 60  # for libvirt to end a job that has lost its client
@@ -72,6 +72,12 @@ def _wait(
         if (here, there) != last:
             last = here, there
         elif verdict is Verdict.SPLIT and not resumed:
+            if obstacle := post_copy_obstacle(source, destination):
+                raise SystemFailureError(
+                    f"{migration} broke off in post-copy, and cannot be resumed: {obstacle}",
+                    "destroy neither copy. Upgrade libvirt, which keeps its guests, and run this "
+                    "again",
+                )
             say(f'resuming the post-copy migration of "{migration.name}"')
             resumed = True
             try:
