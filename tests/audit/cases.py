@@ -263,9 +263,10 @@ spares(rule, "ZFS on an empty host", system=System(zfs_cache_kib=126 * GIB))
 
 rule = "memory-oversubscribed"
 fires(rule, "140 GiB of ordinary memory, and the host 128 GiB", pool_xml("a", None, gib=140))
-spares(
+spares(rule, "a dormant domain", vm(pool_xml("a", None, gib=140), dormant=True))
+fires(
     rule,
-    "a balloon",
+    "140 GiB of ordinary memory",
     pool_xml(
         "a", None, gib=140, balloon="virtio", extra="<currentMemory unit='GiB'>90</currentMemory>"
     ),

@@ -34,10 +34,12 @@ def taken(result):
 
 def test_which_domains_count(plan, raw):
     raw.defineXML(pinned("stopped", 1))
+    raw.defineXML(small_domain("template"))
     raw.defineXML(pinned("at-boot", 2)).setAutostart(1)
     raw.defineXML(small_domain("running")).create()
     raw.defineXML(plan("--vms", 2, *SMALL, "--vm", "vm2").stdout)
-    assert set(taken(plan("--vms", 1, *SMALL, "--format", "json"))) == {"at-boot", "running", "vm2"}
+    counted = taken(plan("--vms", 1, *SMALL, "--format", "json"))
+    assert set(counted) == {"stopped", "at-boot", "running", "vm2"}
 
 
 def test_a_running_domain_holds_both_its_placements(plan, raw):

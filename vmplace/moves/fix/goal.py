@@ -161,7 +161,7 @@ def state_for_moves(draft: Draft, yielding: Collection[str]) -> HostState:
             )
         if at is vm.stored.placement:
             return vm
-        stored = replace(vm.stored, placement=at, current_memory_kib=None)
+        stored = replace(vm.stored, placement=at)
         return replace(vm, stored=stored, live=vm.live if vm.edits else vm.live and stored)
 
     return replace(draft.state, domains=tuple(map(lifted, draft.state.domains)))

@@ -9,6 +9,7 @@ from vmplace.model.plan import Plan
 from vmplace.moves.fix import binding, relocate, repin, threads
 from vmplace.moves.fix.assemble import assemble
 from vmplace.moves.fix.draft import Draft, Job, Obstacles, Step, take_step
+from vmplace.moves.fix.stopped import clear_of_stopped
 from vmplace.planner.request.resolve import natural
 from vmplace.units import format_size
 
@@ -36,6 +37,21 @@ class Fix:
 
 def find_fix(job: Job, faults: Collection[Finding], refused: Mapping[str, str]) -> Fix:
     """The fix for the `faults` of an audit. `refused` says why a domain has no request."""
+    draft, obstacles = _search(job, faults)
+    if stricter := clear_of_stopped(draft):
+        draft, obstacles = _search(stricter, faults)
+        draft = replace(draft, job=job)
+    texts = dict(refused)
+    for name, why in obstacles.items():
+        outcome = "gets only part of its fix" if name in draft.changes else "stays where it is"
+        texts[name] = f'"{name}" {outcome}: {why}'
+    at_fault = {name for rule, name in draft.marks if RULES[rule].remedy}
+    shown = sorted(at_fault & texts.keys(), key=natural)
+    return Fix(assemble(draft), draft.faults, tuple(texts[name] for name in shown))
+
+
+def _search(job: Job, faults: Collection[Finding]) -> tuple[Draft, Obstacles]:
+    """The best draft, and why each domain that it leaves at fault cannot change."""
     obstacles: Obstacles = {}
     unusable = dict(_never_starting(job))
     while True:
@@ -44,14 +60,7 @@ def find_fix(job: Job, faults: Collection[Finding], refused: Mapping[str, str]) 
         draft = _complete(_improve(Draft(job, job.scene.as_defined()), obstacles), faults)
         # The other changes may count on those of such a domain, so the search starts again.
         if not (unusable := dict(_not_for_a_plan(draft))):
-            break
-    texts = dict(refused)
-    for name, why in obstacles.items():
-        outcome = "gets only part of its fix" if name in draft.changes else "stays where it is"
-        texts[name] = f'"{name}" {outcome}: {why}'
-    at_fault = {name for rule, name in draft.marks if RULES[rule].remedy}
-    shown = sorted(at_fault & texts.keys(), key=natural)
-    return Fix(assemble(draft), draft.faults, tuple(texts[name] for name in shown))
+            return draft, obstacles
 
 
 def _improve(draft: Draft, obstacles: Obstacles) -> Draft:
