@@ -3,14 +3,15 @@
 Released keys never change. To store a new field, give it a default and add its name here.
 """
 
-from vmplace.formats.codec import Layout
+from vmplace.formats.codec import Converted, Layout
 
 _PAGES = Layout("node page_kib count")
 HOST = Layout(
     "name cores nodes arch vendor model l3_kib huge_page_kib offline isolated devices",
     "cmdline kernel hypervisor libvirt_version unknown",
     "qemu_version security_driver cgroup_version max_vcpus mounted_page_kib libvirt_page_kib",
-    "on_shutdown denies_realtime xen hooked",
+    "on_shutdown denies_realtime xen hooked tsc",
+    tsc=Layout("frequency_hz scaling"),
     hooked=_PAGES,
     xen=Layout(
         "free_kib dma_zone_kib dom0_kib dom0_balloons running cpupools other_hook",
@@ -39,6 +40,10 @@ _REQUEST = Layout(
     "keep_topology",
     "dedicated_iothreads iothread_near disk_controllers",
     "autostart device_queries chosen_devices",
+    "migratable_choice=migratable",
+    # Earlier releases stored false where a spec left the key out, so that reads as the default.
+    # `migratable_choice` has all three values, and wins.
+    migratable=Converted(bool, lambda asked: asked or None, bool),
     device_queries=Layout("class=kind vendor device vf_of count"),
     disk_options=Layout("format cache io bus"),
     network_options=Layout("model mac queues"),
