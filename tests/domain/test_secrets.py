@@ -43,6 +43,13 @@ def metadata(inner):
         (qemu("--password", "hunter2"), ""),
         (qemu(inner="<q:env name='AWS_SECRET_ACCESS_KEY' value='hunter2'/>"), ""),
         (qemu(inner="<q:env name='DB_PASS' value='hunter2'/>"), ""),
+        (qemu(inner="<q:env name='A' value='hunter2'/>"), ""),
+        (qemu(inner="<!-- <q:env name='A' value='hunter2'/> -->"), ""),
+        (qemu("-smbios", "type=1,serial=ds=nocloud;s=https://seed/hunter2/"), ""),
+        ("<sysinfo><system><entry>ds=nocloud;s=http://a/hunter2</entry></system></sysinfo>", ""),
+        ("<description>console login root / hunter2</description>", ""),
+        (metadata("<userdata>hunter2</userdata>"), ""),
+        (metadata("<bmc user='admin:hunter2'>admin:hunter2</bmc>"), ""),
         ("<sysinfo type='fwcfg'><entry name='opt/a'>hunter2</entry></sysinfo>", ""),
         ("<sysinfo type='smbios'><oemStrings><entry>hunter2</entry></oemStrings></sysinfo>", ""),
         ("<os><cmdline>quiet root_password=hunter2</cmdline></os>", ""),
@@ -66,7 +73,7 @@ def test_secrets_are_hidden_in_a_copy(body, devices):
 def test_what_only_looks_like_a_secret_stays():
     root = domain(
         "<cpu mode='host-passthrough'/><description>GPU passthrough: yes</description>"
-        + qemu("-cpu", "host,kvm=off", inner="<q:env name='QEMU_AUDIO_DRV' value='pa'/>"),
+        + qemu("-cpu", "host,kvm=off"),
         "<disk><source file='/secret-disks/a.img'/><auth username='u'>"
         "<secret type='ceph' usage='pool'/></auth></disk>"
         "<graphics type='vnc' passwdValidTo='2030-01-01T00:00:00'/>",
@@ -94,6 +101,31 @@ def test_the_fingerprint_is_the_same_with_and_without_secrets(embed):
     assert has_secrets(secure)
     assert not has_secrets(public)
     assert fingerprint(secure) == fingerprint(public)
+
+
+def test_the_fingerprint_covers_a_variable_that_is_hidden_only_in_print():
+    one, other = (domain(qemu(inner=f"<q:env name='A' value='{value}'/>")) for value in "12")
+    assert fingerprint(one) != fingerprint(other)
+
+
+@pytest.mark.parametrize(
+    ("entry", "mode"),
+    [
+        ("domain: vm.xml", 0o600),
+        ("name: vm, vcpus: 2, base: vm.xml", 0o600),
+        ("name: vm, vcpus: 2", 0o644),
+    ],
+)
+def test_a_file_with_anothers_xml_is_private_whatever_it_holds(vmplace, tmp_path, entry, mode):
+    (tmp_path / "vm.xml").write_text(to_text(domain("<title>hunter2</title>")))
+    (tmp_path / "spec.yaml").write_text(f"vms: [{{{entry}}}]")
+    (written := tmp_path / "out/vm.xml").parent.mkdir()
+    for source in ((tmp_path / "spec.yaml", "--host", "epyc-7601"), (tmp_path / "out/plan.json",)):
+        written.touch()
+        written.chmod(0o644)
+        vmplace("plan", *source, "--out-dir", written.parent)
+        assert written.stat().st_mode & 0o777 == mode
+        assert ("hunter2" in written.read_text()) == (mode == 0o600)
 
 
 def test_the_fingerprint_ignores_formatting_but_not_content():

@@ -1,7 +1,10 @@
 """Hiding the secrets that domain XML can hold, for anything that is printed."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from lxml import etree
 
 from vmplace.domain.edit import add, clone, ensure
 from vmplace.domain.fields import text_of
@@ -21,6 +24,21 @@ _VALUE = re.compile(
 )
 _FREE_FORM = re.compile(r"\b(?:string|value)=")  # QEMU's -fw_cfg and -smbios
 
+# What is hidden in print besides. A fingerprint covers these, as stored fingerprints do.
+_QEMU_ENV = "{http://libvirt.org/schemas/domain/qemu/1.0}env"
+_FREE_TEXT: Callable[[Element], Any] = etree.XPath(
+    "title | description | os/cmdline | sysinfo//entry | //comment()"
+    " | .//*[namespace-uri()][not(starts-with(namespace-uri(), 'urn:vmplace:'))]"
+    " | metadata//*[not(namespace-uri())]"
+)
+_LIKELY_NAME = re.compile(
+    r"user[-_]?data|vendor[-_]?data|cloud[-_]?init|ignition|unattend|licen[cs]e|login|bmc|ipmi",
+    re.IGNORECASE,
+)
+_LIKELY_VALUE = re.compile(  # a login; a seed's address or its content; a commented-out variable
+    r"\blogin\b|\bds=nocloud|#cloud-config|I2Nsb3VkLWNvbmZpZ|<\w+:env\b", re.IGNORECASE
+)
+
 
 def hide_secrets(root: Element) -> Element:
     """A copy without secrets. If there were any, libvirt refuses to define the copy.
@@ -29,14 +47,17 @@ def hide_secrets(root: Element) -> Element:
     but not an unknown type of input device, and it quotes that type in its error.
     """
     copy = clone(root)
-    if blank_secrets(copy) and not is_hidden(copy):
+    if _blank([*_secrets(copy), *_likely_secrets(copy)]) and not is_hidden(copy):
         add(ensure(copy, "devices"), "input", type=_MARK)
     return copy
 
 
 def blank_secrets(root: Element) -> int:
-    """Overwrite the secrets in this very tree, and count them. Print only `hide_secrets`."""
-    secrets = list(_secrets(root))
+    """Overwrite the sure secrets in this very tree, and count them. Print only `hide_secrets`."""
+    return _blank(list(_secrets(root)))
+
+
+def _blank(secrets: list[tuple[Element, str | None]]) -> int:
     for element, name in secrets:
         if name is None:
             element.text = HIDDEN
@@ -49,7 +70,7 @@ def blank_secrets(root: Element) -> int:
 
 def has_secrets(root: Element) -> bool:
     """Whether `hide_secrets` would hide anything."""
-    return any(_secrets(root))
+    return any(_secrets(root)) or any(_likely_secrets(root))
 
 
 def is_hidden(root: Element) -> bool:
@@ -79,6 +100,22 @@ def _secrets(root: Element) -> Iterator[tuple[Element, str | None]]:
             yield element, None
         for name, value in element.items():
             if _is_secret(element, str(name), str(value), free=free, labelled=labelled):
+                yield element, str(name)
+
+
+def _likely_secrets(root: Element) -> Iterator[tuple[Element, str | None]]:
+    """Likewise for every environment variable, and for the usual places of logins and seeds."""
+    for variable in root.iterfind(f".//{_QEMU_ENV}[@value]"):
+        yield variable, "value"
+    for element in _FREE_TEXT(root):
+        labels = [element.get("name", ""), element.get("key", "")]
+        labels += [str(e.tag).rpartition("}")[2] for e in (element, *element.iterancestors())]
+        labelled = any(_LIKELY_NAME.search(label) for label in labels if label)
+        if (text := text_of(element)) and (labelled or _LIKELY_VALUE.search(text)):
+            yield element, None
+        for name, value in element.items():
+            named = (labelled and name not in ("name", "key")) or _LIKELY_NAME.search(str(name))
+            if named or _LIKELY_VALUE.search(str(value)):
                 yield element, str(name)
 
 

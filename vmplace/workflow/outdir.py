@@ -26,6 +26,7 @@ def write_plans(
     """Likewise for a plan and its connection in each folder. `unused` folders get no files."""
     files: dict[Path, str] = {}
     private: set[Path] = set()
+    secret: list[Path] = []
     for folder, (plan, uri) in plans.items():
         for path in (path for path in (folder.parent, folder) if path.is_file()):
             raise InputError(f"{path} is a file", "give --out-dir a folder")
@@ -34,11 +35,16 @@ def write_plans(
         files[folder / "plan.json"] = dump_plan(plan)
         files[folder / "cmdline.txt"] = cmdline_text(plan, legacy=legacy)
         _spare_bases(plan, trees)
-        # A password can only come from XML that vmplace did not write, and the search is slow.
-        if uri or any(vm.request.base or vm.request.fingerprint for vm in plan.vms):
-            private |= {path for path, tree in trees.items() if has_secrets(tree)}
+        # No search finds every secret, so all XML that vmplace did not write by itself is private.
+        inherited = {vm.name for vm in plan.vms if vm.request.base or vm.request.fingerprint}
+        private |= {
+            path
+            for path, tree in trees.items()
+            if path.stem in inherited or tree.find("uuid") is not None  # as on a connection
+        }
+        secret += [path for path in trees if path in private and has_secrets(trees[path])]
     write_files(files, private)
-    notices = [f"{path} holds a password, so only you can read it" for path in sorted(private)]
+    notices = [f"{path} holds a password, so only you can read it" for path in sorted(secret)]
     for folder in (*plans, *unused):
         if strays := sorted(path.name for path in folder.glob("*.xml") if path not in files):
             notices.append(f"{folder} also holds {listed(strays)}, not from this plan")
