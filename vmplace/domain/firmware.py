@@ -1,5 +1,7 @@
 """A domain's firmware and TPM."""
 
+from lxml import etree
+
 from vmplace.domain.edit import add, assign, ensure, remove
 from vmplace.domain.fields import attribute
 from vmplace.domain.machine import Machine
@@ -7,10 +9,17 @@ from vmplace.errors import InputError
 from vmplace.model.request import VmRequest
 from vmplace.xmlparse import Element
 
+_IS_UEFI = etree.XPath("os[@firmware='efi' or nvram or varstore or loader/@type='pflash']")
+_HAS_FILE = etree.XPath(  # or needs none
+    "os[normalize-space(nvram) or nvram/source or varstore/@path"
+    " or loader/@stateless='yes' or loader/@readonly='no']"
+)
+
 
 def set_firmware(root: Element, request: VmRequest, machine: Machine) -> None:
     """Give a new domain the firmware that was asked for. libvirt picks the files."""
-    if request.firmware == "uefi" and root.find("os/loader") is None:
+    hint = "leave that out, or change its base or its architecture"
+    if request.firmware == "uefi" and not root.findtext("os/loader", "").strip():
         if not (machine.x86 or machine.arch == "aarch64"):
             raise InputError(
                 f'"{request.name}" asks for firmware: uefi, and is for {machine.arch}',
@@ -18,26 +27,45 @@ def set_firmware(root: Element, request: VmRequest, machine: Machine) -> None:
             )
         assign(ensure(root, "os"), firmware="efi")
         ensure(root, "features/acpi")
-        secure = request.secure_boot
-        if secure is None and request.os != "other" and machine.x86 and machine.pcie:
-            secure = True  # Windows 11 installs only on firmware that has it
-        if secure is not None:
-            _set_secure_boot(root, secure, machine)
-    check_firmware(root, request, "leave that out, or change its base or its architecture")
+        _set_secure_boot(root, request, machine)
+    elif request.secure_boot and machine.x86 and not _can_boot_securely(root):
+        raise InputError(
+            f'"{request.name}" asks for secure_boot, and its base names a <loader> without it', hint
+        )
+    check_firmware(root, request, hint)
 
 
 def check_firmware(root: Element, request: VmRequest, hint: str) -> None:
     """Refuse a domain whose firmware is not the one that was asked for."""
-    uefi = attribute(root, "os", "firmware") == "efi" or root.find("os/nvram") is not None
-    present = "uefi" if uefi or attribute(root, "os/loader", "type") == "pflash" else "bios"
+    present = "uefi" if _IS_UEFI(root) else "bios"
     if request.firmware not in (None, present):
         raise InputError(
             f'"{request.name}" asks for firmware: {request.firmware}, but has {present}', hint
         )
-    keys = attribute(root, "os/firmware/feature[@name='enrolled-keys']", "enabled")
+    keys = _feature(root, "enrolled-keys")
     if keys and request.secure_boot not in (None, keys == "yes"):
         state = "on" if keys == "yes" else "off"
         raise InputError(f'"{request.name}" has Secure Boot {state}, unlike its secure_boot', hint)
+    if not keys and _feature(root, "secure-boot") == "yes" and request.secure_boot is not None:
+        raise InputError(
+            f'"{request.name}" has secure_boot, but was made with the keys that libvirt chose', hint
+        )
+
+
+def lacks_variables_file(root: Element) -> bool:
+    """Whether libvirt would name a file for the guest's firmware variables."""
+    return root.get("type") in ("kvm", "qemu") and bool(_IS_UEFI(root)) and not _HAS_FILE(root)
+
+
+def set_variables_file(root: Element, path: str) -> None:
+    """Keep the firmware's variables in this file, whose suffix gives its format."""
+    if path.endswith(".json"):
+        assign(ensure(root, "os/varstore"), path=path)
+        return
+    nvram = ensure(root, "os/nvram")
+    nvram.text = path
+    if path.endswith(".qcow2"):
+        nvram.set("format", "qcow2")
 
 
 def add_tpm(root: Element, machine: Machine) -> None:
@@ -47,11 +75,31 @@ def add_tpm(root: Element, machine: Machine) -> None:
         add(tpm, "backend", type="emulator", version="2.0")
 
 
-def _set_secure_boot(root: Element, on: bool, machine: Machine) -> None:
-    """Firmware enforces Secure Boot only if keys are enrolled in it."""
-    remove(root.iterfind("os/firmware"))
-    firmware = add(ensure(root, "os"), "firmware")
-    for feature in ("enrolled-keys", "secure-boot"):
-        add(firmware, "feature", enabled="yes" if on else "no", name=feature)
-    if on and machine.x86:
-        assign(ensure(root, "features/smm"), state="on")
+def _feature(root: Element, name: str) -> str | None:
+    return attribute(root, f"os/firmware/feature[@name='{name}']", "enabled")
+
+
+def _can_boot_securely(root: Element) -> bool:
+    return "yes" in (attribute(root, "os/loader", "secure"), _feature(root, "secure-boot"))
+
+
+def _set_secure_boot(root: Element, request: VmRequest, machine: Machine) -> None:
+    """Firmware that has the feature enforces it only if keys are enrolled.
+
+    Windows 11 installs only on firmware that has the feature, be it enforced or not. Unasked, no
+    keys are demanded, as not every distribution ships firmware with them.
+    """
+    windows = request.os != "other" and machine.x86 and machine.pcie
+    if request.secure_boot is not None:
+        _set_feature(root, "enrolled-keys", on=request.secure_boot)
+    if request.secure_boot or (windows and _feature(root, "secure-boot") is None):
+        _set_feature(root, "secure-boot", on=True)
+        if machine.x86:
+            assign(ensure(root, "os/loader"), secure="yes")  # libvirt before 8.6 needs this too
+            assign(ensure(root, "features/smm"), state="on")
+
+
+def _set_feature(root: Element, name: str, *, on: bool) -> None:
+    firmware = ensure(root, "os/firmware")
+    remove(firmware.iterfind(f"feature[@name='{name}']"))
+    add(firmware, "feature", enabled="yes" if on else "no", name=name)

@@ -17,6 +17,7 @@ from vmplace.hypervisor.hostrecord import RecordPolicy, read_record
 from vmplace.hypervisor.inventory import Guest, list_guests, read_host
 from vmplace.hypervisor.journal import Changes, JournalFile, Journals, journals_of, locked
 from vmplace.hypervisor.lifetime import Autostart
+from vmplace.hypervisor.nvram import choose_nvram
 from vmplace.hypervisor.pinning import Repin, pins_of, plan_repin
 from vmplace.hypervisor.running import Start
 from vmplace.hypervisor.steps import Step
@@ -90,6 +91,8 @@ def propose(connection: Connection, plan: Plan, options: ApplyOptions) -> Propos
         else old_target(vm, plan, found[vm.name], cgroups=connection.is_system)
         for vm in plan.vms
     ]
+    for target in (t for t in targets if t.old is None and t.vm.request.fingerprint is None):
+        choose_nvram(connection, target.root)
     cleared = preflight(connection, state, plan, targets, options)
     defines = (_define(t, guests.get(t.name)) for t in targets if t.changed and not t.transient)
     watched = (t for t in targets if t.running and (options.live or options.check))
