@@ -2,10 +2,19 @@
 
 import json
 import subprocess
+from dataclasses import replace
 
 import pytest
 from lxml import etree
 
+from tests.domain.helpers import build, domain, read
+from tests.support.pcihosts import at, changed, gpu_server
+from tests.support.planning import plan_on, vm
+from vmplace.domain.pins import place_threads
+from vmplace.domain.startable import check_startable
+from vmplace.errors import InputError
+from vmplace.model.state import HostState
+from vmplace.preflight.host import check_chosen_devices
 from vmplace.xmlparse import parse_xml
 
 WINDOWS = """os: windows, firmware: UEFI, tpm: yes,
@@ -50,7 +59,7 @@ def test_each_key_reaches_the_xml(vmplace, spec):
     assert root.xpath(".//interface/model/@type") == ["e1000e", "virtio", "virtio"]
     assert root.xpath(".//interface/mac/@address") == ["52:54:00:aa:00:01"]
     assert attributes(root, "devices/interface/driver") == [{"queues": "4"}]
-    assert root.xpath("os/@firmware | os/firmware/feature/@enabled") == ["efi", "yes", "yes"]
+    assert root.xpath("os/@firmware | os/firmware/feature/@enabled") == ["efi", "yes"]
     assert attributes(root, "devices/tpm/backend") == [{"type": "emulator", "version": "2.0"}]
 
 
@@ -128,3 +137,73 @@ def test_a_vm_that_exists_follows_its_entry(vmplace, embed, spec, tmp_path):
     assert "nothing to change" in apply(changed)[0]
     assert "nothing to change" in apply("disk: a.img, network: 'bridge:lo'")[0]
     assert "but has bios" in apply(f"{changed}, firmware: uefi", status=2)[0]
+
+
+def test_the_name_may_be_in_braces_and_no_other_word(vmplace, spec):
+    root = parse_xml(planned(vmplace, spec("disk: '/${name}_os.qcow2'")).stdout.encode(), "xml")
+    assert root.xpath(".//disk/source/@file") == ["/a_os.qcow2"]
+    assert "${pool}" in planned(vmplace, spec("disk: '/${pool}/a.qcow2'"), status=2).stderr
+
+
+def test_a_guest_with_an_iommu_that_gains_a_device_gets_caching_mode(vmplace, spec, tmp_path):
+    def caching(keys, *options):
+        planned(vmplace, spec(f"base: base.xml{keys}"), "--out-dir", tmp_path / "out", *options)
+        return etree.parse(tmp_path / "out/a.xml").xpath("devices/iommu/driver/@caching_mode")
+
+    (tmp_path / "base.xml").write_text("<domain><devices><iommu model='intel'/></devices></domain>")
+    device = ", hostdev: '0000:41:00.0'"
+    assert caching(device) == ["on"]
+    assert caching("") == []
+    assert caching(device, "--existing", tmp_path / "out/a.xml") == ["on"]
+
+
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [
+        ({1: [], 2: [], 3: [], 4: []}, {1: [], 2: []}),
+        ({1: [0], 3: [1, 2], 4: [3]}, {1: [0, 1, 2, 3]}),
+        ({3: [0, 1], 4: [2, 3]}, {1: [0, 2], 2: [1, 3]}),
+    ],
+)
+def test_a_disks_queues_leave_the_iothreads_that_go(before, after):
+    def entry(thread):
+        queues = "".join(f"<queue id='{queue}'/>" for queue in before[thread])
+        return f"<iothread id='{thread}'>{queues}</iothread>"
+
+    mapping = f"<iothreads>{''.join(map(entry, before))}</iothreads>"
+    root = domain("<iothreads>4</iothreads>", f"<disk><driver queues='4'>{mapping}</driver></disk>")
+    old = read(root).placement
+    place_threads(root, old, replace(old, iothreads={t: old.iothreads[t] for t in (1, 2)}))
+    entries = root.iterfind("devices/disk/driver/iothreads/iothread")
+    assert {int(e.get("id")): list(map(int, e.xpath("queue/@id"))) for e in entries} == after
+
+
+PF, VF, OTHER_VF = at(0x15, 0x25, 0x35)
+SRIOV = changed(changed(gpu_server(), VF, physical_function=PF), OTHER_VF, physical_function=PF)
+
+
+def passing(*devices, host=SRIOV):
+    vms = (vm(f"vm{i}", 2, 1, hostdevs=some) for i, some in enumerate(devices))
+    return plan_on(host, *vms)
+
+
+@pytest.mark.parametrize("devices", [[(PF,), (VF,)], [(VF,), (PF,)], [(PF, VF)]])
+def test_a_physical_function_and_its_virtual_one_are_not_both_passed(devices):
+    with pytest.raises(InputError, match=f"{VF} .* virtual function of {PF}"):
+        passing(*devices)
+    assert len(passing((VF,), (OTHER_VF,)).vms) == 2
+
+
+def test_a_physical_function_with_virtual_ones_stops_a_start():
+    guest = read(build(SRIOV, hostdevs=(PF,))[0])
+    with pytest.raises(InputError, match="has virtual functions"):
+        check_startable(SRIOV, [guest], ["vm"])
+
+
+@pytest.mark.parametrize("use", ["disk", "network"])
+def test_apply_gives_no_vm_a_device_that_the_host_uses(use):
+    plan = passing((PF,), host=gpu_server())
+    check_chosen_devices(HostState(changed(gpu_server(), PF, host_use="console")), plan)
+    with pytest.raises(InputError) as caught:
+        check_chosen_devices(HostState(changed(gpu_server(), PF, host_use=use)), plan)
+    assert "nodedev-detach pci_0000_15_00_0" in caught.value.hint

@@ -1,6 +1,6 @@
 """IOMMU groups. The kernel hands a group to a guest whole, or not at all."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 
 from vmplace.errors import InputError
 from vmplace.host.model import Host
@@ -22,12 +22,19 @@ def group_faults(host: Host, domain: Domain, others: Iterable[Domain]) -> Iterat
             "turn on VT-d or AMD-Vi in the firmware, and on Intel boot with intel_iommu=on",
         )
     yield from split_groups(host, domain, others)
+    for device in devices:
+        if host.pci.virtual_functions(device) and "vfio" not in (device.driver or ""):
+            yield InputError(
+                f'{device.address} of "{domain.name}" has virtual functions, which bars VFIO',
+                "pass a virtual function instead, or write 0 to the device's sriov_numvfs",
+            )
 
 
 def split_groups(host: Host, domain: Domain, others: Iterable[Domain]) -> Iterator[InputError]:
-    """Each IOMMU group of which the domain cannot have the whole."""
+    """Each IOMMU group or SR-IOV card of which the domain cannot have its part."""
     devices = [device for device in map(host.device, domain.hostdevs) if device]
     holder = {address: o.name for o in others if o.name != domain.name for address in o.hostdevs}
+    yield from _split_cards(host, domain, holder)
     for group in sorted({d.iommu_group for d in devices if d.iommu_group is not None}):
         passed = [device.address for device in devices if device.iommu_group == group]
         rest = [d for d in host.pci.group_mates(host.pci.at[passed[0]]) if d.address not in passed]
@@ -48,6 +55,19 @@ def split_groups(host: Host, domain: Domain, others: Iterable[Domain]) -> Iterat
                 "address spaces",
                 "pass one and bind the rest to vfio-pci, or do without the IOMMU, which a guest "
                 "needs from APIC id 255 up",
+            )
+
+
+def _split_cards(host: Host, domain: Domain, holder: Mapping[str, str]) -> Iterator[InputError]:
+    """A physical function that is passed through loses its virtual functions."""
+    owner = {**holder, **dict.fromkeys(domain.hostdevs, domain.name)}
+    for function in filter(None, map(host.device, owner)):
+        parent = function.physical_function or ""
+        if parent in owner and domain.name in (owner[parent], owner[function.address]):
+            yield InputError(
+                f'{function.address} of "{owner[function.address]}" is a virtual function of '
+                f'{parent}, which "{owner[parent]}" passes through whole',
+                "give each VM a virtual function, as with hostdev: {vf_of: INTERFACE}",
             )
 
 

@@ -86,6 +86,7 @@ def _plug(devices: Element, disk: Element, bus: str, iothreads: Collection[int])
         controller = add(devices, "controller", type="scsi", model="virtio-scsi")
         if thread:
             add(controller, "driver", iothread=thread)
+    remove(disk.iterfind("driver/iothreads"))  # only a virtio disk has such a mapping
     assign(ensure(disk, "driver"), iothread=thread if bus == "virtio" else None)
     name = next(_free_targets(devices, _TARGET_PREFIXES[bus]))
     assign(ensure(disk, "target"), dev=name, bus=bus)

@@ -12,6 +12,7 @@ from vmplace.domain.devices import add_disk, add_network, set_disk_options, set_
 from vmplace.domain.edit import add, assign, ensure, remove
 from vmplace.domain.effective import is_xen
 from vmplace.domain.fields import attribute
+from vmplace.domain.guestcpu import suit_iommu_to_hostdevs
 from vmplace.domain.machine import Machine
 from vmplace.domain.ownership import OwnDevice, read_own_devices, write_own_devices
 from vmplace.domain.pci import add_hostdev, passed_through
@@ -29,6 +30,7 @@ def follow_devices(root: Element, vm: PlannedVm, machine: Machine) -> None:
         *_follow_networks(root, vm.request.network_devices, machine, recorded),
         *_follow_hostdevs(root, vm.request, _of_kind(recorded, "hostdev")),
     ]
+    suit_iommu_to_hostdevs(root)
     if recorded is not None:
         write_own_devices(root, own)
 

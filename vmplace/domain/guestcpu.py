@@ -89,6 +89,13 @@ def route_interrupts(
         ensure(iommu, "driver").set("aw_bits", "48")
 
 
+def suit_iommu_to_hostdevs(root: Element) -> None:
+    """QEMU passes a device through behind an emulated Intel IOMMU only in caching mode."""
+    if root.xpath("devices/hostdev[@type!='usb'] | devices/interface[@type='hostdev']"):
+        for iommu in root.iterfind("devices/iommu[@model='intel']"):
+            ensure(iommu, "driver").set("caching_mode", "on")
+
+
 def _remap_interrupts(root: Element, placement: Placement, machine: Machine) -> None:
     apic_ids = placement.seen_topology.apic_ids
     if not machine.pcie or attribute(root, "devices/iommu", "model") not in (None, "intel"):
@@ -99,10 +106,8 @@ def _remap_interrupts(root: Element, placement: Placement, machine: Machine) -> 
         )
     ensure(root, "features/ioapic").set("driver", "qemu")
     ensure(root, "devices/iommu").set("model", "intel")
-    driver = ensure(root, "devices/iommu/driver")
-    assign(driver, intremap="on", eim="on")
-    if root.xpath("devices/hostdev | devices/interface[@type='hostdev']"):
-        driver.set("caching_mode", "on")  # VFIO needs it behind an emulated IOMMU
+    assign(ensure(root, "devices/iommu/driver"), intremap="on", eim="on")
+    suit_iommu_to_hostdevs(root)
 
 
 def _distances(placement: Placement) -> list[tuple[int, ...]]:

@@ -51,6 +51,23 @@ def _declare_iothreads(root: Element, threads: list[int]) -> None:
     for i, driver in enumerate(root.iterfind("devices/*/driver[@iothread]")):
         if number(driver, "iothread") not in threads:
             assign(driver, iothread=threads[i % len(threads)] if threads else None)
+    for mapping in root.findall("devices/*/driver/iothreads"):
+        _remap_queues(mapping, threads)
+
+
+def _remap_queues(mapping: Element, threads: list[int]) -> None:
+    """Leave only these threads in a device's mapping. They take over the queues of the others."""
+    gone = [entry for entry in mapping.iterfind("iothread") if number(entry, "id") not in threads]
+    if not gone:
+        return
+    if not threads:
+        remove([mapping])
+        return
+    kept = [entry for entry in mapping.iterfind("iothread") if entry not in gone]
+    kept = kept or [add(mapping, "iothread", id=thread) for thread in threads[: len(gone)]]
+    for i, queue in enumerate(queue for entry in gone for queue in entry.findall("queue")):
+        add(kept[i % len(kept)], "queue", id=queue.get("id"))
+    remove(gone)
 
 
 def _pin(root: Element, placement: Placement) -> None:

@@ -7,7 +7,7 @@ from dataclasses import replace
 from vmplace.capacity.cpus import pinned_within
 from vmplace.capacity.devices import Exclusive, exclusives
 from vmplace.capacity.sharing import check_exclusives, requested
-from vmplace.domain.base import NAME
+from vmplace.domain.names import path_with_name, with_name
 from vmplace.errors import DoesNotFitError, InputError, suggest
 from vmplace.model.plan import Plan, PlannedVm
 from vmplace.model.request import Spec
@@ -78,7 +78,7 @@ def _still_on_set_aside(plan: Plan) -> Iterator[str]:
 
 
 def _with_own_disks(vm: PlannedVm) -> PlannedVm:
-    disks = tuple(disk.replace(NAME, vm.name) for disk in vm.request.disks)
+    disks = tuple(path_with_name(disk, vm.name) for disk in vm.request.disks)
     return (
         vm if disks == vm.request.disks else replace(vm, request=replace(vm.request, disks=disks))
     )
@@ -96,7 +96,7 @@ def _exclusives(
         others = (held for held in exclusives(stored) if held.name not in stored.own_devices)
         return [held for held in others if held not in listed] + listed
     base = bases.get(vm.request.base or "", ())
-    own = [held._replace(name=held.name.replace(NAME, vm.name)) for held in base]
+    own = [held._replace(name=with_name(held.name, vm.name)) for held in base]
     return own + [held for held in requested(vm) if held.kind == "disk" or held not in own]
 
 

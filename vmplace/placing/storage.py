@@ -2,8 +2,8 @@
 
 from dataclasses import replace
 
-from vmplace.domain.base import NAME
 from vmplace.domain.disks import writable_disks
+from vmplace.domain.names import with_name
 from vmplace.host.model import Host
 from vmplace.host.storage import controllers_of
 from vmplace.model.request import VmRequest
@@ -17,7 +17,7 @@ def with_controllers(vm: VmRequest, root: Element | None, host: Host, *, local: 
     paths = [disk.path for disk in vm.disk_devices if not disk.cdrom]
     paths += writable_disks(root) if root is not None else ()
     first = vm.names(vm.count or 2)[0]
-    found = (controllers_of(path.replace(NAME, first), local=local) for path in paths)
+    found = (controllers_of(with_name(path, first), local=local) for path in paths)
     return replace(vm, disk_controllers=tuple(_on_one_node(host, some) for some in found))
 
 

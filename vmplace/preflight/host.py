@@ -67,7 +67,10 @@ def check_host(plan: Plan, host: Host, uri: str) -> None:
 
 
 def check_chosen_devices(state: HostState, plan: Plan) -> None:
-    """A plan that was made from a file may have chosen a device that the host turns out to use."""
+    """Refuse to give a VM a device that the host uses, which the VM's start would take away.
+
+    A plan that was made from a file may have chosen one. A console may be given by its address.
+    """
     for vm in plan.vms:
         had = state.by_name[vm.name].stored.hostdevs if vm.name in state.by_name else ()
         for device in filter(None, map(state.host.device, vm.request.chosen_devices)):
@@ -76,6 +79,15 @@ def check_chosen_devices(state: HostState, plan: Plan) -> None:
                     f'the plan chose {device.address} for "{vm.name}", and that '
                     f"{HOST_USES[device.host_use]}",
                     "plan for this host: leave out --host, and make a saved plan again",
+                )
+        listed = () if vm.request.domain else vm.request.hostdevs
+        for device in filter(None, map(state.host.device, listed)):
+            if device.host_use in ("disk", "network") and device.address not in had:
+                node = "pci_" + device.address.replace(":", "_").replace(".", "_")
+                raise InputError(
+                    f'"{vm.name}" would take {device.address} from the host as it starts, and that '
+                    f"{HOST_USES[device.host_use or '']}",
+                    f"if the host can do without it, run `virsh nodedev-detach {node}` first",
                 )
 
 

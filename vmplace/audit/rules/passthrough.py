@@ -22,13 +22,14 @@ def _groups(scene: Scene) -> str | None:
     "iommu-group-split",
     "error",
     cost='The guest does not start: QEMU says that the group "is not viable", or is busy.',
-    fix="Pass every device of the group to one VM, or bind the rest to vfio-pci.",
+    fix="Pass every device of the group to one VM, or bind the rest to vfio-pci. Of a card "
+    "with SR-IOV, pass either the physical function or virtual ones.",
     spares="Bridges in the group; members that have no driver, or vfio-pci; VMs that take turns "
     "with `share_devices`.",
     needs=(_groups,),
 )
 def iommu_group_split(scene: Scene) -> Iterator[Hit]:
-    """A passed-through device shares its IOMMU group with one that the host or another VM has."""
+    """A passed-through device shares its IOMMU group or SR-IOV card with the host or another VM."""
     passing = [vm for vm in scene.vms if vm.domain.hostdevs]
     rivals = [v.domain for v in passing if not (v.dormant or v.stored.constraints.share_devices)]
     for vm in passing:

@@ -128,7 +128,9 @@ def _about_devices(plan: Plan, domains: Sequence[Domain], state: HostState) -> I
         for device in filter(None, map(plan.host.device, gained)):
             if device.host_use:
                 use = HOST_USES[device.host_use]
-                yield f'"{vm.name}" takes {device.address} as it starts, though that {use}'
+                until = "; apply refuses that until the host has released it"
+                until = "" if device.host_use == "console" else until
+                yield f'"{vm.name}" takes {device.address} as it starts, though that {use}{until}'
     named = (address for vm in plan.vms for address in vm.request.chosen_devices)
     if ports := [d for d in map(plan.host.device, named) if d and d.interfaces and not d.driver]:
         yield (
