@@ -1,5 +1,6 @@
 """A user's base XML as the start of a new domain, without what only one VM may have."""
 
+from vmplace.domain import hold
 from vmplace.domain.edit import assign, clone, prune, remove
 from vmplace.domain.effective import is_xen
 from vmplace.domain.intent import NAMESPACE
@@ -15,6 +16,7 @@ _IDENTITY = (  # libvirt makes each of these anew
     "sysinfo/system/entry[@name='uuid']",
     "devices/interface/mac",
     f"metadata/{{{NAMESPACE}}}placement",
+    f"metadata/{{{hold.NAMESPACE}}}hold",
     "seclabel[@type='dynamic']/*",
 )
 _BOUND_TO_CELLS = {

@@ -6,6 +6,7 @@ Reading is lenient. What is damaged or missing belongs to nobody, and so is neve
 from typing import NamedTuple
 
 from vmplace.domain.edit import add, assign, ensure, remove
+from vmplace.domain.identity import own_entry
 from vmplace.domain.intent import NAMESPACE
 from vmplace.xmlparse import Element
 
@@ -25,7 +26,8 @@ class OwnDevice(NamedTuple):
 
 def read_own_devices(root: Element) -> list[OwnDevice] | None:
     """None for a domain that has no such record: one of release 0.1.0, or someone else's."""
-    record = root.find(f"{_ENTRY}/{_NS}devices")
+    entry = own_entry(root)
+    record = None if entry is None else entry.find(f"{_NS}devices")
     if record is None:
         return None
     return [

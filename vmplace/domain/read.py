@@ -7,6 +7,8 @@ from lxml import etree
 from vmplace.domain.disks import backing_files, writable_disks
 from vmplace.domain.effective import is_xen, read_placement
 from vmplace.domain.fields import attribute, size_kib
+from vmplace.domain.hold import is_held
+from vmplace.domain.identity import former_name, is_copy
 from vmplace.domain.ownership import read_own_devices, read_spec_id
 from vmplace.domain.pci import passed_through
 from vmplace.domain.qemuargs import cpu_argument
@@ -111,6 +113,9 @@ def _domain(root: Element) -> Domain:
         managed_by=_manager(root),
         cpu_policy=record.policy,
         created=record.created,
+        on_hold=is_held(root),
+        copied=is_copy(root),
+        former_name=former_name(root),
         spec_id=read_spec_id(root),
         own_devices=tuple(device.source for device in read_own_devices(root) or ()),
         constraints=constraints,

@@ -8,6 +8,7 @@ from lxml import etree
 
 from vmplace.domain.edit import assign, ensure, insert
 from vmplace.domain.fields import choice, ids, malformed, number
+from vmplace.domain.identity import former_name, own_entry
 from vmplace.domain.intent import NAMESPACE, read_constraints, read_policy_record, set_intent
 from vmplace.idset import EMPTY, IdSet, format_ids
 from vmplace.model.constraints import Constraints
@@ -59,8 +60,8 @@ def record_of(vm: PlannedVm, *, created: bool) -> Record:
 
 
 def read_record(root: Element) -> Record:
-    """The domain's record, which is blank if there is none."""
-    entry = root.find(f"metadata/{_TAG}")
+    """The domain's record, which is blank if it has none or is a copy of another domain."""
+    entry = own_entry(root)
     if entry is None:
         return Record()
     if (version := number(entry, "version", least=1)) > VERSION:
@@ -105,11 +106,15 @@ def write_record(root: Element, record: Record) -> None:
 
 
 def read_intent(root: Element) -> tuple[Constraints, PolicyRecord | None]:
-    """The domain's constraints, and what it records of its host's policy."""
-    entry = root.find(f"metadata/{_TAG}")
+    """The domain's constraints, and what it records of its host's policy.
+
+    Rules of `apart` and `together` list names, so they do not follow a domain that is renamed.
+    """
+    entry = own_entry(root)
     if entry is None:
         return Constraints(), None
-    return read_constraints(entry), read_policy_record(entry)
+    ended = ("apart", "together") if former_name(root) else ()
+    return read_constraints(entry).without(ended), read_policy_record(entry)
 
 
 def write_intent(root: Element, constraints: Constraints, host: PolicyRecord | None) -> None:

@@ -14,6 +14,7 @@ from vmplace.domain.devices import bind_disks
 from vmplace.domain.edit import clone
 from vmplace.domain.effective import is_xen, read_placement
 from vmplace.domain.fit import fit_to_domain
+from vmplace.domain.identity import disown, sign
 from vmplace.domain.machine import Machine, machine_of
 from vmplace.domain.ownership import claim
 from vmplace.domain.pci import place_buses
@@ -45,18 +46,22 @@ def new_domain(vm: PlannedVm, plan: Plan, base: Element | None = None) -> Elemen
     claim(root, plan.spec_id)
     _place(root, vm, plan)
     _plug_in_devices(root, vm, plan)
+    sign(root)
     return root
 
 
 def place_domain(root: Element, vm: PlannedVm, plan: Plan) -> Element:
     """A copy of an existing domain in which only the placement and its entry's devices differ."""
     placed = clone(root)
+    disown(placed)
     _place(placed, vm, plan)
     if vm.request.domain is None and read_record(root).created:
         claim(placed, plan.spec_id)
         follow_entry(placed, vm, machine_of(placed, plan.host.arch))
     if not vm.request.keep_topology:
         _plug_in_devices(placed, vm, plan)
+    if to_text(placed) != to_text(root):  # a signature alone is no reason to redefine a domain
+        sign(placed)
     return placed
 
 

@@ -43,7 +43,10 @@ def read_xml(path: Path) -> Element:
 def from_xml(root: Element, path: Path, source: str) -> DomainWithXml:
     """The domain in a document of a file. Errors name `source`."""
     stored = read_domain(root, source)
-    return DomainWithXml(ExistingDomain(stored.name, stored, file=str(path.absolute())), root)
+    existing = ExistingDomain(
+        stored.name, stored, file=str(path.absolute()), on_hold=stored.on_hold
+    )
+    return DomainWithXml(existing, root)
 
 
 def from_file(path: Path) -> DomainWithXml:
@@ -87,14 +90,16 @@ def from_guest(guest: "Guest") -> DomainWithXml:
     """A domain on the connection."""
     source = f'domain "{guest.name}"'
     root = parse_domain(guest.xml, source)
+    stored = read_domain(root, source)
     existing = ExistingDomain(
         name=guest.name,
-        stored=read_domain(root, source),
+        stored=stored,
         live=read_domain(parse_domain(guest.live_xml, source), source) if guest.live_xml else None,
         persistent=guest.persistent,
         autostart=guest.autostart,
         managed_save=guest.managed_save,
         pid=guest.pid,
+        on_hold=stored.on_hold,
     )
     return DomainWithXml(existing, root)
 

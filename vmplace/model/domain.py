@@ -45,6 +45,9 @@ class Domain:
     # From vmplace's metadata. A guest runs no differently for a change to these.
     constraints: Constraints = field(default=Constraints(), compare=False)
     policy_record: PolicyRecord | None = field(default=None, compare=False)
+    on_hold: bool = field(default=False, compare=False)
+    copied: bool = field(default=False, compare=False)  # its metadata is another domain's
+    former_name: str | None = field(default=None, compare=False)  # its own, or its original's
     spec_id: str | None = field(default=None, compare=False)  # of the spec that made it
     own_devices: tuple[str, ...] = field(default=(), compare=False)  # sources of those it added
     save_blockers: tuple[str, ...] = ()  # what keeps it from being saved or migrated

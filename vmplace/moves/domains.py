@@ -14,9 +14,9 @@ def needs_restart(domain: ExistingDomain) -> bool:
 
 
 def move_cost(domain: ExistingDomain) -> tuple[object, ...]:
-    """A sort key, cheapest first: stopped domains, those that move live, shared, then small."""
+    """A sort key, cheapest first: stopped domains, those that move live, copies, shared, small."""
     size = domain.placement.memory_kib, len(domain.pins)
-    kind = domain.running, needs_restart(domain), bool(domain.dedicated)
+    kind = domain.running, needs_restart(domain), not domain.stored.copied, bool(domain.dedicated)
     return *kind, *size, natural(domain.name)
 
 

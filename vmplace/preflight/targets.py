@@ -7,6 +7,7 @@ from functools import cached_property
 from lxml import etree
 
 from vmplace.domain.entry import choose_macs
+from vmplace.domain.identity import sign
 from vmplace.domain.read import read_domain
 from vmplace.domain.write import place_domain, to_text
 from vmplace.errors import InputError
@@ -67,6 +68,7 @@ def new_target(vm: PlannedVm, root: Element) -> Target:
         element.text = str(uuid.UUID(given) if given else uuid.uuid4())
     except ValueError as error:
         raise InputError(f'the UUID of "{vm.name}" is not valid', "remove its <uuid>") from error
+    sign(root)
     choose_macs(root)
     return Target(vm, root, read_domain(root, vm.name))
 

@@ -4,7 +4,7 @@
     <uuid>6b1c2a54-7f0e-4c57-9d0c-3a1f5e2b8c41</uuid>
     <metadata>
         <app:note xmlns:app="urn:app">mixed <b>content</b> </app:note>
-        <vmplace:placement xmlns:vmplace="urn:vmplace:domain" version="1" policy="dedicated"/>
+        <vmplace:placement xmlns:vmplace="urn:vmplace:domain" version="1" policy="dedicated" name="vm" uuid="6b1c2a54-7f0e-4c57-9d0c-3a1f5e2b8c41"/>
     </metadata>
     <memory unit="GB">8</memory>
     <currentMemory unit="GB">6</currentMemory>

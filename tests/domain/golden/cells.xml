@@ -1,7 +1,7 @@
 <domain type="kvm">
   <name>vm</name>
   <metadata>
-    <vmplace:placement xmlns:vmplace="urn:vmplace:domain" version="1" created="yes" policy="dedicated" cpu="savable">
+    <vmplace:placement xmlns:vmplace="urn:vmplace:domain" version="1" created="yes" policy="dedicated" cpu="savable" name="vm">
       <vmplace:devices>
         <vmplace:hostdev source="0000:01:00.0"/>
         <vmplace:hostdev source="0000:01:00.1"/>

@@ -1,7 +1,7 @@
 <domain type="kvm">
   <name>vm</name>
   <metadata>
-    <vmplace:placement xmlns:vmplace="urn:vmplace:domain" version="1" created="yes" policy="dedicated" cpu="savable">
+    <vmplace:placement xmlns:vmplace="urn:vmplace:domain" version="1" created="yes" policy="dedicated" cpu="savable" name="vm">
       <vmplace:devices>
         <vmplace:disk source="/images/a&amp;b.qcow2" as="vda"/>
         <vmplace:disk source="/dev/vg/data" as="vdb"/>

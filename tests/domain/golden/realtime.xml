@@ -1,7 +1,7 @@
 <domain type="kvm">
   <name>vm</name>
   <metadata>
-    <vmplace:placement xmlns:vmplace="urn:vmplace:domain" version="1" created="yes" policy="dedicated" realtime="yes" cpu="savable">
+    <vmplace:placement xmlns:vmplace="urn:vmplace:domain" version="1" created="yes" policy="dedicated" realtime="yes" cpu="savable" name="vm">
       <vmplace:devices/>
     </vmplace:placement>
   </metadata>

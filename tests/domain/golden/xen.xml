@@ -1,7 +1,7 @@
 <domain type="xen">
   <name>vm</name>
   <metadata>
-    <vmplace:placement xmlns:vmplace="urn:vmplace:domain" version="1" created="yes" policy="dedicated">
+    <vmplace:placement xmlns:vmplace="urn:vmplace:domain" version="1" created="yes" policy="dedicated" name="vm">
       <vmplace:devices>
         <vmplace:disk source="/images/os.qcow2" as="xvda"/>
         <vmplace:disk source="/dev/vg/data" as="xvdb"/>

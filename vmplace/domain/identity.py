@@ -1,0 +1,85 @@
+"""Whose vmplace's metadata is. `virt-clone` copies it, and `virsh domrename` leaves it as it was.
+
+So an entry names the domain that it was written for. A domain that has neither that name nor that
+UUID is a copy, and the entry says nothing about it.
+"""
+
+import re
+
+from vmplace.domain.edit import assign, remove
+from vmplace.domain.intent import NAMESPACE
+from vmplace.xmlparse import Element
+
+_NS = f"{{{NAMESPACE}}}"
+_ENTRY = f"metadata/{_NS}placement"
+_RULES = (f"{_NS}apart", f"{_NS}together")
+
+
+def identity(root: Element) -> dict[str, str]:
+    """The attributes by which an entry names this domain. One that is not defined has no UUID."""
+    uuid = "".join(root.findtext("uuid", "").split()).lower()
+    return {"name": root.findtext("name", "").strip(), **({"uuid": uuid} if uuid else {})}
+
+
+def is_about(entry: Element, root: Element) -> bool:
+    """Whether an entry has the domain's name or its UUID."""
+    own = identity(root)
+    uuid = entry.get("uuid", "").replace("-", "")
+    same_uuid = "uuid" in own and uuid == own["uuid"].replace("-", "")
+    return same_uuid or entry.get("name") == own["name"]
+
+
+def own_entry(root: Element) -> Element | None:
+    """The domain's `<placement>` entry. None if it has none, or only that of another domain."""
+    entry = root.find(_ENTRY)
+    return None if entry is None or _is_copied(entry, root) else entry
+
+
+def is_copy(root: Element) -> bool:
+    """Whether the domain has the entry of another domain."""
+    return root.find(_ENTRY) is not None and own_entry(root) is None
+
+
+def former_name(root: Element) -> str | None:
+    """The name that a renamed domain had, or that of a copy's original, if its entry has it."""
+    entry = root.find(_ENTRY)
+    name = None if entry is None else _recorded_name(entry)
+    return None if name == identity(root)["name"] else name
+
+
+def disown(root: Element) -> None:
+    """Take out what is not about this domain: a copied entry, or the rules of its former name."""
+    if is_copy(root):
+        remove(root.iterfind(_ENTRY))
+    elif former_name(root):
+        remove(root.findall(_ENTRY)[0].iterchildren(*_RULES))
+        sign(root)
+
+
+def sign(root: Element) -> None:
+    """Have the domain's own entry name the domain."""
+    if (entry := own_entry(root)) is not None:
+        assign(entry, **{"name": None, "uuid": None, **identity(root)})
+
+
+def _recorded_name(entry: Element) -> str | None:
+    spec = entry.find(f"{_NS}spec")
+    return entry.get("name") or (None if spec is None else spec.get("name"))
+
+
+def _is_copied(entry: Element, root: Element) -> bool:
+    """An entry that names no domain may still betray one, by its spec or by its rules."""
+    if entry.get("name"):
+        return not is_about(entry, root)
+    name = identity(root)["name"]
+    if recorded := _recorded_name(entry):
+        return recorded != name
+    return not all(_lists(rule, name) for rule in entry.iterchildren(*_RULES))
+
+
+def _lists(rule: Element, name: str) -> bool:
+    """Whether a rule names this VM, or an entry whose VMs are numbered like it."""
+    listed = {vm.get("name") for vm in rule.iterchildren(f"{_NS}vm")}
+    return not listed.isdisjoint(
+        (name, re.sub(r"[0-9]+$", "", name), re.sub(r"-[0-9]+$", "", name))
+    )
