@@ -25,8 +25,8 @@ def domain(attributes="", inside=""):
         ("max_nodes='0'", "", 'max_nodes="0"'),
         ("core_kind='big'", "", 'core_kind="big"'),
         ("", "<near/>", "no usable device"),
-        ("", "<apart by='a&#10;b'/>", "no usable by"),
-        ("", "<apart><vm name='a&#10;b'/></apart>", "no usable name"),
+        ("", "<apart by='a&#10;b'><vm name='a'/></apart>", "no usable by"),
+        ("", "<apart><vm name='a'/><vm name='a&#10;b'/></apart>", "no usable name"),
         ("", "<host/>", "damaged id"),
         ("", "<host id='00000001'><reserve memory_percent='100'/></host>", "memory_percent"),
         ("", "<host id='00000001'><set_aside name='x'><pages/></set_aside></host>", "<pages>"),
@@ -39,7 +39,7 @@ def test_a_damaged_record_is_named(attributes, inside, says):
 
 def test_names_stay_text_and_what_a_later_release_added_is_kept():
     root = domain("later='1'", "<later/>")
-    group = Group("apart", "node", ('a"<&>', "secret-token"))
+    group = Group("apart", "node", ("a", 'a"<&>', "secret-token"))
     constraints = Constraints(near=("<eth>",), memberships=(Membership(group, ("secret-token",)),))
     host = PolicyRecord("0000000a", (), Reserve(frozenset()), (SetAside("key", frozenset({1})),))
     write_intent(root, constraints, host)

@@ -39,5 +39,5 @@ def test_every_field_of_a_request_has_a_key():
     declared |= {"dedicated_iothreads", "iothread_near", "disk_controllers"}  # from iothreads
     declared |= {"device_queries", "chosen_devices"}  # from hostdev
     declared |= {"keep_topology"}  # from --keep-topology
-    declared -= {"hold"}  # such an entry becomes one of Spec.held
+    declared = declared - {"placement"} | {"stated", "current_memory_kib"}
     assert declared == {field.name for field in dataclasses.fields(VmRequest)} - from_the_domain

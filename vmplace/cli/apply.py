@@ -14,6 +14,7 @@ from vmplace.cli.recovery import changing
 from vmplace.cli.sections import PlanCommand
 from vmplace.errors import InputError, VmplaceError
 from vmplace.hypervisor.definitions import Define
+from vmplace.hypervisor.holds import Hold
 from vmplace.hypervisor.hostrecord import RecordPolicy
 from vmplace.hypervisor.journal import JournalFile
 from vmplace.hypervisor.lifetime import Autostart, Prune
@@ -43,6 +44,7 @@ _DONE = {
     RecordPolicy: "recorded",
     Prune: "undefined",
     Autostart: "set the autostart of",
+    Hold: "set the hold of",
     Grow: "grew the pool of",
     Define: "defined",
     Repin: "repinned",

@@ -25,8 +25,8 @@ def command(
 ) -> None:
     """Print a spec for the domains that exist.
 
-    Applying it changes nothing. A domain that vmplace would place otherwise has `hold: true`, and
-    a comment that says what would be better.
+    It states each domain's size, pins, memory binding and autostart. Applying it changes nothing;
+    later, `apply --check` reports any change to those, and `apply` puts it back.
 
     \b
     Examples:
@@ -36,6 +36,6 @@ def command(
     """
     found = export(ExportInputs(targets, host_source, uri, node_memory_kib, policy))
     click.echo(found.text.encode(), nl=False)  # a spec is UTF-8 in any locale
-    say(f"exported {count_of(len(found.entries), 'domain')}, {found.held} held")
+    say(f"exported {count_of(len(found.entries), 'domain')}")
     for text in found.notices:
         notice(text)

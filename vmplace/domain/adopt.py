@@ -84,6 +84,13 @@ def fingerprint(root: Element) -> str:
     return hashlib.sha256(repr(_content(public)).encode()).hexdigest()
 
 
+def differs_beyond_metadata(one: Element, other: Element) -> bool:
+    """Whether a guest would notice the difference between two definitions."""
+    roots = [clone(root) for root in (one, other)]
+    remove(metadata for root in roots for metadata in root.iterfind("metadata"))
+    return fingerprint(roots[0]) != fingerprint(roots[1])
+
+
 def _content(element: Element) -> object:
     """libvirt reorders controllers whenever it parses a definition, so their order is left out."""
     children = [_content(e) for e in element.iterchildren("*") if e.tag != "controller"]

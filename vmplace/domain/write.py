@@ -14,6 +14,7 @@ from vmplace.domain.devices import bind_disks
 from vmplace.domain.edit import clone
 from vmplace.domain.effective import is_xen, read_placement
 from vmplace.domain.fit import fit_to_domain
+from vmplace.domain.hold import set_hold
 from vmplace.domain.identity import disown, sign
 from vmplace.domain.machine import Machine, machine_of
 from vmplace.domain.ownership import claim
@@ -28,6 +29,7 @@ from vmplace.domain.record import (
     write_intent,
     write_record,
 )
+from vmplace.domain.restore import restore
 from vmplace.domain.saving import make_savable, tie_to_host
 from vmplace.domain.skeleton import follow_entry, unplaced_domain
 from vmplace.domain.source import choose_source, has_own_memfd, set_source
@@ -53,6 +55,11 @@ def new_domain(vm: PlannedVm, plan: Plan, base: Element | None = None) -> Elemen
 def place_domain(root: Element, vm: PlannedVm, plan: Plan) -> Element:
     """A copy of an existing domain in which only the placement and its entry's devices differ."""
     placed = clone(root)
+    if vm.request.hold is not None:
+        set_hold(placed, vm.request.hold)
+    if vm.request.stated:
+        restore(placed, vm.placement, vm.request.current_memory_kib)
+        return placed
     disown(placed)
     _place(placed, vm, plan)
     if vm.request.domain is None and read_record(root).created:

@@ -40,6 +40,7 @@ _REQUEST = Layout(
     "keep_topology",
     "dedicated_iothreads iothread_near disk_controllers",
     "autostart device_queries chosen_devices",
+    "hold stated current_memory_kib",
     "migratable_choice=migratable",
     # Earlier releases stored false where a spec left the key out, so that reads as the default.
     # `migratable_choice` has all three values, and wins.
@@ -66,7 +67,7 @@ _SCORE = Layout("sockets nodes l3_groups")
 PLAN = Layout(
     "host hypervisor vms host_cpus budgets pages score bound proven taken set_aside isolate",
     "max_cstate notices policy_record policy_changed held",
-    "spec_id chosen_cpus",
+    "spec_id chosen_cpus holding lifting stated",
     host=HOST,
     vms=_PLANNED_VM,
     budgets=Layout("node total_kib host_kib taken_kib planned_kib"),
@@ -80,13 +81,14 @@ PLAN = Layout(
 
 _PINS = Layout("vcpus emulator iothreads nodes")
 _CHANGES = Layout(
-    "pools definitions repins starts prunes autostarts policies",
+    "pools definitions repins starts prunes autostarts holds policies",
     pools=Layout("node page_kib before after granted"),
     definitions=Layout("name uuid before wanted stored"),
     repins=Layout("name uuid run_id before after", before=_PINS, after=_PINS),
     starts=Layout("name uuid run_id paused"),
     prunes=Layout("name uuid before autostart done"),
     autostarts=Layout("name uuid after"),
+    holds=Layout("name uuid after"),
     policies=Layout("before after", before=_POLICY, after=_POLICY),
 )
 JOURNAL = Layout("time changes id", changes=_CHANGES)

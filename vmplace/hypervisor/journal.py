@@ -23,6 +23,7 @@ from vmplace.hypervisor.connection import connect
 from vmplace.hypervisor.definitions import Define
 from vmplace.hypervisor.history import folder_of, folders_of, label
 from vmplace.hypervisor.history import state_dir as state_dir
+from vmplace.hypervisor.holds import Hold
 from vmplace.hypervisor.hostrecord import RecordPolicy
 from vmplace.hypervisor.identity import give_id, identity_of
 from vmplace.hypervisor.lifetime import Autostart, Prune
@@ -53,12 +54,13 @@ class Changes:
     starts: tuple[Start, ...] = ()
     prunes: tuple[Prune, ...] = ()
     autostarts: tuple[Autostart, ...] = ()
+    holds: tuple[Hold, ...] = ()
     policies: tuple[RecordPolicy, ...] = ()
 
     @property
     def steps(self) -> tuple[Step, ...]:
         """All of them, in the order in which they are made."""
-        stored: tuple[Step, ...] = (*self.prunes, *self.definitions, *self.autostarts)
+        stored: tuple[Step, ...] = (*self.prunes, *self.definitions, *self.autostarts, *self.holds)
         return (*self.policies, *self.pools, *stored, *self.repins, *self.starts)
 
     def summary(self) -> str:
@@ -70,6 +72,8 @@ class Changes:
             "new domain": new,
             "changed domain": len(self.definitions) - new,
             "autostart setting": len(self.autostarts),
+            "new hold": sum(step.after for step in self.holds),
+            "lifted hold": sum(not step.after for step in self.holds),
             "live move": len(self.repins),
             "start": len(self.starts),
         }

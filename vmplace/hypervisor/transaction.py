@@ -14,6 +14,7 @@ from typing import Literal
 from vmplace.errors import SystemFailureError, VmplaceError
 from vmplace.hypervisor.connection import Connection, default_uri
 from vmplace.hypervisor.definitions import Define
+from vmplace.hypervisor.holds import Hold
 from vmplace.hypervisor.hostrecord import RecordPolicy
 from vmplace.hypervisor.journal import Changes, Journal, JournalFile, Journals
 from vmplace.hypervisor.lifetime import Autostart, Prune
@@ -122,6 +123,7 @@ def _changes(steps: Sequence[Step]) -> Changes:
         tuple(step for step in steps if isinstance(step, Start)),
         tuple(step for step in steps if isinstance(step, Prune)),
         tuple(step for step in steps if isinstance(step, Autostart)),
+        tuple(step for step in steps if isinstance(step, Hold)),
         tuple(step for step in steps if isinstance(step, RecordPolicy)),
     )
 

@@ -7,6 +7,7 @@ from vmplace.domain.adopt import adopt
 from vmplace.errors import InputError
 from vmplace.inventory.state import Inventory
 from vmplace.model.request import VmRequest
+from vmplace.model.stated import lift_hint
 from vmplace.moves.domains import present_policy
 
 
@@ -18,7 +19,7 @@ def movable_request(inventory: Inventory, name: str, *, transient: bool = False)
     state = inventory.state
     domain = state.by_name[name]
     if domain.on_hold:
-        raise InputError(f'"{name}" is on hold', "take hold: true out of its entry")
+        raise InputError(f'"{name}" is on hold', lift_hint(name))
     if manager := domain.stored.managed_by:
         raise InputError(f'{manager} manages "{name}", and would undo a change', "move it there")
     if domain.managed_save:

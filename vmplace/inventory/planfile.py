@@ -34,7 +34,7 @@ def read_plan(data: bytes, source: str) -> Plan:
 
 def _faults(plan: Plan) -> Iterator[str]:
     host = plan.host
-    least = 0 if plan.held else 1
+    least = 0 if plan.held or plan.stated else 1
     if not least <= len({vm.name for vm in plan.vms}) == len(plan.vms) <= MAX_VMS:
         yield "it has no VMs, too many, or two with one name"
     if absent := (plan.host_cpus | plan.isolate) - host.cpus:
@@ -50,12 +50,13 @@ def _faults(plan: Plan) -> Iterator[str]:
         for cpu in vm.placement.dedicated_cpus:
             first = owners.setdefault(cpu, vm)
             # A partial fix may leave an overlap that the two domains have already.
-            if first is not vm and not (_was_on(first, cpu) and _was_on(vm, cpu)):
+            if first is not vm and not (_may_overlap(first, cpu) and _may_overlap(vm, cpu)):
                 yield f"{quoted(first.name)} and {quoted(vm.name)} are both pinned to CPU {cpu}"
 
 
-def _was_on(vm: PlannedVm, cpu: int) -> bool:
-    return vm.request.current is not None and cpu in vm.request.current.dedicated_cpus
+def _may_overlap(vm: PlannedVm, cpu: int) -> bool:
+    current = vm.request.current
+    return vm.request.stated or (current is not None and cpu in current.dedicated_cpus)
 
 
 def _vm_faults(vm: PlannedVm, plan: Plan) -> Iterator[str]:

@@ -78,3 +78,11 @@ class Plan:
     held: tuple[str, ...] = ()  # the names of the spec's domains that are on hold, and in `taken`
     spec_id: str | None = None  # the `id` of its spec, which the VMs that it creates record
     chosen_cpus: IdSet | None = None  # `HostState.chosen_cpus`, to record; None leaves the record
+    holding: tuple[str, ...] = ()  # those of `held` that are to remember their holds
+    lifting: tuple[str, ...] = ()  # the domains whose holds the spec lifts
+    stated: tuple[str, ...] = ()  # those whose placement it states; in `vms` only if they differ
+
+    @property
+    def listed(self) -> set[str]:
+        """The names of all the domains that its spec lists."""
+        return {*self.held, *self.stated, *(vm.name for vm in self.vms if not vm.makes_way)}

@@ -9,6 +9,7 @@ from vmplace.host.model import CoreKind, Hypervisor, Pages, Pool
 from vmplace.idset import EMPTY, IdSet
 from vmplace.model.devices import DeviceQuery, Disk, DiskOptions, Firmware, Network, NetworkOptions
 from vmplace.model.placement import MemoryMode, Placement
+from vmplace.model.stated import Stated
 from vmplace.units import MIB
 
 CpuPolicy = Literal["dedicated", "one-per-core", "shared", "auto"]
@@ -132,6 +133,10 @@ class VmRequest:
     device_queries: tuple[DeviceQuery, ...] = ()  # more devices to pass through, by their kind
     chosen_devices: tuple[str, ...] = ()  # those of `hostdevs` that the planner chose for these
 
+    hold: bool | None = None  # put it on hold, or lift its hold; None leaves that as it is
+    stated: bool = False  # the spec states its placement, which is written with no tuning
+    current_memory_kib: int | None = None  # if `stated`, what its balloon leaves it; None is all
+
     @property
     def is_made_savable(self) -> bool:
         """Whether its CPU and its Xen cells give way to saving and migration.
@@ -242,7 +247,15 @@ class Spec:
     # that domains record of those.
     resets: tuple[str, ...] = ()
     held: tuple[str, ...] = ()  # the names or files of domains that count as taken and never change
+    unrecorded: tuple[str, ...] = ()  # those of `held` whose holds bind only this spec
+    lifted: tuple[str, ...] = ()  # the names or files of domains that have `hold: false`
+    stated: tuple[Stated, ...] = ()  # the entries with `placement`, which are not among `vms`
     record_policy: bool = True  # a policy that no domain records is written even to VMs that stay
     id: str | None = None  # what --prune knows this spec's VMs by
     # The devices that the planner has settled on for VMs with `device_queries`, by VM.
     settled_devices: tuple[tuple[str, tuple[str, ...]], ...] = ()
+
+    @property
+    def unplanned(self) -> tuple[str, ...]:
+        """The names or files of the domains that are held, or whose placement is stated."""
+        return tuple(dict.fromkeys((*self.held, *(entry.domain for entry in self.stated))))

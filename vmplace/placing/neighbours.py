@@ -1,6 +1,7 @@
 """Sorting existing domains into those placed anew, those kept, and those planned around."""
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -13,7 +14,7 @@ from vmplace.domain.entry import unlisted_devices
 from vmplace.domain.notices import domain_notices, source_notices
 from vmplace.domain.pci import passed_through
 from vmplace.domain.read import is_switched_in_user_space
-from vmplace.errors import InputError
+from vmplace.errors import DoesNotFitError, InputError
 from vmplace.host.model import Host
 from vmplace.inventory.domains import from_files, from_guest, locate, read_xml
 from vmplace.inventory.movable import movable_requests
@@ -21,15 +22,19 @@ from vmplace.inventory.state import Inventory, inventory_of
 from vmplace.model.plan import Plan, PlannedVm
 from vmplace.model.policy import HostPolicy
 from vmplace.model.request import NO_HUGE_PAGES, Spec, VmRequest
+from vmplace.model.stated import lift_hint
 from vmplace.moves.fewest import fewest_moves, with_choices
 from vmplace.moves.hints import despite_moves, moves_might_help, unless_others_move
+from vmplace.phrases import name_list
+from vmplace.placing.copies import copies_in_the_way, copy_notices, rename_notices
+from vmplace.placing.holds import holds_of
 from vmplace.placing.intent import naming_inherited_rules, with_intent
 from vmplace.placing.shutdown import about_shutdown
+from vmplace.placing.stated import Statements
 from vmplace.placing.storage import with_controllers
 from vmplace.planner.guest.unchanged import spanning_if_needed
 from vmplace.planner.intent import Memberships
 from vmplace.planner.nofit.shortfall import Shortfall
-from vmplace.planner.request.expand import may_name
 from vmplace.units import MIB
 from vmplace.xmlparse import Element
 
@@ -62,17 +67,37 @@ def plan_among(
     if not (spec.hypervisor or host.hypervisor) and _all_xen(originals.values()):
         spec = replace(spec, hypervisor="xen")
     in_files = from_files(files)
-    held = [in_files.get(origin) or locate(origin, by_name) for origin in spec.held]
-    on_hold = check_held(spec, [found.existing.name for found in held])
-    present = (*held, *named.values(), *map(from_guest, guests or ()), *in_files.values())
-    inventory = inventory_of(host, present, policy)
+    unplanned = {o: in_files.get(o) or locate(o, by_name) for o in spec.unplanned}
+    names = {origin: found.existing.name for origin, found in unplanned.items()}
+    listed = (*unplanned.values(), *named.values())
+    present = inventory_of(
+        host, (*listed, *map(from_guest, guests or ()), *in_files.values()), policy
+    )
+    holds = holds_of(spec, present.state, names)
+    statements = Statements({names[e.domain]: e for e in spec.stated}, holds.marked(present))
+    inventory = statements.fulfilled()
     # The policy is read first, so that it outlasts the domains that record it.
-    gone = set(leaving).difference(on_hold, (vm.name for vm in spec.vms if vm.domain))
+    gone = set(leaving).difference(names.values(), (vm.name for vm in spec.vms if vm.domain))
     definitions = {name: root for name, root in inventory.definitions.items() if name not in gone}
-    inventory = Inventory(inventory.state.without(gone).with_held(set(on_hold)), definitions)
-    with naming_inherited_rules(inventory.state, spec):
+    inventory = Inventory(inventory.state.without(gone), definitions)
+    with naming_inherited_rules(inventory.state, spec), _naming_obstacles(inventory, spec):
         plan = _with_fewest_moves(inventory, spec, move_others)
-    return finished_plan(plan, inventory, spec, originals)
+    plan = statements.added_to(finished_plan(plan, inventory, spec, originals), inventory)
+    return holds.added_to(plan, present)
+
+
+@contextmanager
+def _naming_obstacles(inventory: Inventory, spec: Spec) -> Iterator[None]:
+    """A refusal also names the domains that the user may not expect to be in the way."""
+    try:
+        yield
+    except (DoesNotFitError, InputError) as error:
+        hints = list(rename_notices(inventory.state, spec))
+        held = [domain.name for domain in inventory.state.domains if domain.stored.on_hold]
+        if held and isinstance(error, DoesNotFitError):
+            hints.append(f"on hold: {name_list(held)} ({lift_hint(held[0])})")
+        error.hint = "; ".join([error.hint, *hints])
+        raise
 
 
 def finished_plan(
@@ -85,7 +110,6 @@ def finished_plan(
     """The plan with its records and notices. `sources` has each base and domain."""
     originals = dict(sources)
     bases = {path: _devices_of(sources[path]) for path in {vm.base for vm in spec.vms} if path}
-    on_hold = tuple(domain.name for domain in inventory.state.domains if domain.on_hold)
     plan = with_intent(plan, inventory.state, spec, bases, groups)
     making_way = (vm for vm in plan.vms if vm.makes_way)
     originals |= {vm.request.domain or "": inventory.definitions[vm.name] for vm in making_way}
@@ -97,22 +121,29 @@ def finished_plan(
     trees = {name: originals[source] for name, source in origins.items() if source}
     plan = replace(plan, vms=tuple(_with_origin(vm, others) for vm in plan.vms))
     notices += about_shutdown(plan, {**trees, **others.definitions})
-    return replace(plan, notices=(*plan.notices, *notices), held=on_hold)
-
-
-def check_held(spec: Spec, names: Sequence[str]) -> tuple[str, ...]:
-    """The names of the held domains, none of which another entry may stand for."""
-    for name in names:
-        for entry in (entry for entry in spec.vms if may_name(entry, name)):
-            raise InputError(
-                f'"{name}" has hold: true, and is also a VM of the entry "{entry.name}"',
-                "keep one of the two entries",
-            )
-    return tuple(names)
+    notices += rename_notices(inventory.state, spec, plan)
+    return replace(plan, notices=(*plan.notices, *notices))
 
 
 def try_among(inventory: Inventory, spec: Spec, may_move: Sequence[VmRequest]) -> Plan | Shortfall:
-    """A plan in which as few as possible of `may_move` make way."""
+    """A plan in which as few as possible of `may_move` make way. No VM moves for its own copy.
+
+    A copy has the place of its original, which keeps other VMs off it while the original stays.
+    """
+    state = inventory.state
+    if copies := copies_in_the_way(state, spec):
+        others = [request for request in may_move if request.name not in copies]
+        found = _try(replace(inventory, state=state.without(copies)), spec, others)
+        if isinstance(found, Shortfall):
+            return found
+        if {vm.name for vm in found.vms if vm.kept}.issuperset(copies.values()):
+            taken = (at for name in copies for at in state.by_name[name].placements)
+            notices = (*found.notices, *copy_notices(copies))
+            return replace(found, taken=(*found.taken, *taken), notices=notices)
+    return _try(inventory, spec, may_move)
+
+
+def _try(inventory: Inventory, spec: Spec, may_move: Sequence[VmRequest]) -> Plan | Shortfall:
     state = inventory.state
     ours = (d for d in state.domains if d.holds_resources and d.stored.placed_by_vmplace)
     under_way = movable_requests(inventory, (domain.name for domain in ours if domain.edits))
@@ -135,7 +166,7 @@ def may_make_way(inventory: Inventory, move_others: bool) -> list[VmRequest]:
 
 
 def _with_fewest_moves(inventory: Inventory, spec: Spec, move_others: bool) -> Plan:
-    may_move = may_make_way(inventory, move_others)
+    may_move = may_make_way(inventory, move_others) if spec.vms else []
     result = try_among(inventory, spec, may_move)
     if isinstance(result, Plan):
         return result

@@ -40,7 +40,7 @@ def place(
         files
         or guests
         or (policy and policy.on_host)
-        or spec.held
+        or spec.unplanned
         or any(vm.domain or vm.base or vm.dedicated_iothreads for vm in spec.vms)
     ):
         from vmplace.placing.neighbours import plan_among

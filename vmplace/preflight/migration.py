@@ -16,6 +16,7 @@ from vmplace.hypervisor.presence import look_for
 from vmplace.model.migration import MigrationOptions, Obstacle, migration_blockers
 from vmplace.model.saving import INVARIANT_TSC, MAKE_SAVABLE
 from vmplace.model.state import ExistingDomain, HostState
+from vmplace.model.stated import lift_hint
 from vmplace.phrases import listed
 from vmplace.preflight import storage
 from vmplace.preflight.storage import Fate, Passage, Target
@@ -26,7 +27,6 @@ _REMEDIES = {  # by a part of the blocker
     INVARIANT_TSC: f"shut it down, and move it stopped. {MAKE_SAVABLE}",
     "managed-save": "start it, and migrate it as it runs",
     "managed by": "move it with that program",
-    "on hold": "take hold: true out of its entry, and apply the spec",
 }
 
 
@@ -45,7 +45,7 @@ def on_source(
     """What keeps a domain from going to any host."""
     for reason in migration_blockers(domain, live=domain.running):
         hints = (hint for text, hint in _REMEDIES.items() if text in reason)
-        yield Obstacle(reason, next(hints, _REMOVE))
+        yield Obstacle(reason, lift_hint(domain.name) if domain.on_hold else next(hints, _REMOVE))
     for hindrance in departure.hindrances:
         yield Obstacle(f"has {hindrance}", _REMOVE)
     if not domain.running:

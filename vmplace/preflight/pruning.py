@@ -6,11 +6,13 @@ from dataclasses import dataclass
 from vmplace.domain.ownership import read_spec_id
 from vmplace.errors import InputError
 from vmplace.hypervisor.connection import Connection
+from vmplace.hypervisor.holds import on_hold
 from vmplace.hypervisor.inventory import Guest, list_guests
 from vmplace.hypervisor.lifetime import Prune, why_it_stays
 from vmplace.inventory.domains import from_guest
 from vmplace.model.plan import Plan
 from vmplace.model.request import Spec
+from vmplace.model.stated import lift_hint
 from vmplace.planner.request.expand import may_name
 
 
@@ -32,20 +34,20 @@ def leaving(connection: Connection, spec: Spec) -> set[str]:
         )
 
     def is_listed(name: str) -> bool:
-        return name in spec.held or any(may_name(entry, name) for entry in spec.vms)
+        return name in spec.unplanned or any(may_name(entry, name) for entry in spec.vms)
 
     unlisted = (g for g in _made_by(spec.id, list_guests(connection)) if not is_listed(g.name))
-    return {guest.name for guest in unlisted if not why_it_stays(connection, guest)}
+    return {guest.name for guest in unlisted if not _why_it_stays(connection, guest)}
 
 
 def choose_prunes(connection: Connection, guests: Iterable[Guest], plan: Plan) -> Pruning:
     """Besides those that were `leaving`, these are the VMs that a `count: max` no longer makes."""
     made = list(_made_by(plan.spec_id, guests))
-    listed = {*plan.held, *(vm.name for vm in plan.vms if not vm.makes_way)}
+    listed = plan.listed
     moving = {vm.name for vm in plan.vms if vm.makes_way}
     steps, unmade = [], []
     for guest in (guest for guest in made if guest.name not in listed):
-        reason = why_it_stays(connection, guest)
+        reason = _why_it_stays(connection, guest)
         if reason or guest.name in moving:
             reason = reason or "this plan moves it; apply again"
             unmade.append(f'--prune leaves "{guest.name}", as {reason}')
@@ -54,6 +56,12 @@ def choose_prunes(connection: Connection, guests: Iterable[Guest], plan: Plan) -
     renaming = len(made) == 1 and any(vm.request.fingerprint is None for vm in plan.vms)
     sweeping = bool(steps) and listed.isdisjoint(guest.name for guest in made) and not renaming
     return Pruning(tuple(steps), tuple(unmade), sweeping)
+
+
+def _why_it_stays(connection: Connection, guest: Guest) -> str | None:
+    if on_hold(guest):
+        return f"it is on hold; {lift_hint(guest.name)}"
+    return why_it_stays(connection, guest)
 
 
 def refuse_unasked(pruning: Pruning) -> None:

@@ -72,11 +72,13 @@ def propose(
     layout, free = _layout(seen)
     running = (seen.state.by_name[name].domain for name in seen.activity)
     domains = {domain.name: domain for domain in running if not domain.placement.dedicated_cpus}
+    barred, by_name = barred_pools(seen.state, layout.pools), seen.state.by_name
+    spared = {name: "it is on hold" for name in domains if by_name[name].on_hold}
+    spared |= dict.fromkeys(excluded, "it is excluded")
     alone = {
-        name: "it is excluded" if name in excluded else guests.left_alone(domain, layout)
+        name: spared.get(name) or guests.left_alone(domain, layout)
         for name, domain in domains.items()
     }
-    barred, by_name = barred_pools(seen.state, layout.pools), seen.state.by_name
     loads = {
         name: guests.load_of(by_name[name], seen.activity[name], layout, barred[name], bool(why))
         for name, why in alone.items()

@@ -30,10 +30,10 @@ LIVE, NEXT_START, NEXT_BOOT = When.LIVE.value, When.NEXT_START.value, "next host
 class Change:
     """One thing that differs from the plan. `before` and `after` hold no secrets.
 
-    The kinds of change are `pool`, `define`, `redefine`, `repin`, `start`, `autostart`, `prune`,
-    `policy` where only the host's record changes, and `recover` for an earlier run that was killed.
-    What is pending is a `restart`, `kernel` arguments, or with `--check` but no `--live`, a
-    `repin`.
+    The kinds of change are `pool`, `define`, `redefine`, `repin`, `start`, `autostart`, `hold`,
+    `prune`, `policy` where only the host's record changes, and `recover` for an earlier run that
+    was killed. What is pending is a `restart`, `kernel` arguments, or with `--check` but no
+    `--live`, a `repin`.
     """
 
     kind: str
@@ -124,6 +124,10 @@ def changes_of(proposal: Proposal) -> Iterator[Change]:
     for prune in changes.prunes:
         before = public_xml(prune.name, prune.before)
         yield Change("prune", prune.name, "undefine it; its disks stay", LIVE, before)
+    for hold in changes.holds:
+        text = "put it on hold" if hold.after else "lift its hold"
+        old, new = ("false", "true") if hold.after else ("true", "false")
+        yield Change("hold", hold.name, text, LIVE, f"hold: {old}", f"hold: {new}")
     for repin in changes.repins:
         yield from _moves(repin)
     starting = [start.name for start in changes.starts]

@@ -25,6 +25,8 @@ def summary(plan: Plan) -> str:
         on_hold = f" ({len(plan.held)} held)" if plan.held else ""
         parts.append(f"beside {count_of(len(others), 'other domain')}{on_hold}")
     if not plan.vms:
+        if plan.stated:
+            return f"no VMs on {plan.host.name}: {count_of(len(plan.stated), 'domain')} as stated"
         return f"no VMs on {plan.host.name}, {parts[-1]}"
     return f"{count_of(len(plan.vms), 'VM')} ({kinds}) on {plan.host.name}: {', '.join(parts)}"
 

@@ -1,5 +1,6 @@
 """Spec files and profiles, which share one format, into layers."""
 
+import re
 from dataclasses import replace
 from pathlib import Path
 from typing import cast
@@ -10,7 +11,7 @@ from vmplace.limits import MAX_SPEC_BYTES
 from vmplace.model.policy import HostPolicy
 from vmplace.model.request import Spec
 from vmplace.spec.checks import check_set_aside
-from vmplace.spec.merge import Layer, merged_reserve
+from vmplace.spec.merge import Layer, Row, merged_reserve
 from vmplace.spec.profiles import profile_path
 from vmplace.spec.settings import POLICY, SPEC
 from vmplace.spec.tree import Node, read_tree
@@ -20,6 +21,10 @@ _EXAMPLES = {
     "policy": ("reserve", "{cores_per_node: 1, memory: 10%}"),
     "fleet": ("hosts", "[{name: kvm1, connect: URI}]"),
 }
+# The heading of a spec that the `export` of release 0.2.0 wrote.
+_EXPORTED_WITH_HOLDS = re.compile(
+    rb"Take[\s#]+`hold:[\s#]+true`[\s#]+out[\s#]+of[\s#]+an[\s#]+entry"
+)
 
 
 def load_profile(profile: str) -> Layer:
@@ -42,6 +47,8 @@ def folder_of(path: Path) -> Path:
 def read_spec(data: bytes, source: str, folder: Path) -> Layer:
     """The layer in YAML or JSON text, whose relative paths start at `folder`."""
     values = SPEC.read(top_level(data, source, "spec"), "the spec", folder)
+    if "vms" in values and _EXPORTED_WITH_HOLDS.search(data):
+        values["vms"] = _with_exported_holds(values["vms"], decode(data, source), source)
     values.pop("version", None)
     if groups := values.pop("apart", ()) + values.pop("together", ()):
         values["groups"] = groups
@@ -49,6 +56,13 @@ def read_spec(data: bytes, source: str, folder: Path) -> Layer:
         values["resets"] = empty
     parts = {k: values.pop(k) for k in ("description", "vms", "defaults", "reserve") if k in values}
     return Layer(source, **parts, settings=values)
+
+
+def _with_exported_holds(rows: tuple[Row, ...], text: str, source: str) -> tuple[Row, ...]:
+    """Mark the holds that `export` set, each under a comment. No user asked for those."""
+    lines = enumerate(text.splitlines(), start=2)
+    commented = {f"{source}, line {below}" for below, line in lines if line.startswith("  # ")}
+    return tuple(row._replace(unrecorded=row.where in commented) for row in rows)
 
 
 def read_policy_file(path: Path) -> HostPolicy:

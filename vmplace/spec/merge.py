@@ -23,6 +23,7 @@ class Row(NamedTuple):
 
     values: Values
     where: str  # for messages, such as "spec.yaml, line 3"
+    unrecorded: bool = False  # its hold binds only its own spec
 
 
 @dataclass(frozen=True)
@@ -69,9 +70,27 @@ def merge(layers: Sequence[Layer], count: int | None = None, most: int = MAX_VMS
     settings["resets"] = (*settings.get("resets", ()), *defaults)
     spec = Spec(requests, reserve, **settings)
     check_spec(spec, [row.where for _, row in rows], most)
-    held = tuple(row.values["domain"] for _, row in rows if row.values.get("hold"))
-    vms = tuple(vm for vm in requests if vm.domain not in held) if held else requests
-    return replace(spec, vms=vms, held=held)
+    return _without_unplanned(spec, [row for _, row in rows])
+
+
+def _without_unplanned(spec: Spec, rows: Sequence[Row]) -> Spec:
+    """The spec with its held domains and stated placements set apart from the VMs to plan."""
+    stated = []
+    for row in (row for row in rows if "placement" in row.values):
+        from vmplace.spec.placement import stated_by  # only a spec file needs the readers
+
+        stated.append(stated_by(row.values, row.where))
+    existing = {row.values["domain"]: row for row in rows if "domain" in row.values}
+    held = tuple(domain for domain, row in existing.items() if row.values.get("hold"))
+    unplanned = {*held, *(entry.domain for entry in stated)}
+    return replace(
+        spec,
+        vms=tuple(vm for vm in spec.vms if vm.domain not in unplanned),
+        held=held,
+        unrecorded=tuple(domain for domain in held if existing[domain].unrecorded),
+        lifted=tuple(domain for domain, row in existing.items() if row.values.get("hold") is False),
+        stated=tuple(stated),
+    )
 
 
 def unused_profiles(layers: Sequence[Layer], count: int | None = None) -> list[str]:
@@ -116,7 +135,7 @@ def _request(row: Row, below: Sequence[Layer], above: Sequence[Layer]) -> VmRequ
         values["forget"] = (*values.get("forget", ()), *lifted)
     values.setdefault("count", None if "per" in values else 1)
     values.setdefault("numbered", values["count"] != 1)
-    values.pop("hold", None)
+    values.pop("placement", None)
     request = VmRequest(**values)
     check_request(request, row.where)
     return request

@@ -33,6 +33,7 @@ from vmplace.spec.kinds import (
     whole,
 )
 from vmplace.spec.merge import Row
+from vmplace.spec.placement import PLACEMENT
 from vmplace.spec.tree import Node
 from vmplace.units import parse_size
 
@@ -122,8 +123,14 @@ _IDENTITY = (
     Setting(
         "hold",
         _SWITCH,
-        "With domain: it counts as taken even while shut off, and is never changed, not by "
-        "--move-others either. The entry's other keys have no effect meanwhile.",
+        "With domain, true puts it on hold: no command changes, moves or prunes it, until a spec "
+        "has false. The entry's other keys have no effect meanwhile, unless it has placement.",
+    ),
+    Setting(
+        "placement",
+        PLACEMENT,
+        "With domain: where it is to be, as `vmplace export` writes it, or keep for wherever it "
+        "is. Such a domain is not planned, and apply puts it back if it differs.",
     ),
     Setting(
         "count",

@@ -6,12 +6,15 @@ import textwrap
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from vmplace.idset import format_ids
+from vmplace.idset import IdSet, format_ids
+from vmplace.model.domain import Domain
+from vmplace.model.placement import Cell
 from vmplace.model.policy import HostPolicy
 from vmplace.model.request import Reserve, SetAside
 from vmplace.spec.scalars import names_a_file
 from vmplace.units import format_exact
 
+_USUAL_LEVELS = ("sockets", "cores", "threads")
 _NOT_TEXT = ("true", "false", "yes", "no", "on", "off", "null", "y", "n")  # to other YAML readers
 
 
@@ -22,7 +25,6 @@ class DomainEntry:
     name: str
     file: str | None = None  # the absolute path of its XML, if it is not on the connection
     keys: Mapping[str, object] = field(default_factory=dict)
-    held_because: str | None = None
 
 
 def is_writable(text: str) -> bool:
@@ -46,11 +48,60 @@ def spec_text(
         keys = {"domain": entry.file or entry.name, **entry.keys}
         if not entry.file and names_a_file(entry.name):
             keys["domain"] = {"name": entry.name}
-        if entry.held_because:
-            lines += _comment(entry.held_because, "  ")
-            keys["hold"] = True
-        lines.append(f"  - {_flow(keys)}")
+        lines += _block(keys)
     return "".join(f"{line}\n" for line in lines)
+
+
+def stated_keys(domain: Domain) -> dict[str, object]:
+    """The keys that state a domain's size and placement. `spec.placement` reads them."""
+    at, current = domain.placement, domain.current_memory_kib
+    pool = at.pins[0] if len(set(at.pins)) == 1 and len(at.pins[0]) != 1 else None
+    alike = len({(cell.nodes, cell.mode, cell.page_kib) for cell in at.cells}) == 1
+    cells = [
+        {
+            "vcpus": _ids(c.vcpus),
+            "memory": size_text(c.memory_kib),
+            **({} if alike else _backing(c)),
+        }
+        for c in at.cells
+    ]
+    levels = vars(at.topology) if at.topology else {}
+    placement = {
+        "pins": [_ids(pin) if pin else "any" for pin in at.pins] if pool is None else None,
+        "pool": _ids(pool) if pool else None,
+        "emulator": _ids(at.emulator),
+        "iothreads": [{"id": i, "cpus": _ids(pin)} for i, pin in at.iothreads.items()] or None,
+        **(_backing(at.cells[0]) if alike else {}),
+        "cells": cells if at.guest_numa else None,
+        "topology": {k: n for k, n in levels.items() if n > 1 or k in _USUAL_LEVELS} or None,
+        "unplugged": _ids(at.disabled),
+        "current_memory": size_text(current) if current and current != at.memory_kib else None,
+        "numad": at.automatic or None,
+    }
+    return {"vcpus": len(at.pins), "memory": size_text(at.memory_kib), "placement": placement}
+
+
+def _backing(cell: Cell) -> dict[str, object]:
+    pages = size_text(cell.page_kib) if cell.page_kib else "default"
+    return {
+        "nodes": _ids(cell.nodes),
+        "memory_mode": None if cell.mode == "strict" else cell.mode,
+        "hugepages": pages if cell.huge else None,
+    }
+
+
+def _ids(ids: IdSet) -> int | str | None:
+    return min(ids) if len(ids) == 1 else format_ids(ids) or None
+
+
+def _block(entry: Mapping[str, object]) -> Iterator[str]:
+    """An entry of `vms` with a line for each key, so that a diff shows what has changed."""
+    keys = ((key, value) for key, value in entry.items() if value is not None)
+    for i, (key, value) in enumerate(keys):
+        start = f"  {' ' if i else '-'} {key}:"
+        parts = value.items() if key == "placement" and isinstance(value, Mapping) else ()
+        lines = [f"      {name}: {_flow(part)}" for name, part in parts if part is not None]
+        yield from [start, *lines] if lines else [f"{start} {_flow(value)}"]
 
 
 def size_text(kib: int) -> str:
@@ -58,11 +109,11 @@ def size_text(kib: int) -> str:
     return f"{format_exact(kib)}iB"
 
 
-def _comment(text: str, indent: str = "") -> Iterator[str]:
+def _comment(text: str) -> Iterator[str]:
     """YAML ends a comment at several kinds of line break, and none of those is printable."""
     shown = "".join(c if c.isprintable() else "?" for c in text)
-    lines = textwrap.wrap(shown, 98 - len(indent), break_on_hyphens=False, break_long_words=False)
-    return (f"{indent}# {line}" for line in lines)
+    lines = textwrap.wrap(shown, 98, break_on_hyphens=False, break_long_words=False)
+    return (f"# {line}" for line in lines)
 
 
 def _flow(value: object) -> str:

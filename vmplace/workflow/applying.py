@@ -31,6 +31,7 @@ from vmplace.model.state import HostState
 from vmplace.placing.definitions import absent_trees
 from vmplace.preflight.checks import ApplyOptions, preflight
 from vmplace.preflight.domains import check_newcomers
+from vmplace.preflight.holds import check_holds, check_stated, hold_steps
 from vmplace.preflight.host import check_host, check_topology
 from vmplace.preflight.pruning import Pruning, choose_prunes, leaving, refuse_unasked
 from vmplace.preflight.targets import Target, new_target, old_target
@@ -94,7 +95,9 @@ def propose(connection: Connection, plan: Plan, options: ApplyOptions) -> Propos
     for target in (t for t in targets if t.old is None and t.vm.request.fingerprint is None):
         choose_nvram(connection, target.root)
     cleared = preflight(connection, state, plan, targets, options)
-    defines = (_define(t, guests.get(t.name)) for t in targets if t.changed and not t.transient)
+    defines = tuple(
+        _define(t, guests.get(t.name)) for t in targets if t.changed and not t.transient
+    )
     watched = (t for t in targets if t.running and (options.live or options.check))
     repins = tuple(filter(None, (_repin(connection, t, guests[t.name]) for t in watched)))
     waiting = {
@@ -104,12 +107,16 @@ def propose(connection: Connection, plan: Plan, options: ApplyOptions) -> Propos
     }
     changes = Changes(
         pools=tuple(cleared.growth),
-        definitions=tuple(defines),
+        definitions=defines,
         repins=repins if options.live else (),
         starts=tuple(Start(t.name, t.domain.uuid or "", paused=True) for t in cleared.starting),
         prunes=pruning.steps,
         autostarts=tuple(filter(None, map(_autostart, targets))),
+        holds=tuple(hold_steps(state, plan, {step.name for step in defines})),
     )
+    check_holds(targets, {s.name for s in changes.repins} | {s.name for s in changes.autostarts})
+    if not options.check:  # which reports the drift, whether or not it can be put back
+        check_stated(state, plan, targets)
     if changes.steps or plan.policy_changed:
         domains = (*(read.existing.stored for read in found.values()), *(t.domain for t in targets))
         records = [domain.policy_record for domain in domains]
@@ -217,8 +224,7 @@ def _boot_arguments(plan: Plan, host: Host, legacy: bool | None) -> tuple[str, .
 def _left_behind(plan: Plan, state: HostState, options: ApplyOptions) -> Iterator[str]:
     """The spec's VMs that it no longer lists. Without an id, those named like its entries."""
     stems = {_unnumbered(vm.name) for vm in plan.vms if not vm.request.domain}
-    listed = {*plan.held, *(vm.name for vm in plan.vms if not vm.makes_way)}
-    others = [domain.stored for domain in state.without(listed).domains if domain.stored.created]
+    others = [d.stored for d in state.without(plan.listed).domains if d.stored.created]
     own = [d.name for d in others if d.spec_id and d.spec_id == plan.spec_id]
     alike = [d.name for d in others if d.name not in own and _unnumbered(d.name) in stems]
     for names, way in (

@@ -1,6 +1,6 @@
 """From what the user gave, and a fleet file, to a plan for each host."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -16,8 +16,11 @@ from vmplace.limits import MAX_FLEET_VMS
 from vmplace.model.fleet import Fleet, FleetHost
 from vmplace.model.plan import Plan
 from vmplace.model.request import Spec
+from vmplace.model.stated import Stated
 from vmplace.phrases import listed, some_names
-from vmplace.placing.neighbours import check_held, completed, finished_plan, may_make_way, try_among
+from vmplace.placing.holds import Holds, holds_of
+from vmplace.placing.neighbours import completed, finished_plan, may_make_way, try_among
+from vmplace.placing.stated import Statements
 from vmplace.placing.storage import with_controllers
 from vmplace.planner.intent import Memberships, memberships_after
 from vmplace.planner.nofit.shortfall import Shortfall
@@ -40,9 +43,14 @@ def plan_fleet(inputs: PlanInputs, path: Path) -> FleetPlan:
     """Choose a host for each new VM, and plan every host. VMs that exist stay on theirs."""
     check_fleet_options(inputs)
     spec, notices = spec_from(inputs, spec_data(inputs), MAX_FLEET_VMS)
-    found = _with_held(read_fleet(path, inputs.policy), spec)
-    fleet = found.fleet
+    _check_none_stated(spec)
+    found = read_fleet(path, inputs.policy)
     spec, originals = _with_originals(spec, found)
+    unplanned = {origin: _domain_name(found.fleet, origin) for origin in spec.unplanned}
+    holds = holds_of(spec, found.fleet.as_one, unplanned)
+    kept = {unplanned[entry.domain]: entry for entry in spec.stated}
+    found = _with_held(found, holds, kept)
+    fleet = found.fleet
     entries = single_vms(spec)
     names = [vm.name for vms in entries.values() for vm in vms]
     _check_none_hidden(fleet, names)
@@ -56,7 +64,8 @@ def plan_fleet(inputs: PlanInputs, path: Path) -> FleetPlan:
     if choice.left_out:
         raise choice.error()
     notices += [*unreachable_notices(fleet), *choice.notices]
-    return FleetPlan(found.file, choice.plans, fleet.unreachable, tuple(notices))
+    plans = dict(_with_unplanned(found, choice.plans, planner, holds, kept))
+    return FleetPlan(found.file, plans, fleet.unreachable, tuple(notices))
 
 
 def spec_data(inputs: PlanInputs) -> bytes | None:
@@ -114,12 +123,42 @@ def _domain_name(fleet: Fleet, origin: str) -> str:
     raise InputError(f'no host of the fleet has the domain "{origin}"', hint)
 
 
-def _with_held(found: FleetInventory, spec: Spec) -> FleetInventory:
-    """The fleet, with the domains that have `hold: true` marked."""
-    held = set(check_held(spec, [_domain_name(found.fleet, origin) for origin in spec.held]))
-    hosts = tuple(replace(host, state=host.state.with_held(held)) for host in found.fleet.hosts)
-    inventories = {h.name: replace(found.inventories[h.name], state=h.state) for h in hosts}
+def _check_none_stated(spec: Spec) -> None:
+    """After a migration, the stated CPUs would be taken for those of the domain's new host."""
+    if entry := next((entry for entry in spec.stated if entry.placement), None):
+        raise InputError(
+            f'the placement of "{entry.domain}" names the CPUs and nodes of one host, and --fleet '
+            "names several",
+            "apply the spec to that host with --connect, or write placement: keep",
+        )
+
+
+def _with_held(found: FleetInventory, holds: Holds, kept: Collection[str]) -> FleetInventory:
+    """The fleet, with the domains marked that the spec holds or keeps where they are."""
+    holds = replace(holds, held=[*holds.held, *kept], lifted={*holds.lifted}.difference(kept))
+    inventories = {name: holds.marked(own) for name, own in found.inventories.items()}
+    hosts = tuple(replace(host, state=inventories[host.name].state) for host in found.fleet.hosts)
     return FleetInventory(found.file, replace(found.fleet, hosts=hosts), inventories)
+
+
+def _with_unplanned(
+    found: FleetInventory,
+    plans: Mapping[str, Plan],
+    planner: "HostPlanner",
+    holds: Holds,
+    kept: Mapping[str, Stated],
+) -> Iterator[tuple[str, Plan]]:
+    """Each host's plan with its holds. A connected host with only such domains gets a plan too."""
+    connected = {entry.name for entry in found.file.hosts if entry.uri}
+    for host in found.fleet.hosts:
+        inventory, plan = found.inventories[host.name], plans.get(host.name)
+        here = {*holds.held, *kept}.intersection(host.state.by_name)
+        if plan is None and here and host.name in connected:
+            empty = planner.finished(host, Spec((), record_policy=False), {})
+            plan = None if isinstance(empty, Shortfall) else empty
+        if plan is not None:
+            statements = Statements({name: kept[name] for name in kept.keys() & here}, inventory)
+            yield host.name, holds.added_to(statements.added_to(plan, inventory), inventory)
 
 
 def _with_originals(spec: Spec, found: FleetInventory) -> tuple[Spec, dict[str, Element]]:

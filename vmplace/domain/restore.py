@@ -1,0 +1,46 @@
+"""Writing a placement that a spec states. Nothing is tuned, and vmplace's record stays as it is."""
+
+from vmplace.domain import guestcpu, memory
+from vmplace.domain.edit import assign, ensure, prune, remove
+from vmplace.domain.effective import is_xen, read_placement
+from vmplace.domain.fields import number, size_kib
+from vmplace.domain.pins import place_threads
+from vmplace.model.placement import Placement
+from vmplace.xmlparse import Element
+
+
+def restore(root: Element, new: Placement, current_memory_kib: int | None) -> None:
+    """Give a domain this placement, and at its start this much of its memory, or else all."""
+    old = read_placement(root)
+    place_threads(root, old, new)
+    if read_placement(root).disabled != new.disabled:
+        _plug(root, new)
+    memory.place_size(root, old, new)
+    guestcpu.place_cpu(root, old, new)
+    if not is_xen(root):
+        remove(e for e in root.iterfind("numatune/memnode") if _is_gone(e, new))
+        memory.bind_memory(root, old, new)
+        prune(root, "numatune")
+        if [cell.page_kib for cell in new.cells] != [cell.page_kib for cell in old.cells]:
+            memory.back_memory(root, old, new)
+    current, wanted = root.find("currentMemory"), current_memory_kib or new.memory_kib
+    present = new.memory_kib if current is None else size_kib(current) or new.memory_kib
+    if min(present, new.memory_kib) != wanted:
+        current = ensure(root, "currentMemory")
+        current.text = str(wanted)
+        current.set("unit", "KiB")
+
+
+def _is_gone(memnode: Element, new: Placement) -> bool:
+    return not new.guest_numa or number(memnode, "cellid") >= len(new.cells)
+
+
+def _plug(root: Element, new: Placement) -> None:
+    """`current` counts the vCPUs that are plugged in. `<vcpus>` may also say which they are."""
+    assign(ensure(root, "vcpu"), current=len(new.plugged) if new.disabled else None)
+    for vcpu in root.iterfind("vcpus/vcpu"):
+        unplugged = number(vcpu, "id") in new.disabled
+        if unplugged:
+            assign(vcpu, enabled="no", hotpluggable="yes", order=None)
+        else:
+            assign(vcpu, enabled="yes")

@@ -1,0 +1,47 @@
+"""Domains that are not planned: those whose placement a spec states, and those on hold."""
+
+from dataclasses import dataclass, replace
+
+from vmplace.errors import InputError
+from vmplace.model.placement import Placement
+
+
+@dataclass(frozen=True)
+class Stated:
+    """An entry with `placement`: what an existing domain is to be, good or bad."""
+
+    domain: str  # its name, or the absolute path of its file
+    placement: Placement | None = None  # None: wherever it is
+    current_memory_kib: int | None = None  # what its balloon leaves it at a start; None is all
+    autostart: bool | None = None
+
+    def laid_over(self, now: Placement) -> Placement:
+        """A domain's placement with the stated parts replaced. A spec has no keys for the rest."""
+        if (wanted := self.placement) is None:
+            return now
+        cells = wanted.cells
+        if len(cells) == len(now.cells):
+            pairs = zip(cells, now.cells, strict=True)
+            cells = tuple(replace(cell, distances=old.distances) for cell, old in pairs)
+        return replace(
+            now,
+            pins=wanted.pins,
+            cells=cells,
+            guest_numa=wanted.guest_numa,
+            topology=wanted.topology,
+            disabled=wanted.disabled,
+            emulator=wanted.emulator,
+            iothreads=wanted.iothreads,
+            automatic=wanted.automatic,
+            realtime_vcpus=now.realtime_vcpus.intersection(range(len(wanted.pins))),
+        )
+
+
+def held_error(name: str) -> InputError:
+    """The refusal to change a domain that is on hold."""
+    return InputError(f'"{name}" is on hold, and this would change it', lift_hint(name))
+
+
+def lift_hint(name: str) -> str:
+    """How to lift a domain's hold, and change nothing else."""
+    return f"to lift the hold, apply a spec with {{domain: {name}, hold: false, placement: keep}}"
