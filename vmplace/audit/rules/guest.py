@@ -151,7 +151,8 @@ def guest_l3_mismatch(scene: Scene, vm: ExistingDomain) -> Iterator[str]:
     "guest-numa-mismatch",
     "warning",
     cost="The guest cannot keep a task near its memory, as it does not know which memory is near.",
-    fix="Give the guest one cell for each host node, with that node's vCPUs and distances.",
+    fix="Give the guest one cell for each host node, with that node's vCPUs and distances. Xen "
+    "cannot save a guest with cells, so there a VM gets them only with `migratable: false`.",
     spares="A flat guest that floats or is interleaved; two cells on one node; memoryless nodes.",
     xen=True,
     remedy="move",
