@@ -8,6 +8,7 @@ from vmplace.domain.write import to_text
 from vmplace.errors import SystemFailureError
 from vmplace.hypervisor.comparison import dropped, resembles, same_definition, same_placement
 from vmplace.hypervisor.connection import Connection, failing, libvirt
+from vmplace.hypervisor.hostrecord import read_record
 from vmplace.hypervisor.inventory import Guest, find_guest, if_supported
 from vmplace.hypervisor.steps import PreemptedError, Undo
 from vmplace.xmlparse import Element, parse_xml
@@ -50,6 +51,8 @@ class Define:
     def assess(self, connection: Connection, stopping: Collection[str] = ()) -> Undo | None:
         """Nothing if the definition is as before, or if this step was never reached."""
         guest = find_guest(connection, self.uuid)
+        if guest is None and (away := moved_away(connection, self.name, self.uuid)):
+            return away
         present = _definition(guest)
         if same_definition(present, self.before) or not self._may_have_run(present):
             return None
@@ -113,7 +116,7 @@ class Define:
         self, guest: Guest | None, present: str | None, stopping: Collection[str]
     ) -> str | None:
         if guest is None or present is None:
-            return "it has been undefined since"
+            return "it has been undefined since, so first make sure that no other host has it"
         new = self.before is None
         if not same_definition(present, self.stored) and (
             self.stored or not resembles(self._tree(present), self._tree(self.wanted), new)
@@ -128,6 +131,13 @@ class Define:
 
 def _definition(guest: Guest | None) -> str | None:
     return guest.xml.decode() if guest and guest.persistent else None
+
+
+def moved_away(connection: Connection, name: str, uuid: str) -> Undo | None:
+    """For a domain that is not here: the undo that does nothing, if vmplace migrated it away."""
+    if (gone := read_record(connection).departure_of(uuid)) is None:
+        return None
+    return Undo(name, f"nothing, as it has moved to {gone.to}", moved_to=gone.to)
 
 
 def name_taken(connection: Connection, name: str) -> tuple[str, str] | None:

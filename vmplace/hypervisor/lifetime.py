@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from vmplace.errors import SystemFailureError
 from vmplace.hypervisor.comparison import same_definition
 from vmplace.hypervisor.connection import Connection, failing
-from vmplace.hypervisor.definitions import name_taken, saved_states, undefine
+from vmplace.hypervisor.definitions import moved_away, name_taken, saved_states, undefine
 from vmplace.hypervisor.inventory import Guest, find_guest
 from vmplace.hypervisor.steps import PreemptedError, Undo
 
@@ -83,6 +83,8 @@ class Prune:
     def assess(self, connection: Connection, stopping: Collection[str] = ()) -> Undo | None:
         """Nothing if it is defined as before, or if this step was never reached."""
         guest, action = find_guest(connection, self.uuid), "define it again"
+        if guest is None and (away := moved_away(connection, self.name, self.uuid)):
+            return away
         if guest is None or not guest.persistent:
             with failing(f'read "{self.name}"'):
                 taken = None if guest else name_taken(connection, self.name)

@@ -23,6 +23,7 @@ class Undo:
     action: str
     conflict: str | None = None  # the later change, by someone else, that it would overwrite
     remedy: str | None = None  # what the operator must do first, if not even --force can undo it
+    moved_to: str | None = None  # the host that its domain has migrated to; nothing is undone
     stops: str | None = None  # the UUID of a guest that it would stop
     in_use: bool = False  # that guest has run, so cutting its power could lose data
     present_xml: str | None = field(default=None, repr=False)

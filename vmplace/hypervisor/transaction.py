@@ -217,6 +217,9 @@ def _undo(
             undo = step.assess(connection)
             if undo is None:
                 continue
+            if undo.moved_to:
+                notices.append(f"{undo.subject} has moved to {undo.moved_to}, and stays there")
+                continue
             if undo.in_use and not power_off:
                 failures.append(f"{undo.subject} is running, so it keeps all that it needs")
                 break
