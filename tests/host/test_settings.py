@@ -79,8 +79,25 @@ def test_an_archive_brings_both(tmp_path):
 
 def test_a_real_time_guest_is_not_started_where_the_kernel_would_deny_it():
     fifo = [domain(xml(cputune="<vcpusched vcpus='0-3' scheduler='fifo' priority='1'/>"))]
-    host = replace(HOST, denies_realtime=True)
-    assert check_startable(HOST, fifo, {"a"}) == check_startable(host, [domain(xml())], {"a"}) == []
+    isolated = replace(HOST, isolated=fifo[0].placement.cpus)
+    host = replace(isolated, denies_realtime=True)
+    assert (
+        check_startable(isolated, fifo, {"a"})
+        == check_startable(host, [domain(xml())], {"a"})
+        == []
+    )
     assert "sched_rt_runtime_us=-1" in check_startable(host, fifo)[0]
     with pytest.raises(InputError, match="CONFIG_RT_GROUP_SCHED"):
         check_startable(host, fifo, {"a"})
+
+
+@pytest.mark.parametrize("cmdline", [None, "quiet"])
+@pytest.mark.parametrize("denied", [False, True])
+def test_real_time_vcpus_start_only_on_isolated_cpus(cmdline, denied):
+    fifo = [domain(xml(cputune="<vcpusched vcpus='0-2' scheduler='fifo' priority='1'/>"))]
+    host = replace(HOST, cmdline=cmdline, denies_realtime=denied, isolated=frozenset({1, 33}))
+    with pytest.raises(InputError, match="CPU 2") as refusal:
+        check_startable(host, fifo, {"a"})
+    assert ("host-config" if cmdline else "--host") in refusal.value.hint
+    allowed = replace(host, denies_realtime=False, isolated=frozenset({1, 2, 33}))
+    assert check_startable(allowed, fifo, {"a"}) == []

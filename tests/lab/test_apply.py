@@ -28,7 +28,7 @@ def test_a_guest_with_two_cells_on_pools_that_apply_grows(lab):
     lab.run("vmplace apply wide.yaml --start --allocate-hugepages --yes")
     assert sorted(pools(lab)) == [0, 0, 32, 32]
     check_guest(lab, wide)
-    lab.run("vmplace rollback --yes")
+    lab.run("vmplace rollback --power-off --timeout 0 --yes")
     assert pools(lab) == [0] * 4
 
 

@@ -1,6 +1,8 @@
 """KVM guests on a Debian host as it installs, with AppArmor enforcing."""
 
 import json
+import os
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -8,6 +10,7 @@ from pathlib import Path
 import pytest
 
 from tests.support.emulation import REMOVE_DOMAINS
+from tests.support.faults import AT_ONCE
 from tests.support.placed import check_guest, planned
 from tests.support.wholehost.operator import audit, domains, faults
 
@@ -78,7 +81,14 @@ def test_a_page_size_without_a_mount_is_refused_before_any_change(host):
     assert host.run("grep Hugetlb /proc/meminfo").stdout.split() == ["Hugetlb:", "0", "kB"]
 
 
-def test_a_real_time_guest_is_placed_audited_and_rolled_back_over_ssh(host, tmp_path):
+def test_real_time_vcpus_do_not_start_on_cpus_that_are_not_isolated(host):
+    host.write("spec.yaml", "vms: [{name: rt, vcpus: 2, memory: 64MiB, realtime: true, nodes: 1}]")
+    refusal = host.run(APPLY, status=2).stderr
+    assert "host-config" in refusal and "sched_rt_runtime_us" not in refusal
+    assert domains(host) == []
+
+
+def test_a_guest_is_placed_audited_and_rolled_back_over_ssh(host, tmp_path):
     def remotely(*arguments):
         command = [sys.executable, "-m", "vmplace", *arguments, "--connect", host.uri]
         done = subprocess.run(command, capture_output=True, text=True, timeout=600)
@@ -86,14 +96,30 @@ def test_a_real_time_guest_is_placed_audited_and_rolled_back_over_ssh(host, tmp_
         return done.stdout
 
     spec = tmp_path / "spec.yaml"
-    spec.write_text("vms: [{name: far, vcpus: 2, memory: 64MiB, realtime: true, nodes: 1}]")
+    spec.write_text("vms: [{name: far, vcpus: 2, memory: 64MiB, nodes: 1}]")
     [far] = json.loads(remotely("plan", spec, "--format", "json"))["vms"]
     remotely("apply", spec, "--allocate-hugepages", "--start", "--yes")
     check_guest(host, far["placement"])
-    threads = host.run("ps -Lo cls=,comm= -p $(</run/libvirt/qemu/far.pid)").stdout
-    assert "FF CPU 1/KVM" in threads
     report = json.loads(remotely("audit", "--format", "json"))
     assert report["hosts"][0]["domains"] == ["far"]
     assert faults(report) == {}
-    remotely("rollback", "--yes")
+    remotely("rollback", *AT_ONCE, "--yes")
+    assert domains(host) == []
+
+
+@pytest.mark.parametrize("name", ["SIGINT", pytest.param("SIGHUP", marks=pytest.mark.slow)])
+def test_ctrl_c_over_ssh_undoes_an_apply(host, name):
+    """The signal goes to the whole process group, as a terminal sends it, and so reaches ssh."""
+    options = "--vms 3 --vcpus 1 --memory 64MiB --cpus shared --start --yes --connect"
+    command = ["env", "--default-signal", sys.executable, "-m", "vmplace", "apply"]
+    with subprocess.Popen(
+        [*command, *options.split(), host.uri],
+        stderr=subprocess.PIPE,
+        text=True,
+        start_new_session=True,
+    ) as process:
+        assert "started vm1\n" in process.stderr
+        os.killpg(process.pid, signal.Signals[name])
+        said = process.stderr.read()
+    assert process.returncode == 4 and name in said, said
     assert domains(host) == []

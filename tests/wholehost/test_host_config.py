@@ -52,6 +52,7 @@ def test_a_boot_gives_1_gib_pages_and_isolates_a_real_time_guest(host, request):
     host.run("vmplace apply spec.yaml --start --yes")
     assert domains(host, "--state-running") == ["big", "rt"]
     check_guest(host, big)
+    assert "FF CPU 1/KVM" in host.run("ps -Lo cls=,comm= -p $(</run/libvirt/qemu/rt.pid)").stdout
     check_guest(host, rt)
 
     isolated = parse_ids(host.run("cat /sys/devices/system/cpu/isolated").stdout.strip())
@@ -85,7 +86,7 @@ def test_four_guests_from_a_fresh_host_and_back(host):
         unchecked = {entry["rule"] for entry in report["skipped"] + report["partly_skipped"]}
         assert not unchecked & {"hugepage-node-shortfall", "runtime-drift", "irq-on-dedicated"}
 
-        host.run("vmplace rollback --yes")
+        host.run("vmplace rollback --power-off --timeout 0 --yes")
         assert domains(host) == ["theirs"]
         assert (settings(host), foreign_state(host)) == (prepared, theirs)
 
@@ -120,7 +121,7 @@ def test_tuned_activates_the_profile_and_it_holds_after_a_boot():
             check_guest(host, placement)
         assert faults(audit(host)) == {}
 
-        host.run("vmplace rollback --yes")
+        host.run("vmplace rollback --power-off --timeout 0 --yes")
         follow(host, "Remove", TUNED_PARTS)
         host.reboot()
         assert host.run("tuned-adm active").stdout.strip() == profile

@@ -82,7 +82,7 @@ def test_a_guest_is_placed_beside_an_existing_cpupool(xen):
         check_guest(xen, beside)
         assert faults(audit(xen)) == {}
         assert "nothing to change" in xen.run("vmplace apply spec.yaml --start --yes 2>&1").stdout
-        xen.run("vmplace rollback --yes")
+        xen.run("vmplace rollback --power-off --timeout 0 --yes")
         assert domains(xen) == ["Domain-0"]
         assert xen.run("xl cpupool-list -c").stdout == pools
     finally:

@@ -1,6 +1,6 @@
 """Who holds the things that only one running guest can have: PCI devices and writable disks."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from typing import Literal, NamedTuple
 
 from vmplace.arithmetic import lists_by_key
@@ -13,10 +13,6 @@ class Exclusive(NamedTuple):
 
     kind: Literal["device", "disk"]
     name: str
-
-    def resolved(self, resolve: Callable[[str], str]) -> "Exclusive":
-        """The same thing, with the links in its path followed by `resolve`, if it has a path."""
-        return self._replace(name=resolve(self.name)) if self.name.startswith("/") else self
 
 
 def exclusives(domain: Domain) -> list[Exclusive]:

@@ -2,7 +2,7 @@
 
 import posixpath
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from vmplace.capacity.devices import Exclusive, based_on, exclusives, holders
 from vmplace.errors import InputError
@@ -28,42 +28,37 @@ def check_exclusives(
     plan: Plan,
     state: HostState,
     wanted: Mapping[str, Sequence[Exclusive]],
-    resolve: Callable[[str], str] = str,
 ) -> list[str]:
     """Refuse new sharing that no `share_devices` allows, and return notices of all other sharing.
 
-    `wanted` has what each VM of the plan is to have. `resolve` follows links in a disk's path.
+    `wanted` has what each VM of the plan is to have.
     """
     if not any(wanted.values()):
         return []
     users: dict[Exclusive, list[str]] = defaultdict(list)
     for held, domains in holders(state.without(wanted).domains).items():
-        users[held.resolved(resolve)] += [domain.name for domain in domains]
+        users[held] += [domain.name for domain in domains]
     in_turn = {d.name for d in state.without(wanted).domains if d.stored.constraints.share_devices}
     in_turn.update(vm.name for vm in plan.vms if vm.request.share_devices)
     had = {n: exclusives(state.by_name[n].stored) for n in wanted if n in state.by_name}
     given = [(name, held) for name, own in wanted.items() for held in own]
-    _check_backing_files([(n, h) for n, h in given if h not in had.get(n, ())], state, resolve)
+    _check_backing_files([(n, h) for n, h in given if h not in had.get(n, ())], state)
     for name, held in sorted(given, key=lambda pair: pair[1] not in had.get(pair[0], ())):
-        rivals = (
-            n for n in users[held.resolved(resolve)] if n == name or in_turn.isdisjoint((n, name))
-        )
+        rivals = (n for n in users[held] if n == name or in_turn.isdisjoint((n, name)))
         if held not in had.get(name, ()) and (rival := next(rivals, None)):
             whose = "is given to" if rival in wanted and rival not in had else "belongs to"
             again = "again" if whose == "is given to" else "the plan gives it"
             message = f'{held.name} {whose} "{rival}" and {again} to "{name}"'
             raise InputError(message, _HINTS[held.kind])
-        users[held.resolved(resolve)].append(name)
+        users[held].append(name)
     return list(_notices({h: names for h, names in users.items() if wanted.keys() & names}))
 
 
-def _check_backing_files(
-    given: Sequence[tuple[str, Exclusive]], state: HostState, resolve: Callable[[str], str]
-) -> None:
+def _check_backing_files(given: Sequence[tuple[str, Exclusive]], state: HostState) -> None:
     """Refuse to let a VM write to the image under another's disk. Taking turns would not help."""
-    above = {image.resolved(resolve): names for image, names in based_on(state.domains).items()}
+    above = based_on(state.domains)
     for name, held in given:
-        if others := [n for n in above.get(held.resolved(resolve), ()) if n != name]:
+        if others := [n for n in above.get(held, ()) if n != name]:
             raise InputError(
                 f'{held.name} is the backing file of a disk of "{others[0]}", which would be '
                 f'destroyed if "{name}" wrote to it',

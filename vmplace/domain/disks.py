@@ -2,6 +2,7 @@
 
 import posixpath
 
+from vmplace.domain.fields import attribute
 from vmplace.xmlparse import Element
 
 _MAY_BE_SHARED = ("readonly", "shareable", "transient")
@@ -22,6 +23,15 @@ def backing_files(root: Element) -> tuple[str, ...]:
     """The images under the guest's disks, as far as the XML lists them."""
     names = map(_source_name, root.iterfind("devices/disk//backingStore/source"))
     return tuple(dict.fromkeys(filter(None, names)))
+
+
+def declared_formats(root: Element) -> dict[str, str]:
+    """The format in which QEMU opens each disk, by its source."""
+    return {
+        name: attribute(disk, "driver", "type") or "raw"
+        for disk in root.iterfind("devices/disk")
+        for name in filter(None, map(_source_name, disk.iterfind("source")))
+    }
 
 
 def _source_name(source: Element) -> str | None:

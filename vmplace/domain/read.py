@@ -4,7 +4,7 @@ import re
 
 from lxml import etree
 
-from vmplace.domain.disks import backing_files, writable_disks
+from vmplace.domain.disks import backing_files, declared_formats, writable_disks
 from vmplace.domain.effective import is_xen, read_placement
 from vmplace.domain.fields import attribute, size_kib
 from vmplace.domain.hold import is_held
@@ -128,6 +128,7 @@ def _domain(root: Element) -> Domain:
         emulated_iommu=root.find("devices/iommu") is not None,
         disks=writable_disks(root),
         backing_files=backing_files(root),
+        qcow2_disks=tuple(d for d, kind in declared_formats(root).items() if kind == "qcow2"),
         save_blockers=save_blockers(root),
         tsc_hz=fixed_tsc_hz(root),
     )

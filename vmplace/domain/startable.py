@@ -8,7 +8,10 @@ from vmplace.capacity.xen import cpupool_obstacle
 from vmplace.errors import InputError
 from vmplace.host.model import Host
 from vmplace.host.tsc import REFRESH_TSC, tsc_obstacle
+from vmplace.idset import EMPTY
 from vmplace.model.domain import Domain
+from vmplace.model.placement import Placement
+from vmplace.phrases import named
 
 
 def check_startable(
@@ -35,10 +38,36 @@ def check_startable(
     return notices
 
 
+def check_realtime(host: Host, placement: Placement) -> None:
+    """Refuse to run real-time vCPUs on CPUs that are not isolated."""
+    if error := _unisolated(host, placement):
+        raise error
+
+
+def _unisolated(host: Host, placement: Placement) -> InputError | None:
+    """A FIFO vCPU never yields, so it starves the host's own tasks on its CPU."""
+    cpus = EMPTY.union(*(placement.pins[vcpu] or host.cpus for vcpu in placement.realtime_vcpus))
+    if not (exposed := cpus - host.isolated):
+        return None
+    message = f'"{placement.name}" has real-time vCPUs, which would starve the host\'s own tasks'
+    if host.cmdline is None:
+        return InputError(
+            f"{message} on {named('CPU', exposed)}; libvirt cannot say if those are isolated",
+            "run this command on that host itself; or, for apply, run `vmplace probe -o FILE` "
+            "there and pass that file with --host",
+        )
+    return InputError(
+        f"{message} on {named('CPU', exposed)}; those are not isolated",
+        "install the kernel arguments from `vmplace host-config` for the same spec, and reboot",
+    )
+
+
 def _host_settings(host: Host, domain: Domain) -> Iterator[InputError]:
     if mismatch := tsc_obstacle(host, domain.tsc_hz):
         yield InputError(f'"{domain.name}" cannot start: {mismatch}', REFRESH_TSC)
-    if host.denies_realtime and domain.placement.realtime_vcpus:
+    if unisolated := _unisolated(host, domain.placement):
+        yield unisolated
+    elif host.denies_realtime and domain.placement.realtime_vcpus:
         yield InputError(
             f'"{domain.name}" cannot start: it has real-time vCPUs, which this kernel denies to a '
             "guest's cgroup while it throttles real-time threads (CONFIG_RT_GROUP_SCHED)",

@@ -42,6 +42,7 @@ class Domain:
     disks: tuple[str, ...] = ()  # the sources of those that it writes to, and does not share
     # The images under its disks. libvirt lists them for a running guest, and after a snapshot.
     backing_files: tuple[str, ...] = field(default=(), compare=False)
+    qcow2_disks: tuple[str, ...] = field(default=(), compare=False)  # whose headers may name more
     # From vmplace's metadata. A guest runs no differently for a change to these.
     constraints: Constraints = field(default=Constraints(), compare=False)
     policy_record: PolicyRecord | None = field(default=None, compare=False)

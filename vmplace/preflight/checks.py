@@ -4,20 +4,21 @@ A check that has notices yields them, and runs only as they are collected. `work
 checks the host itself before these, and the other domains once more after the changes.
 """
 
-import os
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from vmplace.capacity.devices import exclusives
 from vmplace.capacity.sharing import check_exclusives
-from vmplace.domain.startable import check_startable
+from vmplace.domain.startable import check_realtime, check_startable
 from vmplace.hypervisor.connection import Connection
+from vmplace.hypervisor.images import Images
 from vmplace.hypervisor.journal import journals_of
 from vmplace.hypervisor.pools import Grow
 from vmplace.model.plan import Plan
 from vmplace.model.saving import shutdown_notices
 from vmplace.model.state import HostState
 from vmplace.preflight import domains, ignored, room, starts
+from vmplace.preflight.formats import check_formats
 from vmplace.preflight.handover import Handover
 from vmplace.preflight.host import check_chosen_devices, check_emulators
 from vmplace.preflight.targets import Target
@@ -53,8 +54,8 @@ def preflight(
     options: ApplyOptions,
 ) -> Clearance:
     """Raise for anything that is known to make the apply fail or do harm. Nothing is changed."""
-    resolve = os.path.realpath if connection.local else os.path.normpath
-    starting, unmade = starts.choose_starts(state, targets, resolve) if options.start else ([], [])
+    images = Images(connection)
+    starting, unmade = starts.choose_starts(state, targets, images) if options.start else ([], [])
     names = {target.name for target in starting}
     affected = [target for target in targets if target.changed or target.name in names]
 
@@ -62,13 +63,14 @@ def preflight(
     journals = journals_of(connection.uri)
     for target in targets:
         domains.check_domain(target, live=options.live, starting=target.name in names)
+        check_formats(images, target)
         unmade += ignored.check_disks(connection, target)
         unmade += ignored.check_file(target, plan, journals)
         unmade += ignored.check_transient(target)
     domains.check_others(state, plan)
     check_chosen_devices(state, plan)
-    wanted = {target.name: exclusives(target.domain) for target in targets}
-    notices = check_exclusives(plan, state, wanted, resolve)  # the planner follows no links
+    wanted = {target.name: exclusives(images.resolved(target.domain)) for target in targets}
+    notices = check_exclusives(plan, images.resolved_state(state), wanted)
 
     growth = room.pool_growth(state, plan, [target.domain.placement for target in starting])
     allowed = growth if options.allocate_hugepages else []
@@ -82,7 +84,13 @@ def preflight(
     check_emulators(connection, affected)
     notices += starts.check_resources(connection, targets, names)
     running = [domain.live for domain in state.domains if domain.live]
-    notices += check_startable(state.host, [t.domain for t in affected], names, running)
+    # libvirt does not report isolated CPUs, so for a remote host the plan's description counts.
+    host = state.host if connection.local else replace(state.host, isolated=plan.host.isolated)
+    for target in targets:
+        now = target.running_as(live=options.live)
+        if now and target.old and now.pins != target.old.existing.placement.pins:
+            check_realtime(host, now)
+    notices += check_startable(host, [t.domain for t in affected], names, running)
     blockers = {target.name: target.domain.save_blockers for target in targets}
     notices += shutdown_notices(state.host, blockers, plan.notices)
     return Clearance(growth, starting, notices, unmade)

@@ -1,12 +1,13 @@
 """Which guests `--start` starts, and whether the host has what they need."""
 
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 
 from vmplace.arithmetic import lists_by_key
 from vmplace.capacity.devices import Exclusive, exclusives
 from vmplace.domain.attached import Kind, Resource, host_resources
 from vmplace.errors import InputError
 from vmplace.hypervisor.connection import Connection
+from vmplace.hypervisor.images import Images
 from vmplace.hypervisor.presence import look_for
 from vmplace.model.domain import Domain
 from vmplace.model.state import HostState
@@ -26,16 +27,16 @@ _HINTS = {
 
 
 def choose_starts(
-    state: HostState, targets: Sequence[Target], resolve: Callable[[str], str]
+    state: HostState, targets: Sequence[Target], images: Images
 ) -> tuple[list[Target], list[str]]:
     """The guests to start, and for each other one that is off, why it stays off.
 
     Of VMs that share a device or a disk, one runs at a time. A saved guest keeps its disks, as it
-    would resume with caches that no longer match them. `resolve` follows links in a path.
+    would resume with caches that no longer match them.
     """
 
     def needs(domain: Domain) -> list[Exclusive]:
-        return [thing.resolved(resolve) for thing in exclusives(domain)]
+        return exclusives(images.resolved(domain))
 
     held = {
         thing: f'"{d.name}" {"runs" if d.running else "was saved"} with'

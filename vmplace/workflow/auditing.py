@@ -5,6 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from vmplace.audit.findings import Report
 from vmplace.audit.run import audit
@@ -20,10 +21,13 @@ from vmplace.inventory.hosts import find_host
 from vmplace.inventory.lenient import Readings, read_files, read_guests
 from vmplace.inventory.policy import find_policy
 from vmplace.inventory.state import state_of
-from vmplace.model.state import ExistingDomain
+from vmplace.model.state import ExistingDomain, HostState
 from vmplace.runtime.process import Region, Thread, read_process, read_threads
 from vmplace.runtime.system import ARCHIVED, System, local_system, read_system
 from vmplace.xmlparse import Element
+
+if TYPE_CHECKING:
+    from vmplace.hypervisor.connection import Connection
 
 _SAMPLE_SECONDS = 1.0  # over which this machine's interrupts are counted
 
@@ -82,10 +86,13 @@ def observe(inputs: AuditInputs, uri: str | None) -> Audit:
             policy = find_policy(inputs.policy, uri, this_machine=connection.local)
             host = find_host(inputs.host_source, uri, inputs.node_memory_kib)
             live = read_guests(list_guests(connection))
+            state = state_of(host, [*live.domains, *files.domains], policy)
+            state = _with_real_disks(state, connection)
     else:
         host = find_host(inputs.host_source, None, inputs.node_memory_kib)
         policy = find_policy(inputs.policy, None, this_machine=local)
-    state = state_of(host, [*live.domains, *files.domains], policy)
+        state = state_of(host, files.domains, policy)
+        state = _with_real_disks(state, None) if local else state
     vms = state.domains
     threads, guest_ram = _processes(vms)
     scene = Scene(
@@ -99,6 +106,12 @@ def observe(inputs: AuditInputs, uri: str | None) -> Audit:
     in_files = (domain.name for domain in files.domains)
     only = frozenset([*names, *in_files, *files.unreadable] if uri else ())
     return Audit(scene, Report((), ()), uri, only, live.xml | files.xml)
+
+
+def _with_real_disks(state: HostState, connection: "Connection | None") -> HostState:
+    from vmplace.hypervisor.images import Images
+
+    return Images(connection).resolved_state(state)
 
 
 def check_names(inputs: AuditInputs, audits: Sequence[Audit]) -> None:
