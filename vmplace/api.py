@@ -3,6 +3,7 @@
 import os
 from collections.abc import Collection, Sequence
 from contextlib import nullcontext
+from dataclasses import replace
 from pathlib import Path
 
 from vmplace.audit.findings import Report as AuditReport
@@ -56,13 +57,16 @@ def plan(
     existing: Sequence[StrPath] = (),
     uri: str | None = None,
     move_others: bool = False,
+    ignore_stopped: bool = False,
     policy: StrPath | None = None,
 ) -> Plan:
     """Place the spec's VMs, around the domains in the `existing` files and those behind `uri`.
 
-    With `move_others`, those may move to make room. `policy` is as for `--policy`. This machine's
-    own file is the default only if `uri` is local.
+    With `move_others`, those may move to make room. With `ignore_stopped`, the VMs may use what
+    stopped domains are pinned or bound to. `policy` is as for `--policy`. This machine's own file
+    is the default only if `uri` is local.
     """
+    spec = replace(spec, ignore_stopped=True) if ignore_stopped else spec
     return _plan(host, spec, existing, uri, move_others, policy)
 
 
@@ -125,14 +129,20 @@ def apply(
     prune: bool = False,
     allocate_hugepages: bool = False,
     move_others: bool = False,
+    ignore_stopped: bool = False,
     policy: StrPath | None = None,
 ) -> ApplyResult:
     """As `vmplace apply --yes`: all or nothing, with a journal. With `check`, nothing changes.
 
     `wanted` is a spec, or a plan that was made with this `uri`.
     """
-    if isinstance(wanted, Plan) and (prune or move_others):
-        raise InputError("prune and move_others bear on how a plan is made", "pass the Spec itself")
+    if isinstance(wanted, Plan) and (prune or move_others or ignore_stopped):
+        raise InputError(
+            "prune, move_others and ignore_stopped bear on how a plan is made",
+            "pass the Spec itself",
+        )
+    if isinstance(wanted, Spec) and ignore_stopped:
+        wanted = replace(wanted, ignore_stopped=True)
 
     def source(resolved: str | None, leaving: Leaving | None) -> Plan:
         if isinstance(wanted, Spec):

@@ -33,7 +33,7 @@ def larger_pools(state: HostState, plan: Plan, starting: Sequence[Placement]) ->
     pages come from vmplace's hook needs none. Stopped strangers count only in the pools that a VM
     newly draws on, as a VM that is there already may run in turn with them.
     """
-    host = state.host
+    host, state = state.host, state.ignoring_stopped() if plan.ignore_stopped else state
     planned = [[vm.placement] for vm in plan.vms if not is_hooked(host, vm.placement)]
     outside = state.without({vm.name for vm in plan.vms}).domains
     outside = tuple(d for d in outside if not is_hooked(host, d.stored.placement))

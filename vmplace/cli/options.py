@@ -152,16 +152,17 @@ _PLAN_OPTIONS = (
     ),
     click.option(
         "--vcpus",
-        metavar="N",
-        callback=parsed(scalars.parse_whole, 1, MAX_VCPUS),
-        help="vCPUs of every new VM. Default: the most that fit.",
+        metavar="N|max",
+        callback=parsed(scalars.or_max(scalars.parse_whole), 1, MAX_VCPUS),
+        help="vCPUs of every new VM. Default: in proportion to its memory, or else max.",
     ),
     click.option(
         "--memory",
         "memory_kib",
-        metavar="SIZE",
-        callback=parsed(scalars.parse_memory),
-        help="Memory of every new VM, such as 16GiB. Default: the most that fits.",
+        metavar="SIZE|max",
+        callback=parsed(scalars.or_max(scalars.parse_memory)),
+        help="Memory of every new VM, such as 16GiB. Default: in proportion to its vCPUs, or else "
+        "max, which is all that fits.",
     ),
     click.option(
         "--hugepages",
@@ -209,6 +210,11 @@ _PLAN_OPTIONS = (
         "--move-others",
         is_flag=True,
         help="If the VMs do not fit, move as few other domains as will make room.",
+    ),
+    click.option(
+        "--ignore-stopped",
+        is_flag=True,
+        help="Use what stopped domains are pinned or bound to, for guests that run in turn.",
     ),
     click.option(
         "--existing",

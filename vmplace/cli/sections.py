@@ -4,7 +4,9 @@ import click
 
 _SUBJECTS = {
     "The VMs to place": "--vms --vcpus --memory --hugepages --cpus --profile --base",
-    "Domains that exist": "--domain --keep-topology --move-others --existing --forget",
+    "Domains that exist": (
+        "--domain --keep-topology --move-others --ignore-stopped --existing --forget"
+    ),
     "What the host keeps for itself": "--policy --reserve-cpus --reserve-cores --reserve-memory",
     "Which host": "--host --connect --node-memory --hypervisor --legacy-cmdline",
 }

@@ -45,6 +45,7 @@ _REQUEST = Layout(
     # Earlier releases stored false where a spec left the key out, so that reads as the default.
     # `migratable_choice` has all three values, and wins.
     migratable=Converted(bool, lambda asked: asked or None, bool),
+    unstored="max_sizes bare_first",
     device_queries=Layout("class=kind vendor device vf_of count"),
     disk_options=Layout("format cache io bus"),
     network_options=Layout("model mac queues"),
@@ -67,7 +68,7 @@ _SCORE = Layout("sockets nodes l3_groups")
 PLAN = Layout(
     "host hypervisor vms host_cpus budgets pages score bound proven taken set_aside isolate",
     "max_cstate notices policy_record policy_changed held",
-    "spec_id chosen_cpus holding lifting stated",
+    "spec_id chosen_cpus ignore_stopped holding lifting stated",
     host=HOST,
     vms=_PLANNED_VM,
     budgets=Layout("node total_kib host_kib taken_kib planned_kib"),

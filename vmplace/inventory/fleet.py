@@ -31,6 +31,12 @@ class FleetInventory:
     fleet: Fleet
     inventories: Mapping[str, Inventory]
 
+    def ignoring_stopped(self) -> "FleetInventory":
+        """The same fleet, in which the stopped domains hold nothing."""
+        hosts = tuple(replace(h, state=h.state.ignoring_stopped()) for h in self.fleet.hosts)
+        inventories = {h.name: replace(self.inventories[h.name], state=h.state) for h in hosts}
+        return FleetInventory(self.file, replace(self.fleet, hosts=hosts), inventories)
+
 
 def read_fleet(path: Path, policy: Path | None = None) -> FleetInventory:
     """Read every host of a fleet file. `policy` is for the hosts that name none."""

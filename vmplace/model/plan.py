@@ -77,6 +77,7 @@ class Plan:
     policy_changed: bool = False  # the record says something new, so every VM of the plan gets it
     held: tuple[str, ...] = ()  # the names of the spec's domains that are on hold, and in `taken`
     spec_id: str | None = None  # the `id` of its spec, which the VMs that it creates record
+    ignore_stopped: bool = False  # it may use what stopped domains hold, and `taken` lacks those
     chosen_cpus: IdSet | None = None  # `HostState.chosen_cpus`, to record; None leaves the record
     holding: tuple[str, ...] = ()  # those of `held` that are to remember their holds
     lifting: tuple[str, ...] = ()  # the domains whose holds the spec lifts

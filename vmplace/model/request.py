@@ -18,6 +18,7 @@ Level = Literal["host", "socket", "node", "l3"]
 GuestOs = Literal["other", "windows", "windows-server"]
 
 NO_HUGE_PAGES = 0
+Max = Literal["max"]  # a size that asks for all that fits
 
 # The keys of a spec that a domain's metadata remembers, and that `forget` can lift.
 REMEMBERED_KEYS = (
@@ -79,8 +80,9 @@ class VmRequest:
     numbered: bool = False  # number the name even if the entry turns out to have one VM
     per: Level | None = None  # confine each of its VMs to its own socket, node or L3 group
     each: int = 1  # VMs that share one `per`
-    vcpus: int | None = None  # None: the largest equal size that fits
-    memory_kib: int | None = None  # likewise
+    # A size that is None is in proportion to the other. If both are, the VMs fill the host.
+    vcpus: int | None = None
+    memory_kib: int | None = None
     cpus: CpuPolicy | None = None  # None: dedicated, or shared if there are more VMs than cores
     page_kib: int | None = None  # a huge page size, NO_HUGE_PAGES, or None for by the rules
     memory_mode: MemoryMode | None = None  # None: strict, or restrictive for a shared VM
@@ -153,6 +155,10 @@ class VmRequest:
             return self.current.guest_numa
         return not self.is_made_savable
 
+    # The sizes that are given as `max`, which are None and become all that fits.
+    max_sizes: tuple[str, ...] = field(default=(), compare=False)
+    bare_first: bool = field(default=False, compare=False)  # its first VM exists with no number
+
     @property
     def disk_devices(self) -> list[Disk]:
         """Each disk with its options."""
@@ -174,8 +180,13 @@ class VmRequest:
         """The names of the VMs, if the entry has `count` of them."""
         if count == 1 and not self.numbered:
             return [self.name]
+        names = [self.numbered_name(number) for number in range(1, count + 1)]
+        return [self.name, *names[1:]] if self.bare_first and names else names
+
+    def numbered_name(self, number: int) -> str:
+        """The entry's name with a number, such as web2, or n1-2 for the entry n1."""
         dash = "-" if self.name[-1].isdigit() else ""
-        return [f"{self.name}{dash}{i}" for i in range(1, count + 1)]
+        return f"{self.name}{dash}{number}"
 
 
 @dataclass(frozen=True)
@@ -252,6 +263,7 @@ class Spec:
     stated: tuple[Stated, ...] = ()  # the entries with `placement`, which are not among `vms`
     record_policy: bool = True  # a policy that no domain records is written even to VMs that stay
     id: str | None = None  # what --prune knows this spec's VMs by
+    ignore_stopped: bool = False  # its VMs may use what stopped domains are pinned or bound to
     # The devices that the planner has settled on for VMs with `device_queries`, by VM.
     settled_devices: tuple[tuple[str, tuple[str, ...]], ...] = ()
 

@@ -7,12 +7,14 @@ from math import lcm
 
 from vmplace.arithmetic import ceil_div, largest, split
 from vmplace.capacity.free import Allocation, FreeResources
+from vmplace.planner.request.proportion import Usable
 from vmplace.planner.request.resolve import ResolvedVm
 from vmplace.planner.request.shape import memory_unit
 from vmplace.planner.solver.cost import is_uneven
 from vmplace.units import GIB, MIB
 
 _FINE_KIB = 16 * MIB  # the step of an automatic size where whole GiB would waste too much
+_PARTS = 4096  # proportional sizes that do not fit shrink in steps of one part in this many
 
 
 def _weights(alloc: Allocation) -> list[int]:
@@ -76,20 +78,68 @@ def _nearly_even(vm: ResolvedVm, alloc: Allocation, free: FreeResources) -> Allo
 def size_memory(
     vms: Sequence[ResolvedVm], allocations: Mapping[str, Allocation], free: FreeResources
 ) -> dict[str, Allocation]:
-    """Trade auto-sized VMs' allocations for the largest equal size that fits where they are."""
+    """Trade auto-sized VMs' allocations for ones with their final memory, where they are."""
+    proportional = [vm for vm in vms if vm.proportional_memory]
+    filling = [vm for vm in vms if not vm.proportional_memory]
+    sized = _in_proportion(proportional, allocations, free) if proportional else {}
+    return sized | (_largest_equal(filling, allocations, free) if filling else {})
+
+
+def _in_proportion(
+    vms: Sequence[ResolvedVm], allocations: Mapping[str, Allocation], free: FreeResources
+) -> dict[str, Allocation]:
+    """Memory in proportion to each VM's cores. Where that does not fit, they all get less."""
+    at, usable = {vm.name: allocations[vm.name] for vm in vms}, Usable(free)
+    wanted = {vm.name: usable.memory_for(vm, at[vm.name]) for vm in vms}
+    for alloc in at.values():
+        free.charge_allocation(alloc, -1)
+
+    def scaled(parts: int) -> dict[str, Allocation]:
+        sizes = {
+            vm.name: _rounded(wanted[vm.name] * parts // _PARTS, vm, at[vm.name]) for vm in vms
+        }
+        return _with_sizes(vms, at, sizes, free)
+
+    sized = scaled(_PARTS) or scaled(largest(_PARTS, lambda parts: bool(scaled(parts)))) or at
+    for alloc in sized.values():
+        free.charge_allocation(alloc)
+    return sized
+
+
+def _rounded(kib: int, vm: ResolvedVm, alloc: Allocation) -> int:
+    """A size rounded down to whole GiB in each cell, unless that loses over a third of it."""
+    cells, finest = sum(map(bool, _weights(alloc))), max(_FINE_KIB, vm.pages[-1])
+    whole, fine = (kib - kib % (step * cells) for step in (max(GIB, finest), finest))
+    return max(whole if 3 * whole >= 2 * fine else fine, alloc.memory_kib)
+
+
+def _with_sizes(
+    vms: Sequence[ResolvedVm],
+    at: Mapping[str, Allocation],
+    sizes: Mapping[str, int],
+    free: FreeResources,
+) -> dict[str, Allocation]:
+    """The VMs' allocations with these sizes, or none if they do not all fit."""
+    left, sized = free.copy(), {}
+    for vm in vms:
+        if not (alloc := evenly(at[vm.name], sizes[vm.name], vm.pages, left)):
+            return {}
+        left.charge_allocation(alloc)
+        sized[vm.name] = alloc
+    return sized
+
+
+def _largest_equal(
+    vms: Sequence[ResolvedVm], allocations: Mapping[str, Allocation], free: FreeResources
+) -> dict[str, Allocation]:
+    """The largest equal size that fits."""
     at = {vm.name: allocations[vm.name] for vm in vms}
     for alloc in at.values():
         free.charge_allocation(alloc, -1)
 
     @cache
     def with_size(memory_kib: int) -> dict[str, Allocation]:
-        left, sized = free.copy(), {}
-        for vm in vms:
-            if not (alloc := evenly(at[vm.name], memory_kib, vm.pages, left)):
-                return {}
-            left.charge_allocation(alloc)
-            sized[vm.name] = alloc
-        return sized
+        return _with_sizes(vms, at, dict.fromkeys(at, memory_kib), free)
 
     def largest_multiple(step: int) -> int:
         return step * largest(most // step, lambda steps: bool(with_size(steps * step)))

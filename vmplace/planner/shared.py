@@ -147,14 +147,19 @@ class CpuPools:
             sizes = (pool.cpus for pools in self._pools(vm).values() for pool in pools.values())
             return min(vm.most_vcpus, self.widest(vm) if vm.request.per else max(sizes, default=0))
 
+        def sized(vcpus: int) -> list[ResolvedVm]:
+            return [vm.resized(min(vcpus, vm.most_vcpus)) for vm in vms]
+
         def fits(vcpus: int) -> bool:
             trial = CpuPools(self.free.copy(), self.groups, self._full_at)
-            return len(trial.allocate([vm.resized(vcpus) for vm in vms])) == len(vms)
+            return len(trial.allocate(sized(vcpus))) == len(vms)
 
         cpus = sum(len(core.cpus) for core in self.free.cores | self.free.floated)
         equal_share = int(cpus * (1 if dedicated else self._full_at) / (len(vms) + dedicated))
-        vcpus = largest(min(equal_share, *map(most, vms)), fits)
-        return [vm.resized(vcpus or 1) for vm in vms]
+        filling = [most(vm) for vm in vms if not vm.proportional_vcpus]
+        if filling:
+            return sized(largest(min(equal_share, *filling), fits) or 1)
+        return sized(largest(max(min(vm.most_vcpus, self.widest(vm)) for vm in vms), fits) or 1)
 
     def count_that_fits(self, entry: ResolvedVm) -> int:
         """How many VMs of an entry overload no pool, each on as few nodes as the first."""

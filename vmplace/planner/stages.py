@@ -16,13 +16,13 @@ from vmplace.planner.dedicated import allocate
 from vmplace.planner.keep import present_allocation, present_pool
 from vmplace.planner.memory import size_memory
 from vmplace.planner.request.expand import member
+from vmplace.planner.request.proportion import GUESSED_KIB_PER_VCPU
 from vmplace.planner.request.resolve import ResolvedVm, natural
 from vmplace.planner.request.shape import cores_in_all
 from vmplace.planner.request.sizing import count_that_fits, fewest_vcpus, size_vcpus
 from vmplace.planner.shared import CpuPools
 from vmplace.planner.solver.problem import Demand, Problem
 from vmplace.planner.task import Task
-from vmplace.units import GIB
 
 _USUAL_RATIO = 4  # vCPUs for each CPU that pools keep when dedicated VMs take all they can
 
@@ -199,8 +199,8 @@ class _Stages:
 
     def _with_sizes(self, vms: Sequence[ResolvedVm]) -> list[ResolvedVm]:
         """Record the VMs' sizes. If the host's memory is unknown, the default is 1 GiB a vCPU."""
-        if not self.free.host.knows_memory:
-            vms = [vm if vm.memory_kib else vm.resized(memory_kib=vm.vcpus * GIB) for vm in vms]
+        guesses, kib = self.task.guesses_memory, GUESSED_KIB_PER_VCPU
+        vms = [vm.resized(memory_kib=vm.vcpus * kib) if guesses(vm) else vm for vm in vms]
         self.found.vms |= {vm.name: vm for vm in vms}
         return list(vms)
 

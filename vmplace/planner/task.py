@@ -22,6 +22,7 @@ from vmplace.model.state import HostState
 from vmplace.phrases import count_of
 from vmplace.planner.intent import recalled_groups
 from vmplace.planner.request.expand import existing_members, expand_group, expand_spec
+from vmplace.planner.request.proportion import in_proportion
 from vmplace.planner.request.resolve import ResolvedVm, natural, resolve
 from vmplace.planner.shared import CpuPools
 
@@ -43,6 +44,10 @@ class Task:
     moving: frozenset[str] | None = None  # the existing VMs to place anew; None: `arrange` chooses
     best_choices: bool = True  # no other devices, and no other cores for the host, would be better
 
+    def guesses_memory(self, vm: ResolvedVm) -> bool:
+        """Whether a VM's memory is left out, on a host whose own is unknown."""
+        return not (vm.memory_kib or self.free.host.knows_memory)
+
 
 def prepare(state: HostState, spec: Spec) -> Task:
     """The task for a spec. Raises InputError."""
@@ -50,7 +55,7 @@ def prepare(state: HostState, spec: Spec) -> Task:
     if not host.node_cores:
         raise InputError(f"no CPU of {host.name} is in a node", "describe the host another way")
     hypervisor = spec.hypervisor or host.hypervisor or "kvm"
-    state = _in_order(state, policy_for(state, spec))
+    state = _in_order(state, policy_for(state, spec), spec.ignore_stopped)
     domains = state.domains
 
     created = [d.stored.placement for d in domains if d.stored.created and d.name not in adopted]
@@ -79,6 +84,7 @@ def prepare(state: HostState, spec: Spec) -> Task:
             "the VMs float in shared pools instead of owning cores"
         )
         vms = [_as_shared(vm, host, hypervisor) if vm.dedicated else vm for vm in vms]
+    vms = in_proportion(vms, free)
     known = [p.name for p in others] + [entry.entry for entry in max_entries]
     known += [domain.name for domain in domains if domain.ignored]
     rules = (*spec.groups, *recalled_groups(state, spec, planned))
@@ -89,7 +95,8 @@ def prepare(state: HostState, spec: Spec) -> Task:
 
 # Hints and moves plan on one state many times, and counting its domains is the slow part.
 @lru_cache(maxsize=4)
-def _in_order(state: HostState, policy: HostPolicy) -> HostState:
+def _in_order(state: HostState, policy: HostPolicy, ignore_stopped: bool) -> HostState:
+    state = state.ignoring_stopped() if ignore_stopped else state
     domains = tuple(sorted(state.domains, key=lambda domain: natural(domain.name)))
     return with_host_cpus_clear(replace(state, domains=domains, policy=policy))
 

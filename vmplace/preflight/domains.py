@@ -117,6 +117,7 @@ def _uncounted(state: HostState, plan: Plan) -> Iterator[Placement]:
 
     Names are ignored, as a plan of the first release may know a domain by another name.
     """
+    state = state.ignoring_stopped() if plan.ignore_stopped else state
     unnamed = [replace(placement, name="") for placement in plan.taken]
     for domain in state.without({vm.name for vm in plan.vms}).domains:
         yield from (held for held in domain.placements if replace(held, name="") not in unnamed)

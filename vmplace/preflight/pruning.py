@@ -14,6 +14,7 @@ from vmplace.model.plan import Plan
 from vmplace.model.request import Spec
 from vmplace.model.stated import lift_hint
 from vmplace.planner.request.expand import may_name
+from vmplace.planner.request.naming import with_existing_names
 
 
 @dataclass(frozen=True)
@@ -33,10 +34,13 @@ def leaving(connection: Connection, spec: Spec) -> set[str]:
             "add a line such as `id: site-a`, and apply it while it still lists those VMs",
         )
 
-    def is_listed(name: str) -> bool:
-        return name in spec.unplanned or any(may_name(entry, name) for entry in spec.vms)
+    guests = list_guests(connection)
+    entries = with_existing_names(spec, (from_guest(g).existing.stored for g in guests)).vms
 
-    unlisted = (g for g in _made_by(spec.id, list_guests(connection)) if not is_listed(g.name))
+    def is_listed(name: str) -> bool:
+        return name in spec.unplanned or any(may_name(entry, name) for entry in entries)
+
+    unlisted = (g for g in _made_by(spec.id, guests) if not is_listed(g.name))
     return {guest.name for guest in unlisted if not _why_it_stays(connection, guest)}
 
 

@@ -136,6 +136,8 @@ def _request(row: Row, below: Sequence[Layer], above: Sequence[Layer]) -> VmRequ
     values.setdefault("count", None if "per" in values else 1)
     values.setdefault("numbered", values["count"] != 1)
     values.pop("placement", None)
+    values["max_sizes"] = tuple(key for key in ("vcpus", "memory_kib") if values.get(key) == "max")
+    values |= dict.fromkeys(values["max_sizes"])
     request = VmRequest(**values)
     check_request(request, row.where)
     return request

@@ -1,14 +1,14 @@
 """Single values from the text that users type, in spec files and flags alike."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import get_args
 
 from vmplace.errors import InputError, suggest
 from vmplace.idset import IdSet, parse_ids
 from vmplace.limits import MAX_NODES
-from vmplace.model.request import NO_HUGE_PAGES, REMEMBERED_KEYS, CpuPolicy
+from vmplace.model.request import NO_HUGE_PAGES, REMEMBERED_KEYS, CpuPolicy, Max
 from vmplace.units import GIB, MIB, parse_size
 
 NAME = r"\w[\w.+-]{0,63}"
@@ -93,6 +93,15 @@ def parse_memory(text: str) -> int:
     if kib < MIB:
         raise InputError(f"{quoted(text)} is too little memory", "write a size such as 4GiB")
     return kib
+
+
+def or_max(parse: Callable[..., int]) -> Callable[..., int | Max]:
+    """A parser of a size that also takes `max`, for all that fits."""
+
+    def parse_size_or_max(text: str, *bounds: int) -> int | Max:
+        return "max" if text.lower() == "max" else parse(text, *bounds)
+
+    return parse_size_or_max
 
 
 def parse_page_size(text: str) -> int:

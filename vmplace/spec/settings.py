@@ -138,7 +138,7 @@ _IDENTITY = (
         "The number of like VMs, or max for as many as fit, which needs vcpus. The name web "
         "gives web1, web2 and so on; n1 gives n1-1.",
     ),
-    Setting("numbered", _SWITCH, "Number even one VM, so that it keeps its name as count grows."),
+    Setting("numbered", _SWITCH, "Number even one VM, as in web1."),
     Setting(
         "per",
         choice(get_args(Level)),
@@ -152,13 +152,18 @@ _IDENTITY = (
 _SHAPE = (
     Setting(
         "vcpus",
-        whole(1, MAX_VCPUS),
-        "The number of vCPUs. Default: the largest equal size that fits.",
+        scalar(
+            lambda text: scalars.or_max(scalars.parse_whole)(text, 1, MAX_VCPUS),
+            {"anyOf": [whole(1, MAX_VCPUS).schema, {"const": "max"}]},
+        ),
+        "The number of vCPUs, or max for all that fit. Default: in proportion to memory, or max "
+        "if that is left out too.",
     ),
     Setting(
         "memory",
-        scalar(scalars.parse_memory, _SIZE),
-        "Memory, with a unit. Default: the largest equal size that fits.",
+        scalar(scalars.or_max(scalars.parse_memory), {"anyOf": [_SIZE, {"const": "max"}]}),
+        "Memory, with a unit, or max for all that fits. Default: in proportion to vcpus, or max "
+        "if that is left out too.",
         "memory_kib",
     ),
     Setting(

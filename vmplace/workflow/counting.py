@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from vmplace.capacity.stopped import IGNORE_STOPPED, held_while_stopped
 from vmplace.errors import InputError, VmplaceError
 from vmplace.fleet.choose import on_host
 from vmplace.fleet.count import HostCount, Loss, count_on, loss_of
@@ -53,13 +54,18 @@ def measure_capacity(inputs: PlanInputs, fleet_file: Path | None) -> Capacity:
     if fleet_file:
         check_fleet_options(inputs)
         found = read_fleet(fleet_file, inputs.policy)
+        found = found.ignoring_stopped() if spec.ignore_stopped else found
         fleet, inventories = found.fleet, found.inventories
         notices += unreachable_notices(fleet)
     else:
         inventory = _one_host(inputs, notices)
+        if spec.ignore_stopped:
+            inventory = replace(inventory, state=inventory.state.ignoring_stopped())
         host = FleetHost(inventory.state.host.name, inventory.state)
         fleet, inventories = Fleet((host,)), {host.name: inventory}
         notices += host.state.host.unknown
+    if stopped := [d.name for host in fleet.hosts for d in host.state.stopped_strangers]:
+        notices.append(f"{held_while_stopped(stopped)}; {IGNORE_STOPPED}")
     originals = {vm.base: read_xml(Path(vm.base)) for vm in spec.vms if vm.base}
     spec = _under_free_name(replace(spec, vms=(completed(spec.vms[0], originals),)), fleet)
     planner = HostPlanner(inventories, originals, inputs.move_others)

@@ -24,6 +24,7 @@ from vmplace.placing.stated import Statements
 from vmplace.placing.storage import with_controllers
 from vmplace.planner.intent import Memberships, memberships_after
 from vmplace.planner.nofit.shortfall import Shortfall
+from vmplace.planner.request.naming import with_existing_names
 from vmplace.spec.fleet import FleetFile
 from vmplace.workflow.inputs import PlanInputs, spec_from
 from vmplace.xmlparse import Element
@@ -45,6 +46,8 @@ def plan_fleet(inputs: PlanInputs, path: Path) -> FleetPlan:
     spec, notices = spec_from(inputs, spec_data(inputs), MAX_FLEET_VMS)
     _check_none_stated(spec)
     found = read_fleet(path, inputs.policy)
+    found = found.ignoring_stopped() if spec.ignore_stopped else found
+    spec = with_existing_names(spec, (domain.stored for domain in found.fleet.as_one.domains))
     spec, originals = _with_originals(spec, found)
     unplanned = {origin: _domain_name(found.fleet, origin) for origin in spec.unplanned}
     holds = holds_of(spec, found.fleet.as_one, unplanned)

@@ -8,7 +8,7 @@ from vmplace.errors import InputError
 from vmplace.host.model import Hypervisor
 from vmplace.idset import IdSet
 from vmplace.limits import MAX_VMS
-from vmplace.model.request import CpuPolicy, Spec
+from vmplace.model.request import CpuPolicy, Max, Spec
 from vmplace.spec.merge import OPTIONS, Layer, Row, merge, unused_profiles
 from vmplace.spec.scalars import parse_domain_source
 
@@ -20,14 +20,15 @@ class PlanInputs:
     spec: Path | None = None  # a spec file, or a saved plan
     profiles: tuple[str, ...] = ()
     vms: int | None = None
-    vcpus: int | None = None
-    memory_kib: int | None = None
+    vcpus: int | Max | None = None
+    memory_kib: int | Max | None = None
     page_kib: int | None = None
     cpus: CpuPolicy | None = None
     base: Path | None = None
     domains: tuple[str, ...] = ()
     existing: tuple[Path, ...] = ()
     move_others: bool = False
+    ignore_stopped: bool = False
     reserve_cpus: IdSet | None = None
     reserve_cores: int | None = None
     reserve_memory: Mapping[str, float] | None = None  # one field of Reserve, with its value
@@ -53,7 +54,7 @@ def spec_from(
         if inputs.spec and data is not None:
             layers.append(read_spec_file(data, inputs.spec))
     layers.append(_flags(inputs))
-    spec = merge(layers, inputs.vms, most)
+    spec = replace(merge(layers, inputs.vms, most), ignore_stopped=inputs.ignore_stopped)
     if all(vm.domain for vm in spec.vms) and (inputs.vcpus or inputs.memory_kib or inputs.base):
         raise InputError(
             "--vcpus, --memory and --base are for new VMs, and an existing domain keeps its size",

@@ -139,7 +139,9 @@ class _EntryChanges:
 def _lower_count(task: Task, entry: str, count: int) -> str:
     counts = {request.name: request.count for request in task.spec.vms}
     whose = f' of "{entry}"' if len(counts) > 1 else ""
-    numbered = " (with numbered: true)" if count == 1 and _keeps_number(task, entry) else ""
+    exists = any(vm.request.current for vm in task.vms if vm.entry == entry)  # it keeps its name
+    needed = count == 1 and not exists and _keeps_number(task, entry)
+    numbered = " (with numbered: true)" if needed else ""
     return f"lower the count{whose} from {counts[entry]} to {count}{numbered}"
 
 

@@ -55,7 +55,9 @@ def may_name(request: VmRequest, name: str) -> bool:
     """Whether one of an entry's VMs can have this name, as "web3" for "web" with a count of 4."""
     if request.count == 1 and not request.numbered:
         return name == request.name
-    prefix = request.names(2)[0][:-1]
+    if request.bare_first and name in (request.name, request.numbered_name(1)):
+        return name == request.name
+    prefix = request.numbered_name(1)[:-1]
     number = name[len(prefix) :] if name.startswith(prefix) else ""
     if not (number.isascii() and number.isdecimal() and len(number) < 9 and number[0] != "0"):
         return request.count is None and not request.numbered and name == request.name

@@ -68,6 +68,7 @@ class ResolvedVm:
     affinities: tuple[Affinity, ...] = ()
     unit: int | None = None  # the socket, node or L3 group that `request.per` confines it to
     most_vcpus: int = MAX_VCPUS  # the limit on an automatic size
+    proportional_memory: bool = False  # its entry gives vcpus, and leaves memory out
     iothread_nodes: tuple[int | None, ...] = ()  # the best node for each of its `iothread_cores`
 
     @property
@@ -84,6 +85,14 @@ class ResolvedVm:
     def memory_kib(self) -> int:
         """Its memory."""
         return self.request.memory_kib or 0
+
+    @property
+    def proportional_vcpus(self) -> bool:
+        """Whether its entry gives memory and leaves vcpus out. `largest_l3` takes a whole group."""
+        request = self.request
+        return bool(self.memory_kib) and not (
+            self.vcpus or "vcpus" in request.max_sizes or request.largest_l3
+        )
 
     @property
     def dedicated(self) -> bool:
@@ -249,7 +258,13 @@ def resolve(
     most = min(most, WINDOWS_VCPUS) if request.os == "windows" else most
     vm = ResolvedVm(request, request.name, policy, (), cpu_nodes, memory_nodes, affinities)
     nodes = tuple(controller.node if controller else None for controller in controllers)
-    return replace(vm, pages=_pages(vm, host, hypervisor), most_vcpus=most, iothread_nodes=nodes)
+    return replace(
+        vm,
+        pages=_pages(vm, host, hypervisor),
+        most_vcpus=most,
+        proportional_memory=bool(request.vcpus and not (request.memory_kib or request.max_sizes)),
+        iothread_nodes=nodes,
+    )
 
 
 def _for_xen(request: VmRequest) -> VmRequest:

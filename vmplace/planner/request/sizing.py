@@ -38,13 +38,15 @@ def _size_on(
     def sized(vm: ResolvedVm, cores: int) -> ResolvedVm:
         kind = vm.request.core_kind or min(threads)
         per_core = 1 if vm.policy == "one-per-core" else threads.get(kind, 1)
-        return vm.resized(min(cores, vm.most_vcpus // per_core) * per_core)
+        return vm.resized(min(cores, max(vm.most_vcpus // per_core, 1)) * per_core)
 
     def fits(cores: int) -> bool:
         places = _AlignedPlaces(free, kinds)
         return all(places.take(sized(vm, cores), equals[vm]) == equals[vm] for vm in confined_first)
 
-    cores = largest(len(free.cores) // len(vms), fits)
+    # VMs with a limit of their own may leave the others more than an equal share.
+    unequal = len({vm.proportional_vcpus and vm.most_vcpus for vm in vms}) > 1
+    cores = largest(len(free.cores) // (1 if unequal else len(vms)), fits)
     if helpers := max(vm.helper_cores for vm in vms):
         cores = _in_equal_cells(free, cores, helpers)
     return [sized(vm, cores) for vm in vms] if cores else []

@@ -35,6 +35,10 @@ options:
     description: If the VMs do not fit, move as few other domains as will make room.
     type: bool
     default: false
+  ignore_stopped:
+    description: Use what stopped domains are pinned or bound to, for guests that run in turn.
+    type: bool
+    default: false
 attributes:
   check_mode:
     description: Runs C(vmplace apply --check), which changes nothing.
@@ -125,7 +129,7 @@ from ansible_collections.vmplace.host.plugins.module_utils.command import (
     Command,
 )
 
-SWITCHES = ("live", "start", "allocate_hugepages", "prune", "move_others")
+SWITCHES = ("live", "start", "allocate_hugepages", "prune", "move_others", "ignore_stopped")
 
 
 def diff_of(change):
