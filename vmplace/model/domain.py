@@ -1,6 +1,6 @@
 """What a domain's XML says, as far as placement and the audit care. It holds no secret."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 from vmplace.idset import EMPTY, IdSet
 from vmplace.model.constraints import Constraints
@@ -65,12 +65,3 @@ class Domain:
     def placed_by_vmplace(self) -> bool:
         """Whether vmplace chose its placement, whoever created it."""
         return self.cpu_policy is not None
-
-    @property
-    def held(self) -> Placement:
-        """What it takes of the host. If nothing pins or binds it, its ballooned memory is free."""
-        at = self.placement
-        loose = not (at.cpus or at.memory_nodes or at.guest_numa or at.locked or self.hostdevs)
-        if loose and self.balloon and self.current_memory_kib and not at.on_huge_pages:
-            return replace(at, cells=(replace(at.cells[0], memory_kib=self.current_memory_kib),))
-        return at
