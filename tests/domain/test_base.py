@@ -1,4 +1,5 @@
 import pytest
+from lxml import etree
 
 from tests.domain.helpers import build, cells, domain, plan_of, read, schema_errors
 from vmplace.domain.notices import domain_notices
@@ -34,8 +35,41 @@ def test_no_identity_is_copied():
         assert root.xpath("genid and os/nvram/@template and devices/interface/source/@network")
 
 
-def test_each_vm_gets_its_name_in_paths():
-    _, roots = row(domain(devices=disk("/images/$name.qcow2")))
+def with_state(variables, tpm):
+    source = f"<backend type='emulator'><source type='dir' path='{tpm}'/></backend>"
+    base = domain(devices=f"<tpm>{source}</tpm>")
+    base.find("os").append(etree.fromstring(variables))
+    return base
+
+
+VARIABLES = [
+    "<varstore template='/vars.json' path='/state/{}'/>",
+    "<nvram template='/vars.fd'>/state/{}</nvram>",
+    "<nvram template='/vars.fd' type='file'><source file='/state/{}'/></nvram>",
+]
+
+
+@pytest.mark.parametrize("variables", VARIABLES)
+def test_each_copy_has_its_own_firmware_variables_and_tpm_state(variables):
+    for root in row(with_state(variables.format("gold"), "/tpm/gold"))[1]:
+        assert "gold" not in to_text(root)
+        assert root.xpath("os/*/@template and devices/tpm/backend")
+    for root in row(with_state(variables.format("${name}"), "/tpm/$name"))[1]:
+        name = root.findtext("name")
+        assert f"/state/{name}" in to_text(root)
+        assert root.xpath("devices/tpm/backend/source/@path") == [f"/tpm/{name}"]
+
+
+def test_another_word_in_braces_is_refused_only_in_a_path():
+    with pytest.raises(InputError, match=r"\$\{pool\}"):
+        row(domain(devices=disk("/${pool}/$name.qcow2")))
+    _, roots = row(domain("<description>${name}: ${HOME}</description>"))
+    assert roots[0].findtext("description") == "web1: ${HOME}"
+
+
+@pytest.mark.parametrize("word", ["$name", "${name}"])
+def test_each_vm_gets_its_name_in_paths(word):
+    _, roots = row(domain(devices=disk(f"/images/{word}.qcow2")))
     paths = [root.find("devices/disk/source").get("file") for root in roots]
     assert paths == ["/images/web1.qcow2", "/images/web2.qcow2"]
 
@@ -46,6 +80,8 @@ def test_each_vm_gets_its_name_in_paths():
         (disk("/images/os.raw"), "writable disk /images/os.raw"),
         ("<hostdev type='pci'><source><address bus='1'/></source></hostdev>", "host device"),
         ("<graphics type='vnc' port='5901'/>", "display port 5901"),
+        ("<tpm><backend type='passthrough'><device path='/tpm0'/></backend></tpm>", "host TPM"),
+        ("<pstore><path>/crash.raw</path></pstore>", "pstore /crash.raw"),
         ("<serial type='file'><source path='/log'/></serial>", "log file /log"),
     ],
 )

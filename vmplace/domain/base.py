@@ -3,16 +3,17 @@
 from vmplace.domain import hold
 from vmplace.domain.edit import assign, clone, prune, remove
 from vmplace.domain.effective import is_xen
+from vmplace.domain.fields import text_of
 from vmplace.domain.intent import NAMESPACE
+from vmplace.domain.names import has_name, path_with_name, with_name
 from vmplace.domain.secrets import is_hidden
 from vmplace.errors import InputError
 from vmplace.model.plan import Plan, PlannedVm
 from vmplace.xmlparse import Element
 
-NAME = "$name"
-
 _IDENTITY = (  # libvirt makes each of these anew
     "uuid",
+    "hwuuid",
     "sysinfo/system/entry[@name='uuid']",
     "devices/interface/mac",
     f"metadata/{{{NAMESPACE}}}placement",
@@ -29,6 +30,10 @@ _EXCLUSIVE = {  # what two VMs cannot both use, by the elements that name it
     "writable disk": "devices/disk[not(readonly or shareable or transient or @device='cdrom')]"
     "/source[@*]",
     "host device": "devices/hostdev/source | devices/interface[@type='hostdev']/source",
+    "host TPM": "devices/tpm/backend[@type='passthrough']/device"
+    " | devices/tpm/backend[@type='external']/source",
+    "writable firmware": "os/loader[@type='pflash'][not(@readonly='yes')][normalize-space()]",
+    "pstore": "devices/pstore/path",
     "socket": "devices/*[@type='unix']/source[@mode='bind'][@path]"
     " | devices/interface[@type='vhostuser']/source",
     "log file": "devices/*[@type='file'][not(self::disk or self::filesystem)]/source",
@@ -52,15 +57,28 @@ def from_base(base: Element, vm: PlannedVm, plan: Plan) -> Element:
             if other.request.base == vm.request.base and other.name != vm.name:
                 raise InputError(
                     f'"{vm.name}" and "{other.name}" would share the {shared[0]} of {_title(vm)}',
-                    f"write {NAME} in its path to give each VM its own, or take it out of the "
+                    "write $name in its path to give each VM its own, or take it out of the "
                     "base; mark a disk <readonly/> or <shareable/> if sharing is meant",
                 )
-    for element in root.iterfind(".//*"):
-        for key, value in element.items():
-            element.set(key, str(value).replace(NAME, vm.name))
-        if element.text:
-            element.text = element.text.replace(NAME, vm.name)
+    _fill_in_name(root, vm.name)
     return root
+
+
+def _fill_in_name(root: Element, name: str) -> None:
+    """Free text, such as a script in metadata or a kernel's arguments, keeps any other `${...}`."""
+    paths = set(_select(root, "devices//* | os//*[not(self::cmdline)]"))
+    for element in root.iterfind(".//*"):
+        fill = path_with_name if element in paths else with_name
+        for key, value in element.items():
+            element.set(key, fill(str(value), name))
+        if element.text:
+            element.text = fill(element.text, name)
+
+
+def _differs_by_name(element: Element) -> bool:
+    """Whether it has `$name` in its text or attributes, or in those of an element inside it."""
+    texts = (text for e in element.iter("*") for text in (e.text or "", *e.values()))
+    return any(has_name(str(text)) for text in texts)
 
 
 def exclusive_resources(base: Element) -> list[str]:
@@ -68,9 +86,9 @@ def exclusive_resources(base: Element) -> list[str]:
     found = []
     for kind, path in _EXCLUSIVE.items():
         for element in _select(base, path):
-            if not any(NAME in str(value) for value in element.values()):
+            if not any(has_name(str(value)) for value in (element.text, *element.values())):
                 keys = ("file", "dev", "path", "volume", "port", "address")
-                names = [element.get(key, "") for key in keys]
+                names = [element.get(key, "") for key in keys] + [text_of(element)]
                 found.append(f"{kind} {next(filter(None, names), '')}".strip())
     return found
 
@@ -106,9 +124,24 @@ def _forget_identity(root: Element) -> None:
     remove(_select(root, "devices/interface/target[starts-with(@dev, 'vnet')]"))
     for agent in _select(root, "devices/channel/source[contains(@path, '/channel/')]"):
         assign(agent, path=None)
-    for element in (*root.iterfind("genid"), *root.iterfind("os/nvram")):
-        if NAME not in (element.text or ""):
-            remove(element)
-            element.text = None
-            assign(element, type=None)
-    prune(root, "os/nvram")
+    for port in root.iterfind("devices/interface/virtualport/parameters"):
+        assign(port, interfaceid=None, instanceid=None)
+    for genid in root.iterfind("genid"):
+        genid.text = None
+    _forget_state(root)
+
+
+def _forget_state(root: Element) -> None:
+    """Without a path, libvirt gives each domain firmware variables and TPM state of its own."""
+    for nvram in root.iterfind("os/nvram"):
+        own = has_name(text_of(nvram)) or any(map(_differs_by_name, nvram.iterfind("source")))
+        if not own:
+            remove(nvram)
+            nvram.text = None
+            assign(nvram, type=None)
+    for varstore in root.iterfind("os/varstore"):
+        if not has_name(varstore.get("path", "")):
+            assign(varstore, path=None)
+    states = root.iterfind("devices/tpm/backend[@type='emulator']/source")
+    remove(state for state in states if not _differs_by_name(state))
+    prune(root, "os/nvram", "os/varstore")
