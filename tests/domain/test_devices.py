@@ -105,11 +105,14 @@ def test_mistakes_are_named_with_their_line(vmplace, spec, keys, says):
     assert "hint: " in error
 
 
-def test_a_mac_that_another_domain_has_is_named(vmplace, spec, tmp_path):
+def test_a_mac_that_another_domain_has_is_refused_unless_they_take_turns(vmplace, spec, tmp_path):
     path = spec("network: {source: n, mac: 52:54:00:00:00:0A}")
     other = planned(vmplace, path).stdout.replace("<name>a<", "<name>b<")
     (tmp_path / "b.xml").write_text(other)
-    assert 'which "b" has too' in planned(vmplace, path, "--existing", tmp_path / "b.xml").stderr
+    existing = ("--existing", tmp_path / "b.xml")
+    assert 'which "b" has too' in planned(vmplace, path, *existing, status=2).stderr
+    path = spec("network: {source: n, mac: 52:54:00:00:00:0A}, share_devices: true")
+    assert 'which "b" has too' in planned(vmplace, path, *existing).stderr
 
 
 def test_xen_refuses_what_it_would_ignore(vmplace, spec):

@@ -11,6 +11,7 @@ from vmplace.domain.adopt import adopt, fingerprint
 from vmplace.domain.disks import writable_disks
 from vmplace.domain.effective import is_preallocated, is_xen
 from vmplace.domain.entry import unlisted_devices
+from vmplace.domain.macs import check_macs
 from vmplace.domain.notices import domain_notices, source_notices
 from vmplace.domain.pci import passed_through
 from vmplace.domain.read import is_switched_in_user_space
@@ -219,19 +220,10 @@ def _with_origin(vm: PlannedVm, others: Inventory) -> PlannedVm:
     return replace(vm, request=replace(vm.request, base=namesake.file, fingerprint=digest))
 
 
-def _macs_in_use(vm: PlannedVm, others: Inventory) -> Iterator[str]:
-    """libvirt lets two domains have one MAC address, as they may be on different networks."""
-    for mac in filter(None, (options.mac for options in vm.request.network_options)):
-        for name, root in others.definitions.items():
-            used = (e.get("address", "").lower() for e in root.iterfind("devices/interface/mac"))
-            if name != vm.name and mac in used:
-                yield f'"{vm.name}" gets the mac {mac}, which "{name}" has too'
-
-
 def _notices(
     vm: PlannedVm, plan: Plan, others: Inventory, originals: Mapping[str, Element]
 ) -> Iterator[str]:
-    yield from _macs_in_use(vm, others)
+    yield from check_macs(vm, others.definitions)
     namesake = others.state.by_name.get(vm.name)
     if namesake is None:
         if origin := vm.request.domain or vm.request.base:
