@@ -120,8 +120,8 @@ def test_bad_usage(site, vmplace):
     assert "both source and destination" in same.stderr
 
 
-def apart(*names):
-    return record(f"<v:apart by='host'>{''.join(f'<v:vm name={n!r}/>' for n in names)}</v:apart>")
+def apart(*names, by="host"):
+    return record(f"<v:apart by='{by}'>{''.join(f'<v:vm name={n!r}/>' for n in names)}</v:apart>")
 
 
 def test_with_a_fleet_the_rules_by_host_hold(site, vmplace):
@@ -131,6 +131,21 @@ def test_with_a_fleet_the_rules_by_host_hold(site, vmplace):
     assert "apart" in vmplace(*command, "b", status=3).stderr
     vmplace(*command, "c")
     assert site.copies() == {"c": "off"}
+
+
+def test_without_a_fleet_a_vm_is_still_kept_off_its_twins_host(site, vmplace):
+    site.define(site.a, "vm", extra=apart("vm", "twin"), start=False)
+    site.define(site.b, "twin", extra=apart("vm", "twin"), start=False)
+    assert '"twin"' in vmplace(*site.migrate(), status=2).stderr
+    assert site.copies() == {"a": "off"}
+
+
+def test_a_vm_stays_if_its_twin_may_be_on_a_host_that_does_not_answer(site, vmplace):
+    site.define(site.a, "vm", extra=apart("vm", "twin", by="rack"), start=False)
+    site.write_fleet(**{name: f"labels: {{rack: {name}}}" for name in "abc"})
+    site.fleet.write_text(site.fleet.read_text().replace("/c/libvirt/", "/gone/libvirt/"))
+    assert '"twin"' in vmplace(*site.drain(), status=2).stderr
+    assert site.copies() == {"a": "off"}
 
 
 def test_drain_keeps_the_rules_and_can_be_run_again(site, vmplace):

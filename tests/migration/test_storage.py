@@ -64,12 +64,12 @@ def test_another_volume_of_the_same_name_is_not_taken_for_the_disk(
     assert images["b"].read_bytes() == THEIRS
 
 
-def test_a_block_device_is_neither_assumed_nor_copied_unless_it_is_named(site, vmplace):
+def test_a_disk_outside_any_pool_is_neither_assumed_nor_copied(site, vmplace):
     device = write(site.shared / "lun", OURS)
     site.define(site.a, "vm", devices=disk(f"dev='{device}'", "block"), start=False)
     vmplace(*site.migrate(), status=2)
     site.a.clear()
-    # QEMU opens only real devices as such, so a running guest gets its disk by a pool's volume.
+    # QEMU opens only a real device as a block device, so the whole hosts test that it runs.
     site.define(site.a, "vm", devices=disk(f"file='{device}'", "file"))
     vmplace(*site.migrate(), status=2)
     vmplace(*site.migrate(), *COPY, status=2)  # no pool shows what the destination has there

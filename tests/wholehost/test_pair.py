@@ -4,9 +4,11 @@ import json
 import re
 import subprocess
 import sys
+from contextlib import contextmanager
 
 import pytest
 
+from tests.support.emulation import CHECKOUT
 from tests.support.placed import check_guest, planned
 from tests.support.wholehost.machine import boot_second
 from tests.support.wholehost.operator import RESET, domains, faults
@@ -16,7 +18,7 @@ from vmplace.idset import parse_ids
 pytestmark = pytest.mark.wholehost
 
 SPEC = """
-defaults: {vcpus: 2, memory: 64MiB, migratable: true}
+defaults: {vcpus: 2, memory: 64MiB}
 vms:
   - {name: db, hugepages: 2M, nodes: 0}
   - {name: web, cpus: shared}
@@ -39,6 +41,26 @@ THEIRS = """<domain type='kvm'>
   </cpu>
   <devices><memballoon model='none'/></devices>
 </domain>"""
+# It counts the bytes on the link between the hosts, and looks for text of a guest's firmware.
+LISTENER = """
+import json, os, socket
+link = socket.socket(socket.AF_PACKET, socket.SOCK_RAW, socket.htons(3))
+link.setsockopt(socket.SOL_SOCKET, 33, 2**27)  # SO_RCVBUFFORCE, so that no packet is dropped
+link.settimeout(0.5)
+open("listening", "w").close()
+heard = {"bytes": 0, "readable": False}
+while True:
+    try:
+        packet = link.recv(2**17)
+    except TimeoutError:
+        if os.path.exists("listening"):
+            continue
+        break
+    if packet[26:30] == bytes([10, 9, 0, 1]):
+        heard["bytes"] += len(packet)
+        heard["readable"] |= b"SeaBIOS" in packet or b"precious" in packet
+print(json.dumps(heard))
+"""
 
 
 @pytest.fixture(scope="module")
@@ -53,12 +75,48 @@ def pair(host, second_host):
     second_host.run(RESET)
 
 
-def from_here(*arguments, statuses=(0,)):
+def from_here(*arguments, statuses=(0,), says=""):
     """Run vmplace on this machine, which is far quicker than on an emulated one."""
     command = [sys.executable, "-m", "vmplace", *map(str, arguments)]
     done = subprocess.run(command, capture_output=True, text=True, timeout=1500)
     assert done.returncode in statuses, done.stdout + done.stderr
+    assert says in done.stderr
     return done.stdout
+
+
+@contextmanager
+def overheard(second):
+    """What the second host gets from the first. The dict is filled when the block ends."""
+    heard = {}
+    second.write("listen.py", LISTENER)
+    second.run("""
+        python3 -S listen.py >heard.json 2>&1 &
+        until test -e listening; do kill -0 $!; sleep 0.2; done""")
+    try:
+        yield heard
+    finally:
+        done = second.run(
+            "rm listening; until test -s heard.json; do sleep 0.2; done; cat heard.json"
+        )
+    heard.update(json.loads(done.stdout))
+
+
+def check_encrypted(heard):
+    assert heard["bytes"] > 2**18  # the firmware alone is that large
+    assert not heard["readable"]
+
+
+@pytest.fixture
+def certificates(pair, tmp_path):
+    """The set-up for TLS that the guide gives."""
+    script = CHECKOUT / "examples/maintenance/certificates.sh"
+    subprocess.run([script, "host1", "host2"], cwd=tmp_path, check=True, capture_output=True)
+    for host in pair:
+        host.copy(tmp_path / host.name)
+        host.run(f"install -D -m 640 -g libvirt-qemu -t /etc/pki/qemu {host.name}/*")
+    yield
+    for host in pair:
+        host.run("rm -r /etc/pki/qemu; rmdir --ignore-fail-on-non-empty /etc/pki")
 
 
 def check_audit(host):
@@ -83,6 +141,33 @@ def check_arrived(host, shown, name="db"):
     return node
 
 
+def test_default_guests_can_be_saved_and_migrate_encrypted(pair):
+    """The emulated CPU has no invariant TSC, so other tests check the XML for a host with one."""
+    one, two = pair
+    one.run("vmplace apply --vms 4 --vcpus 2 --memory 128MiB --allocate-hugepages --start --yes")
+    saved, moved, *_ = names = domains(one, "--state-running")
+    assert len(names) == 4
+    one.run(f"virsh managedsave {saved}; virsh start {saved}")
+    assert one.run(f"virsh domstate --reason {saved}").stdout.strip() == "running (restored)"
+
+    with overheard(two) as heard:
+        from_here("migrate", moved, "-c", one.uri, "--to", two.uri, "--allocate-hugepages", "--yes")
+    check_encrypted(heard)
+    assert domains(two) == domains(two, "--state-running") == [moved]
+    assert domains(one) == [name for name in names if name != moved]
+
+
+def test_a_stopped_domain_goes_to_no_host_that_cannot_give_it_its_tsc(pair):
+    one, two = pair
+    clock = "<clock offset='utc'><timer name='tsc' frequency='1234000000'/></clock>"
+    one.write("fixed.xml", THEIRS.replace("<devices>", f"{clock}<devices>"))
+    one.run("virsh define fixed.xml")
+    from_here(
+        "migrate", "theirs", "-c", one.uri, "--to", two.uri, "--yes", statuses=(2,), says="1234"
+    )
+    assert (domains(one), domains(two)) == (["theirs"], [])
+
+
 def test_a_guest_migrates_and_returns_and_its_host_is_drained(pair, tmp_path):
     one, two = pair
     (tmp_path / "spec.yaml").write_text(SPEC)
@@ -93,8 +178,10 @@ def test_a_guest_migrates_and_returns_and_its_host_is_drained(pair, tmp_path):
     theirs = "virsh dumpxml theirs; cat /run/libvirt/qemu/theirs.pid"
     before = two.run(theirs).stdout
 
-    ends = ["--connect", one.uri, "--to", two.uri]
-    shown = from_here("migrate", "db", *ends, "--forget", "nodes", "--allocate-hugepages", "--yes")
+    how = ["--forget", "nodes", "--allocate-hugepages", "--plaintext", "--yes"]
+    with overheard(two) as heard:
+        shown = from_here("migrate", "db", "--connect", one.uri, "--to", two.uri, *how)
+    assert heard["readable"]  # so the listener would notice a lack of encryption
     assert check_arrived(two, shown) == "1"
     assert domains(one) == ["cold", "web"]
     assert domains(two, "--autostart") == ["db"]
@@ -107,7 +194,9 @@ def test_a_guest_migrates_and_returns_and_its_host_is_drained(pair, tmp_path):
     check_audit(one)
     check_audit(two)
 
-    back = "vmplace migrate db --to qemu+ssh://root@host1/system --allocate-hugepages --yes"
+    back = (
+        "vmplace migrate db --to qemu+ssh://root@host1/system --allocate-hugepages --plaintext -y"
+    )
     check_arrived(one, two.run(back, seconds=1500).stdout)
     assert domains(two) == ["theirs"]
 
@@ -135,17 +224,48 @@ def test_one_host_places_a_guest_on_the_other(pair):
 
 
 @pytest.mark.slow
-def test_a_disk_is_copied_and_memory_follows_by_post_copy(pair, tmp_path):
+def test_a_disk_is_copied_over_tls_and_memory_follows_by_post_copy(pair, certificates, tmp_path):
     one, two = pair
-    for host in pair:
-        host.run("truncate -s 4M copied.img")
-    one.run("echo precious | dd of=copied.img conv=notrunc")
-    entry = f"name: vm, vcpus: 2, memory: 64MiB, hugepages: none, disk: {WORK}/copied.img"
-    (tmp_path / "spec.yaml").write_text(f"vms: [{{{entry}, migratable: true}}]")
-    from_here("apply", tmp_path / "spec.yaml", "--connect", one.uri, "--start", "--yes")
-    # At this bandwidth one pass takes seconds, so the time limit begins post-copy.
-    how = ["--copy-storage", "--post-copy", "--timeout", 1, "--bandwidth", 1, "--yes"]
-    from_here("migrate", "vm", "--connect", one.uri, "--to", two.uri, *how)
+    one.run("echo precious >copied.img; truncate -s 4M copied.img")
+    two.run("echo theirs >copied.img")
+    growing = ["--allocate-hugepages", "--yes"]
+    entry = f"name: vm, vcpus: 2, memory: 64MiB, hugepages: 2M, disk: {WORK}/copied.img"
+    (tmp_path / "spec.yaml").write_text(f"vms: [{{{entry}}}]")
+    from_here("apply", tmp_path / "spec.yaml", "-c", one.uri, "--start", *growing)
+    move = ["migrate", "vm", "--connect", one.uri, "--to", two.uri, *growing]
+    # libvirt takes the file for a local one, and would take it away from the destination.
+    from_here(*move, "--shared-storage", statuses=(4,), says="shared_filesystems")
+    assert two.run("cat /proc/sys/vm/nr_hugepages").stdout == "0\n"  # the pool has shrunk again
+    two.run(f"virsh pool-create-as work dir --target {WORK}")
+    try:
+        from_here(*move, "--copy-storage", statuses=(2,))
+        assert two.run("cat copied.img; rm copied.img").stdout == "theirs\n"
+        with overheard(two) as heard:
+            # At this bandwidth one pass takes seconds, so the time limit begins post-copy.
+            from_here(*move, "--copy-storage", "--post-copy", "--timeout", 1, "--bandwidth", 1)
+    finally:
+        two.run("virsh pool-destroy work")
+    check_encrypted(heard)
     assert (domains(one), domains(two, "--state-running")) == ([], ["vm"])
     for host in pair:
         assert host.run("head -1 copied.img").stdout == "precious\n"
+
+
+@pytest.mark.slow
+def test_a_block_device_is_overwritten_only_if_it_is_named(pair, certificates, tmp_path):
+    one, two = pair
+    for host, text in ((one, "precious"), (two, "theirs")):
+        host.run(f"echo {text} >lun; truncate -s 4M lun; modprobe loop; losetup /dev/loop7 lun")
+    entry = "name: vm, vcpus: 2, memory: 64MiB, hugepages: none, disk: /dev/loop7"
+    (tmp_path / "spec.yaml").write_text(f"vms: [{{{entry}}}]")
+    move = ["migrate", "vm", "--connect", one.uri, "--to", two.uri, "--yes"]
+    try:
+        from_here("apply", tmp_path / "spec.yaml", "--connect", one.uri, "--start", "--yes")
+        from_here(*move, statuses=(2,))
+        from_here(*move, "--copy-storage", statuses=(2,))
+        assert two.run("head -1 /dev/loop7").stdout == "theirs\n"
+        from_here(*move, "--copy-disk", "/dev/loop7")
+        assert two.run("head -1 /dev/loop7").stdout == "precious\n"
+    finally:
+        for host in pair:
+            host.run("losetup -d /dev/loop7")

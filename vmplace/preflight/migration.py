@@ -3,7 +3,7 @@
 import posixpath
 from collections.abc import Iterator, Sequence
 
-from vmplace.domain.attached import host_resources
+from vmplace.domain.attached import Kind, host_resources
 from vmplace.domain.migrating import host_state
 from vmplace.domain.read import read_domain
 from vmplace.errors import InputError
@@ -13,7 +13,10 @@ from vmplace.hypervisor.migration import facts
 from vmplace.hypervisor.migration.facts import Departure
 from vmplace.hypervisor.migration.job import post_copy_obstacle
 from vmplace.hypervisor.presence import look_for
+from vmplace.model.constraints import recorded_groups
+from vmplace.model.fleet import Fleet
 from vmplace.model.migration import MigrationOptions, Obstacle, migration_blockers
+from vmplace.model.request import Group
 from vmplace.model.saving import INVARIANT_TSC, MAKE_SAVABLE
 from vmplace.model.state import ExistingDomain, HostState
 from vmplace.model.stated import lift_hint
@@ -93,6 +96,43 @@ def on_destination(
             yield Obstacle(f"needs {what}, which {absence.reason} on {host}", "provide it there")
 
 
+def _rules_of(
+    domain: ExistingDomain, others: HostState, forget: tuple[str, ...]
+) -> dict[Group, Group]:
+    """The rules by host or label of a domain: as stated, and with the domains that they bind."""
+    held = {other.name: other.stored.constraints.memberships for other in others.domains}
+    held[domain.name] = domain.stored.constraints.without(forget).memberships
+    groups = recorded_groups(held).items()
+    return {rule: bound for rule, bound in groups if rule.across_hosts and domain.name in bound.vms}
+
+
+def beside_a_rival(
+    domain: ExistingDomain, state: HostState, forget: tuple[str, ...]
+) -> Iterator[Obstacle]:
+    """VMs on one host are apart by no label, so this much of a rule needs no fleet."""
+    for group in _rules_of(domain, state, forget).values():
+        rivals = [name for name in group.vms if name in state.by_name and name != domain.name]
+        if group.rule == "apart" and rivals:
+            yield Obstacle(
+                f'is to be apart by {group.level} from "{rivals[0]}", on {state.host.name}',
+                "choose another host, or lift the rule with --forget apart",
+            )
+
+
+def hidden_partners(
+    domain: ExistingDomain, fleet: Fleet, forget: tuple[str, ...]
+) -> Iterator[Obstacle]:
+    """The rules by label that a move might break, as a silent host may have some of their VMs."""
+    for group in _rules_of(domain, fleet.as_one, forget) if fleet.unreachable else ():
+        hidden = [name for name in group.vms if name not in fleet.homes]
+        if hidden and group.level != "host":
+            yield Obstacle(
+                f'is to be {group.rule} by {group.level} with "{hidden[0]}", which may be on '
+                f"{listed(list(fleet.unreachable))}",
+                f"wait until every host answers, or lift the rule with --forget {group.rule}",
+            )
+
+
 def passages(target: Target, departure: Departure, options: MigrationOptions) -> list[Passage]:
     """How a domain's storage gets to a host. Raises InputError if some of it cannot."""
     found = []
@@ -132,6 +172,11 @@ def doubts(target: Target, departure: Departure, options: MigrationOptions) -> I
     for way in passages(target, departure, options):
         if way.fate is not Fate.SAME:
             yield f'"{departure.name}": {way.store.name} {way.fate.value}'
+    for resource in host_resources(departure.root) if departure.live is None else ():
+        absence = resource.kind is not Kind.DISK and look_for(target.connection, resource)
+        if absence and not absence.certain:  # a live migration would fail without it
+            what = f"the {resource.kind.value} {resource.name}"
+            yield f'"{departure.name}" needs {what}, which on {target.name} {absence.reason}'
     if departure.live is not None and options.post_copy:
         obstacle = post_copy_obstacle(departure.origin, target.connection)
         yield (

@@ -75,7 +75,7 @@ class Target:
     def nvram_user(self, root: Element) -> str | None:
         """A domain of this host whose firmware variables an arriving guest would write over."""
         path = nvram_path(root)
-        return next((n for n, other in self._domains if path and nvram_path(other) == path), None)
+        return path and next((n for n, other in self._domains if nvram_path(other) == path), None)
 
 
 def on_source(departure: Departure, options: MigrationOptions) -> Iterator[Obstacle]:
@@ -199,13 +199,13 @@ def _vouch(
             f"has the disk {name}, which is another device on {target.name}, by its WWID",
             f"name the disk by its link in /dev/disk/by-id{copy}",
         )
+    if options.shared_storage:  # a pool does not list a file that only QEMU's user may read
+        return Passage(held.store, Fate.VOUCHED)
     if there.exists is False:
         return Obstacle(
             f"needs {name}, which does not exist on {target.name}",
             "provide it there" + ", or pass --copy-storage" * held.copyable,
         )
-    if options.shared_storage:
-        return Passage(held.store, Fate.VOUCHED)
     return _unproven(held, departure, target.name)
 
 

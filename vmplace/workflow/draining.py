@@ -81,7 +81,9 @@ def _plan(
     state = found.fleet.by_name[source.name].state
     departures, requests, blocked = [], [], {}
     for departure in leaving:
-        obstacles = [*checks.on_source(departure, from_guest(departure.guest).existing, options)]
+        domain = from_guest(departure.guest).existing
+        obstacles = [*checks.on_source(departure, domain, options)]
+        obstacles += checks.hidden_partners(domain, found.fleet, forget)
         try:
             request = unplaced(request_of(departure, state.host, forget))
         except InputError as error:
@@ -92,7 +94,7 @@ def _plan(
             departures.append(departure)
             requests.append(request)
     notices = [
-        f"{name} could not be read, so it gets no VM and rules do not count its VMs: {cause}"
+        f"{name} could not be read, so it gets no VM: {cause}"
         for name, cause in found.fleet.unreachable.items()
     ]
     if not requests:

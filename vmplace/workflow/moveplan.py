@@ -85,9 +85,11 @@ def prepare_move(
     check_names([name], guests)
     departure, state = read_departure(source.connection, guests[name]), destination.state()
     target = Target(destination.connection, state.host.name)
+    domain = from_guest(guests[name]).existing
     obstacles = itertools.chain(
-        checks.on_source(departure, from_guest(guests[name]).existing, options),
+        checks.on_source(departure, domain, options),
         checks.on_destination(target, state, departure, options),
+        () if plan else checks.beside_a_rival(domain, state, forget),  # a fleet's plan keeps them
     )
     if obstacle := next(obstacles, None):
         raise obstacle.error(name)

@@ -83,7 +83,7 @@ def read_departure(connection: Connection, guest: Guest) -> Departure:
             stored=stored,
             paused=domain.state()[0] == api.VIR_DOMAIN_PAUSED,
             hindrances=tuple(name for name, found in hindrances.items() if found),
-            storage=tuple(_storage(Storage(connection), guest)),
+            storage=tuple(held_by(connection, guest)),
             origin=connection,
             host_uuid=host_uuid(connection),
             host_cpu=host_cpu(connection, root) if guest.running else frozenset(),
@@ -96,8 +96,9 @@ def _has_job(domain: Any, target: Element) -> bool:
     return False
 
 
-def _storage(storage: Storage, guest: Guest) -> Iterator[Held]:
-    """A running guest's XML has each disk's whole chain. A definition leaves it to the headers."""
+def held_by(connection: Connection, guest: Guest) -> Iterator[Held]:
+    """A domain's storage. A running guest's XML has whole chains; a definition's may not."""
+    storage = Storage(connection)
     running = stores(parse_domain(guest.live_xml, guest.name)) if guest.live_xml else []
     yield from (Held(store, storage.look(store), True, False) for store in running)
     seen = {store.name for store in running}

@@ -54,7 +54,7 @@ class Storage:
             return sight
         with suppress(libvirt().libvirtError):  # no pool has it, or there is no storage driver
             sight = self._in_pool(sight, *self._find(store))
-        if not sight.path.startswith("/dev/"):
+        if not _is_device(sight.path):
             return sight
         names = self._devices.get(sight.path)
         wwids = sight.wwids | _wwids(names or [sight.path])
@@ -75,16 +75,16 @@ class Storage:
         if store.medium is Medium.VOLUME:
             pool, _, name = store.name.partition("/")
             return raw.storagePoolLookupByName(pool), name
-        if store.name.startswith("/dev/"):
+        if _is_device(store.name):
             volume = raw.storageVolLookupByPath(store.name)
             return volume.storagePoolLookupByVolume(), volume.name()
         folder, name = posixpath.split(store.name)
-        return raw.storagePoolLookupByTargetPath(folder), name
+        return self._pools_by_folder.get(folder), name
 
     def _in_pool(self, sight: Sight, pool: Any, name: str) -> Sight:
-        if not (pool.isActive() and self._list_anew(pool)):
+        if not (pool and pool.isActive() and self._list_anew(pool)):
             return sight
-        about = parse_xml(pool.XMLDesc().encode(), "a storage pool")
+        about = _about(pool)
         sight = replace(sight, pool=pool.name(), block=about.get("type") not in _OF_FILES)
         if name not in pool.listVolumes():
             path = posixpath.join(about.findtext("target/path") or "", name)
@@ -113,6 +113,14 @@ class Storage:
         return self._listed[pool.name()]
 
     @cached_property
+    def _pools_by_folder(self) -> dict[str, Any]:
+        active = libvirt().VIR_CONNECT_LIST_STORAGE_POOLS_ACTIVE
+        return {
+            posixpath.normpath(_about(pool).findtext("target/path") or ""): pool
+            for pool in self._connection.raw.listAllStoragePools(active)
+        }
+
+    @cached_property
     def _devices(self) -> dict[str, list[str]]:
         """All the names of each block device that udev knows, by each of them."""
         api, found = libvirt(), {}
@@ -123,6 +131,14 @@ class Storage:
                 names = [node.text or "" for node in root.iterfind("devnode")]
                 found.update(dict.fromkeys(names, names))
         return found
+
+
+def _about(pool: Any) -> Element:
+    return parse_xml(pool.XMLDesc().encode(), "a storage pool")
+
+
+def _is_device(path: str) -> bool:
+    return path.startswith("/dev/") and not path.startswith("/dev/shm/")
 
 
 def _wwids(names: Iterable[str]) -> frozenset[str]:
