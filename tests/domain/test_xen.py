@@ -68,9 +68,10 @@ def test_no_cells_where_they_would_lie_or_stop_migration(fields):
     assert "vnuma_nodes" not in converted(root)["b_info"]
 
 
-def test_an_existing_flat_guest_stays_flat():
+@pytest.mark.parametrize("migratable", [None, False])
+def test_an_existing_flat_guest_stays_flat(migratable):
     root = xen_domain(vcpu="<vcpu>24</vcpu>")
-    after = reread(placed(root))
+    after = reread(placed(root, migratable=migratable))
     assert "vnuma_nodes" not in converted(after)["b_info"]
     assert without_placement(after) == without_placement(root)
     assert to_text(placed(after)) == to_text(after)

@@ -162,6 +162,14 @@ def test_vms_that_want_one_address_go_to_different_hosts(site):
     assert len(set(site.plan(vms=[vm("x", count=3, hostdev="0000:41:00.0")]).values())) == 3
 
 
+def test_a_mac_of_another_hosts_domain_is_refused(site):
+    network = {"source": "lan", "mac": "52:54:00:00:00:0a"}
+    home = site.create(vms=[vm("x", network=network)])["x"]
+    next(entry for entry in site.entries if entry["name"] == home)["closed"] = True
+    site.save()
+    assert network["mac"] in site.run("plan", vms=[vm("y", network=network)], status=2).stderr
+
+
 def test_a_closed_host_gets_nothing(site):
     site.entries[0]["closed"] = True
     site.save()

@@ -151,8 +151,8 @@ class VmRequest:
     @property
     def may_have_xen_cells(self) -> bool:
         """Whether it may have cells under Xen, which can neither save nor migrate such a guest."""
-        if self.migratable is None and self.domain and self.current:
-            return self.current.guest_numa
+        if self.domain and self.current and not self.current.guest_numa:
+            return False  # it may be a PV guest, which cannot have them
         return not self.is_made_savable
 
     # The sizes that are given as `max`, which are None and become all that fits.

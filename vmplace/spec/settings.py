@@ -230,8 +230,8 @@ _SHAPE = (
     Setting(
         "disk",
         many(DISK, _MOST),
-        "Disk images or block devices. $name stands for each VM's name. Only an .iso may go "
-        "to two VMs without share_devices.",
+        "Disk images or block devices. $name or ${name} stands for each VM's name. Only an .iso "
+        "may go to two VMs without share_devices.",
         "disks",
     ),
     Setting("network", many(NETWORK, _MOST), "libvirt networks, or bridge:NAME.", "networks"),
@@ -244,8 +244,8 @@ _SHAPE = (
     Setting(
         "secure_boot",
         _SWITCH,
-        "With firmware: uefi, whether only signed systems boot. Default: true for Windows, "
-        "else libvirt's choice, which is true in Debian.",
+        "With firmware: uefi, whether only signed systems boot. Default: libvirt's choice, "
+        "which is true in Debian.",
     ),
     Setting("tpm", _SWITCH, "An emulated TPM 2.0. The host needs swtpm."),
     Setting(

@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from vmplace.domain.macs import check_macs
 from vmplace.errors import InputError, SystemFailureError, suggest
 from vmplace.files import read_bytes
 from vmplace.fleet.choose import choose_hosts, plan_on
@@ -66,6 +67,9 @@ def plan_fleet(inputs: PlanInputs, path: Path) -> FleetPlan:
     choice = choose_hosts(fleet, spec, planner=planner.finished, move_others=inputs.move_others)
     if choice.left_out:
         raise choice.error()
+    everywhere = {n: root for i in found.inventories.values() for n, root in i.definitions.items()}
+    for vm in (vm for plan in choice.plans.values() for vm in plan.vms):
+        check_macs(vm, everywhere)  # the hosts of a fleet share their networks
     notices += [*unreachable_notices(fleet), *choice.notices]
     plans = dict(_with_unplanned(found, choice.plans, planner, holds, kept))
     return FleetPlan(found.file, plans, fleet.unreachable, tuple(notices))
