@@ -143,10 +143,10 @@ def test_a_partition_that_has_room_is_kept():
     assert set(PARTITIONED.cmdline.split()) <= set(host_config(plan).boot.merged.split())
 
 
-def test_one_that_has_none_is_rewritten_as_a_whole():
+def test_one_that_has_none_is_added_to():
     boot = host_config(plan_on(PARTITIONED, vm("rt", 14, 4, realtime=True, emulator="host"))).boot
     words = dict(word.split("=") for word in boot.merged.split())
     assert words["nohz_full"] == words["rcu_nocbs"] == "0-1,3-9,11-15"
     assert words["irqaffinity"] == words["systemd.cpu_affinity"] == "2,10"
     assert int(words["tuned.non_isolcpus"], 16) == 1 << 2 | 1 << 10
-    assert any("all of it is replaced" in notice for notice in boot.notices)
+    assert words["isolcpus"] == "managed_irq,domain,0-1,3-9,11-15"

@@ -9,7 +9,13 @@ from tests.tuning.plans import SMALL, guest, plan_of, small_host
 from vmplace.errors import InputError
 from vmplace.host.bootargs import MAX_LENGTH, parse_bootargs
 from vmplace.model.request import SetAside
-from vmplace.tuning.cmdline import cmdline_notices, cmdline_text, kernel_cmdline, xen_cmdline
+from vmplace.tuning.cmdline import (
+    boot_needs,
+    cmdline_notices,
+    cmdline_text,
+    kernel_cmdline,
+    xen_cmdline,
+)
 from vmplace.tuning.merge import merge_cmdline
 from vmplace.units import GIB
 
@@ -115,7 +121,7 @@ def test_isolation_lists_come_from_one_partition(kernel, flags):
         taken=(guest("old", cpus=(5, 9)),),
         set_aside=(SetAside("dpdk", frozenset({6})),),
     )
-    cpus = "1,5-6,17"
+    cpus = "1,5-7,17"
     assert kernel_cmdline(plan) == (
         f"{OFF} isolcpus={flags}{cpus} nohz_full={cpus} rcu_nocbs={cpus} "
         "irqaffinity=0,4,8,12,16,20,24,28"
@@ -140,7 +146,7 @@ def test_a_long_line_is_shortened_and_one_too_long_is_refused():
     scattered = replace(plan, isolate=frozenset(range(1, 1024, 2)))
     assert f"of the {MAX_LENGTH} bytes" in cmdline_notices(scattered)[-1]
     with pytest.raises(InputError, match="the kernel reads 2047"):
-        merge_cmdline(scattered)
+        merge_cmdline(boot_needs(scattered))
 
 
 def test_dom0_is_the_hosts_share():
@@ -153,23 +159,23 @@ def test_dom0_is_the_hosts_share():
 
 
 def merged(cmdline, *placements, **fields):
-    return merge_cmdline(plan_of(*placements, host=small_host(cmdline=cmdline), **fields))
+    plan = plan_of(*placements, host=small_host(cmdline=cmdline), **fields)
+    return merge_cmdline(boot_needs(plan))
 
 
-def test_merging_keeps_unrelated_arguments_and_replaces_conflicting_ones():
+def test_merging_keeps_unrelated_arguments_and_adds_to_the_pools():
     own = 'root=/dev/sda1 acpi_osi="Windows 2015" isolcpus=9 default_hugepagesz=1G'
-    change = merged(f"{own} hugepages=8 numa-balancing=enable -- single", pages=PAGES)
-    assert change.merged == f"{own} hugepagesz=1G hugepages=0:4,3:2 {OFF} -- single"
-    assert change.replaced == ("hugepages=8", "numa-balancing=enable")
-    assert change.notices == ()
-    assert merged(change.merged, pages=PAGES).merged == change.merged
+    guests = (guest(), guest("b", nodes=(3,), gib=2))
+    change = merged(f"{own} hugepages=8 numa-balancing=disable -- single", *guests, pages=PAGES)
+    pools = "vmplace.pages=1G/0/4,1G/3/2 hugepagesz=1G hugepages=0:6,1:2,2:2,3:4"
+    assert change.merged == f"{own} {pools} {OFF} -- single"
+    assert change.replaced == change.restored == ("hugepages=8", "numa-balancing=disable")
+    again = merged(change.merged, *guests, pages=PAGES)
+    assert again.merged == change.merged
+    assert again.restored[:2] == ("hugepagesz=1G", "hugepages=8")
 
 
-def test_pools_of_another_size_are_kept_while_they_fit():
-    kept = merged("hugepages=8", pages=PAGES)
-    assert "hugepagesz=2M hugepages=0:2,1:2,2:2,3:2" in kept.merged
-    assert "are kept" in kept.notices[0]
-    dropped = merged("hugepagesz=1G hugepages=112", guest(page_kib=None))
-    assert dropped.merged == "numa_balancing=disable"
-    assert "112 GiB of 1 GiB pages no longer fit" in dropped.notices[0]
-    assert merged("hugepages=8", guest(page_kib=None)).merged.startswith("hugepages=8 ")
+def test_pools_of_another_size_are_kept():
+    assert "hugepagesz=2M hugepages=9 " in merged("hugepages=9", pages=PAGES).merged
+    large = "hugepagesz=1G hugepages=112"
+    assert merged(large, guest(page_kib=None)).merged == f"{large} numa_balancing=disable"

@@ -59,4 +59,4 @@ def test_json_says_whether_the_kernel_runs_with_the_arguments(vmplace, tmp_path)
     assert fresh["in_effect"] is False
     prepared = f"ro {' '.join(fresh['arguments'])} quiet"
     assert boot(prepared)["in_effect"] is True
-    assert boot(f"{prepared} numa_balancing=enable")["in_effect"] is False
+    assert boot(f"{prepared} hugepages=1")["in_effect"] is False

@@ -38,10 +38,10 @@ def call(tmp_path):
     places = {"ROOT": str(tmp_path), "VMPLACE_SYSFS": str(tmp_path)}
     env = os.environ | places | {"PATH": f"{tmp_path}:{os.environ['PATH']}"}
 
-    def run(name, operation):
+    def run(name, operation, warns=False):
         command = [tmp_path / PATH, name, operation, "begin", "-"]
         done = subprocess.run(command, env=env, cwd=tmp_path, capture_output=True, text=True)
-        assert (done.returncode, done.stdout, done.stderr) == (0, "", "")
+        assert (done.returncode, done.stdout, bool(done.stderr)) == (0, "", warns)
         cpus = ((tmp_path / unit).read_text().split() for unit in ("system.slice", "user.slice"))
         return int(pool.read_text()), *cpus
 
@@ -60,6 +60,13 @@ def test_each_guest_takes_its_own_and_the_last_restores_what_the_host_had(call, 
     assert call("a", "release") == (3, without(2, 18), ["0", "1", "3", "16"])
     assert call(ODD, "release") == call(ODD, "release") == before
     assert not (tmp_path / "x").exists()
+
+
+def test_under_cgroup_v1_it_lends_pages_and_says_that_it_cannot_lend_cpus(call, tmp_path):
+    (tmp_path / "fs/cgroup/cpuset").mkdir(parents=True)
+    assert call("a", "prepare", warns=True) == (5, [], ["0-3", "16"])
+    v1 = replace(PLAN, host=replace(PLAN.host, cgroup_version=1))
+    assert len(host_config(v1, hook=True).boot.notices) == len(CONFIG.boot.notices) + 1
 
 
 def test_only_the_pages_of_others_are_made_at_boot():

@@ -16,10 +16,10 @@ from vmplace.tuning.hostconfig import host_config
 from vmplace.tuning.linux import kernel_mask
 from vmplace.units import GIB
 
-PRESENT = "ro quiet default_hugepagesz=2M hugepages=64 isolcpus=9 numa_balancing=enable"
+PRESENT = "ro quiet default_hugepagesz=2M hugepages=64 isolcpus=9 numa_balancing=disable"
 KVM = plan_of(
     host=small_host(cmdline=PRESENT),
-    pages=[(0, GIB, 4), (1, SMALL, 16)],
+    pages=[(0, GIB, 4), (1, SMALL, 32)],
     isolate=frozenset({1, 17}),
     max_cstate=1,
 )
@@ -98,8 +98,20 @@ def test_grubby_puts_back_what_it_replaced():
     install, remove = (shlex.split(commands[0]) for commands in (part.install, part.remove))
     assert install[2] == remove[2]
     assert "default_hugepagesz" not in install[2]
-    assert install[3].startswith("--args=hugepagesz=1G hugepages=0:4 hugepagesz=2M hugepages=1:16")
-    assert remove[3] == "--args=hugepages=64 isolcpus=9 numa_balancing=enable"
+    assert " hugepages=0:4 hugepagesz=2M hugepages=0:16,1:32,2:16,3:16 " in install[3]
+    assert remove[3] == "--args=hugepages=64 isolcpus=9 numa_balancing=disable"
+
+
+@pytest.mark.parametrize("theirs", ["hugepages=64", "isolcpus=9"])
+def test_arguments_that_were_never_seen_are_not_replaced(tmp_path, theirs):
+    blind = replace(KVM, host=small_host())
+    added = " ".join(host_config(blind).boot.added)
+    assert after_grub(blind, tmp_path, "GRUB_CMDLINE_LINUX", "", "ro") == ["", f"{added} ro"]
+    assert after_grub(blind, tmp_path, "GRUB_CMDLINE_LINUX", theirs, "ro") == [theirs, "ro"]
+    (install,) = next(part for part in host_config(blind).parts if part.name == "grubby").install
+    grubby = """grubby() { case $1 in --info=*) echo "args=\\"$A\\"";; *) echo CHANGED;; esac; }"""
+    assert "CHANGED" in sh(f"{grubby}; {install}", A="ro")
+    assert "CHANGED" not in sh(f"{grubby}; {install} || :", A=theirs)
 
 
 def test_the_tuned_profile_has_the_same_settings():

@@ -6,6 +6,8 @@ import subprocess
 import pytest
 
 from tests.tuning.test_hostconfig import KVM, XEN, written
+from vmplace.files import write_files
+from vmplace.host.hook import PATH as HOOK
 from vmplace.host.model import Pages
 from vmplace.host.tree import Dump, Folder
 from vmplace.runtime.system import read_system
@@ -161,12 +163,38 @@ def test_tuned_gets_back_the_profiles_that_it_had(root, active):
     assert host.state() == before
 
 
+def test_the_hosts_own_cpu_affinity_is_not_overridden(root):
+    host = root({"etc/systemd/system.conf": "[Manager]\n#CPUAffinity=\nCPUAffinity=0 16\n"})
+    host.run("install", "Confinement")
+    assert "etc/systemd/system.conf.d/50-vmplace.conf" not in host.state()
+    assert "etc/vmplace/confine.sh" in host.state()
+
+
+@pytest.mark.parametrize(
+    ("now", "at_boot", "allowed", "installed"),
+    [
+        ("1", "enforcing", "", False),
+        ("0", "enforcing", "", False),
+        ("0", "permissive", "", True),
+        ("1", "enforcing", "yes", True),
+    ],
+)
+def test_no_hook_is_installed_that_selinux_may_refuse(root, now, at_boot, allowed, installed):
+    host = root({"sys/fs/selinux/enforce": now, "etc/selinux/config": f"SELINUX={at_boot}\n"})
+    config = host_config(KVM, hook=True)
+    write_files({host.out / path: text for path, text in config.files.items()})
+    host.parts, host.env["VMPLACE_SELINUX_ALLOWS_HOOKS"] = config.parts, allowed
+    host.run("install", "hook", status=int(not installed))
+    assert (HOOK in host.state()) == installed
+
+
 def test_the_audit_follows_the_installed_pools(root):
     host = root()
     host.run("install")
     system = host.system()
     assert system.pool_script is None
-    assert {pool for pool in system.own_pools if pool.count} == set(KVM.pages)
+    theirs = (Pages(node, 2048, 16) for node in (0, 2, 3))
+    assert {pool for pool in system.own_pools if pool.count} == {*KVM.pages, *theirs}
     assert Pages(3, GIB, 0) in system.own_pools
 
 

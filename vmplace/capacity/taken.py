@@ -12,6 +12,7 @@ from vmplace.capacity.reserve import HostReserve, check_reserved, host_reserve
 from vmplace.capacity.xen import open_own_cpupools, outside_first_cpupool
 from vmplace.errors import DoesNotFitError, InputError
 from vmplace.host.model import Core, Host, cpus_of
+from vmplace.host.shares import recorded_shares
 from vmplace.idset import EMPTY, format_ids
 from vmplace.model.placement import Placement
 from vmplace.model.request import SetAside
@@ -75,6 +76,7 @@ def free_resources(state: HostState, present: Sequence[Placement] = ()) -> FreeR
         open_own_cpupools(free, held_cores(state))
     for item in policy.set_aside:
         _charge_set_aside(free, item)
+    _charge_kept(free, present)
     charge_domains(free, [domain for domain in state.domains if not domain.stopped_stranger])
     if state.stopped_strangers:
         _charge_stopped(free, state.stopped_strangers, [at for at in present if at.cpus])
@@ -84,6 +86,14 @@ def free_resources(state: HostState, present: Sequence[Placement] = ()) -> FreeR
         # A pool of one CPU would be a one-to-one pin, so on such a host pools get its cores too.
         free.floated |= host.cores_of(free.reserve.cpus) - owned
     return free
+
+
+def _charge_kept(free: FreeResources, present: Sequence[Placement]) -> None:
+    """Count as taken what host-config has kept for others. What is set aside is part of that."""
+    shares = recorded_shares(free.host)
+    free.cores -= free.host.cores_of(shares.kept_cpus.difference(*(at.cpus for at in present)))
+    for (node, page_kib), count in shares.kept_pages.items():
+        free.charge(node, page_kib, max(count * page_kib - free.used[node, page_kib], 0))
 
 
 def _charge_set_aside(free: FreeResources, item: SetAside) -> None:

@@ -13,7 +13,7 @@ from vmplace.phrases import count_of
 from vmplace.report.hostconfigdata import host_config_json
 from vmplace.tuning.hostconfig import host_config
 from vmplace.workflow.inputs import PlanInputs
-from vmplace.workflow.planning import plan_from
+from vmplace.workflow.preparing import plan_for_boot
 
 
 @click.command("host-config", cls=PlanCommand)
@@ -29,16 +29,21 @@ from vmplace.workflow.planning import plan_from
     is_flag=True,
     help="For a workstation: a libvirt hook takes a VM's CPUs and huge pages only while it runs.",
 )
+@click.option(
+    "--replace-tuning",
+    is_flag=True,
+    help="Drop the host's own huge pages and CPU isolation, even if other programs use them.",
+)
 @format_option("text", "json")
-def command(inputs: PlanInputs, out_dir: Path | None, hook: bool, output_format: str) -> None:
+def command(
+    inputs: PlanInputs, out_dir: Path | None, hook: bool, replace_tuning: bool, output_format: str
+) -> None:
     """Write the files that prepare a host for a plan.
 
     They hold boot arguments, huge page pools, kernel settings and the confinement of the host to
     its own CPUs. The commands to install and remove each part are printed, and saved as README.txt.
 
-    A dedicated x86 guest, or one with a passed-through device, can be neither saved nor migrated.
-    Where libvirt-guests suspends guests at shutdown (the default, except on Debian and Ubuntu),
-    such a guest is killed. Set ON_SHUTDOWN=shutdown in its settings; these files do not.
+    The host's own pools and isolated CPUs are kept, and the plan's are added to them.
 
     \b
     Examples:
@@ -55,8 +60,8 @@ def command(inputs: PlanInputs, out_dir: Path | None, hook: bool, output_format:
             "--out-dir / would install every part at once, though some exclude each other",
             "name a folder of its own, then run the commands of the parts that you want",
         )
-    plan = plan_from(inputs)
-    config = host_config(plan, legacy=inputs.legacy_cmdline, hook=hook)
+    plan = plan_for_boot(inputs, replacing=replace_tuning)
+    config = host_config(plan, legacy=inputs.legacy_cmdline, hook=hook, replacing=replace_tuning)
     notices = (*plan.notices, *config.boot.notices)
     files = {out_dir / path: text for path, text in config.files.items()} if out_dir else {}
     write_files(files)

@@ -70,7 +70,7 @@ def command(
 
             run(inputs, fleet, output_format, only, out_dir)
             return
-        plan = plan_from(inputs)
+        plan = _plan(inputs, output_format)
     except DoesNotFitError as error:
         if output_format == "json":
             from vmplace.formats.codec import dump_document
@@ -102,6 +102,15 @@ def command(
         click.echo(f"wrote {files}, plan.json and cmdline.txt to {out_dir}", err=True)
     for text in notices:
         notice(text)
+
+
+def _plan(inputs: PlanInputs, output_format: str) -> Plan:
+    """Boot arguments alone are for the same plan as `host-config` makes."""
+    if output_format != "cmdline":
+        return plan_from(inputs)
+    from vmplace.workflow.preparing import plan_for_boot
+
+    return plan_for_boot(inputs)
 
 
 def _notices(plan: Plan, output_format: str) -> list[str]:

@@ -10,8 +10,9 @@ HOST = Layout(
     "name cores nodes arch vendor model l3_kib huge_page_kib offline isolated devices",
     "cmdline kernel hypervisor libvirt_version unknown",
     "qemu_version security_driver cgroup_version max_vcpus mounted_page_kib libvirt_page_kib",
-    "on_shutdown denies_realtime xen hooked tsc",
+    "on_shutdown denies_realtime xen hooked tsc pool_shares",
     tsc=Layout("frequency_hz scaling"),
+    pool_shares=Layout("own kept", own=_PAGES, kept=_PAGES),
     hooked=_PAGES,
     xen=Layout(
         "free_kib dma_zone_kib dom0_kib dom0_balloons running cpupools other_hook",

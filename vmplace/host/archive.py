@@ -11,7 +11,7 @@ from collections.abc import Callable, Sequence
 from typing import IO, Any, TypeAlias, cast
 
 from vmplace.errors import InputError
-from vmplace.host import hook, realtime, shutdown, sysfspci
+from vmplace.host import hook, poolsunit, realtime, shutdown, sysfspci
 from vmplace.host.tree import MAX_TEXT_BYTES
 from vmplace.units import format_size
 
@@ -40,7 +40,13 @@ _WANTED = (
     r"|devices/cpu_\w+/cpus$|kernel/mm/hugepages/|hypervisor/type$"
     r"|proc/(?:cpuinfo|meminfo|cmdline|version|mounts|hwloc-nofile-info|sys/kernel/\w+)$"
 )
-_SETTINGS = (*hook.ARCHIVED, *shutdown.ARCHIVED, *realtime.ARCHIVED, *sysfspci.ARCHIVED)
+_SETTINGS = (
+    *hook.ARCHIVED,
+    *poolsunit.ARCHIVED,
+    *shutdown.ARCHIVED,
+    *realtime.ARCHIVED,
+    *sysfspci.ARCHIVED,
+)
 
 # A folder, a file's content, or a symbolic link's target.
 _Entry: TypeAlias = "dict[str, _Entry] | bytes | str"

@@ -16,7 +16,14 @@ _CHOICES = {
     "transparent_hugepage": ("always", "madvise", "never"),
     "numa_balancing": ("enable", "disable"),
 }
-_PLAIN_LISTS = ("rcu_nocbs", "irqaffinity", "systemd.cpu_affinity")
+_PLAIN_LISTS = (
+    "rcu_nocbs",
+    "irqaffinity",
+    "systemd.cpu_affinity",
+    "workqueue.unbound_cpus",
+    "kthread_cpus",
+)
+_MASK = re.compile(r"[0-9a-fA-F,]{1,2048}")
 _WORD = re.compile(r'(?:"[^"]*"?|[^\s"])+')
 _SIZE = re.compile(r"([0-9]{1,18})([kmgt]?)", re.IGNORECASE)
 _RANGE = re.compile(r"([0-9]{1,9})(?:-([0-9]{1,9})(?::([0-9]{1,9})/([1-9][0-9]{0,8}))?)?")
@@ -34,6 +41,7 @@ class BootArgs(NamedTuple):
     irqaffinity: IdSet
     services: IdSet  # where `systemd.cpu_affinity` keeps all services; empty without it
     conflicts: tuple[str, ...]  # what the kernel ignores, or what defeats itself, a phrase each
+    lists: Mapping[str, IdSet]  # every list of CPUs, by its argument or its flag of `isolcpus`
 
 
 def split_words(cmdline: str) -> list[str]:
@@ -92,6 +100,9 @@ def parse_bootargs(cmdline: str, host: Host) -> BootArgs:
                 pools.read(key, value)
             elif key in ("isolcpus", "nohz_full", *_PLAIN_LISTS):
                 _read_list(key, value, max(host.cpus | host.offline), lists)
+            elif key == "tuned.non_isolcpus" and _MASK.fullmatch(value):
+                mask = int("0" + value.replace(",", ""), 16)
+                lists[key] = frozenset(cpu for cpu in host.cpus if mask >> cpu & 1)
             elif key in _CHOICES and value not in _CHOICES[key]:
                 raise _IgnoredError(f"it takes {' or '.join(_CHOICES[key])}")
         except _IgnoredError as reason:
@@ -106,6 +117,7 @@ def parse_bootargs(cmdline: str, host: Host) -> BootArgs:
         irqaffinity=lists.get("irqaffinity", EMPTY),
         services=lists.get("systemd.cpu_affinity", EMPTY),
         conflicts=tuple(conflicts),
+        lists=lists,
     )
 
 
@@ -128,6 +140,13 @@ def isolated_by(cmdline: str, last_cpu: int) -> IdSet:
             with suppress(_IgnoredError):
                 _read_list(key_of(word), _value_of(word), last_cpu, lists)
     return lists.get("domain", EMPTY)
+
+
+def listed_cpus(text: str, host: Host) -> IdSet:
+    """The host's CPUs in a list of the kernel's form. Empty if the text is no such list."""
+    with suppress(_IgnoredError):
+        return _cpu_list(text, MAX_CPUS) & host.cpus
+    return EMPTY
 
 
 class _IgnoredError(Exception):
@@ -222,13 +241,9 @@ class _PoolReader:
         if ":" in value:
             self.counts[self.size] = self._per_node(value)
         elif total := _COUNT.match(value):
-            self.counts[self.size] = self._spread(int(total[0]))
+            self.counts[self.size] = spread_pages(self.host, int(total[0]))
         else:
             raise _IgnoredError("it is not a number")
-
-    def _spread(self, total: int) -> dict[int, int]:
-        nodes = sorted(self.host.memory_nodes)
-        return {node: (total + len(nodes) - 1 - i) // len(nodes) for i, node in enumerate(nodes)}
 
     def _per_node(self, value: str) -> dict[int, int]:
         counts = {}
@@ -271,6 +286,12 @@ class _PoolReader:
                     f"hugepages asks for {format_size(asked)} on node {node.id}, "
                     f"which has {format_size(node.memory_kib)}"
                 )
+
+
+def spread_pages(host: Host, total: int) -> dict[int, int]:
+    """What each node gets of a plain count of huge pages."""
+    nodes = sorted(host.memory_nodes)
+    return {node: (total + len(nodes) - 1 - i) // len(nodes) for i, node in enumerate(nodes)}
 
 
 def takes_node_counts(host: Host, nodes: IdSet) -> bool:

@@ -58,6 +58,14 @@ class Pages:
 
 
 @dataclass(frozen=True)
+class PoolShares:
+    """Whose pages are in the pools that the unit from `vmplace host-config` set at this boot."""
+
+    own: tuple[Pages, ...] = ()
+    kept: tuple[Pages, ...] = ()  # for other programs
+
+
+@dataclass(frozen=True)
 class Node:
     """A NUMA node. It may have no CPUs, or no memory."""
 
@@ -145,6 +153,7 @@ class Host:
     xen: XenState | None = None  # from a connection to Xen
     # The huge pages that the hook from `vmplace host-config --hook` makes for each guest's start.
     hooked: Mapping[str, tuple[Pages, ...]] = field(default_factory=dict)
+    pool_shares: PoolShares | None = None
 
     @property
     def is_amd_design(self) -> bool:

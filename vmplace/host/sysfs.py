@@ -12,6 +12,7 @@ from vmplace.host.identity import read_identity
 from vmplace.host.kinds import Traits
 from vmplace.host.model import Host, Node, Pool
 from vmplace.host.mounts import cgroup_version, mounted_page_sizes
+from vmplace.host.poolsunit import read_pool_shares
 from vmplace.host.realtime import denies_realtime
 from vmplace.host.shutdown import read_on_shutdown
 from vmplace.host.snapshot import check_counts
@@ -35,6 +36,7 @@ def read_sysfs(dump: Dump, source: str) -> Host:
         cgroup_version=cgroup_version(mounts),
         mounted_page_kib=mounted_page_sizes(mounts),
         hooked=read_hooked(dump),
+        pool_shares=read_pool_shares(dump),
         on_shutdown=read_on_shutdown(dump),
         denies_realtime=denies_realtime(dump, host.kernel, host.cmdline),
     )

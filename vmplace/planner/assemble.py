@@ -198,6 +198,6 @@ def _spare_huge_pages(free: FreeResources, needed: Sequence[Pages]) -> Iterator[
         spare[page_kib] += max(total - counts.get((node, page_kib), 0), 0)
     for page_kib, count in sorted((+spare).items()):
         yield (
-            f"{count} of the host's {format_exact(page_kib)} pages are not in this plan or its "
-            "kernel command line; list them under set_aside if something else needs them"
+            f"{count} of the host's {format_exact(page_kib)} pages are not in this plan, and a "
+            "later one may use them; list them under set_aside if something else needs them"
         )

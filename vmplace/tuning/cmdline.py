@@ -1,38 +1,79 @@
 """The boot arguments that a plan needs, for Linux or for Xen."""
 
-import re
-from collections.abc import Sequence
+from collections import Counter
+from dataclasses import replace
+from typing import NamedTuple
 
 from vmplace.host.bootargs import (
     MAX_LENGTH,
-    kernel_version,
     kernel_words,
     key_of,
     parse_bootargs,
-    quiet_cpus,
     takes_node_counts,
 )
-from vmplace.host.model import Host, Pages
-from vmplace.idset import EMPTY, IdSet, format_ids, kernel_mask
+from vmplace.host.model import Host
+from vmplace.host.shares import RECORD_KEYS, Shares, page_counts, recorded_shares
 from vmplace.model.plan import Plan
-from vmplace.tuning.pools import Arguments, guests, pool_arguments
+from vmplace.tuning.isolation import isolation_arguments
+from vmplace.tuning.pools import Arguments, described, guests, pool_arguments
+from vmplace.tuning.sharing import Pools, others_pages, pools_for
 from vmplace.units import MIB
 
 _OWN_ARGUMENTS = 256  # bytes left for root= and the like where the present line is unknown
-_RHEL_8_2 = 193  # the build number of its kernel
-# The arguments that divide the CPUs between the host and its guests. They change only together.
-_HOUSEKEEPING_KEYS = (
-    "systemd.cpu_affinity",
-    "tuned.non_isolcpus",
-    "workqueue.unbound_cpus",
-    "kthread_cpus",
-)
-PARTITION_KEYS = ("isolcpus", "nohz_full", "rcu_nocbs", "irqaffinity", *_HOUSEKEEPING_KEYS)
+
+
+class BootNeeds(NamedTuple):
+    """What a host needs at every boot."""
+
+    plan: Plan  # without the VMs that need nothing then
+    shares: Shares  # what is vmplace's own on the host now
+    pools: Pools
+
+
+def boot_needs(plan: Plan, *, hook: bool = False, replacing: bool = False) -> BootNeeds:
+    """The needs of a plan, whose VMs get their pages and CPUs at their start if there is a `hook`.
+
+    With `replacing`, all of the host's pools and isolation count as vmplace's own.
+    """
+    host = plan.host
+    if replacing:
+        booted = page_counts(parse_bootargs(host.cmdline or "", host).pages)
+        shares = Shares(booted | Counter(host.pool_pages), Counter(), host.cpus | host.offline)
+    else:
+        shares = host_shares(plan)
+    pools = pools_for(plan, shares, others_pages(plan, shares), lent=hook)
+    vms = tuple(vm for vm in plan.vms if vm.request.realtime or not hook)
+    return BootNeeds(replace(plan, vms=vms), shares, pools)
+
+
+def host_shares(plan: Plan) -> Shares:
+    """What the host's records say. A line without any is vmplace's if it is just the plan's."""
+    host, shares = plan.host, recorded_shares(plan.host)
+    present = kernel_words(host.cmdline or "")
+    if not present or any(key_of(word) in RECORD_KEYS for word in present):
+        return shares
+    bare, nothing = replace(plan, host=replace(host, cmdline=None)), Shares(Counter(), Counter())
+    needs = BootNeeds(bare, nothing, Pools(page_counts(plan.pages)))
+    for words in (kernel_arguments(needs, legacy).words for legacy in (False, True)):
+        if set(words) <= set(present):
+            made = parse_bootargs(" ".join(words), host)
+            own = shares.own_pages | page_counts(made.pages)
+            return shares._replace(own_pages=own, own_cpus=made.isolated & plan.isolate)
+    return shares
 
 
 def kernel_cmdline(plan: Plan, *, legacy: bool | None = None) -> str:
-    """The arguments to add for Linux. `legacy` is for kernels before 5.16; None asks the host."""
-    return " ".join(kernel_arguments(plan, plan.pages, legacy).words)
+    """The arguments to set for Linux. `legacy` is for kernels before 5.16; None asks the host."""
+    return " ".join(kernel_arguments(boot_needs(plan), legacy).words)
+
+
+def missing_arguments(
+    plan: Plan, host: Host, legacy: bool | None, *, hook: bool
+) -> tuple[str, ...]:
+    """All the arguments for Linux, unless `host`, as it is now, has booted with them."""
+    wanted = kernel_arguments(boot_needs(plan, hook=hook), legacy).words
+    present = kernel_words(host.cmdline or "")
+    return () if all(w in present or key_of(w) in RECORD_KEYS for w in wanted) else wanted
 
 
 def xen_cmdline(plan: Plan) -> str:
@@ -51,8 +92,18 @@ def cmdline_notices(plan: Plan, *, legacy: bool | None = None) -> list[str]:
     if plan.hypervisor == "xen":
         where = "these arguments go on the Xen hypervisor's command line, not on Dom0's kernel's"
         return [where, *xen_arguments(plan).notices]
-    arguments = kernel_arguments(plan, plan.pages, legacy)
+    needs = boot_needs(plan)
+    arguments = kernel_arguments(needs, legacy)
     notices = list(arguments.notices)
+    keys = set(map(key_of, arguments.words))
+    present = (word for word in kernel_words(plan.host.cmdline or "") if key_of(word) in keys)
+    if stale := [word for word in present if word not in arguments.words]:
+        notices.append(f"these arguments take the place of the host's {' '.join(stale)}")
+    if needs.pools.shared:
+        notices.append(
+            f"the plan uses {described(needs.pools.shared)} that the host has already; if other "
+            "programs need them, list them under set_aside"
+        )
     if _too_long(arguments):
         notices.append(
             f"the arguments take {len(' '.join(arguments.words))} of the {MAX_LENGTH} bytes that "
@@ -61,18 +112,22 @@ def cmdline_notices(plan: Plan, *, legacy: bool | None = None) -> list[str]:
     return notices
 
 
-def kernel_arguments(plan: Plan, pages: Sequence[Pages], legacy: bool | None) -> Arguments:
-    """Arguments for Linux with these pools. Under Xen there are none: Dom0 backs no guest."""
+def kernel_arguments(needs: BootNeeds, legacy: bool | None) -> Arguments:
+    """Arguments for Linux. Under Xen there are none: Dom0 backs no guest."""
+    plan, shares, pools = needs
     if plan.hypervisor == "xen":
         return Arguments()
-    nodes = frozenset(pool.node for pool in pages)
+    nodes = frozenset(pool.node for pool in pools.pages)
     per_node = takes_node_counts(plan.host, nodes) if legacy is None else not legacy
-    rest = (_page_movers(plan), _isolation(plan, legacy), _idle_limit(plan))
-    arguments = _joined(pool_arguments(plan, pages, per_node), *rest)
+    if not pools.pages and not shares.own_pages:  # the host's own arguments stay as they are
+        pools = Pools()
+    rest = (_page_movers(plan), isolation_arguments(plan, shares, legacy), _idle_limit(plan))
+    arguments = _joined(pool_arguments(plan, pools, per_node), *rest)
     if per_node and _too_long(arguments):
-        arguments = _joined(pool_arguments(plan, pages, per_node=False), *rest)
-    if _too_long(arguments):  # nohz_full implies it
-        words = tuple(word for word in arguments.words if not word.startswith("rcu_nocbs="))
+        arguments = _joined(pool_arguments(plan, pools, per_node=False), *rest)
+    if _too_long(arguments):
+        implied = {w.replace("nohz_full", "rcu_nocbs") for w in arguments.words if "nohz_full" in w}
+        words = tuple(word for word in arguments.words if word not in implied)
         arguments = Arguments(words, arguments.notices)
     return arguments
 
@@ -99,7 +154,8 @@ def xen_arguments(plan: Plan) -> Arguments:
 def transparent_hugepage(plan: Plan) -> str | None:
     """`never` when every guest is on huge pages. None leaves the host's setting."""
     huge = all(cell.huge for guest in guests(plan) for cell in guest.cells)
-    return "never" if huge and guests(plan) else None
+    chosen = _host_chose(plan, "transparent_hugepage", "never")
+    return "never" if huge and guests(plan) and not chosen else None
 
 
 def numa_balancing(plan: Plan) -> bool | None:
@@ -107,13 +163,14 @@ def numa_balancing(plan: Plan) -> bool | None:
     if any(vm.placement.automatic for vm in plan.vms):
         return True
     bound = all(cell.nodes for guest in guests(plan) for cell in guest.cells)
-    return False if bound and guests(plan) else None
+    chosen = _host_chose(plan, "numa_balancing", "disable")
+    return False if bound and guests(plan) and not chosen else None
 
 
-def _isolated_cpus(plan: Plan) -> IdSet:
-    """The plan's real-time CPUs, and those that are isolated now for something that stays."""
-    staying = [*(guest.dedicated_cpus for guest in plan.taken), *(s.cpus for s in plan.set_aside)]
-    return plan.isolate | (plan.host.isolated & EMPTY.union(*staying))
+def _host_chose(plan: Plan, key: str, instead_of: str) -> bool:
+    """Whether the host boots with another value. That stays, as guests do not depend on it."""
+    words = [word for word in kernel_words(plan.host.cmdline or "") if key_of(word) == key]
+    return bool(words) and words[-1].partition("=")[2] != instead_of
 
 
 def _joined(*parts: Arguments) -> Arguments:
@@ -134,49 +191,6 @@ def _page_movers(plan: Plan) -> Arguments:
     if (balancing := numa_balancing(plan)) is not None:
         words.append(f"numa_balancing={'enable' if balancing else 'disable'}")
     return Arguments(tuple(words))
-
-
-def _isolation(plan: Plan, legacy: bool | None) -> Arguments:
-    if not plan.isolate:
-        return Arguments()
-    isolated = _isolated_cpus(plan)
-    present = [w for w in kernel_words(plan.host.cmdline or "") if key_of(w) in PARTITION_KEYS]
-    if _serves(plan):
-        return Arguments(tuple(present))
-    housekeeping = plan.host_cpus - isolated or plan.host.cpus - isolated
-    if not housekeeping:
-        return Arguments(notices=("no CPU is isolated, as none would be left for the kernel",))
-    flags = "managed_irq,domain," if _has_managed_irq(plan.host, legacy) else ""
-    cpus = format_ids(isolated)
-    words: tuple[str, ...] = (
-        f"isolcpus={flags}{cpus}",
-        f"nohz_full={cpus}",
-        f"rcu_nocbs={cpus}",
-        f"irqaffinity={format_ids(housekeeping)}",
-    )
-    ids, mask = format_ids(housekeeping), kernel_mask(housekeeping)
-    more = dict.fromkeys(key for key in map(key_of, present) if key in _HOUSEKEEPING_KEYS)
-    words += tuple(f"{key}={mask if key.startswith('tuned') else ids}" for key in more)
-    notices = {
-        "CPU 0 boots the kernel and keeps its timer tick; reserve it for the host": 0 in isolated,
-        f"the host's present partition ({' '.join(present)}) does not isolate what the plan needs, "
-        "so all of it is replaced": present and set(present) != set(words),
-    }
-    return Arguments(words, tuple(text for text, holds in notices.items() if holds))
-
-
-def _serves(plan: Plan) -> bool:
-    """Whether the host's present partition keeps its work off all that is to be isolated."""
-    now = parse_bootargs(plan.host.cmdline or "", plan.host)
-    return plan.isolate <= (quiet_cpus(plan.host) & now.nohz_full) - now.irqaffinity
-
-
-def _has_managed_irq(host: Host, legacy: bool | None) -> bool:
-    """Where `isolcpus` does not know that flag, it voids the whole argument."""
-    if rhel8 := re.match(r"4\.18\.0-([0-9]{1,4})\..*el8", host.kernel or ""):
-        return int(rhel8[1]) >= _RHEL_8_2  # which carried it back from Linux 5.6
-    version = kernel_version(host)
-    return version >= (5, 6) if version else not legacy
 
 
 def _idle_limit(plan: Plan) -> Arguments:

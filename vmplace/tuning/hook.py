@@ -1,30 +1,28 @@
 """The libvirt hook that takes a guest's CPUs and huge pages from the host only while it runs."""
 
-from collections import Counter
-from dataclasses import replace
-
 from vmplace.capacity.cpus import owned_cores
 from vmplace.capacity.memory import huge_pages_of
 from vmplace.host.hook import PATH
-from vmplace.host.model import Pages, cpus_of
+from vmplace.host.model import cpus_of
 from vmplace.model.plan import Plan
 from vmplace.templating import render
 from vmplace.tuning.linux import mount_units, unmounted_sizes
 from vmplace.tuning.merge import BootChange
 from vmplace.tuning.parts import Part
 from vmplace.tuning.pools import page_sizes
+from vmplace.tuning.sharing import Pools
 
 
-def needed_at_boot(plan: Plan) -> Plan:
-    """The plan as far as the host needs it at every boot: without its VMs' pages and settings."""
-    counts = Counter({(pool.node, pool.page_kib): pool.count for pool in plan.pages})
-    for pool in (pool for vm in plan.vms for pool in huge_pages_of(plan.host, vm.placement)):
-        counts[pool.node, pool.page_kib] -= pool.count
-    pages = tuple(Pages(*key, count) for key, count in (+counts).items())
-    return replace(plan, pages=pages, vms=tuple(vm for vm in plan.vms if vm.request.realtime))
+def hook_notices(plan: Plan) -> tuple[str, ...]:
+    """What the hook cannot do on this host."""
+    v1 = (
+        "the host uses cgroup v1, where systemd cannot keep services off a guest's cores, so the "
+        "hook only lends huge pages; boot with systemd.unified_cgroup_hierarchy=1 to get both"
+    )
+    return (v1,) if plan.host.cgroup_version == 1 else ()
 
 
-def hook_part(plan: Plan, boot: BootChange) -> Part:
+def hook_part(plan: Plan, at_boot: Pools, boot: BootChange) -> Part:
     """The hook for the plan's VMs, with the mounts that their pages need."""
     host = plan.host
     guests = {
@@ -34,7 +32,8 @@ def hook_part(plan: Plan, boot: BootChange) -> Part:
         )
         for vm in plan.vms
     }
-    sizes = set(page_sizes(plan.pages)).difference(page_sizes(needed_at_boot(plan).pages))
+    sizes = {pool.page_kib for _, pages in guests.values() for pool in pages}
+    sizes -= set(page_sizes(at_boot.pages))
     mounts = mount_units(unmounted_sizes(plan, boot, sorted(sizes)))
     units = " ".join(path.rpartition("/")[2] for path in mounts)
     # libvirt looks for hooks and mounts when its daemon starts. Guests run on through a restart.
@@ -44,7 +43,9 @@ def hook_part(plan: Plan, boot: BootChange) -> Part:
         "A libvirt hook that lends CPUs and huge pages to running guests",
         "When one of the plan's VMs starts, the host's services and logins leave its cores, and "
         "its huge pages are made. Both come back when it stops, or fails to start. It needs no "
-        "reboot, and runs beside your own hooks. Write it again whenever the plan changes.",
+        "reboot, and runs beside your own hooks. Write it again whenever the plan changes. "
+        "Where SELinux is enforcing it is not installed, as a hook that libvirt may not run stops "
+        "every guest from starting.",
         {PATH: render("host/qemu-hook.sh.j2", guests=guests, online=host.cpus), **mounts},
         start=(f"systemctl enable --now {units}", restart) if units else (restart,),
         stop=(f"systemctl disable {units}",) if units else (),

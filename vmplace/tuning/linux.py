@@ -2,31 +2,36 @@
 
 import shlex
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 
 from vmplace.capacity.policy import ovs_settings
 from vmplace.host.abilities import has_mount
 from vmplace.host.bootargs import default_page_kib, parse_bootargs
+from vmplace.host.shares import page_counts
 from vmplace.idset import EMPTY, IdSet, kernel_mask
 from vmplace.model.plan import Plan
 from vmplace.model.request import SetAside
 from vmplace.templating import render
-from vmplace.tuning.cmdline import numa_balancing, transparent_hugepage
+from vmplace.tuning.cmdline import BootNeeds, numa_balancing, transparent_hugepage
+from vmplace.tuning.isolation import host_side
 from vmplace.tuning.merge import BootChange
-from vmplace.tuning.parts import Part, grub_part, service
-from vmplace.tuning.pools import node_counts, page_sizes
+from vmplace.tuning.parts import Part, grub_part, key_pattern, service
+from vmplace.tuning.pools import page_sizes
+from vmplace.tuning.sharing import Pools
 from vmplace.units import format_exact
 
 # TuneD reads only one of these. Its packager chooses which, so its version does not tell.
 _TUNED_FOLDERS = ("etc/tuned", "etc/tuned/profiles")
 
 
-def linux_parts(plan: Plan, boot: BootChange, hook: Part | None = None) -> Iterator[Part]:
+def linux_parts(needs: BootNeeds, boot: BootChange, hook: Part | None = None) -> Iterator[Part]:
     """Every part that the plan has a use for. A `hook` confines the host instead of a unit."""
+    plan = replace(needs.plan, host_cpus=host_side(needs.plan, needs.shares))
     if boot.keys:
         yield grub_part("Kernel arguments, with a GRUB drop-in", "GRUB_CMDLINE_LINUX", boot)
         yield _grubby(boot)
-    if plan.pages:
-        yield _pools(plan, boot)
+    if needs.pools.pages:
+        yield _pools(plan, needs.pools, boot)
     if plan.vms or not hook:
         yield _settings(plan)
     if hook:
@@ -50,19 +55,29 @@ def _grubby(boot: BootChange) -> Part:
         return (f"grubby --update-kernel=ALL {remove}{add}",)
 
     about = "For RHEL and Fedora, instead of the drop-in."
+    start = call(boot.added)
     if boot.merged is None:
         about += " Save the output of `grubby --info=ALL` first: removing cannot restore it."
+    if boot.unseen:
+        about += " It changes nothing if the host has huge pages or isolation among its arguments."
+        found = shlex.quote(f'[" ]({key_pattern(boot.unseen)})=')
+        start = (f"! grubby --info=ALL | grep -E {found} && {start[0]}",)
     title = "Kernel arguments, with grubby"
-    return Part("grubby", title, about, start=call(boot.added), stop=call(boot.replaced))
+    return Part("grubby", title, about, start=start, stop=call(boot.restored))
 
 
-def _pools(plan: Plan, boot: BootChange) -> Part:
-    sizes = page_sizes(plan.pages)
-    counts = {size: node_counts(plan.pages, size) for size in sizes}
-    nodes = sorted(plan.host.memory_nodes)
-    pools = [(node, size, counts[size][node]) for size in sizes for node in nodes]
-    files = {"etc/vmplace/pools.sh": render("host/pools.sh.j2", pools=pools)}
-    about = "Sets each node's pools early in every boot, and fails if the kernel grants too few."
+def _pools(plan: Plan, pools: Pools, boot: BootChange) -> Part:
+    sizes, total = page_sizes(pools.pages), page_counts(pools.pages)
+    keys = [(node, size) for size in sizes for node in sorted(plan.host.memory_nodes)]
+    booted = page_counts(parse_bootargs(" ".join(boot.added), plan.host).pages)
+    script = render(
+        "host/pools.sh.j2",
+        pools=[(*key, total[key]) for key in keys],
+        surplus=[(*key, booted[key], total[key]) for key in keys if booted[key] > total[key]],
+        shares=[(*key, pools.own[key], pools.kept[key]) for key in keys if total[key]],
+    )
+    files = {"etc/vmplace/pools.sh": script}
+    about = "Grows each node's pools early in every boot, and fails if the kernel grants too few."
     unmounted = unmounted_sizes(plan, boot, sizes)
     files |= mount_units(unmounted)
     if unmounted:
@@ -160,7 +175,7 @@ def _tuned(plan: Plan, boot: BootChange) -> Part:
         "active profile. There is a copy for each of the two folders where distributions have "
         "TuneD look."
     )
-    if stale := [word for word in boot.replaced if word not in boot.added]:
+    if stale := [word for word in boot.restored if word not in boot.added]:
         about += f" TuneD only adds kernel arguments, so take these out: {' '.join(stale)}"
     return Part(
         "tuned",

@@ -1,17 +1,20 @@
 """A plan's boot arguments merged with those that the host boots with now."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
 
 from vmplace.errors import InputError
 from vmplace.host.bootargs import MAX_LENGTH, kernel_words, key_of, parse_bootargs, split_words
-from vmplace.host.model import Pages
-from vmplace.model.plan import Plan
-from vmplace.tuning.cmdline import kernel_arguments
-from vmplace.tuning.pools import node_counts, page_sizes
-from vmplace.units import format_size
+from vmplace.host.shares import OWN_PAGES, RECORD_KEYS, page_counts
+from vmplace.idset import EMPTY
+from vmplace.tuning.cmdline import BootNeeds, kernel_arguments
+from vmplace.tuning.isolation import PARTITION_KEYS
+from vmplace.tuning.pools import described
+from vmplace.tuning.sharing import Pools
 
-_SET_ASIDE = "if other software uses them, add them to set_aside in the spec"
+# A count binds to the size before it, so they can only be replaced together.
+_POOL_KEYS = ("hugepagesz", "hugepages", OWN_PAGES)
 
 
 @dataclass(frozen=True)
@@ -23,40 +26,61 @@ class BootChange:
     replaced: tuple[str, ...] = ()  # the present arguments that have those keys
     merged: str | None = None  # the whole new line, where the present one is known
     notices: tuple[str, ...] = ()
+    restored: tuple[str, ...] = ()  # `replaced`, without what vmplace added to them earlier
+    unseen: tuple[str, ...] = ()  # keys that must not be taken out, as their values are unknown
 
     @property
     def in_effect(self) -> bool | None:
         """Whether the host runs with just these arguments now. None if its own are unknown."""
-        return None if self.merged is None else self.replaced == self.added
+        return None if self.merged is None else _acting(self.replaced) == _acting(self.added)
 
 
-def merge_cmdline(plan: Plan, legacy: bool | None = None) -> BootChange:
-    """Keep the operator's unrelated arguments and pools, and replace those that conflict."""
-    host = plan.host
-    present = parse_bootargs(host.cmdline or "", host)
-    others = [pool for pool in present.pages if pool.page_kib not in page_sizes(plan.pages)]
-    kept = _fitting(plan, others)
-    rewrite = bool(plan.pages) or len(kept) < len(others)
-    arguments = kernel_arguments(plan, (*plan.pages, *kept) if rewrite else (), legacy)
-    keys = {key_of(word) for word in arguments.words}
-    if rewrite:  # a count binds to the size before it, so they can only be replaced together
-        keys |= {"hugepagesz", "hugepages"}
-    notices = [*arguments.notices, *_pool_notices(plan, others, kept)]
+def merge_cmdline(needs: BootNeeds, legacy: bool | None = None) -> BootChange:
+    """Replace the arguments that the plan adds to with their sums, and keep all others."""
+    host, shares = needs.plan.host, needs.shares
+    arguments = kernel_arguments(needs, legacy)
+    words = kernel_words(host.cmdline or "")
+    present = set(map(key_of, words))
+    keys = set(map(key_of, arguments.words))
+    if "hugepages" in keys or (shares.own_pages and "hugepages" in present):
+        keys.update(_POOL_KEYS)
+    if shares.own_cpus or not keys.isdisjoint(PARTITION_KEYS):
+        keys.update(present.intersection(PARTITION_KEYS))
+    notices = [*arguments.notices, *_pool_notices(needs)]
     if host.cmdline is None:
-        if keys:
-            notices.append(
-                "the host's present kernel arguments are unknown, so any huge page pools in them "
-                "are not kept; run this on the host, or with its snapshot from `vmplace probe -o`"
-            )
         _check_length(" ".join(arguments.words))
-        return BootChange(tuple(sorted(keys)), arguments.words, notices=tuple(notices))
-    words = kernel_words(host.cmdline)
+        unseen = tuple(sorted(keys.intersection([*_POOL_KEYS, *PARTITION_KEYS]) - {OWN_PAGES}))
+        if unseen and not shares.own_cpus:
+            notices.append(
+                "the host's present kernel arguments are unknown, so the new ones take effect only "
+                "if it has no huge pages or isolation among them; to add to those, run this on the "
+                "host, or with its snapshot from `vmplace probe -o`"
+            )
+        change = BootChange(tuple(sorted(keys)), arguments.words, notices=tuple(notices))
+        return change if shares.own_cpus else replace(change, unseen=unseen)
     for_init = split_words(host.cmdline)[len(words) :]
     merged = " ".join([*(w for w in words if key_of(w) not in keys), *arguments.words, *for_init])
     _check_length(merged)
     notices += [f"on the merged line, {text}" for text in parse_bootargs(merged, host).conflicts]
     replaced = tuple(word for word in words if key_of(word) in keys)
-    return BootChange(tuple(sorted(keys)), arguments.words, replaced, merged, tuple(notices))
+    restored = replaced
+    if present.intersection(RECORD_KEYS):
+        settings = (w for w in replaced if key_of(w) not in (*_POOL_KEYS, *PARTITION_KEYS))
+        restored = (*_without_vmplace(needs, legacy), *settings)
+    return BootChange(
+        tuple(sorted(keys)), arguments.words, replaced, merged, tuple(notices), restored
+    )
+
+
+def _without_vmplace(needs: BootNeeds, legacy: bool | None) -> tuple[str, ...]:
+    """The host's pools and isolation, less vmplace's share of them."""
+    empty = replace(needs.plan, vms=(), taken=(), set_aside=(), isolate=EMPTY, max_cstate=None)
+    pools = Pools(booted=needs.pools.booted)
+    return kernel_arguments(BootNeeds(empty, needs.shares, pools), legacy).words
+
+
+def _acting(words: Iterable[str]) -> list[str]:
+    return [word for word in words if key_of(word) not in RECORD_KEYS]
 
 
 def _check_length(cmdline: str) -> None:
@@ -68,31 +92,10 @@ def _check_length(cmdline: str) -> None:
         )
 
 
-def _fitting(plan: Plan, pools: list[Pages]) -> list[Pages]:
-    """The pools, a whole size at a time, that fit in the memory which the plan leaves over."""
-    spare = {
-        b.node: b.total_kib - b.host_kib - b.taken_kib - b.planned_kib
-        for b in plan.budgets
-        if b.total_kib is not None
-    }
-    kept = []
-    for size in page_sizes(pools):
-        counts = node_counts(pools, size)
-        left = {node: kib - counts[node] * size for node, kib in spare.items()}
-        if all(kib >= 0 for node, kib in left.items() if counts[node]):
-            kept += [pool for pool in pools if pool.page_kib == size]
-            spare = left
-    return kept
-
-
-def _pool_notices(plan: Plan, others: list[Pages], kept: list[Pages]) -> Iterator[str]:
-    for size in page_sizes(others):
-        pool = f"{format_size(node_counts(others, size).total() * size)} of {format_size(size)}"
-        if size in page_sizes(kept):
-            yield f"the host boots with {pool} pages that the plan does not use; they are kept"
-        else:
-            yield f"the host's {pool} pages no longer fit and are dropped; {_SET_ASIDE}"
-    now = [Pages(n.id, pool.page_kib, pool.total) for n in plan.host.nodes for pool in n.pools]
-    for size in page_sizes(plan.pages):
-        if lost := (node_counts(now, size) - node_counts(plan.pages, size)).total():
-            yield f"the pools of {format_size(size)} pages lose {lost} of them; {_SET_ASIDE}"
+def _pool_notices(needs: BootNeeds) -> Iterator[str]:
+    pools = needs.pools
+    if kept := pools.kept | pools.booted:
+        yield f"{described(kept)} that vmplace did not make are kept for other programs"
+    now = needs.shares.own_pages & Counter(needs.plan.host.pool_pages)
+    if lost := now - page_counts(pools.pages):
+        yield f"the pools lose {described(lost)} at the next boot, which the plan does not need"

@@ -1,6 +1,6 @@
 """A part of a host's configuration: files that belong together, with their commands."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
 from vmplace.templating import render
@@ -50,10 +50,20 @@ def service(name: str, title: str, about: str, files: Mapping[str, str], templat
     )
 
 
+def key_pattern(keys: Iterable[str]) -> str:
+    """An extended regular expression for any of these names of boot arguments."""
+    return "|".join(key.replace(".", r"\.").replace("_", "[-_]") for key in keys)
+
+
 def grub_part(title: str, variable: str, change: BootChange) -> Part:
     """A drop-in that merges when GRUB's menu is made, so it follows later edits of the defaults."""
-    keys = [key.replace(".", r"\.").replace("_", "[-_]") for key in change.keys]
-    text = render("host/grub.cfg.j2", variable=variable, keys=keys, added=" ".join(change.added))
+    text = render(
+        "host/grub.cfg.j2",
+        variable=variable,
+        keys=key_pattern(change.keys),
+        unseen=key_pattern(change.unseen),
+        added=" ".join(change.added),
+    )
     return Part(
         "grub",
         title,

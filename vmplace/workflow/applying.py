@@ -9,7 +9,6 @@ from functools import partial
 from vmplace.domain.write import to_text
 from vmplace.errors import SystemFailureError
 from vmplace.host.abilities import with_abilities
-from vmplace.host.bootargs import kernel_words
 from vmplace.host.model import Host
 from vmplace.hypervisor.connection import Connection, connect
 from vmplace.hypervisor.definitions import Define
@@ -35,8 +34,7 @@ from vmplace.preflight.holds import check_holds, check_stated, hold_steps
 from vmplace.preflight.host import check_host, check_topology
 from vmplace.preflight.pruning import Pruning, choose_prunes, leaving, refuse_unasked
 from vmplace.preflight.targets import Target, new_target, old_target
-from vmplace.tuning.cmdline import kernel_cmdline
-from vmplace.tuning.hook import needed_at_boot
+from vmplace.tuning.cmdline import missing_arguments
 from vmplace.workflow.planning import PlanSource
 from vmplace.workflow.undoing import check_rollback, keep_if_in_use, rollback_of
 
@@ -215,10 +213,8 @@ def _repin(connection: Connection, target: Target, guest: Guest) -> Repin | None
 
 
 def _boot_arguments(plan: Plan, host: Host, legacy: bool | None) -> tuple[str, ...]:
-    if any(vm.name in host.hooked for vm in plan.vms):
-        plan = needed_at_boot(plan)
-    wanted, present = kernel_cmdline(plan, legacy=legacy).split(), kernel_words(host.cmdline or "")
-    return () if set(wanted) <= set(present) else tuple(wanted)
+    hook = any(vm.name in host.hooked for vm in plan.vms)
+    return missing_arguments(plan, host, legacy, hook=hook)
 
 
 def _left_behind(plan: Plan, state: HostState, options: ApplyOptions) -> Iterator[str]:

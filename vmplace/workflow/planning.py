@@ -44,8 +44,11 @@ def plan_from(inputs: PlanInputs) -> Plan:
     return plan_source(inputs)(inputs.uri, None)
 
 
-def plan_source(inputs: PlanInputs) -> PlanSource:
-    """Read and check the spec or the saved plan now, and leave the host for later."""
+def plan_source(inputs: PlanInputs, placer: Callable[..., Plan] = place) -> PlanSource:
+    """Read and check the spec or the saved plan now, and leave the host for later.
+
+    `placer` takes the arguments of `place`.
+    """
     if inputs.spec and inputs.spec.is_dir():
         raise InputError(
             f"{inputs.spec} is a folder, not a spec or a saved plan",
@@ -58,10 +61,16 @@ def plan_source(inputs: PlanInputs) -> PlanSource:
         saved = read_plan(data, str(inputs.spec))
         return lambda uri, leaving: _checked(saved, replace(inputs, uri=uri), leaving)
     spec, notices = spec_from(inputs, data)
-    return lambda uri, leaving: _planned(spec, notices, replace(inputs, uri=uri), leaving)
+    return lambda uri, leaving: _planned(spec, notices, replace(inputs, uri=uri), leaving, placer)
 
 
-def _planned(spec: Spec, notices: list[str], inputs: PlanInputs, leaving: Leaving | None) -> Plan:
+def _planned(
+    spec: Spec,
+    notices: list[str],
+    inputs: PlanInputs,
+    leaving: Leaving | None,
+    placer: Callable[..., Plan],
+) -> Plan:
     with connected(inputs.uri, inputs.host_source) as (uri, guests, this_machine):
         host = find_host(inputs.host_source, uri, inputs.node_memory_kib)
         policy = find_policy(inputs.policy, uri, this_machine=this_machine)
@@ -71,7 +80,7 @@ def _planned(spec: Spec, notices: list[str], inputs: PlanInputs, leaving: Leavin
             "libvirt's daemon or Python module is missing, so the domains on this machine were "
             "not counted; pass --connect URI, or their XML with --existing",
         ]
-    plan = place(
+    plan = placer(
         host,
         spec,
         inputs.existing,
