@@ -202,8 +202,8 @@ def test_later_plans_keep_off_the_kept_cpus(machine, tmp_path):
     )
     host.boot(spec, "--profile", "realtime")
     assert "vmplace.kept_cpus=14,30" in host.host.cmdline
-    host.run("plan", "--vms", 11, "--vcpus", 2, "--memory", "1GiB", "--cpus", "dedicated")
-    host.run("plan", "--vms", 12, "--vcpus", 2, "--memory", "1GiB", "--cpus", "dedicated", status=3)
+    host.run("plan", "--vms", 13, "--vcpus", 2, "--memory", "1GiB", "--cpus", "dedicated")
+    host.run("plan", "--vms", 14, "--vcpus", 2, "--memory", "1GiB", "--cpus", "dedicated", status=3)
 
 
 @pytest.mark.parametrize(
