@@ -109,6 +109,9 @@ def test_a_remote_host_shows_its_disks_through_its_pools(vmplace, spec):
         )
         options = "-c", far.uri, "--hypervisor", "qemu", "--yes"
         assert "qcow2" in vmplace("apply", spec(folder / "cloud.img"), *options, status=2).stderr
+        outside = spec(image(far.folder / "in-no-pool.img"))
+        assert "qcow2" in vmplace("apply", outside, *options, "--start", status=2).stderr
+        assert not far.raw.listAllDomains()
         far.raw.defineXML(with_disk("first", "pool='p' volume='cloud.img'", "qcow2"))
         stated = spec(f"{{path: {folder}/cloud.img, format: qcow2}}")
         assert "first" in vmplace("apply", stated, *options, status=2).stderr

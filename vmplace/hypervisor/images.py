@@ -67,6 +67,14 @@ class Images:
                     return Image(kind, root.findtext("backingStore/path"))
         return None
 
+    def raw_content(self, source: str, uuid: str) -> Image | None:
+        """What is in a disk that a defined domain opens as raw. A remote host tells that too."""
+        if self._connection:
+            with suppress(libvirt().libvirtError):
+                head = self._connection.raw.lookupByUUIDString(uuid).blockPeek(source, 0, 512)
+                return Image(_format_of(head))
+        return None
+
     def resolved(self, domain: Domain) -> Domain:
         """The domain with its disks' real names, and the backing files that their headers name."""
         if not (domain.disks or domain.backing_files or domain.qcow2_disks):
@@ -123,13 +131,17 @@ class Images:
         return None
 
 
+def _format_of(head: bytes) -> str:
+    kinds = (kind for kind, (at, magic) in _SIGNATURES.items() if head.startswith(magic, at))
+    return next(kinds, "raw")
+
+
 def _read_header(path: str) -> Image:
     """The file is opened without blocking, as it may be a pipe or an empty drive."""
     descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
     try:
         head = os.pread(descriptor, 512, 0).ljust(512, b"\0")
-        kinds = (kind for kind, (at, magic) in _SIGNATURES.items() if head.startswith(magic, at))
-        kind = next(kinds, "raw")
+        kind = _format_of(head)
         offset, length = struct.unpack_from(">QI", head, 8)
         if kind != "qcow2" or not 0 < offset < 2**32:
             return Image(kind)

@@ -20,7 +20,8 @@ def check_formats(images: Images, target: Target) -> None:
     for disk in target.vm.request.disk_devices:
         if disk.options.format or disk.path in in_use or disk.path not in declared:
             continue
-        image, guess = images.header(disk.path), declared[disk.path]
+        guess = declared[disk.path]
+        image = images.header(disk.path) or images.raw_content(disk.path, target.domain.uuid or "")
         if image and image.format != guess:
             way = f"write disk: {{path: {disk.path}, format: {image.format}}}"
             if image.format not in get_args(DiskFormat):

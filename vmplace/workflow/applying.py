@@ -13,6 +13,7 @@ from vmplace.host.model import Host
 from vmplace.hypervisor.connection import Connection, connect
 from vmplace.hypervisor.definitions import Define
 from vmplace.hypervisor.hostrecord import RecordPolicy, read_record
+from vmplace.hypervisor.images import Images
 from vmplace.hypervisor.inventory import Guest, list_guests, read_host
 from vmplace.hypervisor.journal import Changes, JournalFile, Journals, journals_of, locked
 from vmplace.hypervisor.lifetime import Autostart
@@ -30,6 +31,7 @@ from vmplace.model.state import HostState
 from vmplace.placing.definitions import absent_trees
 from vmplace.preflight.checks import ApplyOptions, preflight
 from vmplace.preflight.domains import check_newcomers
+from vmplace.preflight.formats import check_formats
 from vmplace.preflight.holds import check_holds, check_stated, hold_steps
 from vmplace.preflight.host import check_host, check_topology
 from vmplace.preflight.pruning import Pruning, choose_prunes, leaving, refuse_unasked
@@ -52,6 +54,7 @@ class Proposal:
     stray_pins: tuple[Repin, ...] = ()  # in a check without --live: the moves that it would add
     unfinished: tuple[JournalFile, ...] = ()  # in a preview: those that a real run would recover
     pruning: Pruning = Pruning()  # noqa: RUF009 (it is frozen)
+    targets: tuple[Target, ...] = ()
 
     @property
     def drift(self) -> bool:
@@ -132,6 +135,7 @@ def propose(connection: Connection, plan: Plan, options: ApplyOptions) -> Propos
         ),
         unmade=(*cleared.unmade, *pruning.unmade),
         pruning=pruning,
+        targets=tuple(targets),
         stray_pins=() if options.live else repins,
     )
 
@@ -147,6 +151,9 @@ def carry_out(
     def verify() -> None:
         now = take_inventory(proposal.plan.host, list_guests(connection))
         check_newcomers(now.state, proposal.plan)
+        images = Images(connection)
+        for target in proposal.targets:  # a remote host reads a disk only for a defined domain
+            check_formats(images, target)
 
     return commit(connection, journals, "apply", proposal.changes, verify=verify, progress=progress)
 
