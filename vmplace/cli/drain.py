@@ -49,8 +49,10 @@ def command(
     """
     if fleet is None:
         raise InputError("drain needs the other hosts", "list them in a file, and pass --fleet")
-    source = endpoint_of(read_fleet_file(fleet), host, policy)
-    moving.finish_earlier([source], None, yes=yes, dry_run=dry_run)
+    file = read_fleet_file(fleet)
+    source = endpoint_of(file, host, policy)
+    ends = [endpoint_of(file, entry.name, policy) for entry in file.hosts if entry.uri]
+    moving.finish_earlier([source], ends, None, yes=yes, dry_run=dry_run)
     failed: dict[str, VmplaceError] = {}
     # It ends, as a domain that fails is not tried again. The last round only looks.
     for done in itertools.count():

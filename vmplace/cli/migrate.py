@@ -71,7 +71,7 @@ def command(
     else:
         destination = Endpoint(to, to, str(policy.absolute()) if policy else None)
         ends = [Endpoint(uri or default_uri(), uri or default_uri()), destination]
-    moving.finish_earlier(ends, [name], yes=yes, dry_run=dry_run)
+    moving.finish_earlier([destination] if fleet else ends, ends, [name], yes=yes, dry_run=dry_run)
     source = _home_in(fleet, name, destination, policy) if fleet else _home_among(ends, name)
     if source is destination or (fleet and source.name == destination.name):
         say(f'"{name}" is on {destination.name} already')

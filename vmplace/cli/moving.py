@@ -14,20 +14,22 @@ from vmplace.cli.output import confirm, notice, say
 from vmplace.cli.recovery import changing
 from vmplace.errors import InputError, VmplaceError
 from vmplace.hypervisor.connection import connect, keep_alive, start_event_loop
-from vmplace.hypervisor.journal import journals_of
+from vmplace.hypervisor.history import folder_of
+from vmplace.hypervisor.identity import identity_of
+from vmplace.hypervisor.lock import SameHostError
+from vmplace.hypervisor.migration import marks
 from vmplace.hypervisor.migration.copies import Verdict
 from vmplace.hypervisor.migration.job import Progress
 from vmplace.hypervisor.migration.record import (
     Endpoint,
     Migration,
-    read_migration,
-    unfinished_migrations,
 )
 from vmplace.hypervisor.migration.settling import settle
 from vmplace.model.migration import MigrationOptions
 from vmplace.spec.scalars import parse_whole
 from vmplace.workflow.migrating import Reporter, keep_off_others, whereabouts
 from vmplace.workflow.moveplan import CrowdedOutError, OpenHost
+from vmplace.workflow.unfinished import find_unfinished, forget_own, still_unfinished
 
 ATTEMPTS = 3  # at planning anew when a destination fills up meanwhile
 UNTRIED = "a dry run does not try TLS or a tunnel; a real run does before any guest moves"
@@ -132,45 +134,47 @@ def _show_progress(name: str, progress: Progress | None) -> None:
 REPORTER = Reporter(notice, _show_progress)
 
 
-def _identity(endpoint: Endpoint) -> str:
-    return journals_of(endpoint.uri).folder.name
-
-
 @contextmanager
 def opened(
     source: Endpoint, destination: Endpoint, *, yes: bool, dry_run: bool = False
 ) -> Iterator[tuple[OpenHost, OpenHost]]:
     """Both hosts, locked unless it is a dry run. All runs lock in one order, so none deadlock."""
-    if _identity(source) == _identity(destination):
-        raise InputError(f"{source.name} is both source and destination", "name another with --to")
+    same = InputError(f"{source.name} is both source and destination", "name another with --to")
+    if folder_of(source.uri) == folder_of(destination.uri):
+        raise same
     with ExitStack() as stack:
-        hosts = {}
-        for end in sorted((source, destination), key=_identity):
+        hosts = []
+        for end in (source, destination):
             connection = stack.enter_context(connect(end.uri, readonly=False, timeout=end.timeout))
             keep_alive(connection)
-            if not dry_run:
-                stack.enter_context(changing(end.uri, yes))
-            hosts[end] = OpenHost(end, connection)
-        yield hosts[source], hosts[destination]
+            hosts.append(OpenHost(end, connection))
+        for host in () if dry_run else sorted(hosts, key=lambda h: identity_of(h.connection)):
+            try:
+                stack.enter_context(changing(host.endpoint.uri, yes))
+            except SameHostError as error:
+                raise same from error
+        yield hosts[0], hosts[1]
 
 
 def finish_earlier(
-    ends: Collection[Endpoint], names: Collection[str] | None, *, yes: bool, dry_run: bool
+    asked: Collection[Endpoint],
+    known: Collection[Endpoint],
+    names: Collection[str] | None,
+    *,
+    yes: bool,
+    dry_run: bool,
 ) -> None:
-    """Finish the interrupted migrations that touch these hosts.
+    """Finish the interrupted migrations that `find_unfinished` finds, whoever began them.
 
     One that cannot be finished is an error if its domain is among `names` (None is all), and
     else a notice.
     """
-    identities = set(map(_identity, ends))
-    for migration in unfinished_migrations():
-        if identities.isdisjoint(map(_identity, (migration.source, migration.destination))):
-            continue
+    for migration in find_unfinished(asked, known, names or ()):
         if dry_run:
             notice(f"{migration} has not finished; a real run would wait for it, or finish it")
             continue
         try:
-            _finish(migration, yes, min(end.timeout for end in ends))
+            _finish(migration, yes, min(end.timeout for end in asked))
         except CrowdedOutError as error:
             notice(error.message)
         except VmplaceError as error:
@@ -183,13 +187,14 @@ def _finish(found: Migration, yes: bool, timeout: int) -> None:
     ends = (dataclasses.replace(end, timeout=timeout) for end in (found.source, found.destination))
     with opened(*ends, yes=yes) as (source, destination):
         # A run that was still at work has ended by now, as it held the locks.
-        migration = read_migration(found.path) if found.path.exists() else None
-        if migration is None or migration.source != found.source:
+        connections = source.connection, destination.connection
+        if (migration := still_unfinished(*connections, found)) is None:
+            forget_own(found)
             return
         notice(f"{migration}, begun at {migration.time}, did not finish")
         confirm(f"Keep the copy of {migration.name} that ran last, and remove the other?", yes)
-        verdict = settle(source.connection, destination.connection, migration, notice)
+        verdict = settle(*connections, migration, notice)
         if verdict is Verdict.ARRIVED:
             keep_off_others(source, destination, migration, REPORTER)
-        migration.forget()
+        marks.forget(*connections, migration)
         say(f"finished it: {whereabouts(migration, verdict)}")

@@ -103,9 +103,8 @@ HOST_RECORD = Layout(
     departed=Layout("uuid name to"),
     unfinished=Layout("journal command by"),
 )
-TRANSIT = Layout("source_id destination_id by migration")
 
-_ENDPOINT = Layout("name uri policy")
+_ENDPOINT = Layout("name uri policy id", unstored="timeout")
 MIGRATION = Layout(
     "name uuid time source destination options run_id paused autostart fingerprint arrived",
     source=_ENDPOINT,
@@ -113,5 +112,7 @@ MIGRATION = Layout(
     options=Layout(
         "auto_converge post_copy tls peer_to_peer migrate_uri bandwidth_mib timeout copy_storage",
         "shared_storage ignore_cpu allocate_hugepages",
+        unstored="plaintext copy_disks overwrite_disks channel",
     ),
 )
+MARK = Layout("end by migration", migration=MIGRATION)

@@ -21,8 +21,7 @@ from vmplace.formats.codec import dump_document, from_json, load_document, to_js
 from vmplace.formats.stored import JOURNAL
 from vmplace.hypervisor.connection import connect
 from vmplace.hypervisor.definitions import Define
-from vmplace.hypervisor.history import folder_of, folders_of, label
-from vmplace.hypervisor.history import state_dir as state_dir
+from vmplace.hypervisor.history import folder_of, folders_of, label, state_dir
 from vmplace.hypervisor.holds import Hold
 from vmplace.hypervisor.hostrecord import RecordPolicy
 from vmplace.hypervisor.identity import give_id, identity_of

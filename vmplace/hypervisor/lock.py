@@ -36,6 +36,10 @@ class SameHostError(InputError):
     """A run asked for a lock that it holds already, through another URI of the same host."""
 
 
+class LostLockError(SystemFailureError):
+    """Another run has taken over the lock that this one held."""
+
+
 @dataclass(frozen=True)
 class Holder:
     """Who holds a host's lock. This is the description of the secret `/vmplace/lock`."""
@@ -160,7 +164,7 @@ def check_lock(connection: Connection) -> None:
     lease = _leases.get(connection)
     with failing(f"check the lock of {connection.uri}"):
         if lease and not lease.check():
-            raise SystemFailureError(
+            raise LostLockError(
                 f"this run has lost its lock on {connection.uri}, so it changes nothing more",
                 f"another run takes over from one that is silent for {LEASE_SECONDS:g} s, as when "
                 "it is suspended; run the command again",

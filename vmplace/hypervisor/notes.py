@@ -50,6 +50,19 @@ def read_note(connection: Connection, name: str) -> str | None:
         raise SystemFailureError(message, "check its permissions") from error
 
 
+def list_notes(connection: Connection, prefix: str) -> list[str]:
+    """The names of the notes that begin with `prefix`."""
+    if has_daemon(connection.uri):
+        with failing(f"list the secrets of {connection.uri}", DRIVER_HINT):
+            used = [s.usageID() or "" for s in if_supported(connection.raw.listAllSecrets) or ()]
+        names = [name.removeprefix(_PREFIX) for name in used if name.startswith(_PREFIX)]
+    elif path := _file(connection, prefix):
+        names = [note.stem for note in path.parent.glob("*.json")]
+    else:
+        names = list(_in_memory.get(connection.raw, {}))
+    return sorted(name for name in names if name.startswith(prefix))
+
+
 def write_note(connection: Connection, name: str, text: str) -> None:
     """Store a note, whole or not at all. The caller holds the host's lock."""
     if has_daemon(connection.uri):

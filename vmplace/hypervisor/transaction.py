@@ -19,6 +19,7 @@ from vmplace.hypervisor.hostrecord import RecordPolicy
 from vmplace.hypervisor.journal import Changes, Journal, JournalFile, Journals
 from vmplace.hypervisor.lifetime import Autostart, Prune
 from vmplace.hypervisor.lock import check_lock
+from vmplace.hypervisor.migration.marks import refuse_if_migrating
 from vmplace.hypervisor.overtaking import announce_run, withdraw_run
 from vmplace.hypervisor.pinning import Repin
 from vmplace.hypervisor.pools import Grow
@@ -59,6 +60,7 @@ def commit(
     if unfinished := journals.unfinished():
         hint = f"run `{rollback_command(connection, unfinished[0])}`"
         raise SystemFailureError(f"{unfinished[0]} did not finish", hint)
+    _spare_migrating(connection, command, changes)
     steps, reached = list(changes.steps), 0
     notices: list[str] = []
 
@@ -99,6 +101,12 @@ def commit(
                 raise type(error)(f"{error.message}\n{result}", error.hint) from error
             raise
         return Outcome(_let_run(connection, entry, starts), tuple(notices))
+
+
+def _spare_migrating(connection: Connection, command: str, changes: Changes) -> None:
+    """Only a migration itself may change a domain that it has marked."""
+    if command != "migrate":
+        refuse_if_migrating(connection, {step.name for step in changes.steps})
 
 
 def _let_run(connection: Connection, entry: JournalFile, starts: Sequence[Start]) -> JournalFile:
@@ -187,6 +195,7 @@ def roll_back(
     A guest that it started and that is in use must be off by now, unless `power_off` is set.
     """
     changes = entry.read().changes
+    _spare_migrating(connection, entry.command, changes)
     with _signals_held():
         announce_run(connection, entry.id, "rollback")
         entry = entry.become("undoing")

@@ -12,9 +12,7 @@ def default_policy_file() -> Path:
     return Path(os.environ.get("VMPLACE_CONFIG_DIR") or "/etc/vmplace") / "host.yaml"
 
 
-def find_policy(
-    path: Path | None, uri: str | None = None, *, this_machine: bool
-) -> HostPolicy | None:
+def find_policy(path: Path | None, uri: str | None, *, this_machine: bool) -> HostPolicy | None:
     """The policy in `path`, or else in this machine's own file, and what the host at `uri` records.
 
     Without a file the result is None or `remembered`, and `state_of` adds what the domains record.

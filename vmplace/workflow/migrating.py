@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -18,6 +17,8 @@ from vmplace.hypervisor.connection import Connection, failing
 from vmplace.hypervisor.definitions import Define
 from vmplace.hypervisor.inventory import Guest, find_guest, list_guests
 from vmplace.hypervisor.journal import Changes, JournalFile, journals_of
+from vmplace.hypervisor.lock import LostLockError, check_lock
+from vmplace.hypervisor.migration import marks
 from vmplace.hypervisor.migration.channel import secured, stays_inside
 from vmplace.hypervisor.migration.copies import Verdict
 from vmplace.hypervisor.migration.facts import read_departure
@@ -51,6 +52,11 @@ class Reporter:
 def carry_out(move: Move, reporter: Reporter, *, may_return: bool = True) -> None:
     """Migrate, under the locks of both hosts. After an error, the message says where it is."""
     source, destination, guest = move.source, move.destination, move.departure.guest
+    ends = source.connection, destination.connection
+    for connection in ends:
+        check_lock(connection)
+        if may_return:  # else this is the way back, and the marks are this run's
+            marks.refuse_if_migrating(connection, [guest.name])
     move = with_channel(move)
     _check_unchanged(move)
     grown = _commit(destination.connection, Changes(pools=move.growth)) if move.growth else None
@@ -70,22 +76,22 @@ def carry_out(move: Move, reporter: Reporter, *, may_return: bool = True) -> Non
     )
     failure: VmplaceError | KeyboardInterrupt | None = None
     try:
-        set_out(source.connection, migration)
+        set_out(*ends, migration)
         if guest.running:
             _make_volumes(move, made)
             _send(move, migration, reporter)
         else:
             _define(move)
         migration = replace(migration, arrived=True)
-        migration.write()
+        marks.save(*ends, migration)
     except PreemptedError:  # the destination's definition is someone else's, and not ours to remove
-        call_off(source.connection, migration)
+        call_off(*ends, migration)
         _tidy(move, grown, made, reporter)
         raise
     except (VmplaceError, KeyboardInterrupt) as error:
         failure = error
     try:
-        verdict = settle(source.connection, destination.connection, migration, reporter.notice)
+        verdict = settle(*ends, migration, reporter.notice)
         if verdict is Verdict.ARRIVED:
             _read_back(destination.connection, guest.uuid, move.arrival)
     except VmplaceError as error:
@@ -100,7 +106,7 @@ def carry_out(move: Move, reporter: Reporter, *, may_return: bool = True) -> Non
         )
     elif verdict is Verdict.STAYED:
         _tidy(move, grown, made, reporter)
-    migration.forget()
+    marks.forget(*ends, migration)
     if isinstance(failure, KeyboardInterrupt):
         reporter.notice(whereabouts(migration, verdict))
         raise failure
@@ -181,8 +187,14 @@ def _send(move: Move, migration: Migration, reporter: Reporter) -> None:
         nonlocal due
         reporter.progress(migration.name, progress)
         if time.monotonic() >= due:
-            with suppress(SystemFailureError, InputError):  # the job itself reports a lost host
+            try:
+                check_lock(move.source.connection)
+                check_lock(move.destination.connection)
                 check_room(_ahead_of(move.destination, migration.uuid), arrival)
+            except LostLockError:
+                raise
+            except (SystemFailureError, InputError):
+                pass  # the job itself reports a lost host
             due = time.monotonic() + _CHECK_SECONDS
 
     parameters = {
@@ -289,7 +301,7 @@ def keep_off_others(
             clash += f", and it cannot go back: {error.message}"
         else:
             raise CrowdedOutError(f"{clash}, so it is back on {source.endpoint.name}", "make room")
-    migration.forget()
+    marks.forget(source.connection, destination.connection, migration)
     raise SystemFailureError(clash, f"it is on {host}; `vmplace audit --fix` there proposes a cure")
 
 

@@ -49,7 +49,7 @@ class OpenHost:
     def state(self, guests: list[Guest] | None = None) -> HostState:
         """Its domains as they are now, or as in `guests`, and its policy."""
         path = Path(self.endpoint.policy) if self.endpoint.policy else None
-        policy = find_policy(path, this_machine=self.connection.local)
+        policy = find_policy(path, self.connection.uri, this_machine=self.connection.local)
         guests = list_guests(self.connection) if guests is None else guests
         return take_inventory(self.host, guests, policy=policy).state
 

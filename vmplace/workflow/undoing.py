@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from vmplace.errors import InputError, SystemFailureError
 from vmplace.hypervisor.connection import Connection
 from vmplace.hypervisor.journal import JournalFile, Journals, journals_of
+from vmplace.hypervisor.lock import check_lock
+from vmplace.hypervisor.migration.marks import refuse_if_migrating
 from vmplace.hypervisor.overtaking import is_overtaken
 from vmplace.hypervisor.running import shut_down
 from vmplace.hypervisor.steps import Undo
@@ -80,6 +82,8 @@ def stop_guests(
     """
     in_use = {undo.stops for undo in rollback.undos if undo.in_use}
     asked = [start for start in rollback.entry.read().changes.starts if start.uuid in in_use]
+    check_lock(connection)
+    refuse_if_migrating(connection, {undo.subject for undo in rollback.undos})
     still_on = shut_down(connection, asked, seconds)
     names = [start.name for start in still_on]
     if power_off or not still_on:

@@ -10,10 +10,10 @@ from vmplace.errors import InputError, SystemFailureError
 from vmplace.files import read_bytes, sync_folder, write_files
 from vmplace.formats.codec import dump_document, from_json, load_document, to_json
 from vmplace.formats.stored import MIGRATION
-from vmplace.hypervisor.journal import state_dir
+from vmplace.hypervisor.history import state_dir
 from vmplace.model.migration import MigrationOptions
 
-VERSION = 1
+VERSION = 2
 CONNECT_SECONDS = 30  # for a host to answer, where no fleet file sets the limit
 
 
@@ -25,6 +25,7 @@ class Endpoint:
     uri: str
     policy: str | None = None  # the absolute path of its policy file
     timeout: int = field(default=CONNECT_SECONDS, compare=False)  # to connect; it is not stored
+    id: str = field(default="", compare=False)  # the host's, once it has a mark; not in version 1
 
 
 @dataclass(frozen=True)

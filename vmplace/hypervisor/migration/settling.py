@@ -16,6 +16,8 @@ from vmplace.files import write_files
 from vmplace.hypervisor.connection import Connection, failing
 from vmplace.hypervisor.definitions import undefine
 from vmplace.hypervisor.inventory import find_guest
+from vmplace.hypervisor.lock import check_lock
+from vmplace.hypervisor.migration import marks
 from vmplace.hypervisor.migration.copies import Copy, Verdict, judge, observe
 from vmplace.hypervisor.migration.job import post_copy_obstacle, resume_post_copy
 from vmplace.hypervisor.migration.record import Migration, folder
@@ -23,16 +25,17 @@ from vmplace.hypervisor.migration.record import Migration, folder
 WAIT_SECONDS = 60  # for libvirt to end a job that has lost its client
 
 
-def set_out(source: Connection, migration: Migration) -> None:
-    """Write the record, and see that a boot of the source starts no second copy."""
-    migration.write()
+def set_out(source: Connection, destination: Connection, migration: Migration) -> None:
+    """Write the records, and see that a boot of the source starts no second copy."""
+    marks.keep_policy(source, migration.uuid)
+    marks.save(source, destination, migration)
     _set_autostart(source, migration, False)
 
 
-def call_off(source: Connection, migration: Migration) -> None:
+def call_off(source: Connection, destination: Connection, migration: Migration) -> None:
     """Undo `set_out`, where nothing else has been done."""
     _set_autostart(source, migration, True)
-    migration.forget()
+    marks.forget(source, destination, migration)
 
 
 def settle(
@@ -40,9 +43,12 @@ def settle(
 ) -> Verdict:
     """Keep the copy that counts, and remove the other. Returns ARRIVED, STAYED or GONE."""
     verdict, here, there = _wait(source, destination, migration, say)
+    check_lock(source)
+    check_lock(destination)
     if verdict is Verdict.ARRIVED:
         if not migration.arrived:
-            replace(migration, arrived=True).write()
+            marks.save(source, destination, replace(migration, arrived=True))
+        marks.note_arrival(source, destination, migration)
         if here in (Copy.HELD, Copy.PAUSED):
             with failing(f'end the paused copy of "{migration.name}" on {migration.source.name}'):
                 source.raw.lookupByUUIDString(migration.uuid).destroy()
@@ -93,6 +99,7 @@ def _wait(
 def _set_autostart(connection: Connection, migration: Migration, on: bool) -> None:
     guest = find_guest(connection, migration.uuid) if migration.autostart else None
     if guest and guest.persistent and guest.autostart != on:
+        check_lock(connection)
         with failing(f'set the autostart of "{migration.name}" on {connection.uri}'):
             connection.raw.lookupByUUIDString(migration.uuid).setAutostart(int(on))
 
@@ -111,6 +118,7 @@ def _undefine(
         path = folder() / f"{migration.uuid}.edited.{digest[:12]}.xml"
         write_files({path: guest.xml.decode()}, private=[path])
         say(f'"{guest.name}" was edited on {migration.source.name} meanwhile; that is now {path}')
+    check_lock(connection)
     with failing(f'undefine "{guest.name}" on {connection.uri}'):
         undefine(connection, guest.uuid)
 
