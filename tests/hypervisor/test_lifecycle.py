@@ -144,7 +144,7 @@ def test_prune_takes_only_what_its_id_made_and_no_file(embed, apply, rollback, s
     firmware = f"<loader readonly='yes' type='pflash'>/code.fd</loader><nvram>{nvram}</nvram></os>"
     edit(embed, "old", "</os>", firmware)
     before, fewer = state(embed), spec("a", "domain: held, hold: true")
-    assert "until you pass --prune" in apply(fewer, "--check").stderr
+    assert "until you pass --prune" in apply(fewer, "--check", status=1).stderr
     assert "undefine it" in apply(fewer, "--check", "--prune", status=1).stdout
 
     apply(fewer, "--prune")

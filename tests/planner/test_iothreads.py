@@ -106,7 +106,7 @@ def test_the_cores_stay_taken_and_the_wish_is_remembered(plan, vmplace, tmp_path
     assert again["kept"]
     assert again["placement"] == db["placement"]
     vmplace("audit", out, *HOST)
-    assert "hold" not in vmplace("export", out, *HOST).stdout.partition("vms:")[2]
+    assert "hold:" not in vmplace("export", out, *HOST).stdout.partition("vms:")[2]
 
     rest = plan("{name: rest, nodes: 0}", "--existing", out)["rest"]
     assert len(vcpu_cores(rest)) == 3

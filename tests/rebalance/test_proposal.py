@@ -34,10 +34,10 @@ def guest(name, load=4, cpus=POOL[0], bound="0", on=0, gib=4, waiting=0, cell=No
     return Domain(placement, **domain), Activity(load, waiting, {}, process)
 
 
-def run(*guests, stopped=(), host=HOST, policy=None, excluded=(), **fields):
+def run(*guests, stopped=(), host=HOST, policy=None, excluded=(), held=(), **fields):
     domains = [ExistingDomain(domain.name, domain, domain) for domain, _ in guests]
     domains += [ExistingDomain(domain.name, domain, autostart=True) for domain, _ in stopped]
-    state = HostState(host, tuple(domains), policy or HostPolicy())
+    state = HostState(host, tuple(domains), policy or HostPolicy()).with_held(held)
     activity = {domain.name: activity for domain, activity in guests}
     fields = {"available_kib": {0: 20 * GIB, 1: 30 * GIB}} | fields
     return propose(Observed(state, activity, **fields), excluded=excluded)
@@ -51,6 +51,11 @@ def test_vcpus_memory_and_helper_threads_move_together():
     assert (new.emulator, new.iothreads) == ({4, 12}, {1: POOL[1]})
     assert [(p.before, p.after) for p in proposal.pools] == [(1.333, 0.667), (0, 0.667)]
     assert proposal.notices == ()
+
+
+def test_a_guest_on_hold_stays_and_another_moves_instead():
+    guests = guest("a", gib=8), guest("b")
+    assert [list(run(*guests, held=held)[1]) for held in ("", "b", "ab")] == [["b"], ["a"], []]
 
 
 def test_waiting_for_a_cpu_counts_as_load():

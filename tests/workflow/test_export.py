@@ -1,123 +1,268 @@
-"""`export`, and domains with `hold: true`."""
+"""`export`, and the placements that a spec states."""
 
 import json
+import os
 import re
+from pathlib import Path
 
 import pytest
 import yaml
 
 from tests.support.embed import small_domain
-from vmplace.host.load import load_host
-from vmplace.hypervisor import inventory
+from tests.support.sites import HOST, definition, redefine
+from vmplace.domain.read import parse_domain, read_domain
 from vmplace.hypervisor.connection import libvirt
+from vmplace.hypervisor.inventory import find_guest
+from vmplace.model.placement import DEFAULT_HUGE_PAGES, Cell, Placement, Topology
+from vmplace.model.stated import Stated
+from vmplace.spec.load import read_spec
+from vmplace.spec.merge import merge
+from vmplace.units import GIB
 
-HOST = ("--host", "epyc-7601")
+SAMPLES = Path(__file__).parents[1] / "formats"
 VNC = "<graphics type='vnc' passwd='hunter2'><listen type='none'/></graphics>"
+PINS = "<vcpupin vcpu='0' cpuset='2'/><vcpupin vcpu='1' cpuset='4'/><emulatorpin cpuset='0,64'/>"
+TUNED = f"<cputune>{PINS}</cputune><numatune><memory mode='strict' nodeset='0'/></numatune>"
+CELLS = (
+    f"<cputune>{PINS}</cputune><numatune><memnode cellid='0' mode='strict' nodeset='0'/></numatune>"
+    "<cpu><numa><cell id='0' cpus='0-1' memory='512' unit='MiB'/></numa></cpu>"
+)
+POOL = "<cputune><vcpupin vcpu='0' cpuset='2-9'/><vcpupin vcpu='1' cpuset='2-9'/></cputune>"
+LIVE = 1  # VIR_DOMAIN_AFFECT_LIVE
 
 
-@pytest.fixture
-def large_host(monkeypatch):
-    """libvirt checks CPUs and nodes only at a start, and nothing is started here."""
-    monkeypatch.setattr(inventory, "prefer_local", lambda _: load_host("epyc-7601"))
-
-
-@pytest.fixture
-def write(tmp_path):
-    def to(text, name="spec.yaml"):
-        (tmp_path / name).write_text(text)
-        return tmp_path / name
-
-    return to
-
-
-def held(text):
-    return {str(e["domain"]).rpartition("/")[2]: "hold" in e for e in yaml.safe_load(text)["vms"]}
+def entries(text):
+    return {str(e["domain"]).rpartition("/")[2]: e for e in yaml.safe_load(text)["vms"]}
 
 
 def plan(vmplace, *arguments):
     return json.loads(vmplace("plan", *arguments, "--format", "json").stdout)
 
 
-def test_what_vmplace_placed_is_exported_free_and_stays(vmplace, write, tmp_path):
+def facts(embed, name):
+    domain = read_domain(parse_domain(definition(embed, name).encode(), name), name)
+    return domain.placement, domain.current_memory_kib, embed.raw.lookupByName(name).autostart()
+
+
+def cpu_map(*cpus):
+    return "".join(f"<vcpupin vcpu='{v}' cpuset='{cpu}'/>" for v, cpu in enumerate(cpus))
+
+
+def test_what_vmplace_placed_is_exported_with_its_policy(vmplace, write, tmp_path):
     spec = """
     reserve: {cores_per_node: 2, memory: 7.5%, memory_per_vm: 200MiB}
     set_aside: [{name: dpdk, cpus: "2,66"}]
-    defaults: {hugepages: none, memory: 2GiB}
+    defaults: {memory: 2GiB}
     apart: [{vms: [db]}]
     vms:
       - {name: db, count: 2, vcpus: 4, emulator: core}
+      - {name: wide, vcpus: 20, iothreads: 2}
       - {name: rt, vcpus: 2, realtime: true}
       - {name: web, count: 2, vcpus: 2, cpus: shared, weight: 2}
     """
     vmplace("plan", write(spec), *HOST, "--out-dir", tmp_path / "a")
+    first = plan(vmplace, tmp_path / "a/plan.json")
     text = vmplace("export", tmp_path / "a", *HOST).stdout
-    assert set(held(text).values()) == {False}
     exported = yaml.safe_load(text)
     assert exported["reserve"] == yaml.safe_load(spec)["reserve"]
     assert exported["set_aside"] == yaml.safe_load(spec)["set_aside"]
     assert "record_policy" not in exported
-    vmplace("plan", write(text), *HOST, "--out-dir", tmp_path / "b")
-    for path in (tmp_path / "a").glob("*.xml"):
-        assert (tmp_path / "b" / path.name).read_text() == path.read_text()
+    again = plan(vmplace, write(text), *HOST)
+    assert (again["vms"], again["held"], len(again["stated"])) == ([], [], 6)
+    assert (again["pages"], again["isolate"]) == (first["pages"], first["isolate"])
 
 
-def test_a_host_tuned_by_hand_gives_its_reserve_and_holds_only_the_bad(vmplace, write, tmp_path):
-    spec = write("vms: [{name: db, count: 2, vcpus: 4, memory: 2G, hugepages: none, nodes: 0}]")
-    good = []
-    for name in ("db1", "db2"):
-        xml = vmplace("plan", spec, *HOST, "--reserve-cpus", "7,71", "--vm", name).stdout
-        good.append(write(re.sub("(?s)<metadata>.*</metadata>", "", xml), f"{name}.xml"))
-    bad = write(small_domain("old", vcpus=2, mib=512), "old.xml")
+def test_a_host_tuned_by_hand_gives_its_reserve_and_no_hold(vmplace, write):
+    tuned = write(small_domain("db", TUNED.replace("0,64", "7,71"), vcpus=2), "db.xml")
     huge = write(small_domain("huge", vcpus=2, mib=2**20), "huge.xml")
-    text = vmplace("export", *good, bad, *HOST).stdout
-    assert held(text) == {"db1.xml": False, "db2.xml": False, "old.xml": True}
+    text = vmplace("export", tuned, huge, *HOST).stdout
     assert yaml.safe_load(text)["reserve"] == {"cpus": "7,71"}
-    assert "Better: vCPUs floating on" in re.sub(r"\n *#", "", text)
-    assert vmplace("plan", write(text), *HOST).stdout == "".join(p.read_text() for p in good)
-    assert "could not place it" in vmplace("export", huge, *HOST).stdout
+    assert list(entries(text).values()) == [
+        {
+            "domain": str(tuned),
+            "vcpus": 2,
+            "memory": "32MiB",
+            "placement": {"pins": [2, 4], "emulator": "7,71", "nodes": 0},
+        },
+        {"domain": str(huge), "vcpus": 2, "memory": "1024GiB", "placement": {}},
+    ]
 
 
-@pytest.mark.parametrize("output", ["xml", "json", "table", "cmdline", "html"])
-def test_a_spec_may_hold_all_that_it_lists(vmplace, write, tmp_path, output):
-    write(small_domain("old"), "old.xml")
-    spec = write("vms: [{domain: old.xml, hold: true}]")
-    vmplace("plan", spec, *HOST, "--format", output, "--out-dir", tmp_path / "out")
-    assert plan(vmplace, tmp_path / "out/plan.json")["held"] == ["old"]
+def test_a_domain_that_no_spec_can_state_stops_no_export(vmplace, write):
+    odd = write(
+        small_domain("odd", "<cpu><topology sockets='3' cores='1' threads='1'/></cpu>"), "o.xml"
+    )
+    result = vmplace("export", odd, write(small_domain("a", CELLS, vcpus=2), "a.xml"), *HOST)
+    assert entries(result.stdout)["o.xml"]["placement"] == "keep"
+    assert plan(vmplace, write(result.stdout), *HOST)["stated"] == ["a", "odd"]
 
 
-def test_a_held_domain_never_makes_way(vmplace, write, tmp_path):
-    first = "vms: [{name: web, vcpus: 2, memory: 1G, cpus: shared, nodes: 0}]"
-    vmplace("plan", write(first), *HOST, "--out-dir", tmp_path / "out")
-    among = (*HOST, "--existing", tmp_path / "out", "--move-others")
-    db = "{name: db, vcpus: 4, memory: 1G, nodes: 0}"
-    free = plan(vmplace, write(f"vms: [{db}]"), *among)
-    assert [vm["placement"]["name"] for vm in free["vms"]] == ["db", "web"]
-    spec = write(f"vms: [{db}, {{domain: web, hold: true}}]")
-    assert '"web" may not move' in vmplace("plan", spec, *among, status=3).stderr
+def test_the_sample_opens_whole():
+    spec = merge([read_spec((SAMPLES / "spec-v1-placement.yaml").read_bytes(), "s", Path())])
+    ids = frozenset
+    db = Placement(
+        name="",
+        pins=(ids({1}), ids({2, 3}), ids(), ids({9})),
+        cells=(
+            Cell(ids({0, 1}), 6 * GIB, ids({0}), "preferred", GIB),
+            Cell(ids({2, 3}), 2 * GIB, ids({1}), "preferred"),
+        ),
+        guest_numa=True,
+        topology=Topology(sockets=2, cores=2),
+        disabled=ids({3}),
+        emulator=ids({0, 64}),
+        iothreads={2: ids({4}), 5: ids()},
+    )
+    web = Placement(
+        "", (ids(range(4, 8)),) * 2, (Cell(ids({0, 1}), GIB, page_kib=DEFAULT_HUGE_PAGES),)
+    )
+    batch = Placement("", (ids(),) * 2, (Cell(ids({0, 1}), GIB),), automatic=True)
+    assert spec.stated == (
+        Stated("db", db, 7 * GIB, True),
+        Stated("web", web),
+        Stated("batch", batch),
+        Stated("legacy"),
+    )
+    assert (spec.vms, spec.held, spec.lifted) == ((), ("db",), ("legacy",))
 
 
 @pytest.mark.parametrize(
-    ("entries", "says"),
+    ("keys", "says"),
     [
-        ("{name: a, hold: true}", "line 1: hold is for a domain that exists"),
-        ("{domain: a1.xml, hold: maybe}", 'line 1: hold: "maybe" is neither'),
-        ("{domain: a1.xml, hold: true}, {domain: a1.xml}", "is used twice"),
-        ("{domain: a1.xml, hold: true}, {name: a, count: max, vcpus: 2}", "is also a VM of"),
-        ("{domain: {name: a/b}}", "is not a domain's name"),
+        ("placement: {pins: [1]}", "needs the domain's size"),
+        ("vcpus: 2, placement: keep", "also keeps the size"),
+        ("placement: stay", "keep"),
+        ("SIZE, nodes: 1, placement: {}", "takes no other keys"),
+        ("SIZE, placement: {pins: [1, 2, 3]}", "has pins for 3 vCPUs"),
+        ("SIZE, placement: {pins: [1, 2], pool: 3}", "both pins and pool"),
+        ("SIZE, placement: {topology: {cores: 4}}", "a topology of 4"),
+        ("SIZE, placement: {cells: [{vcpus: 0, memory: 1G}]}", "each vCPU once"),
+        ("SIZE, placement: {cells: [{vcpus: 0-1, memory: 2G}]}", "2 GiB in its cells"),
+        ("SIZE, placement: {unplugged: 0-1}", "unplugs every vCPU"),
+        ("SIZE, placement: {current_memory: 2G}", "a current_memory of"),
+        ("SIZE, placement: {iothreads: [{id: 1}, {id: 1}]}", "with one id"),
+        ("SIZE, placement: {pins: [1, 999]}", "CPU 999, which epyc-7601 lacks"),
+        ("SIZE, placement: {nodes: 9}", "node 9, which epyc-7601 lacks"),
+        ("SIZE, placement: {pin: 1}", 'did you mean "pins"'),
     ],
 )
-def test_mistakes_with_hold(vmplace, write, entries, says):
-    write(small_domain("a1"), "a1.xml")
-    assert says in vmplace("plan", write(f"vms: [{entries}]"), *HOST, status=2).stderr
+def test_mistakes_in_a_placement(vmplace, write, keys, says):
+    write(small_domain("a"), "a.xml")
+    spec = write(f"vms: [{{domain: a.xml, {keys.replace('SIZE', 'vcpus: 2, memory: 1G')}}}]")
+    error = vmplace("plan", spec, *HOST, status=2).stderr
+    assert says in error
+    assert "hint: " in error
+
+
+PAGES = "<memoryBacking><hugepages><page size='2' unit='MiB'/></hugepages></memoryBacking>"
+EDITS = {
+    "vcpus": ("<vcpu .*</vcpu>", "<vcpu>3</vcpu>"),
+    "unplugged": ("<vcpu ", "<vcpu current='1' "),
+    "memory": ("524288", "1048576"),
+    "balloon": ("<currentMemory.*", "<currentMemory>262144</currentMemory>"),
+    "pins": ("<os>", f"<cputune>{cpu_map(20, 21)}</cputune><os>"),
+    "binding": ("<os>", "<numatune><memory mode='preferred' nodeset='3'/></numatune><os>"),
+    "pages": ("<os>", f"{PAGES}<os>"),
+    "iothreads": ("<os>", "<iothreads>2</iothreads><os>"),
+}
 
 
 @pytest.mark.libvirt
-def test_a_held_domain_counts_as_taken_while_it_is_off(vmplace, embed, large_host, write):
-    pins = "".join(f"<vcpupin vcpu='{v}' cpuset='{v + 1}'/>" for v in range(7))
-    embed.raw.defineXML(small_domain("old", f"<cputune>{pins}</cputune>", vcpus=7))
-    db = "{name: db, vcpus: 4, memory: 1G, nodes: 0}"
-    vmplace("plan", write(f"vms: [{db}]"), "-c", embed.uri)
-    vmplace("plan", write(f"vms: [{db}, {{domain: old, hold: true}}]"), "-c", embed.uri, status=3)
+@pytest.mark.parametrize(
+    "tuning", ["", TUNED, CELLS, POOL], ids=["plain", "tuned", "cells", "pool"]
+)
+def test_each_change_is_drift_and_apply_puts_it_back(vmplace, embed, large_host, write, tuning):
+    embed.raw.defineXML(small_domain("db", tuning, VNC, vcpus=2, mib=512))
+    before, xml = facts(embed, "db"), definition(embed, "db")
+    apply = ("apply", write(vmplace("export", "-c", embed.uri).stdout), "-c", embed.uri)
+    vmplace(*apply, "--yes")
+    assert definition(embed, "db") == xml
+    for pattern, replacement in EDITS.values():
+        edited = xml
+        if replacement.startswith(("<cputune", "<numatune")):
+            tag = replacement[1:].partition(">")[0]
+            edited = re.sub(f"(?s)<{tag}>.*</{tag}>", "", xml)
+        embed.raw.defineXML(re.sub(pattern, replacement, edited))
+        assert facts(embed, "db") != before
+        vmplace(*apply, "--check", status=1)
+        vmplace(*apply, "--yes")
+        assert facts(embed, "db") == before
+        assert "hunter2" in definition(embed, "db")
+        vmplace(*apply, "--check")
+
+
+@pytest.mark.libvirt
+@pytest.mark.parametrize("on", [True, False])
+def test_autostart_is_put_back_either_way(vmplace, embed, large_host, write, on):
+    domain = embed.raw.defineXML(small_domain("db", PAGES, mib=512))
+    domain.setAutostart(on)
+    apply = ("apply", write(vmplace("export", "-c", embed.uri).stdout), "-c", embed.uri)
+    vmplace(*apply, "--check")
+    domain.setAutostart(not on)
+    vmplace(*apply, "--check", status=1)
+    vmplace(*apply, "--yes")
+    assert domain.autostart() == on
+
+
+@pytest.mark.libvirt
+@pytest.mark.parametrize("behind_libvirt", [False, True])
+def test_a_running_guest_that_was_repinned_is_drift(vmplace, embed, write, behind_libvirt):
+    if len(cpus := sorted(os.sched_getaffinity(0))) < 2:
+        pytest.skip("this needs two CPUs")
+    domain = embed.raw.defineXML(small_domain("db", f"<cputune>{cpu_map(cpus[0])}</cputune>"))
+    domain.create()
+    apply = ("apply", write(vmplace("export", "-c", embed.uri).stdout), "-c", embed.uri)
+    vmplace(*apply, "--check")
+    pinned = domain.vcpus()[1]
+    if behind_libvirt:
+        tasks = Path(f"/proc/{find_guest(embed, domain.UUIDString()).pid}/task")
+        for thread in (int(task.name) for task in tasks.iterdir()):
+            if os.sched_getaffinity(thread) == {cpus[0]}:
+                os.sched_setaffinity(thread, {cpus[1]})
+    else:
+        domain.pinVcpuFlags(0, tuple(cpu == cpus[1] for cpu in range(cpus[1] + 1)), LIVE)
+    vmplace(*apply, "--check", status=1)
+    vmplace(*apply, "--live", "--yes")
+    assert domain.vcpus()[1] == pinned
+    vmplace(*apply, "--check")
+
+
+@pytest.mark.libvirt
+def test_an_export_blocks_no_fix_and_reports_it(vmplace, embed, large_host, write, tmp_path):
+    for name in ("a", "b"):
+        embed.raw.defineXML(small_domain(name, TUNED, vcpus=2)).setAutostart(1)
+    before = [facts(embed, name) for name in "ab"]
+    apply = ("apply", write(vmplace("export", "-c", embed.uri).stdout), "-c", embed.uri)
+    vmplace(*apply, "--yes")
+    vmplace("audit", "--fix", "-o", tmp_path / "fix.json", "-c", embed.uri, status=None)
+    vmplace("apply", tmp_path / "fix.json", "-c", embed.uri, "--yes")
+    assert not facts(embed, "a")[0].cpus & facts(embed, "b")[0].cpus
+    vmplace(*apply, "--check", status=1)
+    vmplace("plan", *apply[1:], "--out-dir", tmp_path / "back")
+    vmplace("apply", tmp_path / "back/plan.json", "-c", embed.uri, "--yes")
+    assert [facts(embed, name) for name in "ab"] == before
+
+
+@pytest.mark.libvirt
+def test_a_domain_is_not_put_back_onto_a_newcomer(vmplace, embed, large_host, write):
+    embed.raw.defineXML(small_domain("db", TUNED, vcpus=2))
+    apply = ("apply", write(vmplace("export", "-c", embed.uri).stdout), "-c", embed.uri)
+    redefine(embed, "db", "cpuset='2'", "cpuset='3'")
+    embed.raw.defineXML(small_domain("new", f"<cputune>{cpu_map(2)}</cputune>"))
+    vmplace(*apply, "--check", status=1)
+    assert "new" in vmplace(*apply, "--yes", status=3).stderr
+    assert facts(embed, "db")[0].cpus == {3, 4}
+
+
+@pytest.mark.libvirt
+def test_a_vm_can_be_added_to_an_export_beside_shared_vms(vmplace, embed, large_host, write):
+    size = "vcpus: 2, memory: 1G, hugepages: none, nodes: 0"
+    options = ("--hypervisor", "qemu", "-c", embed.uri)
+    vmplace("apply", write(f"vms: [{{name: web, cpus: shared, {size}}}]"), *options, "--yes")
+    spec = write(f"{vmplace('export', '-c', embed.uri).stdout}  - {{name: app, {size}}}")
+    vmplace("apply", spec, *options, "--yes")
+    assert not facts(embed, "web")[0].cpus & facts(embed, "app")[0].cpus
+    vmplace("apply", spec, *options, "--check")
 
 
 @pytest.mark.libvirt
@@ -129,29 +274,27 @@ def test_odd_names_survive_and_secrets_stay_out(vmplace, embed, large_host, writ
     assert "hunter2" not in result.output
     assert result.stderr.count("is left out") == 2
     spec = write(result.stdout)
-    assert sorted(plan(vmplace, spec, "-c", embed.uri)["held"]) == sorted(names)
+    assert sorted(plan(vmplace, spec, "-c", embed.uri)["stated"]) == sorted(names)
     vmplace("apply", spec, "-c", embed.uri, "--check")
-    assert held(vmplace("export", "no", "-c", embed.uri).stdout) == {"no": True}
+    assert list(entries(vmplace("export", "no", "-c", embed.uri).stdout)) == ["no"]
     assert "no domain named" in vmplace("export", "nul", "-c", embed.uri, status=2).stderr
 
 
 @pytest.mark.libvirt
-def test_a_file_that_the_connection_lacks_is_not_defined(vmplace, embed, large_host, write):
-    xml = vmplace("plan", "--vms", 1, "--vcpus", 2, "--memory", "1G", "--hugepages", "none", *HOST)
-    text = vmplace("export", write(xml.stdout, "vm1.xml"), "-c", embed.uri).stdout
-    assert "apply would define it" in text
-    vmplace("apply", write(text), "-c", embed.uri, "--check")
+def test_a_domain_that_cannot_be_read_is_left_out(vmplace, embed, large_host):
+    later = "<metadata><v:placement xmlns:v='urn:vmplace:domain' version='9'/></metadata>"
+    embed.raw.defineXML(small_domain("later", later))
+    embed.raw.defineXML(small_domain("db"))
+    assert list(entries(vmplace("export", "-c", embed.uri).stdout)) == ["db"]
 
 
 @pytest.mark.libvirt
-def test_a_vm_that_starts_at_boot_is_exported_so(vmplace, embed, large_host, write):
-    spec = write("vms: [{name: db, vcpus: 2, memory: 1G, hugepages: none, autostart: true}]")
-    vmplace("apply", spec, "--hypervisor", "qemu", "-c", embed.uri, "--yes")
-    text = vmplace("export", "-c", embed.uri).stdout
-    assert "{domain: db, vcpus: 2, memory: 1GiB, cpus: dedicated, autostart: true}" in text
-    vmplace("apply", write(text), "-c", embed.uri, "--check")
-    embed.raw.lookupByName("db").setAutostart(False)
-    vmplace("apply", write(text), "-c", embed.uri, "--check", status=1)
+def test_a_file_that_the_connection_lacks_is_not_defined(vmplace, embed, large_host, write):
+    text = vmplace(
+        "export", write(small_domain("a", TUNED, vcpus=2), "a.xml"), "-c", embed.uri
+    ).stdout
+    vmplace("apply", write(text), "-c", embed.uri, "--yes")
+    assert not embed.raw.listAllDomains()
 
 
 @pytest.mark.libvirt

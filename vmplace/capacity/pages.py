@@ -22,7 +22,7 @@ from vmplace.model.placement import Placement
 from vmplace.model.plan import Plan, PlannedVm
 from vmplace.model.policy import HostPolicy
 from vmplace.model.request import Reserve, SetAside
-from vmplace.model.state import HostState
+from vmplace.model.state import ExistingDomain, HostState
 
 
 def larger_pools(state: HostState, plan: Plan, starting: Sequence[Placement]) -> list[Pages]:
@@ -37,20 +37,23 @@ def larger_pools(state: HostState, plan: Plan, starting: Sequence[Placement]) ->
     planned = [[vm.placement] for vm in plan.vms if not is_hooked(host, vm.placement)]
     outside = state.without({vm.name for vm in plan.vms}).domains
     outside = tuple(d for d in outside if not is_hooked(host, d.stored.placement))
-    others = [domain.placements for domain in outside if not domain.stopped_stranger]
+    in_turn = [d for d in outside if d.stopped_stranger or _is_stopped_copy(d, plan)]
+    others = [domain.placements for domain in outside if domain not in in_turn]
     starting = [placement for placement in starting if not is_hooked(host, placement)]
     empty = _empty(host, plan.set_aside)
     running = _with(empty, _running(state))
     known = running.used.copy()
     charge_unknown_users(running, ())
     later = _use(_with(empty, [*planned, *others])) + (running.used - known)
-    if stopped := [domain.placements for domain in outside if domain.stopped_stranger]:
+    if stopped := [domain.placements for domain in in_turn]:
         arriving = _use(_with(_empty(host), ([vm.placement] for vm in plan.vms if _draws_anew(vm))))
         theirs = _use(_with(_empty(host), stopped))
         later += Counter({pool: theirs[pool] for pool in arriving})
     now = _use(_with(empty, ([placement] for placement in starting))) - empty.used
     larger = []
-    for node, page_kib in sorted(key for key in _use(_with(empty, planned)) if key[1]):
+    settled = {vm.name for vm in plan.vms if vm.request.stated and not _draws_anew(vm)}
+    needing = [placements for placements in planned if placements[0].name not in settled]
+    for node, page_kib in sorted(key for key in _use(_with(empty, needing)) if key[1]):
         pool = next((p for p in host.node[node].pools if p.page_kib == page_kib), None)
         total, free = (pool.total, pool.free) if pool else (0, 0)
         in_use = 0 if free is None else (total - free) * page_kib
@@ -58,6 +61,13 @@ def larger_pools(state: HostState, plan: Plan, starting: Sequence[Placement]) ->
         if count > total:
             larger.append(Pages(node, page_kib, count))
     return larger
+
+
+def _is_stopped_copy(domain: ExistingDomain, plan: Plan) -> bool:
+    """A copy whose metadata does not betray it still has the very cores of its original."""
+    at = domain.stored.placement
+    owning = domain.stopped and bool(at.dedicated_cpus)
+    return owning and any(vm.kept and vm.placement.pins == at.pins for vm in plan.vms)
 
 
 def _draws_anew(vm: PlannedVm) -> bool:

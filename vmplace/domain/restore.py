@@ -5,6 +5,7 @@ from vmplace.domain.edit import assign, ensure, prune, remove
 from vmplace.domain.effective import is_xen, read_placement
 from vmplace.domain.fields import number, size_kib
 from vmplace.domain.pins import place_threads
+from vmplace.idset import EMPTY
 from vmplace.model.placement import Placement
 from vmplace.xmlparse import Element
 
@@ -13,7 +14,8 @@ def restore(root: Element, new: Placement, current_memory_kib: int | None) -> No
     """Give a domain this placement, and at its start this much of its memory, or else all."""
     old = read_placement(root)
     place_threads(root, old, new)
-    if read_placement(root).disabled != new.disabled:
+    resized = len(new.pins) != len(old.pins)  # then `place_threads` has plugged in every vCPU
+    if new.disabled != (EMPTY if resized else old.disabled):
         _plug(root, new)
     memory.place_size(root, old, new)
     guestcpu.place_cpu(root, old, new)

@@ -24,7 +24,7 @@ class ExistingDomain:
     autostart: bool = False
     managed_save: bool = False
     pid: int | None = None  # of its QEMU, on a local connection
-    on_hold: bool = False  # the spec has it with `hold: true`
+    on_hold: bool = False  # by its metadata, or because the spec holds it or states its place
     ignored: bool = False  # it is `stopped`, and --ignore-stopped lets plans use what it holds
     fragment: frozenset[str] | None = None  # if its file has only some elements, their tags
 

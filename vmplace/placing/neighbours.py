@@ -17,7 +17,7 @@ from vmplace.domain.pci import passed_through
 from vmplace.domain.read import is_switched_in_user_space
 from vmplace.errors import DoesNotFitError, InputError
 from vmplace.host.model import Host
-from vmplace.inventory.domains import from_files, from_guest, locate, read_xml
+from vmplace.inventory.domains import DomainWithXml, from_files, from_guest, locate, read_xml
 from vmplace.inventory.movable import movable_requests
 from vmplace.inventory.state import Inventory, inventory_of
 from vmplace.model.plan import Plan, PlannedVm
@@ -30,6 +30,7 @@ from vmplace.phrases import name_list
 from vmplace.placing.copies import copies_in_the_way, copy_notices, rename_notices
 from vmplace.placing.holds import holds_of
 from vmplace.placing.intent import naming_inherited_rules, with_intent
+from vmplace.placing.owner import check_owner
 from vmplace.placing.shutdown import about_shutdown
 from vmplace.placing.stated import Statements
 from vmplace.placing.storage import with_controllers
@@ -58,7 +59,7 @@ def plan_among(
     """The plan for a spec, with what other domains hold counted as taken."""
     by_name = None if guests is None else {guest.name: guest for guest in guests}
     originals = {base: read_xml(Path(base)) for base in {vm.base for vm in spec.vms} if base}
-    named = {vm.domain: locate(vm.domain, by_name) for vm in spec.vms if vm.domain}
+    named = {vm.domain: _locate(vm.domain, by_name) for vm in spec.vms if vm.domain}
     originals |= {origin: found.root for origin, found in named.items()}
     requests = tuple(
         with_controllers(vm, originals.get(vm.domain or vm.base or ""), host, local=local)
@@ -68,7 +69,7 @@ def plan_among(
     if not (spec.hypervisor or host.hypervisor) and _all_xen(originals.values()):
         spec = replace(spec, hypervisor="xen")
     in_files = from_files(files)
-    unplanned = {o: in_files.get(o) or locate(o, by_name) for o in spec.unplanned}
+    unplanned = {o: in_files.get(o) or _locate(o, by_name) for o in spec.unplanned}
     names = {origin: found.existing.name for origin, found in unplanned.items()}
     listed = (*unplanned.values(), *named.values())
     present = inventory_of(
@@ -85,6 +86,17 @@ def plan_among(
         plan = _with_fewest_moves(inventory, spec, move_others)
     plan = statements.added_to(finished_plan(plan, inventory, spec, originals), inventory)
     return holds.added_to(plan, present)
+
+
+def _locate(origin: str, guests: "Mapping[str, Guest] | None") -> DomainWithXml:
+    """As `locate`. If the domain is missing, the hint names one that had its name."""
+    try:
+        return locate(origin, guests)
+    except InputError as error:
+        for guest in (guests or {}).values():
+            if from_guest(guest).existing.stored.former_name == origin:
+                error.hint = f'"{guest.name}" had that name, or is a copy; {error.hint}'
+        raise
 
 
 @contextmanager
@@ -117,6 +129,8 @@ def finished_plan(
     others = replace(
         inventory, state=inventory.state.without({vm.name for vm in plan.vms if vm.request.domain})
     )
+    for vm in plan.vms:
+        check_owner(vm, plan, others)
     notices = [text for vm in plan.vms for text in _notices(vm, plan, others, originals)]
     origins = {vm.name: vm.request.domain or vm.request.base for vm in plan.vms}
     trees = {name: originals[source] for name, source in origins.items() if source}

@@ -8,6 +8,7 @@ from vmplace.domain.edit import clone
 from vmplace.domain.read import read_domain
 from vmplace.domain.restore import restore
 from vmplace.errors import InputError
+from vmplace.host.model import cpus_of
 from vmplace.inventory.state import Inventory
 from vmplace.model.diff import diff
 from vmplace.model.domain import Domain
@@ -52,11 +53,14 @@ class Statements:
         for name in self.stated.keys() - vms.keys():
             if self._differs(name) or self._strays(name):
                 vms[name] = self._vm(fulfilled.state.by_name[name].stored)
+        wanted = map(self._wanted, self.stated)
+        realtime = {cpu for at in wanted if at.realtime_vcpus for cpu in at.dedicated_cpus}
         return replace(
             plan,
             vms=tuple(vms[name] for name in sorted(vms, key=natural)),
             taken=tuple(at for at in plan.taken if at.name not in vms),
             stated=tuple(self.stated),
+            isolate=plan.isolate | cpus_of(plan.host.cores_of(realtime)),
         )
 
     def _domain(self, name: str) -> ExistingDomain:
@@ -78,7 +82,7 @@ class Statements:
         """Whether its autostart is not as stated, or it does not run as it is defined."""
         stated, domain = self.stated[name], self._domain(name)
         switched = not domain.file and stated.autostart not in (None, domain.autostart)
-        return switched or bool(stated.placement and domain.edits)
+        return switched or bool(stated.placement and domain.edits and not domain.stored.managed_by)
 
     def _restored(self, name: str) -> Element:
         host, wanted = self.present.state.host, self._wanted(name)

@@ -6,7 +6,10 @@ from dataclasses import replace
 from vmplace.capacity.crowding import lacking_memory, rivals
 from vmplace.domain.adopt import differs_beyond_metadata
 from vmplace.errors import DoesNotFitError
+from vmplace.hypervisor.connection import Connection
 from vmplace.hypervisor.holds import Hold
+from vmplace.hypervisor.inventory import Guest
+from vmplace.hypervisor.pinning import Repin, pins_of, plan_repin
 from vmplace.model.diff import diff
 from vmplace.model.plan import Plan
 from vmplace.model.state import HostState
@@ -40,6 +43,17 @@ def hold_steps(state: HostState, plan: Plan, defined: Collection[str]) -> Iterat
             continue
         if not (held and domain.stored.managed_by):
             yield Hold(name, domain.stored.uuid or "", held)
+
+
+def stated_repins(
+    connection: Connection, state: HostState, plan: Plan, guests: Mapping[str, Guest]
+) -> Iterator[Repin]:
+    """For guests that are as stated to libvirt: the threads that were moved behind its back."""
+    planned = {vm.name for vm in plan.vms}
+    for domain in (d for d in state.domains if d.name in plan.stated and d.name not in planned):
+        if domain.running and not (domain.edits or domain.on_hold or domain.stored.managed_by):
+            pins = pins_of(domain.placement, memory=False)
+            yield from filter(None, [plan_repin(connection, guests[domain.name], pins)])
 
 
 def check_stated(state: HostState, plan: Plan, targets: Sequence[Target]) -> None:

@@ -99,6 +99,7 @@ def _content(entry: JournalFile) -> tuple[str, str]:
         changes.prunes,
         changes.definitions,
         changes.autostarts,
+        changes.holds,
         changes.repins,
         changes.starts,
     )

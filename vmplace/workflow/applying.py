@@ -32,7 +32,7 @@ from vmplace.placing.definitions import absent_trees
 from vmplace.preflight.checks import ApplyOptions, preflight
 from vmplace.preflight.domains import check_newcomers
 from vmplace.preflight.formats import check_formats
-from vmplace.preflight.holds import check_holds, check_stated, hold_steps
+from vmplace.preflight.holds import check_holds, check_stated, hold_steps, stated_repins
 from vmplace.preflight.host import check_host, check_topology
 from vmplace.preflight.pruning import Pruning, choose_prunes, leaving, refuse_unasked
 from vmplace.preflight.targets import Target, new_target, old_target
@@ -101,6 +101,8 @@ def propose(connection: Connection, plan: Plan, options: ApplyOptions) -> Propos
     )
     watched = (t for t in targets if t.running and (options.live or options.check))
     repins = tuple(filter(None, (_repin(connection, t, guests[t.name]) for t in watched)))
+    if options.live or options.check:
+        repins += tuple(stated_repins(connection, state, plan, guests))
     waiting = {
         t.name: t.live_diff.without(*t.live_diff.at(When.LIVE)) if options.live else t.live_diff
         for t in targets

@@ -1,0 +1,1 @@
+from tests.support.sites import large_host, write  # noqa: F401 (fixtures)

@@ -1,0 +1,28 @@
+"""A VM belongs to the spec whose `id` it records."""
+
+from vmplace.domain.adopt import differs_beyond_metadata
+from vmplace.domain.write import place_domain
+from vmplace.errors import InputError
+from vmplace.inventory.state import Inventory
+from vmplace.model.constraints import Constraints
+from vmplace.model.plan import Plan, PlannedVm
+
+
+def check_owner(vm: PlannedVm, plan: Plan, others: Inventory) -> None:
+    """Two specs may use one name by chance. The second must not remake the first one's VM."""
+    domain = others.state.by_name.get(vm.name)
+    owner = domain.stored.spec_id if domain else None
+    if domain is None or plan.spec_id is None or owner in (None, plan.spec_id):
+        return
+    root = others.definitions[vm.name]
+    if (
+        Constraints.of(vm.request) != domain.stored.constraints
+        or vm.request.autostart not in (None, domain.autostart)
+        or differs_beyond_metadata(root, place_domain(root, vm, plan))
+    ):
+        raise InputError(
+            f'"{vm.name}" was made by the spec "{owner}", and the spec "{plan.spec_id}" would '
+            "change it",
+            f"choose another name, or only place it with domain: {vm.name}; to hand it over, "
+            "change the id in its metadata with `virsh edit`",
+        )
