@@ -16,7 +16,11 @@ from vmplace.errors import InputError
 from vmplace.formats import stored
 from vmplace.formats.codec import Converted, Layout, from_json, to_json
 from vmplace.host.model import Host
+from vmplace.hypervisor.hostrecord import HostRecord
+from vmplace.hypervisor.identity import Identity
 from vmplace.hypervisor.journal import Journal
+from vmplace.hypervisor.lock import Holder
+from vmplace.hypervisor.migration.marks import Mark
 from vmplace.model.plan import Plan
 from vmplace.rebalance.proposal import Proposal
 from vmplace.runtime.locality import Stat
@@ -44,7 +48,16 @@ def gaps(kind, layout):
 
 
 @pytest.mark.parametrize(
-    ("kind", "layout"), [(Host, stored.HOST), (Plan, stored.PLAN), (Journal, stored.JOURNAL)]
+    ("kind", "layout"),
+    [
+        (Host, stored.HOST),
+        (Plan, stored.PLAN),
+        (Journal, stored.JOURNAL),
+        (HostRecord, stored.HOST_RECORD),
+        (Mark, stored.MARK),
+        (Holder, stored.LOCK),
+        (Identity, stored.IDENTITY),
+    ],
 )
 def test_every_field_is_stored_or_declared_unstored(kind, layout):
     assert not list(gaps(kind, layout)), "add these to vmplace/formats/stored.py"

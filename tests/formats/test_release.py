@@ -63,7 +63,8 @@ def test_journals_open_whole(path, tmp_path):
     old, new = (JournalFile(number, "apply", "applied", tmp_path) for number in (1, 2))
     shutil.copy(path, old.path)
     new.write(old.read())
-    assert set(lost(json.loads(path.read_text()), json.loads(new.path.read_text()))) <= {".sha256"}
+    changed = lost(json.loads(path.read_text()), json.loads(new.path.read_text()))
+    assert set(changed) <= {".sha256", ".version"}
 
 
 def test_a_spec_means_what_it_did():

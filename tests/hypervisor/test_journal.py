@@ -1,4 +1,4 @@
-"""Journals as files, and the lock."""
+"""Journals as files."""
 
 import shutil
 from pathlib import Path
@@ -8,14 +8,15 @@ import pytest
 from tests.hypervisor.guests import NEW, PASSWORD, database, stored
 from vmplace.errors import SystemFailureError
 from vmplace.hypervisor import journal
-from vmplace.hypervisor.journal import Changes, journals_of, locked
+from vmplace.hypervisor.history import folder_of
+from vmplace.hypervisor.journal import Changes, Journals, journals_of, locked
 from vmplace.hypervisor.pools import Grow
 
 SAMPLE = Path(__file__).parents[1] / "formats/journal-v1.json"
 
 
 def test_a_journal_of_version_1_opens(state_dir):
-    journals = journals_of("qemu:///system")
+    journals = Journals(folder_of("qemu:///system"))
     journals.folder.mkdir(parents=True)
     shutil.copy(SAMPLE, journals.folder / "7.apply.applied.json")
     (entry,) = journals.entries()
@@ -42,34 +43,23 @@ def test_a_journal_of_version_1_opens(state_dir):
         ("qemu:///embed?root=/a/b", "qemu:///embed?root=/a-b", False),
     ],
 )
-def test_journals_belong_to_a_connection(one, other, same):
-    assert (journals_of(one) == journals_of(other)) == same
+def test_uris_that_differ_only_in_transport_or_user_share_a_folder(one, other, same):
+    assert (folder_of(one) == folder_of(other)) == same
 
 
-def test_the_lock_is_per_connection_and_is_not_waited_for_for_ever(monkeypatch):
-    monkeypatch.setattr(journal, "LOCK_SECONDS", 1)
-    said = []
-    with locked("qemu:///system", said.append), locked("qemu:///session", said.append):
-        assert not said
-        with (
-            pytest.raises(SystemFailureError, match="another vmplace"),
-            locked("qemu:///system", said.append),
-        ):
-            pass
-    assert len(said) == 1
-
-
+@pytest.mark.libvirt
 def test_frequent_rebalancing_does_not_push_out_an_apply(monkeypatch):
     monkeypatch.setattr(journal, "KEPT", 2)
-    with locked("qemu:///system", print) as journals:
+    with locked("test:///default", print) as journals:
         for command in ["apply"] + ["rebalance"] * 11:
             journals.begin(command, Changes(pools=(Grow(0, 2048, 0, 1),)))[0].become("applied")
     assert [entry.number for entry in journals.entries()] == [1, 10, 11, 12]
 
 
+@pytest.mark.libvirt
 def test_a_state_folder_that_cannot_be_used_is_named(state_dir):
     state_dir.write_text("")
-    with pytest.raises(SystemFailureError) as error, locked("qemu:///system", print):
+    with pytest.raises(SystemFailureError) as error, locked("test:///default", print):
         pass
     assert str(state_dir) in error.value.message and "VMPLACE_STATE_DIR" in error.value.hint
 
@@ -82,7 +72,7 @@ def test_a_state_folder_that_cannot_be_used_is_named(state_dir):
         lambda text: text[: len(text) // 2],
         lambda text: "\0" * len(text),
         lambda text: "[]",
-        lambda text: text.replace('"version": 1', '"version": 99'),
+        lambda text: text.replace('"version": 3', '"version": 99'),
         lambda text: text.replace('"definitions"', '"definitionz"'),
         lambda text: text.replace(PASSWORD, PASSWORD.upper()),
     ],

@@ -152,7 +152,7 @@ def test_prune_takes_only_what_its_id_made_and_no_file(embed, apply, rollback, s
     assert nvram.exists() and (tmp_path / "old.qcow2").exists()
     apply(fewer, "--prune", "--check")
     versions = [json.loads(e.path.read_text())["version"] for e in journals_of(embed.uri).entries()]
-    assert versions == [1, 1, 2, 2]
+    assert versions == [3, 3, 3, 3]
     rollback()
     assert state(embed) == before
 

@@ -22,6 +22,7 @@ for name in $(virsh list --name | grep -vx Domain-0); do virsh destroy "$name"; 
 """
 REMOVE_DOMAINS = f"""{STOP_DOMAINS}
 for name in $(virsh list --inactive --name); do virsh undefine --managed-save --nvram "$name"; done
+for id in $(virsh -q secret-list | grep /vmplace/ | cut -c2-37); do virsh secret-undefine $id; done
 """
 
 

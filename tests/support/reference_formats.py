@@ -16,7 +16,11 @@ from vmplace.formats import stored
 from vmplace.formats.codec import Converted
 from vmplace.host.model import Host
 from vmplace.host.snapshot import dump_snapshot
+from vmplace.hypervisor.hostrecord import HostRecord
+from vmplace.hypervisor.identity import Identity
 from vmplace.hypervisor.journal import Journal
+from vmplace.hypervisor.lock import Holder
+from vmplace.hypervisor.migration.marks import Mark
 from vmplace.hypervisor.migration.record import Migration
 from vmplace.inventory.planfile import dump_plan
 from vmplace.model.plan import Plan
@@ -50,6 +54,10 @@ DOCUMENTS = {
     "rebalance": (None, [Proposal], None),
     "journal": (None, [Journal], stored.JOURNAL),
     "migration": (None, [Migration], stored.MIGRATION),
+    "mark": (None, [Mark], stored.MARK),
+    "record": (None, [HostRecord], stored.HOST_RECORD),
+    "lock": (None, [Holder], stored.LOCK),
+    "identity": (None, [Identity], stored.IDENTITY),
 }
 PLAIN = {int: "integer", float: "number", str: "text", bool: "boolean", type(None): "null"}
 
