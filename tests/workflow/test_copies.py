@@ -52,6 +52,11 @@ def test_a_copy_inherits_nothing(xml):
     assert copy.constraints == Constraints()
 
 
+def test_a_copy_is_known_by_its_uuid_even_if_its_name_was_replaced_everywhere():
+    copy = read(SAMPLE.replace("router", "spare").replace("<uuid>6", "<uuid>7"))
+    assert (copy.copied, copy.on_hold, copy.spec_id) == (True, False, None)
+
+
 def test_a_renamed_domain_keeps_all_but_what_names_it():
     domain = read(SAMPLE.replace("<name>router<", "<name>edge<"))
     assert (domain.created, domain.on_hold, domain.spec_id) == (True, True, None)

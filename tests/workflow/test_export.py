@@ -266,6 +266,14 @@ def test_a_vm_can_be_added_to_an_export_beside_shared_vms(vmplace, embed, large_
 
 
 @pytest.mark.libvirt
+def test_an_exported_template_takes_nothing_from_a_new_vm(vmplace, embed, large_host, write):
+    embed.raw.defineXML(small_domain("template", mib=2**18))
+    exported = vmplace("export", "-c", embed.uri).stdout
+    spec = write(f"{exported}  - {{name: app, vcpus: 2, memory: 16G}}")
+    assert plan(vmplace, spec, "-c", embed.uri)["taken"] == []
+
+
+@pytest.mark.libvirt
 def test_odd_names_survive_and_secrets_stay_out(vmplace, embed, large_host, write):
     names = ["no", "null", "a: b", "x.xml", "#1", "{a}, b", 'q"\\', "007", "é 字", "*a", "~", "a'b"]
     for name in (*names, " lead", "a\u2028vms: []"):

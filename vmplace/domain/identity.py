@@ -1,7 +1,7 @@
 """Whose vmplace's metadata is. `virt-clone` copies it, and `virsh domrename` leaves it as it was.
 
-So an entry names the domain that it was written for. A domain that has neither that name nor that
-UUID is a copy, and the entry says nothing about it.
+So an entry has the name and the UUID of the domain that it was written for. Any other domain is a
+copy, and the entry says nothing about it.
 """
 
 import re
@@ -22,11 +22,10 @@ def identity(root: Element) -> dict[str, str]:
 
 
 def is_about(entry: Element, root: Element) -> bool:
-    """Whether an entry has the domain's name or its UUID."""
+    """Whether an entry has the domain's UUID or, if either of them lacks one, its name."""
     own = identity(root)
-    uuid = entry.get("uuid", "").replace("-", "")
-    same_uuid = "uuid" in own and uuid == own["uuid"].replace("-", "")
-    return same_uuid or entry.get("name") == own["name"]
+    ours, theirs = (named.get("uuid", "").replace("-", "") for named in (own, entry))
+    return ours == theirs if ours and theirs else entry.get("name") == own["name"]
 
 
 def own_entry(root: Element) -> Element | None:

@@ -47,11 +47,9 @@ def write_own_devices(root: Element, devices: list[OwnDevice]) -> None:
 
 
 def read_spec_id(root: Element) -> str | None:
-    """The id of the spec that made the domain.
-
-    The record names its domain, so it does not hold for a clone or for one that was renamed.
-    """
-    record = root.find(f"{_ENTRY}[@created='yes']/{_NS}spec")
+    """The id of the spec that made the domain. A copy has none, nor has one that was renamed."""
+    entry = own_entry(root)
+    record = None if entry is None or entry.get("created") != "yes" else entry.find(f"{_NS}spec")
     if record is None or record.get("name") != root.findtext("name", "").strip():
         return None
     return record.get("id")

@@ -19,7 +19,7 @@ def movable_request(inventory: Inventory, name: str, *, transient: bool = False)
     state = inventory.state
     domain = state.by_name[name]
     if domain.on_hold:
-        raise InputError(f'"{name}" is on hold', lift_hint(name))
+        raise InputError(f'"{name}" is on hold, until a spec has hold: false', lift_hint(name))
     if manager := domain.stored.managed_by:
         raise InputError(f'{manager} manages "{name}", and would undo a change', "move it there")
     if domain.managed_save:

@@ -46,7 +46,8 @@ def choose_starts(
     }
     starting, reasons = [], []
     owners_first = sorted(targets, key=lambda target: target.vm.request.share_devices)
-    for target in (t for t in owners_first if not t.running and not t.vm.makes_way):
+    planned = (t for t in owners_first if not (t.vm.makes_way or t.vm.request.stated))
+    for target in (t for t in planned if not t.running):
         off = f'--start leaves "{target.name}" off, as'
         saved = target.old is not None and target.old.existing.managed_save  # refused later
         if target.old and not target.domain.created:
