@@ -185,7 +185,7 @@ def test_a_full_disk_at_each_write_restores_everything(embed, tmp_path, monkeypa
         files = itertools.count()
 
         def open_file(path, flags, *rest, files=files, room=room):
-            if flags & os.O_CREAT and next(files) >= room:
+            if flags & os.O_CREAT and str(state_dir) in str(path) and next(files) >= room:
                 raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
             return real(path, flags, *rest)
 
@@ -202,7 +202,13 @@ def test_a_full_disk_at_each_write_restores_everything(embed, tmp_path, monkeypa
 def test_the_journal_is_on_disk_before_the_first_change(embed, tmp_path, monkeypatch):
     embed.raw.defineXML(database()).create()
     before, events, real = stored(embed, "db"), [], os.fsync
-    monkeypatch.setattr(os, "fsync", lambda file: events.append("fsync") or real(file))
+
+    def fsync(file):
+        if str(tmp_path) in os.path.realpath(f"/proc/self/fd/{file}"):  # not the host's record
+            events.append("fsync")
+        real(file)
+
+    monkeypatch.setattr(os, "fsync", fsync)
 
     def around(name, call):
         if name in CHANGES and "change" not in events:

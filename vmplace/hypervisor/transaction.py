@@ -197,8 +197,9 @@ def roll_back(
     changes = entry.read().changes
     _spare_migrating(connection, entry.command, changes)
     with _signals_held():
-        announce_run(connection, entry.id, "rollback")
+        check_lock(connection)
         entry = entry.become("undoing")
+        announce_run(connection, entry.id, "rollback")
         notices, failures = _undo(
             connection, entry, changes, on_conflict, copies=True, power_off=power_off
         )

@@ -58,9 +58,10 @@ class Migration:
         write_files({self.path: text}, private=[self.path])
 
     def forget(self) -> None:
-        """Remove the record."""
-        self.path.unlink(missing_ok=True)
-        sync_folder(folder())
+        """Remove the record. One who finishes another admin's migration may have none."""
+        if self.path.exists():
+            self.path.unlink(missing_ok=True)
+            sync_folder(folder())
 
 
 def folder() -> Path:
