@@ -63,6 +63,7 @@ def no_default_connection(monkeypatch):
     """Keep a daemon that runs on this machine out of the plans that tests make."""
     monkeypatch.delenv("LIBVIRT_DEFAULT_URI", raising=False)
     monkeypatch.setattr("vmplace.hypervisor.connection._SOCKETS", ())
+    monkeypatch.setattr("vmplace.hypervisor.connection._DEFINITIONS", ())
 
 
 @pytest.fixture(scope="session")

@@ -52,6 +52,7 @@ def test_every_option_is_exercised():
     tests = Path(__file__).read_text() + (ROOT / "tests/workflow/test_connected.py").read_text()
     tests += (ROOT / "tests/workflow/test_intent.py").read_text()
     tests += (ROOT / "tests/migration/test_keep_topology.py").read_text()
+    tests += (ROOT / "tests/workflow/test_stopped.py").read_text()
     tests += (ROOT / "tests/cli/test_pastes.py").read_text()
     options = [max(p.opts, key=len) for p in command.params if isinstance(p, click.Option)]
     assert [option for option in options if f'"{option}"' not in tests] == []
@@ -239,6 +240,24 @@ def test_this_machine_without_libvirt(vmplace, monkeypatch):
     result = vmplace("plan", "--vms", 4, "--memory", "64MiB")
     assert len(domains(result.stdout)) == 4
     assert "were not counted" in result.stderr
+
+
+@pytest.mark.parametrize("command", ["plan", "capacity"])
+@pytest.mark.parametrize("missing", ["module", "daemon"])
+def test_domains_that_cannot_be_counted_stop_a_plan(
+    vmplace, monkeypatch, tmp_path, command, missing
+):
+    from vmplace.hypervisor import connection
+
+    if missing == "module":
+        monkeypatch.setenv("LIBVIRT_DEFAULT_URI", "test:///default")
+        monkeypatch.setattr(connection, "find_spec", lambda _: None)
+    else:
+        (tmp_path / "db.xml").touch()
+        monkeypatch.setattr(connection, "_DEFINITIONS", (tmp_path,))
+    size = ("--vcpus", 1, "--memory", "64MiB", "--cpus", "shared")
+    assert "--host /" in vmplace(command, *size, status=4).stderr
+    vmplace(command, *size, "--host", "/")
 
 
 @pytest.mark.parametrize(

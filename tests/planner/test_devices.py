@@ -155,9 +155,8 @@ def test_the_choice_stays_on_the_next_run(vmplace, tmp_path):
 @pytest.mark.parametrize("name", ["epyc-7402-rome-2s-nps1", "epyc-7a53-trento-nps4"])
 def test_real_hosts_with_eight_gpus(corpus, name, count):
     host = probe(str(corpus / f"hosts/hwloc/{name}.xml"))
-    plan = plan_on(
-        host, vm("vm", None, 8, count=count, numbered=True, device_queries=gpus(8 // count))
-    )
+    fields = {"count": count, "numbered": True, "max_sizes": ("vcpus",)}
+    plan = plan_on(host, vm("vm", None, 8, device_queries=gpus(8 // count), **fields))
     every = [device.address for device in host.devices if host.pci.kind(device) == "gpu"]
     assert sorted(sum(given(plan).values(), ())) == every
     nearest = min(map(host.paths_between, itertools.combinations(every, 8 // count)))

@@ -175,11 +175,11 @@ def test_a_hint_names_every_vm():
     assert hint == "leave out " + ", ".join(f'"vm{i}"' for i in range(9, 22))
 
 
-def test_a_count_of_one_must_keep_the_name_of_the_vm_that_exists():
+def test_a_vm_that_exists_needs_no_key_to_keep_its_name_at_a_count_of_one():
     host = make_host(1, 1)
     first = plan_for(host, Spec((vm("web", 14, 1, numbered=True),)))
     result = try_plan(state_of(host, placements(first)), Spec((vm("web", 14, 1, count=2),)))
-    assert result.error().hint.endswith("lower the count from 2 to 1 (with numbered: true)")
+    assert result.error().hint.endswith("lower the count from 2 to 1")
 
 
 def test_count_max_fits_wherever_a_count_of_one_does():

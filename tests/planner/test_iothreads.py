@@ -108,7 +108,7 @@ def test_the_cores_stay_taken_and_the_wish_is_remembered(plan, vmplace, tmp_path
     vmplace("audit", out, *HOST)
     assert "hold:" not in vmplace("export", out, *HOST).stdout.partition("vms:")[2]
 
-    rest = plan("{name: rest, nodes: 0}", "--existing", out)["rest"]
+    rest = plan("{name: rest, vcpus: max, nodes: 0}", "--existing", out)["rest"]
     assert len(vcpu_cores(rest)) == 3
     assert vcpu_cores(rest).isdisjoint(set.union(*thread_cores(db)))
     greedy = ("--existing", out, "--reserve-cores", 6, "--format", "json")

@@ -18,6 +18,7 @@ from vmplace.errors import InputError, SystemFailureError
 from vmplace.hypervisor.ssh import runs_a_program, shielded
 
 _SOCKETS = ("libvirt-sock-ro", "virtqemud-sock-ro", "virtxend-sock-ro")
+_DEFINITIONS = (Path("/etc/libvirt/qemu"), Path("/etc/libvirt/libxl"))
 _STATUS_HINT = "libvirt's log says more: journalctl -u libvirtd -u virtqemud"
 
 # Parts of libvirt's messages, which all come with one error code, and the way forward from each.
@@ -77,9 +78,29 @@ def default_uri() -> str:
 
 def default_available() -> bool:
     """Whether there is a default connection to try. Nothing is opened or imported to find out."""
+    return _has_default() and find_spec("libvirt") is not None
+
+
+def _has_default() -> bool:
     listening = any(os.path.lexists(f"/run/libvirt/{name}") for name in _SOCKETS)
-    named = bool(os.environ.get("LIBVIRT_DEFAULT_URI"))
-    return (named or listening) and find_spec("libvirt") is not None
+    return listening or bool(os.environ.get("LIBVIRT_DEFAULT_URI"))
+
+
+def check_no_domains() -> None:
+    """Without a default connection, refuse a machine that may have domains all the same."""
+    blind = "or pass --host / to count only the domains that you give with --existing"
+    if _has_default():
+        raise SystemFailureError(
+            "libvirt is in use here, but its Python module is missing, so its domains cannot be "
+            "counted",
+            f"install python3-libvirt, or libvirt-python with pip; {blind}",
+        )
+    readable = (folder for folder in _DEFINITIONS if os.access(folder, os.R_OK))
+    if stored := next((path for folder in readable for path in folder.glob("*.xml")), None):
+        raise SystemFailureError(
+            f"libvirt has domains here, such as {stored}, but its daemon does not run",
+            f"start libvirtd or virtqemud; {blind}",
+        )
 
 
 def embed_root(uri: str) -> Path | None:

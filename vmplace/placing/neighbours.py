@@ -37,6 +37,7 @@ from vmplace.placing.storage import with_controllers
 from vmplace.planner.guest.unchanged import spanning_if_needed
 from vmplace.planner.intent import Memberships
 from vmplace.planner.nofit.shortfall import Shortfall
+from vmplace.planner.request.naming import with_existing_names
 from vmplace.units import MIB
 from vmplace.xmlparse import Element
 
@@ -75,13 +76,15 @@ def plan_among(
     present = inventory_of(
         host, (*listed, *map(from_guest, guests or ()), *in_files.values()), policy
     )
+    spec = with_existing_names(spec, present.state.domains)
     holds = holds_of(spec, present.state, names)
     statements = Statements({names[e.domain]: e for e in spec.stated}, holds.marked(present))
     inventory = statements.fulfilled()
     # The policy is read first, so that it outlasts the domains that record it.
     gone = set(leaving).difference(names.values(), (vm.name for vm in spec.vms if vm.domain))
     definitions = {name: root for name, root in inventory.definitions.items() if name not in gone}
-    inventory = Inventory(inventory.state.without(gone), definitions)
+    state = inventory.state.without(gone)
+    inventory = Inventory(state.ignoring_stopped() if spec.ignore_stopped else state, definitions)
     with naming_inherited_rules(inventory.state, spec), _naming_obstacles(inventory, spec):
         plan = _with_fewest_moves(inventory, spec, move_others)
     plan = statements.added_to(finished_plan(plan, inventory, spec, originals), inventory)

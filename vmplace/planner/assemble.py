@@ -69,6 +69,7 @@ def assemble(task: Task, found: Arrangement) -> Plan:
         set_aside=policy.set_aside,
         isolate=cpus_of(core for alloc in realtime for core in alloc.cores).union(*quiet),
         chosen_cpus=task.state.chosen_cpus and before.reserve.cpus,
+        ignore_stopped=task.spec.ignore_stopped,
         max_cstate=task.spec.max_cstate,
         notices=(
             *task.notices,
@@ -84,8 +85,7 @@ def assemble(task: Task, found: Arrangement) -> Plan:
 
 
 def _guessed_memory(task: Task) -> Iterator[str]:
-    unsized = [vm.name for vm in (*task.vms, *task.max_entries) if not vm.memory_kib]
-    if unsized and not task.free.host.knows_memory:
+    if unsized := [vm.name for vm in (*task.vms, *task.max_entries) if task.guesses_memory(vm)]:
         yield f"the memory of {name_list(unsized)} is a guess, 1 GiB for each vCPU; set --memory"
 
 

@@ -35,7 +35,7 @@ def leaving(connection: Connection, spec: Spec) -> set[str]:
         )
 
     guests = list_guests(connection)
-    entries = with_existing_names(spec, (from_guest(g).existing.stored for g in guests)).vms
+    entries = with_existing_names(spec, (from_guest(g).existing for g in guests)).vms
 
     def is_listed(name: str) -> bool:
         return name in spec.unplanned or any(may_name(entry, name) for entry in entries)

@@ -74,10 +74,12 @@ def _contradictions(vm: VmRequest) -> Iterator[tuple[str, str]]:
             )
     if vm.cpus == "auto" and (vm.nodes or vm.near):
         yield f"has {policy}, where numad picks the nodes", "drop nodes and near, or drop cpus"
+    if vm.domain and vm.max_sizes:
+        yield "exists, so max cannot size it", "give the size that it is to have, or leave it out"
     if vm.per is None and vm.each != 1:
         yield "has each without per", "add per: socket, node or l3"
     if vm.per is None and vm.count is None and vm.vcpus is None:
-        yield "has count: max and no size", "add vcpus"
+        yield "has count: max and no size", "add vcpus, as a number"
     if vm.secure_boot and vm.firmware != "uefi":
         yield "has secure_boot, which only UEFI has", "add firmware: uefi"
     if vm.count != 1 and any(options.mac for options in vm.network_options):

@@ -48,7 +48,7 @@ def plan_fleet(inputs: PlanInputs, path: Path) -> FleetPlan:
     _check_none_stated(spec)
     found = read_fleet(path, inputs.policy)
     found = found.ignoring_stopped() if spec.ignore_stopped else found
-    spec = with_existing_names(spec, (domain.stored for domain in found.fleet.as_one.domains))
+    spec = with_existing_names(spec, found.fleet.as_one.domains)
     spec, originals = _with_originals(spec, found)
     unplanned = {origin: _domain_name(found.fleet, origin) for origin in spec.unplanned}
     holds = holds_of(spec, found.fleet.as_one, unplanned)

@@ -102,7 +102,12 @@ def connected(
     `--host` alone means offline.
     """
     if uri or host_source is None:
-        from vmplace.hypervisor.connection import connect, default_available, default_uri
+        from vmplace.hypervisor.connection import (
+            check_no_domains,
+            connect,
+            default_available,
+            default_uri,
+        )
 
         if uri or default_available():
             from vmplace.hypervisor.inventory import list_guests
@@ -111,6 +116,7 @@ def connected(
             with connect(uri) as connection:
                 yield uri, list_guests(connection), connection.local
             return
+        check_no_domains()
     yield None, None, host_source is None
 
 

@@ -3,21 +3,22 @@
 from collections.abc import Iterable
 from dataclasses import replace
 
-from vmplace.model.domain import Domain
 from vmplace.model.request import Spec, VmRequest
+from vmplace.model.state import ExistingDomain
 from vmplace.planner.request.expand import may_name
 
 
-def with_existing_names(spec: Spec, domains: Iterable[Domain]) -> Spec:
+def with_existing_names(spec: Spec, domains: Iterable[ExistingDomain]) -> Spec:
     """The spec in which each entry's first VM has the name that it was created with.
 
     Raising `{name: db}` to a count of 2 gives db and db2, and lowering a count to 1 leaves db1. A
     domain that another entry stands for, or that a spec with another id made, is not that VM.
     """
-    ours = {d.name for d in domains if d.created and d.spec_id in (None, spec.id)}
+    made = (d for d in domains if d.stored.created and d.stored.spec_id in (None, spec.id))
+    listed = {*spec.unplanned, *(entry.domain for entry in spec.vms if entry.domain)}
+    ours = {d.name for d in made if listed.isdisjoint([d.name, d.file])}
     if not ours:
         return spec
-    ours.difference_update(spec.held)
     return replace(spec, vms=tuple(_with_first(entry, spec, ours) for entry in spec.vms))
 
 
