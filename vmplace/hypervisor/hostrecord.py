@@ -63,7 +63,10 @@ def update_record(connection: Connection, change: Callable[[HostRecord], HostRec
     if (changed := change(record)) != record:
         check_lock(connection)
         body = {**document, **to_json(changed, HOST_RECORD)}
-        notes.write_note(connection, _NAME, dump_document("record", VERSION, body))
+        if changed != HostRecord() or body.keys() - {"format", "version", *HOST_RECORD.fields}:
+            notes.write_note(connection, _NAME, dump_document("record", VERSION, body))
+        else:
+            notes.remove_note(connection, _NAME)
 
 
 def _load(connection: Connection) -> tuple[HostRecord, dict[str, Any]]:

@@ -41,8 +41,10 @@ systemctl --failed --no-legend
 """
 
 # libvirt writes AppArmor profiles for running guests, with ids that differ from boot to boot.
+# The secret that holds the host's id stays, like the journals that it belongs to.
 _FILES = """
 find /etc /boot/grub/grub.cfg -path /etc/apparmor.d/libvirt -prune -o \\
+  -type f -path '/etc/libvirt/secrets/*' -exec grep -q '>/vmplace/id<' {} ';' -o \\
   -printf '%p %y %m %l\\n' -type f -exec md5sum {} +
 """
 
