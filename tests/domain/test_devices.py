@@ -8,6 +8,7 @@ import pytest
 from lxml import etree
 
 from tests.domain.helpers import build, domain, read
+from tests.support.embed import small_domain
 from tests.support.pcihosts import at, changed, gpu_server
 from tests.support.planning import plan_on, vm
 from vmplace.domain.pins import place_threads
@@ -210,3 +211,15 @@ def test_apply_gives_no_vm_a_device_that_the_host_uses(use):
     with pytest.raises(InputError) as caught:
         check_chosen_devices(HostState(changed(gpu_server(), PF, host_use=use)), plan)
     assert "nodedev-detach pci_0000_15_00_0" in caught.value.hint
+
+
+@pytest.mark.libvirt
+def test_a_saved_plan_gives_no_mac_that_a_later_domain_has(vmplace, embed, spec, tmp_path):
+    mac = "52:54:00:00:00:0a"
+    path = spec(f"hugepages: none, cpus: shared, network: {{source: 'bridge:lo', mac: {mac}}}")
+    vmplace("plan", path, "--hypervisor", "qemu", "-c", embed.uri, "--out-dir", tmp_path / "out")
+    interface = f"<interface type='user'><mac address='{mac}'/></interface>"
+    embed.raw.defineXML(small_domain("b", devices=interface))
+    said = vmplace("apply", tmp_path / "out/plan.json", "-c", embed.uri, "--yes", status=2).stderr
+    assert mac in said
+    assert [domain.name() for domain in embed.raw.listAllDomains()] == ["b"]

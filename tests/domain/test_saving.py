@@ -112,12 +112,13 @@ def test_a_spec_corrects_its_vm_once_and_false_brings_the_old_xml_back(again):
     assert to_text(again(f"{NEW}, migratable: false")) == tied
 
 
-def test_an_export_says_which_vms_are_not_migratable(again, vmplace, tmp_path):
-    for key in (", migratable: false", ""):
-        again(NEW + key)
-        text = vmplace("export", tmp_path / "out/a.xml", "--host", tmp_path / "host.json").stdout
-        assert ("migratable: false" in text) == bool(key)
-        assert "hold: true}" not in text
+@pytest.mark.parametrize("key", ["", ", migratable: false"])
+def test_an_exported_spec_changes_no_cpu(again, vmplace, tmp_path, key):
+    again(NEW + key)
+    host = ("--host", tmp_path / "host.json")
+    (tmp_path / "spec.yaml").write_text(vmplace("export", tmp_path / "out/a.xml", *host).stdout)
+    plan = vmplace("plan", tmp_path / "spec.yaml", *host, "--format", "json").stdout
+    assert json.loads(plan)["vms"] == []
 
 
 def test_a_saved_plan_keeps_the_frequency_and_an_explicit_false(again, vmplace, tmp_path):

@@ -13,7 +13,7 @@ CURABLE = frozenset([INVARIANT_TSC, XEN_CELLS])  # the causes that `migratable` 
 
 MAKE_SAVABLE = (
     "To cure the invariant TSC or Xen's cells, apply the VM's spec again without `migratable: "
-    "false`, or give its `domain:` entry `migratable: true`, and restart the guest."
+    "false`, or give its `domain:` entry `migratable: true` and no `placement`. Then restart it."
 )
 SHUT_DOWN_INSTEAD = (
     "set ON_SHUTDOWN=shutdown in /etc/default/libvirt-guests (/etc/sysconfig/ on RHEL and SUSE)"

@@ -6,6 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 
+from vmplace.domain.macs import check_macs
 from vmplace.domain.write import to_text
 from vmplace.errors import SystemFailureError
 from vmplace.host.abilities import with_abilities
@@ -93,6 +94,9 @@ def propose(connection: Connection, plan: Plan, options: ApplyOptions) -> Propos
         else old_target(vm, plan, found[vm.name], cgroups=connection.is_system)
         for vm in plan.vms
     ]
+    remaining = {name: found[name].root for name in state.by_name}
+    for vm in plan.vms:
+        check_macs(vm, remaining)  # a saved plan may not have known of the other domain
     for target in (t for t in targets if t.old is None and t.vm.request.fingerprint is None):
         choose_nvram(connection, target.root)
     cleared = preflight(connection, state, plan, targets, options)
