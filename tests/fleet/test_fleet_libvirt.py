@@ -72,6 +72,13 @@ def test_apply_defines_each_vm_once(run, hosts):
     ]
 
 
+@pytest.mark.parametrize("command", [("plan",), ("audit",), ("apply", "--yes")])
+def test_two_spellings_of_one_host_are_refused(run, hosts, command):
+    again = [{"name": "c", "connect": f"{hosts[0].uri}&mode=direct"}]
+    assert '"c" is the same host as "a"' in run(*command, more=again, status=2).stderr
+    assert domains(hosts) == [[], []]
+
+
 def test_apply_says_where_it_stopped_and_goes_on_from_there(run, hosts):
     saved = hosts[1].folder / "libvirt/qemu"
     mode = saved.stat().st_mode

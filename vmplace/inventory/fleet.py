@@ -8,6 +8,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
+from urllib.parse import parse_qs, urlsplit
 
 from vmplace.errors import InputError, SystemFailureError, VmplaceError
 from vmplace.inventory.hosts import find_host
@@ -41,7 +42,7 @@ class FleetInventory:
 def read_fleet(path: Path, policy: Path | None = None) -> FleetInventory:
     """Read every host of a fleet file. `policy` is for the hosts that name none."""
     file = read_fleet_file(path)
-    found, failures = read_each(file, lambda entry: _read_host(entry, entry.policy or policy))
+    found, failures = read_distinct(file, lambda entry: _read_host(entry, entry.policy or policy))
     hosts = (
         FleetHost(entry.name, found[entry.name].state, entry.labels, entry.closed)
         for entry in file.hosts
@@ -98,6 +99,56 @@ def read_each(
         else:
             found[entry.name] = outcome
     return found, failures
+
+
+def read_distinct(
+    file: FleetFile, read: Callable[[HostEntry], _Result]
+) -> tuple[dict[str, _Result], dict[str, str]]:
+    """As `read_each`, but a fleet in which two connections lead to one host is refused."""
+    daemons: dict[str, object] = {}
+
+    def identified(entry: HostEntry) -> _Result:
+        if not entry.uri:
+            return read(entry)
+        from vmplace.hypervisor.connection import connect
+
+        with connect(entry.uri) as connection:  # which `read` then shares
+            daemons[entry.name] = _daemon(connection)
+            return read(entry)
+
+    found, failures = read_each(file, identified)
+    _refuse_one_host_twice([(e, daemons.get(e.name)) for e in file.hosts if e.name in found])
+    return found, failures
+
+
+def _daemon(connection: "Connection") -> object:
+    """A value that is equal for two connections to one libvirt daemon. None if it is unknown."""
+    from vmplace.hypervisor.identity import identity_of
+
+    try:
+        identity = identity_of(connection)
+    except SystemFailureError:
+        return None
+    if identity.id:
+        return identity
+    # Until a daemon has an id, only the URI tells it from the machine's other daemons.
+    uri = urlsplit(connection.uri)
+    query = parse_qs(uri.query)
+    user = uri.username if uri.path == "/session" else None
+    driver = uri.scheme.partition("+")[0]
+    return identity, driver, uri.path, user, *query.get("socket", ()), *query.get("root", ())
+
+
+def _refuse_one_host_twice(daemons: list[tuple[HostEntry, object]]) -> None:
+    """Its cores would be given out twice, and VMs that are to be apart would share it."""
+    first: dict[object, HostEntry] = {}
+    for entry, daemon in daemons:
+        if daemon and (other := first.setdefault(daemon, entry)) is not entry:
+            raise InputError(
+                f'{entry.where}: "{entry.name}" is the same host as "{other.name}"; '
+                f"see {other.where}",
+                "list each host once; if these are two machines, give each its own host name",
+            )
 
 
 def ask_each(file: FleetFile, ask: "Callable[[Connection], _Result]") -> dict[str, _Result]:

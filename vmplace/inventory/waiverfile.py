@@ -8,17 +8,19 @@ from vmplace.errors import InputError
 from vmplace.files import decode, read_bytes
 from vmplace.limits import MAX_SPEC_BYTES, MAX_VMS
 from vmplace.spec.kinds import Setting, many, record, scalar, whole
+from vmplace.spec.scalars import parse_one_name
 from vmplace.spec.tree import read_tree
 
 VERSION = 1
 _EXAMPLE = 'write waivers: [{rule: unpinned, domains: [web*], reason: "they are idle"}]'
 _TEXT = scalar(lambda value: " ".join(value.split()), {"type": "string"})
+_NAMES = many(scalar(lambda value: parse_one_name(" ".join(value.split())), _TEXT.schema), MAX_VMS)
 _WAIVER = record(
     (
         Setting("rule", scalar(lambda name: find_rule(name).id, _TEXT.schema), "A rule's id."),
         Setting("reason", _TEXT, "Why its findings are accepted."),
-        Setting("domains", many(_TEXT, MAX_VMS), "The domains that it covers."),
-        Setting("hosts", many(_TEXT, MAX_VMS), "The hosts that it covers."),
+        Setting("domains", _NAMES, "The domains that it covers."),
+        Setting("hosts", _NAMES, "The hosts that it covers."),
     ),
     lambda values, node: Waiver(**values, where=node.where),
     required=("rule", "reason"),

@@ -1,6 +1,8 @@
 """Fleet files: the hosts that are planned together, each a connection or files, with labels."""
 
-from collections.abc import Mapping
+import re
+import unicodedata
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -60,13 +62,40 @@ def read_fleet_file(path: Path) -> FleetFile:
     first: dict[tuple[str, str], HostEntry] = {}
     for entry in fleet.hosts:
         # Names become folders, and some file systems ignore letter case.
-        for key, value in (("name", entry.name.lower()), ("connection", entry.uri)):
+        for key, value in (("name", _folded(entry.name)), ("connection", entry.uri)):
             if value and (other := first.setdefault((key, value), entry)) is not entry:
                 raise InputError(
                     f'{entry.where}: the {key} "{value}" is used twice; see {other.where}',
                     "list each host once, under a name of its own",
                 )
+    _refuse_lookalikes(fleet.hosts)
     return fleet
+
+
+def _refuse_lookalikes(hosts: Sequence[HostEntry]) -> None:
+    """Two spellings of one rack would count as two racks, and VMs would not be kept apart."""
+    first: dict[object, tuple[str, HostEntry]] = {}
+    for entry in hosts:
+        for key, value in entry.labels.items():
+            names = (re.sub(r"[_./]", "", key), key, "label"), ((key, _words(value)), value, key)
+            for meaning, text, what in names:
+                spelled, other = first.setdefault(meaning, (text, entry))
+                if spelled != text:
+                    raise InputError(
+                        f"{entry.where}: the {what} {scalars.quoted(text)} is ambiguous, as "
+                        f'"{other.name}" has {scalars.quoted(spelled)}; see {other.where}',
+                        "spell them alike if they are the same, or else give them unlike names",
+                    )
+
+
+def _folded(text: str) -> str:
+    return unicodedata.normalize("NFKC", text).casefold()
+
+
+def _words(text: str) -> tuple[str, ...]:
+    """Without letter case, spacing and leading zeros, so that `R-01` has the words of `r1`."""
+    words = re.findall(r"[0-9]+|[^\W\d_]+|[^\s_\-\u2010-\u2015]", _folded(text))
+    return tuple(word.lstrip("0") for word in words)
 
 
 def _version(text: str) -> int:

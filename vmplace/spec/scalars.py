@@ -1,5 +1,6 @@
 """Single values from the text that users type, in spec files and flags alike."""
 
+import os
 import re
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -15,6 +16,11 @@ NAME = r"\w[\w.+-]{0,63}"
 CPUS_ARE_CHOSEN = "vmplace chooses the CPUs: limit a VM with nodes, or keep some with set_aside"
 _PCI = r"(?:pci_)?(?:([0-9a-f]{4,8})[:_])?([0-9a-f]{2})[:_]([01][0-9a-f])[._]([0-7])"
 _CURLY = "“”„‘’‚«»"  # noqa: RUF001
+_SUFFIX = r"\.(?:qcow2?|raw|img|iso|vmdk|vdi|vhdx?|qed|xml)"
+# One path ends and another begins: a separator comes before a root, or between two file names.
+_PATHS = re.compile(
+    rf"[\s,;](?:~|\.\.?)?/|{_SUFFIX}[\s,;].*{_SUFFIX}$|{_SUFFIX}[,;]$", re.IGNORECASE
+)
 _YES, _NO = ("true", "yes", "on"), ("false", "no", "off")
 
 
@@ -203,9 +209,26 @@ def parse_reference(text: str) -> str:
     return parse_line(text)
 
 
+def parse_one_name(text: str) -> str:
+    """A name in a list, where a comma or a semicolon would be a mistaken way to give several."""
+    if re.search(r"[,;]", re.sub(r"\[[^]]+\]", "", text)):  # not within a pattern's brackets
+        raise _several(text, "names")
+    return parse_reference(text)
+
+
+def _several(text: str, things: str) -> InputError:
+    items = ", ".join(quoted(item) for item in re.split(r"[\s,;]+", text.strip(",; "))[:3])
+    return InputError(
+        f"{quoted(text)} looks like several {things} in one value",
+        f"where the key takes several, write them as a list: [{items}]",
+    )
+
+
 def parse_pci(text: str) -> str:
     """A PCI address as lspci, sysfs or virsh print it, in the form `0000:41:00.0`."""
     match = re.fullmatch(_PCI, text.lower())
+    if len(re.findall(_PCI, text.lower())) > 1:
+        raise _several(text, "addresses")
     if not match:
         raise InputError(
             f"{quoted(text)} is not a PCI address", "write one as lspci -D does: 0000:41:00.0"
@@ -215,12 +238,16 @@ def parse_pci(text: str) -> str:
 
 def parse_device(text: str) -> str:
     """A PCI address or the name of a network interface."""
-    return parse_pci(text) if ":" in text or text.startswith("pci_") else parse_reference(text)
+    if re.search(r"[\s,;]", parse_reference(text)):
+        raise _several(text, "devices")
+    return parse_pci(text) if ":" in text or text.startswith("pci_") else text
 
 
 def parse_network(text: str) -> str:
     """A libvirt network's name, or `bridge:NAME`."""
-    kind, colon, bridge = parse_reference(text).partition(":")
+    kind, colon, bridge = parse_one_name(text).partition(":")
+    if " " in bridge.strip():  # a network's name may have a space, but an interface's may not
+        raise _several(text, "networks")
     if not colon:
         return text
     if kind.lower() != "bridge" or not bridge.strip():
@@ -237,7 +264,10 @@ def parse_path(text: str, folder: Path) -> str:
             f"{quoted(text)} is not a path", "give a file or device; for others, use base XML"
         )
     path = Path(parse_reference(text))
-    return str((path.expanduser() if path.parts[:1] == ("~",) else folder / path).absolute())
+    path = (path.expanduser() if path.parts[:1] == ("~",) else folder / path).absolute()
+    if _PATHS.search(text) and not os.path.lexists(path):
+        raise _several(text, "paths")
+    return str(path)
 
 
 def parse_domain_source(text: str, folder: Path) -> str:
