@@ -85,3 +85,21 @@ def test_drift_from_a_spec(embed, vmplace, tmp_path, monkeypatch):
     }
     vmplace(*apply, "--yes")
     assert metrics(0)[drift] == 0
+
+
+@pytest.mark.libvirt
+def test_each_host_of_a_fleet_has_series_of_its_own(vmplace, tmp_path):
+    down = f"qemu+unix:///session?socket={tmp_path}/none"
+    (fleet := tmp_path / "fleet.yaml").write_text(
+        "hosts: [{name: k1, host: epyc-7601}, {name: k2, host: epyc-7601}, "
+        f"{{name: k3, connect: '{down}'}}]"
+    )
+    options = ("--fleet", fleet, "--format", "prometheus")
+    audited = check_metrics(vmplace("audit", *options, status=4).stdout)
+    assert {key: value for key, value in audited.items() if "audit_up" in key} == {
+        'vmplace_audit_up{host="k1",uri=""}': 1,
+        'vmplace_audit_up{host="k2",uri=""}': 1,
+        f'vmplace_audit_up{{host="k3",uri="{down}"}}': 0,
+    }
+    counted = vmplace("capacity", "--vcpus", 2, "--memory", "2GiB", *options, status=None)
+    assert all('{host="k' in key for key in (*audited, *check_metrics(counted.stdout)))

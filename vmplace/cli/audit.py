@@ -118,13 +118,15 @@ def command(
             "--fleet cannot go with --connect, --host, --node-memory or --fix",
             "drop that option; run --fix once for each host",
         )
-    audits, failures = _audit_fleet(inputs, fleet) if fleet else _audit_all(inputs, uris)
+    audits, failures, unreached = (
+        _audit_fleet(inputs, fleet) if fleet else (*_audit_all(inputs, uris), None)
+    )
     if output:
         files = (vm.file for audit in audits for vm in audit.scene.vms)
         spare_inputs(output, [host_source, policy, fleet, *waiver_files, *files])
     if fix:
         sys.exit(_fix(audits[0], inputs, output_format, output))
-    _deliver(_formatted(audits, failures, output_format), output)
+    _deliver(_formatted(audits, failures, unreached, output_format), output)
     click.echo(f"audited {auditview.summary(audits)}", err=True)
     _notices(audits, inputs)
     if output_format == "table" and len(audits) == 1 and not fleet and _may_be_fixed(audits[0]):
@@ -133,14 +135,16 @@ def command(
     sys.exit(SystemFailureError.exit_status if failures else int(faults))
 
 
-def _audit_fleet(inputs: AuditInputs, fleet: Path) -> tuple[list[Audit], dict[str, str]]:
+def _audit_fleet(
+    inputs: AuditInputs, fleet: Path
+) -> tuple[list[Audit], dict[str, str], dict[str, str] | None]:
     from vmplace.workflow.fleet_audit import audit_fleet
 
     with working("auditing the hosts"):
-        audits, failures = audit_fleet(inputs, fleet)
-    for text in failures.values():
+        found = audit_fleet(inputs, fleet)
+    for text in found.failures.values():
         notice(text)
-    return audits, failures
+    return found
 
 
 def _audit_all(inputs: AuditInputs, uris: Sequence[str]) -> tuple[list[Audit], dict[str, str]]:
@@ -162,7 +166,12 @@ def _audit_all(inputs: AuditInputs, uris: Sequence[str]) -> tuple[list[Audit], d
     return audits, failures
 
 
-def _formatted(audits: Sequence[Audit], failures: Mapping[str, str], output_format: str) -> str:
+def _formatted(
+    audits: Sequence[Audit],
+    failures: Mapping[str, str],
+    unreached: Mapping[str, str] | None,
+    output_format: str,
+) -> str:
     if output_format == "table":
         return audittext.audit_text(audits)
     if output_format == "html":
@@ -171,7 +180,9 @@ def _formatted(audits: Sequence[Audit], failures: Mapping[str, str], output_form
         return audit_page(audits, failures)
     from vmplace.report.auditdata import audit_json, audit_metrics
 
-    return (audit_json if output_format == "json" else audit_metrics)(audits, failures)
+    if output_format == "json":
+        return audit_json(audits, failures)
+    return audit_metrics(audits, failures, unreached)
 
 
 def _deliver(text: str, output: Path | None) -> None:

@@ -45,15 +45,23 @@ def _place(audit: Audit) -> dict[str, str | None]:
     return {"host": audit.scene.host.name, "uri": audit.uri}
 
 
-def audit_metrics(audits: Sequence[Audit], failures: Mapping[str, str]) -> str:
-    """Gauges. A rule that passed is 0, so that an alert on it resolves; a skipped one is absent."""
+def audit_metrics(
+    audits: Sequence[Audit], failures: Mapping[str, str], unreached: Mapping[str, str] | None = None
+) -> str:
+    """Gauges. A rule that passed is 0, so that an alert on it resolves; a skipped one is absent.
+
+    For a fleet file, `unreached` has the host's name for each URI among the `failures`. Without
+    one, a host that is down has no known name, so `audit_up` goes by the URI alone.
+    """
     samples: dict[str, list[Sample]] = {name: [] for name in _METRICS}
     for audit in audits:
         place = {key: value or "" for key, value in _place(audit).items()}
         for name, (labels, value) in (*_samples(audit), *_node_samples(audit)):
             samples[name].append(({**place, **labels}, value))
-    samples["audit_up"] = [({"uri": audit.uri or ""}, 1) for audit in audits]
-    samples["audit_up"] += [({"uri": uri}, 0) for uri in failures]
+    up = [(audit.scene.host.name, audit.uri or "", 1) for audit in audits]
+    for host, uri, value in [*up, *(((unreached or {}).get(uri, ""), uri, 0) for uri in failures)]:
+        name_label = {} if unreached is None else {"host": host}
+        samples["audit_up"].append(({**name_label, "uri": uri}, value))
     return "".join(gauge(f"vmplace_{name}", text, samples[name]) for name, text in _METRICS.items())
 
 

@@ -2,17 +2,26 @@
 
 from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
 from vmplace.errors import InputError
 from vmplace.inventory.domains import sort_targets
-from vmplace.inventory.fleet import domain_files, read_each
+from vmplace.inventory.fleet import domain_files, read_distinct
 from vmplace.model.fleet import Fleet, FleetHost
 from vmplace.spec.fleet import HostEntry, read_fleet_file
 from vmplace.workflow.auditing import Audit, AuditInputs, check_names, judged, observe
 
 
-def audit_fleet(inputs: AuditInputs, path: Path) -> tuple[list[Audit], dict[str, str]]:
-    """The audit of each host among the others, and the error for each URI that was not reached."""
+class FleetAudit(NamedTuple):
+    """The audits, and for each URI that was not reached, the error and the host's name."""
+
+    audits: list[Audit]
+    failures: dict[str, str]
+    unreached: dict[str, str]
+
+
+def audit_fleet(inputs: AuditInputs, path: Path) -> FleetAudit:
+    """The audit of each host among the others."""
     names, paths = sort_targets(inputs.targets)
     if paths:
         raise InputError(
@@ -27,11 +36,13 @@ def audit_fleet(inputs: AuditInputs, path: Path) -> tuple[list[Audit], dict[str,
         state = replace(seen.scene.state, host=replace(seen.scene.host, name=entry.name))
         return replace(seen, scene=replace(seen.scene, state=state), only=frozenset(names))
 
-    found, causes = read_each(file, read)
+    found, causes = read_distinct(file, read)
     reached = (entry for entry in file.hosts if entry.name in found)
     fleet = Fleet(tuple(FleetHost(e.name, found[e.name].scene.state, e.labels) for e in reached))
     among = (replace(seen, scene=replace(seen.scene, fleet=fleet)) for seen in found.values())
     audits = [judged(seen, inputs.waivers) for seen in among]
     if not causes:
         check_names(inputs, audits)
-    return audits, {file.entry(n).uri or n: f"{n} is left out: {why}" for n, why in causes.items()}
+    unreached = {file.entry(name).uri or name: name for name in causes}
+    failures = {uri: f"{name} is left out: {causes[name]}" for uri, name in unreached.items()}
+    return FleetAudit(audits, failures, unreached)

@@ -1,6 +1,6 @@
 ---
 # promtool test rules alerts-test.yml
-# In each test, host a has the fault and host b does not.
+# In each test, host a has the fault and host b does not. The instance m audits both.
 rule_files: [alerts.yml]
 evaluation_interval: 5m
 tests:
@@ -41,37 +41,50 @@ tests:
             exp_annotations:
               summary: a has not written vmplace-audit.prom for 30 minutes
 
+  - name: A host of a fleet that is down is named
+    interval: 5m
+    input_series:
+      - {series: 'vmplace_audit_up{instance="m",host="a"}', values: 0x5}
+      - {series: 'vmplace_audit_up{instance="m",host="b"}', values: 1x5}
+    alert_rule_test:
+      - eval_time: 20m
+        alertname: VmplaceHostIsNotAudited
+        exp_alerts:
+          - exp_labels: {instance: m, host: a, severity: warning}
+            exp_annotations:
+              summary: m cannot reach a
+
   - name: Only errors of the audit are critical
     interval: 5m
     input_series:
-      - {series: 'vmplace_audit_findings{instance="a",rule="disk-shared",severity="error"}', values: 1x5}
-      - {series: 'vmplace_audit_findings{instance="b",rule="disk-shared",severity="error"}', values: 0x5}
-      - {series: 'vmplace_audit_findings{instance="b",rule="memory-remote",severity="warning"}', values: 1x5}
+      - {series: 'vmplace_audit_findings{instance="m",host="a",rule="disk-shared",severity="error"}', values: 1x5}
+      - {series: 'vmplace_audit_findings{instance="m",host="b",rule="disk-shared",severity="error"}', values: 0x5}
+      - {series: 'vmplace_audit_findings{instance="m",host="b",rule="memory-remote",severity="warning"}', values: 1x5}
     alert_rule_test:
       - eval_time: 20m
         alertname: VmplaceAuditError
         exp_alerts:
-          - exp_labels: {instance: a, rule: disk-shared, severity: critical}
+          - exp_labels: {instance: m, host: a, rule: disk-shared, severity: critical}
             exp_annotations:
               summary: a has the error disk-shared; see vmplace audit
 
   - name: Cores on one node and memory on another are no room
     interval: 5m
     input_series:
-      - {series: 'vmplace_node_free_cores{instance="a",node="0"}', values: 4x15}
-      - {series: 'vmplace_node_shared_cores{instance="a",node="0"}', values: 0x15}
-      - {series: 'vmplace_node_free_memory_bytes{instance="a",node="0"}', values: 1e9x15}
-      - {series: 'vmplace_node_free_cores{instance="a",node="1"}', values: 1x15}
-      - {series: 'vmplace_node_shared_cores{instance="a",node="1"}', values: 0x15}
-      - {series: 'vmplace_node_free_memory_bytes{instance="a",node="1"}', values: 3e10x15}
-      - {series: 'vmplace_node_free_cores{instance="b",node="0"}', values: 0x15}
-      - {series: 'vmplace_node_shared_cores{instance="b",node="0"}', values: 6x15}
-      - {series: 'vmplace_node_free_memory_bytes{instance="b",node="0"}', values: 3e10x15}
+      - {series: 'vmplace_node_free_cores{instance="m",host="a",node="0"}', values: 4x15}
+      - {series: 'vmplace_node_shared_cores{instance="m",host="a",node="0"}', values: 0x15}
+      - {series: 'vmplace_node_free_memory_bytes{instance="m",host="a",node="0"}', values: 1e9x15}
+      - {series: 'vmplace_node_free_cores{instance="m",host="a",node="1"}', values: 1x15}
+      - {series: 'vmplace_node_shared_cores{instance="m",host="a",node="1"}', values: 0x15}
+      - {series: 'vmplace_node_free_memory_bytes{instance="m",host="a",node="1"}', values: 3e10x15}
+      - {series: 'vmplace_node_free_cores{instance="m",host="b",node="0"}', values: 0x15}
+      - {series: 'vmplace_node_shared_cores{instance="m",host="b",node="0"}', values: 6x15}
+      - {series: 'vmplace_node_free_memory_bytes{instance="m",host="b",node="0"}', values: 3e10x15}
     alert_rule_test:
       - eval_time: 70m
         alertname: VmplaceNoNodeHasRoom
         exp_alerts:
-          - exp_labels: {instance: a, severity: info}
+          - exp_labels: {instance: m, host: a, severity: info}
             exp_annotations:
               summary: No node of a has 2 cores and 8 GiB for another VM
 
@@ -80,8 +93,8 @@ tests:
     input_series:
       - {series: 'vmplace_drift_pending{instance="a",kind="restart",name="db"}', values: 1x300}
       - {series: 'vmplace_drift_pending{instance="b",kind="kernel",name="kernel"}', values: 1x300}
-      - {series: 'vmplace_node_free_hugepages{instance="a",node="0",size="1G"}', values: 24x300}
-      - {series: 'vmplace_node_free_hugepages{instance="b",node="0",size="2M"}', values: 24x300}
+      - {series: 'vmplace_node_free_hugepages{instance="m",host="a",node="0",size="1G"}', values: 24x300}
+      - {series: 'vmplace_node_free_hugepages{instance="m",host="b",node="0",size="2M"}', values: 24x300}
     alert_rule_test:
       - {eval_time: 23h, alertname: VmplaceRestartIsPending}
       - eval_time: 25h
@@ -93,6 +106,6 @@ tests:
       - eval_time: 25h
         alertname: VmplaceHugePagesAreIdle
         exp_alerts:
-          - exp_labels: {instance: a, node: "0", size: 1G, severity: info}
+          - exp_labels: {instance: m, host: a, node: "0", size: 1G, severity: info}
             exp_annotations:
               summary: Node 0 of a has 24 GiB in unused pages

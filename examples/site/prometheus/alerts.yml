@@ -24,12 +24,20 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} has not written {{ $labels.file }} for 30 minutes"
 
+      # With `audit --fleet`, one instance reports on many hosts.
+      - alert: VmplaceHostIsNotAudited
+        expr: vmplace_audit_up == 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} cannot reach {{ or $labels.host $labels.uri }}"
+
       - alert: VmplaceAuditError
         expr: vmplace_audit_findings{severity="error"} > 0
         for: 15m
         labels: {severity: critical}
         annotations:
-          summary: "{{ $labels.instance }} has the error {{ $labels.rule }}; see vmplace audit"
+          summary: "{{ $labels.host }} has the error {{ $labels.rule }}; see vmplace audit"
 
       - alert: VmplaceRestartIsPending
         expr: vmplace_drift_pending{kind="restart"} > 0
@@ -41,19 +49,19 @@ groups:
       # A VM is best kept on one node, so the cores and the memory must be on the same one.
       - alert: VmplaceNoNodeHasRoom
         expr: >-
-          count by (instance) (vmplace_node_free_cores)
-          unless count by (instance) (
+          count by (instance, host) (vmplace_node_free_cores)
+          unless count by (instance, host) (
             vmplace_node_free_cores + vmplace_node_shared_cores >= 2
             and vmplace_node_free_memory_bytes >= 8 * 2^30
           )
         for: 1h
         labels: {severity: info}
         annotations:
-          summary: "No node of {{ $labels.instance }} has 2 cores and 8 GiB for another VM"
+          summary: "No node of {{ $labels.host }} has 2 cores and 8 GiB for another VM"
 
       - alert: VmplaceHugePagesAreIdle
         expr: vmplace_node_free_hugepages{size="1G"} >= 8
         for: 1d
         labels: {severity: info}
         annotations:
-          summary: "Node {{ $labels.node }} of {{ $labels.instance }} has {{ $value }} GiB in unused pages"
+          summary: "Node {{ $labels.node }} of {{ $labels.host }} has {{ $value }} GiB in unused pages"
