@@ -15,21 +15,29 @@ _DISTRIBUTIONS = {
     "arch": ("pacman -S", "libvirt-python", "gcc pkgconf libvirt"),
     "alpine": ("apk add", "py3-libvirt", "gcc musl-dev pkgconf libvirt-dev"),
 }
+# The headers of a further Python of the distribution's, such as 3.11 on RHEL 9 and SLES 15.
+_HEADERS = {"debian": "python{}.{}-dev", "fedora": "python{}.{}-devel", "suse": "python{}{}-devel"}
 _SYSTEM_PYTHON = Path("/usr/bin/python3")
 
 
 def install_hint() -> str:
     """How to get the module here: from the distribution if its build suits this Python."""
     pip = f"{_as_owner(sys.prefix)}{shlex.quote(sys.executable)} -m pip install libvirt-python"
-    known = next(filter(None, map(_DISTRIBUTIONS.get, _distribution_ids())), None)
-    if known is None:
-        return f"install a C compiler, pkg-config and libvirt's headers, then run: {pip}"
-    installer, package, to_compile = known
+    ids = _distribution_ids()
+    family = next((name for name in ids if name in _DISTRIBUTIONS), None)
+    if family is None:
+        needs = "a C compiler, pkg-config and the headers of libvirt and Python"
+        return f"install {needs}, then run: {pip}"
+    installer, package, to_compile = _DISTRIBUTIONS[family]
     installer = f"sudo {installer}" if os.geteuid() else installer
     python = Path(sys.base_prefix, "bin", "python{}.{}".format(*sys.version_info))
     if python.resolve() != _SYSTEM_PYTHON.resolve():
+        if sys.base_prefix == "/usr" and family in _HEADERS:
+            to_compile += " " + _HEADERS[family].format(*sys.version_info)
+        where = " (libvirt-devel is in the CodeReady Builder repository)" * ("rhel" in ids)
         return (
-            f"the distribution's {package} is only for {_SYSTEM_PYTHON}, so compile the module: "
+            f"the distribution's {package} is only for {_SYSTEM_PYTHON}, so compile the module"
+            f"{where}: "
             f"{installer} {to_compile} && {pip}"
         )
     if sys.prefix == sys.base_prefix:
