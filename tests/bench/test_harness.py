@@ -156,3 +156,14 @@ def test_bad_arguments_are_named(runner, arguments, message):
 def test_a_failure_carries_the_harness_s_own_words(runner):
     with pytest.raises(SystemFailureError, match=r"this host with status 1:\n.*cannot pin"):
         run_stream(runner, [Seat(frozenset({16000}))], 64)
+
+
+def test_an_answer_that_does_not_say_whether_the_machine_is_emulated_is_refused(runner, tmp_path):
+    answer = json.loads(runner.run(["topology"])[1])
+    del answer["emulated"]
+    (tmp_path / "answer").write_text(json.dumps(answer, separators=(",", ":")))
+    (old := tmp_path / "old").write_text(f"#!/bin/sh\ncat {tmp_path}/answer\n")
+    old.chmod(0o755)
+    with pytest.raises(SystemFailureError, match="emulated") as refusal:
+        read_machine(LocalRunner(old))
+    assert "vmplace bench build" in refusal.value.hint

@@ -44,4 +44,4 @@ def machine_of(host):
         for node in host.nodes
     )
     total = sum(node.memory_kib for node in nodes)
-    return Machine(total, total, 2048, cpus, nodes)
+    return Machine(total, total, 2048, cpus, nodes, emulated=False)

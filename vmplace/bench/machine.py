@@ -70,7 +70,7 @@ class Machine:
     default_page_kib: int  # of huge pages
     cpus: tuple[Cpu, ...]
     nodes: tuple[MemoryNode, ...]
-    emulated: bool = False  # its CPUs are QEMU's software, so its speed means nothing
+    emulated: bool  # its CPUs are QEMU's software, so its speed means nothing
 
     @property
     def usable(self) -> list[Cpu]:
