@@ -29,7 +29,10 @@ ORIGINAL = b"""<domain type='kvm' xmlns:qemu='http://libvirt.org/schemas/domain/
   </memoryBacking>
   <vcpu cpuset='0-7' current='3'>4</vcpu>
   <iothreads>1</iothreads>
-  <cputune><vcpupin vcpu='0' cpuset='1'/><emulatorpin cpuset='0'/></cputune>
+  <cputune><vcpupin vcpu='0' cpuset='1'/><emulatorpin cpuset='0'/>
+    <vcpusched vcpus='0' scheduler='fifo' priority='1'/>
+    <emulatorsched scheduler='fifo' priority='1'/>
+  </cputune>
   <numatune><memnode cellid='0' mode='strict' nodeset='1'/></numatune>
   <os firmware='efi'>
     <type arch='x86_64' machine='q35'>hvm</type>
@@ -62,7 +65,9 @@ OWN_DEVICES = {"emulator", "iommu", "controller", "serial", "memballoon"}
 def same_placement(original, twin):
     placement = read_placement(original)
     name = f"vmplace-twin-{placement.name}"
-    return read_placement(twin) == replace(placement, name=name, floating=False, device_cells={})
+    return read_placement(twin) == replace(
+        placement, name=name, floating=False, realtime_vcpus=frozenset(), device_cells={}
+    )
 
 
 def test_a_twin_has_the_same_placement_and_nothing_else():
@@ -71,7 +76,7 @@ def test_a_twin_has_the_same_placement_and_nothing_else():
     twin = twin_definition(original, UUID)
     assert same_placement(original, twin)
     assert {device.tag for device in twin.find("devices")} == OWN_DEVICES - {"emulator"}
-    for word in ("private", "aaaa", "efi", "currentMemory"):
+    for word in ("private", "aaaa", "efi", "currentMemory", "fifo"):
         assert word not in to_text(twin)
     assert to_text(original) == before
 

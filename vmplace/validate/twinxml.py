@@ -33,6 +33,9 @@ def twin_definition(original: Element, uuid: str, variant: Variant = "fully plac
     add(twin, "uuid", uuid)
     add(twin, "memory", placement.memory_kib, unit="KiB")
     _copy(original, twin, [*_COPIED.split(), "clock"])
+    # The benchmark never sleeps, so a real-time thread would starve whatever else has its CPU.
+    for thread in ("vcpu", "emulator", "iothread"):
+        remove(twin.findall(f"cputune/{thread}sched"))
     for element, cell in zip(cell_elements(twin), placement.cells, strict=False):
         assign(element, memory=cell.memory_kib, unit="KiB")  # with its memory devices
     _copy(original, twin, ["os/type", *(f"features/{name}" for name in _FEATURES)])
