@@ -7,6 +7,7 @@ import pytest
 from tests.collection.conftest import PROGRAM
 from tests.support.hosts import make_host
 from tests.support.playbooks import BIN
+from vmplace.host.bootargs import parse_bootargs
 from vmplace.host.snapshot import dump_snapshot
 
 PAGES = "vms: [{name: db, vcpus: 4, memory: 4GiB, hugepages: 1G}]"
@@ -82,6 +83,16 @@ def test_from_a_fresh_host_through_a_reboot_and_back(machine):
     assert [path.name for path in machine.files()] == ["vmplace-reboot-required"]
     assert not list((machine.folder / "enabled").iterdir())
     assert not machine.config(None, state="absent")["changed"]
+
+
+def test_the_hosts_own_pool_is_added_to_once_unless_it_is_given_up(machine):
+    machine.boot(["hugepagesz=1G", "hugepages=6"])
+    replaced = machine.config(check=True, replace_tuning=True)["boot"]["arguments"]
+    added = machine.config()["boot"]["arguments"]
+    counts = [parse_bootargs(" ".join(words), make_host(nodes=1)) for words in (replaced, added)]
+    assert [sum(pool.count for pool in args.pages) for args in counts] == [4, 10]
+    machine.boot(added)
+    assert outcome(machine.config()) == (False, False)
 
 
 def test_edits_are_mended_and_a_new_spec_replaces_the_old(machine):

@@ -163,6 +163,14 @@ def test_tuned_gets_back_the_profiles_that_it_had(root, active):
     assert host.state() == before
 
 
+@pytest.mark.parametrize(("gib", "status"), [(4, 1), (120, 0)])
+def test_pools_for_a_larger_host_are_not_installed(root, gib, status):
+    host = root({"proc/meminfo": f"MemTotal:   {gib * GIB} kB\nMemFree: 1 kB\n"})
+    before = host.state()
+    host.run("install", "GRUB", status=status)
+    assert (host.state() == before) == bool(status)
+
+
 def test_the_hosts_own_cpu_affinity_is_not_overridden(root):
     host = root({"etc/systemd/system.conf": "[Manager]\n#CPUAffinity=\nCPUAffinity=0 16\n"})
     host.run("install", "Confinement")

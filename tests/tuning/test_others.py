@@ -8,14 +8,15 @@ from dataclasses import replace
 
 import pytest
 
-from tests.tuning.plans import SMALL, small_host
+from tests.tuning.plans import SMALL, plan_of, small_host
 from vmplace.host.bootargs import kernel_words, parse_bootargs
-from vmplace.host.model import Pool
+from vmplace.host.model import Pool, XenState
 from vmplace.host.poolsunit import read_pool_shares
 from vmplace.host.shares import page_counts
 from vmplace.host.snapshot import dump_snapshot
 from vmplace.host.tree import Dump, Folder
 from vmplace.idset import parse_ids
+from vmplace.tuning.hostconfig import host_config
 from vmplace.units import GIB
 
 THEIRS = "ro hugepagesz=1G hugepages=32 isolcpus=3,19 nohz_full=3,19"
@@ -251,3 +252,13 @@ def test_no_pool_shrinks_or_keeps_growing_where_the_command_line_is_unknown(mach
 def test_the_hook_leaves_the_hosts_pools_alone(machine):
     host = machine(THEIRS)
     assert [part["name"] for part in host.config(*sized(4), "--hook")["parts"]] == ["hook"]
+
+
+@pytest.mark.parametrize(
+    ("balloons", "replacing", "mib"),
+    [(False, False, 20480), (False, True, 12288), (True, False, 12288)],
+)
+def test_a_dom0_of_a_fixed_size_keeps_its_memory(balloons, replacing, mib):
+    host = replace(small_host(), xen=XenState({}, dom0_kib=20 * GIB, dom0_balloons=balloons))
+    config = host_config(plan_of(host=host, hypervisor="xen"), replacing=replacing)
+    assert config.boot.added[0] == f"dom0_mem={mib}M,max:{mib}M"

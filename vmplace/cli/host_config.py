@@ -1,5 +1,6 @@
 """`vmplace host-config`."""
 
+from collections.abc import Iterable
 from pathlib import Path
 
 import click
@@ -8,10 +9,10 @@ from vmplace.cli.options import PATH, format_option, plan_options
 from vmplace.cli.output import notice
 from vmplace.cli.sections import PlanCommand
 from vmplace.errors import InputError
-from vmplace.files import write_files
+from vmplace.files import read_bytes, write_files
 from vmplace.phrases import count_of
 from vmplace.report.hostconfigdata import host_config_json
-from vmplace.tuning.hostconfig import host_config
+from vmplace.tuning.hostconfig import host_config, is_own_file
 from vmplace.workflow.inputs import PlanInputs
 from vmplace.workflow.preparing import plan_for_boot
 
@@ -64,6 +65,7 @@ def command(
     config = host_config(plan, legacy=inputs.legacy_cmdline, hook=hook, replacing=replace_tuning)
     notices = (*plan.notices, *config.boot.notices)
     files = {out_dir / path: text for path, text in config.files.items()} if out_dir else {}
+    _spare_others(files)
     write_files(files)
     as_json = output_format == "json"
     click.echo(host_config_json(config, notices) if as_json else config.instructions, nl=False)
@@ -72,3 +74,12 @@ def command(
     if out_dir:
         count = count_of(len(files), "file")
         click.echo(f"wrote {count} to {out_dir}; none is installed", err=True)
+
+
+def _spare_others(paths: Iterable[Path]) -> None:
+    for path in paths:
+        if path.is_file() and not is_own_file(read_bytes(path)):
+            raise InputError(
+                f"--out-dir would overwrite {path}, which is not from vmplace",
+                "name a folder of its own, or move that file away",
+            )

@@ -2,12 +2,15 @@
 
 import os
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from pathlib import Path
 
 import click
 
 from vmplace.cli.options import PATH, Command
 from vmplace.errors import InputError
+
+_START_BYTES = 4096
 
 
 def file_option(*names: str, help: str, required: bool = False) -> Callable[[Command], Command]:
@@ -20,7 +23,23 @@ def file_option(*names: str, help: str, required: bool = False) -> Callable[[Com
 def _one_file(_: click.Context, option: click.Parameter, path: Path | None) -> Path | None:
     if path is not None and (str(path) == "-" or path.is_dir()):
         raise InputError(f"{option.opts[0]} {path} is not a file", "name the file to write")
+    if path is not None and _holds_data(path):
+        raise InputError(
+            f"{option.opts[0]} would overwrite {path}, which may be a disk and is not from vmplace",
+            "name another file, or delete that one first",
+        )
     return path
+
+
+def _holds_data(path: Path) -> bool:
+    """Whether it is a block device or a binary file. A program may be an earlier harness."""
+    with suppress(OSError):
+        if path.is_file():
+            with path.open("rb") as stream:
+                start = stream.read(_START_BYTES)
+            return b"\0" in start and not start.startswith(b"\x7fELF")
+        return path.is_block_device()
+    return False
 
 
 def require_regular(output: Path, hint: str) -> None:

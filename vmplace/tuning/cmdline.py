@@ -132,10 +132,17 @@ def kernel_arguments(needs: BootNeeds, legacy: bool | None) -> Arguments:
     return arguments
 
 
-def xen_arguments(plan: Plan) -> Arguments:
+def xen_arguments(plan: Plan, *, replacing: bool = False) -> Arguments:
     """Arguments for Xen. Without `max:`, Dom0 could balloon back into the guests' memory."""
     mib = -(-sum(budget.host_kib for budget in plan.budgets) // MIB)
     words, notices = [], []
+    xen = plan.host.xen
+    # The plan counts all that a Dom0 of a fixed size has as taken, and its services may need it.
+    if xen and not xen.dom0_balloons and not replacing and xen.dom0_kib // MIB > mib > 0:
+        mib = xen.dom0_kib // MIB
+        notices.append(
+            f"Dom0 keeps its present {mib} MiB; `host-config --replace-tuning` shrinks it"
+        )
     if not mib:
         notices.append("the plan reserves no memory for Dom0; set reserve.memory to get dom0_mem")
     elif plan.host.arch == "x86_64":

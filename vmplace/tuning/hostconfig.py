@@ -1,5 +1,6 @@
 """The files that prepare a host for a plan. Nothing here installs them."""
 
+import re
 from dataclasses import dataclass, replace
 
 from vmplace.errors import InputError
@@ -20,6 +21,7 @@ class HostConfig:
     boot: BootChange
     parts: tuple[Part, ...]
     xen: bool
+    least_kib: int = 0  # with less memory, the pools would leave a host too little to boot
 
     @property
     def instructions(self) -> str:
@@ -29,10 +31,17 @@ class HostConfig:
     @property
     def files(self) -> dict[str, str]:
         """Every file, by its path in the output folder."""
-        files = {"README.txt": self.instructions, "files.sh": render("host/files.sh.j2")}
+        installer = render("host/files.sh.j2", least_kib=self.least_kib)
+        files = {"README.txt": self.instructions, "files.sh": installer}
         for part in self.parts:
             files |= {**part.tools, **part.files}
         return files
+
+
+def is_own_file(content: bytes) -> bool:
+    """Whether a file has the heading that each of a configuration's files has."""
+    heading = rb"^(# From vmplace host-config|Host configuration from vmplace$)"
+    return bool(re.search(heading, content, re.MULTILINE))
 
 
 def host_config(
@@ -48,11 +57,14 @@ def host_config(
             "--hook is for KVM, as Dom0 has none of a guest's CPUs or memory", "drop it"
         )
     if plan.hypervisor == "xen":
-        boot = xen_boot_change(plan)
+        boot = xen_boot_change(plan, replacing=replacing)
         return HostConfig(boot, tuple(xen_parts(plan, boot)), xen=True)
     needs = boot_needs(plan, hook=hook, replacing=replacing)
     boot = merge_cmdline(needs, legacy)
+    pooled_kib = sum(pool.count * pool.page_kib for pool in needs.pools.pages)
+    least_kib = pooled_kib and pooled_kib + sum(budget.host_kib for budget in plan.budgets) // 4
     if not hook:
-        return HostConfig(boot, tuple(linux_parts(needs, boot)), xen=False)
+        return HostConfig(boot, tuple(linux_parts(needs, boot)), xen=False, least_kib=least_kib)
     parts = tuple(linux_parts(needs, boot, hook_part(plan, needs.pools, boot)))
-    return HostConfig(replace(boot, notices=boot.notices + hook_notices(plan)), parts, xen=False)
+    boot = replace(boot, notices=boot.notices + hook_notices(plan))
+    return HostConfig(boot, parts, xen=False, least_kib=least_kib)

@@ -23,9 +23,9 @@ class CpuPool:
     domains: tuple[str, ...]
 
 
-def xen_boot_change(plan: Plan) -> BootChange:
+def xen_boot_change(plan: Plan, *, replacing: bool = False) -> BootChange:
     """The change to the hypervisor's command line, which no host description holds."""
-    arguments = xen_arguments(plan)
+    arguments = xen_arguments(plan, replacing=replacing)
     keys = {key_of(word) for word in arguments.words}
     if plan.host_cpus:  # both would fix Dom0's vCPUs to other CPUs than the reserved ones
         keys |= {"dom0_vcpus_pin", "dom0_nodes"}

@@ -25,6 +25,13 @@ options:
     elements: str
     choices: [boot, pools, settings, confine, tuned, dom0, cpupools]
     default: [boot, pools, settings, confine, dom0, cpupools]
+  replace_tuning:
+    description:
+      - Drop the huge pages and CPU isolation that the host has, even if other programs use them.
+      - By default they are kept, and the plan's are added to them.
+    type: bool
+    default: false
+    version_added: 0.3.0
   state:
     description: V(absent) removes every part that this module installed, and needs no spec.
     type: str
@@ -190,6 +197,7 @@ def main():
                 "choices": PARTS,
                 "default": DEFAULT_PARTS,
             },
+            "replace_tuning": {"type": "bool", "default": False},
             "state": {"type": "str", "choices": ["present", "absent"], "default": "present"},
         },
         required_if=[("state", "present", ("spec", "spec_content"), True)],
@@ -200,6 +208,7 @@ def main():
     if module.params["state"] == "present":
         command = Command(module, "host-config")
         command.spec()
+        command.switches("replace_tuning")
         config = command.run()
         about = {"boot": config["boot"], "notices": config["notices"]}
     try:

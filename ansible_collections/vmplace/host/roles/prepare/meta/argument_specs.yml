@@ -26,6 +26,9 @@ argument_specs:
         description: The parts to install, as for M(vmplace.host.config).
         type: list
         elements: str
+      prepare_replace_tuning:
+        description: Drop the host's own huge pages and CPU isolation, instead of adding to them.
+        type: bool
       prepare_reboot:
         description: Reboot the host if that is due. Its running guests go down with it.
         type: bool

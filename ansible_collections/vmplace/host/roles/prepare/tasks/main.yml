@@ -7,6 +7,7 @@
     policy_content: "{{ prepare_policy_content | default(omit) }}"
     profiles: "{{ prepare_profiles | default(omit) }}"
     parts: "{{ prepare_parts | default(omit) }}"
+    replace_tuning: "{{ prepare_replace_tuning | default(omit) }}"
   register: prepare_config
 
 - name: Reboot
