@@ -5,7 +5,10 @@ import json
 import pytest
 
 from tests.support.embed import small_domain
+from vmplace import api, probe
+from vmplace.errors import DoesNotFitError
 from vmplace.idset import parse_ids
+from vmplace.units import GIB
 
 pytestmark = pytest.mark.libvirt
 HOST = ("--host", "epyc-7601")
@@ -98,3 +101,66 @@ def test_a_fix_puts_a_domain_on_what_no_stopped_domain_holds(
     assert {cpu % 64 for cpu in cpus(vm)}.isdisjoint({*ours, *theirs})
     if shared == "memory":
         assert [cell["nodes"] for cell in vm["placement"]["cells"]] != ["0"]
+
+
+@pytest.fixture
+def full(embed, tmp_path):
+    """A spec for one core, on this machine with a stopped domain pinned to all of its CPUs."""
+    embed.raw.defineXML(stranger("old", sorted(probe(uri=embed.uri).cpus)))
+    (spec := tmp_path / "one.yaml").write_text(
+        "{hypervisor: qemu, reserve: {cores_per_node: 0}, "
+        "vms: [{name: new, vcpus: 1, memory: 32MiB, hugepages: none, cpus: dedicated}]}"
+    )
+    return spec
+
+
+def test_apply_uses_a_stopped_domains_cores_only_when_told_to(full, embed, vmplace):
+    apply = ("apply", full, "-c", embed.uri)
+    assert '"old"' in vmplace(*apply, "--yes", status=3).stderr
+    vmplace(*apply, "--yes", "--ignore-stopped")
+    vmplace(*apply, "--check")
+    report = vmplace("audit", "-c", embed.uri, "--format", "json", status=None).stdout
+    both = [f for f in json.loads(report)["findings"] if f["rule"] == "vcpu-pin-overlap"]
+    assert [finding["severity"] for finding in both] == ["info"]
+
+
+def test_a_saved_plan_remembers_the_choice(full, embed, vmplace, tmp_path):
+    saved = tmp_path / "plan.json"
+    text = vmplace("plan", full, "-c", embed.uri, "--ignore-stopped", "--format", "json").stdout
+    saved.write_text(json.dumps({**json.loads(text), "ignore_stopped": False}))
+    assert '"old"' in vmplace("apply", saved, "-c", embed.uri, "--yes", status=2).stderr
+    saved.write_text(text)
+    vmplace("apply", saved, "-c", embed.uri, "--yes")
+
+
+def test_the_python_functions_take_the_choice(full, embed):
+    with pytest.raises(DoesNotFitError):
+        api.apply(api.load_spec(full), uri=embed.uri)
+    assert api.plan(
+        probe(uri=embed.uri), api.load_spec(full), uri=embed.uri, ignore_stopped=True
+    ).vms
+    assert api.apply(api.load_spec(full), uri=embed.uri, ignore_stopped=True).changed
+
+
+@pytest.mark.parametrize("in_fleet", [False, True])
+def test_capacity_and_fleets_count_stopped_domains(full, embed, vmplace, tmp_path, in_fleet):
+    (fleet := tmp_path / "fleet.yaml").write_text(f"hosts: [{{name: a, connect: '{embed.uri}'}}]")
+    where = ("--fleet", fleet) if in_fleet else ("-c", embed.uri)
+
+    def room(*options):
+        shown = vmplace("capacity", full, *where, *options, "--format", "json", status=None)
+        return json.loads(shown.stdout)["total"]
+
+    assert room() == 0 < room("--ignore-stopped")
+    refusal = vmplace("plan", full, *where, "--format", "json", status=3).output
+    assert "old" in refusal
+    assert "--ignore-stopped" in refusal
+    vmplace("plan", full, *where, "--ignore-stopped", "--format", "json")
+
+
+def test_a_ballooned_guest_counts_at_its_full_size(plan, embed):
+    balloon = "<currentMemory unit='GiB'>8</currentMemory>"
+    embed.raw.defineXML(small_domain("big", balloon, mib=120 * 1024)).setAutostart(1)
+    made = planned(plan, "vms: [{name: vm, count: 4}]")
+    assert sum(budget["taken_kib"] for budget in made["budgets"]) >= 120 * GIB
+    assert sum(pool["count"] * pool["page_kib"] for pool in made["pages"]) <= 111 * GIB
