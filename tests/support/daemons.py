@@ -35,7 +35,7 @@ class Daemon:
         (folder / "cache/libvirt/qemu/cache/capabilities").symlink_to(folder.parent / "probes")
         self.process = self.raw = None
 
-    def start(self):
+    def start(self, **more_env):
         """Start the daemon. Under root it would take the system's paths, so it runs as nobody."""
         user = {}
         if os.geteuid() == 0:
@@ -46,6 +46,7 @@ class Daemon:
                 os.chown(path, nobody.pw_uid, nobody.pw_gid, follow_symlinks=False)
         homes = dict.fromkeys(("HOME", "XDG_CONFIG_HOME", "XDG_RUNTIME_DIR"), str(self.folder))
         env = {"PATH": "/usr/sbin:/usr/bin", "XDG_CACHE_HOME": f"{self.folder}/cache", **homes}
+        env |= more_env
         with (self.folder / "log").open("a") as log:
             self.process = subprocess.Popen(["libvirtd"], env=env, stderr=log, cwd="/", **user)
 

@@ -31,7 +31,7 @@ cp -a /files/. .
 hostname lab
 
 # libvirtd would load every driver and probe every emulator, which takes minutes here.
-for driver in qemu nodedev; do
+for driver in qemu nodedev secret; do
   ln -s "$(ls usr/lib/*/libvirt/connection-driver/libvirt_driver_$driver.so | sed 's,^,/,')" lab/drivers/
 done
 for emulator in usr/bin/qemu-system-*; do

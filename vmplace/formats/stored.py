@@ -101,7 +101,7 @@ HOST_RECORD = Layout(
     "policies departed unfinished overtaken",
     policies=_POLICY,
     departed=Layout("uuid name to"),
-    unfinished=Layout("journal command by"),
+    unfinished=Layout("journal command by starting"),
 )
 
 _ENDPOINT = Layout("name uri policy id", unstored="timeout")

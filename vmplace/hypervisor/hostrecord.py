@@ -33,6 +33,7 @@ class Run:
     journal: str  # the `id` of its journal
     command: str
     by: str  # its user, machine and process
+    starting: tuple[str, ...] = ()  # the UUIDs of the guests that it starts paused
 
 
 @dataclass(frozen=True)

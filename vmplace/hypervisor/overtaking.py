@@ -5,19 +5,22 @@ that run's journal and recovers from it, or builds on what the run left. In the 
 is overtaken: undoing it would take back part of the other admin's result.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from vmplace.hypervisor.connection import Connection
 from vmplace.hypervisor.hostrecord import Run, read_record, update_record
 from vmplace.hypervisor.lock import this_process
+from vmplace.hypervisor.running import Start
 
 _MOST_OVERTAKEN = 64
 
 
-def announce_run(connection: Connection, journal_id: str, command: str) -> None:
-    """Name a run in the host's record, before its first change."""
-    run = Run(journal_id, command, str(this_process()))
+def announce_run(
+    connection: Connection, journal_id: str, command: str, starts: Sequence[Start] = ()
+) -> None:
+    """Name a run in the host's record: before its first change, and again before its `starts`."""
+    run = Run(journal_id, command, str(this_process()), tuple(s.uuid for s in starts if s.paused))
     update_record(connection, lambda record: replace(record, unfinished=run))
 
 
@@ -37,6 +40,8 @@ def settle_run(connection: Connection, is_finished: Callable[[str], bool | None]
         withdraw_run(connection)
     if run is None or finished is not None:
         return None
+    for uuid in run.starting:  # they would seem to run, and stay paused for good
+        Start(uuid, uuid).let_run(connection)
     update_record(
         connection,
         lambda record: replace(

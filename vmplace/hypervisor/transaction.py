@@ -85,6 +85,7 @@ def commit(
             if changes.starts:  # journalled only now, or a guest started by hand would seem ours
                 entry.write(replace(journal, changes=_changes(steps)))
                 entry = entry.become("starting")
+                announce_run(connection, journal.id, command, changes.starts)
                 run_until(len(steps))
             stop_if_signalled()
             check_lock(connection)
