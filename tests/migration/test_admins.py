@@ -5,17 +5,19 @@ import signal
 
 import pytest
 
+from vmplace.cli import fleet_apply
 from vmplace.hypervisor.connection import connect
+from vmplace.hypervisor.identity import identity_of
 from vmplace.hypervisor.migration.marks import marks_on
 
 pytestmark = pytest.mark.libvirt
 
 RACES = [4, pytest.param(50, marks=pytest.mark.slow)]
-KILLED_AFTER_A_DEFINE = """
+KILLED_AFTER = """
 import os, libvirt
 from vmplace.cli.main import main
-define = libvirt.virConnect.defineXML
-libvirt.virConnect.defineXML = lambda *given: (define(*given), os.kill(os.getpid(), 9))
+call = libvirt.{0}
+libvirt.{0} = lambda *given: (call(*given), os.kill(os.getpid(), 9))
 main()
 """
 
@@ -35,10 +37,10 @@ def at_once(site, tmp_path):
 
 @pytest.fixture
 def killed(site):
-    """Run a command as this admin, and kill it once it has defined a domain."""
+    """Run a command as this admin, and kill it after its first libvirt call of a kind."""
 
-    def run(command):
-        process = site.spawn(command, ("-c", KILLED_AFTER_A_DEFINE))
+    def run(command, call="virConnect.defineXML"):
+        process = site.spawn(command, ("-c", KILLED_AFTER.format(call)))
         said = process.communicate()[0]
         assert process.returncode == -signal.SIGKILL, said
 
@@ -63,6 +65,11 @@ def sizes(host):
 
 def uuids(host):
     return {domain.UUIDString() for domain in host.raw.listAllDomains()}
+
+
+def identity(host):
+    with connect(host.uri) as connection:
+        return identity_of(connection)
 
 
 def marks(host):
@@ -121,6 +128,36 @@ def test_recovery_keeps_a_killed_apply_that_another_admin_has_completed(
     vmplace(*apply(site))
     assert uuids(site.a) == theirs and len(theirs) == 3
     vmplace(*apply(site), "--check")
+
+
+def test_another_admin_resumes_the_guests_that_a_killed_apply_left_paused(site, killed, at_once):
+    command = [*apply(site), "--start"]
+    killed(command, "virDomain.createWithFlags")
+    assert site.copies("web1") == {"a": "paused"}
+    assert at_once(command)[0] == [0]
+    assert [site.copies(f"web{number}") for number in (1, 2, 3)] == [{"a": "running"}] * 3
+
+
+def test_a_fleets_apply_does_not_make_a_vm_again_that_has_just_been_migrated(
+    site, at_once, vmplace, monkeypatch
+):
+    command = apply(site, where=("--fleet", site.fleet))
+    site.write_fleet(a="closed: true", c="closed: true")
+    vmplace(*command)
+    site.write_fleet()
+    first = min(site.hosts, key=identity)  # the apply has this one locked while it plans
+    source, destination = (host for host in site.hosts if host is not first)
+    if source is not site.b:
+        vmplace("migrate", "web1", *migrate(site, site.b, source)[2:])
+
+    def plan_then_migrate(*given, plan=fleet_apply.plan_fleet):
+        planned = plan(*given)
+        assert at_once(["migrate", "web1", *migrate(site, source, destination)[2:]])[0] == [0]
+        return planned
+
+    monkeypatch.setattr(fleet_apply, "plan_fleet", plan_then_migrate)
+    vmplace(*command, status=2)
+    assert site.copies("web1") == {destination.name: "off"}
 
 
 def test_recovery_undoes_a_killed_apply_if_nobody_has_come_since(site, killed, at_once, vmplace):

@@ -3,10 +3,12 @@
 import dataclasses
 import os
 import signal
+import tempfile
 import threading
 import time
 import uuid
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 
@@ -161,3 +163,24 @@ def test_one_host_under_two_uris_is_refused_and_not_waited_for(site, vmplace, tm
     again = f"qemu+unix:///session?socket={tmp_path}/s"
     vmplace("migrate", "vm", "-c", site.a.uri, "--to", again, "--yes", status=2)
     assert site.copies() == {"a": "off"} and "/vmplace/lock" not in names(site.a)
+
+
+@pytest.mark.parametrize(("drivers", "status"), [(("qemu", "secret"), 0), (("qemu",), 4)])
+def test_it_needs_the_secret_driver_and_no_other(site, vmplace, drivers, status):
+    folder = Path(tempfile.mkdtemp(dir=site.a.folder))
+    for driver in drivers:
+        name = f"libvirt/connection-driver/libvirt_driver_{driver}.so"
+        path, *_ = *Path("/usr").glob(f"lib*/{name}"), *Path("/usr").glob(f"lib/*/{name}")
+        (folder / path.name).symlink_to(path)
+    site.define(site.a, "vm", start=False)
+    site.a.kill()
+    site.a.start(LIBVIRT_DRIVER_DIR=str(folder))
+    try:
+        site.a.wait()
+        command = "apply", "--domain", "vm", "-c", site.a.uri, "--policy", site.policy
+        vmplace(*command, "--dry-run")
+        assert ("secret driver" in vmplace(*command, "--yes", status=status).stderr) == bool(status)
+    finally:
+        site.a.kill()
+        site.a.start()
+        site.a.wait()
