@@ -26,10 +26,8 @@ class Holds:
     lifted: Collection[str] = ()  # with `hold: false`
 
     def marked(self, inventory: Inventory) -> Inventory:
-        """The host with these holds set and lifted."""
-        state = inventory.state.with_held(self.held)
-        domains = (replace(d, on_hold=False) if d.name in self.lifted else d for d in state.domains)
-        return replace(inventory, state=replace(state, domains=tuple(domains)))
+        """The host with these holds set. One that is lifted still counts until that is applied."""
+        return replace(inventory, state=inventory.state.with_held(self.held))
 
     def added_to(self, plan: Plan, present: Inventory) -> Plan:
         """The plan with the holds to set and to lift. It is refused if it breaks one."""
