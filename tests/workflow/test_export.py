@@ -97,6 +97,15 @@ def test_a_domain_that_no_spec_can_state_stops_no_export(vmplace, write):
     assert plan(vmplace, write(result.stdout), *HOST)["stated"] == ["a", "odd"]
 
 
+def test_memory_is_bound_again_where_numad_places_only_the_vcpus(vmplace, write):
+    xml = small_domain("a", "<numatune><memory mode='interleave' nodeset='0'/></numatune>")
+    path = write(xml.replace("<vcpu>", "<vcpu placement='auto'>"), "a.xml")
+    exported = vmplace("export", path, *HOST).stdout
+    write(small_domain("a", f"<cputune>{cpu_map(2)}</cputune>"), "a.xml")
+    write(vmplace("plan", write(exported), *HOST).stdout, "a.xml")
+    assert entries(vmplace("export", path, *HOST).stdout) == entries(exported)
+
+
 def test_the_sample_opens_whole():
     spec = merge([read_spec((SAMPLES / "spec-v1-placement.yaml").read_bytes(), "s", Path())])
     ids = frozenset

@@ -1,5 +1,7 @@
 """Writing a placement that a spec states. Nothing is tuned, and vmplace's record stays as it is."""
 
+from dataclasses import replace
+
 from vmplace.domain import guestcpu, memory
 from vmplace.domain.edit import assign, ensure, prune, remove
 from vmplace.domain.effective import is_xen, read_placement
@@ -21,7 +23,10 @@ def restore(root: Element, new: Placement, current_memory_kib: int | None) -> No
     guestcpu.place_cpu(root, old, new)
     if not is_xen(root):
         remove(e for e in root.iterfind("numatune/memnode") if _is_gone(e, new))
-        memory.bind_memory(root, old, new)
+        # numad may place the vCPUs of a guest whose memory is bound to fixed nodes.
+        memory.bind_memory(
+            root, old, replace(new, automatic=new.automatic and not new.memory_nodes)
+        )
         prune(root, "numatune")
         if [cell.page_kib for cell in new.cells] != [cell.page_kib for cell in old.cells]:
             memory.back_memory(root, old, new)
