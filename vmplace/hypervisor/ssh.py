@@ -8,9 +8,11 @@ libvirt is given a small script to run in its place, which ignores the signals a
 import os
 import shlex
 import signal
+import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from urllib.parse import parse_qs, urlsplit
+from pathlib import Path
+from urllib.parse import parse_qs, quote, urlsplit
 
 
 def runs_a_program(uri: str) -> bool:
@@ -26,24 +28,33 @@ def shielded(uri: str) -> Iterator[str]:
     """
     address, _, query = uri.partition("?")
     program = parse_qs(query).get("command", ["ssh"])[-1]
-    # Files in memory need no clean-up, and work where /tmp is mounted noexec.
-    script, pid_file = os.memfd_create("vmplace-ssh"), os.memfd_create("vmplace-ssh-pid")
-    folder = f"/proc/{os.getpid()}/fd"
-    lines = [
-        "#!/bin/sh",
-        f"echo $$ >{folder}/{pid_file}",
-        "trap '' INT TERM HUP",
-        f'exec {shlex.quote(program)} "$@"\n',
-    ]
     others = [part for part in query.split("&") if part and not part.startswith("command=")]
-    try:
-        os.write(script, os.fsencode("\n".join(lines)))
-        yield f"{address}?{'&'.join([*others, f'command={folder}/{script}'])}"
-    except BaseException:
-        # On SIGALRM, a password prompt gives the terminal its echo back before ssh ends.
-        with suppress(ValueError, ProcessLookupError):
-            os.kill(int(os.read(pid_file, 32)), signal.SIGALRM)
-        raise
-    finally:
-        os.close(script)
-        os.close(pid_file)
+    with tempfile.TemporaryDirectory(prefix="vmplace-ssh-", dir=_place_for_a_script()) as folder:
+        script, pid_file = Path(folder, "ssh"), Path(folder, "pid")
+        lines = [
+            "#!/bin/sh",
+            f"echo $$ >{shlex.quote(str(pid_file))}",
+            "trap '' INT TERM HUP",
+            f'exec {shlex.quote(program)} "$@"\n',
+        ]
+        script.write_bytes(os.fsencode("\n".join(lines)))
+        script.chmod(0o700)
+        try:
+            yield f"{address}?{'&'.join([*others, f'command={quote(str(script))}'])}"
+        except BaseException:
+            # On SIGALRM, a password prompt gives the terminal its echo back before ssh ends.
+            with suppress(ValueError, OSError):
+                os.kill(int(pid_file.read_text()), signal.SIGALRM)
+            raise
+
+
+def _place_for_a_script() -> str | None:
+    """A folder whose files can be run, as hardened hosts mount /tmp with noexec.
+
+    A file in memory will not do: libvirt's child has no capabilities, so /proc/PID/fd of a root
+    process is closed to it.
+    """
+    for folder in (tempfile.gettempdir(), "/var/tmp", str(Path.home())):
+        if os.access(folder, os.W_OK) and not os.statvfs(folder).f_flag & os.ST_NOEXEC:
+            return folder
+    return None
