@@ -36,7 +36,7 @@ def guest(name, load=4, cpus=POOL[0], bound="0", on=0, gib=4, waiting=0, cell=No
 
 def run(*guests, stopped=(), host=HOST, policy=None, excluded=(), held=(), **fields):
     domains = [ExistingDomain(domain.name, domain, domain) for domain, _ in guests]
-    domains += [ExistingDomain(domain.name, domain, autostart=True) for domain, _ in stopped]
+    domains += [ExistingDomain(domain.name, domain) for domain, _ in stopped]
     state = HostState(host, tuple(domains), policy or HostPolicy()).with_held(held)
     activity = {domain.name: activity for domain, activity in guests}
     fields = {"available_kib": {0: 20 * GIB, 1: 30 * GIB}} | fields

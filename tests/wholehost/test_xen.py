@@ -59,7 +59,7 @@ def test_the_largest_guests_that_are_planned_have_their_pages_on_their_nodes(xen
     xen.write("big.yaml", "vms: [{name: big, vcpus: 2, memory: 4GiB, nodes: 0}]")
     xen.run("vmplace plan big.yaml", status=3)
     for node in (0, 1):
-        xen.write("spec.yaml", f"vms: [{{name: on{node}, vcpus: 2, nodes: {node}}}]")
+        xen.write("spec.yaml", f"vms: [{{name: on{node}, vcpus: 2, memory: max, nodes: {node}}}]")
         [placement] = planned(xen, "spec.yaml").values()
         xen.run("vmplace apply spec.yaml --start --yes", seconds=1200)
         check_guest(xen, placement)

@@ -48,8 +48,8 @@ class Choice:
     notices: tuple[str, ...] = ()
     stopped: tuple[str, ...] = ()  # the stopped strangers whose places count as taken
 
-    def error(self) -> DoesNotFitError:
-        """The error to show if VMs are left out."""
+    def error(self, *, may_ignore_stopped: bool = False) -> DoesNotFitError:
+        """The error to show if VMs are left out. Only some commands have --ignore-stopped."""
         cause = self.proof or next(iter(self.left_out.values()))
         verdict = "no placement exists"
         if not self.proof:
@@ -58,7 +58,7 @@ class Choice:
         others = f"the other {len(self.host_of)} fit without {some}; " if self.host_of else ""
         if self.stopped:
             cause += f"; {held_while_stopped(self.stopped)}"
-            others += f"{IGNORE_STOPPED}; "
+            others += f"{IGNORE_STOPPED}; " if may_ignore_stopped else ""
         return DoesNotFitError(
             f"{cause} ({verdict})",
             f"{others}`vmplace capacity --fleet` says what each host has room for",

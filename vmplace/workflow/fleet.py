@@ -66,7 +66,7 @@ def plan_fleet(inputs: PlanInputs, path: Path) -> FleetPlan:
     )
     choice = choose_hosts(fleet, spec, planner=planner.finished, move_others=inputs.move_others)
     if choice.left_out:
-        raise choice.error()
+        raise choice.error(may_ignore_stopped=True)
     everywhere = {n: root for i in found.inventories.values() for n, root in i.definitions.items()}
     for vm in (vm for plan in choice.plans.values() for vm in plan.vms):
         check_macs(vm, everywhere)  # the hosts of a fleet share their networks
