@@ -142,7 +142,7 @@ def _check_none_stated(spec: Spec) -> None:
 
 def _with_held(found: FleetInventory, holds: Holds, kept: Collection[str]) -> FleetInventory:
     """The fleet, with the domains marked that the spec holds or keeps where they are."""
-    holds = replace(holds, held=[*holds.held, *kept], lifted={*holds.lifted}.difference(kept))
+    holds = replace(holds, held=[*holds.held, *kept])
     inventories = {name: holds.marked(own) for name, own in found.inventories.items()}
     hosts = tuple(replace(host, state=inventories[host.name].state) for host in found.fleet.hosts)
     return FleetInventory(found.file, replace(found.fleet, hosts=hosts), inventories)
