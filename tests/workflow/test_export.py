@@ -151,6 +151,7 @@ def test_the_sample_opens_whole():
         ("SIZE, placement: {current_memory: 2G}", "a current_memory of"),
         ("SIZE, placement: {iothreads: [{id: 1}, {id: 1}]}", "with one id"),
         ("SIZE, placement: {pins: [1, 999]}", "CPU 999, which epyc-7601 lacks"),
+        ("SIZE, placement: {hugepages: 3M}", "not a huge page size"),
         ("SIZE, placement: {nodes: 9}", "node 9, which epyc-7601 lacks"),
         ("SIZE, placement: {pin: 1}", 'did you mean "pins"'),
     ],

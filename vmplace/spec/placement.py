@@ -23,7 +23,7 @@ def _cpus_or_any(text: str) -> IdSet:
 def _pages(text: str) -> int | None:
     if text.lower() == "default":
         return DEFAULT_HUGE_PAGES
-    return None if text.lower() == "none" else parse_size(text)
+    return scalars.parse_hugepages(text) or None
 
 
 _SIZE = scalar(parse_size, {"type": "string"})
