@@ -56,9 +56,7 @@ class Choice:
             verdict = "the search found no placement, but has not proven that none exists"
         some = some_names(list(self.left_out))
         others = f"the other {len(self.host_of)} fit without {some}; " if self.host_of else ""
-        if self.stopped:
-            cause += f"; {held_while_stopped(self.stopped)}"
-            others += f"{IGNORE_STOPPED}; " if may_ignore_stopped else ""
+        others += f"{IGNORE_STOPPED}; " if self.stopped and may_ignore_stopped else ""
         return DoesNotFitError(
             f"{cause} ({verdict})",
             f"{others}`vmplace capacity --fleet` says what each host has room for",
@@ -249,6 +247,10 @@ class _Chooser:
         host_of |= {self.vms[vm].name: self.hosts[h].name for vm, h in packing.host_of.items()}
         stopped = (d.name for host in self.hosts for d in host.state.stopped_strangers)
         others = tuple(name for name in stopped if name not in host_of and name not in left_out)
+        if others:
+            held = held_while_stopped(others)
+            left_out = {name: f"{reason}; {held}" for name, reason in left_out.items()}
+            proven = proven and f"{proven}; {held}"
         return Choice(plans, host_of, left_out, proven, tuple(self.notices), others)
 
     def _plan(self, index: int, vms: Sequence[int]) -> Plan | Shortfall | VmplaceError | None:
