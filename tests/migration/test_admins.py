@@ -10,7 +10,7 @@ from vmplace.hypervisor.connection import connect
 from vmplace.hypervisor.identity import identity_of
 from vmplace.hypervisor.migration.marks import marks_on
 
-pytestmark = pytest.mark.libvirt
+pytestmark = [pytest.mark.libvirt, pytest.mark.xdist_group("migration")]
 
 RACES = [4, pytest.param(50, marks=pytest.mark.slow)]
 KILLED_AFTER = """

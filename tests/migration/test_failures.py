@@ -13,6 +13,7 @@ from vmplace.domain.read import parse_domain, read_domain
 from vmplace.hypervisor.connection import connect, libvirt
 from vmplace.hypervisor.incoming import outline
 from vmplace.hypervisor.inventory import list_guests
+from vmplace.hypervisor.journal import locked
 
 pytestmark = [pytest.mark.libvirt, pytest.mark.xdist_group("migration")]
 
@@ -206,6 +207,9 @@ def test_a_kill_while_the_guest_is_paused_for_the_handover(handed_over, site, sl
 def test_a_kill_at_each_step(state, site, vmplace, state_dir):
     site.define(site.a, "vm", start=state == "running").setAutostart(1)
     ends, seen = [site.a, site.b], set()
+    for end in ends:
+        with locked(end.uri, print):  # the files that a first lock writes are no steps of it
+            pass
     # The state after one change is the state before the next, so every other point will do.
     for point in itertools.count(1, 2):
         command = ["migrate", "vm", "-c", ends[0].uri, "--to", ends[1].uri, *site.common, "--yes"]
@@ -251,35 +255,21 @@ def test_an_edit_made_on_the_way_is_kept_in_a_file(site, vmplace, state_dir):
     assert "late edit" in kept.read_text()
 
 
-def test_two_migrations_to_one_host_from_two_machines(site, slow, tmp_path):
-    """They share no lock, and the second is planned before the first has set out."""
-    domains = [slow(site.a, "vm"), slow(site.c, "other")]
+def test_two_migrations_to_one_host_from_two_machines(site, tmp_path):
+    """The second waits while the first is at its prompt, and then plans around the first."""
+    site.define(site.a, "vm")
+    site.define(site.c, "other")
     wait = "import sys, click; click.confirm = lambda *a, **k: print('asked', flush=True) or "
     program = (
         wait
         + "not input(); sys.stdin.isatty = lambda: True; from vmplace.cli.main import main; main()"
     )
-    runs = []
-    for name, source in (("vm", site.a), ("other", site.c)):
-        command = [word for word in site.migrate(name, source) if word != "--yes"]
-        command += ["--bandwidth", 1, "--migrate-uri", f"unix://{site.shared}/{name}"]
-        runs.append(site.spawn(command, ("-c", program), VMPLACE_STATE_DIR=str(tmp_path / name)))
-    for run in runs:
-        assert "asked\n" in iter(run.stdout.readline, "")
-    for run in runs:
-        run.stdin.write("\n" * 3)
-        run.stdin.flush()
-    while any(run.poll() is None for run in runs):
-        arriving = site.b.raw.listAllDomains()
-        try:
-            if len({repr(domain.vcpuPinInfo()) for domain in arriving}) == 2:
-                for domain in domains:
-                    domain.migrateSetMaxSpeed(1000)
-        except libvirt().libvirtError:  # one has just been cancelled, or has arrived
-            pass
-        time.sleep(0.2)
-    said = "".join(run.communicate()[0] for run in runs)
-    assert [run.returncode for run in runs] == [0, 0], said
-    assert "took" in said
+    command = [word for word in site.migrate() if word != "--yes"]
+    first = site.spawn(command, ("-c", program), VMPLACE_STATE_DIR=str(tmp_path / "first"))
+    assert "asked\n" in iter(first.stdout.readline, "")
+    second = site.spawn(site.migrate("other", site.c), VMPLACE_STATE_DIR=str(tmp_path / "second"))
+    assert f"(process {first.pid}," in second.stdout.readline()
+    said = first.communicate("\n")[0] + second.communicate()[0]
+    assert [first.returncode, second.returncode] == [0, 0], said
     assert site.copies() == site.copies("other") == {"b": "running"}
     assert {site.core_of(site.b), site.core_of(site.b, "other")} == {0, 1}

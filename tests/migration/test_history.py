@@ -11,6 +11,8 @@ from vmplace.hypervisor.history import folder_of, folders_of, label
 from vmplace.hypervisor.identity import Identity
 from vmplace.hypervisor.journal import journals_of
 
+pytestmark = pytest.mark.xdist_group("migration")
+
 HOST = Identity("uuid", "kvm1", "id")
 LOCAL, REMOTE = "qemu:///system", "qemu+ssh://root@kvm1/system"
 

@@ -9,7 +9,7 @@ from vmplace.hypervisor import notes
 from vmplace.hypervisor.connection import connect
 from vmplace.hypervisor.hostrecord import HostRecord, read_record
 
-pytestmark = pytest.mark.libvirt
+pytestmark = [pytest.mark.libvirt, pytest.mark.xdist_group("migration")]
 
 VM = "{name: vm, vcpus: 1, memory: 8MiB, hugepages: none, cpus: dedicated}"
 

@@ -21,7 +21,7 @@ from vmplace.hypervisor.definitions import Define
 from vmplace.hypervisor.journal import Changes, locked
 from vmplace.hypervisor.transaction import commit
 
-pytestmark = pytest.mark.libvirt
+pytestmark = [pytest.mark.libvirt, pytest.mark.xdist_group("migration")]
 
 HOLD = """
 import sys

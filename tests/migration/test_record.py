@@ -18,7 +18,9 @@ LIVE = read_migration(SAMPLE)
 
 def test_version_1_opens_whole():
     LIVE.write()
-    assert json.loads(LIVE.path.read_text()) == json.loads(SAMPLE.read_text())
+    written = json.loads(LIVE.path.read_text())
+    assert (written["source"].pop("id"), written["destination"].pop("id")) == ("", "")
+    assert written == json.loads(SAMPLE.read_text()) | {"version": 2}
     assert unfinished_migrations() == [LIVE]
 
 
