@@ -55,6 +55,7 @@ def assemble(task: Task, found: Arrangement) -> Plan:
     budgets, policy = _budgets(before, found.free), task.state.policy
     quiet = (cpus_of(before.host.cores_of(item.cpus)) for item in policy.set_aside if item.isolate)
     unused = _unused(found.free, planned) if policy.reserve.unused_cores else EMPTY
+    stopped = {domain.name for domain in task.state.stopped_strangers}
     plan = Plan(
         host=before.host,
         hypervisor=task.hypervisor,
@@ -73,7 +74,7 @@ def assemble(task: Task, found: Arrangement) -> Plan:
         max_cstate=task.spec.max_cstate,
         notices=(
             *task.notices,
-            *about_others(planned, task.others, budgets),
+            *about_others(planned, [at for at in task.others if at.name not in stopped], budgets),
             *_about_stopped(task, planned),
             *_about_choices(task),
             *_guessed_memory(task),
