@@ -11,7 +11,7 @@ from vmplace.cli.output import confirm, notice, say, working
 from vmplace.cli.recovery import changing
 from vmplace.errors import InputError, VmplaceError
 from vmplace.fleet.choose import on_host
-from vmplace.hypervisor.connection import Connection
+from vmplace.hypervisor.connection import Connection, connect
 from vmplace.hypervisor.identity import identity_of
 from vmplace.hypervisor.journal import JournalFile, Journals, any_unfinished, journals_of
 from vmplace.hypervisor.steps import Step
@@ -106,8 +106,9 @@ class FleetRun:
 
     def _preview(self) -> None:
         for name, source in self._plan_sources().items():
-            with _naming(name):
-                proposal = preview(self.entries[name].uri, source, self.options)
+            uri = self.entries[name].uri
+            with _naming(name), connect(uri, timeout=self.file.timeout):
+                proposal = preview(uri, source, self.options)
             self.results[name] = preview_result(proposal)
             for entry in proposal.unfinished:
                 notice(f"{name}: {entry} has not finished; a real run would recover first")
@@ -128,27 +129,32 @@ class FleetRun:
             # Runs that planned at the same time could each give one new VM a host. So they take
             # turns at the fleet's first open host.
             if first := next((name for name in order if not self.entries[name].closed), None):
-                with _naming(first):
-                    uri, recovered = self.entries[first].uri, self.recovered[first]
-                    held.enter_context(changing(uri, yes, recovered.append))
+                self._lock(held, first, yes)
             sources = self._plan_sources()
+            in_turn = sorted(sources, key=[*order, *sources].index)
+            hosts = {name: self._lock(held, name, yes) for name in in_turn}
             ready: dict[str, tuple[Connection, Journals, Proposal]] = {}
-            for name in sorted(sources, key=[*order, *sources].index):
-                uri, recovered = self.entries[name].uri, self.recovered[name]
-                with _naming(name), ExitStack() as own:
-                    connection, journals = own.enter_context(changing(uri, yes, recovered.append))
-                    proposal = plan_and_propose(connection, sources[name], self.options)
-                    self._show(name, proposal, asking=not yes)
-                    if proposal.changes.steps:
-                        self.results[name] = failed_result(proposal, recovered)
-                        ready[name] = connection, journals, proposal
-                        held.enter_context(own.pop_all())
-                    else:
-                        self.results[name] = run_result(proposal, None, recovered)
-                        say(f"{name}: {idle_summary(proposal)}")
+            for name, source in sources.items():
+                (connection, journals), recovered = hosts[name], self.recovered[name]
+                with _naming(name):
+                    proposal = plan_and_propose(connection, source, self.options)
+                self._show(name, proposal, asking=not yes)
+                if proposal.changes.steps:
+                    self.results[name] = failed_result(proposal, recovered)
+                    ready[name] = connection, journals, proposal
+                else:
+                    self.results[name] = run_result(proposal, None, recovered)
+                    say(f"{name}: {idle_summary(proposal)}")
             if ready:
                 confirm(f"Apply these changes to {count_of(len(ready), 'host')}?", yes)
-                self._carry_out({name: ready[name] for name in sources if name in ready})
+                self._carry_out(ready)
+
+    def _lock(self, held: ExitStack, name: str, yes: bool) -> tuple[Connection, Journals]:
+        """Lock a host, and recover from a killed run there. `held` gives the lock back."""
+        uri = self.entries[name].uri
+        with _naming(name):
+            held.enter_context(connect(uri, readonly=False, timeout=self.file.timeout))
+            return held.enter_context(changing(uri, yes, self.recovered[name].append))
 
     def _recover(self, yes: bool) -> None:
         """A run that was killed is undone before the hosts are read, as that changes them."""
@@ -156,7 +162,8 @@ class FleetRun:
             return
         found = ask_each(self.file, lambda connection: journals_of(connection.uri).unfinished())
         for name in (name for name, unfinished in found.items() if unfinished):
-            with _naming(name), changing(self.entries[name].uri, yes, self.recovered[name].append):
+            with ExitStack() as held:
+                self._lock(held, name, yes)
                 self.results[name] = failed_result(None, self.recovered[name])
 
     def _carry_out(self, ready: dict[str, tuple[Connection, Journals, Proposal]]) -> None:
