@@ -16,6 +16,7 @@ from vmplace.host.shares import page_counts
 from vmplace.host.snapshot import dump_snapshot
 from vmplace.host.tree import Dump, Folder
 from vmplace.idset import parse_ids
+from vmplace.inventory.planfile import read_plan
 from vmplace.tuning.hostconfig import host_config
 from vmplace.units import GIB
 
@@ -194,6 +195,22 @@ def test_vms_that_need_the_kept_pages_are_refused_until_the_user_gives_them_up(m
     host.boot(*options, "--replace-tuning")
     assert (total(host.host), host.args.isolated) == (80, set())
     assert host.config(*options)["boot"]["in_effect"]
+
+
+def test_a_real_time_vm_is_not_put_on_the_cpus_that_others_isolated(machine):
+    host, theirs = machine("isolcpus=2-3,18-19 nohz_full=2-3,18-19"), {2, 3, 18, 19}
+    first = host.boot(*REALTIME)
+    assert "vmplace.kept_cpus=2-3,18-19" in first["boot"]["arguments"]
+    plan = read_plan(host.run("plan", *REALTIME, "--format", "json").stdout.encode(), "the plan")
+    assert plan.isolate == host.args.isolated - theirs
+    assert theirs.isdisjoint(plan.vms[0].placement.emulator)
+    assert host.config(*REALTIME)["boot"] == first["boot"] | {"in_effect": True}
+
+
+@pytest.mark.parametrize("options", [REALTIME, ("--profile", "realtime", "--vms", 1)])
+def test_a_host_that_isolates_all_cpus_for_guests_needs_no_more(machine, options):
+    partition = ["isolcpus=1-15,17-31", "nohz_full=1-15,17-31"]
+    assert machine(" ".join(partition)).config(*options)["boot"]["arguments"][-2:] == partition
 
 
 def test_later_plans_keep_off_the_kept_cpus(machine, tmp_path):

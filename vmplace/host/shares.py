@@ -69,6 +69,17 @@ def recorded_shares(host: Host) -> Shares:
     return Shares(own, kept, cpus[OWN_CPUS], cpus[KEPT_CPUS])
 
 
+def with_kept_pages(host: Host, pages: PageCounts) -> Host:
+    """The host as it will be once these pages are recorded as kept for others."""
+    own = host.pool_shares.own if host.pool_shares else ()
+    return replace(host, pool_shares=PoolShares(own, as_pages(pages)))
+
+
+def with_kept_cpus(host: Host, cpus: IdSet) -> Host:
+    """The host as it will be once these CPUs are recorded as kept for others."""
+    return replace(host, cmdline=f"{KEPT_CPUS}={format_ids(cpus)} {host.cmdline}")
+
+
 def without_records(host: Host) -> Host:
     """The host as it would be if nothing were recorded as kept for others."""
     words = (word for word in kernel_words(host.cmdline or "") if key_of(word) not in RECORD_KEYS)

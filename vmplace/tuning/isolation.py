@@ -1,13 +1,14 @@
 """The arguments that divide the CPUs: a plan's isolation, added to the host's own."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 
 from vmplace.arithmetic import lists_by_key
 from vmplace.host.bootargs import kernel_version, kernel_words, key_of, parse_bootargs, quiet_cpus
-from vmplace.host.model import Host
+from vmplace.host.model import Host, cpus_of
 from vmplace.host.shares import KEPT_CPUS, OWN_CPUS, Shares
 from vmplace.idset import EMPTY, IdSet, format_ids, kernel_mask
+from vmplace.model.placement import Placement
 from vmplace.model.plan import Plan
 from vmplace.tuning.pools import Arguments, guests
 
@@ -43,7 +44,7 @@ def isolation_arguments(plan: Plan, shares: Shares, legacy: bool | None) -> Argu
     words = [*_quiet_words(lists), *_housekeeping_words(plan, shares, quiet, housekeeping)]
     if (own := wanted - theirs["domain"]) and host.cmdline is not None:
         words.append(f"{OWN_CPUS}={format_ids(own)}")
-        if kept := theirs["domain"] - _in_use(plan):
+        if kept := theirs["domain"] - _in_use(host, guests(plan)):
             words.append(f"{KEPT_CPUS}={format_ids(kept)}")
     boot_cpu = "CPU 0 boots the kernel and keeps its timer tick; reserve it for the host"
     return Arguments(tuple(words), (boot_cpu,) if 0 in wanted else ())
@@ -63,11 +64,18 @@ def _wanted(plan: Plan, shares: Shares) -> IdSet:
     return plan.isolate | (isolated & EMPTY.union(*staying))
 
 
-def _in_use(plan: Plan) -> IdSet:
-    """The CPUs of the cores that any thread of a guest is pinned to."""
-    pins = (pin for g in guests(plan) for pin in (g.cpus, g.emulator, *g.iothreads.values()))
-    confined = EMPTY.union(*(pin for pin in pins if not pin >= plan.host.cpus))
-    return frozenset(cpu for core in plan.host.cores_of(confined) for cpu in core.cpus)
+def others_cpus(plan: Plan, shares: Shares) -> IdSet:
+    """The CPUs that vmplace did not isolate, and that no existing domain is pinned to."""
+    host = plan.host
+    isolated = host.isolated | parse_bootargs(host.cmdline or "", host).isolated
+    present = (vm.request.current for vm in plan.vms if vm.request.current)
+    return isolated - shares.own_cpus - _in_use(host, [*plan.taken, *present])
+
+
+def _in_use(host: Host, placements: Iterable[Placement]) -> IdSet:
+    """The CPUs of the cores that any thread of these guests is pinned to."""
+    pins = (pin for at in placements for pin in (at.cpus, at.emulator, *at.iothreads.values()))
+    return cpus_of(host.cores_of(EMPTY.union(*(pin for pin in pins if not pin >= host.cpus))))
 
 
 def _serves(plan: Plan) -> bool:

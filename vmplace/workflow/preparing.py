@@ -1,15 +1,17 @@
-"""The plan that a host is configured for: one that leaves others' huge pages to them."""
+"""The plan that a host is configured for: one that leaves others' huge pages and CPUs to them."""
 
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
 from vmplace.errors import DoesNotFitError
-from vmplace.host.model import Host, PoolShares
-from vmplace.host.shares import PageCounts, as_pages, recorded_shares, without_records
+from vmplace.host.model import Host
+from vmplace.host.shares import PageCounts, with_kept_cpus, with_kept_pages, without_records
 from vmplace.model.plan import Plan
 from vmplace.placing.place import place
 from vmplace.tuning.cmdline import boot_needs, host_shares
+from vmplace.tuning.isolation import others_cpus
 from vmplace.tuning.pools import described
 from vmplace.tuning.sharing import others_pages
 from vmplace.workflow.inputs import PlanInputs
@@ -28,20 +30,30 @@ def plan_for_boot(inputs: PlanInputs, *, replacing: bool = False) -> Plan:
 
 
 def _place(replacing: bool, host: Host, *args: Any, **options: Any) -> Plan:
-    if replacing:
-        return replace(place(without_records(host), *args, **options), host=host)
-    plan = place(host, *args, **options)
-    if host.cmdline is None or plan.hypervisor == "xen":
+    def place_on(seen: Host) -> Plan:
+        return replace(place(seen, *args, **options), host=host)
+
+    plan = place_on(without_records(host) if replacing else host)
+    if replacing or host.cmdline is None or plan.hypervisor == "xen":
         return plan
-    others = others_pages(plan, host_shares(plan))
-    if not others - recorded_shares(host).kept_pages:
-        return plan
-    own = host.pool_shares.own if host.pool_shares else ()
-    keeping = replace(host, pool_shares=PoolShares(own, as_pages(others)))
-    try:
-        return replace(place(keeping, *args, **options), host=host)
-    except DoesNotFitError as error:
-        raise _no_room(others) from error
+    shares, keeping = host_shares(plan), host
+    if (pages := others_pages(plan, shares)) - shares.kept_pages:
+        keeping = with_kept_pages(host, pages)
+        try:
+            plan = place_on(keeping)
+        except DoesNotFitError as error:
+            raise _no_room(pages) from error
+    # If the VMs have no equal place elsewhere, the CPUs were evidently isolated for guests.
+    if plan.isolate & (cpus := others_cpus(plan, shares)):
+        with suppress(DoesNotFitError):
+            beside = place_on(with_kept_cpus(keeping, cpus))
+            if _sizes(beside) == _sizes(plan) and beside.score.nodes <= plan.score.nodes:
+                return beside
+    return plan
+
+
+def _sizes(plan: Plan) -> list[tuple[int, int]]:
+    return [(len(vm.placement.pins), vm.placement.memory_kib) for vm in plan.vms]
 
 
 def _no_room(others: PageCounts) -> DoesNotFitError:
