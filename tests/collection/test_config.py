@@ -131,12 +131,12 @@ def test_with_grubby_removal_restores_the_hosts_first_arguments(machine):
     assert "no update-grub or grubby" in machine.config(failed=True)["msg"]
     (machine.folder / "bin/grubby").write_text(PROGRAM)
     (machine.folder / "bin/grubby").chmod(0o755)
-    machine.boot(["numa_balancing=enable"])
+    machine.boot(["hugepages=8"])
     machine.boot(machine.config(parts=["boot"])["boot"]["arguments"])
     assert not machine.config(parts=["boot"])["changed"]
     assert machine.config(NO_PAGES, parts=["boot"])["installed"] == ["grubby"]
     machine.config(None, state="absent")
-    assert machine.calls()[-1].endswith(" --args=numa_balancing=enable")
+    assert machine.calls()[-1].endswith(" --args=hugepages=8")
 
 
 def test_bad_input_changes_nothing(machine):
