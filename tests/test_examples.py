@@ -5,9 +5,9 @@ from pathlib import Path
 import pytest
 
 from tests.domain.helpers import schema_errors
-from vmplace.placing.definitions import domain_trees
-from vmplace.workflow.inputs import PlanInputs
-from vmplace.workflow.planning import plan_from
+from vmplace.workflow.plan.definitions import domain_trees
+from vmplace.workflow.plan.inputs import PlanInputs
+from vmplace.workflow.plan.planning import plan_from
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 INPUTS = {

@@ -19,17 +19,17 @@ from vmplace.inventory.state import take_inventory
 from vmplace.inventory.waiverfile import read_waivers
 from vmplace.model.plan import Plan
 from vmplace.model.request import Spec
-from vmplace.placing.definitions import domain_trees
-from vmplace.placing.intent import check_saved_plan
-from vmplace.placing.place import place
-from vmplace.preflight.checks import ApplyOptions
 from vmplace.report.applyresult import ApplyResult, preview_result, run_result
 from vmplace.spec.load import load_profile, read_spec, read_spec_file
 from vmplace.spec.merge import merge
 from vmplace.tuning.cmdline import cmdline_text
-from vmplace.workflow.applying import apply_unattended, preview
+from vmplace.workflow.apply.applying import apply_unattended, preview
+from vmplace.workflow.apply.checks import ApplyOptions
 from vmplace.workflow.auditing import AuditInputs, audit_host, check_names
-from vmplace.workflow.planning import Leaving
+from vmplace.workflow.plan.definitions import domain_trees
+from vmplace.workflow.plan.intent import check_saved_plan
+from vmplace.workflow.plan.place import place
+from vmplace.workflow.plan.planning import Leaving
 
 StrPath = str | os.PathLike[str]
 

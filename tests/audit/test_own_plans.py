@@ -18,8 +18,8 @@ from vmplace.host.model import Pool
 from vmplace.model.state import ExistingDomain, HostState
 from vmplace.spec.profiles import profile_names
 from vmplace.tuning.cmdline import cmdline_notices, kernel_cmdline
-from vmplace.workflow.inputs import PlanInputs
-from vmplace.workflow.planning import plan_from
+from vmplace.workflow.plan.inputs import PlanInputs
+from vmplace.workflow.plan.planning import plan_from
 
 
 def configured(plan):

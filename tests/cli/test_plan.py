@@ -49,10 +49,12 @@ def cpus(placement):
 
 
 def test_every_option_is_exercised():
-    tests = Path(__file__).read_text() + (ROOT / "tests/workflow/test_connected.py").read_text()
-    tests += (ROOT / "tests/workflow/test_intent.py").read_text()
-    tests += (ROOT / "tests/migration/test_keep_topology.py").read_text()
-    tests += (ROOT / "tests/workflow/test_stopped.py").read_text()
+    tests = (
+        Path(__file__).read_text() + (ROOT / "tests/workflow/plan/test_connected.py").read_text()
+    )
+    tests += (ROOT / "tests/workflow/plan/test_intent.py").read_text()
+    tests += (ROOT / "tests/workflow/migrate/test_keep_topology.py").read_text()
+    tests += (ROOT / "tests/workflow/plan/test_stopped.py").read_text()
     tests += (ROOT / "tests/cli/test_pastes.py").read_text()
     options = [max(p.opts, key=len) for p in command.params if isinstance(p, click.Option)]
     assert [option for option in options if f'"{option}"' not in tests] == []

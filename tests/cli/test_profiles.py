@@ -4,10 +4,10 @@ import pytest
 
 from tests.domain.helpers import schema_errors
 from vmplace.host.bundled import NAMES
-from vmplace.placing.definitions import domain_trees
 from vmplace.spec.profiles import profile_names
-from vmplace.workflow.inputs import PlanInputs
-from vmplace.workflow.planning import plan_from
+from vmplace.workflow.plan.definitions import domain_trees
+from vmplace.workflow.plan.inputs import PlanInputs
+from vmplace.workflow.plan.planning import plan_from
 
 
 def planned(*profiles, host="epyc-7601", **inputs):

@@ -15,7 +15,7 @@ from vmplace.domain.pins import place_threads
 from vmplace.domain.startable import check_startable
 from vmplace.errors import InputError
 from vmplace.model.state import HostState
-from vmplace.preflight.host import check_chosen_devices
+from vmplace.workflow.apply.host import check_chosen_devices
 from vmplace.xmlparse import parse_xml
 
 WINDOWS = """os: windows, firmware: UEFI, tpm: yes,

@@ -9,7 +9,7 @@ import pytest
 from tests.support.hosts import make_host
 from tests.support.pcihosts import GPU, NIC, at, changed, gpu_server, switch
 from tests.support.planning import nodes_of, plan_on, vm
-from tests.workflow.test_intent import Site
+from tests.workflow.plan.test_intent import Site
 from vmplace import probe
 from vmplace.errors import DoesNotFitError, InputError
 from vmplace.host.pci import Device

@@ -11,7 +11,7 @@ from vmplace.host.model import Pages
 from vmplace.idset import parse_ids
 from vmplace.model.placement import Cell, Placement
 from vmplace.model.request import Group, SetAside, Spec
-from vmplace.moves.fewest import fewest_moves
+from vmplace.planner.moves.fewest import fewest_moves
 from vmplace.units import GIB
 
 HOST = make_host()

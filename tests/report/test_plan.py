@@ -15,8 +15,8 @@ from vmplace.report.plansummary import pool_notice, verdict
 from vmplace.report.plantable import plan_table
 from vmplace.report.planview import cpu_owners, memory_owners, vm_grid
 from vmplace.units import GIB
-from vmplace.workflow.inputs import PlanInputs
-from vmplace.workflow.planning import plan_from
+from vmplace.workflow.plan.inputs import PlanInputs
+from vmplace.workflow.plan.planning import plan_from
 
 ROUTER = Path(__file__).parents[2] / "examples/router"
 

@@ -36,7 +36,7 @@ from vmplace.report.hostconfigdata import host_config_json
 from vmplace.report.validation import validation_json
 from vmplace.runtime.locality import Stat
 from vmplace.validate.results import Validation
-from vmplace.workflow.counting import Capacity
+from vmplace.workflow.plan.counting import Capacity
 
 # Each format: the function whose docstring describes it, its records, and their stored layout.
 DOCUMENTS = {

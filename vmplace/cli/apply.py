@@ -23,8 +23,6 @@ from vmplace.hypervisor.pools import Grow
 from vmplace.hypervisor.running import Start
 from vmplace.hypervisor.steps import Step
 from vmplace.hypervisor.transaction import rollback_command
-from vmplace.preflight.checks import ApplyOptions
-from vmplace.preflight.pruning import refuse_unasked
 from vmplace.report.applyresult import (
     ApplyResult,
     failed_result,
@@ -36,9 +34,11 @@ from vmplace.report.applyresult import (
 from vmplace.report.changes import check_summary, idle_summary, proposal_report, proposal_summary
 from vmplace.report.driftmetrics import drift_metrics
 from vmplace.report.plansummary import summary
-from vmplace.workflow.applying import Proposal, carry_out, plan_and_propose, preview
-from vmplace.workflow.inputs import PlanInputs
-from vmplace.workflow.planning import plan_source
+from vmplace.workflow.apply.applying import Proposal, carry_out, plan_and_propose, preview
+from vmplace.workflow.apply.checks import ApplyOptions
+from vmplace.workflow.apply.pruning import refuse_unasked
+from vmplace.workflow.plan.inputs import PlanInputs
+from vmplace.workflow.plan.planning import plan_source
 
 _DONE = {
     RecordPolicy: "recorded",

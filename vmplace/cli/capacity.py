@@ -12,8 +12,8 @@ from vmplace.cli.output import notice, working
 from vmplace.cli.sections import PlanCommand
 from vmplace.errors import SystemFailureError
 from vmplace.report.capacity import capacity_json, capacity_metrics, capacity_table
-from vmplace.workflow.counting import measure_capacity
-from vmplace.workflow.inputs import PlanInputs
+from vmplace.workflow.plan.counting import measure_capacity
+from vmplace.workflow.plan.inputs import PlanInputs
 
 _FORMATS = {"table": capacity_table, "json": capacity_json, "prometheus": capacity_metrics}
 

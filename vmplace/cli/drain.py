@@ -13,13 +13,13 @@ from vmplace.hypervisor.migration.channel import is_settled, secured
 from vmplace.hypervisor.migration.record import Endpoint, unfinished_migrations
 from vmplace.model.migration import MigrationOptions
 from vmplace.phrases import count_of, name_list
-from vmplace.preflight.migration import check_named_disks
 from vmplace.report.migration import moves_table
 from vmplace.report.plansummary import concessions
 from vmplace.spec.fleet import read_fleet_file
-from vmplace.workflow.draining import Drain, endpoint_of, plan_drain
-from vmplace.workflow.migrating import carry_out
-from vmplace.workflow.moveplan import CrowdedOutError, prepare_move
+from vmplace.workflow.migrate.checks import check_named_disks
+from vmplace.workflow.migrate.draining import Drain, endpoint_of, plan_drain
+from vmplace.workflow.migrate.migrating import carry_out
+from vmplace.workflow.migrate.moveplan import CrowdedOutError, prepare_move
 
 
 @click.command("drain")

@@ -7,7 +7,7 @@ import click
 from vmplace.cli.options import connect_option, host_option, node_memory_option, policy_option
 from vmplace.cli.output import notice, say
 from vmplace.phrases import count_of
-from vmplace.workflow.exporting import ExportInputs, export
+from vmplace.workflow.plan.exporting import ExportInputs, export
 
 
 @click.command("export")

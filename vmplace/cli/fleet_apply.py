@@ -19,7 +19,6 @@ from vmplace.hypervisor.transaction import rollback_command
 from vmplace.inventory.fleet import ask_each
 from vmplace.model.plan import Plan
 from vmplace.phrases import count_of, listed
-from vmplace.preflight.checks import ApplyOptions
 from vmplace.report.applyresult import (
     ApplyResult,
     failed_result,
@@ -30,10 +29,11 @@ from vmplace.report.applyresult import (
 from vmplace.report.changes import check_summary, idle_summary, proposal_report, proposal_summary
 from vmplace.report.fleet import fleet_result_json, fleet_summary
 from vmplace.spec.fleet import read_fleet_file
-from vmplace.workflow.applying import Proposal, carry_out, plan_and_propose, preview
-from vmplace.workflow.fleet import plan_fleet
-from vmplace.workflow.inputs import PlanInputs
-from vmplace.workflow.planning import PlanSource
+from vmplace.workflow.apply.applying import Proposal, carry_out, plan_and_propose, preview
+from vmplace.workflow.apply.checks import ApplyOptions
+from vmplace.workflow.plan.fleet import plan_fleet
+from vmplace.workflow.plan.inputs import PlanInputs
+from vmplace.workflow.plan.planning import PlanSource
 
 
 @contextmanager

@@ -10,13 +10,13 @@ from vmplace.cli.output import notice, say, working
 from vmplace.cli.plan import printed_xml
 from vmplace.errors import InputError, suggest
 from vmplace.model.plan import Plan
-from vmplace.placing.definitions import is_on_connection
 from vmplace.report import fleet as report
 from vmplace.report.plansummary import mount_notice
 from vmplace.tuning.cmdline import cmdline_notices, cmdline_text
-from vmplace.workflow.fleet import FleetPlan, plan_fleet
-from vmplace.workflow.inputs import PlanInputs
-from vmplace.workflow.outdir import write_plans
+from vmplace.workflow.plan.definitions import is_on_connection
+from vmplace.workflow.plan.fleet import FleetPlan, plan_fleet
+from vmplace.workflow.plan.inputs import PlanInputs
+from vmplace.workflow.plan.outdir import write_plans
 
 
 def run(

@@ -13,8 +13,8 @@ from vmplace.files import read_bytes, write_files
 from vmplace.phrases import count_of
 from vmplace.report.hostconfigdata import host_config_json
 from vmplace.tuning.hostconfig import host_config, is_own_file
-from vmplace.workflow.inputs import PlanInputs
-from vmplace.workflow.preparing import plan_for_boot
+from vmplace.workflow.plan.inputs import PlanInputs
+from vmplace.workflow.plan.preparing import plan_for_boot
 
 
 @click.command("host-config", cls=PlanCommand)

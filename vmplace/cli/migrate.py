@@ -17,13 +17,13 @@ from vmplace.inventory.domains import check_names
 from vmplace.inventory.fleet import read_fleet
 from vmplace.model.migration import MigrationOptions
 from vmplace.model.plan import Plan
-from vmplace.preflight.migration import check_named_disks
 from vmplace.report.migration import moves_table
 from vmplace.report.plansummary import concessions
 from vmplace.spec.fleet import read_fleet_file
-from vmplace.workflow.draining import endpoint_of, plan_drain
-from vmplace.workflow.migrating import carry_out
-from vmplace.workflow.moveplan import CrowdedOutError, Move, prepare_move
+from vmplace.workflow.migrate.checks import check_named_disks
+from vmplace.workflow.migrate.draining import endpoint_of, plan_drain
+from vmplace.workflow.migrate.migrating import carry_out
+from vmplace.workflow.migrate.moveplan import CrowdedOutError, Move, prepare_move
 
 
 @click.command("migrate")

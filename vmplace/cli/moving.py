@@ -27,9 +27,9 @@ from vmplace.hypervisor.migration.record import (
 from vmplace.hypervisor.migration.settling import settle
 from vmplace.model.migration import MigrationOptions
 from vmplace.spec.scalars import parse_whole
-from vmplace.workflow.migrating import Reporter, keep_off_others, whereabouts
-from vmplace.workflow.moveplan import CrowdedOutError, OpenHost
-from vmplace.workflow.unfinished import find_unfinished, forget_own, still_unfinished
+from vmplace.workflow.migrate.migrating import Reporter, keep_off_others, whereabouts
+from vmplace.workflow.migrate.moveplan import CrowdedOutError, OpenHost
+from vmplace.workflow.migrate.unfinished import find_unfinished, forget_own, still_unfinished
 
 ATTEMPTS = 3  # at planning anew when a destination fills up meanwhile
 UNTRIED = "a dry run does not try TLS or a tunnel; a real run does before any guest moves"

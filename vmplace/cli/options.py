@@ -15,7 +15,7 @@ from vmplace.limits import MAX_CPUS, MAX_FLEET_VMS, MAX_VCPUS
 from vmplace.model.request import REMEMBERED_KEYS, CpuPolicy
 from vmplace.spec import scalars
 from vmplace.spec.profiles import profile_names
-from vmplace.workflow.inputs import PlanInputs
+from vmplace.workflow.plan.inputs import PlanInputs
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 

@@ -13,7 +13,6 @@ from vmplace.domain.write import to_text
 from vmplace.errors import DoesNotFitError, InputError, suggest
 from vmplace.model.plan import Plan
 from vmplace.phrases import count_of, name_list
-from vmplace.placing.definitions import domain_trees, is_on_connection
 from vmplace.report.plansummary import (
     concessions,
     first_concessions,
@@ -21,8 +20,9 @@ from vmplace.report.plansummary import (
     pool_notice,
     summary,
 )
-from vmplace.workflow.inputs import PlanInputs
-from vmplace.workflow.planning import plan_from
+from vmplace.workflow.plan.definitions import domain_trees, is_on_connection
+from vmplace.workflow.plan.inputs import PlanInputs
+from vmplace.workflow.plan.planning import plan_from
 
 
 @click.command("plan", cls=PlanCommand)
@@ -91,7 +91,7 @@ def command(
 
         notices += cmdline_notices(plan, legacy=inputs.legacy_cmdline)
     if out_dir:
-        from vmplace.workflow.outdir import write_plan
+        from vmplace.workflow.plan.outdir import write_plan
 
         notices += write_plan(plan, out_dir, inputs)
     click.echo(result, nl=False)
@@ -108,7 +108,7 @@ def _plan(inputs: PlanInputs, output_format: str) -> Plan:
     """Boot arguments alone are for the same plan as `host-config` makes."""
     if output_format != "cmdline":
         return plan_from(inputs)
-    from vmplace.workflow.preparing import plan_for_boot
+    from vmplace.workflow.plan.preparing import plan_for_boot
 
     return plan_for_boot(inputs)
 

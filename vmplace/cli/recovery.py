@@ -10,7 +10,7 @@ from vmplace.hypervisor.connection import Connection, connect
 from vmplace.hypervisor.journal import JournalFile, Journals, locked
 from vmplace.hypervisor.transaction import OnConflict, roll_back
 from vmplace.report.changes import rollback_report
-from vmplace.workflow.undoing import (
+from vmplace.workflow.apply.undoing import (
     Rollback,
     check_rollback,
     keep_if_in_use,

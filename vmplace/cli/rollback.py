@@ -11,7 +11,7 @@ from vmplace.hypervisor.journal import Journals, journals_of, locked
 from vmplace.hypervisor.transaction import OnConflict
 from vmplace.report.changes import journal_table, rollback_report
 from vmplace.spec.scalars import parse_whole
-from vmplace.workflow.undoing import Rollback, check_rollback, choose, later_than, rollback_of
+from vmplace.workflow.apply.undoing import Rollback, check_rollback, choose, later_than, rollback_of
 
 
 @click.command("rollback")

@@ -23,7 +23,7 @@ from vmplace.cli.sections import PlanCommand
 from vmplace.report.validation import validation_html, validation_json, validation_table
 from vmplace.spec.scalars import parse_percent
 from vmplace.validate.bandwidth import Method
-from vmplace.workflow.inputs import PlanInputs
+from vmplace.workflow.plan.inputs import PlanInputs
 from vmplace.workflow.validating import ValidateOptions, validate
 
 _FORMATS = {"table": validation_table, "json": validation_json, "html": validation_html}

@@ -8,7 +8,7 @@ from vmplace.errors import InputError
 from vmplace.inventory.state import Inventory
 from vmplace.model.request import VmRequest
 from vmplace.model.stated import lift_hint
-from vmplace.moves.domains import present_policy
+from vmplace.planner.moves.domains import present_policy
 
 
 def movable_request(inventory: Inventory, name: str, *, transient: bool = False) -> VmRequest:

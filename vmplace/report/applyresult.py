@@ -20,7 +20,7 @@ from vmplace.hypervisor.transaction import Outcome
 from vmplace.idset import format_ids
 from vmplace.model.diff import PINS, Aspect, Diff, When
 from vmplace.report.plansummary import concessions
-from vmplace.workflow.applying import Proposal
+from vmplace.workflow.apply.applying import Proposal
 
 VERSION = 1
 LIVE, NEXT_START, NEXT_BOOT = When.LIVE.value, When.NEXT_START.value, "next host boot"

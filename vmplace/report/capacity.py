@@ -9,7 +9,7 @@ from vmplace.report.fleet import unreachable_json
 from vmplace.report.metrics import Sample, gauge
 from vmplace.report.table import table
 from vmplace.units import format_size
-from vmplace.workflow.counting import Capacity
+from vmplace.workflow.plan.counting import Capacity
 
 _LIMITS = {
     "layout": "room in one piece: what is left is on nodes that one VM cannot use together",

@@ -10,8 +10,8 @@ from vmplace.hypervisor.journal import JournalFile
 from vmplace.phrases import count_of, name_list
 from vmplace.report.applyresult import changes_of, pending_of, public_xml
 from vmplace.report.table import table
-from vmplace.workflow.applying import Proposal
-from vmplace.workflow.undoing import Rollback
+from vmplace.workflow.apply.applying import Proposal
+from vmplace.workflow.apply.undoing import Rollback
 
 _COLOURS = {"+": "green", "-": "red", "@": "cyan"}
 _STATES = {

@@ -11,7 +11,7 @@ from vmplace.phrases import count_of, name_list
 from vmplace.report.plansummary import concessions, first_concessions
 from vmplace.report.table import table
 from vmplace.units import format_size
-from vmplace.workflow.fleet import FleetPlan
+from vmplace.workflow.plan.fleet import FleetPlan
 
 if TYPE_CHECKING:
     from vmplace.report.applyresult import ApplyResult

@@ -9,7 +9,7 @@ from vmplace.templating import render
 from vmplace.tuning.cmdline import cmdline_text
 
 if TYPE_CHECKING:
-    from vmplace.workflow.fleet import FleetPlan
+    from vmplace.workflow.plan.fleet import FleetPlan
 
 
 def plan_page(plan: Plan, *, legacy: bool | None = None) -> str:

@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from vmplace.audit.catalog import any_remedy
+from vmplace.audit.fix.draft import Job
+from vmplace.audit.fix.steps import Fix, find_fix
 from vmplace.audit.run import audit
 from vmplace.audit.waivers import Waiver
 from vmplace.domain.notices import domain_notices
@@ -14,8 +16,6 @@ from vmplace.host.model import Hypervisor
 from vmplace.inventory.movable import movable_request
 from vmplace.inventory.state import Inventory
 from vmplace.model.request import Spec, VmRequest
-from vmplace.moves.fix.draft import Job
-from vmplace.moves.fix.steps import Fix, find_fix
 from vmplace.planner.plan import make_plan
 from vmplace.workflow.auditing import Audit
 

@@ -15,7 +15,6 @@ from vmplace.hypervisor.connection import connect, default_uri
 from vmplace.hypervisor.inventory import Guest, list_guests
 from vmplace.idset import EMPTY, format_ids
 from vmplace.inventory.domains import locate
-from vmplace.placing.definitions import domain_trees
 from vmplace.spec.scalars import parse_domain_source
 from vmplace.validate.bandwidth import Method, host_seats
 from vmplace.validate.boot import read_kernel
@@ -23,8 +22,9 @@ from vmplace.validate.results import Validation
 from vmplace.validate.room import require_room
 from vmplace.validate.session import Session, Subject
 from vmplace.workflow.benching import core_owners, require_local
-from vmplace.workflow.inputs import PlanInputs
-from vmplace.workflow.planning import plan_from
+from vmplace.workflow.plan.definitions import domain_trees
+from vmplace.workflow.plan.inputs import PlanInputs
+from vmplace.workflow.plan.planning import plan_from
 from vmplace.xmlparse import Element
 
 _ELSEWHERE = "validate on the host that it was planned for"

@@ -1,0 +1,246 @@
+"""Giving a VM other cores while its memory, and all that its guest sees, stay as they are.
+
+Only the vCPUs that are on a wrong core move, and a running guest takes the change live.
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace
+
+from vmplace.audit.fix import rules
+from vmplace.audit.fix.draft import Change, Draft, Obstacles
+from vmplace.audit.fix.goal import Goal, choose_goal, state_for_moves
+from vmplace.audit.fix.threads import repin_threads
+from vmplace.capacity.cpus import floated_cores, owned_cores
+from vmplace.capacity.taken import free_resources
+from vmplace.host.model import Core
+from vmplace.idset import EMPTY, IdSet
+from vmplace.model.placement import Cell, Placement
+from vmplace.phrases import named
+
+_GuestCore = list[int]  # vCPUs that belong on one host core
+
+
+def repin(draft: Draft, obstacles: Obstacles) -> dict[str, Change]:
+    """Repin the fewest VMs that end the conflicts, as far as their own nodes have room."""
+    goal = choose_goal(draft, obstacles)
+    changes = _repin_all(draft, goal, goal.leaving, anywhere=False)
+    if stuck := goal.movers.keys() - changes.keys() - goal.leaving:
+        other = choose_goal(draft, obstacles, reluctant=stuck)
+        if other.movers.keys() != goal.movers.keys():
+            second = _repin_all(draft, other, other.leaving, anywhere=False)
+            return max(changes, second, key=len)
+    return changes
+
+
+def repin_anyway(draft: Draft, obstacles: Obstacles) -> dict[str, Change]:
+    """The last resort, for VMs that could not move with their memory: any cores of their own.
+
+    If one side of a conflict finds none, the other side is tried.
+    """
+    fixed = set(obstacles)
+    while (goal := choose_goal(draft, fixed)).movers:
+        if changes := _repin_all(draft, goal, (), anywhere=True):
+            return changes
+        fixed |= goal.movers.keys()
+    return {}
+
+
+def _repin_all(
+    draft: Draft, goal: Goal, skip: Collection[str], anywhere: bool
+) -> dict[str, Change]:
+    waiting = {
+        name: own
+        for name, findings in goal.movers.items()
+        if name not in skip and _can_repin(draft, name, anywhere)
+        if (own := [f for f in findings if f.rule not in rules.WRONG_NODE])
+    }
+    if not waiting:
+        return {}
+    cores, changes, progress = _Cores(draft, goal.yielding), {}, True
+    while progress:  # the cores that one VM leaves may be those that another waits for
+        progress = False
+        for name, findings in list(waiting.items()):
+            old = draft.vms[name].placement
+            new = _Repin(draft, cores, name, {f.rule for f in findings}, anywhere).placement()
+            if new and new.pins != old.pins:
+                cores.move(old, new)
+                changes[name] = draft.repair(name, new, _repinned(old, new), waiting.pop(name))
+                progress = True
+    # A finding about a closed CPU is cleared only when the emulator has left it too.
+    closed = {name for name, _ in draft.at_fault(rules.CLOSED_CPU) if name in changes}
+    if closed:
+        others = dict.fromkeys(draft.job.requests.keys() - closed, "")
+        changes |= repin_threads(draft.with_changes(changes)[0], others)
+    return changes
+
+
+def _can_repin(draft: Draft, name: str, anywhere: bool) -> bool:
+    """Only the planner keeps a VM in one L3 group, or true to the caches that it is told of."""
+    request = draft.request(name)
+    by_cache = request.largest_l3 or draft.vms[name].placement.cache_passthrough
+    return not (draft.is_pooled(name) or request.per_l3 or (by_cache and not anywhere))
+
+
+def _repinned(old: Placement, new: Placement) -> str:
+    moved = [vcpu for vcpu, pin in enumerate(new.pins) if pin != old.pins[vcpu]]
+    return f"{named('vCPU', moved)} {'are' if moved[1:] else 'is'} repinned"
+
+
+class _Cores:
+    """Who is on each core, while VMs are repinned one after another."""
+
+    def __init__(self, draft: Draft, yielding: Collection[str]) -> None:
+        self.host = host = draft.host
+        state = state_for_moves(draft, yielding)
+        self.closed = host.cores_of(free_resources(state).reserve.cpus | draft.set_aside)
+        self.users: dict[Core, set[str]] = defaultdict(set)
+        pools, helpers = {}, set()
+        for domain in state.domains:
+            may_move = domain.name in draft.job.requests and not draft.is_pooled(domain.name)
+            for at in domain.placements:
+                helpers |= {at.emulator, *at.iothreads.values()}
+                if may_move or at.dedicated_cpus:
+                    for core in owned_cores(host, at) | floated_cores(host, at):
+                        self.users[core].add(domain.name)
+                else:
+                    pools[frozenset(at.pins)] = at  # hundreds of VMs may share one pool
+        self.closed.update(*(floated_cores(host, at) for at in pools.values()))
+        self.with_helpers = host.cores_of(EMPTY.union(*helpers))
+
+    def open_to(self, name: str, core: Core) -> bool:
+        """Whether a VM may have this core."""
+        return core not in self.closed and self.users[core] <= {name}
+
+    def move(self, old: Placement, new: Placement) -> None:
+        """Note that a VM has left some cores for others."""
+        for core in floated_cores(self.host, old) - owned_cores(self.host, new):
+            self.users[core].discard(old.name)
+        for core in self.host.cores_of(new.cpus):
+            self.users[core].add(new.name)
+
+
+class _Repin:
+    """The search for one VM's cores, cell by cell."""
+
+    def __init__(
+        self, draft: Draft, cores: _Cores, name: str, broken: Collection[str], anywhere: bool
+    ) -> None:
+        self.scene, self.host, self.cores, self.name = draft.scene, draft.host, cores, name
+        self.request, self.old = draft.request(name), draft.vms[name].placement
+        self.scattered = not rules.SCATTERED.isdisjoint(broken)
+        self.anywhere = anywhere and not (rules.OVERLAP | rules.CLOSED_CPU).isdisjoint(broken)
+        self.present = self.scene.footprint(self.old.cpus)
+        self.isolated = not self.old.cpus.isdisjoint(self.host.isolated)
+        self.keeps_nodes = draft.keeps_nodes(name)
+
+    def placement(self) -> Placement | None:
+        """The VM on cores of one kind that are open to it, or None if there are too few."""
+        have = Counter(core.kind for core in self.host.cores_of(self.old.cpus))
+        kinds = [kind for kind, _ in have.most_common()] or ["fast", "slow"]
+        for kind in [self.request.core_kind] if self.request.core_kind else kinds:
+            pins, used = list(self.old.pins), set[Core]()
+            if all(self._place_cell(cell, kind, pins, used) for cell in self.old.cells):
+                return replace(self.old, pins=tuple(pins), automatic=False, floating=False)
+        return None
+
+    def _place_cell(self, cell: Cell, kind: str, pins: list[IdSet], used: set[Core]) -> bool:
+        guest_cores = self._guest_cores(cell)
+        if not guest_cores:
+            return True
+        threads = max(map(len, guest_cores))
+        for nodes in self._node_choices(cell):
+            candidates = [
+                core
+                for node in nodes
+                for core in self.host.node_cores.get(node, ())
+                if core.kind == kind and len(core.cpus) >= threads and core not in used
+                if self.cores.open_to(self.name, core)
+            ]
+            if len(candidates) >= len(guest_cores):
+                for vcpus, core in self._match(guest_cores, self._compact(candidates, guest_cores)):
+                    used.add(core)
+                    self._pin(vcpus, core, pins)
+                return True
+        return False
+
+    def _compact(self, candidates: list[Core], guest_cores: list[_GuestCore]) -> list[Core]:
+        """A guest in one L3 group stays in one if it can, as two would need a new topology."""
+        room = Counter(core.l3 for core in candidates)
+        roomy = [core for core in candidates if room[core.l3] >= len(guest_cores)]
+        return roomy if roomy and len(self.present.l3_groups) == 1 else candidates
+
+    def _guest_cores(self, cell: Cell) -> list[_GuestCore]:
+        """The siblings that the guest is told of or, if it is told of none, those that it has."""
+        old, threads = self.old, self.old.seen_topology.threads
+        found: dict[object, _GuestCore] = defaultdict(list)
+        seen = set()
+        for vcpu in sorted(cell.vcpus):
+            cpu = old.own_cpus.get(vcpu)
+            if threads > 1:
+                found[vcpu // threads].append(vcpu)
+            elif cpu is not None and cpu in self.host.cpus and cpu not in seen:
+                found[self.host.core_of[cpu]].append(vcpu)
+            else:
+                found[vcpu].append(vcpu)
+            seen.add(cpu)
+        return list(found.values())
+
+    def _node_choices(self, cell: Cell) -> Iterator[Sequence[int]]:
+        """The lists of nodes that a cell's vCPUs may go to, best first."""
+        cpus = EMPTY.union(*(self.old.pins[vcpu] for vcpu in cell.vcpus))
+        now = Counter(core.node for core in self.host.cores_of(cpus) if core.node is not None)
+        memory = EMPTY if cell.mode == "interleave" else cell.nodes & self.scene.full_nodes
+        choices: list[Sequence[int]] = [sorted(now)]
+        if self.scattered or not now:
+            homes = sorted(memory or now, key=lambda node: (-now[node], node))
+            choices = [[node] for node in homes] + choices * self.anywhere
+        if self.anywhere:
+            near = min(memory or now or self.host.node_cores)
+            others = sorted(self.host.node_cores, key=lambda n: self.host.remoteness(n, near))
+            choices += [*([node] for node in others), others]
+        for nodes in choices:
+            asked = not self.request.nodes or self.request.nodes.issuperset(nodes)
+            if asked and (not self.keeps_nodes or now.keys() == set(nodes)):
+                yield nodes
+
+    def _match(
+        self, guest_cores: list[_GuestCore], candidates: list[Core]
+    ) -> Iterator[tuple[_GuestCore, Core]]:
+        """Each guest core stays on a host core that it has, if it can. The rest come close by."""
+        spare, homeless, kept = dict.fromkeys(candidates), [], []
+        for vcpus in guest_cores:
+            pins = (self.old.pins[vcpu] for vcpu in vcpus)
+            held = (self.scene.footprint(pin).cores for pin in pins)
+            cores = (self.host.core_of[min(first)] for first in held if len(first) == 1)
+            if core := next((core for core in cores if core in spare), None):
+                del spare[core]
+                kept.append(core)
+                yield vcpus, core
+            else:
+                homeless.append(vcpus)
+        kept_l3, room = {core.l3 for core in kept}, Counter(core.l3 for core in spare)
+
+        def cost(core: Core) -> tuple[object, ...]:
+            # The L3 group that holds them all with least to spare, or else the emptiest.
+            fit = room[core.l3] - len(homeless)
+            return (
+                self.host.isolated.isdisjoint(core.cpus) == self.isolated,
+                core in self.cores.with_helpers,
+                core.l3 not in kept_l3,
+                (fit < 0, abs(fit), core.l3 or 0),
+                core.cpus[0] not in self.present.cores,
+            )
+
+        yield from zip(homeless, sorted(spare, key=cost), strict=False)
+
+    def _pin(self, vcpus: _GuestCore, core: Core, pins: list[IdSet]) -> None:
+        """Give each vCPU a thread of the core. One that has its own thread there keeps it."""
+        threads, moving = list(core.cpus), []
+        for vcpu in vcpus:
+            if (cpu := self.old.own_cpus.get(vcpu)) in threads:
+                threads.remove(cpu)
+            else:
+                moving.append(vcpu)
+        for vcpu, cpu in zip(moving, threads, strict=False):
+            pins[vcpu] = frozenset([cpu])

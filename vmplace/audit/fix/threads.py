@@ -1,0 +1,234 @@
+"""New pins for the threads that float: pools of shared vCPUs, emulators and I/O threads.
+
+No dedicated vCPU and no memory moves, and a running guest takes the change live.
+"""
+
+from collections import Counter
+from collections.abc import Collection, Iterator
+from dataclasses import replace
+from functools import cache
+
+from vmplace.arithmetic import grouped
+from vmplace.audit.findings import Finding
+from vmplace.audit.fix import rules
+from vmplace.audit.fix.draft import Change, Draft, Obstacles
+from vmplace.audit.fix.goal import state_for_moves
+from vmplace.capacity.cpus import iothread_cpus, owned_cores
+from vmplace.capacity.taken import free_resources
+from vmplace.host.model import CoreKind, cpus_of
+from vmplace.idset import EMPTY, IdSet
+from vmplace.model.placement import Placement
+from vmplace.model.request import VmRequest
+from vmplace.planner.guest.threads import nearest_host_cpus, ordinary_cpus
+
+_POOL_RULES = rules.FLOATING_THREADS | {"memory-remote", "socket-straddle", "mixed-core-types"}
+
+
+def repin_threads(draft: Draft, obstacles: Obstacles) -> dict[str, Change]:
+    """Take each pool, emulator and I/O thread off the CPUs where a finding says it must not be."""
+    faulty = {
+        name: own
+        for name, findings in draft.at_fault(_POOL_RULES)
+        if name not in obstacles
+        if (own := [f for f in findings if draft.is_pooled(name) or _is_about_helpers(draft, f)])
+    }
+    if not faulty:
+        return {}
+    cpus, changes = _Cpus(draft, faulty.keys()), {}
+    for name in sorted(faulty, key=draft.is_pooled):  # an emulator may take a core from the pools
+        old, request = draft.vms[name].placement, draft.request(name)
+        new = cpus.with_pool(old, request, {f.rule for f in faulty[name]})
+        new = new if draft.vms[name].xen else cpus.with_helpers(new, request)
+        if new != old:
+            what = "its emulator is" if new.emulator != old.emulator else "its I/O threads are"
+            what = f"{what} repinned" if new.pins == old.pins else _pool_change(old)
+            changes[name] = draft.repair(name, new, what, faulty[name])
+        else:
+            obstacles[name] = "no free CPU would clear its finding"
+    return changes
+
+
+def _is_about_helpers(draft: Draft, finding: Finding) -> bool:
+    if finding.rule not in rules.CLOSED_CPU:
+        return finding.rule in rules.FLOATING_THREADS
+    cpus = EMPTY.union(*draft.vms[finding.domains[0]].helpers.values())
+    return not (cpus <= draft.host.cpus and cpus.isdisjoint(draft.set_aside))
+
+
+def _pool_change(old: Placement) -> str:
+    """These words name no CPUs, as a later step of the fix may change the pool again."""
+    return "its CPU pool changes" if old.cpus else "it gets a CPU pool"
+
+
+class _Cpus:
+    """The CPUs that floating threads may have, beside every dedicated vCPU of a draft."""
+
+    def __init__(self, draft: Draft, repinned: Collection[str]) -> None:
+        self.draft, self.scene, self.host = draft, draft.scene, draft.host
+        state = state_for_moves(draft, repinned)
+        free = free_resources(state)
+        placements = [at for domain in state.domains for at in domain.placements]
+        self.dedicated = self.scene.whole_cores(
+            EMPTY.union(*(p.dedicated_cpus for p in placements))
+        )
+        self.closed = draft.set_aside
+        self.host_cpus = free.reserve.cpus - self.dedicated - self.closed
+        self.spare_cores = [core for core in self.host.cores if core in free.cores]
+        owned = {core for at in placements for core in owned_cores(self.host, at)}
+        shared = cpus_of((free.cores | free.floated) - owned)
+        self.for_pools = shared - self.host.isolated - self.closed
+        self.open = self.host.cpus - self.dedicated - self.closed
+        threads = (iothread_cpus(self.host, domain) for domain in state.domains)
+        self.open_to_pools = self.open.difference(self.host.isolated, *threads)
+        self._pool = cache(self._pool_for)
+        self._load: Counter[int] = Counter()  # the vCPUs that were put on each socket
+
+    def with_pool(self, old: Placement, request: VmRequest, broken: Collection[str]) -> Placement:
+        """A shared VM with its pool cut back to the CPUs that are open to it."""
+        if request.cpus != "shared":
+            return old
+        pools = set(old.pins)
+        misplaced = any(not (pool or self.scene.balanced) <= self.open_to_pools for pool in pools)
+        if not (misplaced or "mixed-core-types" in broken or rules.SCATTERED.intersection(broken)):
+            return old
+        socket = self._one_socket(old) if "socket-straddle" in broken else EMPTY
+        cells = (cell for cell in old.cells if cell.mode != "interleave")
+        pins, allowed = list(old.pins), self._allowed(old, request)
+        homes = {v: cell.nodes & self.scene.full_nodes for cell in cells for v in cell.vcpus}
+        for vcpu, pool in enumerate(old.pins):
+            home = homes.get(vcpu, EMPTY) if "memory-remote" in broken or not pool else EMPTY
+            pins[vcpu] = self._pool(pool, home or socket, allowed, len(pins))
+        if not all(pins):
+            return old
+        cpus = pins[0] if len(set(pins)) == 1 else EMPTY.union(*pins)
+        following = {EMPTY, old.cpus}  # helpers that floated with the vCPUs go on doing so
+        return replace(
+            old,
+            pins=tuple(pins),
+            emulator=cpus if old.emulator in following else old.emulator,
+            iothreads={t: cpus if pin in following else pin for t, pin in old.iothreads.items()},
+            floating=True,
+            automatic=False,
+        )
+
+    def _one_socket(self, at: Placement) -> IdSet:
+        """For a pool with unbound memory, the nodes of the least loaded socket that holds it."""
+        cores = grouped(self.host.cores_of(at.cpus & self.for_pools), lambda core: core.socket)
+        width = {socket: sum(len(core.cpus) for core in own) for socket, own in cores.items()}
+        wide = [socket for socket in sorted(width) if width[socket] >= len(at.pins)]
+        if at.memory_nodes or not wide:
+            return EMPTY
+        socket = min(wide, key=lambda s: (self._load[s] + len(at.pins)) / width[s])
+        self._load[socket] += len(at.pins)
+        return frozenset(core.node for core in cores[socket] if core.node is not None)
+
+    def _allowed(self, old: Placement, request: VmRequest) -> IdSet:
+        """The CPUs for pools that meet a VM's recorded constraints."""
+        now, nodes = (
+            self.scene.footprint(old.cpus),
+            request.nodes.intersection(self.host.node_cores),
+        )
+        nodes = now.nodes if self.draft.keeps_nodes(old.name) else nodes
+        kind = request.core_kind or self._one_kind(old)
+        if not (nodes or kind):
+            return self.for_pools
+        return self.for_pools.intersection(
+            cpu
+            for node in nodes or self.host.node_cores
+            for core in self.host.node_cores[node]
+            if kind in (None, core.kind) and (not request.per_l3 or core.l3 in now.l3_groups)
+            for cpu in core.cpus
+        )
+
+    def _one_kind(self, old: Placement) -> CoreKind | None:
+        """On a hybrid host, the kind that a pool has more of, if there are enough for a pool."""
+        if not self.host.hybrid:
+            return None
+        offered = (self.host.core_of[cpu].kind for cpu in self.for_pools)
+        kinds = [kind for kind, cpus in Counter(offered).items() if cpus > 1]
+        now = Counter(self.host.core_of[cpu].kind for cpu in old.cpus & self.for_pools)
+        return min(kinds, key=lambda kind: (-now[kind], kind), default=None)
+
+    def _pool_for(self, old: IdSet, home: IdSet, allowed: IdSet, vcpus: int) -> IdSet:
+        """What is left of a pool or, if that is too little, all that its nodes have for pools."""
+        nodes = home or self.scene.footprint(old).nodes or frozenset(self.host.node_cores)
+        offered = allowed & EMPTY.union(*map(self.host.node_cpus, nodes))
+        left = offered & old if old else offered
+        pool = left if len(left) >= max(2, min(vcpus, len(old))) else offered
+        return pool if len(pool) > 1 else EMPTY  # a pool of one CPU would be a one-to-one pin
+
+    def with_helpers(self, old: Placement, request: VmRequest) -> Placement:
+        """A VM with its emulator and I/O threads off dedicated, closed and offline CPUs."""
+        idle = self.scene.whole_cores(old.dedicated_cpus) - old.cpus - self.closed
+        replacement = cache(
+            lambda: next(filter(None, self._replacements(old, request, idle)), EMPTY)
+        )
+
+        def repaired_iothread(pin: IdSet) -> IdSet:
+            if request.dedicated_iothreads and not (pin and pin <= self.open):
+                return self._take_core(self.host.nodes_of(old.cpus)) or repaired(pin)
+            return repaired(pin)
+
+        def repaired(pin: IdSet) -> IdSet:
+            if pin in old.pins and not old.dedicated_cpus:  # it is part of the pool
+                return pin
+            if not pin:
+                return replacement() if old.dedicated_cpus & self.scene.balanced else pin
+            left = (pin & self.open) | (pin & idle)
+            left = self._balanced(left) if len(left) > 1 else left
+            # With no free CPU, it joins its vCPUs. Unpinned, it could run on a closed CPU again.
+            usable = self.host.cpus - self.closed
+            return left or replacement() or pin & usable or ordinary_cpus(old) & usable
+
+        emulator = repaired(old.emulator)
+        if emulator and (extra := self._to_start(old, emulator, idle)):
+            # CPUs far from the VM are given up, unless it would then have to share with a vCPU.
+            own_nodes = self.scene.footprint(old.cpus).nodes | old.memory_nodes
+            is_far = own_nodes.isdisjoint(self.scene.footprint(emulator).nodes)
+            emulator = extra if is_far and extra.isdisjoint(old.cpus) else emulator | extra
+        return replace(
+            old,
+            emulator=emulator,
+            iothreads={thread: repaired_iothread(pin) for thread, pin in old.iothreads.items()},
+        )
+
+    def _balanced(self, cpus: IdSet) -> IdSet:
+        """Nothing balances load among isolated CPUs, so a thread there gets just one."""
+        return cpus - self.host.isolated or frozenset(sorted(cpus)[:1])
+
+    def _replacements(self, at: Placement, request: VmRequest, idle: IdSet) -> Iterator[IdSet]:
+        """Where a helper thread could go, best first. Each is worked out only if it is needed."""
+        nodes = sorted(self.scene.footprint(at.cpus).nodes or self.host.node_cores)
+        if request.emulator == "sibling":
+            yield self._balanced(idle)
+        if request.emulator == "core":
+            yield self._take_core(nodes)
+        yield EMPTY.union(*(self.host_cpus & self.host.node_cpus(node) for node in nodes))
+        yield nearest_host_cpus(self.host, self.host_cpus, nodes) if self.host_cpus else EMPTY
+        yield self._balanced(idle) if at.dedicated_cpus else at.cpus & self.open
+        yield self._take_core(nodes) or self._take_core(self.host.node_cores)
+
+    def _to_start(self, at: Placement, emulator: IdSet, idle: IdSet) -> IdSet:
+        """A CPU on each node where the guest would not start unless the emulator has one."""
+        extra = EMPTY
+        for nodes in at.nodes_filled_locally(self.host.libvirt_version):
+            nodes &= self.scene.full_nodes
+            if nodes and nodes.isdisjoint(self.scene.footprint(emulator | extra).nodes):
+                local = EMPTY.union(*map(self.host.node_cpus, nodes))
+                ordinary = (pin for v, pin in enumerate(at.pins) if v not in at.realtime_vcpus)
+                extra |= (
+                    self.host_cpus & local
+                    or self._balanced(idle & local)
+                    or self._take_core(nodes)
+                    or frozenset(sorted(local & EMPTY.union(*ordinary))[:1])
+                )
+        return extra
+
+    def _take_core(self, nodes: Collection[int]) -> IdSet:
+        """A free core on one of these nodes, which nothing else then gets."""
+        core = next((core for core in self.spare_cores if core.node in nodes), None)
+        if core is None:
+            return EMPTY
+        self.spare_cores.remove(core)
+        self.for_pools = self.for_pools.difference(core.cpus)
+        return self._balanced(frozenset(core.cpus))

@@ -1,0 +1,106 @@
+"""The chosen attempt as a plan, with the reason for each move."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import replace
+
+from vmplace.host.model import cpus_of
+from vmplace.model.diff import memory_obstacle
+from vmplace.model.plan import Plan, PlannedVm
+from vmplace.model.state import HostState
+from vmplace.phrases import name_list, named
+from vmplace.planner.assemble import assemble
+from vmplace.planner.moves.attempts import Attempt
+from vmplace.planner.shared import CpuPools
+
+
+def plan_of(attempt: Attempt, reasons: Mapping[str, str], others: Collection[str]) -> Plan:
+    """The plan. `others` names the domains that are not the spec's."""
+    task, found = attempt.task, attempt.found
+    if untouched := _untouched(attempt, others):
+        domains, free = [task.state.by_name[name] for name in untouched], task.free.copy()
+        for name in untouched:
+            free.charge_allocation(found.allocations[name])
+        held = (*task.others, *(at for domain in domains for at in domain.placements))
+        order = {domain.name: number for number, domain in enumerate(task.state.domains)}
+        task = replace(task, free=free, others=tuple(sorted(held, key=lambda at: order[at.name])))
+        found = replace(found, vms={n: vm for n, vm in found.vms.items() if n not in untouched})
+    plan = assemble(task, found)
+    marked = (replace(vm, makes_way=vm.name in others) for vm in plan.vms)
+    vms = tuple(
+        replace(vm, reasons=(*_why(vm, reasons, found.stayed), *vm.reasons)) for vm in marked
+    )
+    notices = (*_about_others(vms), *_about_restarts(vms, task.state))
+    return replace(plan, vms=vms, notices=(*plan.notices, *notices))
+
+
+def has_moved(vm: PlannedVm) -> bool:
+    """Whether an existing VM has other CPUs or memory nodes. A pool that is resized has not."""
+    now, new = vm.request.current, vm.placement
+    if now is None or (now.floating and new.floating):
+        return now is not None and now.memory_nodes != new.memory_nodes
+    return (now.pins, now.memory_nodes) != (new.pins, new.memory_nodes)
+
+
+def _untouched(attempt: Attempt, others: Collection[str]) -> set[str]:
+    """The shared VMs outside the spec whose pools stay as they are."""
+    found = attempt.found
+    pools, untouched = CpuPools(found.free), set()
+    owned = cpus_of(c for at in found.allocations.values() for c in (*at.cores, *at.iothread_cores))
+    for name in found.stayed.intersection(others):
+        domain, vm = attempt.task.state.by_name[name], found.vms[name]
+        if vm.dedicated or not all(owned.isdisjoint(at.thread_cpus) for at in domain.placements):
+            continue
+        now, new = domain.stored.placement.cpus, pools.cpus(vm, found.allocations[name])
+        # Without a record of the host's policy, the cores that look free may be set aside.
+        if new == now or (new > now and domain.stored.policy_record is None):
+            untouched.add(name)
+    return untouched
+
+
+def _why(vm: PlannedVm, reasons: Mapping[str, str], stayed: Collection[str]) -> Iterator[str]:
+    now, new = vm.request.current, vm.placement
+    if now is None:
+        return
+    if (now.pins, now.memory_nodes) == (new.pins, new.memory_nodes):
+        if vm.makes_way and vm.name in stayed:
+            yield "is in the plan, as it has threads on cores that are for other VMs"
+        elif vm.makes_way:
+            yield "keeps its cores, but its other threads are placed anew to make room"
+    elif vm.name not in stayed:
+        yield reasons.get(vm.name, "moves, as its present place does not meet its request")
+    elif new.floating:
+        if lost := now.cpus - new.cpus:
+            yield f"its pool shrinks by {named('CPU', lost)}, now dedicated, reserved or set aside"
+        if gained := new.cpus - now.cpus:
+            yield f"its pool grows by {named('CPU', gained)}, which no VM owns"
+
+
+def _about_others(vms: Collection[PlannedVm]) -> Iterator[str]:
+    """The domains that the user did not name."""
+    names = defaultdict(list)
+    for vm in (vm for vm in vms if vm.makes_way):
+        if has_moved(vm):
+            names["the plan also moves, to make room"].append(vm.name)
+        elif vm.request.current and vm.request.current.pins != vm.placement.pins:
+            names["the plan also resizes the CPU pools of"].append(vm.name)
+        else:
+            names["the plan also has, to clear their threads off other VMs' cores"].append(vm.name)
+    yield from (f"{text}: {name_list(vms)}" for text, vms in names.items())
+
+
+def _about_restarts(vms: Collection[PlannedVm], state: HostState) -> Iterator[str]:
+    """The running guests whose memory is to be on other nodes, and cannot get there live."""
+    host, waiting = state.host, defaultdict(list)
+    for vm in (vm for vm in vms if vm.request.current and vm.name in state.by_name):
+        live = state.by_name[vm.name].live
+        if live is None or (obstacle := memory_obstacle(live)) is None:
+            continue
+        now = live.placement.memory_nodes or host.nodes_of(live.placement.cpus) or host.memory_nodes
+        if left := now - (vm.placement.memory_nodes or now):
+            waiting[left, obstacle].append(vm.name)
+    for (nodes, obstacle), names in waiting.items():
+        yield (
+            f"the memory of {name_list(names)} leaves {named('node', nodes)} only at a shutdown "
+            f"and start, as {obstacle.value}; until then, other VMs cannot have it"
+        )

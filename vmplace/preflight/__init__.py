@@ -1,1 +1,0 @@
-"""What apply would make of each VM, and all that it checks before its first change."""

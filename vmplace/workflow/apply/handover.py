@@ -1,0 +1,99 @@
+"""Cores and memory that a plan takes from a running guest, which holds them until its restart."""
+
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from vmplace.capacity.cpus import share_a_core
+from vmplace.capacity.pages import bound_shortages
+from vmplace.errors import InputError
+from vmplace.host.model import Pages
+from vmplace.hypervisor.pools import Grow
+from vmplace.model.diff import Aspect, When
+from vmplace.model.placement import Placement
+from vmplace.model.plan import Plan
+from vmplace.model.state import HostState
+from vmplace.phrases import name_list, named
+from vmplace.units import format_size
+from vmplace.workflow.apply.targets import Target
+
+_RESTART = "apply without {option}, shut down and start {names}, then apply again"
+
+
+@dataclass(frozen=True)
+class Handover:
+    """The time between an apply and the restart of the guests that it moves.
+
+    Each check refuses to put a guest on what another still holds, and yields a notice for each
+    guest that is not put there now.
+    """
+
+    state: HostState
+    plan: Plan
+    targets: Sequence[Target]
+    starting: Collection[str]
+    live: bool
+
+    @cached_property
+    def _running(self) -> list[tuple[Target, Placement]]:
+        """The plan's running guests, each with where it runs once the apply is done."""
+        return [(t, now) for t in self.targets if (now := t.running_as(live=self.live))]
+
+    def check_cores(self) -> Iterator[str]:
+        """Sharing a core only slows running guests, so a live repin goes ahead with a notice."""
+        for holder, now in self._running:
+            if now.pins == holder.domain.placement.pins:
+                continue
+            others = (t for t in self.targets if t is not holder)
+            rivals = [
+                t.name for t in others if share_a_core(self.plan.host, t.domain.placement, now)
+            ]
+            movable = holder.live_diff is not None and Aspect.VCPU_PINS in holder.live_diff.at(
+                When.LIVE
+            )
+            until = "repinned or restarted" if movable else "restarted"
+            for name in rivals:
+                text = f'"{holder.name}" runs on cores of "{name}" until it is {until}'
+                if name in self.starting:
+                    restart = _RESTART.format(option="--start", names=holder.name)
+                    hint = f"pass --live to repin it first; or {restart}" if movable else restart
+                    raise InputError(f'"{name}" must not start yet: {text}', hint)
+                yield text
+
+    def check_memory(self, growth: Sequence[Grow]) -> Iterator[str]:
+        """A node that is overfilled has the kernel kill a guest, so a live move is refused too."""
+        holders = [(t, now) for t, now in self._running if now.cells != t.domain.placement.cells]
+        if not holders:
+            return
+        outside = self.state.without({target.name for target in self.targets}).domains
+        off = [t.domain.placement for t in self.targets if not t.running]
+        fixed = [d.placement for d in outside if d.running]
+        fixed += [placement for placement in off if placement.name in self.starting]
+        dormant = [placement for placement in off if placement.name not in self.starting]
+        pools = [Pages(grow.node, grow.page_kib, grow.after) for grow in growth]
+        meanwhile, at_last = (
+            list(bound_shortages(self.plan, self.state.host, pools, [*fixed, *running], dormant))
+            for running in (
+                [now for _, now in self._running],
+                [target.domain.placement for target, _ in self._running],
+            )
+        )
+        lasting = {(page_kib, short.nodes) for page_kib, short in at_last}  # no restart cures these
+        before = self.state.by_name
+        moved = {t.name for t, now in self._running if now.cells != before[t.name].placement.cells}
+        for page_kib, short in meanwhile:
+            names = name_list(t.name for t, now in holders if now.memory_nodes & short.nodes)
+            if (page_kib, short.nodes) in lasting or not names:
+                continue
+            what = f"{format_size(page_kib)} pages" if page_kib else "memory"
+            text = (
+                f"{what} on {named('node', short.nodes)} would be short by "
+                f"{format_size(short.need - short.room)} until the restart of {names}"
+            )
+            if short.dormant:
+                yield f'do not start "{short.domains[0]}" yet: {text}'
+            for name in (n for n in short.domains if n in self.starting or n in moved):
+                verb, option = ("move", "--live") if name in moved else ("start", "--start")
+                hint = _RESTART.format(option=option, names=names)
+                hint += "; or pass --allocate-hugepages" if page_kib else ""
+                raise InputError(f'"{name}" must not {verb} yet: {text}', hint)

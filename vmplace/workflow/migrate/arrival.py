@@ -1,0 +1,131 @@
+"""A domain's place on the host that it migrates to, and the XML for it there."""
+
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import TYPE_CHECKING
+
+from vmplace.capacity.devices import exclusives
+from vmplace.capacity.memory import page_size
+from vmplace.capacity.sharing import check_exclusives
+from vmplace.domain.adopt import adopt
+from vmplace.domain.edit import clone, ensure, insert, remove
+from vmplace.domain.intent import NAMESPACE
+from vmplace.domain.read import read_domain
+from vmplace.domain.write import place_domain
+from vmplace.errors import DoesNotFitError
+from vmplace.host.model import Host
+from vmplace.idset import EMPTY
+from vmplace.model.constraints import Constraints
+from vmplace.model.placement import Placement
+from vmplace.model.plan import Plan
+from vmplace.model.policy import next_record
+from vmplace.model.request import Spec, VmRequest
+from vmplace.model.state import HostState
+from vmplace.planner.guest.unchanged import spanning_if_needed
+from vmplace.planner.moves.domains import present_policy
+from vmplace.planner.plan import try_plan
+from vmplace.xmlparse import Element
+
+if TYPE_CHECKING:
+    from vmplace.hypervisor.migration.facts import Departure
+
+_RECORD = f"metadata/{{{NAMESPACE}}}placement"
+
+
+@dataclass(frozen=True, repr=False)  # its XML may hold passwords
+class Arrival:
+    """A domain as it is to be on its destination."""
+
+    plan: Plan  # with this VM alone: as it runs, or else as it is defined
+    live: Element | None
+    stored: Element | None
+    placements: tuple[Placement, ...]  # a second one if its definition has another size
+    notices: tuple[str, ...]
+
+
+def request_of(departure: "Departure", host: Host, forget: tuple[str, ...] = ()) -> VmRequest:
+    """The request to place a domain as it runs, or else as it is defined. `host` is its own."""
+    return _request(_with_stored_intent(departure), host, forget)
+
+
+def unplaced(request: VmRequest) -> VmRequest:
+    """The request without the CPUs and nodes that it has now, which mean nothing elsewhere."""
+    at = request.current
+    assert at is not None
+    nowhere = replace(
+        at,
+        pins=(EMPTY,) * len(at.pins),
+        cells=tuple(replace(cell, nodes=EMPTY) for cell in at.cells),
+        emulator=EMPTY,
+        iothreads=dict.fromkeys(at.iothreads, EMPTY),
+    )
+    return replace(request, current=nowhere)
+
+
+def plan_alone(state: HostState, request: VmRequest) -> Plan:
+    """The plan for one VM among a host's domains, which all stay. Raises DoesNotFitError."""
+    result = spanning_if_needed(partial(try_plan, state), Spec(vms=(request,)))
+    if isinstance(result, Plan):
+        return result
+    bound = ", ".join(text for _, text in Constraints.of(request).phrases())
+    lift = f"; it records {bound}, which --forget lifts" if bound else ""
+    raise DoesNotFitError(
+        f"{state.host.name} has no room: {result.error().message}",
+        f"`vmplace capacity` says what a host has room for{lift}",
+    )
+
+
+def arrival_of(departure: "Departure", source: Host, state: HostState, plan: Plan) -> Arrival:
+    """The XML for the domain's place in a plan of the destination, whose state is `state`."""
+    [vm] = [vm for vm in plan.vms if vm.name == departure.name]
+    # The domain records its host's policy, which from now on is the destination's.
+    record = next_record(state.policy, state.policy_records)
+    plan = replace(plan, vms=(vm,), policy_record=record, policy_changed=True)
+    wanted = exclusives(read_domain(departure.root, departure.name))
+    notices = [*check_exclusives(plan, state, {vm.name: wanted})]
+    live = stored = None
+    placements = [vm.placement]
+    if departure.live is not None:
+        live = place_domain(_with_stored_intent(departure), vm, plan)
+    if departure.stored is not None:
+        request = _request(departure.stored, source, vm.request.forget)
+        if _shape(request, source) != _shape(vm.request, source):
+            vm = plan_alone(state, unplaced(request)).vms[0]
+            placements.append(vm.placement)
+            notices.append(f'"{vm.name}" has edits for its next start, which get their own place')
+        stored = place_domain(departure.stored, replace(vm, request=request), plan)
+    return Arrival(plan, live, stored, tuple(placements), tuple(notices))
+
+
+def _request(root: Element, host: Host, forget: tuple[str, ...]) -> VmRequest:
+    """It keeps its way of holding CPUs, and its memory mode."""
+    domain = read_domain(root, "the domain")
+    at, modes = domain.placement, {cell.mode for cell in domain.placement.cells}
+    request = VmRequest(
+        domain.name,
+        cpus=None if domain.placed_by_vmplace else present_policy(host, at),
+        memory_mode=modes.pop() if len(modes) == 1 and at.memory_nodes else None,
+        domain=domain.name,
+        forget=forget,
+        keep_topology=True,
+    )
+    return adopt(root, request)
+
+
+def _with_stored_intent(departure: "Departure") -> Element:
+    """A running guest has the metadata that it started with. Its definition has the latest."""
+    if departure.live is None or departure.stored is None:
+        return departure.root
+    root, record = clone(departure.live), clone(departure.stored).find(_RECORD)
+    if record is not None:
+        remove(root.iterfind(_RECORD))
+        insert(ensure(root, "metadata"), record)
+    return root
+
+
+def _shape(request: VmRequest, host: Host) -> object:
+    """Equal for two definitions of a domain that can have the same placement."""
+    at = request.current
+    assert at is not None
+    cells = [(cell.vcpus, cell.memory_kib, page_size(host, cell)) for cell in at.cells]
+    return cells, at.guest_numa, at.seen_topology, set(at.iothreads), at.locked, at.realtime_vcpus

@@ -1,0 +1,147 @@
+"""The steps of `capacity`: from a VM's size and the hosts to the number that fit."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from vmplace.capacity.stopped import IGNORE_STOPPED, held_while_stopped
+from vmplace.errors import InputError, VmplaceError
+from vmplace.fleet.choose import on_host
+from vmplace.fleet.count import HostCount, Loss, count_on, loss_of
+from vmplace.inventory.domains import read_xml
+from vmplace.inventory.fleet import read_fleet
+from vmplace.inventory.hosts import find_host
+from vmplace.inventory.movable import movable_request
+from vmplace.inventory.policy import find_policy
+from vmplace.inventory.state import Inventory, take_inventory
+from vmplace.model.fleet import Fleet, FleetHost
+from vmplace.model.request import Spec, VmRequest
+from vmplace.planner.moves.domains import present_policy
+from vmplace.workflow.plan.fleet import (
+    HostPlanner,
+    check_fleet_options,
+    spec_data,
+    unreachable_notices,
+)
+from vmplace.workflow.plan.inputs import PlanInputs, spec_from
+from vmplace.workflow.plan.neighbours import completed
+from vmplace.workflow.plan.planning import connected
+
+_SIZE_HINT = "write, for example: vmplace capacity --vcpus 8 --memory 32GiB"
+
+
+@dataclass(frozen=True)
+class Capacity:
+    """How many more VMs like `vm` fit."""
+
+    vm: VmRequest
+    hosts: tuple[HostCount, ...]
+    losses: tuple[Loss, ...] | None  # for each host of a fleet
+    unreachable: Mapping[str, str]
+    notices: tuple[str, ...]
+
+    @property
+    def total(self) -> int:
+        """The number on all hosts."""
+        return sum(host.count for host in self.hosts)
+
+    @property
+    def absorbs_any_loss(self) -> bool | None:
+        """Whether any one host could be lost. None without a fleet, or if a silent host decides."""
+        if self.losses is None or self.unreachable:
+            return None
+        return all(loss.absorbed for loss in self.losses)
+
+
+def measure_capacity(inputs: PlanInputs, fleet_file: Path | None) -> Capacity:
+    """Count on the host that the inputs name, or on each host of a fleet."""
+    spec, notices = _one_entry(inputs)
+    if fleet_file:
+        check_fleet_options(inputs)
+        found = read_fleet(fleet_file, inputs.policy)
+        found = found.ignoring_stopped() if spec.ignore_stopped else found
+        fleet, inventories = found.fleet, found.inventories
+        notices += unreachable_notices(fleet)
+    else:
+        inventory = _one_host(inputs, notices)
+        if spec.ignore_stopped:
+            inventory = replace(inventory, state=inventory.state.ignoring_stopped())
+        host = FleetHost(inventory.state.host.name, inventory.state)
+        fleet, inventories = Fleet((host,)), {host.name: inventory}
+        notices += host.state.host.unknown
+    if stopped := [d.name for host in fleet.hosts for d in host.state.stopped_strangers]:
+        notices.append(f"{held_while_stopped(stopped)}; {IGNORE_STOPPED}")
+    originals = {vm.base: read_xml(Path(vm.base)) for vm in spec.vms if vm.base}
+    spec = _under_free_name(replace(spec, vms=(completed(spec.vms[0], originals),)), fleet)
+    planner = HostPlanner(inventories, originals, inputs.move_others)
+    counts = []
+    for host in fleet.hosts:
+        try:
+            counts.append(count_on(host, spec, planner.finished))
+        except VmplaceError as error:
+            raise on_host(host.name, error) from error
+    settings = replace(spec, vms=(), groups=())
+    losses = (
+        loss_of(fleet, host, _restarted(inventories[host.name]), settings, planner.bare)
+        for host in fleet.hosts
+    )
+    checked = tuple(losses) if fleet_file else None
+    return Capacity(spec.vms[0], tuple(counts), checked, fleet.unreachable, tuple(notices))
+
+
+def _one_entry(inputs: PlanInputs) -> tuple[Spec, list[str]]:
+    if inputs.vms:
+        raise InputError("capacity finds the number of VMs, so it cannot take --vms", _SIZE_HINT)
+    one_kind = InputError(
+        "capacity counts new VMs of one kind, host by host",
+        "keep one entry of vms at most, and leave out domains, per, and rules by host or label",
+    )
+    try:
+        spec, notices = spec_from(replace(inputs, vms=1), spec_data(inputs))
+    except InputError as error:
+        if error.message.startswith("--vms"):  # the user did not type it
+            raise one_kind from error
+        raise
+    vm = spec.vms[0]
+    if spec.vms[1:] or spec.held or vm.per or any(group.across_hosts for group in spec.groups):
+        raise one_kind
+    if not (vm.vcpus and vm.memory_kib):
+        raise InputError("capacity needs the VM's vCPUs and memory", _SIZE_HINT)
+    return replace(spec, vms=(replace(vm, cpus=vm.cpus or "dedicated", numbered=True),)), notices
+
+
+def _one_host(inputs: PlanInputs, notices: list[str]) -> Inventory:
+    with connected(inputs.uri, inputs.host_source) as (uri, guests, this_machine):
+        host = find_host(inputs.host_source, uri, inputs.node_memory_kib)
+        policy = find_policy(inputs.policy, uri, this_machine=this_machine)
+    if guests is None and inputs.host_source is None:
+        notices.append("libvirt is missing, so this machine's domains were not counted")
+    return take_inventory(host, guests or (), inputs.existing, policy)
+
+
+def _under_free_name(spec: Spec, fleet: Fleet) -> Spec:
+    """The VMs that are counted come on top of those that exist, so they need other names."""
+    (entry,) = spec.vms
+    name = entry.name
+    while any(domain.startswith(name) for domain in fleet.homes):
+        name = f"new-{name}"
+    groups = []
+    for group in spec.groups:
+        groups.append(replace(group, vms=tuple(name if n == entry.name else n for n in group.vms)))
+    return replace(spec, vms=(replace(entry, name=name),), groups=tuple(groups))
+
+
+def _restarted(inventory: Inventory) -> list[VmRequest]:
+    """Each domain that holds resources, as a new VM of its size and with what it remembers."""
+    requests = []
+    for domain in (domain for domain in inventory.state.domains if domain.holds_resources):
+        try:
+            own = movable_request(inventory, domain.name)
+        except InputError:  # vmplace may not change it, but it needs room all the same
+            at = domain.placement
+            policy = present_policy(inventory.state.host, at)
+            own = VmRequest(domain.name, vcpus=len(at.pins), memory_kib=at.memory_kib, cpus=policy)
+        anew = replace(own, domain=None, current=None, fingerprint=None, memberships=())
+        hostdevs = domain.stored.hostdevs
+        requests.append(replace(anew, fixed_cells=False, fixed_topology=False, hostdevs=hostdevs))
+    return requests
