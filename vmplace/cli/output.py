@@ -3,12 +3,15 @@
 import os
 import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
+from typing import Any
 
 import click
 
 from vmplace.errors import InputError
+from vmplace.workflow.operator import Operator
 
 
 def say(text: str) -> None:
@@ -67,3 +70,8 @@ def confirm(question: str, yes: bool) -> None:
         )
     if not click.confirm(question, err=True):
         raise InputError("stopped, as you answered no", "nothing was changed")
+
+
+def terminal(show: Callable[[Any], None], *, yes: bool) -> Operator:
+    """The user at the terminal. `show` prints each value that the command's workflow shows."""
+    return Operator(show, partial(confirm, yes=yes), say, notice, working, unattended=yes)
