@@ -8,7 +8,7 @@ from pathlib import Path
 
 from vmplace.audit.findings import Report as AuditReport
 from vmplace.domain.write import to_text
-from vmplace.errors import InputError
+from vmplace.errors import UsageError
 from vmplace.files import read_bytes
 from vmplace.host.model import Host
 from vmplace.hypervisor.connection import connect
@@ -137,7 +137,7 @@ def apply(
     `wanted` is a spec, or a plan that was made with this `uri`.
     """
     if isinstance(wanted, Plan) and (prune or move_others or ignore_stopped):
-        raise InputError(
+        raise UsageError(
             "prune, move_others and ignore_stopped bear on how a plan is made",
             "pass the Spec itself",
         )

@@ -4,7 +4,13 @@ import os
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 
-from vmplace.errors import InputError, SystemFailureError
+from vmplace.errors import (
+    FileSystemError,
+    MalformedError,
+    PastLimitError,
+    SystemFailureError,
+    UnreadableError,
+)
 from vmplace.limits import MAX_FILE_BYTES
 from vmplace.units import format_size
 
@@ -17,11 +23,11 @@ def read_bytes(path: Path, limit: int = MAX_FILE_BYTES) -> bytes:
         with path.open("rb") as stream:
             data = stream.read(limit + 1)
     except OSError as error:
-        raise InputError(
+        raise UnreadableError(
             f"cannot read {path}: {error.strerror}", "check the path and its permissions"
         ) from error
     if len(data) > limit:
-        raise InputError(
+        raise PastLimitError(
             f"{path} is larger than the limit of {format_size(limit // 1024)}",
             "check that it is the file you meant",
         )
@@ -33,7 +39,7 @@ def decode(data: bytes, source: str) -> str:
     try:
         return data.decode("utf-8-sig")
     except UnicodeDecodeError as error:
-        raise InputError(
+        raise MalformedError(
             f"{source} is not UTF-8 text (byte {error.start})", "save it as UTF-8"
         ) from error
 
@@ -71,7 +77,7 @@ def write_files(files: Mapping[Path, str], private: Collection[Path] = ()) -> No
 
 
 def _cannot_write(path: Path, error: OSError) -> SystemFailureError:
-    return SystemFailureError(
+    return FileSystemError(
         f"cannot write {path}: {error.strerror}", "check the folder's permissions and free space"
     )
 

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable
 
-from vmplace.errors import InputError
+from vmplace.errors import BadValueError, PastLimitError
 from vmplace.limits import MAX_CPUS
 
 IdSet = frozenset[int]
@@ -20,16 +20,18 @@ def parse_ids(text: str) -> IdSet:
     for part in filter(None, map(str.strip, text.split(","))):
         match = _PART.fullmatch(part)
         if not match:
-            raise InputError(f'"{part[:40]}" is not an id or a range of ids', _HINT)
+            raise BadValueError(f'"{part[:40]}" is not an id or a range of ids', _HINT)
         excluded, start, end = match.groups()
         first, last = int(excluded or start), int(excluded or end or start)
         if first > last:
-            raise InputError(f'the range "{part}" runs backwards', _HINT)
+            raise BadValueError(f'the range "{part}" runs backwards', _HINT)
         if last >= MAX_CPUS:
-            raise InputError(f"id {last} is past the limit", f"ids run from 0 to {MAX_CPUS - 1}")
+            raise PastLimitError(
+                f"id {last} is past the limit", f"ids run from 0 to {MAX_CPUS - 1}"
+            )
         listed += last - first + 1
         if listed > 4 * MAX_CPUS:
-            raise InputError("a list names the same ids over and over", "name each id once")
+            raise PastLimitError("a list names the same ids over and over", "name each id once")
         if excluded:
             ids.discard(first)
         else:

@@ -2,7 +2,7 @@
 
 import re
 
-from vmplace.errors import InputError
+from vmplace.errors import BadValueError, PastLimitError
 from vmplace.limits import MAX_SIZE_KIB
 
 MIB = 1024
@@ -20,16 +20,16 @@ def parse_size(text: str) -> int:
     text = " ".join(text.split())
     match = _SIZE.fullmatch(text)
     if not match:
-        raise InputError(
+        raise BadValueError(
             f'"{text[:40]}" is not a size', "write a number and a unit, such as 512MiB or 1.5GiB"
         )
     whole, decimals, unit = match.groups(default="")
     if not unit:
-        raise InputError(f'the size "{text}" has no unit', f"write {text}GiB or {text}MiB")
+        raise BadValueError(f'the size "{text}" has no unit', f"write {text}GiB or {text}MiB")
     scale: int = 10 ** len(decimals)
     kib = -(-int(whole + decimals) * _FACTORS[unit.lower()] // scale)
     if kib > MAX_SIZE_KIB:
-        raise InputError(f'the size "{text}" is past the limit', "sizes go up to 4096TiB")
+        raise PastLimitError(f'the size "{text}" is past the limit', "sizes go up to 4096TiB")
     return kib
 
 

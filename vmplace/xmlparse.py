@@ -5,7 +5,7 @@ from typing import Any, TypeAlias
 
 from lxml import etree
 
-from vmplace.errors import InputError
+from vmplace.errors import MalformedError
 
 Element: TypeAlias = etree._Element
 
@@ -19,11 +19,11 @@ def parse_xml(data: bytes, source: str) -> Element:
     An element's `text` is all of its text, even where a comment stood in the middle of it.
     """
     if not data.strip():
-        raise InputError(f"{source} is empty", "save the file again")
+        raise MalformedError(f"{source} is empty", "save the file again")
     try:
         root = etree.fromstring(data.lstrip(), _PARSER)
     except etree.XMLSyntaxError as error:
-        raise InputError(
+        raise MalformedError(
             f"{source} is not well-formed XML: {error.msg}",
             "replace its curly quotes with straight ones"
             if re.search("=[‘’“”″′]", data.decode(errors="replace"))  # noqa: RUF001
@@ -31,7 +31,7 @@ def parse_xml(data: bytes, source: str) -> Element:
         ) from error
     dtd: Any = root.getroottree().docinfo.internalDTD
     if dtd is not None and any(True for _ in dtd.iterentities()):
-        raise InputError(f"{source} declares XML entities", "write their values out in place")
+        raise MalformedError(f"{source} declares XML entities", "write their values out in place")
     _join_split_text(root)
     return root
 

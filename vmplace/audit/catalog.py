@@ -20,7 +20,7 @@ from vmplace.audit.rules import (
     state,
     xen,
 )
-from vmplace.errors import InputError, suggest
+from vmplace.errors import NotFoundError, suggest
 
 _MODULES = (
     sharing,
@@ -53,5 +53,5 @@ def find_rule(text: str) -> Rule:
     """The rule whose id a user typed."""
     name = text.strip().lower().replace("_", "-")
     if name not in RULES:
-        raise InputError(f'there is no rule "{text[:60]}"', suggest(name, RULES))
+        raise NotFoundError(f'there is no rule "{text[:60]}"', suggest(name, RULES))
     return RULES[name]

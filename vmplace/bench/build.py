@@ -9,7 +9,7 @@ import tempfile
 from pathlib import Path
 
 from vmplace.bench.runner import last_lines
-from vmplace.errors import SystemFailureError
+from vmplace.errors import FileSystemError, MeasuringError
 
 SOURCES = Path(__file__).parent / "c"
 _PACKAGED = Path(__file__).with_name("harness")  # the .deb has one; a wheel or a checkout has not
@@ -49,7 +49,7 @@ def compile_harness(target: Path, sources: Path = SOURCES) -> None:
             _run_compiler([*FLAGS, *map(str, sorted(sources.glob("*.c"))), "-o", str(built)])
             built.replace(target)
     except OSError as error:
-        raise SystemFailureError(
+        raise FileSystemError(
             f"cannot write {target}: {error.strerror}",
             "check the folder's permissions and free space; XDG_CACHE_HOME moves the cache",
         ) from error
@@ -63,6 +63,6 @@ def _run_compiler(arguments: list[str]) -> None:
     try:
         done = subprocess.run([*shlex.split(_compiler()), *arguments], capture_output=True)
     except (OSError, ValueError) as error:
-        raise SystemFailureError(f"cannot run the C compiler: {error}", _HINT) from error
+        raise MeasuringError(f"cannot run the C compiler: {error}", _HINT) from error
     if done.returncode:
-        raise SystemFailureError(f"the harness did not compile{last_lines(done.stderr)}", _HINT)
+        raise MeasuringError(f"the harness did not compile{last_lines(done.stderr)}", _HINT)

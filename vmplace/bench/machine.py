@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 from vmplace.bench.runner import Runner, ask
-from vmplace.errors import SystemFailureError
+from vmplace.errors import MeasuringError
 from vmplace.host.model import Pool
 from vmplace.idset import EMPTY, IdSet, format_ids
 
@@ -107,7 +107,7 @@ def read_machine(runner: Runner) -> Machine:
     """Ask the harness. A kernel built without NUMA gets one node that has everything."""
     machine = ask(runner, Machine, "topology")
     if not machine.usable:
-        raise SystemFailureError(f"the harness sees no CPU on {runner.name}", "mount /sys there")
+        raise MeasuringError(f"the harness sees no CPU on {runner.name}", "mount /sys there")
     if machine.memory_nodes:
         return machine
     cpus = frozenset(cpu.id for cpu in machine.cpus)

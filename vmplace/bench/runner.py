@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol, TypeVar
 
-from vmplace.errors import InputError, SystemFailureError
+from vmplace.errors import InputError, MeasuringError, UnreadableError
 from vmplace.formats.codec import from_json, load_document
 
 T = TypeVar("T")
@@ -38,7 +38,7 @@ class LocalRunner:
         try:
             done = subprocess.run([self.harness, *arguments], capture_output=True)
         except OSError as error:
-            raise InputError(
+            raise UnreadableError(
                 f"cannot run {self.harness}: {error.strerror}",
                 "the harness must be executable, and built for this machine's architecture",
             ) from error
@@ -49,7 +49,7 @@ def ask(runner: Runner, kind: type[T], *arguments: object) -> T:
     """Run one command of the harness, and check its answer: a guest can print anything."""
     status, output = runner.run([str(argument) for argument in arguments])
     if status:
-        raise SystemFailureError(
+        raise MeasuringError(
             f"the harness failed on {runner.name} with status {status}{last_lines(output)}",
             "see that the CPUs are online, that memory is free, and that the harness is built "
             "for that machine",
@@ -59,7 +59,7 @@ def ask(runner: Runner, kind: type[T], *arguments: object) -> T:
         return from_json(kind, load_document(line, "harness", 1, "its answer"), "its answer")
     except (ValueError, InputError) as error:
         cause = f": {error}" if isinstance(error, InputError) else last_lines(output)
-        raise SystemFailureError(
+        raise MeasuringError(
             f"the harness gave no usable answer on {runner.name}{cause}",
             "if you gave --harness, build it again with this version's `vmplace bench build`",
         ) from error

@@ -9,7 +9,7 @@ from typing import Literal
 
 from vmplace.bench.machine import Machine, Seat
 from vmplace.bench.runner import Runner, ask
-from vmplace.errors import SystemFailureError
+from vmplace.errors import MeasuringError
 from vmplace.idset import EMPTY
 from vmplace.units import MIB, format_size
 
@@ -115,7 +115,7 @@ def run_stream(
     elements = array_kib * _ELEMENTS_PER_KIB
     timings = ask(runner, Timings, "stream", elements, passes, int(1000 * seconds), stores, *seats)
     if not _is_sound(timings, elements, passes):
-        raise SystemFailureError(
+        raise MeasuringError(
             f"the harness on {runner.name} did not run what was asked",
             "if you gave --harness, build it again with this version's `vmplace bench build`",
         )

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 
 from vmplace.capacity.iommu import has_host_driver
-from vmplace.errors import InputError, suggest
+from vmplace.errors import NotOnHostError, suggest
 from vmplace.host.model import Host
 from vmplace.host.pci import Device
 from vmplace.model.devices import DeviceQuery
@@ -21,7 +21,7 @@ def matching(host: Host, query: DeviceQuery) -> list[Device]:
     if query.vf_of:
         if (parent := host.device(query.vf_of)) is None:
             names = [name for device in devices for name in device.interfaces]
-            raise InputError(
+            raise NotOnHostError(
                 f"{host.name} has no interface or device {query.vf_of}",
                 suggest(query.vf_of, names) if names else "list the devices with: vmplace probe",
             )

@@ -7,7 +7,7 @@ show as a notice.
 import re
 from collections.abc import Iterator
 
-from vmplace.errors import InputError
+from vmplace.errors import CannotStartError, InputError, PastLimitError, UnsupportedError
 from vmplace.host.abilities import cpu_shares, format_version, has_mount, stands_for_weight
 from vmplace.host.bootargs import default_page_kib
 from vmplace.host.model import Host
@@ -28,16 +28,16 @@ def past_limits(host: Host, domain: Domain) -> Iterator[InputError]:
         return
     vcpus, most = len(domain.placement.pins), vcpu_limit(host, domain)
     if most is not None and vcpus > most:
-        yield InputError(
+        yield PastLimitError(
             f'"{domain.name}" has {vcpus} vCPUs, and a {domain.machine} machine takes {most} on '
             f"{host.name}",
             f"give it at most {most} vCPUs, or use a newer QEMU and machine type",
-        )
+        ).about(domain.name)
     if prefers_several_nodes(domain.placement) and (old := _too_old_to_prefer_many(host)):
-        yield InputError(
+        yield UnsupportedError(
             f'"{domain.name}" prefers several nodes for its memory, and {old} can prefer only one',
             "use another memory_mode, or keep it on one node with max_nodes: 1",
-        )
+        ).about(domain.name)
 
 
 def vcpu_limit(host: Host, domain: Domain) -> int | None:
@@ -73,11 +73,11 @@ def missing_mounts(host: Host, domain: Domain) -> Iterator[InputError]:
     for page_kib in hugetlbfs_sizes(domain):
         if has_mount(host, page_kib) is False:
             kib = page_kib or default_page_kib(host)
-            yield InputError(
+            yield CannotStartError(
                 f'"{domain.name}" is on {format_size(kib)} pages, and libvirt knows no hugetlbfs '
                 "mount of that size",
                 _mount_hint(host, kib),
-            )
+            ).about(domain.name)
 
 
 def _mount_hint(host: Host, page_kib: int) -> str:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 
-from vmplace.errors import InputError
+from vmplace.errors import CannotStartError, InputError, InUseError
 from vmplace.host.model import Host
 from vmplace.host.pci import Device
 from vmplace.model.domain import Domain
@@ -17,17 +17,17 @@ def group_faults(host: Host, domain: Domain, others: Iterable[Domain]) -> Iterat
     if not devices or domain.type == "xen":
         return
     if _lacks_iommu(host):
-        yield InputError(
+        yield CannotStartError(
             f'"{domain.name}" passes {devices[0].address} through, and the host shows no IOMMU',
             "turn on VT-d or AMD-Vi in the firmware, and on Intel boot with intel_iommu=on",
-        )
+        ).about(domain.name)
     yield from split_groups(host, domain, others)
     for device in devices:
         if host.pci.virtual_functions(device) and "vfio" not in (device.driver or ""):
-            yield InputError(
+            yield CannotStartError(
                 f'{device.address} of "{domain.name}" has virtual functions, which bars VFIO',
                 "pass a virtual function instead, or write 0 to the device's sriov_numvfs",
-            )
+            ).about(domain.name)
 
 
 def split_groups(host: Host, domain: Domain, others: Iterable[Domain]) -> Iterator[InputError]:
@@ -40,17 +40,17 @@ def split_groups(host: Host, domain: Domain, others: Iterable[Domain]) -> Iterat
         rest = [d for d in host.pci.group_mates(host.pci.at[passed[0]]) if d.address not in passed]
         shares = f'{passed[0]} of "{domain.name}" shares IOMMU group {group} with'
         if taken := [f'{d.address} of "{holder[d.address]}"' for d in rest if d.address in holder]:
-            yield InputError(
+            yield InUseError(
                 f"{shares} {listed(taken)}, and only one running guest can have a group",
                 "give the whole group to one VM, or move a card to another slot",
             )
         elif busy := [f"{d.address} ({d.driver})" for d in rest if has_host_driver(d)]:
-            yield InputError(
+            yield InUseError(
                 f"{shares} {listed(busy)}, which the host uses",
                 "pass the whole group through, or release the rest with `virsh nodedev-detach`",
             )
         if len(passed) > 1 and domain.emulated_iommu:
-            yield InputError(
+            yield CannotStartError(
                 f"{shares} {listed(passed[1:])}, which its emulated IOMMU would put in separate "
                 "address spaces",
                 "pass one and bind the rest to vfio-pci, or do without the IOMMU, which a guest "
@@ -64,7 +64,7 @@ def _split_cards(host: Host, domain: Domain, holder: Mapping[str, str]) -> Itera
     for function in filter(None, map(host.device, owner)):
         parent = function.physical_function or ""
         if parent in owner and domain.name in (owner[parent], owner[function.address]):
-            yield InputError(
+            yield InUseError(
                 f'{function.address} of "{owner[function.address]}" is a virtual function of '
                 f'{parent}, which "{owner[parent]}" passes through whole',
                 "give each VM a virtual function, as with hostdev: {vf_of: INTERFACE}",

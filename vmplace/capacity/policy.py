@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from vmplace.capacity.reserve import host_reserve
 from vmplace.capacity.taken import held_cores
-from vmplace.errors import DoesNotFitError, InputError, suggest
+from vmplace.errors import DoesNotFitError, NotOnHostError, suggest
 from vmplace.host.model import Core, Host, Pages, cpus_of
 from vmplace.idset import EMPTY, IdSet
 from vmplace.model.policy import HostPolicy, remembered_policy
@@ -62,11 +62,11 @@ def ovs_settings(host: Host, item: SetAside, host_cpus: IdSet) -> list[str]:
 def _nodes_near(host: Host, item: SetAside) -> list[int]:
     device = host.device(item.near) if item.near else None
     if item.near and host.devices and device is None:
-        raise InputError(
+        raise NotOnHostError(
             f'"{item.name}" is to be set aside near {item.near}, which {host.name} does not have',
             suggest(item.near, [name for d in host.devices for name in d.interfaces] or ["none"])
             + "; a port that is bound to vfio-pci has only its PCI address",
-        )
+        ).about(item.name)
     if device is None or device.node is None:
         return list(host.node_cores)
     return [host.cpu_node(device.node)]
@@ -89,4 +89,4 @@ def _cores(
         f'"{item.name}" sets aside {count_of(item.cores, "core")}; {where} has {most} that neither '
         f"the host nor a VM has, short by {item.cores - most}",
         "set aside fewer, or name its CPUs with cpus:",
-    )
+    ).about(item.name)

@@ -4,7 +4,7 @@ from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
 from vmplace.arithmetic import grouped, split
-from vmplace.errors import InputError
+from vmplace.errors import BadReserveError
 from vmplace.host.model import Core, Host, cpus_of
 from vmplace.idset import EMPTY, IdSet, format_ids
 from vmplace.model.request import Reserve
@@ -62,12 +62,12 @@ def keepable_cores(host: Host) -> list[Core]:
 def check_reserved(host: Host, cpus: IdSet) -> None:
     """Refuse CPUs that the host cannot keep for itself."""
     if absent := cpus - host.cpus:
-        raise InputError(
+        raise BadReserveError(
             f"the reserved CPUs {format_ids(absent)} are not online on {host.name}",
             f"choose among {format_ids(host.cpus - host.isolated)}",
         )
     if isolated := cpus & host.isolated:
-        raise InputError(
+        raise BadReserveError(
             f"the kernel isolates the reserved CPUs {format_ids(isolated)}",
             f"the host cannot balance its work there; choose among "
             f"{format_ids(host.cpus - host.isolated)}",

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 
 from vmplace.capacity.devices import Exclusive, based_on, exclusives, holders
-from vmplace.errors import InputError
+from vmplace.errors import InUseError, WouldLoseDataError
 from vmplace.model.plan import Plan, PlannedVm
 from vmplace.model.state import HostState
 from vmplace.phrases import name_list
@@ -49,7 +49,7 @@ def check_exclusives(
             whose = "is given to" if rival in wanted and rival not in had else "belongs to"
             again = "again" if whose == "is given to" else "the plan gives it"
             message = f'{held.name} {whose} "{rival}" and {again} to "{name}"'
-            raise InputError(message, _HINTS[held.kind])
+            raise InUseError(message, _HINTS[held.kind])
         users[held].append(name)
     return list(_notices({h: names for h, names in users.items() if wanted.keys() & names}))
 
@@ -59,11 +59,11 @@ def _check_backing_files(given: Sequence[tuple[str, Exclusive]], state: HostStat
     above = based_on(state.domains)
     for name, held in given:
         if others := [n for n in above.get(held, ()) if n != name]:
-            raise InputError(
+            raise WouldLoseDataError(
                 f'{held.name} is the backing file of a disk of "{others[0]}", which would be '
                 f'destroyed if "{name}" wrote to it',
                 f'give "{name}" a copy, or an image on top of it (qemu-img create -b)',
-            )
+            ).about(others[0], name)
 
 
 def _notices(users: Mapping[Exclusive, Sequence[str]]) -> Iterator[str]:

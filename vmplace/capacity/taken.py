@@ -10,7 +10,7 @@ from vmplace.capacity.free import FreeResources
 from vmplace.capacity.memory import MemoryClaims, memory_claims
 from vmplace.capacity.reserve import HostReserve, check_reserved, host_reserve
 from vmplace.capacity.xen import open_own_cpupools, outside_first_cpupool
-from vmplace.errors import DoesNotFitError, InputError
+from vmplace.errors import BadReserveError, DoesNotFitError, NotOnHostError
 from vmplace.host.model import Core, Host, cpus_of
 from vmplace.host.shares import recorded_shares
 from vmplace.idset import EMPTY, format_ids
@@ -104,7 +104,7 @@ def _charge_set_aside(free: FreeResources, item: SetAside) -> None:
                 f'"{item.name}" sets aside {pages.count} pages of {format_exact(pages.page_kib)} '
                 f"on node {pages.node}, which has room for {most}, short by {pages.count - most}",
                 f"set aside {most} there, or keep less for the host (reserve)",
-            )
+            ).about(item.name)
         free.charge(pages.node, pages.page_kib, pages.count * pages.page_kib)
 
 
@@ -194,23 +194,23 @@ def charge_unknown_users(free: FreeResources, planned: Iterable[Sequence[Placeme
 
 def _check_set_aside(host: Host, item: SetAside) -> None:
     if absent := item.cpus - host.cpus:
-        raise InputError(
+        raise BadReserveError(
             f'"{item.name}" sets aside CPUs {format_ids(absent)}, which are not online',
             f"choose among {format_ids(host.cpus)}",
-        )
+        ).about(item.name)
     for pages in item.pages:
         if pages.node not in host.node or host.node[pages.node].memory_kib == 0:
-            raise InputError(
+            raise BadReserveError(
                 f'"{item.name}" sets aside huge pages on node {pages.node}, which has no memory',
                 "see the host's nodes with: vmplace probe",
-            )
+            ).about(item.name)
         check_page_size(host, item.name, pages.page_kib)
 
 
 def check_page_size(host: Host, name: str, page_kib: int) -> None:
     """Refuse a huge page size that the host is known not to have."""
     if host.huge_page_kib and page_kib not in host.huge_page_kib:
-        raise InputError(
+        raise NotOnHostError(
             f'"{name}" asks for {format_exact(page_kib)} pages, which {host.name} does not have',
             f"its huge page sizes are {', '.join(map(format_exact, host.huge_page_kib))}",
-        )
+        ).about(name)

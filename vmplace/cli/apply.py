@@ -12,7 +12,7 @@ from vmplace.cli.options import format_option, plan_options, yes_option
 from vmplace.cli.output import confirm, notice, say
 from vmplace.cli.recovery import changing
 from vmplace.cli.sections import PlanCommand
-from vmplace.errors import InputError, VmplaceError
+from vmplace.errors import UsageError, VmplaceError
 from vmplace.hypervisor.definitions import Define
 from vmplace.hypervisor.holds import Hold
 from vmplace.hypervisor.hostrecord import RecordPolicy
@@ -102,7 +102,7 @@ def command(
     data: Callable[[ApplyResult, VmplaceError | None], str] = result_json
     if output_format == "prometheus":
         if not options.check:
-            raise InputError(
+            raise UsageError(
                 "--format prometheus reports drift, and applies nothing", "add --check"
             )
         data = partial(drift_metrics, str(inputs.spec or ""))

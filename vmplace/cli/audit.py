@@ -21,7 +21,7 @@ from vmplace.cli.options import (
 )
 from vmplace.cli.output import notice, working
 from vmplace.cli.saving import file_option, spare_inputs
-from vmplace.errors import InputError, SystemFailureError
+from vmplace.errors import SystemFailureError, UsageError
 from vmplace.files import write_files
 from vmplace.phrases import SEE_FULL, abridged, count_of, name_list
 from vmplace.report import audittext, auditview
@@ -99,12 +99,12 @@ def command(
         return
     uris = tuple(dict.fromkeys(uris))
     if len(uris) > 1 and (fix or host_source):
-        raise InputError(
+        raise UsageError(
             f"{'--fix' if fix else '--host'} is for one host, not {len(uris)} connections",
             "run it once for each",
         )
     if fix and output_format not in ("table", "json"):
-        raise InputError(
+        raise UsageError(
             f"--fix makes a plan, which has no {output_format} form here", "drop --format"
         )
     waivers: list[Waiver] = []
@@ -114,7 +114,7 @@ def command(
         waivers += read_waivers(path)
     inputs = AuditInputs(targets, host_source, node_memory_kib, waivers, policy)
     if fleet and (uris or host_source or node_memory_kib or fix):
-        raise InputError(
+        raise UsageError(
             "--fleet cannot go with --connect, --host, --node-memory or --fix",
             "drop that option; run --fix once for each host",
         )
@@ -156,7 +156,7 @@ def _audit_all(inputs: AuditInputs, uris: Sequence[str]) -> tuple[list[Audit], d
         except SystemFailureError as error:
             if uri is None:
                 offline = "or audit files, as in: vmplace audit FILE... --host SRC"
-                raise SystemFailureError(error.message, f"{error.hint}; {offline}") from error
+                raise error.reworded(error.message, f"{error.hint}; {offline}") from error
             if len(uris) == 1:
                 raise
             failures[uri] = error.message

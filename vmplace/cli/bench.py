@@ -22,7 +22,7 @@ from vmplace.cli.measuring import (
 from vmplace.cli.options import connect_option, format_option, parsed, yes_option
 from vmplace.cli.output import notice
 from vmplace.cli.saving import file_option, require_regular
-from vmplace.errors import InputError, SystemFailureError
+from vmplace.errors import InputError, NotOnHostError, SystemFailureError
 from vmplace.files import write_files
 from vmplace.host.load import local_host
 from vmplace.host.snapshot import dump_snapshot
@@ -182,7 +182,9 @@ def _prepare(harness: Path | None, cpus: IdSet | None) -> tuple[LocalRunner, Mac
 
 def _ask_first(machine: Machine, cpus: IdSet, uri: str | None, yes: bool) -> None:
     if not cpus:
-        raise InputError("none of the usable CPUs is in a NUMA node", "name others with --on-cpus")
+        raise NotOnHostError(
+            "none of the usable CPUs is in a NUMA node", "name others with --on-cpus"
+        )
     try:
         warnings = core_owners(machine, cpus, running_guests(uri))
     except (SystemFailureError, InputError) as error:

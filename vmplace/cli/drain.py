@@ -8,7 +8,7 @@ import click
 from vmplace.cli import moving
 from vmplace.cli.fleet_option import fleet_option
 from vmplace.cli.output import confirm, notice, say, working
-from vmplace.errors import DoesNotFitError, InputError, SystemFailureError, VmplaceError
+from vmplace.errors import DoesNotFitError, InputError, SystemFailureError, UsageError, VmplaceError
 from vmplace.hypervisor.migration.channel import is_settled, secured
 from vmplace.hypervisor.migration.record import Endpoint, unfinished_migrations
 from vmplace.model.migration import MigrationOptions
@@ -48,7 +48,7 @@ def command(
       vmplace drain kvm1 --fleet fleet.yaml --auto-converge --yes
     """
     if fleet is None:
-        raise InputError("drain needs the other hosts", "list them in a file, and pass --fleet")
+        raise UsageError("drain needs the other hosts", "list them in a file, and pass --fleet")
     file = read_fleet_file(fleet)
     source = endpoint_of(file, host, policy)
     ends = [endpoint_of(file, entry.name, policy) for entry in file.hosts if entry.uri]

@@ -9,7 +9,7 @@ import click
 
 from vmplace.cli.output import confirm, notice, say, working
 from vmplace.cli.recovery import changing
-from vmplace.errors import InputError, VmplaceError
+from vmplace.errors import UsageError, VmplaceError, WrongHostError
 from vmplace.fleet.choose import on_host
 from vmplace.hypervisor.connection import Connection, connect
 from vmplace.hypervisor.identity import identity_of
@@ -56,9 +56,9 @@ class FleetRun:
         progress: Callable[[Step], None],
     ) -> None:
         if output_format == "prometheus":
-            raise InputError("--format prometheus is for one host", "use --format json")
+            raise UsageError("--format prometheus is for one host", "use --format json")
         if options.prune:
-            raise InputError(
+            raise UsageError(
                 "--prune cannot go with --fleet, as it would miss the hosts that the spec has left",
                 "undefine those VMs with virsh; apply names each that it finds",
             )
@@ -95,10 +95,10 @@ class FleetRun:
         self.unreachable.update(planned.unreachable)
         for entry in (self.entries[name] for name in planned.plans):
             if not entry.uri:
-                raise InputError(
+                raise WrongHostError(
                     f'{entry.where}: "{entry.name}" is on paper, and the plan has VMs on it',
                     "give it connect: URI, or keep new VMs off it with closed: true",
-                )
+                ).about(entry.name)
         say(f"planned {fleet_summary(planned)}")
         for text in planned.notices:
             notice(text)

@@ -8,7 +8,7 @@ import click
 
 from vmplace.cli.output import notice, say, working
 from vmplace.cli.plan import printed_xml
-from vmplace.errors import InputError, suggest
+from vmplace.errors import NotFoundError, suggest
 from vmplace.model.plan import Plan
 from vmplace.report import fleet as report
 from vmplace.report.plansummary import mount_notice
@@ -65,7 +65,9 @@ def _uri(planned: FleetPlan, plan: Plan) -> str | None:
 def _xml(planned: FleetPlan, only: tuple[str, ...], notices: list[str]) -> Iterator[str]:
     names = {vm.name for plan in planned.plans.values() for vm in plan.vms}
     for name in (name for name in only if name not in names):
-        raise InputError(f'the plan has no VM named "{name}"', suggest(name, sorted(names)[:200]))
+        raise NotFoundError(
+            f'the plan has no VM named "{name}"', suggest(name, sorted(names)[:200])
+        ).about(name)
     for host, plan in planned.plans.items():
         if shown := tuple(vm.name for vm in plan.vms if not only or vm.name in only):
             text, hidden = printed_xml(plan, shown, _uri(planned, plan))

@@ -8,7 +8,7 @@ import click
 from vmplace.cli.options import PATH, format_option, plan_options
 from vmplace.cli.output import notice
 from vmplace.cli.sections import PlanCommand
-from vmplace.errors import InputError
+from vmplace.errors import UsageError, WouldLoseDataError
 from vmplace.files import read_bytes, write_files
 from vmplace.phrases import count_of
 from vmplace.report.hostconfigdata import host_config_json
@@ -55,9 +55,9 @@ def command(
       vmplace host-config spec.yaml --format json
     """
     if out_dir is None and output_format == "text":
-        raise InputError("there is no folder to write to", "pass --out-dir DIR, or --format json")
+        raise UsageError("there is no folder to write to", "pass --out-dir DIR, or --format json")
     if out_dir and out_dir.resolve() == Path("/"):
-        raise InputError(
+        raise WouldLoseDataError(
             "--out-dir / would install every part at once, though some exclude each other",
             "name a folder of its own, then run the commands of the parts that you want",
         )
@@ -79,7 +79,7 @@ def command(
 def _spare_others(paths: Iterable[Path]) -> None:
     for path in paths:
         if path.is_file() and not is_own_file(read_bytes(path)):
-            raise InputError(
+            raise WouldLoseDataError(
                 f"--out-dir would overwrite {path}, which is not from vmplace",
                 "name a folder of its own, or move that file away",
             )

@@ -14,7 +14,13 @@ import click
 
 from vmplace import __version__
 from vmplace.cli.output import drop_unwritten, say
-from vmplace.errors import DoesNotFitError, InputError, SystemFailureError, VmplaceError, suggest
+from vmplace.errors import (
+    DoesNotFitError,
+    FileSystemError,
+    NotFoundError,
+    VmplaceError,
+    suggest,
+)
 from vmplace.phrases import whole_lists
 
 # Each is `command` in its own module, imported only when it runs, to keep start-up short.
@@ -62,7 +68,7 @@ class _Commands(click.Group):
         if cmd_name not in COMMANDS:
             if ctx.resilient_parsing or cmd_name.startswith("-"):
                 return None
-            raise InputError(f'there is no command "{cmd_name}"', suggest(cmd_name, COMMANDS))
+            raise NotFoundError(f'there is no command "{cmd_name}"', suggest(cmd_name, COMMANDS))
         module = importlib.import_module(f"vmplace.cli.{cmd_name.replace('-', '_')}")
         command: click.Command = module.command
         if _FULL not in command.params and not isinstance(command, click.Group):
@@ -101,7 +107,7 @@ def _exit_on_failure() -> Iterator[None]:
             cause, hint = "read or write", "check the free space where the output goes"
         else:
             cause, hint = f"use {error.filename}", "check the path and its permissions"
-        _fail(SystemFailureError(f"cannot {cause}: {error.strerror or error}", hint))
+        _fail(FileSystemError(f"cannot {cause}: {error.strerror or error}", hint))
 
 
 def _fail(error: VmplaceError) -> NoReturn:

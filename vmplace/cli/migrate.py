@@ -8,7 +8,13 @@ from vmplace.cli import moving
 from vmplace.cli.fleet_option import fleet_option
 from vmplace.cli.options import connect_option
 from vmplace.cli.output import confirm, notice, say
-from vmplace.errors import InputError, SystemFailureError
+from vmplace.errors import (
+    BadValueError,
+    CannotMigrateError,
+    DuplicateError,
+    UnreachableError,
+    UsageError,
+)
 from vmplace.hypervisor.connection import connect, default_uri
 from vmplace.hypervisor.inventory import list_guests
 from vmplace.hypervisor.migration.channel import is_settled
@@ -56,16 +62,18 @@ def command(
       vmplace migrate db --to kvm2 --fleet fleet.yaml --auto-converge
     """
     if fleet and uri:
-        raise InputError("--fleet says where each host is", "drop --connect")
+        raise UsageError("--fleet says where each host is", "drop --connect")
     if fleet:
         file = read_fleet_file(fleet)
         entry = next((entry for entry in file.hosts if entry.uri == to), None) or file.entry(to)
         if entry.closed:
-            raise InputError(f"{entry.name} is closed", f"take closed: true out of {entry.where}")
+            raise CannotMigrateError(
+                f"{entry.name} is closed", f"take closed: true out of {entry.where}"
+            )
         destination = endpoint_of(file, entry.name, policy)
         ends = [endpoint_of(file, entry.name, policy) for entry in file.hosts if entry.uri]
     elif "://" not in to:
-        raise InputError(
+        raise BadValueError(
             f'"{to}" is not a URI', f"write qemu+ssh://root@{to}/system, or pass --fleet"
         )
     else:
@@ -117,17 +125,19 @@ def _home_in(path: Path, name: str, destination: Endpoint, policy: Path | None) 
     found = read_fleet(path, policy)
     if cause := found.fleet.unreachable.get(destination.name):
         hint = "check it with `virsh -c URI version`"
-        raise SystemFailureError(f"cannot read {destination.name}: {cause}", hint)
+        raise UnreachableError(f"cannot read {destination.name}: {cause}", hint)
     if name not in found.fleet.homes and found.fleet.unreachable:
         host, cause = next(iter(found.fleet.unreachable.items()))
-        raise SystemFailureError(f'no host that answers has "{name}"; {host}: {cause}', "try again")
+        raise UnreachableError(
+            f'no host that answers has "{name}"; {host}: {cause}', "try again"
+        ).about(name)
     check_names([name], found.fleet.homes)
     first, *others = found.fleet.homes[name]
     if others:
-        raise InputError(
+        raise DuplicateError(
             f'{first.name} and {others[0].name} both have a domain named "{name}"',
             "if it is migrating, wait for that to end; else undefine the unused one",
-        )
+        ).about(name)
     return endpoint_of(found.file, first.name, policy)
 
 

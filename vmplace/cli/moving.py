@@ -12,7 +12,7 @@ import click
 from vmplace.cli.options import forget_option, parsed, policy_option, yes_option
 from vmplace.cli.output import confirm, notice, say
 from vmplace.cli.recovery import changing
-from vmplace.errors import InputError, VmplaceError
+from vmplace.errors import UsageError, VmplaceError
 from vmplace.hypervisor.connection import connect, keep_alive, start_event_loop
 from vmplace.hypervisor.history import folder_of
 from vmplace.hypervisor.identity import identity_of
@@ -99,9 +99,9 @@ def migration_options(command: Callable[..., None]) -> Callable[..., None]:
         names = [field.name for field in dataclasses.fields(MigrationOptions)]
         given = {name: values.pop(name) for name in names if name in values}
         if given["tls"] and given["plaintext"]:
-            raise InputError("--tls encrypts, and --plaintext does not", "pass only one of the two")
+            raise UsageError("--tls encrypts, and --plaintext does not", "pass only one of the two")
         if given["copy_storage"] and given["shared_storage"]:
-            raise InputError(
+            raise UsageError(
                 "a disk that is shared must not be copied",
                 "pass only one of the two, or --shared-storage with --copy-disk for the others",
             )
@@ -139,7 +139,7 @@ def opened(
     source: Endpoint, destination: Endpoint, *, yes: bool, dry_run: bool = False
 ) -> Iterator[tuple[OpenHost, OpenHost]]:
     """Both hosts, locked unless it is a dry run. All runs lock in one order, so none deadlock."""
-    same = InputError(f"{source.name} is both source and destination", "name another with --to")
+    same = UsageError(f"{source.name} is both source and destination", "name another with --to")
     if folder_of(source.uri) == folder_of(destination.uri):
         raise same
     with ExitStack() as stack:

@@ -27,7 +27,7 @@ def parsed(parse: Callable[..., object], *bounds: int) -> Callable[..., object]:
         try:
             return None if text is None else parse(text.strip(), *bounds)
         except InputError as error:
-            raise InputError(f"{option.opts[0]}: {error.message}", error.hint) from error
+            raise error.reworded(f"{option.opts[0]}: {error.message}") from error
 
     return callback
 

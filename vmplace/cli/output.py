@@ -10,7 +10,7 @@ from typing import Any
 
 import click
 
-from vmplace.errors import InputError
+from vmplace.errors import NotConfirmedError
 from vmplace.workflow.operator import Operator
 
 
@@ -65,11 +65,11 @@ def confirm(question: str, yes: bool) -> None:
     if yes:
         return
     if not (sys.stdin and sys.stdin.isatty()):
-        raise InputError(
+        raise NotConfirmedError(
             f'there is no terminal on which to ask "{question}"', "pass --yes to go ahead"
         )
     if not click.confirm(question, err=True):
-        raise InputError("stopped, as you answered no", "nothing was changed")
+        raise NotConfirmedError("stopped, as you answered no", "nothing was changed")
 
 
 def terminal(show: Callable[[Any], None], *, yes: bool) -> Operator:

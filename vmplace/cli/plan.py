@@ -10,7 +10,7 @@ from vmplace.cli.output import notice
 from vmplace.cli.sections import PlanCommand
 from vmplace.domain.secrets import has_secrets, hide_secrets
 from vmplace.domain.write import to_text
-from vmplace.errors import DoesNotFitError, InputError, suggest
+from vmplace.errors import DoesNotFitError, NotFoundError, UsageError, suggest
 from vmplace.model.plan import Plan
 from vmplace.phrases import count_of, name_list
 from vmplace.report.plansummary import (
@@ -61,7 +61,7 @@ def command(
       vmplace plan --domain win11 --profile desktop  place an existing domain anew
     """
     if only and (out_dir or output_format != "xml"):
-        raise InputError(
+        raise UsageError(
             "--vm picks the VMs whose XML is printed", "drop --vm, or drop --format and --out-dir"
         )
     try:
@@ -144,7 +144,8 @@ def printed_xml(plan: Plan, only: tuple[str, ...], uri: str | None) -> tuple[str
     trees = domain_trees(plan, uri, secrets=False)
     for name in only:
         if name not in trees:
-            raise InputError(f'the plan has no VM named "{name}"', suggest(name, trees))
+            message = f'the plan has no VM named "{name}"'
+            raise NotFoundError(message, suggest(name, trees)).about(name)
     shown = [vm for vm in plan.vms if vm.name in (only or trees)]
     secret = [vm.name for vm in shown if has_secrets(trees[vm.name]) or is_on_connection(vm)]
     trees.update({name: hide_secrets(trees[name]) for name in secret})

@@ -5,7 +5,7 @@ import click
 from vmplace.cli.options import connect_option, parsed, yes_option
 from vmplace.cli.output import notice, say
 from vmplace.cli.recovery import undo
-from vmplace.errors import InputError
+from vmplace.errors import UsageError
 from vmplace.hypervisor.connection import Connection, connect
 from vmplace.hypervisor.journal import Journals, journals_of, locked
 from vmplace.hypervisor.transaction import OnConflict
@@ -60,7 +60,7 @@ def command(
       vmplace rollback --keep-edits   undo all but the domains edited since
     """
     if keep_edits and force:
-        raise InputError("--keep-edits and --force say opposite things", "pass one of them")
+        raise UsageError("--keep-edits and --force say opposite things", "pass one of them")
     on_conflict: OnConflict = "overwrite" if force else "skip" if keep_edits else "refuse"
     with connect(uri, readonly=listing) as connection:
         if listing:

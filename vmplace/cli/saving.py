@@ -8,7 +8,7 @@ from pathlib import Path
 import click
 
 from vmplace.cli.options import PATH, Command
-from vmplace.errors import InputError
+from vmplace.errors import UsageError, WouldLoseDataError
 
 _START_BYTES = 4096
 
@@ -22,9 +22,9 @@ def file_option(*names: str, help: str, required: bool = False) -> Callable[[Com
 
 def _one_file(_: click.Context, option: click.Parameter, path: Path | None) -> Path | None:
     if path is not None and (str(path) == "-" or path.is_dir()):
-        raise InputError(f"{option.opts[0]} {path} is not a file", "name the file to write")
+        raise UsageError(f"{option.opts[0]} {path} is not a file", "name the file to write")
     if path is not None and _holds_data(path):
-        raise InputError(
+        raise WouldLoseDataError(
             f"{option.opts[0]} would overwrite {path}, which may be a disk and is not from vmplace",
             "name another file, or delete that one first",
         )
@@ -45,12 +45,12 @@ def _holds_data(path: Path) -> bool:
 def require_regular(output: Path, hint: str) -> None:
     """Refuse a link, a device or a pipe."""
     if output.is_symlink() or (output.exists() and not output.is_file()):
-        raise InputError(f"-o {output} is not a regular file", hint)
+        raise UsageError(f"-o {output} is not a regular file", hint)
 
 
 def spare_inputs(output: Path, inputs: Iterable[Path | str | None]) -> None:
     """Refuse to save over a file that the command reads."""
     if os.path.realpath(output) in map(os.path.realpath, filter(None, inputs)):
-        raise InputError(
+        raise WouldLoseDataError(
             f"-o would overwrite {output}, which this command reads", "name another file"
         )

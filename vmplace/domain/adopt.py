@@ -13,7 +13,7 @@ from vmplace.domain.qemuargs import qemu_arguments
 from vmplace.domain.read import read_domain
 from vmplace.domain.record import Record, read_record
 from vmplace.domain.secrets import blank_secrets, is_hidden
-from vmplace.errors import InputError
+from vmplace.errors import UnchangeableError
 from vmplace.idset import EMPTY
 from vmplace.model.domain import Domain
 from vmplace.model.placement import Placement
@@ -69,7 +69,7 @@ def adopt(root: Element, request: VmRequest, domain: Domain | None = None) -> Vm
     unmet = _unmet(request, adopted, domain, cells_because, topology_because)
     if refusals := [*_unsafe(root, domain), *unmet]:
         reason, hint = refusals[0]
-        raise InputError(f'cannot place "{domain.name}": {reason}', hint)
+        raise UnchangeableError(f'cannot place "{domain.name}": {reason}', hint).about(domain.name)
     return adopted
 
 

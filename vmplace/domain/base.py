@@ -7,7 +7,7 @@ from vmplace.domain.fields import text_of
 from vmplace.domain.intent import NAMESPACE
 from vmplace.domain.names import has_name, path_with_name, with_name
 from vmplace.domain.secrets import is_hidden
-from vmplace.errors import InputError
+from vmplace.errors import InUseError, UnsupportedError
 from vmplace.model.plan import Plan, PlannedVm
 from vmplace.xmlparse import Element
 
@@ -55,11 +55,11 @@ def from_base(base: Element, vm: PlannedVm, plan: Plan) -> Element:
     if shared := exclusive_resources(root):
         for other in plan.vms:
             if other.request.base == vm.request.base and other.name != vm.name:
-                raise InputError(
+                raise InUseError(
                     f'"{vm.name}" and "{other.name}" would share the {shared[0]} of {_title(vm)}',
                     "write $name in its path to give each VM its own, or take it out of the "
                     "base; mark a disk <readonly/> or <shareable/> if sharing is meant",
-                )
+                ).about(vm.name, other.name)
     _fill_in_name(root, vm.name)
     return root
 
@@ -104,15 +104,15 @@ def _title(vm: PlannedVm) -> str:
 
 def _check_base(base: Element, vm: PlannedVm, plan: Plan) -> None:
     if is_hidden(base):
-        raise InputError(f"{_title(vm)} has its secrets hidden", "use the original XML")
+        raise UnsupportedError(f"{_title(vm)} has its secrets hidden", "use the original XML")
     if "type" in base.attrib and is_xen(base) != (plan.hypervisor == "xen"):
-        raise InputError(
+        raise UnsupportedError(
             f'{_title(vm)} is of type "{base.get("type")}", but the plan is for {plan.hypervisor}',
             "choose the base's hypervisor with --hypervisor, or use another base",
         )
     for path, what in _BOUND_TO_CELLS.items():
         if base.find(path) is not None:
-            raise InputError(
+            raise UnsupportedError(
                 f"{_title(vm)} has {what}, which would not fit another placement",
                 "take that out of the base",
             )

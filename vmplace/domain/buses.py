@@ -13,7 +13,7 @@ from vmplace.domain.edit import add, assign, ensure
 from vmplace.domain.fields import number, size_kib
 from vmplace.domain.machine import Machine
 from vmplace.domain.pci import BUS_NUMBERS, bus_of, passed_through
-from vmplace.errors import InputError
+from vmplace.errors import PastLimitError
 from vmplace.host.model import Host
 from vmplace.host.pci import Device
 from vmplace.units import GIB
@@ -83,7 +83,7 @@ class _GuestTree:
         self.plug(cards, lambda: self._add_on("pcie-root-port", expander, next(slots)))
         self.bus_number -= 1 + self.index - expander  # what is below it takes the next numbers
         if self.bus_number <= _SLOTS:
-            raise InputError(
+            raise PastLimitError(
                 f"{len(self.loose)} passed-through devices need more PCI buses than a guest has",
                 "pass fewer devices through to one VM",
             )

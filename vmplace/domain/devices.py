@@ -9,7 +9,7 @@ from pathlib import PurePosixPath
 from vmplace.domain.edit import add, assign, ensure, prune, remove
 from vmplace.domain.fields import attribute
 from vmplace.domain.machine import Machine
-from vmplace.errors import InputError
+from vmplace.errors import UnsupportedError
 from vmplace.model.devices import Disk, DiskOptions, Network, NetworkOptions
 from vmplace.model.request import VmRequest
 from vmplace.xmlparse import Element
@@ -27,10 +27,10 @@ def check_supported(request: VmRequest, machine: Machine) -> None:
     for network in request.network_options:
         stated |= {key: True for key in ("model", "queues") if getattr(network, key)}
     for key in (key for key in stated if machine.xen and stated[key]):
-        raise InputError(
+        raise UnsupportedError(
             f'"{request.name}" has {key}, which vmplace does not set under Xen',
             "leave that out, or put what Xen needs in a base",
-        )
+        ).about(request.name)
 
 
 def add_disk(root: Element, disk: Disk, machine: Machine, iothreads: Collection[int]) -> Element:

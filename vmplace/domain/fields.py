@@ -3,7 +3,7 @@
 import functools
 from typing import Any
 
-from vmplace.errors import InputError
+from vmplace.errors import InputError, MalformedError
 from vmplace.idset import EMPTY, IdSet, parse_ids
 from vmplace.limits import MAX_SIZE_KIB
 from vmplace.xmlparse import Element
@@ -19,7 +19,7 @@ _cached_ids = functools.lru_cache(maxsize=8192)(parse_ids)
 def malformed(element: Element, problem: str, hint: str = "correct the XML") -> InputError:
     """An error that names an element and its line."""
     line = f" on line {element.sourceline}" if element.sourceline else ""
-    return InputError(f"<{str(element.tag).rpartition('}')[2]}>{line} {problem}", hint)
+    return MalformedError(f"<{str(element.tag).rpartition('}')[2]}>{line} {problem}", hint)
 
 
 def attribute(parent: Element, path: str, name: str) -> str | None:

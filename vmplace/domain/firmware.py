@@ -5,7 +5,7 @@ from lxml import etree
 from vmplace.domain.edit import add, assign, ensure, remove
 from vmplace.domain.fields import attribute
 from vmplace.domain.machine import Machine
-from vmplace.errors import InputError
+from vmplace.errors import UnsupportedError
 from vmplace.model.request import VmRequest
 from vmplace.xmlparse import Element
 
@@ -21,17 +21,17 @@ def set_firmware(root: Element, request: VmRequest, machine: Machine) -> None:
     hint = "leave that out, or change its base or its architecture"
     if request.firmware == "uefi" and not root.findtext("os/loader", "").strip():
         if not (machine.x86 or machine.arch == "aarch64"):
-            raise InputError(
+            raise UnsupportedError(
                 f'"{request.name}" asks for firmware: uefi, and is for {machine.arch}',
                 "leave firmware out, or name the firmware's files in a base",
-            )
+            ).about(request.name)
         assign(ensure(root, "os"), firmware="efi")
         ensure(root, "features/acpi")
         _set_secure_boot(root, request, machine)
     elif request.secure_boot and machine.x86 and not _can_boot_securely(root):
-        raise InputError(
+        raise UnsupportedError(
             f'"{request.name}" asks for secure_boot, and its base names a <loader> without it', hint
-        )
+        ).about(request.name)
     check_firmware(root, request, hint)
 
 
@@ -39,17 +39,19 @@ def check_firmware(root: Element, request: VmRequest, hint: str) -> None:
     """Refuse a domain whose firmware is not the one that was asked for."""
     present = "uefi" if _IS_UEFI(root) else "bios"
     if request.firmware not in (None, present):
-        raise InputError(
+        raise UnsupportedError(
             f'"{request.name}" asks for firmware: {request.firmware}, but has {present}', hint
-        )
+        ).about(request.name)
     keys = _feature(root, "enrolled-keys")
     if keys and request.secure_boot not in (None, keys == "yes"):
         state = "on" if keys == "yes" else "off"
-        raise InputError(f'"{request.name}" has Secure Boot {state}, unlike its secure_boot', hint)
+        raise UnsupportedError(
+            f'"{request.name}" has Secure Boot {state}, unlike its secure_boot', hint
+        ).about(request.name)
     if not keys and _feature(root, "secure-boot") == "yes" and request.secure_boot is not None:
-        raise InputError(
+        raise UnsupportedError(
             f'"{request.name}" has secure_boot, but was made with the keys that libvirt chose', hint
-        )
+        ).about(request.name)
 
 
 def lacks_variables_file(root: Element) -> bool:

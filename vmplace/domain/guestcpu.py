@@ -4,7 +4,7 @@ from vmplace.domain.edit import add, add_lines, assign, ensure, prune, remove
 from vmplace.domain.effective import cell_elements
 from vmplace.domain.fields import attribute, size_kib
 from vmplace.domain.machine import Machine
-from vmplace.errors import InputError
+from vmplace.errors import UnsupportedError
 from vmplace.idset import format_ids
 from vmplace.model.placement import XAPIC_IDS, Placement, Topology
 from vmplace.units import GIB
@@ -99,11 +99,11 @@ def suit_iommu_to_hostdevs(root: Element) -> None:
 def _remap_interrupts(root: Element, placement: Placement, machine: Machine) -> None:
     apic_ids = placement.seen_topology.apic_ids
     if not machine.pcie or attribute(root, "devices/iommu", "model") not in (None, "intel"):
-        raise InputError(
+        raise UnsupportedError(
             f'"{placement.name}" would have APIC ids up to {apic_ids - 1}, '
             "which only a q35 machine with an Intel IOMMU can reach",
             "give it fewer vCPUs, or change its machine type to q35",
-        )
+        ).about(placement.name)
     ensure(root, "features/ioapic").set("driver", "qemu")
     ensure(root, "devices/iommu").set("model", "intel")
     assign(ensure(root, "devices/iommu/driver"), intremap="on", eim="on")
@@ -131,11 +131,11 @@ def _set_topology(cpu: Element, topology: Topology | None) -> None:
 def _set_cells(root: Element, placement: Placement) -> None:
     """Write the cells afresh, mapped as all the old ones were."""
     if root.xpath("devices/memory | cpu/numa/interconnects"):
-        raise InputError(
+        raise UnsupportedError(
             f'the plan changes the cells of "{placement.name}", but its memory devices or '
             "latencies refer to them",
             f"place it with `domain: {placement.name}`, which keeps its cells",
-        )
+        ).about(placement.name)
     mapping = cell_mapping(root) or {}
     remove(root.iterfind("cpu/numa"))
     for i, cell in enumerate(placement.cells if placement.guest_numa else ()):

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from vmplace.domain.record import read_intent
-from vmplace.errors import InputError
+from vmplace.errors import InUseError
 from vmplace.model.plan import PlannedVm
 from vmplace.xmlparse import Element
 
@@ -20,7 +20,7 @@ def check_macs(vm: PlannedVm, definitions: Mapping[str, Element]) -> list[str]:
             clash = f'"{vm.name}" gets the mac {mac}, which "{name}" has too'
             in_turn = vm.request.share_devices or read_intent(definitions[name])[0].share_devices
             if vm.name not in users and not in_turn:
-                raise InputError(
+                raise InUseError(
                     clash,
                     "give it another, or leave mac out; if the two are never on one network at "
                     "once, give it share_devices: true",

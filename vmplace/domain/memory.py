@@ -4,7 +4,7 @@ from vmplace.domain.edit import add, assign, ensure, prune, remove
 from vmplace.domain.effective import is_xen, target_cell
 from vmplace.domain.fields import attribute, size_kib
 from vmplace.domain.read import has_shared_memory, vhostuser_devices
-from vmplace.errors import InputError
+from vmplace.errors import UnsupportedError
 from vmplace.idset import format_ids
 from vmplace.model.placement import Placement
 from vmplace.units import format_size
@@ -91,11 +91,11 @@ def _set_size(element: Element, kib: int) -> None:
 def _check_limits(root: Element, placement: Placement) -> None:
     for limit in (*root.iterfind("maxMemory"), *root.iterfind("memtune/hard_limit")):
         if 0 < size_kib(limit) < placement.memory_kib:
-            raise InputError(
+            raise UnsupportedError(
                 f'"{placement.name}" is to have {format_size(placement.memory_kib)}, '
                 f"but its <{limit.tag}> is {format_size(size_kib(limit))}",
                 f"raise <{limit.tag}> in its XML, or ask for less memory",
-            )
+            ).about(placement.name)
 
 
 def _set_flag(root: Element, tag: str, on: bool) -> None:

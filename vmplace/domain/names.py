@@ -2,7 +2,7 @@
 
 import re
 
-from vmplace.errors import InputError
+from vmplace.errors import BadValueError
 
 _NAME = re.compile(r"\$name|\$\{name\}")
 _OTHER = re.compile(r"\$\{(?!name\})[^}]{0,40}\}?")
@@ -21,8 +21,8 @@ def with_name(text: str, name: str) -> str:
 def path_with_name(path: str, name: str) -> str:
     """Likewise for a path, in which any other `${...}` is a mistake."""
     if unknown := _OTHER.search(path):
-        raise InputError(
+        raise BadValueError(
             f'the path {path!r} of "{name}" has {unknown[0]!r}, which vmplace does not fill in',
             "write the path out; only $name and ${name} are replaced, by the VM's name",
-        )
+        ).about(name)
     return with_name(path, name)

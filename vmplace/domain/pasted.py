@@ -7,7 +7,7 @@ from lxml import etree
 
 from vmplace.domain.edit import add, ensure
 from vmplace.domain.fields import number, text_of
-from vmplace.errors import InputError
+from vmplace.errors import WrongFormatError
 from vmplace.limits import MAX_VCPUS
 from vmplace.xmlparse import Element, parse_xml
 
@@ -35,7 +35,7 @@ def xml_in(data: bytes, source: str) -> bytes:
     """A file's XML, without the lines of prompts and remarks above and below it."""
     if (first := _FIRST_TAG.search(data)) is None:
         if len(_PROXMOX_KEY.findall(data)) > 1:
-            raise InputError(
+            raise WrongFormatError(
                 f"{source} is the configuration of a Proxmox VM, and Proxmox does not use libvirt",
                 "vmplace reads only libvirt's XML; for CPU numbers to use as its `affinity`, run "
                 "`vmplace plan --vms 1 --vcpus N --format table` on that host",

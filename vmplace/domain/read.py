@@ -14,7 +14,7 @@ from vmplace.domain.pci import passed_through
 from vmplace.domain.qemuargs import cpu_argument
 from vmplace.domain.record import read_intent, read_record
 from vmplace.domain.saving import fixed_tsc_hz, save_blockers
-from vmplace.errors import InputError
+from vmplace.errors import InputError, WrongFormatError
 from vmplace.model.domain import Domain
 from vmplace.model.request import GuestOs
 from vmplace.xmlparse import Element, parse_xml
@@ -33,7 +33,7 @@ def parse_domain(data: bytes, source: str) -> Element:
     """The `<domain>` element of a document."""
     root = parse_xml(data, source)
     if root.tag != "domain":
-        raise InputError(
+        raise WrongFormatError(
             f"{source} is not libvirt domain XML: its root element is <{root.tag[:60]}>",
             "save a domain with `virsh dumpxml --inactive --security-info NAME`",
         )
@@ -45,7 +45,7 @@ def read_domain(root: Element, source: str) -> Domain:
     try:
         return _domain(root)
     except InputError as error:
-        raise InputError(f"{source}: {error}", error.hint) from error
+        raise error.reworded(f"{source}: {error}") from error
 
 
 def vhostuser_devices(root: Element) -> tuple[str, ...]:

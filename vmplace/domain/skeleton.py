@@ -11,7 +11,7 @@ from vmplace.domain.machine import Machine, machine_of
 from vmplace.domain.ownership import write_own_devices
 from vmplace.domain.record import Record, record_of, write_record
 from vmplace.domain.template import kvm_template, xen_template
-from vmplace.errors import InputError
+from vmplace.errors import BadValueError
 from vmplace.model.plan import Plan, PlannedVm
 from vmplace.xmlparse import Element
 
@@ -27,7 +27,7 @@ def unplaced_domain(vm: PlannedVm, plan: Plan, base: Element | None) -> Element:
         ensure(root, "name").text = vm.name
         _add_devices(root, vm, machine_of(root, plan.host.arch))
     except ValueError as error:
-        raise InputError(
+        raise BadValueError(
             f"the name, a disk or a network of {vm.name!r} has a character that XML cannot hold",
             "remove control characters from it",
         ) from error

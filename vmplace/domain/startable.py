@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator, Sequence
 from vmplace.capacity.hypervisor import missing_mounts, past_limits
 from vmplace.capacity.iommu import group_faults
 from vmplace.capacity.xen import cpupool_obstacle
-from vmplace.errors import InputError
+from vmplace.errors import CannotStartError, InputError
 from vmplace.host.model import Host
 from vmplace.host.tsc import REFRESH_TSC, tsc_obstacle
 from vmplace.idset import EMPTY
@@ -51,12 +51,12 @@ def _unisolated(host: Host, placement: Placement) -> InputError | None:
         return None
     message = f'"{placement.name}" has real-time vCPUs, which would starve the host\'s own tasks'
     if host.cmdline is None:
-        return InputError(
+        return CannotStartError(
             f"{message} on {named('CPU', exposed)}; libvirt cannot say if those are isolated",
             "run this command on that host itself; or, for apply, run `vmplace probe -o FILE` "
             "there and pass that file with --host",
         )
-    return InputError(
+    return CannotStartError(
         f"{message} on {named('CPU', exposed)}; those are not isolated",
         "install the kernel arguments from `vmplace host-config` for the same spec, and reboot",
     )
@@ -64,20 +64,21 @@ def _unisolated(host: Host, placement: Placement) -> InputError | None:
 
 def _host_settings(host: Host, domain: Domain) -> Iterator[InputError]:
     if mismatch := tsc_obstacle(host, domain.tsc_hz):
-        yield InputError(f'"{domain.name}" cannot start: {mismatch}', REFRESH_TSC)
+        message = f'"{domain.name}" cannot start: {mismatch}'
+        yield CannotStartError(message, REFRESH_TSC).about(domain.name)
     if unisolated := _unisolated(host, domain.placement):
         yield unisolated
     elif host.denies_realtime and domain.placement.realtime_vcpus:
-        yield InputError(
+        yield CannotStartError(
             f'"{domain.name}" cannot start: it has real-time vCPUs, which this kernel denies to a '
             "guest's cgroup while it throttles real-time threads (CONFIG_RT_GROUP_SCHED)",
             "run `sysctl kernel.sched_rt_runtime_us=-1`; the settings from `vmplace host-config` "
             "do that at each boot",
-        )
+        ).about(domain.name)
     obstacle = cpupool_obstacle(host, domain.placement)
     if obstacle and host.xen and not host.xen.other_hook:
-        yield InputError(
+        yield CannotStartError(
             f'"{domain.name}" cannot start: {obstacle}',
             "make the plan on the host itself, as root; for one of vmplace's cpupools, install "
             "the files of `vmplace host-config` again",
-        )
+        ).about(domain.name)

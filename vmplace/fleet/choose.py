@@ -26,7 +26,7 @@ from vmplace.model.state import HostState
 from vmplace.phrases import some_names
 from vmplace.planner.assemble import assemble
 from vmplace.planner.choices.settle import settle
-from vmplace.planner.nofit.shortfall import Shortfall
+from vmplace.planner.nofit.shortfall import Shortfall, no_room
 from vmplace.planner.stages import arrange
 from vmplace.planner.task import prepare
 
@@ -51,16 +51,11 @@ class Choice:
     def error(self, *, may_ignore_stopped: bool = False) -> DoesNotFitError:
         """The error to show if VMs are left out. Only some commands have --ignore-stopped."""
         cause = self.proof or next(iter(self.left_out.values()))
-        verdict = "no placement exists"
-        if not self.proof:
-            verdict = "the search found no placement, but has not proven that none exists"
         some = some_names(list(self.left_out))
         others = f"the other {len(self.host_of)} fit without {some}; " if self.host_of else ""
         others += f"{IGNORE_STOPPED}; " if self.stopped and may_ignore_stopped else ""
-        return DoesNotFitError(
-            f"{cause} ({verdict})",
-            f"{others}`vmplace capacity --fleet` says what each host has room for",
-        )
+        hint = f"{others}`vmplace capacity --fleet` says what each host has room for"
+        return no_room(cause, hint, proven=bool(self.proof)).about(*self.left_out)
 
 
 def plan_on(host: FleetHost, spec: Spec, nodes: Mapping[str, IdSet]) -> Plan | Shortfall:
@@ -335,4 +330,4 @@ class _Chooser:
 
 def on_host(name: str, error: VmplaceError) -> VmplaceError:
     """The same error, saying which host it is about."""
-    return type(error)(f"on {name}: {error.message}", error.hint)
+    return error.reworded(f"on {name}: {error.message}")

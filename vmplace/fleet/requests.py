@@ -3,7 +3,7 @@
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 
-from vmplace.errors import InputError, suggest
+from vmplace.errors import DuplicateError, InvalidSpecError, NotFoundError, suggest
 from vmplace.fleet.rules import check_labels
 from vmplace.model.fleet import Fleet, FleetHost
 from vmplace.model.request import Group, Spec, VmRequest
@@ -25,12 +25,12 @@ def single_vms(spec: Spec) -> dict[str, list[VmRequest]]:
     found = {}
     for entry in spec.vms:
         if entry.count is None or entry.per:
-            raise InputError(
+            raise InvalidSpecError(
                 f'"{entry.name}" has {f"per: {entry.per}" if entry.per else "count: max"}, which '
                 "is for one host",
                 "in a fleet give it a count (`vmplace capacity` says how many fit), and confine "
                 "it with max_nodes, or spread it with apart",
-            )
+            ).about(entry.name)
         names = entry.names(entry.count)
         many = (replace(entry, name=name, count=1, numbered=False) for name in names)
         found[entry.name] = [entry] if names == [entry.name] else list(many)
@@ -50,10 +50,10 @@ def sort_requests(fleet: Fleet, spec: Spec, moving: Collection[str]) -> Requests
     for vm in (vm for vms in entries.values() for vm in vms):
         homes = () if vm.name in moving else fleet.homes.get(vm.name, ())
         if len(homes) > 1:
-            raise InputError(
+            raise DuplicateError(
                 f'{homes[0].name} and {homes[1].name} both have a domain named "{vm.name}"',
                 "if it is migrating, wait for that to end; else undefine the unused one",
-            )
+            ).about(vm.name)
         if homes:
             if not (vm.cpus or vm.domain) and _policy(homes[0], vm.name) == "shared":
                 vm = replace(vm, cpus="shared")  # as when there were more VMs than cores
@@ -61,11 +61,11 @@ def sort_requests(fleet: Fleet, spec: Spec, moving: Collection[str]) -> Requests
         elif vm.vcpus and vm.memory_kib:
             arriving.append(vm)
         else:
-            raise InputError(
+            raise InvalidSpecError(
                 f'"{vm.name}" has no {"memory" if vm.vcpus else "vcpus"}, and a fleet has no one '
                 "host to size it by",
                 "give it vcpus and memory in the spec, or pass --vcpus and --memory",
-            )
+            ).about(vm.name)
     members = {vm.name: [vm.name] for vms in entries.values() for vm in vms}
     existing = members.keys() & fleet.homes.keys()
     members |= {name: [vm.name for vm in vms] for name, vms in entries.items()}
@@ -73,10 +73,10 @@ def sort_requests(fleet: Fleet, spec: Spec, moving: Collection[str]) -> Requests
     def expanded(group: Group) -> Group:
         for name in group.vms:
             if name not in members and name not in fleet.homes:
-                raise InputError(
+                raise NotFoundError(
                     f'"{name}" is to be kept {group.rule}, but no VM has that name',
                     suggest(name, [*members, *fleet.homes][:200]),
-                )
+                ).about(name)
         names = {vm for name in group.vms for vm in members.get(name, [name])}
         return replace(group, vms=tuple(sorted(names)))
 

@@ -13,7 +13,7 @@ from typing import NamedTuple
 from vmplace.arithmetic import ceil_div
 from vmplace.capacity.free import FreeResources
 from vmplace.capacity.hostdevs import matching
-from vmplace.errors import InputError
+from vmplace.errors import NotOnHostError
 from vmplace.host.model import Hypervisor
 from vmplace.model.request import VmRequest
 from vmplace.planner.request.resolve import MIN_CELL_KIB, resolve
@@ -76,9 +76,13 @@ class HostRoom:
         vm = resolve(request, host, self.hypervisor, request.cpus or "dedicated")
         for address in request.hostdevs if host.devices else ():
             if host.device(address) is None:
-                raise InputError(f"{host.name} has no PCI device {address}", "see vmplace probe")
+                raise NotOnHostError(
+                    f"{host.name} has no PCI device {address}", "see vmplace probe"
+                )
         for query in (q for q in request.device_queries if len(matching(host, q)) < q.count):
-            raise InputError(f"{host.name} has too few of hostdev: {query}", "see vmplace probe")
+            raise NotOnHostError(
+                f"{host.name} has too few of hostdev: {query}", "see vmplace probe"
+            )
         if vm.dedicated:
             cores: float = cores_in_all(vm, self.threads, host.arch)
         else:

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 
-from vmplace.errors import InputError, suggest
+from vmplace.errors import NotFoundError, suggest
 from vmplace.model.fleet import Fleet, FleetHost
 from vmplace.model.request import Group
 
@@ -51,7 +51,7 @@ def check_labels(fleet: Fleet, groups: Collection[Group]) -> None:
     levels = {"node", "socket", "host", *(name for host in fleet.hosts for name in host.labels)}
     for group in groups:
         if group.level not in levels:
-            raise InputError(
+            raise NotFoundError(
                 f'`{group}`: no host of the fleet has the label "{group.level}"',
                 suggest(group.level, levels),
             )

@@ -6,7 +6,7 @@ import types
 from collections.abc import Callable, Mapping
 from typing import Any, Literal, NamedTuple, TypeVar, Union, cast, get_args, get_origin
 
-from vmplace.errors import InputError
+from vmplace.errors import InputError, MalformedError, NewerVersionError, WrongFormatError
 from vmplace.files import decode
 from vmplace.idset import format_ids, parse_ids
 
@@ -51,14 +51,16 @@ def load_document(data: bytes, kind: str, version: int, source: str) -> dict[str
     try:
         document = json.loads(decode(data, source))
     except (ValueError, RecursionError) as error:
-        raise InputError(f"{source} is not valid JSON: {error}", again) from error
+        raise MalformedError(f"{source} is not valid JSON: {error}", again) from error
     if not isinstance(document, dict) or document.get("format") != f"vmplace-{kind}":
-        raise InputError(f"{source} is not a vmplace {kind}", "check that it is the file you meant")
+        raise WrongFormatError(
+            f"{source} is not a vmplace {kind}", "check that it is the file you meant"
+        )
     found = document.get("version")
     if type(found) is not int or found < 1:
-        raise InputError(f"{source} has no valid format version", again)
+        raise MalformedError(f"{source} has no valid format version", again)
     if found > version:
-        raise InputError(
+        raise NewerVersionError(
             f"{source} has format version {found}; this vmplace reads up to {version}",
             "upgrade vmplace",
         )
@@ -86,7 +88,7 @@ def from_json(kind: type[T], value: Any, source: str, layout: Layout | None = No
     try:
         return cast(T, _convert(kind, value, "", layout))
     except _MismatchError as error:
-        raise InputError(
+        raise MalformedError(
             f"{source} is damaged: {str(error).lstrip('.')}", "save it again with vmplace"
         ) from error
 

@@ -10,7 +10,7 @@ import zlib
 from collections.abc import Callable, Sequence
 from typing import IO, Any, TypeAlias, cast
 
-from vmplace.errors import InputError
+from vmplace.errors import InputError, MalformedError, PastLimitError
 from vmplace.host import hook, poolsunit, realtime, shutdown, sysfspci
 from vmplace.host.tree import MAX_TEXT_BYTES
 from vmplace.units import format_size
@@ -66,7 +66,7 @@ class Archive:
         try:
             self._load(_Bounded(decompress(stream) if decompress else stream, source))
         except _DAMAGE as error:
-            raise InputError(
+            raise MalformedError(
                 f"{source} is not a complete tar archive: {error}",
                 "copy it again; if it is one compressed file, decompress it first",
             ) from error
@@ -176,7 +176,7 @@ class _Bounded:
         self._last = b""
 
     def refusal(self, limit: str) -> InputError:
-        return InputError(
+        return PastLimitError(
             f"{self._source} is past the limit of {limit}",
             "archive only sys/ and proc/, or run `vmplace probe -o host.json` on the host",
         )

@@ -6,7 +6,7 @@
 from collections.abc import Hashable, Iterator
 from dataclasses import replace
 
-from vmplace.errors import InputError
+from vmplace.errors import InputError, MalformedError
 from vmplace.host import gaps
 from vmplace.host.model import Host, Hypervisor, Node, Pool, SecurityDriver, Tsc
 from vmplace.host.snapshot import check_counts
@@ -29,7 +29,7 @@ def capabilities_host(root: Element, source: str) -> Host:
     """The host in a parsed `<capabilities>` document."""
     cells = root.findall("host/topology/cells/cell")
     if not cells:
-        raise InputError(
+        raise MalformedError(
             f"{source} lists no NUMA cells, and so no CPUs",
             "describe the host with --host and the output of `LC_ALL=C lscpu -e`",
         )
@@ -138,7 +138,7 @@ class _Reader:
     def _kib(self, element: Element, count: int) -> int:
         unit = element.get("unit", "KiB")
         if unit.lower() not in _UNIT_BYTES:
-            raise InputError(f"{self._at(element)} has the unknown unit {unit[:20]!r}", AGAIN)
+            raise MalformedError(f"{self._at(element)} has the unknown unit {unit[:20]!r}", AGAIN)
         return count * _UNIT_BYTES[unit.lower()] // 1024
 
     def _number(self, element: Element, attribute: str | None = None) -> int:
@@ -151,7 +151,7 @@ class _Reader:
         try:
             return parse_ids(element.get(attribute, ""))
         except InputError as error:
-            raise InputError(f"{self._at(element)}: {error}", error.hint) from error
+            raise error.reworded(f"{self._at(element)}: {error}") from error
 
     def _at(self, element: Element) -> str:
         return f"{self.source}, line {element.sourceline}"

@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from vmplace.errors import InputError
+from vmplace.errors import MalformedError, UnreadableError, WrongFormatError
 from vmplace.files import decode, read_bytes
 from vmplace.host.archive import Archive, is_archive
 from vmplace.host.capabilities import capabilities_host
@@ -64,7 +64,7 @@ def open_dump(path: Path, also: Sequence[str] = ()) -> Dump | None:
                 if is_archive(head := stream.peek(512)):
                     return find_dump(Archive(stream, head, str(path), also), str(path))
     except OSError as error:
-        raise InputError(
+        raise UnreadableError(
             f"cannot read {path}: {error.strerror}", "check the path and its permissions"
         ) from error
     return None
@@ -75,16 +75,16 @@ def read_data(data: bytes, source: str) -> Host:
     if is_archive(data):
         return read_sysfs(find_dump(Archive(io.BytesIO(data), data, source), source), source)
     if tool := _UNREAD.get(data[:4]):
-        raise InputError(
+        raise WrongFormatError(
             f"{source} is compressed with {tool}, which vmplace does not read",
             "decompress it, and name the result",
         )
     if b"\0\0" in data[:512]:
-        raise InputError(f"{source} is binary data, not a description of a host", _FORMATS)
+        raise WrongFormatError(f"{source} is binary data, not a description of a host", _FORMATS)
     text = _COLOUR.sub("", io.StringIO(decode(data, source), newline=None).read())
     start = text.lstrip()[:1]
     if not start:
-        raise InputError(f"{source} is empty", _FORMATS)
+        raise MalformedError(f"{source} is empty", _FORMATS)
     if start == "{" or '"vmplace-host"' in text[:_HEAD]:
         return read_snapshot(data, source)
     if _XML_ROOT.search(text, 0, _HEAD):
@@ -94,14 +94,14 @@ def read_data(data: bytes, source: str) -> Host:
     if start == "<":
         return _read_xml(text, source)
     if re.search(_LSTOPO, text[:_HEAD], re.MULTILINE):
-        raise InputError(
+        raise WrongFormatError(
             f"{source} is the text that lstopo prints, which vmplace does not read",
             "run `lstopo FILE.xml` on the host, and use that file",
         )
     for what, pattern in _NO_SIBLINGS.items():
         if re.search(pattern, text[:_HEAD], re.MULTILINE):
-            raise InputError(f"{source} is {what}, which does not list siblings", RUN_LSCPU)
-    raise InputError(f"{source} is not a description of a host", _FORMATS)
+            raise WrongFormatError(f"{source} is {what}, which does not list siblings", RUN_LSCPU)
+    raise WrongFormatError(f"{source} is not a description of a host", _FORMATS)
 
 
 def _read_xml(text: str, source: str) -> Host:
@@ -112,5 +112,5 @@ def _read_xml(text: str, source: str) -> Host:
         text = text if text.lstrip().startswith("<") else text[opening.start() :]
     root = parse_xml(text.encode(), source)
     if root.tag not in _XML_READERS:
-        raise InputError(f"{source} holds <{root.tag}>, which is not a host", _FORMATS)
+        raise WrongFormatError(f"{source} holds <{root.tag}>, which is not a host", _FORMATS)
     return _XML_READERS[root.tag](root, source)

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator, Mapping
 
-from vmplace.errors import InputError
+from vmplace.errors import MalformedError
 from vmplace.host import gaps
 from vmplace.host.kinds import Traits
 from vmplace.host.model import Host, Node, Pool
@@ -31,7 +31,7 @@ def hwloc_host(root: Element, source: str) -> Host:
     """The host in a parsed `<topology>` document."""
     machine = root.find("object")
     if machine is None:
-        raise InputError(f"{source} lists no CPUs", "save it again with `lstopo host.xml`")
+        raise MalformedError(f"{source} lists no CPUs", "save it again with `lstopo host.xml`")
     return build_host(_Reader(root, machine, source).survey(), source)
 
 
@@ -224,7 +224,7 @@ class _Reader:
         if not text or text.startswith("0xf...f"):  # an endless set says nothing
             return EMPTY
         if text.count(",") >= MAX_CPUS // 32 or not _MASK.fullmatch(text):
-            raise InputError(
+            raise MalformedError(
                 f"{self._at(element)}: {attribute} is not a mask of up to {MAX_CPUS} CPUs", AGAIN
             )
         words = (word.removeprefix("0x").zfill(8) for word in text.lower().split(","))
@@ -240,7 +240,7 @@ class _Reader:
     def _real(self, element: Element, name: str) -> float:
         text = element.get(name, "")
         if not re.fullmatch(r"[0-9]{1,9}(\.[0-9]*)?", text):
-            raise InputError(f"{self._at(element)}: {name} is not a number", AGAIN)
+            raise MalformedError(f"{self._at(element)}: {name} is not a number", AGAIN)
         return float(text)
 
     def _at(self, element: Element) -> str:

@@ -4,7 +4,7 @@ import os
 from dataclasses import replace
 from pathlib import Path
 
-from vmplace.errors import InputError, suggest
+from vmplace.errors import NotFoundError, UnreadableError, suggest
 from vmplace.host.bundled import NAMES, bundled_host
 from vmplace.host.model import Host
 
@@ -17,7 +17,7 @@ def load_host(source: str) -> Host:
     from vmplace.host.detect import read_path
 
     if source != "-" and not os.path.lexists(source):
-        raise InputError(
+        raise NotFoundError(
             f'"{source}" is neither a file nor a bundled host',
             "check the path" if os.sep in source else suggest(source, NAMES),
         )
@@ -31,7 +31,7 @@ def local_host() -> Host:
 
     dump = Dump(Folder(Path("/")))
     if not dump.names("sys/devices/system/cpu"):
-        raise InputError(
+        raise UnreadableError(
             "this machine has no Linux /sys to read",
             f"name a host with --connect URI or --host, such as --host {NAMES[0]}",
         )

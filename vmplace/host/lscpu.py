@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-from vmplace.errors import InputError
+from vmplace.errors import MalformedError, PastLimitError, WrongFormatError
 from vmplace.host.identity import field
 from vmplace.host.kinds import Traits
 from vmplace.host.model import Host, Node
@@ -63,7 +63,9 @@ def read_lscpu(text: str, header: int, source: str) -> Host:
     rows = _with_caches(_rows(text, header, source))
     columns = {column for row in rows for column in row.values}
     if rows and not columns & {"core", "l1i"}:
-        raise InputError(f"{source} has no CORE column, so it does not list siblings", RUN_LSCPU)
+        raise WrongFormatError(
+            f"{source} has no CORE column, so it does not list siblings", RUN_LSCPU
+        )
     cpus = [_cpu(row, numactl) for row in rows if _is_online(row, columns)]
     notes = [] if "socket" in columns else [NO_SOCKETS]
     if "core" not in columns:
@@ -117,9 +119,9 @@ def _rows(text: str, header: int, source: str) -> list[_Row]:
         elif interruption:
             # Remarks and other commands' output may start with a digit too, as lspci's does.
             if len(fields) > 1 and all(re.fullmatch("[0-9]*|-", text) for text in fields[:2]):
-                raise InputError(f"{interruption} is not a row of the table", RUN_LSCPU)
+                raise MalformedError(f"{interruption} is not a row of the table", RUN_LSCPU)
         elif len(rows) == MAX_CPUS or "\n" in line:
-            raise InputError(f"{source} has too many lines", f"the limit is {MAX_CPUS} CPUs")
+            raise PastLimitError(f"{source} has too many lines", f"the limit is {MAX_CPUS} CPUs")
         else:
             is_cut = number == header + 1 + len(lines)  # the last line, with no line end
             rows.append(_Row(where, dict(_values(names, fields, is_cut, where))))
@@ -140,7 +142,7 @@ def _values(
     lacking = caches[::-1][: max(0, len(names) - len(fields))]
     listed = [name for name in names if name not in lacking]
     if len(fields) != len(listed):
-        raise InputError(
+        raise MalformedError(
             f"{where} has {len(fields)} columns, and the header has {len(names)}", RUN_LSCPU
         )
     return ((name, text) for name, text in zip(listed, fields, strict=True) if text not in _BLANK)
@@ -172,7 +174,7 @@ def _is_online(row: _Row, columns: set[str]) -> bool:
     """ONLINE is optional, and is translated; but an offline CPU has no core or no socket."""
     placed = all(column in row.values for column in columns & {"core", "socket"})
     if not placed and row.values.get("online") in ("yes", "y"):
-        raise InputError(f"{row.where}: CPU {row.cpu} has no core or no socket", RUN_LSCPU)
+        raise MalformedError(f"{row.where}: CPU {row.cpu} has no core or no socket", RUN_LSCPU)
     return placed and row.values.get("online") not in ("no", "n", "false")
 
 
@@ -181,7 +183,7 @@ def _cpu(row: _Row, numactl: Numactl) -> Cpu:
     node = numactl.node_of.get(row.cpu) if node is None else node
     mhz = row.values.get("maxmhz", "0").replace(",", ".")
     if not re.fullmatch(r"[0-9]{1,9}(\.[0-9]*)?", mhz):
-        raise InputError(f"{row.where}: MAXMHZ is {mhz[:40]!r}, not a number", RUN_LSCPU)
+        raise MalformedError(f"{row.where}: MAXMHZ is {mhz[:40]!r}, not a number", RUN_LSCPU)
     return Cpu(
         id=row.cpu,
         # On Arm, each type of core counts from 0 again. Siblings share an L2, and a clock.

@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass
 
-from vmplace.errors import InputError
+from vmplace.errors import MalformedError
 from vmplace.host.model import Node
 from vmplace.host.survey import whole_number
 from vmplace.units import MIB
@@ -28,7 +28,7 @@ def split_numactl(text: str, source: str) -> tuple[Numactl, str]:
     facts: dict[tuple[int, str], list[str]] = {}
     for node, key, value in _FACT.findall(text):
         if facts.setdefault((int(node), key), value.split()) != value.split() and key != "free":
-            raise InputError(f"{source} gives node {node}'s {key} twice, differently", _AGAIN)
+            raise MalformedError(f"{source} gives node {node}'s {key} twice, differently", _AGAIN)
     ids = sorted({node for node, _ in facts})
     distances = _distances(text, ids, source)
     found = Numactl(
@@ -49,7 +49,9 @@ def _size(words: list[str] | None, node: int, source: str) -> int | None:
     if words is None:
         return None
     if words[1:] != ["MB"]:
-        raise InputError(f"{source}: the size of node {node} is not in MB", "paste it again, whole")
+        raise MalformedError(
+            f"{source}: the size of node {node} is not in MB", "paste it again, whole"
+        )
     return whole_number(words[0], f"the size of node {node}", source) * MIB
 
 
@@ -63,7 +65,7 @@ def _distances(text: str, ids: list[int], source: str) -> dict[int, dict[int, in
     if not columns == ids == [row[0] for row in rows] or {len(row) - 1 for row in rows} != {
         len(ids)
     }:
-        raise InputError(
+        raise MalformedError(
             f"{source}: numactl's table of distances does not cover its nodes",
             "paste it again, whole",
         )
@@ -76,7 +78,7 @@ def check_agreement(numactl: Numactl, node_of: dict[int, int | None], source: st
         ours, theirs = node_of.get(cpu), numactl.node_of.get(cpu)
         if ours != theirs:
             places = ("no node" if node is None else f"node {node}" for node in (ours, theirs))
-            raise InputError(
+            raise MalformedError(
                 "{}: CPU {} is on {} by lscpu, and on {} by numactl".format(source, cpu, *places),
                 f"{_AGAIN}, and check that both are complete",
             )

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from itertools import pairwise
 
-from vmplace.errors import InputError
+from vmplace.errors import MalformedError, PastLimitError
 from vmplace.formats.codec import dump_document, from_json, load_document, to_json
 from vmplace.formats.stored import HOST
 from vmplace.host.model import Host, Node
@@ -54,7 +54,7 @@ def check_host(host: Host, source: str) -> None:
         _ability_faults(host),
     ):
         if fault := next(faults, None):
-            raise InputError(
+            raise MalformedError(
                 f"{source} is damaged: {fault}", "run `vmplace probe -o host.json` on the host"
             )
 
@@ -63,7 +63,7 @@ def check_counts(cpus: int, nodes: int, source: str) -> None:
     """Refuse a host with too many CPUs or nodes, or with ids that count as high."""
     for noun, count, limit in (("CPU", cpus, MAX_CPUS), ("node", nodes, MAX_NODES)):
         if count > limit:
-            raise InputError(
+            raise PastLimitError(
                 f"{source} is past the limit of {limit} {noun}s",
                 f"{noun} ids run from 0 to {limit - 1}",
             )

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import PurePath
 
 from vmplace.arithmetic import grouped
-from vmplace.errors import InputError
+from vmplace.errors import MalformedError
 from vmplace.host import gaps
 from vmplace.host.kinds import Traits, core_kinds
 from vmplace.host.model import Core, Host, Hypervisor, Node
@@ -69,10 +69,10 @@ class Survey:
 def build_host(survey: Survey, source: str) -> Host:
     """The host, with a note in `unknown` for each gap and for what is assumed in its place."""
     if not survey.cpus:
-        raise InputError(f"{source} lists no online CPUs", AGAIN)
+        raise MalformedError(f"{source} lists no online CPUs", AGAIN)
     if len({cpu.id for cpu in survey.cpus}) < len(survey.cpus):
         twice = Counter(cpu.id for cpu in survey.cpus).most_common(1)[0][0]
-        raise InputError(f"{source} lists CPU {twice} more than once", AGAIN)
+        raise MalformedError(f"{source} lists CPU {twice} more than once", AGAIN)
     cores, l3_kib = _cores(survey.cpus)
     online = frozenset(cpu.id for cpu in survey.cpus)
     host = Host(
@@ -113,7 +113,7 @@ def whole_number(text: str | None, what: str, source: str) -> int:
     """The value of a field that must be a number of zero or more."""
     if text is None or not re.fullmatch(r"\s*[0-9]{1,19}\s*", text):
         found = "missing" if text is None else f"{text[:40]!r}, not a number"
-        raise InputError(f"{source} is damaged: {what} is {found}", AGAIN)
+        raise MalformedError(f"{source} is damaged: {what} is {found}", AGAIN)
     return int(text)
 
 

@@ -5,7 +5,7 @@ import re
 from collections.abc import Mapping
 from dataclasses import replace
 
-from vmplace.errors import InputError
+from vmplace.errors import InputError, MalformedError
 from vmplace.host.bootargs import isolated_by
 from vmplace.host.hook import read_hooked
 from vmplace.host.identity import read_identity
@@ -91,7 +91,7 @@ class _Reader:
             if self.dump.text(f"{_CPU}/cpu{cpu}/online") != "0" and self._siblings(cpu) is not None
         )
         if not online:
-            raise InputError(f"{self.source} lists no CPU with its siblings", AGAIN)
+            raise MalformedError(f"{self.source} lists no CPU with its siblings", AGAIN)
         if listed and listed - online:
             lost = format_ids(listed - online)
             self.notes.append(f"CPUs {lost} are online but not described; leaving them out")
@@ -208,7 +208,7 @@ class _Reader:
                 try:
                     return self._parse(text, path.endswith(("map", "siblings", "_cpus")))
                 except InputError as error:
-                    raise InputError(f"{self.source}: {path}: {error}", AGAIN) from error
+                    raise MalformedError(f"{self.source}: {path}: {error}", AGAIN) from error
         return None
 
 
@@ -217,5 +217,5 @@ def _parse_ids(text: str, is_mask: bool) -> IdSet:
         return parse_ids(text)
     digits = text.replace(",", "").lstrip("0")
     if not re.fullmatch("[0-9a-f]*", digits) or len(digits) > MAX_CPUS // 4:
-        raise InputError(f"{text[:40]!r} is not a mask of up to {MAX_CPUS} CPUs", AGAIN)
+        raise MalformedError(f"{text[:40]!r} is not a mask of up to {MAX_CPUS} CPUs", AGAIN)
     return ids_of_mask(int(digits or "0", 16))

@@ -6,7 +6,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Protocol
 
-from vmplace.errors import InputError
+from vmplace.errors import WrongFormatError
 
 MAX_TEXT_BYTES = 32 * 2**20  # /proc/cpuinfo takes about 2 KiB for each CPU
 _CPUS = "devices/system/cpu"
@@ -108,7 +108,7 @@ def find_dump(tree: Tree, source: str) -> Dump:
             Dump(tree, p, sys_only=True) for p in prefixes if tree.names(p + _CPUS)
         ]
         if len(found) > 1:
-            raise InputError(
+            raise WrongFormatError(
                 f"{source} holds several hosts: {found[0].prefix} and {found[1].prefix}",
                 "name a folder or an archive that holds just one",
             )
@@ -116,7 +116,7 @@ def find_dump(tree: Tree, source: str) -> Dump:
             return found[0]
         below = (f"{p}{name}/" for p in prefixes for name in sorted(tree.names(p)))
         prefixes = list(islice(below, _MAX_SEARCHED))
-    raise InputError(
+    raise WrongFormatError(
         f"{source} does not hold sys/{_CPUS}",
         "use a copy of /sys, such as `hwloc-gather-topology` or `sos report` makes",
     )

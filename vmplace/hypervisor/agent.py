@@ -5,7 +5,7 @@ import json
 import time
 from typing import Any
 
-from vmplace.errors import SystemFailureError
+from vmplace.errors import MeasuringError
 from vmplace.hypervisor.connection import Connection, failing
 from vmplace.hypervisor.inventory import Guest
 
@@ -42,16 +42,16 @@ def agent_shell(
             pid = int(call("guest-exec", start)["pid"])
             while not (status := call("guest-exec-status", {"pid": pid}))["exited"]:
                 if time.monotonic() > deadline:
-                    raise SystemFailureError(
+                    raise MeasuringError(
                         f'"{guest.name}" gave no answer in {timeout:g} s',
                         "look at its console, or raise --timeout",
-                    )
+                    ).about(guest.name)
                 time.sleep(_PAUSE)
             return _outcome(status)
         except (KeyError, TypeError, ValueError) as error:
-            raise SystemFailureError(
+            raise MeasuringError(
                 f'the guest agent of "{guest.name}" gave a malformed reply', hint
-            ) from error
+            ).about(guest.name) from error
 
 
 def _outcome(status: dict[str, Any]) -> tuple[int, bytes]:

@@ -14,7 +14,12 @@ from types import MappingProxyType
 from typing import Any
 from urllib.parse import parse_qs, urlsplit
 
-from vmplace.errors import InputError, SystemFailureError
+from vmplace.errors import (
+    BadValueError,
+    LibvirtFailedError,
+    NoLibvirtError,
+    UnreachableError,
+)
 from vmplace.hypervisor.ssh import runs_a_program, shielded
 
 _SOCKETS = ("libvirt-sock-ro", "virtqemud-sock-ro", "virtxend-sock-ro")
@@ -63,7 +68,7 @@ def libvirt() -> Any:
     except ImportError as error:
         from vmplace.hypervisor.bindings import install_hint
 
-        raise SystemFailureError(
+        raise NoLibvirtError(
             f"this needs libvirt's Python module: {error}", install_hint()
         ) from error
     module.registerErrorHandler(lambda _context, _error: None, None)
@@ -90,14 +95,14 @@ def check_no_domains() -> None:
     """Without a default connection, refuse a machine that may have domains all the same."""
     blind = "or pass --host / to count only the domains that you give with --existing"
     if _has_default():
-        raise SystemFailureError(
+        raise NoLibvirtError(
             "libvirt is in use here, but its Python module is missing, so its domains cannot be "
             "counted",
             f"install python3-libvirt, or libvirt-python with pip; {blind}",
         )
     readable = (folder for folder in _DEFINITIONS if os.access(folder, os.R_OK))
     if stored := next((path for folder in readable for path in folder.glob("*.xml")), None):
-        raise SystemFailureError(
+        raise NoLibvirtError(
             f"libvirt has domains here, such as {stored}, but its daemon does not run",
             f"start libvirtd or virtqemud; {blind}",
         )
@@ -117,7 +122,7 @@ def failing(action: str, hint: str = _STATUS_HINT) -> Iterator[None]:
     try:
         yield
     except errors as error:
-        raise SystemFailureError(f"cannot {action}: {str(error).strip()}", hint) from error
+        raise LibvirtFailedError(f"cannot {action}: {str(error).strip()}", hint) from error
 
 
 @contextmanager
@@ -150,10 +155,10 @@ def _open(uri: str, readonly: bool, timeout: float | None) -> Connection:
         raw, resolved = _dial(uri, readonly, timeout)
         parts = urlsplit(resolved)
     except ValueError as error:
-        raise InputError(f'"{uri}" is not a URI', "write one such as qemu:///system") from error
+        raise BadValueError(f'"{uri}" is not a URI', "write one such as qemu:///system") from error
     except libvirt().libvirtError as error:
         hints = (hint for text, hint in _CONNECT_HINTS.items() if text in str(error))
-        raise SystemFailureError(
+        raise UnreachableError(
             f"cannot connect to {uri}: {str(error).strip()}",
             next(hints, "check the URI, such as qemu:///system or qemu+ssh://root@HOST/system"),
         ) from error
@@ -194,7 +199,7 @@ def _within(timeout: float | None, uri: str, opener: Callable[[], Any]) -> Any:
     thread.start()
     thread.join(timeout)
     if not outcome:
-        raise SystemFailureError(
+        raise UnreachableError(
             f"cannot connect to {uri}: no answer within {timeout:g} s",
             "check the host with `virsh -c URI version`; in a fleet file, timeout: sets this limit",
         )

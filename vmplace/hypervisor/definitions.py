@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field, replace
 
 from vmplace.domain.write import to_text
-from vmplace.errors import SystemFailureError
+from vmplace.errors import LibvirtFailedError
 from vmplace.hypervisor.comparison import dropped, resembles, same_definition, same_placement
 from vmplace.hypervisor.connection import Connection, failing, libvirt
 from vmplace.hypervisor.hostrecord import read_record
@@ -41,10 +41,10 @@ class Define:
         """Fail if libvirt did not keep the placement. Returns a notice of what else it dropped."""
         wanted = self._tree(self.wanted)
         if self.stored is None or not same_placement(wanted, self._tree(self.stored)):
-            raise SystemFailureError(
+            raise LibvirtFailedError(
                 f'libvirt accepted "{self.name}", but stored another placement than the plan\'s',
                 "this libvirt may be too old for the plan; compare `vmplace plan` with its manual",
-            )
+            ).about(self.name)
         lost = ", ".join(f"<{path}>" for path in dropped(wanted, self._tree(self.stored)))
         return f'libvirt did not keep {lost} of "{self.name}"' if lost else None
 

@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
 from typing import Any
 
-from vmplace.errors import InputError, SystemFailureError
+from vmplace.errors import DamagedRecordError, InputError
 from vmplace.formats.codec import dump_document, from_json, load_document, to_json
 from vmplace.formats.stored import HOST_RECORD
 from vmplace.hypervisor import notes
@@ -78,7 +78,7 @@ def _load(connection: Connection) -> tuple[HostRecord, dict[str, Any]]:
         document = load_document(text.encode(), "record", VERSION, source)
         return from_json(HostRecord, document, source, HOST_RECORD), document
     except InputError as error:
-        raise SystemFailureError(
+        raise DamagedRecordError(
             error.message,
             "if a later vmplace wrote it, upgrade. Otherwise remove it there with "
             f"`{notes.removal_command(connection, _NAME)}`, and apply the host's policy again",

@@ -15,7 +15,13 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal, cast
 
-from vmplace.errors import InputError, SystemFailureError, VmplaceError
+from vmplace.errors import (
+    DamagedRecordError,
+    FileSystemError,
+    InputError,
+    MalformedError,
+    VmplaceError,
+)
 from vmplace.files import sync_folder, write_files
 from vmplace.formats.codec import dump_document, from_json, load_document, to_json
 from vmplace.formats.stored import JOURNAL
@@ -139,10 +145,10 @@ class JournalFile:
         try:
             document = load_document(data, "journal", VERSION, source)
             if document.get("sha256") != _digest(document.get("changes")):
-                raise InputError(f"{source} is damaged: its checksum does not match", "")
+                raise MalformedError(f"{source} is damaged: its checksum does not match", "")
             return from_json(Journal, document, source, JOURNAL)
         except InputError as error:
-            raise SystemFailureError(
+            raise DamagedRecordError(
                 error.message,
                 "vmplace cannot undo it. Check the domains by hand (the file has their old XML "
                 'under "before"), then move the file out of its folder',
@@ -279,7 +285,7 @@ def _state_access(path: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        raise SystemFailureError(
+        raise FileSystemError(
             f"cannot use {path}, where vmplace keeps its journals: {error.strerror}",
             "check its permissions and free space, or set VMPLACE_STATE_DIR to another folder",
         ) from error

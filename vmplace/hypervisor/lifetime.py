@@ -4,7 +4,7 @@ import shlex
 from collections.abc import Collection
 from dataclasses import dataclass, field, replace
 
-from vmplace.errors import SystemFailureError
+from vmplace.errors import OvertakenError
 from vmplace.hypervisor.comparison import same_definition
 from vmplace.hypervisor.connection import Connection, failing
 from vmplace.hypervisor.definitions import moved_away, name_taken, saved_states, undefine
@@ -75,9 +75,9 @@ class Prune:
         with failing(f'undefine "{self.name}"'):
             undefine(connection, self.uuid)
         if find_guest(connection, self.uuid):  # libvirt lets a running guest be undefined
-            raise SystemFailureError(
+            raise OvertakenError(
                 f'"{self.name}" was started by someone else just now', "run the command again"
-            )
+            ).about(self.name)
         return replace(self, done=True)
 
     def assess(self, connection: Connection, stopping: Collection[str] = ()) -> Undo | None:

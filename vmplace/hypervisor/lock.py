@@ -18,7 +18,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from vmplace.errors import InputError, SystemFailureError
+from vmplace.errors import InputError, SystemFailureError, TimedOutError
 from vmplace.formats.codec import dump_document, from_json, load_document
 from vmplace.formats.stored import LOCK
 from vmplace.hypervisor import notes
@@ -192,7 +192,7 @@ def _acquire(connection: Connection, notice: Callable[[str], None]) -> Any:
                 notice(f"removed the lock on {connection.uri} that {who} left behind")
                 continue
             if asked > deadline:
-                raise SystemFailureError(
+                raise TimedOutError(
                     f"another vmplace is still changing {connection.uri} after {WAIT_SECONDS} s: "
                     f"that of {who}",
                     "it is still running; let it finish, or answer its question",

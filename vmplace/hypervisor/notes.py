@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 from weakref import WeakKeyDictionary
 
-from vmplace.errors import SystemFailureError
+from vmplace.errors import DamagedRecordError
 from vmplace.files import decode, write_files
 from vmplace.hypervisor.connection import Connection, embed_root, failing, libvirt
 from vmplace.hypervisor.inventory import if_supported
@@ -47,7 +47,7 @@ def read_note(connection: Connection, name: str) -> str | None:
         return None
     except OSError as error:
         message = f"cannot read {path}: {error.strerror}"
-        raise SystemFailureError(message, "check its permissions") from error
+        raise DamagedRecordError(message, "check its permissions") from error
 
 
 def list_notes(connection: Connection, prefix: str) -> list[str]:

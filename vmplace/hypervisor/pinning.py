@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from vmplace.errors import SystemFailureError
+from vmplace.errors import LibvirtFailedError
 from vmplace.hypervisor.connection import Connection, failing, libvirt
 from vmplace.hypervisor.inventory import Guest, find_guest, if_supported
 from vmplace.hypervisor.steps import PreemptedError, Undo
@@ -60,10 +60,10 @@ class Repin:
             raise PreemptedError(f'"{self.name}" was stopped or repinned by someone else just now')
         self._set(connection, self.after)
         if self._present(connection) != self.after.parts():
-            raise SystemFailureError(
+            raise LibvirtFailedError(
                 f'libvirt accepted new pins for "{self.name}", but reports others',
                 f"see `virsh vcpupin {self.name}`, and check the limits of the guest's cgroup",
-            )
+            ).about(self.name)
         return self
 
     def assess(self, connection: Connection, stopping: Collection[str] = ()) -> Undo | None:

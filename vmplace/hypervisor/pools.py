@@ -3,7 +3,7 @@
 from collections.abc import Collection
 from dataclasses import dataclass, replace
 
-from vmplace.errors import SystemFailureError
+from vmplace.errors import LibvirtFailedError
 from vmplace.host.model import Pool
 from vmplace.hypervisor.connection import Connection, failing, libvirt
 from vmplace.hypervisor.inventory import read_node
@@ -38,7 +38,7 @@ class Grow:
             raise PreemptedError(f"the pool of {self.name} was changed by someone else just now")
         self._set(connection, self.after)
         if (total := self._pool(connection).total) < self.after:
-            raise SystemFailureError(
+            raise LibvirtFailedError(
                 f"the kernel granted {total} of {self.after} {self.name}", _HINT
             )
         return replace(self, granted=True)

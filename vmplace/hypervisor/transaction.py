@@ -11,7 +11,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from vmplace.errors import SystemFailureError, VmplaceError
+from vmplace.errors import SignalledError, UnfinishedError, VmplaceError
 from vmplace.hypervisor.connection import Connection, default_uri
 from vmplace.hypervisor.definitions import Define
 from vmplace.hypervisor.holds import Hold
@@ -59,7 +59,7 @@ def commit(
     """
     if unfinished := journals.unfinished():
         hint = f"run `{rollback_command(connection, unfinished[0])}`"
-        raise SystemFailureError(f"{unfinished[0]} did not finish", hint)
+        raise UnfinishedError(f"{unfinished[0]} did not finish", hint)
     _spare_migrating(connection, command, changes)
     steps, reached = list(changes.steps), 0
     notices: list[str] = []
@@ -99,7 +99,7 @@ def commit(
             tried = steps[: reached - 1 if isinstance(error, PreemptedError) else reached]
             result = _abandon(connection, entry, replace(journal, changes=_changes(tried)))
             if isinstance(error, VmplaceError):
-                raise type(error)(f"{error.message}\n{result}", error.hint) from error
+                raise error.reworded(f"{error.message}\n{result}") from error
             raise
         return Outcome(_let_run(connection, entry, starts), tuple(notices))
 
@@ -118,7 +118,7 @@ def _let_run(connection: Connection, entry: JournalFile, starts: Sequence[Start]
             start.let_run(connection)
         return entry.become("applied")
     except VmplaceError as error:
-        raise SystemFailureError(
+        raise UnfinishedError(
             f"{error.message}\nAll changes are made, but guests may still be paused.",
             "run the command again, which resumes them",
         ) from error
@@ -205,7 +205,7 @@ def roll_back(
             connection, entry, changes, on_conflict, copies=True, power_off=power_off
         )
         if failures:
-            raise SystemFailureError(
+            raise UnfinishedError(
                 "\n".join([f"{entry} was not wholly undone: {'; '.join(failures)}", *notices]),
                 f"mend that, then run `{rollback_command(connection, entry)}` again",
             )
@@ -258,7 +258,7 @@ def _signals_held() -> Iterator[Callable[[], None]]:
     def stop_if_signalled() -> None:
         if received:
             name = signal.Signals(received[0]).name
-            raise SystemFailureError(f"interrupted by {name}", "run the command again")
+            raise SignalledError(f"interrupted by {name}", "run the command again")
 
     handled = threading.current_thread() is threading.main_thread()
     previous = {

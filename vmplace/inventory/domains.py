@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from vmplace.domain.pasted import xml_in
 from vmplace.domain.read import parse_domain, read_domain
-from vmplace.errors import InputError, suggest
+from vmplace.errors import DuplicateError, NotFoundError, UsageError, suggest
 from vmplace.files import read_bytes
 from vmplace.model.state import ExistingDomain
 from vmplace.xmlparse import Element
@@ -68,7 +68,7 @@ def xml_files(paths: Iterable[Path]) -> Iterator[Path]:
         folder = os.path.isdir(path)  # noqa: PTH112 (pathlib raises if it may not look)
         files = sorted(path.glob("*.[xX][mM][lL]")) if folder else [path]
         if not files:
-            raise InputError(f"{path} holds no .xml files", "name files from virsh dumpxml")
+            raise NotFoundError(f"{path} holds no .xml files", "name files from virsh dumpxml")
         found |= {os.path.realpath(file): file for file in files}
     return iter(found.values())
 
@@ -79,10 +79,10 @@ def from_files(paths: Iterable[Path]) -> dict[str, DomainWithXml]:
     for read in map(from_file, xml_files(paths)):
         first = found.setdefault(read.existing.name, read).existing
         if first is not read.existing:
-            raise InputError(
+            raise DuplicateError(
                 f'{first.file} and {read.existing.file} both define "{first.name}"',
                 "pass only the one that is in use",
-            )
+            ).about(first.name)
     return found
 
 
@@ -109,15 +109,15 @@ def locate(origin: str, guests: "Mapping[str, Guest] | None") -> DomainWithXml:
     if os.path.isabs(origin):  # noqa: PTH117 (libvirt allows no / in a name)
         return from_file(Path(origin))
     if origin not in (guests or ()) and os.path.isfile(origin):  # noqa: PTH113 (never raises)
-        raise InputError(
+        raise NotFoundError(
             f'"{origin}" is read as the name of a domain, and none was found',
             f"for the file of that name, write ./{origin}",
-        )
+        ).about(origin)
     if guests is None:
-        raise InputError(
+        raise UsageError(
             f'"{origin}" names a domain, but there is no connection to libvirt to find it on',
             f"pass --connect URI, or the path of its XML, as in ./{origin}.xml",
-        )
+        ).about(origin)
     check_names([origin], guests)
     return from_guest(guests[origin])
 
@@ -127,4 +127,4 @@ def check_names(names: Iterable[str], known: Collection[str]) -> None:
     for name in names:
         if name not in known:
             hint = suggest(name, known) if known else "it has no domains at all; check its URI"
-            raise InputError(f'the connection has no domain named "{name}"', hint)
+            raise NotFoundError(f'the connection has no domain named "{name}"', hint).about(name)

@@ -10,7 +10,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 from urllib.parse import parse_qs, urlsplit
 
-from vmplace.errors import InputError, SystemFailureError, VmplaceError
+from vmplace.errors import (
+    DuplicateError,
+    SystemFailureError,
+    UnreachableError,
+    VmplaceError,
+)
 from vmplace.inventory.hosts import find_host
 from vmplace.inventory.policy import find_policy
 from vmplace.inventory.state import Inventory, take_inventory
@@ -50,7 +55,7 @@ def read_fleet(path: Path, policy: Path | None = None) -> FleetInventory:
     )
     if not found:
         name, cause = next(iter(failures.items()))
-        raise SystemFailureError(
+        raise UnreachableError(
             f"no host of {path} could be read; {name}: {cause}",
             "check each connect: with `virsh -c URI version`",
         )
@@ -93,7 +98,7 @@ def read_each(
             failures[entry.name] = outcome.message
         elif isinstance(outcome, VmplaceError):
             message = f'{entry.where}: host "{entry.name}": {outcome.message}'
-            raise InputError(message, outcome.hint) from outcome
+            raise outcome.reworded(message).about(entry.name) from outcome
         elif isinstance(outcome, Exception):
             raise outcome
         else:
@@ -144,11 +149,11 @@ def _refuse_one_host_twice(daemons: list[tuple[HostEntry, object]]) -> None:
     first: dict[object, HostEntry] = {}
     for entry, daemon in daemons:
         if daemon and (other := first.setdefault(daemon, entry)) is not entry:
-            raise InputError(
+            raise DuplicateError(
                 f'{entry.where}: "{entry.name}" is the same host as "{other.name}"; '
                 f"see {other.where}",
                 "list each host once; if these are two machines, give each its own host name",
-            )
+            ).about(entry.name, other.name)
 
 
 def ask_each(file: FleetFile, ask: "Callable[[Connection], _Result]") -> dict[str, _Result]:
@@ -193,7 +198,7 @@ def _in_threads(
         try:
             name, outcome = done.get(timeout=max(deadline - time.monotonic(), 0))
         except queue.Empty:
-            outcome = SystemFailureError(f"no answer within {seconds} s", "raise timeout:")
+            outcome = UnreachableError(f"no answer within {seconds} s", "raise timeout:")
         if deadlines.pop(name, None) is not None:
             outcomes[name] = outcome
     return outcomes

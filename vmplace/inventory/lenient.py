@@ -11,7 +11,7 @@ from lxml import etree
 
 from vmplace.domain.pasted import complete, parse_fragment
 from vmplace.domain.read import parse_domain
-from vmplace.errors import InputError
+from vmplace.errors import InputError, PastLimitError
 from vmplace.inventory.domains import (
     DomainWithXml,
     from_guest,
@@ -98,14 +98,14 @@ def _read(data: bytes, path: Path, source: str) -> DomainWithXml:
     try:
         parts = complete(root, _printable(path.stem))
     except InputError as error:
-        raise InputError(f"{source}: {error}", error.hint) from error
+        raise error.reworded(f"{source}: {error}") from error
     read = from_xml(root, path, source)
     return replace(read, existing=replace(read.existing, fragment=parts))
 
 
 def _check_count(count: int) -> None:
     if count > MAX_VMS:
-        raise InputError(
+        raise PastLimitError(
             f"there are over {MAX_VMS} domains, the limit", "audit one host's at a time"
         )
 

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 
 from vmplace.domain.adopt import adopt
-from vmplace.errors import InputError
+from vmplace.errors import InputError, NotOursError, OnHoldError, UnchangeableError
 from vmplace.inventory.state import Inventory
 from vmplace.model.request import VmRequest
 from vmplace.model.stated import lift_hint
@@ -19,16 +19,22 @@ def movable_request(inventory: Inventory, name: str, *, transient: bool = False)
     state = inventory.state
     domain = state.by_name[name]
     if domain.on_hold:
-        raise InputError(f'"{name}" is on hold, until a spec has hold: false', lift_hint(name))
+        raise OnHoldError(
+            f'"{name}" is on hold, until a spec has hold: false', lift_hint(name)
+        ).about(name)
     if manager := domain.stored.managed_by:
-        raise InputError(f'{manager} manages "{name}", and would undo a change', "move it there")
+        raise NotOursError(
+            f'{manager} manages "{name}", and would undo a change', "move it there"
+        ).about(name)
     if domain.managed_save:
-        raise InputError(
+        raise UnchangeableError(
             f'"{name}" has a managed-save image, so its next start would ignore a change',
             f"resume it first (virsh start {name})",
-        )
+        ).about(name)
     if not (domain.persistent or transient):
-        raise InputError(f'"{name}" is transient, so it has no definition to change', "define it")
+        raise UnchangeableError(
+            f'"{name}" is transient, so it has no definition to change', "define it"
+        ).about(name)
     placement = domain.stored.placement
     policy = None if domain.stored.placed_by_vmplace else present_policy(state.host, placement)
     modes = {cell.mode for cell in placement.cells}

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from vmplace.errors import InputError
+from vmplace.errors import MalformedError
 from vmplace.formats.codec import dump_document, from_json, load_document
 from vmplace.formats.stored import PLAN
 from vmplace.host.snapshot import check_host
@@ -28,7 +28,7 @@ def read_plan(data: bytes, source: str) -> Plan:
     plan = from_json(Plan, load_document(data, "plan", VERSION, source), source, PLAN)
     check_host(plan.host, source)
     for fault in _faults(plan):
-        raise InputError(f"{source} is damaged: {fault}", "make the plan again")
+        raise MalformedError(f"{source} is damaged: {fault}", "make the plan again")
     return plan
 
 

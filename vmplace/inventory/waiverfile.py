@@ -4,7 +4,7 @@ from pathlib import Path
 
 from vmplace.audit.catalog import find_rule
 from vmplace.audit.waivers import Waiver
-from vmplace.errors import InputError
+from vmplace.errors import WrongFormatError
 from vmplace.files import decode, read_bytes
 from vmplace.limits import MAX_SPEC_BYTES, MAX_VMS
 from vmplace.spec.kinds import Setting, many, record, scalar, whole
@@ -39,6 +39,6 @@ def read_waivers(path: Path) -> tuple[Waiver, ...]:
     source = str(path)
     root = read_tree(decode(read_bytes(path, MAX_SPEC_BYTES), source), source)
     if root is None or not isinstance(root.value, dict):
-        raise InputError(f"{source} is not a waiver file: it has no waivers: key", _EXAMPLE)
+        raise WrongFormatError(f"{source} is not a waiver file: it has no waivers: key", _EXAMPLE)
     waivers: tuple[Waiver, ...] = WAIVERS.read(root, "the waiver file", Path())["waivers"]
     return waivers

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from enum import Enum
 from typing import NamedTuple
 
-from vmplace.errors import InputError
+from vmplace.errors import CannotMigrateError, InputError
 from vmplace.model.saving import HOST_DEVICE
 from vmplace.model.state import ExistingDomain
 
@@ -17,7 +17,8 @@ class Obstacle(NamedTuple):
 
     def error(self, name: str) -> InputError:
         """The refusal to show."""
-        return InputError(f'cannot migrate "{name}": it {self.reason}', self.hint)
+        message = f'cannot migrate "{name}": it {self.reason}'
+        return CannotMigrateError(message, self.hint).about(name)
 
 
 class Channel(Enum):

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field, replace
 from itertools import combinations, product
 from typing import Any, NamedTuple
 
-from vmplace.errors import InputError
+from vmplace.errors import ContradictionError
 from vmplace.idset import EMPTY, IdSet, format_ids
 from vmplace.model.request import RESERVE_PARTS, Reserve, SetAside, Spec
 from vmplace.phrases import count_of
@@ -56,10 +56,10 @@ class HostPolicy:
             spec = replace(spec, reserve=replace(spec.reserve, cpus=own))
         inherited = self.inherited_by(spec)
         for conflict in inherited.conflicts:
-            raise InputError(conflict.message, SETTLE)
+            raise ContradictionError(conflict.message, SETTLE)
         stated = HostPolicy(spec.reserve, spec.set_aside)
         for ours, theirs in _overlaps(stated, inherited):
-            raise InputError(
+            raise ContradictionError(
                 f"a CPU has two uses: the plan is to keep {_parts(stated)[ours]}, and "
                 f"{self.source} keeps {_parts(inherited)[theirs]}",
                 "give each CPU one use; a spec's reserve, or its set_aside entry of the same name, "

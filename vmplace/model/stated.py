@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 
-from vmplace.errors import InputError
+from vmplace.errors import InputError, OnHoldError
 from vmplace.model.placement import Placement
 
 
@@ -39,7 +39,8 @@ class Stated:
 
 def held_error(name: str) -> InputError:
     """The refusal to change a domain that is on hold."""
-    return InputError(f'"{name}" is on hold, and this would change it', lift_hint(name))
+    message = f'"{name}" is on hold, and this would change it'
+    return OnHoldError(message, lift_hint(name)).about(name)
 
 
 def lift_hint(name: str) -> str:

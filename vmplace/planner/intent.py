@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from vmplace.capacity.policy import policy_for
-from vmplace.errors import InputError
+from vmplace.errors import ContradictionError
 from vmplace.model.constraints import Constraints, holders_of, recorded_groups
 from vmplace.model.plan import Plan, PlannedVm
 from vmplace.model.policy import next_record, remembered_policy
@@ -42,12 +42,12 @@ def _check_agreement(sources: Mapping[Group, str], entries: Mapping[str, VmReque
     }
     for apart, together, (a, b) in contradictions(expanded):
         rule = apart.rule if expanded[apart] != "the spec" else together.rule
-        raise InputError(
+        raise ContradictionError(
             f'"{a}" and "{b}" are to be apart by {apart.level}, says {expanded[apart]}, and '
             f"together on one {together.level}, says {expanded[together]}",
             f"list them in the spec with forget: {rule}, as in {{domain: {a}, forget: {rule}}}, "
             "or drop the other rule",
-        )
+        ).about(a, b)
 
 
 def _entries(spec: Spec, names: Collection[str]) -> dict[str, VmRequest]:

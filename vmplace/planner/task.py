@@ -13,7 +13,7 @@ from vmplace.capacity.taken import (
     with_host_cpus_clear,
 )
 from vmplace.capacity.xen import charge_xen_memory
-from vmplace.errors import InputError
+from vmplace.errors import NotOnHostError
 from vmplace.host.model import Host, Hypervisor
 from vmplace.model.placement import Placement
 from vmplace.model.policy import HostPolicy
@@ -53,7 +53,7 @@ def prepare(state: HostState, spec: Spec) -> Task:
     """The task for a spec. Raises InputError."""
     host, adopted = state.host, {request.name for request in spec.vms if request.domain}
     if not host.node_cores:
-        raise InputError(f"no CPU of {host.name} is in a node", "describe the host another way")
+        raise NotOnHostError(f"no CPU of {host.name} is in a node", "describe the host another way")
     hypervisor = spec.hypervisor or host.hypervisor or "kvm"
     state = _in_order(state, policy_for(state, spec), spec.ignore_stopped)
     domains = state.domains
@@ -133,7 +133,9 @@ def _unknown_devices(host: Host, vms: Sequence[ResolvedVm]) -> Iterator[str]:
     for (entry, address), vm in lacking.items():
         text = f'"{entry}" passes {address} through, which the host does not have'
         if not vm.request.domain:
-            raise InputError(text, "`vmplace probe` shows its devices, and `lspci -D` all of them")
+            raise NotOnHostError(
+                text, "`vmplace probe` shows its devices, and `lspci -D` all of them"
+            )
         yield f"{text}, so it cannot start there"
     missing = dict.fromkeys(
         (vm.entry, name)

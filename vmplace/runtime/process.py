@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
-from vmplace.errors import SystemFailureError
+from vmplace.errors import FileSystemError, SystemFailureError
 from vmplace.idset import EMPTY, IdSet, parse_ids
 from vmplace.runtime.backends import Backend, memory_backends
 
@@ -112,7 +112,7 @@ def _reading(pid: int) -> Iterator[None]:
             hint = "this needs a kernel built with CONFIG_NUMA"
         else:
             raise ProcessGoneError(f"process {pid} has ended", "run the command again") from error
-        raise SystemFailureError(f"cannot read {path}: {error.strerror}", hint) from error
+        raise FileSystemError(f"cannot read {path}: {error.strerror}", hint) from error
 
 
 def _text(path: Path) -> str:

@@ -2,7 +2,12 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 
-from vmplace.errors import InputError
+from vmplace.errors import (
+    ContradictionError,
+    DuplicateError,
+    InvalidSpecError,
+    PastLimitError,
+)
 from vmplace.idset import format_ids
 from vmplace.model.request import Spec, VmRequest, contradictions
 from vmplace.units import format_size
@@ -27,22 +32,22 @@ def check_entry(values: Mapping[str, object], where: str) -> None:
     """An entry of `vms` names a new VM or an existing domain, and has only the keys for that."""
     if "domain" not in values:
         if "name" not in values:
-            raise InputError(
+            raise InvalidSpecError(
                 f"{where}: this VM has no name", "add name:, or domain: for one that exists"
             )
         if values.get("hold"):
-            raise InputError(
+            raise InvalidSpecError(
                 f"{where}: hold is for a domain that exists, and name is for a new VM",
                 f"write {{domain: {values['name']}, hold: true}}",
             )
         if "per" in values and values.get("count", 1) is None:
-            raise InputError(
+            raise InvalidSpecError(
                 f"{where}: count: max and per both decide the number of VMs", "drop one of the two"
             )
         return
     for field, key in _KEYS_OF_NEW_VMS.items():
         if field in values:
-            raise InputError(
+            raise InvalidSpecError(
                 f"{where}: {key} is for new VMs, and domain names one that exists",
                 f"remove {key}; vmplace changes only the placement of an existing domain",
             )
@@ -51,7 +56,7 @@ def check_entry(values: Mapping[str, object], where: str) -> None:
 def check_request(vm: VmRequest, where: str) -> None:
     """Refuse a VM whose settings cannot all hold."""
     for problem, hint in _contradictions(vm):
-        raise InputError(f'{where}: "{vm.name}" {problem}', hint)
+        raise InvalidSpecError(f'{where}: "{vm.name}" {problem}', hint).about(vm.name)
 
 
 def _contradictions(vm: VmRequest) -> Iterator[tuple[str, str]]:
@@ -96,7 +101,7 @@ def check_spec(spec: Spec, wheres: Sequence[str], most: int) -> None:
     """Refuse clashes between the parts of a spec. `wheres` locates each of its VMs."""
     total = sum(vm.count or 1 for vm in spec.vms)
     if total > most:
-        raise InputError(f"{total} VMs are past the limit of {most}", "plan fewer at once")
+        raise PastLimitError(f"{total} VMs are past the limit of {most}", "plan fewer at once")
     _check_names(spec.vms, wheres)
     _check_macs(spec.vms, wheres)
     check_set_aside(spec)
@@ -108,10 +113,10 @@ def _check_names(vms: Sequence[VmRequest], wheres: Sequence[str]) -> None:
     for i, vm in enumerate(vms):
         for name in (vm.name, *vm.names(vm.count or 1)):
             if first.setdefault(name, i) != i:
-                raise InputError(
+                raise DuplicateError(
                     f'{wheres[i]}: the name "{name}" is used twice; see {wheres[first[name]]}',
                     "give each VM a name of its own",
-                )
+                ).about(name)
 
 
 def _check_macs(vms: Sequence[VmRequest], wheres: Sequence[str]) -> None:
@@ -119,7 +124,7 @@ def _check_macs(vms: Sequence[VmRequest], wheres: Sequence[str]) -> None:
     for vm, where in zip(vms, wheres, strict=True):
         for mac in filter(None, (options.mac for options in vm.network_options)):
             if mac in first:
-                raise InputError(
+                raise DuplicateError(
                     f"{where}: the mac {mac} is used twice; see {first[mac]}",
                     "give each network an address of its own, or leave mac out",
                 )
@@ -131,18 +136,18 @@ def check_set_aside(spec: Spec) -> None:
     used = set(spec.reserve.cpus or ())
     for entry in spec.set_aside:
         if twice := used & entry.cpus:
-            raise InputError(
+            raise ContradictionError(
                 f'CPUs {format_ids(twice)} are set aside for "{entry.name}", '
                 "and also reserved for the host or set aside for something else",
                 "give each CPU one use",
-            )
+            ).about(entry.name)
         used |= entry.cpus
 
 
 def _check_groups(spec: Spec) -> None:
     for apart, together, (a, b) in contradictions(spec.groups):
-        raise InputError(
+        raise ContradictionError(
             f'"{a}" and "{b}" are to be together on one {together.level}, '
             f"and apart by {apart.level}",
             "remove one of the two rules",
-        )
+        ).about(a, b)

@@ -3,7 +3,7 @@
 import re
 from typing import Any, get_args
 
-from vmplace.errors import InputError
+from vmplace.errors import BadValueError
 from vmplace.model.devices import (
     DeviceClass,
     DeviceQuery,
@@ -36,14 +36,14 @@ _MAC = "[0-9A-Fa-f]{2}([:-][0-9A-Fa-f]{2}){5}"
 
 def _mac(text: str) -> str:
     if not re.fullmatch(_MAC, text):
-        raise InputError(
+        raise BadValueError(
             f"{scalars.quoted(text)} is not a MAC address", "write one such as 52:54:00:12:34:56"
         )
     mac = text.lower().replace("-", ":")
     if int(mac[:2], 16) & 1 or mac == "00:00:00:00:00:00":
-        raise InputError(f"{mac} is a multicast or null address", "start it with 52:54:00")
+        raise BadValueError(f"{mac} is a multicast or null address", "start it with 52:54:00")
     if mac.startswith("fe:"):
-        raise InputError(f"libvirt keeps {mac} for the host's side", "start it with 52:54:00")
+        raise BadValueError(f"libvirt keeps {mac} for the host's side", "start it with 52:54:00")
     return mac
 
 
@@ -72,7 +72,7 @@ def _network(values: dict[str, Any], node: Node) -> Network:
 
 def _pci_id(text: str) -> str:
     if not (match := re.fullmatch("(?:0x)?([0-9a-f]{4})", text.lower())):
-        raise InputError(
+        raise BadValueError(
             f"{scalars.quoted(text)} is not a PCI id",
             "write four hex digits; `lspci -nn` shows [10de:2330] for vendor: 10de, device: 2330",
         )

@@ -7,7 +7,13 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from vmplace.errors import InputError, suggest
+from vmplace.errors import (
+    DuplicateError,
+    InvalidSpecError,
+    NewerVersionError,
+    NotFoundError,
+    suggest,
+)
 from vmplace.files import read_bytes
 from vmplace.host.bundled import NAMES
 from vmplace.limits import MAX_HOSTS, MAX_VMS
@@ -48,7 +54,8 @@ class FleetFile:
             if entry.name == name:
                 return entry
         known = [entry.name for entry in self.hosts]
-        raise InputError(f'the fleet has no host named "{name}"', suggest(name, known))
+        message = f'the fleet has no host named "{name}"'
+        raise NotFoundError(message, suggest(name, known)).about(name)
 
 
 def read_fleet_file(path: Path) -> FleetFile:
@@ -57,14 +64,14 @@ def read_fleet_file(path: Path) -> FleetFile:
     values = FLEET.read(root, "the fleet", folder_of(path))
     values.pop("version", None)
     if not values.get("hosts"):
-        raise InputError(f"{path} lists no hosts", "add hosts: [{name: kvm1, connect: URI}]")
+        raise InvalidSpecError(f"{path} lists no hosts", "add hosts: [{name: kvm1, connect: URI}]")
     fleet = FleetFile(**values)
     first: dict[tuple[str, str], HostEntry] = {}
     for entry in fleet.hosts:
         # Names become folders, and some file systems ignore letter case.
         for key, value in (("name", _folded(entry.name)), ("connection", entry.uri)):
             if value and (other := first.setdefault((key, value), entry)) is not entry:
-                raise InputError(
+                raise DuplicateError(
                     f'{entry.where}: the {key} "{value}" is used twice; see {other.where}',
                     "list each host once, under a name of its own",
                 )
@@ -81,11 +88,11 @@ def _refuse_lookalikes(hosts: Sequence[HostEntry]) -> None:
             for meaning, text, what in names:
                 spelled, other = first.setdefault(meaning, (text, entry))
                 if spelled != text:
-                    raise InputError(
+                    raise DuplicateError(
                         f"{entry.where}: the {what} {scalars.quoted(text)} is ambiguous, as "
                         f'"{other.name}" has {scalars.quoted(spelled)}; see {other.where}',
                         "spell them alike if they are the same, or else give them unlike names",
-                    )
+                    ).about(other.name)
 
 
 def _folded(text: str) -> str:
@@ -100,7 +107,9 @@ def _words(text: str) -> tuple[str, ...]:
 
 def _version(text: str) -> int:
     if scalars.parse_whole(text, 1, 999) > VERSION:
-        raise InputError(f"this vmplace reads fleets up to version {VERSION}", "upgrade vmplace")
+        raise NewerVersionError(
+            f"this vmplace reads fleets up to version {VERSION}", "upgrade vmplace"
+        )
     return VERSION
 
 

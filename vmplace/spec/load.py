@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import cast
 
-from vmplace.errors import InputError
+from vmplace.errors import InputError, InvalidSpecError, PastLimitError, WrongFormatError
 from vmplace.files import decode, read_bytes
 from vmplace.limits import MAX_SPEC_BYTES
 from vmplace.model.policy import HostPolicy
@@ -81,7 +81,7 @@ def read_policy_file(path: Path) -> HostPolicy:
     try:
         check_set_aside(Spec((), reserve, entries))
     except InputError as error:
-        raise InputError(f"{source}: {error}", error.hint) from error
+        raise error.reworded(f"{source}: {error}") from error
     return HostPolicy(reserve, entries, source)
 
 
@@ -90,21 +90,21 @@ def top_level(data: bytes, source: str, kind: str) -> Node:
     key, example = _EXAMPLES[kind]
     example = f"a {kind} is YAML, such as {key}: {example}"
     if len(data) > MAX_SPEC_BYTES:
-        raise InputError(
+        raise PastLimitError(
             f"{source} is larger than the limit of {MAX_SPEC_BYTES >> 20} MiB for a {kind}",
             "check that it is the file you meant; defaults: and count: keep a spec short",
         )
     text = decode(data, source)
     if text.lstrip().startswith("<") and not text.lstrip().startswith("<<"):
-        raise InputError(
+        raise WrongFormatError(
             f"{source} is XML, not a {kind}",
             "pass a domain with --domain or --existing (once for each file), a host with --host",
         )
     root = read_tree(text, source)
     if root is None:
-        raise InputError(f"{source} is empty", example)
+        raise InvalidSpecError(f"{source} is empty", example)
     if not isinstance(root.value, dict):
-        raise InputError(f"{source} is not a {kind}: it has no keys such as {key}:", example)
+        raise WrongFormatError(f"{source} is not a {kind}: it has no keys such as {key}:", example)
     # Editors put $schema in JSON, and x-NAME is a place for anchors.
     keys = {k: v for k, v in root.value.items() if k != "$schema" and not k.startswith("x_")}
     return root._replace(value=keys)

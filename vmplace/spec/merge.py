@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
-from vmplace.errors import InputError
+from vmplace.errors import InvalidSpecError, UsageError
 from vmplace.limits import MAX_VMS
 from vmplace.model.request import REMEMBERED_KEYS, RESERVE_PARTS, Reserve, Spec, VmRequest
 from vmplace.spec.checks import check_entry, check_request, check_spec
@@ -53,7 +53,7 @@ def merge(layers: Sequence[Layer], count: int | None = None, most: int = MAX_VMS
     elif not rows and _implies_one_vm(layers):
         rows = [(-1, Row({"name": "vm", "numbered": True}, "the profile"))]
     if not rows:
-        raise InputError(
+        raise UsageError(
             "there are no VMs to plan",
             "give --vms N, --profile NAME, --domain NAME, or a spec file that lists vms",
         )
@@ -114,7 +114,7 @@ def _listing(layers: Sequence[Layer], count: int | None) -> list[int]:
 def _counted(rows: list[tuple[int, Row]], count: int) -> list[tuple[int, Row]]:
     new = [(i, row) for i, row in rows if "domain" not in row.values]
     if len(new) > 1:
-        raise InputError(
+        raise UsageError(
             f"--vms cannot tell which of the {len(new)} entries of vms to count",
             "drop --vms, and write count: on the entry that you mean",
         )
@@ -160,7 +160,7 @@ def merged_reserve(layers: Sequence[Layer]) -> Reserve:
             given = layer.reserve.keys() & ways
             if len(given) > 1:
                 what = "CPUs" if "cpus" in ways else "memory"
-                raise InputError(
+                raise InvalidSpecError(
                     f"{layer.source}: the host's share of {what} is set in {len(given)} ways",
                     "keep one of them",
                 )

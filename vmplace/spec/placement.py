@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from typing import Any, get_args
 
-from vmplace.errors import InputError
+from vmplace.errors import InvalidSpecError
 from vmplace.idset import EMPTY, IdSet
 from vmplace.limits import MAX_NODES, MAX_VCPUS
 from vmplace.model.placement import DEFAULT_HUGE_PAGES, Cell, MemoryMode, Placement, Topology
@@ -83,16 +83,16 @@ PLACEMENT = either(choice([KEEP]), record(_KEYS))
 def stated_by(values: Mapping[str, Any], where: str) -> Stated:
     """What an entry with `placement` states. `values` are the entry's own, without defaults."""
     for problem, hint in _misuses(values):
-        raise InputError(f"{where}: {problem}", hint)
+        raise InvalidSpecError(f"{where}: {problem}", hint)
     keys, domain, autostart = values["placement"], values["domain"], values.get("autostart")
     if keys == KEEP:
         return Stated(domain, autostart=autostart)
     placement = _placement(keys, values["vcpus"], values["memory_kib"])
     if problem := next(_contradictions(keys, placement, values), ""):
-        raise InputError(
+        raise InvalidSpecError(
             f'{where}: the placement of "{domain}" {problem}',
             "make the two agree, or remove placement to have vmplace place the domain",
-        )
+        ).about(domain)
     return Stated(domain, placement, keys.get("current_memory"), autostart)
 
 

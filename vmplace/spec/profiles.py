@@ -3,7 +3,7 @@
 import importlib
 from pathlib import Path
 
-from vmplace.errors import InputError, suggest
+from vmplace.errors import NotFoundError, suggest
 from vmplace.spec.scalars import quoted
 
 _FOLDER = Path(importlib.import_module("vmplace.profiles").__path__[0])
@@ -21,7 +21,7 @@ def profile_path(profile: str) -> Path:
     name = profile.lower().replace("_", "-")
     if name not in profile_names():
         hint = suggest(name, profile_names())
-        raise InputError(
+        raise NotFoundError(
             f"there is no profile {quoted(profile)}", f"{hint} (for a file, write ./{profile})"
         )
     return _FOLDER / f"{name}.yaml"

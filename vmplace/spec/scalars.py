@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import get_args
 
-from vmplace.errors import InputError, suggest
+from vmplace.errors import BadValueError, InputError, PastLimitError, suggest
 from vmplace.idset import IdSet, parse_ids
 from vmplace.limits import MAX_NODES
 from vmplace.model.request import NO_HUGE_PAGES, REMEMBERED_KEYS, CpuPolicy, Max
@@ -35,9 +35,9 @@ def parse_whole(text: str, least: int, most: int) -> int:
     match = re.fullmatch(r"\+?([0-9]{1,18})(?:\.0)?", text)
     hint = f"write a whole number from {least} to {most}"
     if not match:
-        raise InputError(f"{quoted(text)} is not a whole number", hint)
+        raise BadValueError(f"{quoted(text)} is not a whole number", hint)
     if not least <= int(match[1]) <= most:
-        raise InputError(f"{match[1]} is out of range", hint)
+        raise BadValueError(f"{match[1]} is out of range", hint)
     return int(match[1])
 
 
@@ -46,13 +46,15 @@ def parse_percent(text: str, least: int, most: int) -> float:
     try:
         return parse_whole(text.removesuffix("%").strip(), least, most) / 100
     except InputError as error:
-        raise InputError(error.message, f"write a percentage from {least}% to {most}%") from error
+        raise error.reworded(
+            error.message, f"write a percentage from {least}% to {most}%"
+        ) from error
 
 
 def parse_positive(text: str) -> float:
     """A number above zero, which may have a fraction."""
     if not re.fullmatch(r"[0-9]{0,4}\.?[0-9]{1,9}", text) or not 0 < float(text) <= 1000:
-        raise InputError(
+        raise BadValueError(
             f"{quoted(text)} is not a number above 0 and up to 1000", "write one such as 2 or 0.5"
         )
     return float(text)
@@ -61,7 +63,7 @@ def parse_positive(text: str) -> float:
 def parse_switch(text: str) -> bool:
     """True or false, in any of YAML's spellings."""
     if text.lower() not in _YES + _NO:
-        raise InputError(f"{quoted(text)} is neither true nor false", "write true or false")
+        raise BadValueError(f"{quoted(text)} is neither true nor false", "write true or false")
     return text.lower() in _YES
 
 
@@ -71,14 +73,14 @@ def parse_choice(text: str, choices: Sequence[str]) -> str:
     for choice in choices:
         if choice.replace("_", "-") == word:
             return choice
-    raise InputError(f"{quoted(text)} is not one of the choices", suggest(word, choices))
+    raise BadValueError(f"{quoted(text)} is not one of the choices", suggest(word, choices))
 
 
 def parse_cpu_policy(text: str) -> str:
     """A VM's `cpus`, which those who know other tools may take for a count or a list."""
     if not text[:1].isdigit():
         return parse_choice(text, get_args(CpuPolicy))
-    raise InputError(
+    raise BadValueError(
         f"{quoted(text)} is not one of the choices: {', '.join(get_args(CpuPolicy))}",
         "for the number of vCPUs, use vcpus" if text.isdigit() else CPUS_ARE_CHOSEN,
     )
@@ -89,7 +91,7 @@ def parse_forget(text: str) -> tuple[str, ...]:
     words = [word.strip().lower().replace("-", "_") for word in text.split(",")]
     for word in words:
         if word not in (choices := (*REMEMBERED_KEYS, "all")):
-            raise InputError(f"{quoted(word)} is not a remembered key", suggest(word, choices))
+            raise BadValueError(f"{quoted(word)} is not a remembered key", suggest(word, choices))
     return tuple(key for key in REMEMBERED_KEYS if key in words or "all" in words)
 
 
@@ -97,7 +99,7 @@ def parse_memory(text: str) -> int:
     """KiB of a VM's memory."""
     kib = parse_size(text)
     if kib < MIB:
-        raise InputError(f"{quoted(text)} is too little memory", "write a size such as 4GiB")
+        raise BadValueError(f"{quoted(text)} is too little memory", "write a size such as 4GiB")
     return kib
 
 
@@ -114,7 +116,7 @@ def parse_page_size(text: str) -> int:
     """KiB in one huge page."""
     kib = parse_size(text)
     if kib & (kib - 1) or not 64 <= kib <= 16 * GIB:
-        raise InputError(
+        raise BadValueError(
             f"{quoted(text)} is not a huge page size", "write the size of one page, as 1G or 2M"
         )
     return kib
@@ -125,7 +127,7 @@ def parse_hugepages(text: str) -> int:
     if text.lower() in ("none", *_NO):
         return NO_HUGE_PAGES
     if not text[:1].isdigit():
-        raise InputError(f"{quoted(text)} is not a huge page size", "write 1G, 2M or none")
+        raise BadValueError(f"{quoted(text)} is not a huge page size", "write 1G, 2M or none")
     return parse_page_size(text)
 
 
@@ -134,7 +136,7 @@ def parse_memory_share(text: str) -> dict[str, float]:
     if not text.endswith("%"):
         return {"total_memory_kib": parse_size(text)}
     if not re.fullmatch(r"[0-9]{1,2}(\.[0-9]{1,9})?\s*%", text):
-        raise InputError(
+        raise BadValueError(
             f"{quoted(text)} is not a share below 100%", "write one such as 10%, or a size"
         )
     return {"memory_percent": float(text[:-1])}
@@ -144,7 +146,7 @@ def parse_cpus(text: str) -> IdSet:
     """At least one id, as in `0-3,8`."""
     ids = parse_ids(text)
     if not ids:
-        raise InputError(f"{quoted(text)} leaves no id", "write ids such as 0-3,8")
+        raise BadValueError(f"{quoted(text)} leaves no id", "write ids such as 0-3,8")
     return ids
 
 
@@ -152,14 +154,14 @@ def parse_nodes(text: str) -> IdSet:
     """At least one node id."""
     ids = parse_cpus(text)
     if max(ids) >= MAX_NODES:
-        raise InputError(f"node {max(ids)} is past the limit", f"nodes run to {MAX_NODES - 1}")
+        raise PastLimitError(f"node {max(ids)} is past the limit", f"nodes run to {MAX_NODES - 1}")
     return ids
 
 
 def parse_name(text: str) -> str:
     """A name that is safe as a file name and as a libvirt domain name."""
     if not re.fullmatch(NAME, text) or len(text.encode()) > 200:
-        raise InputError(
+        raise BadValueError(
             f"{quoted(text)} is not safe as a file name",
             "use up to 64 letters, digits and _ . + -, and start with a letter or digit",
         )
@@ -169,7 +171,7 @@ def parse_name(text: str) -> str:
 def parse_id(text: str) -> str:
     """The id of a spec, which its VMs record."""
     if not re.fullmatch(NAME, text):
-        raise InputError(
+        raise BadValueError(
             f"{quoted(text)} cannot be the id of a spec",
             "use up to 64 letters, digits and _ . + -, as in id: site-a",
         )
@@ -185,14 +187,16 @@ def parse_level(text: str) -> str:
     """`node`, `socket`, `host`, or the name of a label, spelled as keys are."""
     word = text.lower().replace("-", "_")
     if not is_label(word):
-        raise InputError(f"{quoted(text)} is not a level", "write node, socket, host, or a label")
+        raise BadValueError(
+            f"{quoted(text)} is not a level", "write node, socket, host, or a label"
+        )
     return word
 
 
 def parse_line(text: str) -> str:
     """One line of printable text."""
     if not text.isprintable() or len(text) > 1000:
-        raise InputError(
+        raise BadValueError(
             f"{quoted(text)} is too long, or holds a control character",
             "write one line of up to 1000 characters",
         )
@@ -202,7 +206,7 @@ def parse_line(text: str) -> str:
 def parse_reference(text: str) -> str:
     """The name or path of something. YAML and shells take curly quotes as a part of it."""
     if text and (text[0] in _CURLY or text[-1] in _CURLY):
-        raise InputError(
+        raise BadValueError(
             f"{quoted(text)} is in curly quotes, which would become part of it",
             "take them out, or type straight ones",
         )
@@ -218,7 +222,7 @@ def parse_one_name(text: str) -> str:
 
 def _several(text: str, things: str) -> InputError:
     items = ", ".join(quoted(item) for item in re.split(r"[\s,;]+", text.strip(",; "))[:3])
-    return InputError(
+    return BadValueError(
         f"{quoted(text)} looks like several {things} in one value",
         f"where the key takes several, write them as a list: [{items}]",
     )
@@ -230,7 +234,7 @@ def parse_pci(text: str) -> str:
     if len(re.findall(_PCI, text.lower())) > 1:
         raise _several(text, "addresses")
     if not match:
-        raise InputError(
+        raise BadValueError(
             f"{quoted(text)} is not a PCI address", "write one as lspci -D does: 0000:41:00.0"
         )
     return "{}:{}:{}.{}".format(*match.groups(default="0000"))
@@ -251,7 +255,7 @@ def parse_network(text: str) -> str:
     if not colon:
         return text
     if kind.lower() != "bridge" or not bridge.strip():
-        raise InputError(
+        raise BadValueError(
             f"{quoted(text)} is not a network", "write a libvirt network's name, or bridge:NAME"
         )
     return f"bridge:{bridge.strip()}"
@@ -260,7 +264,7 @@ def parse_network(text: str) -> str:
 def parse_path(text: str, folder: Path) -> str:
     """An absolute path. A relative one starts at `folder`."""
     if "://" in text:
-        raise InputError(
+        raise BadValueError(
             f"{quoted(text)} is not a path", "give a file or device; for others, use base XML"
         )
     path = Path(parse_reference(text))
@@ -278,7 +282,9 @@ def parse_domain_source(text: str, folder: Path) -> str:
 def parse_domain_name(text: str) -> str:
     """An existing domain's name, even one that ends in .xml."""
     if "/" in text:
-        raise InputError(f"{quoted(text)} is not a domain's name", "for a file, write domain: PATH")
+        raise BadValueError(
+            f"{quoted(text)} is not a domain's name", "for a file, write domain: PATH"
+        )
     return parse_line(text)
 
 

@@ -2,7 +2,7 @@
 
 from typing import Any, Literal, get_args
 
-from vmplace.errors import InputError
+from vmplace.errors import InputError, NewerVersionError
 from vmplace.host.model import CoreKind, Hypervisor, Pages, Pool
 from vmplace.idset import EMPTY, IdSet
 from vmplace.limits import MAX_CPUS, MAX_FLEET_VMS, MAX_NODES, MAX_VCPUS, MAX_VMS
@@ -47,12 +47,14 @@ def _count(text: str) -> int | None:
     try:
         return scalars.parse_whole(text, 1, MAX_FLEET_VMS)
     except InputError as error:
-        raise InputError(error.message, f"{error.hint}, or max") from error
+        raise error.reworded(error.message, f"{error.hint}, or max") from error
 
 
 def _version(text: str) -> int:
     if scalars.parse_whole(text, 1, 999) > VERSION:
-        raise InputError(f"this vmplace reads specs up to version {VERSION}", "upgrade vmplace")
+        raise NewerVersionError(
+            f"this vmplace reads specs up to version {VERSION}", "upgrade vmplace"
+        )
     return VERSION
 
 

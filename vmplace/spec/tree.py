@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import yaml
 
-from vmplace.errors import InputError
+from vmplace.errors import InputError, InvalidSpecError, MalformedError
 from vmplace.limits import MAX_NESTING, MAX_SPEC_BYTES
 from vmplace.spec.scalars import quoted
 
@@ -39,7 +39,7 @@ class Node(NamedTuple):
 
     def error(self, message: str, hint: str) -> InputError:
         """An error that points here."""
-        return InputError(f"{self.where}: {message}", hint)
+        return InvalidSpecError(f"{self.where}: {message}", hint)
 
 
 def read_tree(text: str, source: str) -> Node | None:
@@ -54,7 +54,7 @@ def read_tree(text: str, source: str) -> Node | None:
     except yaml.MarkedYAMLError as error:
         raise _syntax_error(error, text, source) from error
     except yaml.YAMLError as error:
-        raise InputError(
+        raise MalformedError(
             f"{source} is not YAML: it holds control characters",
             "check that it is the file you meant, saved as UTF-8",
         ) from error
@@ -72,7 +72,7 @@ def _syntax_error(error: yaml.MarkedYAMLError, text: str, source: str) -> InputE
         line = error.context_mark.line  # YAML notices only further on that a key did not end
         usual = "write key: value, with a space after the colon"
     hint = next((hint for culprit, hint in _CULPRITS.items() if culprit in nearby), usual)
-    return InputError(f"{source}, line {line + 1}: not valid YAML: {problem}", hint)
+    return MalformedError(f"{source}, line {line + 1}: not valid YAML: {problem}", hint)
 
 
 class _Builder:

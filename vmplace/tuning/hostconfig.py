@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass, replace
 
-from vmplace.errors import InputError
+from vmplace.errors import UsageError
 from vmplace.model.plan import Plan
 from vmplace.templating import render
 from vmplace.tuning.cmdline import boot_needs
@@ -53,7 +53,7 @@ def host_config(
     With `replacing`, the pools and isolation that the host has are not kept.
     """
     if hook and plan.hypervisor == "xen":
-        raise InputError(
+        raise UsageError(
             "--hook is for KVM, as Dom0 has none of a guest's CPUs or memory", "drop it"
         )
     if plan.hypervisor == "xen":

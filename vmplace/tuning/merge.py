@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 
-from vmplace.errors import InputError
+from vmplace.errors import PastLimitError
 from vmplace.host.bootargs import MAX_LENGTH, kernel_words, key_of, parse_bootargs, split_words
 from vmplace.host.shares import OWN_PAGES, RECORD_KEYS, page_counts
 from vmplace.idset import EMPTY
@@ -85,7 +85,7 @@ def _acting(words: Iterable[str]) -> list[str]:
 
 def _check_length(cmdline: str) -> None:
     if (length := len(cmdline.encode())) > MAX_LENGTH:
-        raise InputError(
+        raise PastLimitError(
             f"the kernel command line would take {length} bytes; the kernel reads {MAX_LENGTH}",
             "remove arguments that the host does not need, or give real-time VMs whole nodes, "
             "which shortens the CPU lists",

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from vmplace.errors import InputError, SystemFailureError
+from vmplace.errors import FileSystemError, NotFoundError
 from vmplace.files import read_bytes
 
 _MAX_KERNEL_BYTES = 512 * 2**20
@@ -20,7 +20,7 @@ def read_kernel(given: Path | None) -> bytes:
     places = [Path(place.format(os.uname().release)) for place in _KERNELS]
     path = given or next(filter(os.path.exists, places), None)
     if path is None:
-        raise InputError(
+        raise NotFoundError(
             f"there is no kernel to boot a twin with at {places[0]}",
             "pass any distribution's Linux kernel with --kernel FILE",
         )
@@ -60,7 +60,7 @@ def boot_files(kernel: bytes, harness: bytes) -> Iterator[tuple[Path, Path]]:
                 path.write_bytes(content)
                 path.chmod(0o644)
         except OSError as error:
-            raise SystemFailureError(
+            raise FileSystemError(
                 f"cannot write to {folder.parent}: {error.strerror}",
                 "make room there, or set TMPDIR to another folder that QEMU's user can reach",
             ) from error

@@ -11,7 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 
 from vmplace.bench.stream import Timings
-from vmplace.errors import SystemFailureError
+from vmplace.errors import MeasuringError
 from vmplace.validate.bandwidth import Load
 from vmplace.validate.results import Together, spread
 
@@ -60,7 +60,7 @@ def run_together(
                     )
                     for name, runs in zip(loads, zip(*rounds, strict=True), strict=True)
                 )
-    raise SystemFailureError(
+    raise MeasuringError(
         f"the guests' runs of {_SECONDS[-1]} s did not overlap for {_LEAST_PASSES} passes",
         "try fewer VMs, or another --array-size",
     )

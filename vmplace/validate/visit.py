@@ -9,7 +9,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from vmplace.bench.runner import last_lines
-from vmplace.errors import InputError, SystemFailureError, VmplaceError
+from vmplace.errors import (
+    MeasuringError,
+    UnreachableError,
+    VmplaceError,
+    WrongHostError,
+)
 
 Shell = Callable[[str, bytes], tuple[int, bytes]]  # script and input, to status and output
 
@@ -50,7 +55,7 @@ def visit(
     def step(script: str, data: bytes) -> bytes:
         status, output = shell(script, data)
         if status:
-            raise SystemFailureError(
+            raise MeasuringError(
                 f"cannot copy the harness into {name}{last_lines(output)}",
                 "it must run Linux and have room in /tmp; or pass --twin",
             )
@@ -81,16 +86,16 @@ def ssh_shell(
     try:
         done = subprocess.run(command, input=data, capture_output=True, timeout=timeout)
     except OSError as error:
-        raise SystemFailureError(
+        raise UnreachableError(
             f"cannot run ssh: {error.strerror}", "install OpenSSH's client"
         ) from error
     except subprocess.TimeoutExpired as error:
-        raise SystemFailureError(
+        raise UnreachableError(
             f"{destination} gave no answer in {timeout:g} s",
             "look at its console, or raise --timeout",
         ) from error
     if done.returncode == _SSH_FAILED:
-        raise SystemFailureError(
+        raise UnreachableError(
             f"ssh to {destination} failed{last_lines(done.stderr)}",
             f"`ssh {destination} true` must work without a prompt; --ssh-config can name a key",
         )
@@ -102,7 +107,7 @@ def require_identity(shell: Shell, destination: str, name: str, uuid: str) -> No
     status, output = shell("cat /sys/class/dmi/id/product_uuid", b"")
     # Old firmware swaps the bytes of the first three fields, so compare the last two.
     if status == 0 and uuid[-17:].lower().encode() not in output.lower():
-        raise InputError(
+        raise WrongHostError(
             f'{destination} is not "{name}": its firmware has another UUID',
             f"find the guest's address with `virsh domifaddr {name}`",
-        )
+        ).about(name)

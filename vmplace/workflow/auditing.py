@@ -12,7 +12,7 @@ from vmplace.audit.run import audit
 from vmplace.audit.scene import Scene
 from vmplace.audit.waivers import Waiver
 from vmplace.domain.read import parse_domain
-from vmplace.errors import InputError, SystemFailureError, suggest
+from vmplace.errors import NotFoundError, SystemFailureError, suggest
 from vmplace.host.bundled import NAMES
 from vmplace.host.detect import open_dump
 from vmplace.host.model import Host
@@ -119,10 +119,10 @@ def check_names(inputs: AuditInputs, audits: Sequence[Audit]) -> None:
     known = {name for one in audits for name in (*one.xml, *one.scene.unreadable)}
     for name in sort_targets(inputs.targets)[0]:
         if name not in known:
-            raise InputError(
+            raise NotFoundError(
                 f'"{name}" is neither a file nor a domain of the connection',
                 suggest(name, known) if known else "check the path, or the connection's URI",
-            )
+            ).about(name)
 
 
 def _processes(

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from vmplace.bench.machine import Machine, read_machine
 from vmplace.bench.runner import Runner
-from vmplace.errors import InputError
+from vmplace.errors import NotOnHostError, WrongHostError
 from vmplace.hypervisor.connection import Connection, connect, default_available
 from vmplace.hypervisor.inventory import Guest, list_guests
 from vmplace.idset import EMPTY, IdSet, format_ids
@@ -18,7 +18,7 @@ def machine_within(runner: Runner, cpus: IdSet | None) -> Machine:
         return machine
     usable = {cpu.id for cpu in machine.usable}
     if cpus - usable:
-        raise InputError(
+        raise NotOnHostError(
             f"--on-cpus: cannot run on CPU {format_ids(cpus - usable)}",
             f"choose from {format_ids(usable)}",
         )
@@ -28,7 +28,7 @@ def machine_within(runner: Runner, cpus: IdSet | None) -> Machine:
 def require_local(connection: Connection) -> None:
     """Refuse a connection whose guests are not QEMU processes of this machine."""
     if not (connection.local and connection.uri.startswith("qemu")):
-        raise InputError(
+        raise WrongHostError(
             f"{connection.uri} is not the QEMU driver of this machine",
             "run this on the KVM host itself: it measures the host and reads its /proc",
         )

@@ -11,7 +11,7 @@ from vmplace.audit.waivers import Waiver
 from vmplace.domain.notices import domain_notices
 from vmplace.domain.read import read_domain
 from vmplace.domain.write import place_domain
-from vmplace.errors import InputError
+from vmplace.errors import BadValueError, InputError, MalformedError
 from vmplace.host.model import Hypervisor
 from vmplace.inventory.movable import movable_request
 from vmplace.inventory.state import Inventory
@@ -46,15 +46,15 @@ def plan_fix(result: Audit, waivers: Sequence[Waiver] = ()) -> Fix:
 def _check_names(result: Audit) -> None:
     for vm in result.scene.vms:
         if vm.fragment is not None:
-            raise InputError(
+            raise MalformedError(
                 f"{vm.file} is only a part of a domain, and a plan needs all of it",
                 "save the domain with `virsh dumpxml --inactive --security-info NAME`",
             )
         if vm.name != vm.stored.name:
-            raise InputError(
+            raise BadValueError(
                 f'a plan cannot name "{vm.name}": its name is not its own, or not printable',
                 "pass one file for each domain that is in use",
-            )
+            ).about(vm.name)
 
 
 def _adopt_all(result: Audit) -> tuple[dict[str, VmRequest], dict[str, str]]:

@@ -4,7 +4,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
-from vmplace.errors import InputError
+from vmplace.errors import UsageError
 from vmplace.inventory.domains import sort_targets
 from vmplace.inventory.fleet import domain_files, read_distinct
 from vmplace.model.fleet import Fleet, FleetHost
@@ -24,7 +24,7 @@ def audit_fleet(inputs: AuditInputs, path: Path) -> FleetAudit:
     """The audit of each host among the others."""
     names, paths = sort_targets(inputs.targets)
     if paths:
-        raise InputError(
+        raise UsageError(
             f"{paths[0]} belongs to no host of the fleet", "list it under existing: of its host"
         )
     file = read_fleet_file(path)

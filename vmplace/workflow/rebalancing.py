@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 from vmplace.domain.memory import bind_memory
 from vmplace.domain.pins import place_threads
 from vmplace.domain.write import to_text
-from vmplace.errors import SystemFailureError
+from vmplace.errors import OvertakenError
 from vmplace.hypervisor.connection import Connection
 from vmplace.hypervisor.definitions import Define
 from vmplace.hypervisor.inventory import Guest, list_guests
@@ -59,10 +59,10 @@ def carry_out(
     now = {name: guest.placement() for name, guest in guests.items()}
     # A guest that has stopped only leaves more room, but one that has come or moved takes some.
     if changed := [name for name in (*now, *placements) if now.get(name) != measured.get(name)]:
-        raise SystemFailureError(
+        raise OvertakenError(
             f'"{changed[0]}" was started, stopped or repinned since it was measured',
             "nothing was moved; run the command again",
-        )
+        ).about(changed[0])
     moves = [(guests[name], placement) for name, placement in placements.items()]
     repins = (plan_repin(connection, guest, pins_of(new, memory=True)) for guest, new in moves)
     defines = (_redefine(guest, new) for guest, new in moves)

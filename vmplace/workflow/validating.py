@@ -9,7 +9,15 @@ from vmplace.bench.build import find_harness
 from vmplace.bench.machine import CONFINED_HINT, Machine, read_machine
 from vmplace.bench.runner import LocalRunner
 from vmplace.domain.read import parse_domain, read_domain
-from vmplace.errors import InputError, suggest
+from vmplace.errors import (
+    DuplicateError,
+    NotFoundError,
+    NotOnHostError,
+    UnsupportedError,
+    UsageError,
+    WrongHostError,
+    suggest,
+)
 from vmplace.files import read_bytes
 from vmplace.hypervisor.connection import connect, default_uri
 from vmplace.hypervisor.inventory import Guest, list_guests
@@ -107,17 +115,17 @@ def _require_one_source(
     hint = "give a spec, a saved plan or --vms N; or else --guest NAME for a domain as it is"
     planned = inputs != PlanInputs(uri=inputs.uri)
     if planned and options.guests:
-        raise InputError("--guest cannot go with a spec or the options of a plan", hint)
+        raise UsageError("--guest cannot go with a spec or the options of a plan", hint)
     if not planned and not options.guests:
-        raise InputError("there is nothing to validate", hint)
+        raise UsageError("there is nothing to validate", hint)
     if (spec := str(inputs.spec or "")) in guests and not os.path.lexists(spec):
-        raise InputError(f'"{spec}" is a domain, not a spec file', f"pass --guest {spec}")
+        raise UsageError(f'"{spec}" is a domain, not a spec file', f"pass --guest {spec}")
 
 
 def _planned(inputs: PlanInputs, host: Machine, say: Callable[[str], None]) -> Iterable[Element]:
     plan = plan_from(inputs)
     if {frozenset(core.cpus) for core in plan.host.cores} != {cpu.siblings for cpu in host.cpus}:
-        raise InputError(
+        raise WrongHostError(
             f"the plan is for {plan.host.name}, whose cores are not this machine's", _ELSEWHERE
         )
     for notice in plan.notices:
@@ -142,20 +150,23 @@ def _subjects(
     for root in definitions:
         domain = read_domain(root, "a domain to validate")
         if domain.name in subjects:
-            raise InputError(f'"{domain.name}" is given twice', "name each domain once")
+            message = f'"{domain.name}" is given twice'
+            raise DuplicateError(message, "name each domain once").about(domain.name)
         guest = running.get((domain.uuid or "").lower())
         subjects[domain.name] = Subject(root, domain.placement, guest)
     for name in options.only:
         if name not in subjects:
-            raise InputError(f'--vm: there is no VM named "{name}"', suggest(name, subjects))
+            raise NotFoundError(
+                f'--vm: there is no VM named "{name}"', suggest(name, subjects)
+            ).about(name)
     chosen = {name: s for name, s in subjects.items() if name in (options.only or subjects)}
     if options.compare and len(chosen) != 1:
-        raise InputError(
+        raise UsageError(
             f"--compare runs one VM, and there are {len(chosen)}",
             f"choose one, as in --vm {next(iter(chosen))}",
         )
     if options.together and len(chosen) < 2:
-        raise InputError("--together needs two VMs or more", "give more VMs, or leave it out")
+        raise UsageError("--together needs two VMs or more", "give more VMs, or leave it out")
     return _with_ssh(chosen, options.ssh)
 
 
@@ -165,7 +176,7 @@ def _with_ssh(subjects: dict[str, Subject], entries: Sequence[str]) -> list[Subj
         name, named, destination = entry.rpartition("=")
         name = name if named or len(running) != 1 else running[0]
         if name not in running or not destination:
-            raise InputError(
+            raise NotFoundError(
                 f"--ssh {entry}: this does not name a running VM that is being validated",
                 f"write --ssh {running[0]}=USER@ADDRESS" if running else "twins need no --ssh",
             )
@@ -176,22 +187,22 @@ def _with_ssh(subjects: dict[str, Subject], entries: Sequence[str]) -> list[Subj
 def _require_runnable(subject: Subject, host: Machine) -> None:
     domain, native = read_domain(subject.definition, subject.name), os.uname().machine
     if domain.type not in ("kvm", "qemu") or domain.arch not in (None, native):
-        raise InputError(
+        raise UnsupportedError(
             f'"{subject.name}" is a {domain.type} domain for {domain.arch or native}',
             f"only kvm and qemu domains for {native} can be validated on this host",
-        )
+        ).about(subject.name)
     online = {cpu.id for cpu in host.cpus}
     absent = [
         f"CPU {format_ids(pin)}" for pin in subject.placement.pins if pin and not pin & online
     ]
     absent += [f"node {node}" for node in subject.placement.memory_nodes - host.memory_nodes]
     if absent:
-        raise InputError(
+        raise NotOnHostError(
             f'"{subject.name}" is placed on {absent[0]}, which this machine does not have',
             _ELSEWHERE,
-        )
+        ).about(subject.name)
     if barred := subject.placement.cpus & {cpu.id for cpu in host.cpus if not cpu.usable}:
-        raise InputError(
+        raise NotOnHostError(
             f"the baseline needs CPUs {format_ids(barred)}, which this cgroup may not use",
             CONFINED_HINT,
         )

@@ -3,7 +3,11 @@
 import time
 from collections.abc import Collection, Iterator, Mapping, Sequence
 
-from vmplace.errors import InputError, SystemFailureError
+from vmplace.errors import (
+    FileSystemError,
+    UnsupportedError,
+    WrongHostError,
+)
 from vmplace.host.model import Host
 from vmplace.hypervisor.connection import Connection, connect
 from vmplace.hypervisor.inventory import Guest, list_guests, read_host
@@ -41,13 +45,13 @@ def watch(uri: str | None, names: Collection[str], seconds: float) -> Iterator[S
 def watched_host(connection: Connection) -> Host:
     """The connection's host, which must be this machine, with guests that are processes."""
     if not connection.local:
-        raise InputError(
+        raise WrongHostError(
             f"the guests of {connection.uri} are not processes of this machine",
             "run this command on their host: it reads /proc",
         )
     host = read_host(connection)
     if host.hypervisor == "xen":
-        raise InputError(
+        raise UnsupportedError(
             "Xen's guests are not processes that Dom0 can watch",
             "use xentop and `xl vcpu-list`",
         )
@@ -58,7 +62,7 @@ def measure_guests(guests: Sequence[Guest], seconds: float) -> Mapping[str, Acti
     """The activity of those that run throughout, by name."""
     pids = {guest.name: guest.pid for guest in guests if guest.pid}
     if not pids and any(guest.running for guest in guests):
-        raise SystemFailureError(
+        raise FileSystemError(
             "cannot find the QEMU process of any running guest",
             "run as root, on the host itself rather than in a container",
         )

@@ -9,7 +9,7 @@ from vmplace.audit.catalog import RULES
 from vmplace.audit.findings import Finding
 from vmplace.audit.fix.rules import Mark, at_fault, badness, because, is_minor, marks
 from vmplace.audit.scene import Scene
-from vmplace.errors import InputError
+from vmplace.errors import InputError, UnchangeableError
 from vmplace.host.model import Host, Hypervisor
 from vmplace.idset import EMPTY, IdSet
 from vmplace.model.constraints import recorded_groups
@@ -142,7 +142,7 @@ def _redefined(vm: ExistingDomain, domain: Domain) -> ExistingDomain:
     if vm.live and not diff(vm.live.placement, domain.placement).at(When.NEXT_START):
         return replace(vm, stored=domain, live=domain)
     if not vm.persistent:
-        raise InputError("it is transient, and the change would take a restart", "define it")
+        raise UnchangeableError("it is transient, and the change would take a restart", "define it")
     return replace(vm, stored=domain, live=None, autostart=vm.autostart or vm.running)
 
 

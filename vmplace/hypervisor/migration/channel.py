@@ -14,7 +14,7 @@ from lxml import etree
 
 from vmplace.domain.edit import add, clone
 from vmplace.domain.storage import is_loopback
-from vmplace.errors import InputError
+from vmplace.errors import BadValueError, UnencryptedError
 from vmplace.hypervisor.connection import Connection, failing, libvirt
 from vmplace.hypervisor.migration.job import migrate
 from vmplace.model.migration import Channel, MigrationOptions
@@ -31,7 +31,9 @@ def stays_inside(migrate_uri: str | None) -> bool:
         # libvirt also takes tcp:HOST:PORT, without the slashes.
         host = parts.hostname or urlsplit(f"//{parts.path}").hostname or ""
     except ValueError as error:
-        raise InputError(f'"{migrate_uri}" is not a URI', "write one such as tcp://kvm2") from error
+        raise BadValueError(
+            f'"{migrate_uri}" is not a URI', "write one such as tcp://kvm2"
+        ) from error
     return parts.scheme == "unix" or is_loopback(host)
 
 
@@ -61,7 +63,7 @@ def secured(
         if not (cause := cause or _try(source, destination, like, chosen)):
             return chosen
         causes.append(f"\n  {channel.value}: {cause}")
-    raise InputError(
+    raise UnencryptedError(
         f"there is no encrypted way to {destination.uri}{''.join(causes)}",
         "for TLS, put certificates in /etc/pki/qemu on both hosts. For a tunnel, let the source's "
         "root log in to the destination without a prompt. --plaintext sends the guest's memory "

@@ -7,7 +7,7 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
-from vmplace.errors import SystemFailureError, VmplaceError
+from vmplace.errors import TimedOutError, VmplaceError
 from vmplace.hypervisor.connection import Connection, failing, libvirt
 from vmplace.hypervisor.migration.record import Migration
 from vmplace.model.migration import Channel, MigrationOptions
@@ -162,7 +162,7 @@ def _follow(
                 domain.migrateStartPostCopy()
                 switched = True
         if late and not options.post_copy:
-            raise SystemFailureError(
+            raise TimedOutError(
                 f"{migration} was cancelled, as it took over {options.timeout} s",
                 "raise --timeout, or pass --auto-converge or --post-copy for a busy guest",
             )

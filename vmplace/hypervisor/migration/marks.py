@@ -11,7 +11,7 @@ from typing import Literal
 
 from vmplace.domain.read import parse_domain
 from vmplace.domain.record import read_intent
-from vmplace.errors import InputError, SystemFailureError
+from vmplace.errors import CannotMigrateError, DamagedRecordError, InputError
 from vmplace.formats.codec import dump_document, from_json, load_document
 from vmplace.formats.stored import MARK
 from vmplace.hypervisor import notes
@@ -76,7 +76,7 @@ def _read(connection: Connection, name: str) -> Mark | None:
     try:
         return from_json(Mark, load_document(text.encode(), "mark", VERSION, source), source, MARK)
     except InputError as error:
-        raise SystemFailureError(
+        raise DamagedRecordError(
             error.message,
             "it marks a migration that did not finish. See that one host alone has the domain, "
             f"then run `{notes.removal_command(connection, name)}` there",
@@ -87,7 +87,7 @@ def refuse_if_migrating(connection: Connection, names: Collection[str]) -> None:
     """Refuse to change a domain that an unfinished migration may have left on two hosts."""
     if mark := next((m for m in marks_on(connection) if m.migration.name in names), None):
         migration = mark.migration
-        raise InputError(
+        raise CannotMigrateError(
             f"{migration} has not finished; {mark.by} began it",
             f"finish it with `vmplace migrate {shlex.quote(migration.name)}` between those two "
             "hosts. If the other host is gone for good, run "

@@ -6,7 +6,7 @@ It holds what the two hosts cannot tell afterwards, and no XML.
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from vmplace.errors import InputError, SystemFailureError
+from vmplace.errors import DamagedRecordError, InputError, SystemFailureError
 from vmplace.files import read_bytes, sync_folder, write_files
 from vmplace.formats.codec import dump_document, from_json, load_document, to_json
 from vmplace.formats.stored import MIGRATION
@@ -75,7 +75,7 @@ def read_migration(path: Path) -> Migration:
         document = load_document(read_bytes(path), "migration", VERSION, str(path))
         return from_json(Migration, document, str(path), MIGRATION)
     except InputError as error:
-        raise SystemFailureError(
+        raise DamagedRecordError(
             error.message,
             "it records a migration that did not finish. See that one host alone has the domain "
             "(virsh list --all), then move the file out of its folder",

@@ -11,7 +11,7 @@ from dataclasses import replace
 
 from vmplace.domain.adopt import fingerprint
 from vmplace.domain.read import parse_domain
-from vmplace.errors import SystemFailureError
+from vmplace.errors import SystemFailureError, UnfinishedError
 from vmplace.files import write_files
 from vmplace.hypervisor.connection import Connection, failing
 from vmplace.hypervisor.definitions import undefine
@@ -79,7 +79,7 @@ def _wait(
             last = here, there
         elif verdict is Verdict.SPLIT and not resumed:
             if obstacle := post_copy_obstacle(source, destination):
-                raise SystemFailureError(
+                raise UnfinishedError(
                     f"{migration} broke off in post-copy, and cannot be resumed: {obstacle}",
                     "destroy neither copy. Upgrade libvirt, which keeps its guests, and run this "
                     "again",
@@ -134,7 +134,7 @@ def _undecided(
         f"other (virsh destroy {name}; virsh undefine --keep-nvram --keep-tpm {name}), resume the "
         "one that you keep if it is paused, and run this again",
     }
-    return SystemFailureError(
+    return UnfinishedError(
         f"{migration} is not finished: on {migration.source.name} it is {here.value}, and on "
         f"{migration.destination.name} it is {there.value}. Neither copy was touched",
         hints[verdict],

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from vmplace.capacity.free import FreeResources
 from vmplace.capacity.stopped import IGNORE_STOPPED, held_while_stopped
 from vmplace.capacity.xen import xen_obstacles
-from vmplace.errors import DoesNotFitError
+from vmplace.errors import DoesNotFitError, UnprovenError
 from vmplace.host.model import Core
 from vmplace.phrases import count_of
 from vmplace.planner.nofit import causes
@@ -44,16 +44,23 @@ class Shortfall(NamedTuple):
         moving = [vm for vm in task.vms if vm.name not in found.stayed]
         cause = cause or causes.in_all(free, moving, task.spec.vcpus_per_cpu)
         cause = cause or causes.of_apart(free, moving, task.groups)
-        if (cause or found.proven) and (task.best_choices or causes.in_all(free, moving, None)):
-            verdict = "no placement exists"
-        else:
-            verdict = "the search found no placement, but has not proven that none exists"
+        proven = (cause or found.proven) and (
+            task.best_choices or causes.in_all(free, moving, None)
+        )
         cause = cause or _in_pieces(task, found, culprit)
         hints = [remedies(task, found, culprit), *_obstacles(task, found)]
         if stopped := _stopped_in_the_way(task):
             cause += f"; {held_while_stopped(stopped)}"
             hints.insert(0, IGNORE_STOPPED)
-        return DoesNotFitError(f"{cause} ({verdict})", "; ".join(hints))
+        return no_room(cause, "; ".join(hints), proven=bool(proven)).about(culprit.name)
+
+
+def no_room(cause: str, hint: str, *, proven: bool) -> DoesNotFitError:
+    """The error for VMs that got no place. It says whether it is proven that none exists."""
+    if proven:
+        return DoesNotFitError(f"{cause} (no placement exists)", hint)
+    verdict = "the search found no placement, but has not proven that none exists"
+    return UnprovenError(f"{cause} ({verdict})", hint)
 
 
 def _stopped_in_the_way(task: Task) -> list[str]:

@@ -8,7 +8,11 @@ from typing import NamedTuple
 
 from vmplace.arithmetic import grouped
 from vmplace.capacity.hostdevs import companions, footprint, matching, obstacles
-from vmplace.errors import DoesNotFitError, InputError, VmplaceError
+from vmplace.errors import (
+    NotOnHostError,
+    TooFewDevicesError,
+    VmplaceError,
+)
 from vmplace.host.pci import Device
 from vmplace.model.devices import DeviceQuery
 from vmplace.model.state import HostState
@@ -85,12 +89,12 @@ class DeviceOffers:
         for kind, pairs in grouped(asked, lambda pair: str(pair[1])).items():
             (vm, query), needed = pairs[0], sum(query.count for _, query in pairs)
             if not (devices := matching(host, query)):
-                return InputError(
+                return NotOnHostError(
                     f'"{vm.entry}" asks for hostdev: {kind}, and {host.name} lists no such device',
                     "make virtual functions first, by writing to the device's sriov_numvfs in /sys"
                     if query.vf_of
                     else "`vmplace probe` shows the devices; lscpu and capabilities list none",
-                )
+                ).about(vm.entry)
             usable = {device for vm, query in pairs for device in self.open_to(vm, query)}
             if (free := len({footprint(host, device) for device in usable})) < needed:
                 closed = (device for device in devices if device not in usable)
@@ -98,13 +102,13 @@ class DeviceOffers:
                 why += ["some share an IOMMU group, which only one VM can have"] * (
                     free < len(usable)
                 )
-                return DoesNotFitError(
+                return TooFewDevicesError(
                     f"the VMs need {needed} of hostdev: {kind}; {host.name} has {len(devices)}, "
                     f"of which {free} free, short by {needed - free}"
                     + (f" ({listed(why, '; ', most=len(why))})" if why else ""),
                     "ask for fewer; to take a device that the host uses, give its address",
                 )
-        return DoesNotFitError(
+        return TooFewDevicesError(
             "the VMs' kinds of hostdev overlap, and there are too few devices for all of them",
             "ask for fewer, or tell the kinds apart by vendor and device",
         )

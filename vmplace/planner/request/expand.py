@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from vmplace.capacity.free import FreeResources
-from vmplace.errors import InputError, suggest
+from vmplace.errors import DuplicateError, NotFoundError, PastLimitError, suggest
 from vmplace.host.model import Hypervisor
 from vmplace.limits import MAX_VMS
 from vmplace.model.placement import Placement
@@ -35,16 +35,16 @@ def expand_spec(
         vms += first_members(max_entries, vms)
     _check_count(len(vms))
     for name in (name for name, count in Counter(vm.name for vm in vms).items() if count > 1):
-        raise InputError(
+        raise DuplicateError(
             f'two VMs are named "{name}"',
             "rename one; a row with a count takes its name with 1, 2 and so on added",
-        )
+        ).about(name)
     return sorted(vms, key=lambda vm: natural(vm.name)), max_entries
 
 
 def _check_count(count: int) -> None:
     if count > MAX_VMS:
-        raise InputError(f"{count} VMs are past the limit of {MAX_VMS}", "plan fewer at once")
+        raise PastLimitError(f"{count} VMs are past the limit of {MAX_VMS}", "plan fewer at once")
 
 
 def _has_max_count(request: VmRequest) -> bool:
@@ -150,9 +150,9 @@ def expand_group(group: Group, vms: Sequence[ResolvedVm], known: Sequence[str]) 
     """The group with the VMs of each entry that it names. `known` is what else it may name."""
     names = {*known, *(vm.name for vm in vms), *(vm.entry for vm in vms)}
     for name in (name for name in group.vms if name not in names):
-        raise InputError(
+        raise NotFoundError(
             f'"{name}" is to be kept {group.rule}, but no VM has that name',
             suggest(name, sorted(names)[:200]),
-        )
+        ).about(name)
     listed = set(group.vms)
     return replace(group, vms=tuple(sorted(listed | {vm.name for vm in vms if vm.entry in listed})))

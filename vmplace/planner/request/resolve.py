@@ -13,7 +13,7 @@ from vmplace.arithmetic import grouped
 from vmplace.capacity.free import FreeResources
 from vmplace.capacity.memory import page_size
 from vmplace.capacity.taken import check_page_size
-from vmplace.errors import InputError, suggest
+from vmplace.errors import InvalidSpecError, NotOnHostError, UnsupportedError, suggest
 from vmplace.host.abilities import default_machine
 from vmplace.host.model import Core, Host, Hypervisor
 from vmplace.host.pci import Weight
@@ -241,10 +241,10 @@ def resolve(
     if hypervisor == "xen":
         request = _for_xen(request)
     if request.core_kind and all(core.kind != request.core_kind for core in host.cores):
-        raise InputError(
+        raise NotOnHostError(
             f'"{request.name}" asks for {request.core_kind} cores; {host.name} has none',
             "leave the kind of core out",
-        )
+        ).about(request.name)
     cpu_nodes, memory_nodes = _nodes(request, host)
     affinities = _affinities(request, host)
     if memory_nodes and not cpu_nodes and request.memory_mode != "interleave":
@@ -278,20 +278,20 @@ def _for_xen(request: VmRequest) -> VmRequest:
     }
     for what, value in asked.items():
         if value:
-            raise InputError(
+            raise UnsupportedError(
                 f'"{request.name}" asks for {what}, which libvirt cannot set under Xen',
                 "leave that out, or plan for --hypervisor kvm",
-            )
+            ).about(request.name)
     return replace(request, emulator="host")
 
 
 def _nodes(request: VmRequest, host: Host) -> tuple[IdSet, IdSet]:
     """The nodes for its vCPUs, and those for its memory if that does not follow them."""
     if absent := request.nodes - host.node.keys():
-        raise InputError(
+        raise NotOnHostError(
             f'"{request.name}" names node {format_ids(absent)}, which {host.name} does not have',
             f"its nodes are {format_ids(host.node)}",
-        )
+        ).about(request.name)
     with_cpus = frozenset(node for node in request.nodes if node in host.node_cores)
     if request.memory_mode == "interleave":
         nodes = request.nodes or host.node_cores
@@ -305,10 +305,10 @@ def _affinities(request: VmRequest, host: Host) -> tuple[Affinity, ...]:
         device = host.device(name)
         if device is None and name in request.near and host.devices:
             known = [n for d in host.devices for n in (d.address, *d.interfaces)]
-            raise InputError(
+            raise NotOnHostError(
                 f'"{request.name}" should be near {name}, which {host.name} does not have',
                 suggest(name, known) if len(known) < 20 else "list the devices with: vmplace probe",
-            )
+            ).about(request.name)
         if device is not None and device.node is not None and device.node in host.node:
             required = name in request.near
             weight = Weight.MOST if required else host.pci.weight(device)
@@ -347,10 +347,10 @@ def _pages(vm: ResolvedVm, host: Host, hypervisor: Hypervisor) -> tuple[int, ...
     if size != NO_HUGE_PAGES:
         check_page_size(host, request.name, size)
         if request.memory_kib and request.memory_kib % size:
-            raise InputError(
+            raise InvalidSpecError(
                 f'"{request.name}" has {format_size(request.memory_kib)}, which is not a whole '
                 f"number of {format_exact(size)} pages",
                 f"give it {format_exact(request.memory_kib + -request.memory_kib % size)}, "
                 "or smaller pages",
-            )
+            ).about(request.name)
     return (size,)

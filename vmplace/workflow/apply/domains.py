@@ -7,7 +7,7 @@ from vmplace.capacity.cpus import share_a_core
 from vmplace.capacity.memory import MemoryClaims, memory_claims
 from vmplace.capacity.taken import free_resources
 from vmplace.domain.adopt import fingerprint
-from vmplace.errors import InputError
+from vmplace.errors import DuplicateError, NotOursError, StaleError, UnchangeableError
 from vmplace.inventory.domains import DomainWithXml
 from vmplace.model.placement import Placement
 from vmplace.model.plan import Plan, PlannedVm
@@ -21,30 +21,30 @@ def check_domain(target: Target, *, live: bool, starting: bool) -> None:
     """Refuse a domain that is not vmplace's to change, or would not take the change."""
     name, old = target.name, target.old
     if manager := target.domain.managed_by:
-        raise InputError(
+        raise NotOursError(
             f'"{name}" is managed by {manager}, which would undo or trip over any change',
             f"set its placement in {manager}, and leave it out of this plan",
-        )
+        ).about(name)
     if old is None:
         return
     if target.vm.request.domain is None and not old.existing.stored.created:
-        raise InputError(
+        raise NotOursError(
             f'a domain named "{name}" exists, and vmplace did not create it',
             f"give the new VM another name, or place that domain with --domain {name}",
-        )
+        ).about(name)
     if target.changed:
         _check_unchanged(target.vm, old)
     if old.existing.managed_save and (target.changed or starting):
-        raise InputError(
+        raise UnchangeableError(
             f'"{name}" has a managed-save image, so its next start would ignore the plan',
             f"resume it (virsh start {name}) and apply again; or, to discard its saved "
             f"memory, virsh managedsave-remove {name}",
-        )
+        ).about(name)
     if target.changed and target.transient and not live:
-        raise InputError(
+        raise UnchangeableError(
             f'"{name}" is transient: it has no stored definition to change',
             "pass --live to repin it as it runs, or make it persistent with virsh define",
-        )
+        ).about(name)
 
 
 def _check_unchanged(vm: PlannedVm, old: DomainWithXml) -> None:
@@ -52,12 +52,13 @@ def _check_unchanged(vm: PlannedVm, old: DomainWithXml) -> None:
     if fingerprint(old.root) == vm.request.fingerprint:
         return
     if vm.request.domain and vm.request.file:
-        raise InputError(
+        raise StaleError(
             f'{vm.request.domain} differs from the definition that libvirt has for "{vm.name}"',
             f"place the domain as libvirt has it, with --domain {vm.name}",
-        )
+        ).about(vm.name)
     event = "changed" if vm.request.fingerprint else "been defined"
-    raise InputError(f'the plan is stale: "{vm.name}" has {event} since it was made', _AGAIN)
+    message = f'the plan is stale: "{vm.name}" has {event} since it was made'
+    raise StaleError(message, _AGAIN).about(vm.name)
 
 
 def check_uuids(state: HostState, targets: Sequence[Target]) -> None:
@@ -65,10 +66,10 @@ def check_uuids(state: HostState, targets: Sequence[Target]) -> None:
     names = {domain.stored.uuid: domain.name for domain in state.domains}
     for target in targets:
         if (owner := names.setdefault(target.domain.uuid, target.name)) != target.name:
-            raise InputError(
+            raise DuplicateError(
                 f'"{target.name}" has the UUID of "{owner}"',
                 f"remove <uuid> from its XML, or place that domain with --domain {owner}",
-            )
+            ).about(target.name)
 
 
 def check_others(state: HostState, plan: Plan) -> None:
@@ -80,10 +81,10 @@ def check_others(state: HostState, plan: Plan) -> None:
     for other in _uncounted(state, plan):
         if other.name in stopped and not _is_taken_from(other, state, plan):
             continue
-        raise InputError(
+        raise StaleError(
             f'the plan is stale: it did not count "{other.name}" as that domain is now',
             f"{_AGAIN}; leave out any --existing file of that domain",
-        )
+        ).about(other.name)
 
 
 def _is_taken_from(other: Placement, state: HostState, plan: Plan) -> bool:
@@ -106,10 +107,10 @@ def check_newcomers(state: HostState, plan: Plan) -> None:
     for other in _uncounted(state, plan):
         exposed = (vm for vm in plan.vms if not (vm.kept and other.name in stopped))
         if vm := next((v for v in exposed if share_a_core(plan.host, v.placement, other)), None):
-            raise InputError(
+            raise StaleError(
                 f'"{other.name}" took cores of "{vm.name}" while the plan was being applied',
                 "run the command again",
-            )
+            ).about(other.name, vm.name)
 
 
 def _uncounted(state: HostState, plan: Plan) -> Iterator[Placement]:

@@ -3,7 +3,7 @@
 from typing import get_args
 
 from vmplace.domain.disks import declared_formats
-from vmplace.errors import InputError
+from vmplace.errors import WouldLoseDataError
 from vmplace.hypervisor.images import Images
 from vmplace.model.devices import DiskFormat
 from vmplace.workflow.apply.targets import Target
@@ -26,9 +26,9 @@ def check_formats(images: Images, target: Target) -> None:
             way = f"write disk: {{path: {disk.path}, format: {image.format}}}"
             if image.format not in get_args(DiskFormat):
                 way = "convert it with `qemu-img convert -O qcow2`"
-            raise InputError(
+            raise WouldLoseDataError(
                 f'"{target.name}" would open {disk.path} as {guess}, but its content is '
                 f"{image.format}",
                 f"if you made it as {image.format}, {way}; if it really is {guess}, write "
                 f"format: {guess}",
-            )
+            ).about(target.name)

@@ -6,7 +6,7 @@ from functools import cached_property
 
 from vmplace.capacity.cpus import share_a_core
 from vmplace.capacity.pages import bound_shortages
-from vmplace.errors import InputError
+from vmplace.errors import InUseError
 from vmplace.host.model import Pages
 from vmplace.hypervisor.pools import Grow
 from vmplace.model.diff import Aspect, When
@@ -57,7 +57,7 @@ class Handover:
                 if name in self.starting:
                     restart = _RESTART.format(option="--start", names=holder.name)
                     hint = f"pass --live to repin it first; or {restart}" if movable else restart
-                    raise InputError(f'"{name}" must not start yet: {text}', hint)
+                    raise InUseError(f'"{name}" must not start yet: {text}', hint).about(name)
                 yield text
 
     def check_memory(self, growth: Sequence[Grow]) -> Iterator[str]:
@@ -96,4 +96,4 @@ class Handover:
                 verb, option = ("move", "--live") if name in moved else ("start", "--start")
                 hint = _RESTART.format(option=option, names=names)
                 hint += "; or pass --allocate-hugepages" if page_kib else ""
-                raise InputError(f'"{name}" must not {verb} yet: {text}', hint)
+                raise InUseError(f'"{name}" must not {verb} yet: {text}', hint).about(name)

@@ -77,7 +77,7 @@ def check_stated(state: HostState, plan: Plan, targets: Sequence[Target]) -> Non
             f'"{target.name}" cannot be put where the spec states, as {cause}',
             "run `vmplace export` again to keep it where it is, or remove its placement to have "
             "vmplace place it",
-        )
+        ).about(target.name)
 
 
 def _newly_short(state: HostState, target: Target, planned: Mapping[str, Target]) -> str | None:

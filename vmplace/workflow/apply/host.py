@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from vmplace.arithmetic import grouped
 from vmplace.capacity.hostdevs import HOST_USES
-from vmplace.errors import InputError
+from vmplace.errors import InUseError, WrongHostError
 from vmplace.host.load import local_host
 from vmplace.host.model import Host, cpus_of
 from vmplace.hypervisor.connection import Connection
@@ -28,7 +28,7 @@ def check_topology(connection: Connection) -> None:
     if unlisted and connection.local:  # libvirt never lists a CPU that is on no node
         unlisted -= cpus_of(core for core in local_host().cores if core.node is None)
     if unlisted or known - online:
-        raise InputError(
+        raise WrongHostError(
             f"libvirt and sysfs differ: libvirt knows CPUs {format_ids(known)}, but "
             f"{format_ids(online)} are online, as after SMT or a CPU was switched on or off",
             "restart libvirt's daemon on that host (systemctl restart libvirtd, or virtqemud); "
@@ -44,23 +44,23 @@ def check_emulators(connection: Connection, targets: Sequence[Target]) -> None:
         if offered is None or kind in offered or not kind[1]:
             continue
         if target.root.find("devices/emulator") is None:  # libvirt would try that one
-            raise InputError(
+            raise WrongHostError(
                 f'"{target.name}" is a {kind[0]} guest for {kind[1]}, which {connection.uri} '
                 "cannot run",
                 "`virt-host-validate qemu` on that host says why; --hypervisor qemu needs no KVM",
-            )
+            ).about(target.name)
 
 
 def check_host(plan: Plan, host: Host, uri: str) -> None:
     """The plan's host must be the connection's, as it is now."""
     for difference in _host_differences(plan.host, host):
-        raise InputError(
+        raise WrongHostError(
             f'the plan is for a host ("{plan.host.name}") that is not the one behind {uri} as it '
             f"is now: {difference}",
             "plan for this host: leave out --host, and make a saved plan again",
         )
     if host.hypervisor and (plan.hypervisor == "xen") != (host.hypervisor == "xen"):
-        raise InputError(
+        raise WrongHostError(
             f"the plan is for {plan.hypervisor}, but {uri} runs {host.hypervisor} guests",
             "leave out --hypervisor, or connect to the right driver",
         )
@@ -75,20 +75,20 @@ def check_chosen_devices(state: HostState, plan: Plan) -> None:
         had = state.by_name[vm.name].stored.hostdevs if vm.name in state.by_name else ()
         for device in filter(None, map(state.host.device, vm.request.chosen_devices)):
             if device.host_use and device.address not in had:
-                raise InputError(
+                raise InUseError(
                     f'the plan chose {device.address} for "{vm.name}", and that '
                     f"{HOST_USES[device.host_use]}",
                     "plan for this host: leave out --host, and make a saved plan again",
-                )
+                ).about(vm.name)
         listed = () if vm.request.domain else vm.request.hostdevs
         for device in filter(None, map(state.host.device, listed)):
             if device.host_use in ("disk", "network") and device.address not in had:
                 node = "pci_" + device.address.replace(":", "_").replace(".", "_")
-                raise InputError(
+                raise InUseError(
                     f'"{vm.name}" would take {device.address} from the host as it starts, and that '
                     f"{HOST_USES[device.host_use or '']}",
                     f"if the host can do without it, run `virsh nodedev-detach {node}` first",
-                )
+                ).about(vm.name)
 
 
 def _host_differences(planned: Host, real: Host) -> Iterator[str]:

@@ -11,7 +11,7 @@ from pathlib import Path
 from vmplace.domain.adopt import fingerprint
 from vmplace.domain.entry import lacking_disks
 from vmplace.domain.write import place_domain
-from vmplace.errors import InputError, VmplaceError
+from vmplace.errors import StaleError, VmplaceError, WouldLoseDataError
 from vmplace.hypervisor.comparison import Fact, differences, outermost
 from vmplace.hypervisor.connection import Connection
 from vmplace.hypervisor.journal import Journals
@@ -32,10 +32,10 @@ def check_disks(connection: Connection, target: Target) -> Iterator[str]:
     lacking = lacking_disks(target.root, request)
     added = {disk.path for disk in lacking_disks(target.old.root, request) if disk not in lacking}
     for path in sorted(added and added & under_snapshots(connection, target.domain.uuid or "")):
-        raise InputError(
+        raise WouldLoseDataError(
             f'a snapshot of "{name}" rests on {path}, so a write to that disk would destroy it',
             f"in the spec, write the path that `virsh domblklist {name}` shows in its place",
-        )
+        ).about(name)
     for disk in lacking:
         if disk.cdrom:
             yield f'"{name}" does not get {disk.path}; insert it with `virsh change-media`'
@@ -78,12 +78,12 @@ def check_file(target: Target, plan: Plan, journals: Journals) -> Iterator[str]:
         found = differences(place_domain(read.root, target.vm, plan), target.root)
         if found := found and found - _rewritten_by_libvirt(journals, target.domain.uuid):
             outer = [f"<{name}>" for name in outermost({p or "/domain" for p, _, _ in found})]
-            raise InputError(
+            raise StaleError(
                 f'{path} differs from the definition that libvirt has for "{target.name}", '
                 f"in {listed(outer)}",
                 "apply changes only the placement of a domain that exists: `virsh define` the "
                 f"file first, or place the domain as libvirt has it, with --domain {target.name}",
-            )
+            ).about(target.name)
 
 
 def _passwords(root: Element) -> list[str | None]:

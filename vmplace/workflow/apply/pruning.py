@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from vmplace.domain.ownership import read_spec_id
-from vmplace.errors import InputError
+from vmplace.errors import UsageError, WouldLoseDataError
 from vmplace.hypervisor.connection import Connection
 from vmplace.hypervisor.holds import on_hold
 from vmplace.hypervisor.inventory import Guest, list_guests
@@ -29,7 +29,7 @@ class Pruning:
 def leaving(connection: Connection, spec: Spec) -> set[str]:
     """The domains that are sure to go, so that the plan may use what they hold."""
     if spec.id is None:
-        raise InputError(
+        raise UsageError(
             "--prune removes the VMs that a spec with the same id made, and this spec has no id",
             "add a line such as `id: site-a`, and apply it while it still lists those VMs",
         )
@@ -72,7 +72,7 @@ def refuse_unasked(pruning: Pruning) -> None:
     """For a run that asks nobody: a slip in a spec must not clear a host."""
     if pruning.sweeping:
         names = ", ".join(step.name for step in pruning.steps)
-        raise InputError(
+        raise WouldLoseDataError(
             f"the spec lists none of the VMs that its id made, so --prune would undefine {names}",
             "check its vms and its id; if that is meant, run `vmplace apply --prune` at a "
             "terminal, without --yes",

@@ -4,7 +4,7 @@ import os
 from collections.abc import Sequence
 
 from vmplace.capacity.pages import larger_pools, ordinary_kib
-from vmplace.errors import DoesNotFitError, InputError
+from vmplace.errors import TooFewPagesError, UnsupportedError
 from vmplace.hypervisor.connection import Connection
 from vmplace.hypervisor.pools import Grow
 from vmplace.model.placement import Placement
@@ -24,7 +24,7 @@ def refuse_short_pools(growth: Sequence[Grow]) -> None:
     """Without leave to grow them, pools that are too small stop the apply."""
     if growth:
         short = listed([f"{g.name}: {g.before} of {g.after}" for g in growth], "; ", most=8)
-        raise DoesNotFitError(
+        raise TooFewPagesError(
             f"the host has too few huge pages ({short})",
             "pass --allocate-hugepages to grow the pools now, or make them at boot with "
             "`vmplace host-config`, or plan with --hugepages none",
@@ -41,7 +41,7 @@ def check_host_share(state: HostState, plan: Plan, growth: Sequence[Grow]) -> No
             continue
         pools, ordinary = more + node.pooled_kib, guests[node.id]
         if (short := pools + ordinary + budget.host_kib - node.memory_kib) > 0:
-            raise DoesNotFitError(
+            raise TooFewPagesError(
                 f"pools of {format_size(pools)} on node {node.id}, beside {format_size(ordinary)} "
                 f"of guests' ordinary memory, would take {format_size(short)} of the host's share",
                 "shrink the pools that nothing uses (virsh allocpages), shut down guests that are "
@@ -52,7 +52,7 @@ def check_host_share(state: HostState, plan: Plan, growth: Sequence[Grow]) -> No
 def check_may_grow(connection: Connection, growth: Sequence[Grow]) -> None:
     """A session's daemon and an embedded driver have only the rights of their user."""
     if growth and connection.local and not connection.is_system and os.geteuid() != 0:
-        raise InputError(
+        raise UnsupportedError(
             f"growing the pool of {growth[0].name} takes root, which {connection.uri} lacks",
             "make the pools as root (`virsh allocpages` or `vmplace host-config`), or plan with "
             "--hugepages none",

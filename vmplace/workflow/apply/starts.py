@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator, Sequence
 from vmplace.arithmetic import lists_by_key
 from vmplace.capacity.devices import Exclusive, exclusives
 from vmplace.domain.attached import Kind, Resource, host_resources
-from vmplace.errors import InputError
+from vmplace.errors import CannotStartError
 from vmplace.hypervisor.connection import Connection
 from vmplace.hypervisor.images import Images
 from vmplace.hypervisor.presence import look_for
@@ -90,7 +90,7 @@ def check_resources(
         elif now or not defined:
             doubts.append(text)
     if blocking:
-        raise InputError(
+        raise CannotStartError(
             f"a guest could not start: {listed(blocking, '; ', _MOST_SHOWN)}",
             f"{'; '.join(dict.fromkeys(hints))}; or leave out --start, to only define it",
         )

@@ -10,7 +10,7 @@ from vmplace.domain.entry import choose_macs
 from vmplace.domain.identity import sign
 from vmplace.domain.read import read_domain
 from vmplace.domain.write import place_domain, to_text
-from vmplace.errors import InputError
+from vmplace.errors import BadValueError
 from vmplace.inventory.domains import DomainWithXml
 from vmplace.model.diff import Diff, domain_diff
 from vmplace.model.domain import Domain
@@ -67,7 +67,8 @@ def new_target(vm: PlannedVm, root: Element) -> Target:
         given = "".join((element.text or "").split())
         element.text = str(uuid.UUID(given) if given else uuid.uuid4())
     except ValueError as error:
-        raise InputError(f'the UUID of "{vm.name}" is not valid', "remove its <uuid>") from error
+        message = f'the UUID of "{vm.name}" is not valid'
+        raise BadValueError(message, "remove its <uuid>").about(vm.name) from error
     sign(root)
     choose_macs(root)
     return Target(vm, root, read_domain(root, vm.name))

@@ -3,7 +3,12 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from vmplace.errors import InputError, SystemFailureError
+from vmplace.errors import (
+    CannotUndoError,
+    NotFoundError,
+    NothingToUndoError,
+    TimedOutError,
+)
 from vmplace.hypervisor.connection import Connection
 from vmplace.hypervisor.journal import JournalFile, Journals, journals_of
 from vmplace.hypervisor.lock import check_lock
@@ -65,7 +70,7 @@ def keep_if_in_use(connection: Connection, rollback: Rollback) -> str | None:
         accept(connection, entry)
         return f"{entry} was interrupted while it started guests; its changes are kept"
     if rollback.running:
-        raise InputError(
+        raise CannotUndoError(
             f"{entry} is partly undone, and the rest shuts down {', '.join(rollback.running)}",
             f"finish it with `{rollback.command}`",
         )
@@ -92,7 +97,7 @@ def stop_guests(
     if off := [start for start in asked if start not in still_on]:
         start_again(connection, rollback.entry, {start.uuid for start in off})
         again = f"; {name_list(start.name for start in off)} did, and was started again"
-    raise SystemFailureError(
+    raise TimedOutError(
         f"nothing was undone, as {name_list(names)} did not shut down within {seconds} s{again}",
         "shut it down from inside, or allow more time with --timeout; --power-off cuts its power "
         "instead, which loses whatever it has not written to its disks",
@@ -107,13 +112,13 @@ def choose(journals: Journals, number: int | None) -> JournalFile:
         applied = [entry for entry in reversed(entries) if entry.state == "applied"]
         for entry in (*journals.unfinished(), *applied):
             return entry
-        raise InputError(f"there is nothing to undo in {journals.folder}", see)
+        raise NothingToUndoError(f"there is nothing to undo in {journals.folder}", see)
     for entry in entries:
         if entry.number == number and entry.state == "undone":
-            raise InputError(f"{entry} has been undone already", see)
+            raise NothingToUndoError(f"{entry} has been undone already", see)
         if entry.number == number:
             return entry
-    raise InputError(f"there is no journal {number}", see)
+    raise NotFoundError(f"there is no journal {number}", see)
 
 
 def later_than(journals: Journals, entry: JournalFile) -> Sequence[JournalFile]:
@@ -124,7 +129,7 @@ def later_than(journals: Journals, entry: JournalFile) -> Sequence[JournalFile]:
 def check_rollback(rollback: Rollback, on_conflict: OnConflict) -> None:
     """Refuse a rollback that would stop halfway, or overwrite what others have changed since."""
     if rollback.overtaken and rollback.undos and on_conflict != "overwrite":
-        raise InputError(
+        raise CannotUndoError(
             f"{rollback.entry} did not finish, and another run has since built on what it left",
             "apply the spec again, which keeps those changes and makes the rest; to undo them "
             f"all the same, run `{rollback.command}` with --force",
@@ -133,13 +138,13 @@ def check_rollback(rollback: Rollback, on_conflict: OnConflict) -> None:
         return
     if blocked := [undo for undo in rollback.undos if undo.remedy]:
         remedies = "; ".join(undo.remedy or "" for undo in blocked)
-        raise InputError(
+        raise CannotUndoError(
             f"{rollback.entry} cannot be wholly undone, even with --force: {_conflicts(blocked)}",
             f"run `{rollback.command}` with --keep-edits to undo only the rest, or first clear "
             f"the way: {remedies}",
         )
     if on_conflict == "refuse" and (conflicts := _conflicts(rollback.undos)):
-        raise InputError(
+        raise CannotUndoError(
             f"undoing {rollback.entry} would overwrite later changes: {conflicts}",
             f"run `{rollback.command}` with --keep-edits to undo only the rest, or with --force "
             "to undo it all and save a copy of each edited definition",

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from vmplace.domain.attached import Kind, host_resources
 from vmplace.domain.migrating import host_state
 from vmplace.domain.read import read_domain
-from vmplace.errors import InputError
+from vmplace.errors import CannotMigrateError, UsageError
 from vmplace.host.tsc import tsc_obstacle
 from vmplace.hypervisor.connection import Connection
 from vmplace.hypervisor.migration import facts
@@ -36,7 +36,7 @@ _REMEDIES = {  # by a part of the blocker
 def check_driver(connection: Connection) -> None:
     """Only libvirt's QEMU driver takes new XML for both the guest and its definition."""
     if not connection.qemu or "/embed" in connection.uri:
-        raise InputError(
+        raise CannotMigrateError(
             f"cannot migrate with {connection.uri}: it is not a daemon of libvirt's QEMU driver",
             "give `virsh migrate --xml` the XML from `vmplace plan --keep-topology`",
         )
@@ -148,7 +148,7 @@ def check_named_disks(departures: Sequence[Departure], options: MigrationOptions
     disks = [held for departure in departures for held in departure.storage if held.copyable]
     for name in options.copy_disks:
         if not any(held.is_among([name]) for held in disks):
-            raise InputError(
+            raise UsageError(
                 f"--copy-disk {name} is no disk that a running guest of this move writes",
                 "give the path as `virsh domblklist` shows it",
             )

@@ -4,7 +4,12 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from vmplace.errors import DoesNotFitError, InputError, SystemFailureError
+from vmplace.errors import (
+    DoesNotFitError,
+    InputError,
+    UnreachableError,
+    WrongHostError,
+)
 from vmplace.fleet.choose import Choice
 from vmplace.fleet.drain import choose_destinations, in_order
 from vmplace.hypervisor.connection import connect
@@ -40,7 +45,9 @@ def endpoint_of(file: FleetFile, name: str, policy: Path | None) -> Endpoint:
     """A host of a fleet as one end of a migration. `policy` is for a host that names none."""
     entry = file.entry(name)
     if entry.uri is None:
-        raise InputError(f'{entry.where}: "{entry.name}" is on paper', "give it a connect: URI")
+        raise WrongHostError(
+            f'{entry.where}: "{entry.name}" is on paper', "give it a connect: URI"
+        ).about(entry.name)
     path = entry.policy or policy
     return Endpoint(entry.name, entry.uri, str(path.absolute()) if path else None, file.timeout)
 
@@ -58,7 +65,7 @@ def plan_drain(
     """Plan for all domains of `source` but those in `skip`, or `only` one and its destination."""
     found = read_fleet(path, policy)
     if cause := found.fleet.unreachable.get(source.name):
-        raise SystemFailureError(f"cannot read {source.name}: {cause}", "a drain needs it running")
+        raise UnreachableError(f"cannot read {source.name}: {cause}", "a drain needs it running")
     with connect(source.uri, readonly=False, timeout=source.timeout) as connection:
         checks.check_driver(connection)
         state = found.fleet.by_name[source.name].state
@@ -176,7 +183,7 @@ def _refusals(
     failures.update((h, why) for h, why in found.fleet.unreachable.items() if h in candidates)
     if failures and not answers:
         host, cause = next(iter(failures.items()))
-        raise SystemFailureError(
+        raise UnreachableError(
             f"no destination answers; {host}: {cause}", "check it with `virsh -c URI version`"
         )
     return answers

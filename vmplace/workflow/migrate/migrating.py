@@ -11,7 +11,17 @@ from vmplace.domain.attached import Kind, host_resources
 from vmplace.domain.read import parse_domain
 from vmplace.domain.storage import relabels_files
 from vmplace.domain.write import to_text
-from vmplace.errors import DoesNotFitError, InputError, SystemFailureError, VmplaceError
+from vmplace.errors import (
+    CannotMigrateError,
+    DoesNotFitError,
+    DuplicateError,
+    InputError,
+    OvertakenError,
+    StaleError,
+    SystemFailureError,
+    UnfinishedError,
+    VmplaceError,
+)
 from vmplace.hypervisor.comparison import same_placement
 from vmplace.hypervisor.connection import Connection, failing
 from vmplace.hypervisor.definitions import Define
@@ -102,7 +112,7 @@ def carry_out(move: Move, reporter: Reporter, *, may_return: bool = True) -> Non
             _read_back(destination.connection, guest.uuid, move.arrival)
     except VmplaceError as error:
         causes = "\n".join(e.message for e in (failure, error) if isinstance(e, VmplaceError))
-        raise SystemFailureError(
+        raise UnfinishedError(
             f"{causes}\nThe next run finishes {migration}.", error.hint
         ) from error
     if verdict is Verdict.ARRIVED:
@@ -117,8 +127,8 @@ def carry_out(move: Move, reporter: Reporter, *, may_return: bool = True) -> Non
         reporter.notice(whereabouts(migration, verdict))
         raise failure
     if verdict is not Verdict.ARRIVED:
-        failure = failure or SystemFailureError(f"{migration} was overtaken", "run this again")
-        raise type(failure)(f"{failure.message}\n{whereabouts(migration, verdict)}.", failure.hint)
+        failure = failure or OvertakenError(f"{migration} was overtaken", "run this again")
+        raise failure.reworded(f"{failure.message}\n{whereabouts(migration, verdict)}.")
 
 
 def with_channel(move: Move) -> Move:
@@ -175,15 +185,21 @@ def _check_unchanged(move: Move) -> None:
     guest = move.departure.guest
     now = find_guest(move.source.connection, guest.uuid)
     if now is None or replace(now, live_xml=None) != replace(guest, live_xml=None):
-        raise InputError(f'"{guest.name}" was changed by someone else just now', "run this again")
+        raise StaleError(
+            f'"{guest.name}" was changed by someone else just now', "run this again"
+        ).about(guest.name)
     state = move.destination.state()
     if any(d.name == guest.name or d.stored.uuid == guest.uuid for d in state.domains):
-        raise InputError(f'{state.host.name} has just got a "{guest.name}"', "see who made it")
+        raise DuplicateError(
+            f'{state.host.name} has just got a "{guest.name}"', "see who made it"
+        ).about(guest.name)
     check_room(state, move.arrival)
     departure = read_departure(move.source.connection, now)
     target = Target(move.destination.connection, state.host.name)
     if tuple(checks.passages(target, departure, move.options)) != move.passages:
-        raise InputError(f'the disks of "{guest.name}" were changed just now', "run this again")
+        raise StaleError(
+            f'the disks of "{guest.name}" were changed just now', "run this again"
+        ).about(guest.name)
 
 
 def _send(move: Move, migration: Migration, reporter: Reporter) -> None:
@@ -234,7 +250,7 @@ def _define(move: Move) -> None:
     Define(guest.name, guest.uuid, None, to_text(root)).do(connection).read_back()
     for disk in (r for r in host_resources(root) if r.kind is Kind.DISK):
         if (absence := look_for(connection, disk, guest.uuid)) and absence.certain:
-            raise InputError(
+            raise CannotMigrateError(
                 f"the disk {disk.name} {absence.reason} on {move.destination.endpoint.name}",
                 "provide it there, or start the guest and pass --copy-storage",
             )
@@ -308,7 +324,7 @@ def keep_off_others(
         else:
             raise CrowdedOutError(f"{clash}, so it is back on {source.endpoint.name}", "make room")
     marks.forget(source.connection, destination.connection, migration)
-    raise SystemFailureError(clash, f"it is on {host}; `vmplace audit --fix` there proposes a cure")
+    raise OvertakenError(clash, f"it is on {host}; `vmplace audit --fix` there proposes a cure")
 
 
 def _place_again(host: OpenHost, guest: Guest, others: HostState) -> bool:

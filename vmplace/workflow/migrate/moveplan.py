@@ -105,7 +105,7 @@ def prepare_move(
             room.refuse_short_pools(growth)
         except DoesNotFitError as error:
             hint = "pass --allocate-hugepages, or make the pools at boot with `vmplace host-config`"
-            raise DoesNotFitError(f"{state.host.name}: {error.message}", hint) from error
+            raise error.reworded(f"{state.host.name}: {error.message}", hint) from error
     room.check_host_share(state, plan, growth)
     room.check_may_grow(destination.connection, growth)
     root = arrival.stored if arrival.live is None else arrival.live

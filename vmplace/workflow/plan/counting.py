@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from vmplace.capacity.stopped import IGNORE_STOPPED, held_while_stopped
-from vmplace.errors import InputError, VmplaceError
+from vmplace.errors import InputError, UsageError, VmplaceError
 from vmplace.fleet.choose import on_host
 from vmplace.fleet.count import HostCount, Loss, count_on, loss_of
 from vmplace.inventory.domains import read_xml
@@ -91,8 +91,8 @@ def measure_capacity(inputs: PlanInputs, fleet_file: Path | None) -> Capacity:
 
 def _one_entry(inputs: PlanInputs) -> tuple[Spec, list[str]]:
     if inputs.vms:
-        raise InputError("capacity finds the number of VMs, so it cannot take --vms", _SIZE_HINT)
-    one_kind = InputError(
+        raise UsageError("capacity finds the number of VMs, so it cannot take --vms", _SIZE_HINT)
+    one_kind = UsageError(
         "capacity counts new VMs of one kind, host by host",
         "keep one entry of vms at most, and leave out domains, per, and rules by host or label",
     )
@@ -106,7 +106,7 @@ def _one_entry(inputs: PlanInputs) -> tuple[Spec, list[str]]:
     if spec.vms[1:] or spec.held or vm.per or any(group.across_hosts for group in spec.groups):
         raise one_kind
     if not (vm.vcpus and vm.memory_kib):
-        raise InputError("capacity needs the VM's vCPUs and memory", _SIZE_HINT)
+        raise UsageError("capacity needs the VM's vCPUs and memory", _SIZE_HINT)
     return replace(spec, vms=(replace(vm, cpus=vm.cpus or "dedicated", numbered=True),)), notices
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from vmplace.domain.write import new_domain, place_domain
-from vmplace.errors import InputError
+from vmplace.errors import StaleError
 from vmplace.model.plan import Plan, PlannedVm
 from vmplace.xmlparse import Element
 
@@ -39,9 +39,9 @@ def absent_trees(plan: Plan, present: Collection[str]) -> dict[str, Element]:
     """The XML of each VM whose name is not `present`. Each must be new, or come from a file."""
     absent = tuple(vm for vm in plan.vms if vm.name not in present)
     for vm in filter(is_on_connection, absent):
-        raise InputError(
+        raise StaleError(
             f'the plan is stale: there is no domain "{vm.name}" any more', "make the plan again"
-        )
+        ).about(vm.name)
     return domain_trees(replace(plan, vms=absent), None)
 
 
@@ -90,8 +90,8 @@ def _placed_anew(
     file = vm.request.file
     root = read_file(file).get(vm.name) if file else locate(vm.name, guests).root
     if root is None:
-        raise InputError(f"{file} has changed since the plan was made", "make the plan again")
+        raise StaleError(f"{file} has changed since the plan was made", "make the plan again")
     placed = place_domain(root, vm, plan)
     if file and fingerprint(root) not in (vm.request.fingerprint, fingerprint(placed)):
-        raise InputError(f"{file} has changed since the plan was made", "make the plan again")
+        raise StaleError(f"{file} has changed since the plan was made", "make the plan again")
     return placed

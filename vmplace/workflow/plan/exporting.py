@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from vmplace.capacity.taken import reserve_of
-from vmplace.errors import InputError
+from vmplace.errors import ContradictionError, InputError, NotFoundError, UsageError
 from vmplace.host.model import cpus_of
 from vmplace.idset import EMPTY, IdSet
 from vmplace.inventory.domains import (
@@ -62,7 +62,7 @@ def export(inputs: ExportInputs) -> Export:
         host = find_host(inputs.host_source, uri, inputs.node_memory_kib)
         policy = find_policy(inputs.policy, uri, this_machine=this_machine)
     if guests is None and (names or not paths):
-        raise InputError(
+        raise UsageError(
             "there is no connection to libvirt to find the domains on",
             "pass --connect URI, or their XML files, as in ./db.xml",
         )
@@ -72,7 +72,7 @@ def export(inputs: ExportInputs) -> Export:
     # As in a plan, a domain of the connection stands in for a file of its name.
     state = state_of(host, (read.existing for read in (*files.values(), *readable)), policy)
     if conflict := next(iter(state.policy.conflicts), None):
-        raise InputError(conflict.message, SETTLE)
+        raise ContradictionError(conflict.message, SETTLE)
     entries = []
     for domain in _chosen(state, {*names, *files} or state.by_name):
         if is_writable(origin := domain.file or domain.name):
@@ -85,7 +85,7 @@ def export(inputs: ExportInputs) -> Export:
             )
     if not entries:
         hint = "check the connection's URI; for new VMs, write a spec such as those in examples/"
-        raise InputError("there are no domains to export", "; ".join(notices) or hint)
+        raise NotFoundError("there are no domains to export", "; ".join(notices) or hint)
     return Export(_text(state, entries, notices), entries, notices)
 
 

@@ -5,7 +5,12 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from vmplace.domain.macs import check_macs
-from vmplace.errors import InputError, SystemFailureError, suggest
+from vmplace.errors import (
+    NotFoundError,
+    UnreachableError,
+    UsageError,
+    suggest,
+)
 from vmplace.files import read_bytes
 from vmplace.fleet.choose import choose_hosts, plan_on
 from vmplace.fleet.requests import single_vms
@@ -79,7 +84,7 @@ def spec_data(inputs: PlanInputs) -> bytes | None:
     """The content of SPEC, for a command that cannot take a saved plan."""
     data = read_bytes(inputs.spec) if inputs.spec else None
     if data and b'"vmplace-plan"' in data:
-        raise InputError(
+        raise UsageError(
             f"{inputs.spec} is a saved plan, and this needs a spec",
             "give the spec; one host's plan.json is for plan or apply without --fleet",
         )
@@ -95,7 +100,7 @@ def check_fleet_options(inputs: PlanInputs) -> None:
         "--node-memory": inputs.node_memory_kib,
     }
     for option in (option for option, value in given.items() if value):
-        raise InputError(
+        raise UsageError(
             f"{option} is for one host, and --fleet names several",
             f"write {option[2:].replace('-', '_')}: in that host's entry of the fleet file",
         )
@@ -111,7 +116,7 @@ def _check_none_hidden(fleet: Fleet, names: list[str]) -> None:
     if fleet.unreachable and (missing := [name for name in names if name not in fleet.homes]):
         causes = [f"{name} ({cause})" for name, cause in fleet.unreachable.items()]
         shown = some_names(missing)
-        raise SystemFailureError(
+        raise UnreachableError(
             f"cannot reach {listed(causes, most=20)}, so nothing is planned: {shown} may exist "
             "there, and must not be created twice",
             "try again when every host answers; if a host is gone for good, take it out of the "
@@ -127,17 +132,17 @@ def _domain_name(fleet: Fleet, origin: str) -> str:
         return domain.name
     _check_none_hidden(fleet, [origin])
     hint = suggest(origin, list(fleet.homes)[:200]) if fleet.homes else "check the fleet file"
-    raise InputError(f'no host of the fleet has the domain "{origin}"', hint)
+    raise NotFoundError(f'no host of the fleet has the domain "{origin}"', hint).about(origin)
 
 
 def _check_none_stated(spec: Spec) -> None:
     """After a migration, the stated CPUs would be taken for those of the domain's new host."""
     if entry := next((entry for entry in spec.stated if entry.placement), None):
-        raise InputError(
+        raise UsageError(
             f'the placement of "{entry.domain}" names the CPUs and nodes of one host, and --fleet '
             "names several",
             "apply the spec to that host with --connect, or write placement: keep",
-        )
+        ).about(entry.domain)
 
 
 def _with_held(found: FleetInventory, holds: Holds, kept: Collection[str]) -> FleetInventory:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 from vmplace.domain.adopt import differs_beyond_metadata
 from vmplace.domain.write import place_domain
-from vmplace.errors import InputError
+from vmplace.errors import DuplicateError
 from vmplace.inventory.state import Inventory
 from vmplace.model.plan import Plan, PlannedVm
 from vmplace.model.request import Spec
@@ -75,12 +75,12 @@ def _check_unplanned(spec: Spec, names: Collection[str]) -> None:
     """No other entry may stand for a domain that is held, or whose placement is stated."""
     for name, count in Counter(names).items():
         if count > 1:
-            raise InputError(f'"{name}" has {count} entries', "keep one of them")
+            raise DuplicateError(f'"{name}" has {count} entries', "keep one of them").about(name)
         if entry := next((entry for entry in spec.vms if may_name(entry, name)), None):
-            raise InputError(
+            raise DuplicateError(
                 f'"{name}" has an entry of its own, and is also a VM of the entry "{entry.name}"',
                 "keep one of the two entries",
-            )
+            ).about(name, entry.name)
 
 
 def _refuse_change(vm: PlannedVm, plan: Plan, domain: ExistingDomain, root: Element) -> None:

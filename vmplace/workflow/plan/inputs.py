@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from vmplace.errors import InputError
+from vmplace.errors import UsageError
 from vmplace.host.model import Hypervisor
 from vmplace.idset import IdSet
 from vmplace.limits import MAX_VMS
@@ -56,13 +56,13 @@ def spec_from(
     layers.append(_flags(inputs))
     spec = replace(merge(layers, inputs.vms, most), ignore_stopped=inputs.ignore_stopped)
     if all(vm.domain for vm in spec.vms) and (inputs.vcpus or inputs.memory_kib or inputs.base):
-        raise InputError(
+        raise UsageError(
             "--vcpus, --memory and --base are for new VMs, and an existing domain keeps its size",
             "to resize one, write a spec such as vms: [{domain: NAME, vcpus: 8, memory: 16GiB}]",
         )
     if inputs.keep_topology:
         if not any(vm.domain for vm in spec.vms):
-            raise InputError("--keep-topology is for domains that exist", "name one with --domain")
+            raise UsageError("--keep-topology is for domains that exist", "name one with --domain")
         kept = (replace(vm, keep_topology=bool(vm.domain)) for vm in spec.vms)
         spec = replace(spec, vms=tuple(kept))
     return spec, unused_profiles(layers, inputs.vms)

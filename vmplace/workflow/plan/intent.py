@@ -8,7 +8,7 @@ from vmplace.capacity.cpus import pinned_within
 from vmplace.capacity.devices import Exclusive, exclusives
 from vmplace.capacity.sharing import check_exclusives, requested
 from vmplace.domain.names import path_with_name, with_name
-from vmplace.errors import DoesNotFitError, InputError, suggest
+from vmplace.errors import BadReserveError, DoesNotFitError, InputError, NotFoundError, suggest
 from vmplace.model.plan import Plan, PlannedVm
 from vmplace.model.request import Spec
 from vmplace.model.state import HostState
@@ -51,7 +51,7 @@ def _check_one_host(plan: Plan, state: HostState, spec: Spec) -> None:
     """Without a fleet, all VMs are on one host, and it has no labels."""
     for group in (group for group in spec.groups if group.across_hosts):
         if group.level != "host":
-            raise InputError(
+            raise NotFoundError(
                 f'`{group}`: without a fleet, there is no label "{group.level}"',
                 f"pass --fleet FILE, or {suggest(group.level, ('node', 'socket', 'host'))}",
             )
@@ -109,9 +109,9 @@ def check_saved_plan(plan: Plan, state: HostState) -> None:
     for entry in policy.set_aside:
         for at in (vm.placement for vm in plan.vms if not vm.kept):
             if cpus := pinned_within(plan.host, at, entry.cpus):
-                raise InputError(
+                raise BadReserveError(
                     f'the plan puts "{at.name}" on {named("CPU", cpus)}, which {policy.source} '
                     f'sets aside for "{entry.name}"',
                     "make the plan again with --connect, or give its spec to apply; if it was made "
                     "with --policy, pass that here too",
-                )
+                ).about(at.name, entry.name)

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from vmplace.domain.secrets import has_secrets
 from vmplace.domain.write import to_text
-from vmplace.errors import InputError
+from vmplace.errors import BadValueError, UsageError, WouldLoseDataError
 from vmplace.files import write_files
 from vmplace.inventory.planfile import dump_plan
 from vmplace.model.plan import Plan
@@ -29,7 +29,7 @@ def write_plans(
     secret: list[Path] = []
     for folder, (plan, uri) in plans.items():
         for path in (path for path in (folder.parent, folder) if path.is_file()):
-            raise InputError(f"{path} is a file", "give --out-dir a folder")
+            raise UsageError(f"{path} is a file", "give --out-dir a folder")
         trees = {folder / _file_name(name): tree for name, tree in domain_trees(plan, uri).items()}
         files |= {path: to_text(tree) for path, tree in trees.items()}
         files[folder / "plan.json"] = dump_plan(plan)
@@ -53,7 +53,7 @@ def write_plans(
 
 def _file_name(name: str) -> str:
     if "/" in name or not name.isprintable():
-        raise InputError(f"the name {name!r} is not safe as a file name", "rename the domain")
+        raise BadValueError(f"the name {name!r} is not safe as a file name", "rename the domain")
     return f"{name}.xml"
 
 
@@ -63,4 +63,6 @@ def _spare_bases(plan: Plan, paths: Iterable[Path]) -> None:
         vm.request.base for vm in plan.vms if vm.request.base and not vm.request.fingerprint
     }:
         if Path(base).resolve() in {path.resolve() for path in paths}:
-            raise InputError(f"--out-dir would overwrite the base {base}", "choose another folder")
+            raise WouldLoseDataError(
+                f"--out-dir would overwrite the base {base}", "choose another folder"
+            )

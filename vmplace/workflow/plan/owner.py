@@ -2,7 +2,7 @@
 
 from vmplace.domain.adopt import differs_beyond_metadata
 from vmplace.domain.write import place_domain
-from vmplace.errors import InputError
+from vmplace.errors import NotOursError
 from vmplace.inventory.state import Inventory
 from vmplace.model.constraints import Constraints
 from vmplace.model.plan import Plan, PlannedVm
@@ -20,9 +20,9 @@ def check_owner(vm: PlannedVm, plan: Plan, others: Inventory) -> None:
         or vm.request.autostart not in (None, domain.autostart)
         or differs_beyond_metadata(root, place_domain(root, vm, plan))
     ):
-        raise InputError(
+        raise NotOursError(
             f'"{vm.name}" was made by the spec "{owner}", and the spec "{plan.spec_id}" would '
             "change it",
             f"choose another name, or only place it with domain: {vm.name}; to hand it over, "
             "change the id in its metadata with `virsh edit`",
-        )
+        ).about(vm.name)

@@ -10,7 +10,7 @@ from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from vmplace.errors import InputError
+from vmplace.errors import UsageError, WrongFormatError
 from vmplace.files import read_bytes
 from vmplace.inventory.hosts import find_host
 from vmplace.inventory.policy import find_policy
@@ -50,7 +50,7 @@ def plan_source(inputs: PlanInputs, placer: Callable[..., Plan] = place) -> Plan
     `placer` takes the arguments of `place`.
     """
     if inputs.spec and inputs.spec.is_dir():
-        raise InputError(
+        raise WrongFormatError(
             f"{inputs.spec} is a folder, not a spec or a saved plan",
             f"for a plan from --out-dir, pass {inputs.spec / 'plan.json'}",
         )
@@ -123,7 +123,7 @@ def connected(
 def _checked(plan: Plan, inputs: PlanInputs, leaving: Leaving | None) -> Plan:
     """A saved plan, unless the options or the host's policy contradict it."""
     if leaving:
-        raise InputError(
+        raise UsageError(
             f"{inputs.spec} is a saved plan, which knows nothing of the VMs made since",
             "give --prune the spec itself",
         )
@@ -138,7 +138,7 @@ def _checked(plan: Plan, inputs: PlanInputs, leaving: Leaving | None) -> Plan:
         if host.cores != plan.host.cores or memory[0] != memory[1]:
             conflicting.append("another host")
     if conflicting:
-        raise InputError(
+        raise UsageError(
             f"{inputs.spec} is a saved plan, which cannot be changed with {', '.join(conflicting)}",
             "drop those options, or plan again from the spec",
         )

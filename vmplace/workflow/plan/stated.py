@@ -7,7 +7,7 @@ from vmplace.domain.adopt import fingerprint
 from vmplace.domain.edit import clone
 from vmplace.domain.read import read_domain
 from vmplace.domain.restore import restore
-from vmplace.errors import InputError
+from vmplace.errors import InvalidSpecError, UnsupportedError
 from vmplace.host.model import cpus_of
 from vmplace.inventory.state import Inventory
 from vmplace.model.diff import diff
@@ -95,15 +95,15 @@ class Statements:
                 message = (
                     f'the spec puts "{name}" on {named(kind, absent)}, which {host.name} lacks'
                 )
-                raise InputError(message, _OTHERWISE)
+                raise InvalidSpecError(message, _OTHERWISE)
         root = clone(self.present.definitions[name])
         restore(root, wanted, self.stated[name].current_memory_kib)
         if missed := diff(read_domain(root, name).placement, wanted).changes:
-            raise InputError(
+            raise UnsupportedError(
                 f'"{name}" differs from the spec in its {listed([a.value for a in missed])}, which '
                 "the rest of its XML decides",
                 f"change it with `virsh edit`; or {_OTHERWISE}",
-            )
+            ).about(name)
         return root
 
     def _from_present(self, vm: PlannedVm) -> PlannedVm:
