@@ -13,8 +13,8 @@ from vmplace.files import read_bytes
 from vmplace.host.model import Host
 from vmplace.hypervisor.connection import connect
 from vmplace.hypervisor.inventory import list_guests
-from vmplace.inventory.hosts import find_host
 from vmplace.inventory.policy import find_policy
+from vmplace.inventory.source import Source, find_host
 from vmplace.inventory.state import take_inventory
 from vmplace.inventory.waiverfile import read_waivers
 from vmplace.model.plan import Plan
@@ -36,7 +36,7 @@ StrPath = str | os.PathLike[str]
 
 def probe(source: StrPath | None = None, *, uri: str | None = None) -> Host:
     """The host that `source` describes, as for `--host`; else the one behind `uri`; else this."""
-    return find_host(None if source is None else os.fspath(source), uri)
+    return find_host(Source(uri, None if source is None else os.fspath(source)))
 
 
 def load_spec(path: StrPath, *, profiles: Sequence[str] = ()) -> Spec:

@@ -6,8 +6,9 @@ import click
 
 from vmplace.cli.options import connect_option, host_option, node_memory_option, policy_option
 from vmplace.cli.output import notice, say
+from vmplace.inventory.source import Source
 from vmplace.phrases import count_of
-from vmplace.workflow.plan.exporting import ExportInputs, export
+from vmplace.workflow.plan.exporting import export
 
 
 @click.command("export")
@@ -34,7 +35,7 @@ def command(
       vmplace export db web -c qemu+ssh://kvm1/system
       vmplace export domains/ --host kvm1.json    from files
     """
-    found = export(ExportInputs(targets, host_source, uri, node_memory_kib, policy))
+    found = export(Source(uri, host_source, node_memory_kib, policy=policy), targets)
     click.echo(found.text.encode(), nl=False)  # a spec is UTF-8 in any locale
     say(f"exported {count_of(len(found.entries), 'domain')}")
     for text in found.notices:

@@ -10,7 +10,7 @@ from vmplace.cli.saving import file_option, spare_inputs
 from vmplace.files import write_files
 from vmplace.host.bundled import NAMES
 from vmplace.host.snapshot import dump_snapshot
-from vmplace.inventory.hosts import find_host
+from vmplace.inventory.source import Source, find_host
 from vmplace.report.hosttable import host_table
 
 _BUNDLED = "\b\nBundled hosts:\n  " + ", ".join(NAMES)
@@ -41,7 +41,7 @@ def command(
     """
     if output is not None:
         spare_inputs(output, [host_source])
-    host = find_host(host_source, uri, node_memory_kib)
+    host = find_host(Source(uri, host_source, node_memory_kib))
     if output is not None:
         write_files({output: dump_snapshot(host)})
     click.echo(dump_snapshot(host).rstrip() if output_format == "json" else host_table(host))

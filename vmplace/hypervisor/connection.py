@@ -55,6 +55,9 @@ class Connection:
         return urlsplit(self.uri).path == "/system"
 
 
+# The way to a host: its URI, or a connection to it that the caller holds open.
+Access = str | Connection
+
 # The connections that enclosing `connect` blocks hold, by URI. So planning inside an apply uses
 # the apply's writable connection, which alone shows secrets and hugetlbfs mounts.
 _shared: ContextVar[Mapping[str, Connection]] = ContextVar("shared", default=MappingProxyType({}))
@@ -127,13 +130,16 @@ def failing(action: str, hint: str = _STATUS_HINT) -> Iterator[None]:
 
 @contextmanager
 def connect(
-    uri: str | None, *, readonly: bool = True, timeout: float | None = None
+    access: Access | None, *, readonly: bool = True, timeout: float | None = None
 ) -> Iterator[Connection]:
     """Open a connection, or share the one that an enclosing block has open.
 
     The host has `timeout` seconds to accept the connection, or any time if that is None.
     """
-    uri = uri or default_uri()
+    if isinstance(access, Connection) and (readonly or not access.readonly):
+        yield access
+        return
+    uri = access.uri if isinstance(access, Connection) else access or default_uri()
     with failing(f"use {uri}"):
         outer = _shared.get().get(uri)
         if outer and (readonly or not outer.readonly):

@@ -56,6 +56,11 @@ def list_guests(connection: Connection) -> list[Guest]:
     return sorted(guests, key=lambda guest: guest.name)
 
 
+def guests_by_name(connection: Connection) -> dict[str, Guest]:
+    """The same domains, by name."""
+    return {guest.name: guest for guest in list_guests(connection)}
+
+
 def find_guest(connection: Connection, uuid: str) -> Guest | None:
     """The domain with this UUID, if there is one."""
     with failing(f"read domain {uuid}"):

@@ -16,9 +16,8 @@ from vmplace.errors import (
     UnreachableError,
     VmplaceError,
 )
-from vmplace.inventory.hosts import find_host
-from vmplace.inventory.policy import find_policy
-from vmplace.inventory.state import Inventory, take_inventory
+from vmplace.inventory.source import Source, opened, read_inventory
+from vmplace.inventory.state import Inventory
 from vmplace.model.fleet import Fleet, FleetHost
 from vmplace.spec.fleet import FleetFile, HostEntry, read_fleet_file
 
@@ -47,7 +46,7 @@ class FleetInventory:
 def read_fleet(path: Path, policy: Path | None = None) -> FleetInventory:
     """Read every host of a fleet file. `policy` is for the hosts that name none."""
     file = read_fleet_file(path)
-    found, failures = read_distinct(file, lambda entry: _read_host(entry, entry.policy or policy))
+    found, failures = read_distinct(file, policy, lambda source: read_inventory(source).parsed())
     hosts = (
         FleetHost(entry.name, found[entry.name].state, entry.labels, entry.closed)
         for entry in file.hosts
@@ -62,25 +61,14 @@ def read_fleet(path: Path, policy: Path | None = None) -> FleetInventory:
     return FleetInventory(file, Fleet(tuple(hosts), failures), found)
 
 
-def _read_host(entry: HostEntry, policy: Path | None) -> Inventory:
-    guests = []
-    if entry.uri:
-        from vmplace.hypervisor.connection import connect
-        from vmplace.hypervisor.inventory import list_guests
+def source_of(entry: HostEntry, policy: Path | None) -> Source:
+    """Where a fleet's host is read from. `policy` is for an entry that names none.
 
-        with connect(entry.uri) as connection:
-            guests = list_guests(connection)
-            host = find_host(entry.source, entry.uri, entry.node_memory_kib)
-            own_policy = find_policy(policy, entry.uri, this_machine=connection.local)
-    else:
-        host = find_host(entry.source, None, entry.node_memory_kib)
-        own_policy = find_policy(policy, None, this_machine=False)
-    return take_inventory(replace(host, name=entry.name), guests, domain_files(entry), own_policy)
-
-
-def domain_files(entry: HostEntry) -> list[Path]:
-    """What a host lists under `existing`. A folder without XML files is a host without domains."""
-    return [p for p in entry.existing if not p.is_dir() or any(p.glob("*.[xX][mM][lL]"))]
+    A folder under `existing` that holds no XML files stands for a host without domains.
+    """
+    files = [p for p in entry.existing if not p.is_dir() or any(p.glob("*.[xX][mM][lL]"))]
+    policy = entry.policy or policy
+    return Source(entry.uri, entry.source, entry.node_memory_kib, files, policy, entry.name)
 
 
 def read_each(
@@ -107,19 +95,15 @@ def read_each(
 
 
 def read_distinct(
-    file: FleetFile, read: Callable[[HostEntry], _Result]
+    file: FleetFile, policy: Path | None, read: Callable[[Source], _Result]
 ) -> tuple[dict[str, _Result], dict[str, str]]:
-    """As `read_each`, but a fleet in which two connections lead to one host is refused."""
+    """As `read_each`, for each host's source. Two entries that lead to one host are refused."""
     daemons: dict[str, object] = {}
 
     def identified(entry: HostEntry) -> _Result:
-        if not entry.uri:
-            return read(entry)
-        from vmplace.hypervisor.connection import connect
-
-        with connect(entry.uri) as connection:  # which `read` then shares
-            daemons[entry.name] = _daemon(connection)
-            return read(entry)
+        with opened(entry.uri) as connection:
+            daemons[entry.name] = connection and _daemon(connection)
+            return read(replace(source_of(entry, policy), access=connection))
 
     found, failures = read_each(file, identified)
     _refuse_one_host_twice([(e, daemons.get(e.name)) for e in file.hosts if e.name in found])

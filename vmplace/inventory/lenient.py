@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -47,7 +47,7 @@ class Readings:
         self.unreadable[_printable(name)] = _printable(error.message)
 
 
-def read_guests(guests: "Sequence[Guest]") -> Readings:
+def read_guests(guests: "Iterable[Guest]") -> Readings:
     """The domains of a connection."""
     found = Readings()
     for guest in guests:

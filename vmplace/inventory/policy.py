@@ -3,8 +3,12 @@
 import os
 from dataclasses import replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from vmplace.model.policy import HostPolicy
+
+if TYPE_CHECKING:
+    from vmplace.hypervisor.connection import Access
 
 
 def default_policy_file() -> Path:
@@ -12,19 +16,20 @@ def default_policy_file() -> Path:
     return Path(os.environ.get("VMPLACE_CONFIG_DIR") or "/etc/vmplace") / "host.yaml"
 
 
-def find_policy(path: Path | None, uri: str | None, *, this_machine: bool) -> HostPolicy | None:
-    """The policy in `path`, or else in this machine's own file, and what the host at `uri` records.
+def find_policy(
+    path: Path | None, access: "Access | None", *, this_machine: bool
+) -> HostPolicy | None:
+    """The policy in `path`, or else in this machine's own file, and what the host itself records.
 
     Without a file the result is None or `remembered`, and `state_of` adds what the domains record.
-    Call it where the connection is open already.
     """
     from_file = _from_file(path, this_machine)
-    if uri is None:
+    if access is None:
         return from_file
     from vmplace.hypervisor.connection import connect
     from vmplace.hypervisor.hostrecord import read_record
 
-    with connect(uri) as connection:
+    with connect(access) as connection:
         recorded = read_record(connection).policies
     if not recorded:
         return from_file

@@ -5,7 +5,6 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from vmplace.audit.findings import Report
 from vmplace.audit.run import audit
@@ -17,17 +16,13 @@ from vmplace.host.bundled import NAMES
 from vmplace.host.detect import open_dump
 from vmplace.host.model import Host
 from vmplace.inventory.domains import sort_targets
-from vmplace.inventory.hosts import find_host
-from vmplace.inventory.lenient import Readings, read_files, read_guests
-from vmplace.inventory.policy import find_policy
+from vmplace.inventory.lenient import read_files, read_guests
+from vmplace.inventory.source import Source, opened, read_inventory
 from vmplace.inventory.state import state_of
-from vmplace.model.state import ExistingDomain, HostState
+from vmplace.model.state import ExistingDomain
 from vmplace.runtime.process import Region, Thread, read_process, read_threads
 from vmplace.runtime.system import ARCHIVED, System, local_system, read_system
 from vmplace.xmlparse import Element
-
-if TYPE_CHECKING:
-    from vmplace.hypervisor.connection import Connection
 
 _SAMPLE_SECONDS = 1.0  # over which this machine's interrupts are counted
 
@@ -64,7 +59,13 @@ def audit_host(inputs: AuditInputs, uri: str | None = None) -> Audit:
 
     Without `uri`, the default connection is used if a name needs it, or if nothing was given.
     """
-    return judged(observe(inputs, uri), inputs.waivers)
+    names, paths = sort_targets(inputs.targets)
+    if not uri and (names or (inputs.host_source is None and not paths)):
+        from vmplace.hypervisor.connection import default_uri
+
+        uri = default_uri()
+    source = Source(uri, inputs.host_source, inputs.node_memory_kib, paths, inputs.policy)
+    return judged(observe(source, names), inputs.waivers)
 
 
 def judged(observed: Audit, waivers: Sequence[Waiver]) -> Audit:
@@ -72,33 +73,24 @@ def judged(observed: Audit, waivers: Sequence[Waiver]) -> Audit:
     return replace(observed, report=audit(observed.scene, waivers, observed.only))
 
 
-def observe(inputs: AuditInputs, uri: str | None) -> Audit:
-    """All that `audit_host` reads, with an empty report."""
-    names, paths = sort_targets(inputs.targets)
-    files, live = read_files(paths), Readings()
-    local = inputs.host_source is None
-    if uri or names or (local and not paths):
-        from vmplace.hypervisor.connection import connect
-        from vmplace.hypervisor.inventory import list_guests
+def observe(source: Source, names: Sequence[str]) -> Audit:
+    """All that an audit reads, with an empty report. `names` are the domains that were picked."""
+    files = read_files(source.files)
+    with opened(source.access) as connection:
+        found = read_inventory(replace(source, access=connection))
+        live, local = read_guests(found.guests.values()), found.local and source.host is None
+        state = state_of(found.host, [*live.domains, *files.domains], found.policy)
+        if connection or local:
+            from vmplace.hypervisor.images import Images
 
-        with connect(uri) as connection:
-            uri, local = connection.uri, local and connection.local
-            policy = find_policy(inputs.policy, uri, this_machine=connection.local)
-            host = find_host(inputs.host_source, uri, inputs.node_memory_kib)
-            live = read_guests(list_guests(connection))
-            state = state_of(host, [*live.domains, *files.domains], policy)
-            state = _with_real_disks(state, connection)
-    else:
-        host = find_host(inputs.host_source, None, inputs.node_memory_kib)
-        policy = find_policy(inputs.policy, None, this_machine=local)
-        state = state_of(host, files.domains, policy)
-        state = _with_real_disks(state, None) if local else state
+            state = Images(connection).resolved_state(state)
+    uri = connection.uri if connection else None
     vms = state.domains
     threads, guest_ram = _processes(vms)
     scene = Scene(
         state=state,
-        system=_system(host, inputs.host_source, local, any(vm.dedicated for vm in vms)),
-        connected=uri is not None and not paths,
+        system=_system(found.host, source.host, local, any(vm.dedicated for vm in vms)),
+        connected=found.connected and not source.files,
         unreadable=live.unreadable | files.unreadable,
         threads=threads,
         guest_ram=guest_ram,
@@ -106,12 +98,6 @@ def observe(inputs: AuditInputs, uri: str | None) -> Audit:
     in_files = (domain.name for domain in files.domains)
     only = frozenset([*names, *in_files, *files.unreadable] if uri else ())
     return Audit(scene, Report((), ()), uri, only, live.xml | files.xml)
-
-
-def _with_real_disks(state: HostState, connection: "Connection | None") -> HostState:
-    from vmplace.hypervisor.images import Images
-
-    return Images(connection).resolved_state(state)
 
 
 def check_names(inputs: AuditInputs, audits: Sequence[Audit]) -> None:
@@ -140,11 +126,11 @@ def _processes(
     return threads, guest_ram
 
 
-def _system(host: Host, source: str | None, local: bool, sample: bool) -> System:
+def _system(host: Host, source: Host | str | None, local: bool, sample: bool) -> System:
     """This machine's state counts only if the host was read from its files, too."""
     if local and host.cmdline is not None:
         return local_system(host, _SAMPLE_SECONDS if sample else 0)
-    if source is None or source.lower() in NAMES:
+    if not isinstance(source, str) or source.lower() in NAMES:
         return System()
     dump = open_dump(Path(source), ARCHIVED)
     return read_system(dump, host) if dump else System()

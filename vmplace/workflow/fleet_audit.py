@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 from vmplace.errors import UsageError
 from vmplace.inventory.domains import sort_targets
-from vmplace.inventory.fleet import domain_files, read_distinct
+from vmplace.inventory.fleet import read_distinct
 from vmplace.model.fleet import Fleet, FleetHost
-from vmplace.spec.fleet import HostEntry, read_fleet_file
+from vmplace.spec.fleet import read_fleet_file
 from vmplace.workflow.auditing import Audit, AuditInputs, check_names, judged, observe
 
 
@@ -29,17 +29,13 @@ def audit_fleet(inputs: AuditInputs, path: Path) -> FleetAudit:
         )
     file = read_fleet_file(path)
 
-    def read(entry: HostEntry) -> Audit:
-        targets, policy = list(map(str, domain_files(entry))), entry.policy or inputs.policy
-        own = AuditInputs(targets, entry.source, entry.node_memory_kib, policy=policy)
-        seen = observe(own, entry.uri)
-        state = replace(seen.scene.state, host=replace(seen.scene.host, name=entry.name))
-        return replace(seen, scene=replace(seen.scene, state=state), only=frozenset(names))
-
-    found, causes = read_distinct(file, read)
+    only = frozenset(names)
+    found, causes = read_distinct(file, inputs.policy, lambda source: observe(source, names))
     reached = (entry for entry in file.hosts if entry.name in found)
     fleet = Fleet(tuple(FleetHost(e.name, found[e.name].scene.state, e.labels) for e in reached))
-    among = (replace(seen, scene=replace(seen.scene, fleet=fleet)) for seen in found.values())
+    among = (
+        replace(seen, scene=replace(seen.scene, fleet=fleet), only=only) for seen in found.values()
+    )
     audits = [judged(seen, inputs.waivers) for seen in among]
     if not causes:
         check_names(inputs, audits)

@@ -10,10 +10,9 @@ from vmplace.fleet.choose import on_host
 from vmplace.fleet.count import HostCount, Loss, count_on, loss_of
 from vmplace.inventory.domains import read_xml
 from vmplace.inventory.fleet import read_fleet
-from vmplace.inventory.hosts import find_host
 from vmplace.inventory.movable import movable_request
-from vmplace.inventory.policy import find_policy
-from vmplace.inventory.state import Inventory, take_inventory
+from vmplace.inventory.source import read_inventory
+from vmplace.inventory.state import Inventory
 from vmplace.model.fleet import Fleet, FleetHost
 from vmplace.model.request import Spec, VmRequest
 from vmplace.planner.moves.domains import present_policy
@@ -25,7 +24,6 @@ from vmplace.workflow.plan.fleet import (
 )
 from vmplace.workflow.plan.inputs import PlanInputs, spec_from
 from vmplace.workflow.plan.neighbours import completed
-from vmplace.workflow.plan.planning import connected
 
 _SIZE_HINT = "write, for example: vmplace capacity --vcpus 8 --memory 32GiB"
 
@@ -63,12 +61,13 @@ def measure_capacity(inputs: PlanInputs, fleet_file: Path | None) -> Capacity:
         fleet, inventories = found.fleet, found.inventories
         notices += unreachable_notices(fleet)
     else:
-        inventory = _one_host(inputs, notices)
+        raw = read_inventory(inputs.source.or_default_connection())
+        inventory = raw.parsed()
         if spec.ignore_stopped:
             inventory = replace(inventory, state=inventory.state.ignoring_stopped())
         host = FleetHost(inventory.state.host.name, inventory.state)
         fleet, inventories = Fleet((host,)), {host.name: inventory}
-        notices += host.state.host.unknown
+        notices += [*raw.notices, *raw.host.unknown]
     if stopped := [d.name for host in fleet.hosts for d in host.state.stopped_strangers]:
         notices.append(f"{held_while_stopped(stopped)}; {IGNORE_STOPPED}")
     originals = {vm.base: read_xml(Path(vm.base)) for vm in spec.vms if vm.base}
@@ -108,15 +107,6 @@ def _one_entry(inputs: PlanInputs) -> tuple[Spec, list[str]]:
     if not (vm.vcpus and vm.memory_kib):
         raise UsageError("capacity needs the VM's vCPUs and memory", _SIZE_HINT)
     return replace(spec, vms=(replace(vm, cpus=vm.cpus or "dedicated", numbered=True),)), notices
-
-
-def _one_host(inputs: PlanInputs, notices: list[str]) -> Inventory:
-    with connected(inputs.uri, inputs.host_source) as (uri, guests, this_machine):
-        host = find_host(inputs.host_source, uri, inputs.node_memory_kib)
-        policy = find_policy(inputs.policy, uri, this_machine=this_machine)
-    if guests is None and inputs.host_source is None:
-        notices.append("libvirt is missing, so this machine's domains were not counted")
-    return take_inventory(host, guests or (), inputs.existing, policy)
 
 
 def _under_free_name(spec: Spec, fleet: Fleet) -> Spec:

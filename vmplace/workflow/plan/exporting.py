@@ -16,9 +16,8 @@ from vmplace.inventory.domains import (
     from_guest,
     sort_targets,
 )
-from vmplace.inventory.hosts import find_host
-from vmplace.inventory.policy import find_policy
-from vmplace.inventory.state import state_of
+from vmplace.inventory.source import Source, read_inventory
+from vmplace.inventory.state import inventory_of
 from vmplace.model.diff import PINS, domain_diff
 from vmplace.model.policy import SETTLE, HostPolicy, next_record
 from vmplace.model.request import RESERVE_PARTS
@@ -29,21 +28,9 @@ from vmplace.spec.merge import merge
 from vmplace.spec.placement import KEEP
 from vmplace.spec.scalars import quoted
 from vmplace.spec.write import DomainEntry, is_writable, spec_text, stated_keys
-from vmplace.workflow.plan.planning import connected
 
 if TYPE_CHECKING:
     from vmplace.hypervisor.inventory import Guest
-
-
-@dataclass(frozen=True)
-class ExportInputs:
-    """What the user gave."""
-
-    targets: Sequence[str] = ()  # names of domains, XML files and folders of them; none is all
-    host_source: str | None = None
-    uri: str | None = None
-    node_memory_kib: int | None = None
-    policy: Path | None = None
 
 
 @dataclass(frozen=True)
@@ -55,22 +42,20 @@ class Export:
     notices: Sequence[str]
 
 
-def export(inputs: ExportInputs) -> Export:
-    """The spec for the named domains and files, or else for every domain of the connection."""
-    names, paths = sort_targets(inputs.targets)
-    with connected(inputs.uri, inputs.host_source) as (uri, guests, this_machine):
-        host = find_host(inputs.host_source, uri, inputs.node_memory_kib)
-        policy = find_policy(inputs.policy, uri, this_machine=this_machine)
-    if guests is None and (names or not paths):
+def export(source: Source, targets: Sequence[str]) -> Export:
+    """The spec for the named domains, files and folders, or else for all of the connection."""
+    names, paths = sort_targets(targets)
+    found = read_inventory(source.or_default_connection())
+    if not found.connected and (names or not paths):
         raise UsageError(
             "there is no connection to libvirt to find the domains on",
             "pass --connect URI, or their XML files, as in ./db.xml",
         )
-    check_names(names, [guest.name for guest in guests or ()])
+    check_names(names, found.guests)
     files = from_files(paths)
-    readable, notices = _readable(guests or ())
+    readable, notices = _readable(found.guests.values())
     # As in a plan, a domain of the connection stands in for a file of its name.
-    state = state_of(host, (read.existing for read in (*files.values(), *readable)), policy)
+    state = inventory_of(found.host, (*files.values(), *readable), found.policy).state
     if conflict := next(iter(state.policy.conflicts), None):
         raise ContradictionError(conflict.message, SETTLE)
     entries = []

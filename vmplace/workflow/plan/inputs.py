@@ -7,6 +7,7 @@ from pathlib import Path
 from vmplace.errors import UsageError
 from vmplace.host.model import Hypervisor
 from vmplace.idset import IdSet
+from vmplace.inventory.source import Source
 from vmplace.limits import MAX_VMS
 from vmplace.model.request import CpuPolicy, Max, Spec
 from vmplace.spec.merge import OPTIONS, Layer, Row, merge, unused_profiles
@@ -40,6 +41,11 @@ class PlanInputs:
     policy: Path | None = None
     forget: tuple[str, ...] | None = None
     keep_topology: bool = False
+
+    @property
+    def source(self) -> Source:
+        """Where the options say that the host is to be read from."""
+        return Source(self.uri, self.host_source, self.node_memory_kib, self.existing, self.policy)
 
 
 def spec_from(

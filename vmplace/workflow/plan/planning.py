@@ -12,8 +12,8 @@ from typing import TYPE_CHECKING
 
 from vmplace.errors import UsageError, WrongFormatError
 from vmplace.files import read_bytes
-from vmplace.inventory.hosts import find_host
 from vmplace.inventory.policy import find_policy
+from vmplace.inventory.source import find_host
 from vmplace.model.plan import Plan
 from vmplace.model.request import Spec
 from vmplace.workflow.plan.inputs import PlanInputs, spec_from
@@ -72,7 +72,7 @@ def _planned(
     placer: Callable[..., Plan],
 ) -> Plan:
     with connected(inputs.uri, inputs.host_source) as (uri, guests, this_machine):
-        host = find_host(inputs.host_source, uri, inputs.node_memory_kib)
+        host = find_host(replace(inputs.source, access=uri))
         policy = find_policy(inputs.policy, uri, this_machine=this_machine)
     if guests is None and inputs.host_source is None:
         notices = [
@@ -133,7 +133,7 @@ def _checked(plan: Plan, inputs: PlanInputs, leaving: Leaving | None) -> Plan:
         if field.name not in _WITH_SAVED_PLAN and getattr(inputs, field.name) != field.default
     ]
     if inputs.host_source or inputs.node_memory_kib:
-        host = find_host(inputs.host_source, inputs.uri, inputs.node_memory_kib)
+        host = find_host(inputs.source)
         memory = [[node.memory_kib for node in h.nodes] for h in (host, plan.host)]
         if host.cores != plan.host.cores or memory[0] != memory[1]:
             conflicting.append("another host")
