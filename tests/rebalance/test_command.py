@@ -7,7 +7,7 @@ import pytest
 from tests.support.embed import small_domain
 from vmplace.errors import SystemFailureError
 from vmplace.hypervisor.journal import journals_of
-from vmplace.workflow.rebalancing import carry_out, observe
+from vmplace.workflow.rebalancing import RebalanceOptions, carry_out, observe
 
 
 @pytest.mark.libvirt
@@ -26,7 +26,7 @@ def test_without_apply_it_only_looks(embed, vmplace, state_dir):
 
 @pytest.mark.libvirt
 def test_nothing_moves_if_a_guest_has_started_since_the_measurement(embed):
-    seen = observe(embed, 0.1)
+    seen = observe(embed, RebalanceOptions(0.1))
     embed.raw.createXML(small_domain("late"))
     with pytest.raises(SystemFailureError, match='"late" was started'):
         carry_out(embed, journals_of(embed.uri), seen, {})

@@ -25,7 +25,7 @@ from vmplace.hypervisor.migration.record import Migration
 from vmplace.inventory.planfile import dump_plan
 from vmplace.model.plan import Plan
 from vmplace.model.request import VmRequest
-from vmplace.rebalance.proposal import Proposal
+from vmplace.rebalance.proposal import Rebalancing
 from vmplace.report.applyresult import ApplyResult, result_json
 from vmplace.report.auditdata import audit_json, audit_metrics
 from vmplace.report.bench import latency_json, stream_json
@@ -51,7 +51,7 @@ DOCUMENTS = {
     "stream": (stream_json, [StreamRun, Machine], None),
     "latency": (latency_json, [LatencyRun], None),
     "stat": (None, [Stat], None),
-    "rebalance": (None, [Proposal], None),
+    "rebalance": (None, [Rebalancing], None),
     "journal": (None, [Journal], stored.JOURNAL),
     "migration": (None, [Migration], stored.MIGRATION),
     "mark": (None, [Mark], stored.MARK),

@@ -10,7 +10,7 @@ import click
 from vmplace.cli.fleet_option import fleet_option
 from vmplace.cli.options import format_option, plan_options, yes_option
 from vmplace.cli.output import confirm, notice, say
-from vmplace.cli.recovery import changing
+from vmplace.cli.recovery import recovering_terminal
 from vmplace.cli.sections import PlanCommand
 from vmplace.errors import UsageError, VmplaceError
 from vmplace.hypervisor.definitions import Define
@@ -39,6 +39,7 @@ from vmplace.workflow.apply.checks import ApplyOptions
 from vmplace.workflow.apply.pruning import refuse_unasked
 from vmplace.workflow.plan.inputs import PlanInputs
 from vmplace.workflow.plan.planning import plan_source
+from vmplace.workflow.recovery import changing
 
 _DONE = {
     RecordPolicy: "recorded",
@@ -143,7 +144,8 @@ class _Run:
 
     def apply(self, yes: bool) -> ApplyResult:
         source = plan_source(self.inputs)  # first, so that a mistyped spec changes nothing
-        with changing(self.inputs.uri, yes, self.recovered.append) as (connection, journals):
+        operator = recovering_terminal(yes=yes)
+        with changing(self.inputs.uri, operator, self.recovered.append) as (connection, journals):
             proposal = self.proposal = plan_and_propose(connection, source, self.options)
             self._show(proposal, asking=not yes)
             if not proposal.changes.steps:

@@ -8,7 +8,7 @@ from pathlib import Path
 import click
 
 from vmplace.cli.output import confirm, notice, say, working
-from vmplace.cli.recovery import changing
+from vmplace.cli.recovery import recovering_terminal
 from vmplace.errors import UsageError, VmplaceError, WrongHostError
 from vmplace.fleet.choose import on_host
 from vmplace.hypervisor.connection import Connection, connect
@@ -34,6 +34,7 @@ from vmplace.workflow.apply.checks import ApplyOptions
 from vmplace.workflow.plan.fleet import plan_fleet
 from vmplace.workflow.plan.inputs import PlanInputs
 from vmplace.workflow.plan.planning import PlanSource
+from vmplace.workflow.recovery import changing
 
 
 @contextmanager
@@ -154,7 +155,9 @@ class FleetRun:
         uri = self.entries[name].uri
         with _naming(name):
             held.enter_context(connect(uri, readonly=False, timeout=self.file.timeout))
-            return held.enter_context(changing(uri, yes, self.recovered[name].append))
+            return held.enter_context(
+                changing(uri, recovering_terminal(yes=yes), self.recovered[name].append)
+            )
 
     def _recover(self, yes: bool) -> None:
         """A run that was killed is undone before the hosts are read, as that changes them."""

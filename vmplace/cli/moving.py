@@ -11,7 +11,7 @@ import click
 
 from vmplace.cli.options import forget_option, parsed, policy_option, yes_option
 from vmplace.cli.output import confirm, notice, say
-from vmplace.cli.recovery import changing
+from vmplace.cli.recovery import recovering_terminal
 from vmplace.errors import UsageError, VmplaceError
 from vmplace.hypervisor.connection import connect, keep_alive, start_event_loop
 from vmplace.hypervisor.history import folder_of
@@ -30,6 +30,7 @@ from vmplace.spec.scalars import parse_whole
 from vmplace.workflow.migrate.migrating import Reporter, keep_off_others, whereabouts
 from vmplace.workflow.migrate.moveplan import CrowdedOutError, OpenHost
 from vmplace.workflow.migrate.unfinished import find_unfinished, forget_own, still_unfinished
+from vmplace.workflow.recovery import changing
 
 ATTEMPTS = 3  # at planning anew when a destination fills up meanwhile
 UNTRIED = "a dry run does not try TLS or a tunnel; a real run does before any guest moves"
@@ -150,7 +151,7 @@ def opened(
             hosts.append(OpenHost(end, connection))
         for host in () if dry_run else sorted(hosts, key=lambda h: identity_of(h.connection)):
             try:
-                stack.enter_context(changing(host.endpoint.uri, yes))
+                stack.enter_context(changing(host.endpoint.uri, recovering_terminal(yes=yes)))
             except SameHostError as error:
                 raise same from error
         yield hosts[0], hosts[1]

@@ -3,15 +3,11 @@
 import click
 
 from vmplace.cli.options import connect_option, parsed, yes_option
-from vmplace.cli.output import notice, say
-from vmplace.cli.recovery import undo
+from vmplace.cli.output import terminal
 from vmplace.errors import UsageError
-from vmplace.hypervisor.connection import Connection, connect
-from vmplace.hypervisor.journal import Journals, journals_of, locked
-from vmplace.hypervisor.transaction import OnConflict
 from vmplace.report.changes import journal_table, rollback_report
 from vmplace.spec.scalars import parse_whole
-from vmplace.workflow.apply.undoing import Rollback, check_rollback, choose, later_than, rollback_of
+from vmplace.workflow.recovery import UndoOptions, list_journals, roll_back_run
 
 
 @click.command("rollback")
@@ -61,24 +57,11 @@ def command(
     """
     if keep_edits and force:
         raise UsageError("--keep-edits and --force say opposite things", "pass one of them")
-    on_conflict: OnConflict = "overwrite" if force else "skip" if keep_edits else "refuse"
-    with connect(uri, readonly=listing) as connection:
-        if listing:
-            click.echo(journal_table(journals_of(connection.uri).entries()))
-        elif dry_run:
-            rollback = _show(connection, journals_of(connection.uri), number)
-            check_rollback(rollback, on_conflict)
-            say(f"dry run: would undo {rollback.entry}")
-        else:
-            with locked(connection.uri, notice) as journals:
-                rollback = _show(connection, journals, number)
-                undo(connection, rollback, on_conflict, yes, timeout, power_off)
-
-
-def _show(connection: Connection, journals: Journals, number: int | None) -> Rollback:
-    rollback = rollback_of(connection, choose(journals, number))
-    say(f"{rollback.entry} was made at {rollback.time}")
-    click.echo(rollback_report(rollback), nl=False)
-    if later := ", ".join(map(str, later_than(journals, rollback.entry))):
-        notice(f"{later} came later, and may use what this gives back; check with `vmplace audit`")
-    return rollback
+    if listing:
+        click.echo(journal_table(list_journals(uri)))
+        return
+    options = UndoOptions(
+        "overwrite" if force else "skip" if keep_edits else "refuse", timeout, power_off
+    )
+    operator = terminal(lambda rollback: click.echo(rollback_report(rollback), nl=False), yes=yes)
+    roll_back_run(uri, number, options, operator, dry_run)

@@ -34,7 +34,7 @@ from vmplace.hypervisor.identity import give_id, identity_of
 from vmplace.hypervisor.lifetime import Autostart, Prune
 from vmplace.hypervisor.lock import host_lock
 from vmplace.hypervisor.notes import has_daemon
-from vmplace.hypervisor.overtaking import settle_run
+from vmplace.hypervisor.overtaking import close_run
 from vmplace.hypervisor.pinning import Repin
 from vmplace.hypervisor.pools import Grow
 from vmplace.hypervisor.running import Start
@@ -271,13 +271,13 @@ def locked(uri: str, notice: Callable[[str], None]) -> Iterator[Journals]:
         journals.prepare()
         if has_daemon(connection.uri):
             label((journals.folder, *journals.others), identity_of(connection))
-        if text := settle_run(connection, journals.is_finished):
+        if text := close_run(connection, journals.is_finished):
             notice(text)
         try:
             yield journals
         finally:
             with suppress(VmplaceError):  # the next holder of the lock does it instead
-                settle_run(connection, journals.is_finished)
+                close_run(connection, journals.is_finished)
 
 
 @contextmanager

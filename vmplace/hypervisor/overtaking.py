@@ -29,7 +29,7 @@ def withdraw_run(connection: Connection) -> None:
     update_record(connection, lambda record: replace(record, unfinished=None))
 
 
-def settle_run(connection: Connection, is_finished: Callable[[str], bool | None]) -> str | None:
+def close_run(connection: Connection, is_finished: Callable[[str], bool | None]) -> str | None:
     """Take a run out of the record, unless this admin can still recover from it.
 
     `is_finished` gives None for another admin's journal. A notice is returned for such a run.

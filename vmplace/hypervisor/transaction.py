@@ -31,7 +31,7 @@ OnConflict = Literal["refuse", "overwrite", "skip"]
 
 
 @dataclass(frozen=True)
-class Outcome:
+class Committed:
     """A finished transaction or rollback."""
 
     entry: JournalFile
@@ -52,7 +52,7 @@ def commit(
     *,
     verify: Callable[[], None] = lambda: None,
     progress: Callable[[Step], None] = lambda _: None,
-) -> Outcome:
+) -> Committed:
     """Journal the changes, then make them. On any failure or signal, undo what was done.
 
     `verify` may raise to refuse the result; it runs before any guest is started.
@@ -93,7 +93,7 @@ def commit(
             starts = tuple(replace(start, paused=False) for start in done.starts)
             entry.write(replace(journal, changes=replace(done, starts=starts)))
             if not starts:
-                return Outcome(entry.become("applied"), tuple(notices))
+                return Committed(entry.become("applied"), tuple(notices))
         except BaseException as error:
             # A step that failed may have taken effect. One that was preempted has not.
             tried = steps[: reached - 1 if isinstance(error, PreemptedError) else reached]
@@ -101,7 +101,7 @@ def commit(
             if isinstance(error, VmplaceError):
                 raise error.reworded(f"{error.message}\n{result}") from error
             raise
-        return Outcome(_let_run(connection, entry, starts), tuple(notices))
+        return Committed(_let_run(connection, entry, starts), tuple(notices))
 
 
 def _spare_migrating(connection: Connection, command: str, changes: Changes) -> None:
@@ -190,7 +190,7 @@ def assess(connection: Connection, changes: Changes) -> list[Undo]:
 
 def roll_back(
     connection: Connection, entry: JournalFile, on_conflict: OnConflict, *, power_off: bool = False
-) -> Outcome:
+) -> Committed:
     """Undo a journal. If that fails or is killed halfway, the same call finishes it later.
 
     A guest that it started and that is in use must be off by now, unless `power_off` is set.
@@ -209,7 +209,7 @@ def roll_back(
                 "\n".join([f"{entry} was not wholly undone: {'; '.join(failures)}", *notices]),
                 f"mend that, then run `{rollback_command(connection, entry)}` again",
             )
-        return Outcome(entry.become("undone"), tuple(notices))
+        return Committed(entry.become("undone"), tuple(notices))
 
 
 def _undo(

@@ -21,7 +21,7 @@ Step = tuple[GuestLoad, PoolSet]
 
 
 @dataclass(frozen=True)
-class Outcome:
+class Balance:
     """Where guests should go, and each pool's use before and after."""
 
     moves: Mapping[str, PoolSet]  # the new pools of each guest that changes
@@ -30,7 +30,7 @@ class Outcome:
     stuck: tuple[str, ...]  # guests that should be confined, but that no node has the memory for
 
 
-def rebalance(problem: LoadProblem, target: float = DEFAULT_TARGET) -> Outcome:
+def rebalance(problem: LoadProblem, target: float = DEFAULT_TARGET) -> Balance:
     """Confine the guests that roam, then relieve the pools that are over `target`."""
     loads = PoolLoads(problem)
     before = {pool: loads.use(pool) for pool in loads.size}
@@ -46,7 +46,7 @@ def rebalance(problem: LoadProblem, target: float = DEFAULT_TARGET) -> Outcome:
         for g in sorted(movable, key=lambda g: g.name)
         if not g.placed or loads.where[g.name] != g.pools
     }
-    return Outcome(moves, before, {pool: loads.use(pool) for pool in loads.size}, tuple(stuck))
+    return Balance(moves, before, {pool: loads.use(pool) for pool in loads.size}, tuple(stuck))
 
 
 def _fill_limit(target: float) -> float:

@@ -17,7 +17,7 @@ from vmplace.rebalance import guests
 from vmplace.rebalance.constraints import barred_pools
 from vmplace.rebalance.guests import MemoryMotion, PoolLayout
 from vmplace.rebalance.loads import LoadProblem, nodes_of
-from vmplace.rebalance.moves import DEFAULT_TARGET, Outcome, rebalance
+from vmplace.rebalance.moves import DEFAULT_TARGET, Balance, rebalance
 from vmplace.runtime.sampling import Activity
 
 
@@ -33,7 +33,7 @@ class Observed:
 
 
 @dataclass(frozen=True)
-class Move:
+class PoolChange:
     """One guest's change of pools."""
 
     name: str
@@ -56,18 +56,18 @@ class PoolUse:
 
 
 @dataclass(frozen=True)
-class Proposal:
+class Rebalancing:
     """The moves, their effect, and what could not be done."""
 
     target: float
-    moves: tuple[Move, ...]
+    moves: tuple[PoolChange, ...]
     pools: tuple[PoolUse, ...]
     notices: tuple[str, ...]
 
 
 def propose(
     seen: Observed, target: float = DEFAULT_TARGET, excluded: Collection[str] = ()
-) -> tuple[Proposal, dict[str, Placement]]:
+) -> tuple[Rebalancing, dict[str, Placement]]:
     """The proposal, and the new placement of each guest that it moves."""
     layout, free = _layout(seen)
     running = (seen.state.by_name[name].domain for name in seen.activity)
@@ -84,18 +84,20 @@ def propose(
         for name, why in alone.items()
     }
     free_kib = _free_kib(seen, layout, free)
-    outcome = rebalance(
+    balance = rebalance(
         LoadProblem(layout.host, layout.pools, free_kib, (*loads.values(),)), target
     )
     moves, placements = [], {}
-    for name, pools in outcome.moves.items():
+    for name, pools in balance.moves.items():
         guest, new = loads[name], guests.moved(domains[name], pools, layout)
         if diff(domains[name].placement, new).changes.keys() & VCPUS_OR_MEMORY:
             motion, load = guests.memory_motion(domains[name], layout)[0], round(guest.load, 2)
-            moves.append(Move(name, load, nodes_of(guest.pools), nodes_of(pools), new.cpus, motion))
+            moves.append(
+                PoolChange(name, load, nodes_of(guest.pools), nodes_of(pools), new.cpus, motion)
+            )
             placements[name] = new
     uses = tuple(
-        PoolUse(p.node, cpus, round(outcome.before[p], 3), round(outcome.after[p], 3), p.kind)
+        PoolUse(p.node, cpus, round(balance.before[p], 3), round(balance.after[p], 3), p.kind)
         for p, cpus in layout.pools.items()
     )
     reasons = [(name, f"left alone, as {why}") for name, why in alone.items() if why]
@@ -104,12 +106,12 @@ def propose(
         for name, guest in loads.items()
         if guest.home and len(nodes_of(frozenset(layout.pools))) > 1
     ]
-    reasons += [(name, "no pool has the memory for it") for name in outcome.stuck]
-    over = {pool for pool, use in outcome.after.items() if use > target}
+    reasons += [(name, "no pool has the memory for it") for name in balance.stuck]
+    over = {pool for pool, use in balance.after.items() if use > target}
     held = (name for name, guest in loads.items() if guest.barred and guest.pools & over)
     reasons += [(name, "its recorded constraints limit where it may go") for name in held]
-    notices = (*_grouped(reasons), *(_still_over(outcome, target) if loads else ()))
-    return Proposal(target, tuple(moves), uses, notices), placements
+    notices = (*_grouped(reasons), *(_still_over(balance, target) if loads else ()))
+    return Rebalancing(target, tuple(moves), uses, notices), placements
 
 
 def _is_placed(domain: ExistingDomain) -> bool:
@@ -166,10 +168,10 @@ def _grouped(reasons: Sequence[tuple[str, str]]) -> Iterator[str]:
         yield f"{', '.join(name for name, why in reasons if why == reason)}: {reason}"
 
 
-def _still_over(outcome: Outcome, target: float) -> Iterator[str]:
-    if not outcome.after:
+def _still_over(balance: Balance, target: float) -> Iterator[str]:
+    if not balance.after:
         yield "no node has two CPUs left for a pool; see --reserve-cores"
-    if over := sorted({pool.node for pool, use in outcome.after.items() if use > target}):
+    if over := sorted({pool.node for pool, use in balance.after.items() if use > target}):
         nodes = f"node {over[0]} stays" if len(over) == 1 else f"nodes {format_ids(over)} stay"
         yield (
             f"{nodes} over the target: no other pool has both the memory for a guest from there "

@@ -16,7 +16,7 @@ from vmplace.hypervisor.definitions import Define
 from vmplace.hypervisor.hostrecord import RecordPolicy
 from vmplace.hypervisor.journal import JournalFile
 from vmplace.hypervisor.pinning import Repin
-from vmplace.hypervisor.transaction import Outcome
+from vmplace.hypervisor.transaction import Committed
 from vmplace.idset import format_ids
 from vmplace.model.diff import PINS, Aspect, Diff, When
 from vmplace.report.plansummary import concessions
@@ -72,7 +72,7 @@ def preview_result(proposal: Proposal) -> ApplyResult:
 
 
 def run_result(
-    proposal: Proposal, outcome: Outcome | None, recovered: Sequence[JournalFile]
+    proposal: Proposal, outcome: Committed | None, recovered: Sequence[JournalFile]
 ) -> ApplyResult:
     """The result of a real run. `outcome` is None if it had no step to take."""
     preview = preview_result(replace(proposal, unfinished=tuple(recovered)))

@@ -1,13 +1,13 @@
 """A proposed rebalancing, as tables."""
 
 from vmplace.idset import format_ids
-from vmplace.rebalance.proposal import Proposal
+from vmplace.rebalance.proposal import Rebalancing
 from vmplace.report.table import table
 
 _MEMORY = {"moves": "moves", "follows": "follows by NUMA balancing", "stays": "stays"}
 
 
-def rebalance_tables(proposal: Proposal) -> str:
+def rebalance_tables(rebalancing: Rebalancing) -> str:
     """The moves, then each pool's use before and after them."""
     moves = table(
         ["GUEST", "LOAD", "FROM NODES", "TO NODES", "MEMORY"],
@@ -19,13 +19,16 @@ def rebalance_tables(proposal: Proposal) -> str:
                 format_ids(move.to_nodes),
                 _MEMORY[move.memory],
             ]
-            for move in proposal.moves
+            for move in rebalancing.moves
         ),
         right=[1],
     )
     pools = table(
         ["NODE", "POOL", "USE", "AFTER"],
-        ([p.node, format_ids(p.cpus), f"{p.before:.0%}", f"{p.after:.0%}"] for p in proposal.pools),
+        (
+            [p.node, format_ids(p.cpus), f"{p.before:.0%}", f"{p.after:.0%}"]
+            for p in rebalancing.pools
+        ),
         right=[2, 3],
     )
-    return f"{moves if proposal.moves else 'Nothing to move.'}\n\n{pools}"
+    return f"{moves if rebalancing.moves else 'Nothing to move.'}\n\n{pools}"

@@ -1,7 +1,8 @@
-"""Measuring the guests of this machine, and moving them through the journal."""
+"""The steps of `rebalance`: measure the guests of this machine, and move them."""
 
-from collections.abc import Collection, Mapping
-from dataclasses import replace
+from collections.abc import Mapping
+from contextlib import ExitStack
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -9,41 +10,69 @@ from vmplace.domain.memory import bind_memory
 from vmplace.domain.pins import place_threads
 from vmplace.domain.write import to_text
 from vmplace.errors import OvertakenError
-from vmplace.hypervisor.connection import Connection
+from vmplace.hypervisor.connection import Connection, connect
 from vmplace.hypervisor.definitions import Define
 from vmplace.hypervisor.inventory import Guest, list_guests
-from vmplace.hypervisor.journal import Changes, Journals
+from vmplace.hypervisor.journal import Changes, JournalFile, Journals
 from vmplace.hypervisor.pinning import pins_of, plan_repin
-from vmplace.hypervisor.transaction import Outcome, commit
+from vmplace.hypervisor.transaction import commit, rollback_command
 from vmplace.inventory.domains import check_names, from_guest
 from vmplace.inventory.policy import find_policy
 from vmplace.inventory.state import take_inventory
 from vmplace.model.diff import VCPUS_OR_MEMORY, Aspect, diff
 from vmplace.model.placement import Placement
 from vmplace.model.request import Reserve, Spec
-from vmplace.rebalance.proposal import Observed
+from vmplace.phrases import count_of
+from vmplace.rebalance.moves import DEFAULT_TARGET
+from vmplace.rebalance.proposal import Observed, propose
 from vmplace.runtime.counters import available_kib, numa_balancing_on
+from vmplace.workflow.operator import Operator
+from vmplace.workflow.recovery import changing
 from vmplace.workflow.watching import measure_guests, watched_host
 
 
-def observe(
-    connection: Connection,
-    seconds: float,
-    names: Collection[str] = (),
-    policy: Path | None = None,
-    reserve: Reserve | None = None,
-) -> Observed:
-    """Measure every running guest. `names` are only checked to exist.
+@dataclass(frozen=True)
+class RebalanceOptions:
+    """The options of `rebalance`."""
 
-    `reserve` is from the options, and wins over the host's policy as it does in a plan.
-    """
+    seconds: float  # for which the load is measured
+    target: float = DEFAULT_TARGET
+    exclude: tuple[str, ...] = ()
+    policy: Path | None = None
+    reserve: Reserve = field(default_factory=Reserve)  # it wins over the policy's, as in a plan
+    apply: bool = False
+
+
+def rebalance_host(uri: str | None, options: RebalanceOptions, operator: Operator) -> None:
+    """Measure the guests and show a `Rebalancing`. With `options.apply`, ask and move them."""
+    with ExitStack() as stack:
+        if options.apply:
+            connection, journals = stack.enter_context(changing(uri, operator))
+        else:
+            connection = stack.enter_context(connect(uri))
+        seen = observe(connection, options)
+        rebalancing, placements = propose(seen, options.target, options.exclude)
+        operator.show(rebalancing)
+        for text in rebalancing.notices:
+            operator.notice(text)
+        if placements and options.apply:
+            guests = count_of(len(placements), "guest")
+            operator.ask(f"Move {guests} now?")
+            entry = carry_out(connection, journals, seen, placements)
+            operator.say(f"moved {guests}; `{rollback_command(connection, entry)}` undoes it")
+        elif placements:
+            operator.say("nothing was changed; --apply carries the moves out")
+
+
+def observe(connection: Connection, options: RebalanceOptions) -> Observed:
+    """Measure every running guest."""
     host, guests = watched_host(connection), list_guests(connection)
-    check_names(names, {guest.name for guest in guests})
-    kept = find_policy(policy, connection.uri, this_machine=connection.local)
+    check_names(options.exclude, {guest.name for guest in guests})
+    kept = find_policy(options.policy, connection.uri, this_machine=connection.local)
     state = take_inventory(host, guests, policy=kept).state
     return Observed(
-        state=replace(state, policy=state.policy.with_spec(Spec((), reserve or Reserve()))),
-        activity=measure_guests(guests, seconds),
+        state=replace(state, policy=state.policy.with_spec(Spec((), options.reserve))),
+        activity=measure_guests(guests, options.seconds),
         available_kib=available_kib(),
         cgroups=urlsplit(connection.uri).path == "/system",
         balancing=numa_balancing_on(),
@@ -52,7 +81,7 @@ def observe(
 
 def carry_out(
     connection: Connection, journals: Journals, seen: Observed, placements: Mapping[str, Placement]
-) -> Outcome:
+) -> JournalFile:
     """Move the guests, all or none."""
     guests = {guest.name: guest for guest in list_guests(connection) if guest.running}
     measured = {name: seen.state.by_name[name].placement for name in seen.activity}
@@ -67,13 +96,14 @@ def carry_out(
     repins = (plan_repin(connection, guest, pins_of(new, memory=True)) for guest, new in moves)
     defines = (_redefine(guest, new) for guest, new in moves)
     changes = Changes(definitions=tuple(filter(None, defines)), repins=tuple(filter(None, repins)))
-    return commit(connection, journals, "rebalance", changes)
+    return commit(connection, journals, "rebalance", changes).entry
 
 
 def _redefine(guest: Guest, new: Placement) -> Define | None:
-    """A guest whose memory moves must not start again on a node that others have filled since.
+    """The step that stores a guest's new place, so that its next start uses its new nodes.
 
-    Any other guest keeps its definition, as does one with a change of placement pending.
+    Only a guest whose memory moves needs that, as others may fill its old nodes. A guest with a
+    change of placement pending keeps its definition.
     """
     found = from_guest(guest)
     stored, live = found.existing.stored.placement, found.existing.placement

@@ -166,7 +166,7 @@ def test_force_stops_before_the_first_change_if_state_would_be_lost(
 
 
 def test_a_snapshot_taken_while_rollback_asks_stops_all_of_it(embed, vmplace, three, monkeypatch):
-    monkeypatch.setattr("vmplace.cli.recovery.confirm", lambda *_: take_snapshot(three))
+    monkeypatch.setattr("vmplace.cli.output.confirm", lambda *_, **__: take_snapshot(three))
     assert "snapshots" in vmplace("rollback", "--force", "-c", embed.uri, status=2).stderr
     assert len(list_guests(embed)) == 3
 

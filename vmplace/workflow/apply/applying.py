@@ -22,7 +22,7 @@ from vmplace.hypervisor.nvram import choose_nvram
 from vmplace.hypervisor.pinning import Repin, pins_of, plan_repin
 from vmplace.hypervisor.running import Start
 from vmplace.hypervisor.steps import Step
-from vmplace.hypervisor.transaction import Outcome, commit, roll_back
+from vmplace.hypervisor.transaction import Committed, commit, roll_back
 from vmplace.inventory.domains import from_guest
 from vmplace.inventory.state import inventory_of, take_inventory
 from vmplace.model.diff import Diff, When
@@ -151,7 +151,7 @@ def carry_out(
     journals: Journals,
     proposal: Proposal,
     progress: Callable[[Step], None] = lambda _: None,
-) -> Outcome:
+) -> Committed:
     """Make the changes, all or none, under the lock that was held while they were proposed."""
 
     def verify() -> None:
@@ -166,7 +166,7 @@ def carry_out(
 
 def apply_unattended(
     uri: str | None, source: PlanSource, options: ApplyOptions
-) -> tuple[Proposal, Outcome | None, list[JournalFile]]:
+) -> tuple[Proposal, Committed | None, list[JournalFile]]:
     """The steps of `vmplace.apply()`. Also returns the runs that it first recovered from.
 
     `cli.apply` takes the same steps, and shows and asks between them.
