@@ -52,13 +52,13 @@ def plan_of(*requests, host=HOST, hypervisor=None):
 
 def build(host=HOST, hypervisor=None, base_xml=None, **fields):
     """A new domain, and its planned placement."""
-    request = VmRequest(**{"name": "vm", "vcpus": 4, "memory_kib": 4 * GIB} | fields)
+    request = VmRequest.of(**{"name": "vm", "vcpus": 4, "memory_kib": 4 * GIB} | fields)
     plan = plan_of(request, host=host, hypervisor=hypervisor)
     return new_domain(plan.vms[0], plan, base_xml), plan.vms[0].placement
 
 
 def adopted(root, **fields):
-    return adopt(root, VmRequest("vm", domain="vm.xml", **fields))
+    return adopt(root, VmRequest.of("vm", domain="vm.xml", **fields))
 
 
 def placed(root, host=HOST, **fields):

@@ -216,8 +216,8 @@ def test_one_page_size_for_all_frees_cells_that_had_their_own():
         <cell id='1' cpus='1' memory='1' unit='GiB'/></numa></cpu></domain>""",
         "vm",
     )
-    assert adopted(root).fixed_cells
-    assert not adopted(root, page_kib=2 * MIB).fixed_cells
+    assert adopted(root).existing.fixed_cells
+    assert not adopted(root, page_kib=2 * MIB).existing.fixed_cells
 
 
 def test_a_balloon_that_stays_on_huge_pages_gets_a_notice():

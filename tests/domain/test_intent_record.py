@@ -7,9 +7,9 @@ from vmplace.domain.record import read_intent, write_intent
 from vmplace.domain.secrets import has_secrets
 from vmplace.domain.write import to_text
 from vmplace.errors import InputError
-from vmplace.model.constraints import Constraints
+from vmplace.model.constraints import Constraints, Group, Membership
 from vmplace.model.policy import HostPolicy, PolicyRecord, next_record, remembered_policy
-from vmplace.model.request import Group, Membership, Reserve, SetAside
+from vmplace.model.request import Reserve, SetAside
 
 
 def domain(attributes="", inside=""):

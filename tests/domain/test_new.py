@@ -63,7 +63,7 @@ def _has_kvm(connection, arch):
 def test_libvirt_defines_it_and_keeps_its_placement(kind, hypervisor, embed):
     fields = {"name": "vm", "vcpus": 4, "memory_kib": 4 * GIB} | KINDS[kind]
     host = fields.pop("host", HOST)
-    plan = plan_of(VmRequest(**fields), host=host, hypervisor=hypervisor)
+    plan = plan_of(VmRequest.of(**fields), host=host, hypervisor=hypervisor)
     root = new_domain(plan.vms[0], plan)
     assert not schema_errors(root)
     if not _has_kvm(embed, host.arch):
@@ -119,7 +119,7 @@ def test_emulation_asks_nothing_of_the_hosts_cpu():
 
 def test_a_changed_spec_changes_a_created_domain_as_if_it_were_new():
     root, _ = build(realtime=True, iothreads=2, disks=DISKS[:2], **SPANNING)
-    request = VmRequest(
+    request = VmRequest.of(
         "vm", vcpus=2, memory_kib=GIB, cpus="shared", iothreads=1, migratable=True, disks=DISKS[:2]
     )
     plan = plan_of(request)
@@ -139,7 +139,7 @@ def test_cells_with_memory_plugged_in_since_are_not_rewritten():
 
 def test_an_expander_bus_follows_its_device_into_a_flat_guest():
     root, _ = build(**KINDS["cells"])
-    request = VmRequest("vm", vcpus=2, memory_kib=GIB, hostdevs=NICS)
+    request = VmRequest.of("vm", vcpus=2, memory_kib=GIB, hostdevs=NICS)
     plan = plan_of(request, host=PCI_HOST)
     changed = place_domain(root, plan.vms[0], plan)
     assert changed.xpath("//controller/target/node") == []

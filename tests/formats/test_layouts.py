@@ -8,6 +8,7 @@ from typing import get_args
 
 import pytest
 
+from tests.support.layouts import stored_fields
 from vmplace.audit.findings import Report
 from vmplace.bench.latency import LatencyRun
 from vmplace.bench.machine import Machine
@@ -36,7 +37,7 @@ def records_in(annotation):
 
 def gaps(kind, layout):
     """Each way in which a layout and its dataclass disagree."""
-    fields = {field.name: field for field in dataclasses.fields(kind)}
+    fields = {name: field for name, (_, field) in stored_fields(kind, layout).items()}
     for name in sorted(fields.keys() ^ {*layout.fields.values(), *layout.unstored}):
         yield f"{kind.__name__}.{name}"
     yield from (f"{kind.__name__}: {key}=" for key in layout.inner.keys() - layout.fields.keys())

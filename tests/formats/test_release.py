@@ -71,7 +71,10 @@ def test_a_spec_means_what_it_did():
     read_then = json.loads((RELEASE / "spec-as-read.json").read_text())
     for vm in read_then["vms"]:  # false stood for a key that was left out
         vm["migratable"] = vm["migratable"] or None
-    assert not lost(read_then, to_json(load_spec(RELEASE / "spec.yaml")))
+    read_now = to_json(load_spec(RELEASE / "spec.yaml"))
+    for vm in read_now["vms"]:
+        vm |= vm["constraints"] | vm["devices"] | vm["existing"]
+    assert not lost(read_then, read_now)
 
 
 def test_waivers_open_whole():

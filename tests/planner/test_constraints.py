@@ -11,7 +11,7 @@ from vmplace.errors import DoesNotFitError, InputError
 from vmplace.host.load import load_host
 from vmplace.host.model import Device, Node
 from vmplace.idset import parse_ids
-from vmplace.model.request import Group
+from vmplace.model.constraints import Group
 from vmplace.units import GIB
 
 NIC = "0000:41:00.0"

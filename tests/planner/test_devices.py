@@ -24,39 +24,37 @@ def gpus(count=1):
 
 
 def given(plan):
-    return {planned.name: planned.request.hostdevs for planned in plan.vms}
+    return {planned.name: planned.request.devices.hostdevs for planned in plan.vms}
 
 
 def test_pairs_share_a_switch_and_vms_spread_over_the_nodes():
-    plan = plan_on(HOST, vm("vm", 8, 8, count=2, device_queries=gpus(2)))
+    plan = plan_on(HOST, vm("vm", 8, 8, count=2, queries=gpus(2)))
     assert given(plan) == {"vm1": at(0x13, 0x14), "vm2": at(0x33, 0x34)}
     assert nodes_of(plan) == {"vm1": {0}, "vm2": {1}} and plan.proven
 
 
 def test_a_gpu_is_beside_its_nic():
     host = changed(HOST, *at(0x15), host_use="network")
-    plan = plan_on(host, vm("a", 4, 4, device_queries=(*gpus(), DeviceQuery("nic"))))
+    plan = plan_on(host, vm("a", 4, 4, queries=(*gpus(), DeviceQuery("nic"))))
     assert given(plan) == {"a": at(0x23, 0x25)}
-    named = plan_on(HOST, vm("a", 4, 4, hostdevs=at(0x45), device_queries=gpus()))
+    named = plan_on(HOST, vm("a", 4, 4, hostdevs=at(0x45), queries=gpus()))
     assert given(named) == {"a": at(0x45, 0x43)}
 
 
 def test_devices_follow_the_cores_that_are_left():
-    plan = plan_on(
-        HOST, vm("db", 28, 8, nodes=frozenset([0])), vm("a", 8, 8, device_queries=gpus())
-    )
+    plan = plan_on(HOST, vm("db", 28, 8, nodes=frozenset([0])), vm("a", 8, 8, queries=gpus()))
     assert given(plan)["a"] == at(0x33) and nodes_of(plan)["a"] == {1}
 
 
 def test_a_vm_that_takes_any_gpu_leaves_another_its_only_one():
     host = changed(HOST, *at(0x13), pci_id="1002:74a0")
     amd = (DeviceQuery(vendor="1002", device="74a0"),)
-    plan = plan_on(host, vm("a", 8, 4, device_queries=gpus(7)), vm("b", 2, 4, device_queries=amd))
+    plan = plan_on(host, vm("a", 8, 4, queries=gpus(7)), vm("b", 2, 4, queries=amd))
     assert given(plan)["b"] == at(0x13) and len({*given(plan)["a"], *at(0x13)}) == 8
 
 
 def test_count_max_ends_with_the_devices_or_the_cores():
-    entry = vm("vm", 4, 4, count=None, numbered=True, device_queries=gpus())
+    entry = vm("vm", 4, 4, count=None, numbered=True, queries=gpus())
     assert len(plan_on(HOST, entry).vms) == 8
     assert len(plan_on(HOST, replace(entry, vcpus=30)).vms) == 2
 
@@ -65,10 +63,10 @@ def test_the_functions_of_a_card_go_along():
     audio = {"pci_class": "0403", "pci_id": "10de:22ba", "driver": "snd_hda_intel"}
     host = make_host(devices=tuple(switch(0x10, 0, [GPU, audio], [NIC, NIC])))
     for query, bus in ((DeviceQuery(vendor="10de"), 0x13), (DeviceQuery("nic"), 0x14)):
-        plan = plan_on(host, vm("a", 2, 1, device_queries=(query,)))
+        plan = plan_on(host, vm("a", 2, 1, queries=(query,)))
         assert given(plan)["a"] == (f"0000:{bus:02x}:00.0", f"0000:{bus:02x}:00.1")
     with pytest.raises(DoesNotFitError, match="share an IOMMU group"):
-        plan_on(host, vm("a", 2, 1, count=2, device_queries=(DeviceQuery("nic"),)))
+        plan_on(host, vm("a", 2, 1, count=2, queries=(DeviceQuery("nic"),)))
 
 
 def test_virtual_functions_of_an_uplink_but_never_the_uplink():
@@ -78,12 +76,12 @@ def test_virtual_functions_of_an_uplink_but_never_the_uplink():
         for n in range(8)
     ]
     host = make_host(devices=(uplink, *functions))
-    entry = vm("vm", 2, 1, count=3, device_queries=(DeviceQuery(vf_of="ens1f0", count=2),))
+    entry = vm("vm", 2, 1, count=3, queries=(DeviceQuery(vf_of="ens1f0", count=2),))
     plan = plan_on(host, entry)
     assert sorted(sum(given(plan).values(), ())) == [f.address for f in functions[:6]]
     assert set(map(min, nodes_of(plan).values())) == {5}
     with pytest.raises(DoesNotFitError, match=r"0000:81:00.0 has virtual functions"):
-        plan_on(host, vm("a", 2, 1, device_queries=(DeviceQuery("nic"),)))
+        plan_on(host, vm("a", 2, 1, queries=(DeviceQuery("nic"),)))
 
 
 @pytest.mark.parametrize(
@@ -95,16 +93,16 @@ def test_virtual_functions_of_an_uplink_but_never_the_uplink():
 )
 def test_a_device_that_cannot_be_had_is_passed_over_and_named(fields, why):
     host = changed(HOST, *at(0x13), **fields)
-    assert at(0x13)[0] not in given(plan_on(host, vm("a", 4, 4, device_queries=gpus(7))))["a"]
+    assert at(0x13)[0] not in given(plan_on(host, vm("a", 4, 4, queries=gpus(7))))["a"]
     with pytest.raises(DoesNotFitError, match=f"7 free, short by 1 .*{why}"):
-        plan_on(host, vm("a", 4, 4, device_queries=gpus(8)))
+        plan_on(host, vm("a", 4, 4, queries=gpus(8)))
 
 
 def test_a_device_that_the_host_lacks_is_an_error_unless_it_lists_none():
     with pytest.raises(InputError, match=r"0000:99:00.0 through, which the host does not have"):
         plan_on(HOST, vm("a", 2, 1, hostdevs=at(0x99)))
     with pytest.raises(InputError, match="lists no such device"):
-        plan_on(HOST, vm("a", 2, 1, device_queries=(DeviceQuery("nvme"),)))
+        plan_on(HOST, vm("a", 2, 1, queries=(DeviceQuery("nvme"),)))
     assert "is unknown" in plan_on(make_host(), vm("a", 2, 1, hostdevs=at(0x99))).notices[0]
 
 
@@ -156,7 +154,7 @@ def test_the_choice_stays_on_the_next_run(vmplace, tmp_path):
 def test_real_hosts_with_eight_gpus(corpus, name, count):
     host = probe(str(corpus / f"hosts/hwloc/{name}.xml"))
     fields = {"count": count, "numbered": True, "max_sizes": ("vcpus",)}
-    plan = plan_on(host, vm("vm", None, 8, device_queries=gpus(8 // count), **fields))
+    plan = plan_on(host, vm("vm", None, 8, queries=gpus(8 // count), **fields))
     every = [device.address for device in host.devices if host.pci.kind(device) == "gpu"]
     assert sorted(sum(given(plan).values(), ())) == every
     nearest = min(map(host.paths_between, itertools.combinations(every, 8 // count)))

@@ -12,8 +12,9 @@ from tests.support.planning import placements, plan_for, state_of, vm
 from tests.support.strategies import random_host, random_request, random_taken, with_open_counts
 from vmplace.host.model import Device, Node
 from vmplace.idset import EMPTY
+from vmplace.model.constraints import Group
 from vmplace.model.plan import Plan
-from vmplace.model.request import Group, Reserve, Spec
+from vmplace.model.request import Reserve, Spec
 from vmplace.planner.plan import try_plan
 from vmplace.units import GIB, MIB
 
@@ -79,7 +80,7 @@ def follow(state, spec, kind, words):
     fields |= {"numbered": True} if "numbered" in words else {}
     (entry,) = (e for e in spec.vms if e.name == words.get("name", e.name))
     return state, replace(
-        spec, vms=tuple(replace(e, **fields) if e is entry else e for e in spec.vms)
+        spec, vms=tuple(e.changed(**fields) if e is entry else e for e in spec.vms)
     )
 
 

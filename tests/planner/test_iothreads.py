@@ -59,7 +59,7 @@ def vcpu_cores(vm):
 )
 def test_no_core_has_two_uses(shapes):
     requests = tuple(
-        VmRequest(
+        VmRequest.of(
             f"vm{i}",
             vcpus=vcpus,
             memory_kib=8 * GIB,

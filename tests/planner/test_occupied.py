@@ -9,8 +9,9 @@ from tests.support.planning import cpus_of, nodes_of, placements, plan_on, state
 from vmplace.errors import DoesNotFitError
 from vmplace.host.model import Pages
 from vmplace.idset import parse_ids
+from vmplace.model.constraints import Group
 from vmplace.model.placement import Cell, Placement
-from vmplace.model.request import Group, SetAside, Spec
+from vmplace.model.request import SetAside, Spec
 from vmplace.planner.moves.fewest import fewest_moves
 from vmplace.units import GIB
 
@@ -82,7 +83,7 @@ def test_cells_that_must_stay_are_each_bound_to_a_node():
         Cell(frozenset(), GIB),
     )
     current = Placement("old", (frozenset(),) * 14, cells, guest_numa=True)
-    at = plan_on(HOST, replace(anew(current), fixed_cells=True)).vms[0].placement
+    at = plan_on(HOST, anew(current).changed(fixed_cells=True)).vms[0].placement
     assert [(c.vcpus, c.memory_kib) for c in at.cells] == [(c.vcpus, c.memory_kib) for c in cells]
     for cell in at.cells[:2]:
         assert HOST.nodes_of(min(at.pins[vcpu]) for vcpu in cell.vcpus) == cell.nodes

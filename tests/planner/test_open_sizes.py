@@ -9,8 +9,9 @@ from tests.support.planning import nodes_of, placements, plan_on, vm
 from vmplace.host.load import load_host
 from vmplace.host.model import Pool
 from vmplace.idset import EMPTY
+from vmplace.model.constraints import Group
 from vmplace.model.placement import Cell, Placement
-from vmplace.model.request import Group, Reserve
+from vmplace.model.request import Reserve
 from vmplace.units import GIB, MIB
 
 HOST = make_host()

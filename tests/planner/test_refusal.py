@@ -7,7 +7,8 @@ from tests.support.planning import placements, plan_on, state_of, vm
 from tests.support.planted import HUGE
 from vmplace.errors import DoesNotFitError
 from vmplace.host.model import Pages
-from vmplace.model.request import Group, SetAside, Spec
+from vmplace.model.constraints import Group
+from vmplace.model.request import SetAside, Spec
 from vmplace.planner.nofit import trials
 from vmplace.planner.plan import try_plan
 from vmplace.planner.stages import arrange

@@ -82,7 +82,10 @@ def test_the_guest_is_told_the_truth(seed):
         assert len(set(cores)) * shape.threads == len(cores) or len(cores) % 2 or vm.given_up
         assert sorted(v for cell in at.cells for v in cell.vcpus) == list(range(len(cores)))
         assert at.guest_numa == (len(at.cells) > 1)
-        if vm.request.memory_mode == "interleave" or vm.request.nodes - host.node_cores.keys():
+        if (
+            vm.request.memory_mode == "interleave"
+            or vm.request.constraints.nodes - host.node_cores.keys()
+        ):
             continue
         nodes = [{cores[v].node for v in cell.vcpus} for cell in at.cells]
         assert [cell.nodes for cell in at.cells] == [{host.memory_node(*n)} for n in nodes]
@@ -130,9 +133,9 @@ def test_requests_are_met_and_threads_are_placed(seed):
         nodes = host.nodes_of(at.cpus)
         assert row.vcpus in (None, len(at.pins))
         assert row.memory_kib in (None, at.memory_kib)
-        assert len(nodes) <= (row.max_nodes or len(nodes))
+        assert len(nodes) <= (row.constraints.max_nodes or len(nodes))
         assert nodes <= (row.nodes & host.node_cores.keys() or nodes)
-        if row.near and host.devices[0].node not in nodes:
+        if row.constraints.near and host.devices[0].node not in nodes:
             assert announced(vm, "device-remote-node")
         assert at.emulator
         assert len(at.iothreads) == row.iothreads

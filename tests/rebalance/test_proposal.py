@@ -6,11 +6,11 @@ from tests.support.hosts import make_host
 from vmplace.host.load import load_host
 from vmplace.host.model import Device
 from vmplace.idset import parse_ids
-from vmplace.model.constraints import Constraints
+from vmplace.model.constraints import Constraints, Group, Membership
 from vmplace.model.domain import Domain
 from vmplace.model.placement import Cell, Placement
 from vmplace.model.policy import HostPolicy
-from vmplace.model.request import Group, Membership, Reserve, SetAside
+from vmplace.model.request import Reserve, SetAside
 from vmplace.model.state import ExistingDomain, HostState
 from vmplace.rebalance.proposal import Observed, propose
 from vmplace.runtime.process import Process, Region

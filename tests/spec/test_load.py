@@ -8,7 +8,8 @@ import yaml
 
 from vmplace.errors import InputError
 from vmplace.host.model import Pages
-from vmplace.model.request import Group, Reserve, SetAside, Spec, VmRequest
+from vmplace.model.constraints import Group
+from vmplace.model.request import Reserve, SetAside, Spec, VmRequest
 from vmplace.spec import tree
 from vmplace.spec.load import read_spec, read_spec_file
 from vmplace.spec.merge import merge
@@ -35,7 +36,7 @@ def vm(keys):
 def test_the_sample_sets_every_key():
     assert load(SAMPLE.read_bytes()) == Spec(
         vms=(
-            VmRequest(
+            VmRequest.of(
                 "db",
                 vcpus=24,
                 memory_kib=48 * GIB,
@@ -48,7 +49,7 @@ def test_the_sample_sets_every_key():
                 disks=("/specs/db.qcow2", "/dev/vg/log"),
                 networks=("default",),
             ),
-            VmRequest(
+            VmRequest.of(
                 "web",
                 count=6,
                 numbered=True,
@@ -59,7 +60,7 @@ def test_the_sample_sets_every_key():
                 base="/specs/web.xml",
                 networks=("bridge:br0",),
             ),
-            VmRequest(
+            VmRequest.of(
                 "edge",
                 count=None,
                 numbered=True,
@@ -70,7 +71,7 @@ def test_the_sample_sets_every_key():
                 near=("eth0",),
                 networks=("default",),
             ),
-            VmRequest(
+            VmRequest.of(
                 "game",
                 numbered=True,
                 core_kind="fast",
@@ -128,7 +129,8 @@ def test_other_ways_of_saving_mean_the_same(resave):
     ],
 )
 def test_values_mean_what_was_typed(keys, field, value):
-    assert getattr(vm(keys), field) == value
+    read = vm(keys)
+    assert (vars(read) | vars(read.constraints) | vars(read.devices))[field] == value
 
 
 @pytest.mark.parametrize("name", ["no", "010", "1e3", "0x10", "bücher"])
@@ -165,7 +167,11 @@ def test_paths_start_beside_the_spec(tmp_path):
     path = tmp_path / "s.yaml"
     path.write_text("vms: [{name: a, disk: a.img}, {domain: old/b.xml}, {domain: c}]")
     a, b, c = merge([read_spec_file(path.read_bytes(), path)]).vms
-    assert (*a.disks, b.domain, c.domain) == (f"{tmp_path}/a.img", f"{tmp_path}/old/b.xml", "c")
+    assert (*a.devices.disks, b.domain, c.domain) == (
+        f"{tmp_path}/a.img",
+        f"{tmp_path}/old/b.xml",
+        "c",
+    )
 
 
 def test_the_most_vms():

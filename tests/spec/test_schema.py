@@ -1,6 +1,5 @@
 """The JSON Schema keeps up with the declared settings."""
 
-import dataclasses
 import json
 from pathlib import Path
 
@@ -8,6 +7,8 @@ import jsonschema
 import pytest
 import yaml
 
+from tests.support.layouts import stored_fields
+from vmplace.formats.stored import PLAN
 from vmplace.model.request import VmRequest
 from vmplace.spec import settings
 
@@ -32,14 +33,18 @@ def test_the_schema_refuses_mistakes(keys):
         jsonschema.validate({"vms": [{"name": "a", **keys}]}, schema)
 
 
+REQUEST = PLAN.inner["vms"].inner["request"]
+
+
 def test_every_field_of_a_request_has_a_key():
     declared = {s.field or s.key for s in settings._IDENTITY + settings._SHAPE}
     from_the_domain = {"current", "fixed_cells", "fixed_topology", "fingerprint", "preallocated"}
     from_the_domain |= {"disk_options", "network_options", "memberships", "per_l3"}
     declared |= {"dedicated_iothreads", "iothread_near", "disk_controllers"}  # from iothreads
-    declared |= {"device_queries", "chosen_devices"}  # from hostdev
-    from_the_domain |= {"bare_first"}
+    declared |= {"queries", "chosen"}  # from hostdev
+    from_the_domain |= {"bare_first", "file"}
     declared |= {"max_sizes"}  # from vcpus and memory
     declared |= {"keep_topology"}  # from --keep-topology
     declared = declared - {"placement"} | {"stated", "current_memory_kib"}
-    assert declared == {field.name for field in dataclasses.fields(VmRequest)} - from_the_domain
+    fields = {field.name for _, field in stored_fields(VmRequest, REQUEST).values()}
+    assert declared == fields - from_the_domain

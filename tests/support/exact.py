@@ -13,8 +13,9 @@ from ortools.sat.python import cp_model
 
 from tests.support.strategies import random_host, random_taken
 from vmplace.host.pci import Device
+from vmplace.model.constraints import Group
 from vmplace.model.devices import DeviceQuery
-from vmplace.model.request import Group, Reserve, Spec, VmRequest
+from vmplace.model.request import Reserve, Spec, VmRequest
 from vmplace.units import GIB, MIB
 
 L3, UNEVEN, DISTANCE, SLOW, NODE, SOCKET = 1, 2**6, 2**9, 2**21, 2**29, 2**34
@@ -69,7 +70,7 @@ def small_case(seed):
         vm_gib = max(4, min(int(gib * hunger[i] / sum(hunger)), _most_gib(empty, vcpus)))
         most = rng.choice([None] * 14 + [1, 2])
         vms.append(
-            VmRequest(
+            VmRequest.of(
                 f"vm{i}", vcpus=vcpus, memory_kib=vm_gib * GIB, cpus="dedicated", max_nodes=most
             )
         )
@@ -90,7 +91,7 @@ def open_case(seed):
         vm = replace(vm, vcpus=vcpus, memory_kib=kib)
         count = min(rng.choice([0, 1, 1, 2]), spare) * _fits_one_node(host, vm)
         spare -= count
-        vms.append(replace(vm, device_queries=(DeviceQuery("gpu", count=count),) * bool(count)))
+        vms.append(replace(vm, queries=(DeviceQuery("gpu", count=count),) * bool(count)))
     reserve = Reserve(cores_per_node=1, memory_kib=HOST_MIB * MIB)
     return SmallCase(host, replace(case.spec, vms=tuple(vms), reserve=reserve), [])
 
@@ -166,7 +167,10 @@ def cost_of(case, plan, unit):
 
 
 def _device_cost(host, vm):
-    cores, gpus = host.cores_of(vm.placement.cpus), list(map(host.device, vm.request.hostdevs))
+    cores, gpus = (
+        host.cores_of(vm.placement.cpus),
+        list(map(host.device, vm.request.devices.hostdevs)),
+    )
     nodes, sockets = {core.node for core in cores}, {core.socket for core in cores}
     steps = sum(
         2 if len(sockets) > 1 or not sockets & _sockets(host, gpu.node) else nodes != {gpu.node}
@@ -249,11 +253,11 @@ class _Model:
         )
 
     def add_gpus(self, vm):
-        if not vm.device_queries:
+        if not vm.devices.queries:
             return 0
         model, sockets, nodes = self.model, self.uses[vm.name, "socket"], self.uses[vm.name, "node"]
         has, price = {gpu: self.flag() for gpu in self.holders}, 0
-        model.add(sum(has.values()) == vm.device_queries[0].count)
+        model.add(sum(has.values()) == vm.devices.queries[0].count)
         for gpu, chosen in has.items():
             self.holders[gpu].append(chosen)
             off_node, off_socket = self.flag(), self.flag()
@@ -273,7 +277,9 @@ class _Model:
     def add_cells(self, vm, on_node, nodes, grades):
         model, unit = self.model, self.unit
         pages, uneven = vm.memory_kib // MIB // unit, self.flag()
-        spans = {k: self.flag() for k in range(1, min(vm.max_nodes or 9, len(nodes)) + 1)}
+        spans = {
+            k: self.flag() for k in range(1, min(vm.constraints.max_nodes or 9, len(nodes)) + 1)
+        }
         model.add_exactly_one(spans.values())
         model.add(sum(nodes.values()) == sum(k * chosen for k, chosen in spans.items()))
         cells = {node: model.new_int_var(0, pages, "") for node in nodes}

@@ -12,8 +12,9 @@ from dataclasses import dataclass, replace
 from ortools.sat.python import cp_model
 
 from tests.support.strategies import random_host
+from vmplace.model.constraints import Group
 from vmplace.model.placement import Cell, Placement
-from vmplace.model.request import Group, Reserve, Spec, VmRequest
+from vmplace.model.request import Reserve, Spec, VmRequest
 from vmplace.units import GIB, MIB
 
 QEMU_MIB, HOST_MIB, LEAST_MIB = 300, 1024, 256
@@ -41,7 +42,7 @@ def pinned(host, name, cores, gib, **fields):
     nodes = frozenset(host.memory_node(core.node) for core in cores)
     now = Placement(name, pins, (Cell(frozenset(range(len(pins))), gib * GIB, nodes),))
     sizes = {"vcpus": len(pins), "memory_kib": gib * GIB, "page_kib": 0}
-    return VmRequest(name, cpus="dedicated", domain=name, current=now, **sizes, **fields)
+    return VmRequest.of(name, cpus="dedicated", domain=name, current=now, **sizes, **fields)
 
 
 def crowded_case(seed):
@@ -64,7 +65,7 @@ def crowded_case(seed):
         cores, gib = cores - count, gib - size
         nodes = frozenset(rng.sample(list(host.node_cores), 1)) if rng.random() < 0.15 else ()
         vms.append(
-            VmRequest(
+            VmRequest.of(
                 f"new{number}",
                 vcpus=count * max(len(core.cpus) for core in host.cores),
                 memory_kib=size * GIB,
@@ -125,8 +126,8 @@ class _Model:
         for vm in case.existing:
             moves.append(moved := self.model.new_bool_var(""))
             now = self.host.cores_of(vm.current.cpus)
-            kind = "fast" if min(core.kind for core in now) == "fast" else vm.core_kind
-            self.add_vm(replace(vm, max_nodes=1, core_kind=kind) if whole else vm, moved, now)
+            kind = "fast" if min(core.kind for core in now) == "fast" else vm.constraints.core_kind
+            self.add_vm(vm.changed(max_nodes=1, core_kind=kind) if whole else vm, moved, now)
             for core in now:
                 stayers[core].append(1 - moved)
                 self.cores[_bin(core)].append(1 - moved)
@@ -147,7 +148,8 @@ class _Model:
         allowed = [
             place
             for place in self.bins
-            if place[1] in (vm.nodes or [place[1]]) and vm.core_kind in (None, place[2][0])
+            if place[1] in (vm.constraints.nodes or [place[1]])
+            and vm.constraints.core_kind in (None, place[2][0])
         ]
         counts = {place: model.new_int_var(0, self.bins[place], "") for place in allowed}
         grades = {place[2]: model.new_bool_var("") for place in allowed}
@@ -171,7 +173,10 @@ class _Model:
 
     def add_cells(self, vm, nodes, placed):
         model, mib = self.model, vm.memory_kib // MIB
-        spans = {k: model.new_bool_var("") for k in range(1, (vm.max_nodes or len(nodes)) + 1)}
+        spans = {
+            k: model.new_bool_var("")
+            for k in range(1, (vm.constraints.max_nodes or len(nodes)) + 1)
+        }
         model.add(sum(spans.values()) == placed)
         model.add(sum(nodes.values()) == sum(k * chosen for k, chosen in spans.items()))
         cells = {node: model.new_int_var(0, mib, "") for node in nodes}
@@ -214,8 +219,8 @@ def check_legal(case, plan):
     for vm in (*case.spec.vms, *case.existing):
         nodes = host.nodes_of(places[vm.name].cpus)
         assert (len(places[vm.name].pins), places[vm.name].memory_kib) == (vm.vcpus, vm.memory_kib)
-        assert len(nodes) <= (vm.max_nodes or len(nodes))
-        assert nodes <= (vm.nodes or nodes)
+        assert len(nodes) <= (vm.constraints.max_nodes or len(nodes))
+        assert nodes <= (vm.constraints.nodes or nodes)
     for group in case.spec.groups:
         first, second = (
             {getattr(core, group.level) for core in host.cores_of(places[name].cpus)}

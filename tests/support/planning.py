@@ -10,7 +10,7 @@ from vmplace.units import GIB
 
 
 def vm(name, vcpus=None, gib=None, **fields):
-    return VmRequest(name, vcpus=vcpus, memory_kib=gib and int(gib * GIB), **fields)
+    return VmRequest.of(name, vcpus=vcpus, memory_kib=gib and int(gib * GIB), **fields)
 
 
 def state_of(host, taken=()):

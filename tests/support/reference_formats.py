@@ -6,6 +6,7 @@ import re
 from collections.abc import Mapping
 from typing import Literal, get_args, get_origin
 
+from tests.support.layouts import stored_fields
 from tests.support.reference import code, link, page, table
 from vmplace.audit.findings import Finding, Skipped
 from vmplace.bench.latency import LatencyRun
@@ -97,12 +98,12 @@ def record_tables(record, layout, seen):
     if record in seen:
         return
     seen.add(record)
-    types = {field.name: field.type for field in dataclasses.fields(record)}
-    meanings, rows, inside = comments(record), [], []
-    for key, name in (layout.fields if layout else {name: name for name in types}).items():
+    fields, rows, inside = stored_fields(record, layout), [], []
+    for key, name in (layout.fields if layout else {name: name for name in fields}).items():
         inner = layout and layout.inner.get(key)
-        kind = inner.stored_type if isinstance(inner, Converted) else types[name]
-        rows.append((f"`{key}`", describe_type(kind), meanings.get(name, "")))
+        owner, field = fields[name]
+        kind = inner.stored_type if isinstance(inner, Converted) else field.type
+        rows.append((f"`{key}`", describe_type(kind), comments(owner).get(field.name, "")))
         inside += [(part, inner) for part in records_in(kind)]
     yield from (f"### {record.__name__}", inspect.getdoc(record))
     yield table(("Key", "Value", "Meaning"), rows)

@@ -73,7 +73,7 @@ def random_request(rng, name, host):
 
     cpus = maybe(0.4, "dedicated", "one-per-core", "shared", "shared")
     owns = cpus != "shared"
-    return VmRequest(
+    return VmRequest.of(
         name,
         count=maybe(0.2, 2, 3, otherwise=1),
         vcpus=maybe(0.9, 1, 2, 2, 3, 4, 4, 6, 8, 12, 16),

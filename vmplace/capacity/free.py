@@ -10,7 +10,7 @@ from vmplace.capacity.bins import MemoryBins
 from vmplace.capacity.memory import MemoryClaims, MemoryUse, likely_use
 from vmplace.capacity.reserve import HostReserve
 from vmplace.host.model import Core, CoreKind, Host, Node, Pool
-from vmplace.model.request import Group
+from vmplace.model.constraints import Group
 
 UNKNOWN_KIB = 2**50  # stands for a node's size where the host's description does not give it
 

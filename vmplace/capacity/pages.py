@@ -51,7 +51,7 @@ def larger_pools(state: HostState, plan: Plan, starting: Sequence[Placement]) ->
         later += Counter({pool: theirs[pool] for pool in arriving})
     now = _use(_with(empty, ([placement] for placement in starting))) - empty.used
     larger = []
-    settled = {vm.name for vm in plan.vms if vm.request.stated and not _draws_anew(vm)}
+    settled = {vm.name for vm in plan.vms if vm.request.existing.stated and not _draws_anew(vm)}
     needing = [placements for placements in planned if placements[0].name not in settled]
     for node, page_kib in sorted(key for key in _use(_with(empty, needing)) if key[1]):
         pool = next((p for p in host.node[node].pools if p.page_kib == page_kib), None)

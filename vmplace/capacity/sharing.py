@@ -19,8 +19,8 @@ _HINTS = {
 
 def requested(vm: PlannedVm) -> list[Exclusive]:
     """The devices and writable disks that the spec lists for a new VM."""
-    disks = (disk for disk in vm.request.disks if not disk.lower().endswith(".iso"))
-    devices = (Exclusive("device", address) for address in vm.request.hostdevs)
+    disks = (disk for disk in vm.request.devices.disks if not disk.lower().endswith(".iso"))
+    devices = (Exclusive("device", address) for address in vm.request.devices.hostdevs)
     return [*(Exclusive("disk", posixpath.normpath(disk)) for disk in disks), *devices]
 
 
@@ -39,7 +39,7 @@ def check_exclusives(
     for held, domains in holders(state.without(wanted).domains).items():
         users[held] += [domain.name for domain in domains]
     in_turn = {d.name for d in state.without(wanted).domains if d.stored.constraints.share_devices}
-    in_turn.update(vm.name for vm in plan.vms if vm.request.share_devices)
+    in_turn.update(vm.name for vm in plan.vms if vm.request.constraints.share_devices)
     had = {n: exclusives(state.by_name[n].stored) for n in wanted if n in state.by_name}
     given = [(name, held) for name, own in wanted.items() for held in own]
     _check_backing_files([(n, h) for n, h in given if h not in had.get(n, ())], state)

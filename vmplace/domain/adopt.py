@@ -48,9 +48,8 @@ def adopt(root: Element, request: VmRequest, domain: Domain | None = None) -> Vm
     if request.keep_topology:
         cells_because = topology_because = "to keep its topology (--keep-topology)"
         request = replace(request, migratable=record.migratable or None)  # its CPU must stay
-    asked = domain.constraints.restored_to(_as_before(request, record, current))
-    adopted = replace(
-        asked,
+    adopted = _as_before(request, record, current).changed(
+        constraints=request.constraints.over(domain.constraints.without(request.forget)),
         name=domain.name,
         count=1,
         numbered=False,
@@ -187,15 +186,15 @@ def _unmet(
     asked: VmRequest, adopted: VmRequest, domain: Domain, cells: str | None, topology: str | None
 ) -> Iterator[tuple[str, str]]:
     """What the user asks for that this domain cannot take."""
-    current = domain.placement
+    current, given = domain.placement, asked.devices
     keep = "leave its size out of the request, or resize it with `virsh edit` first"
     if adopted.vcpus != len(current.pins) and (cells or topology):
         yield f"its {len(current.pins)} vCPUs must stay, as it has {cells or topology}", keep
     if adopted.memory_kib != current.memory_kib and cells:
         yield f"its {format_size(current.memory_kib)} must stay, as it has {cells}", keep
-    if asked.disks or asked.networks or asked.base or set(asked.hostdevs) - set(domain.hostdevs):
+    if given.disks or given.networks or asked.base or set(given.hostdevs) - set(domain.hostdevs):
         yield "an existing domain keeps its devices", "add devices with `virsh edit` first"
-    if adopted.cpus == "auto" and (adopted.nodes or adopted.near):
+    if adopted.cpus == "auto" and (adopted.constraints.nodes or adopted.constraints.near):
         yield (
             "with cpus: auto numad picks its nodes, but it is bound by nodes or near",
             "lift those with --forget nodes,near, or choose another CPU policy",

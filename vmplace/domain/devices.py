@@ -21,10 +21,10 @@ _TARGET_PREFIXES = {"virtio": "vd", "xen": "xvd", "sata": "sd", "scsi": "sd"}
 
 def check_supported(request: VmRequest, machine: Machine) -> None:
     """Refuse the keys that libvirt's Xen driver would reject or ignore."""
-    stated = {"firmware": request.firmware == "uefi", "tpm": request.tpm}
-    for disk in request.disk_options:
+    stated = {"firmware": request.devices.firmware == "uefi", "tpm": request.devices.tpm}
+    for disk in request.devices.disk_options:
         stated |= {key: True for key in ("cache", "io", "bus") if getattr(disk, key)}
-    for network in request.network_options:
+    for network in request.devices.network_options:
         stated |= {key: True for key in ("model", "queues") if getattr(network, key)}
     for key in (key for key in stated if machine.xen and stated[key]):
         raise UnsupportedError(
@@ -64,7 +64,7 @@ def set_disk_options(root: Element, request: VmRequest, iothreads: Collection[in
         for element in devices.iterfind("disk")
         for source in element.iterfind("source")
     }
-    for disk in request.disk_devices:
+    for disk in request.devices.disk_devices:
         if disk.path in by_path:
             _set_disk(devices, by_path[disk.path], disk.options, iothreads)
 

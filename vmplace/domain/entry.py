@@ -27,7 +27,7 @@ def follow_devices(root: Element, vm: PlannedVm, machine: Machine) -> None:
     recorded = read_own_devices(root)
     own = [
         *_follow_disks(root, vm, machine, _of_kind(recorded, "disk")),
-        *_follow_networks(root, vm.request.network_devices, machine, recorded),
+        *_follow_networks(root, vm.request.devices.network_devices, machine, recorded),
         *_follow_hostdevs(root, vm.request, _of_kind(recorded, "hostdev")),
     ]
     suit_iommu_to_hostdevs(root)
@@ -37,7 +37,7 @@ def follow_devices(root: Element, vm: PlannedVm, machine: Machine) -> None:
 
 def unlisted_devices(root: Element, request: VmRequest) -> list[str]:
     """vmplace's own devices that the entry no longer lists, each in a few words."""
-    listed = [*request.disks, *request.networks, *request.hostdevs]
+    listed = [*request.devices.disks, *request.devices.networks, *request.devices.hostdevs]
     unlisted = []
     for device in read_own_devices(root) or ():
         if device.source in listed:
@@ -51,7 +51,7 @@ def lacking_disks(root: Element, request: VmRequest) -> list[Disk]:
     """The entry's disks that are not in the domain, not even as the backing file of a snapshot."""
     sources = root.iterfind("devices/disk//source")
     present = {source.get("file") or source.get("dev") for source in sources}
-    return [disk for disk in request.disk_devices if disk.path not in present]
+    return [disk for disk in request.devices.disk_devices if disk.path not in present]
 
 
 def choose_macs(root: Element) -> None:
@@ -76,11 +76,11 @@ def _follow_disks(
     root: Element, vm: PlannedVm, machine: Machine, recorded: dict[str, OwnDevice]
 ) -> Iterator[OwnDevice]:
     request, iothreads = vm.request, vm.placement.iothreads
-    for device in (d for d in recorded.values() if d.source not in request.disks):
+    for device in (d for d in recorded.values() if d.source not in request.devices.disks):
         remove(disk for disk in root.iterfind("devices/disk") if _holds(disk, device))
-    unlisted = [d for d in root.iterfind("devices/disk") if _path(d) not in request.disks]
+    unlisted = [d for d in root.iterfind("devices/disk") if _path(d) not in request.devices.disks]
     tracked = read_own_devices(root) is not None
-    own = {path for path in request.disks if path in recorded}
+    own = {path for path in request.devices.disks if path in recorded}
     for disk in lacking_disks(root, request):
         if known := recorded.get(disk.path):
             replaced = any(_target(other) == known.known_as for other in unlisted)
@@ -91,7 +91,7 @@ def _follow_disks(
             own.add(disk.path)
     set_disk_options(root, request, iothreads)
     targets = {_path(disk): _target(disk) for disk in root.iterfind("devices/disk")}
-    for path in (path for path in request.disks if path in own):
+    for path in (path for path in request.devices.disks if path in own):
         yield OwnDevice("disk", path, targets[path]) if path in targets else recorded[path]
 
 
@@ -190,7 +190,7 @@ def _follow_hostdevs(
     root: Element, request: VmRequest, recorded: Collection[str]
 ) -> list[OwnDevice]:
     """The bus of a device that goes stays, so that no other device changes its address."""
-    wanted, present = request.hostdevs, passed_through(root)
+    wanted, present = request.devices.hostdevs, passed_through(root)
     remove(present[a] for a in recorded if a in present and a not in wanted)
     for address in (address for address in wanted if address not in present):
         add_hostdev(root, address)

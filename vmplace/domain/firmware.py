@@ -19,7 +19,7 @@ _HAS_FILE = etree.XPath(  # or needs none
 def set_firmware(root: Element, request: VmRequest, machine: Machine) -> None:
     """Give a new domain the firmware that was asked for. libvirt picks the files."""
     hint = "leave that out, or change its base or its architecture"
-    if request.firmware == "uefi" and not root.findtext("os/loader", "").strip():
+    if request.devices.firmware == "uefi" and not root.findtext("os/loader", "").strip():
         if not (machine.x86 or machine.arch == "aarch64"):
             raise UnsupportedError(
                 f'"{request.name}" asks for firmware: uefi, and is for {machine.arch}',
@@ -28,7 +28,7 @@ def set_firmware(root: Element, request: VmRequest, machine: Machine) -> None:
         assign(ensure(root, "os"), firmware="efi")
         ensure(root, "features/acpi")
         _set_secure_boot(root, request, machine)
-    elif request.secure_boot and machine.x86 and not _can_boot_securely(root):
+    elif request.devices.secure_boot and machine.x86 and not _can_boot_securely(root):
         raise UnsupportedError(
             f'"{request.name}" asks for secure_boot, and its base names a <loader> without it', hint
         ).about(request.name)
@@ -37,18 +37,18 @@ def set_firmware(root: Element, request: VmRequest, machine: Machine) -> None:
 
 def check_firmware(root: Element, request: VmRequest, hint: str) -> None:
     """Refuse a domain whose firmware is not the one that was asked for."""
-    present = "uefi" if _IS_UEFI(root) else "bios"
-    if request.firmware not in (None, present):
+    asked, present = request.devices, "uefi" if _IS_UEFI(root) else "bios"
+    if asked.firmware not in (None, present):
         raise UnsupportedError(
-            f'"{request.name}" asks for firmware: {request.firmware}, but has {present}', hint
+            f'"{request.name}" asks for firmware: {asked.firmware}, but has {present}', hint
         ).about(request.name)
     keys = _feature(root, "enrolled-keys")
-    if keys and request.secure_boot not in (None, keys == "yes"):
+    if keys and asked.secure_boot not in (None, keys == "yes"):
         state = "on" if keys == "yes" else "off"
         raise UnsupportedError(
             f'"{request.name}" has Secure Boot {state}, unlike its secure_boot', hint
         ).about(request.name)
-    if not keys and _feature(root, "secure-boot") == "yes" and request.secure_boot is not None:
+    if not keys and _feature(root, "secure-boot") == "yes" and asked.secure_boot is not None:
         raise UnsupportedError(
             f'"{request.name}" has secure_boot, but was made with the keys that libvirt chose', hint
         ).about(request.name)
@@ -92,9 +92,9 @@ def _set_secure_boot(root: Element, request: VmRequest, machine: Machine) -> Non
     keys are demanded, as not every distribution ships firmware with them.
     """
     windows = request.os != "other" and machine.x86 and machine.pcie
-    if request.secure_boot is not None:
-        _set_feature(root, "enrolled-keys", on=request.secure_boot)
-    if request.secure_boot or (windows and _feature(root, "secure-boot") is None):
+    if request.devices.secure_boot is not None:
+        _set_feature(root, "enrolled-keys", on=request.devices.secure_boot)
+    if request.devices.secure_boot or (windows and _feature(root, "secure-boot") is None):
         _set_feature(root, "secure-boot", on=True)
         if machine.x86:
             assign(ensure(root, "os/loader"), secure="yes")  # libvirt before 8.6 needs this too

@@ -9,9 +9,9 @@ from vmplace.domain.fields import choice, ids, malformed, number
 from vmplace.host.model import CoreKind, Pages
 from vmplace.idset import EMPTY, format_ids
 from vmplace.limits import MAX_CPUS, MAX_NODES, MAX_SIZE_KIB
-from vmplace.model.constraints import Constraints
+from vmplace.model.constraints import Constraints, Group, Membership
 from vmplace.model.policy import PolicyRecord
-from vmplace.model.request import Group, Membership, Reserve, SetAside
+from vmplace.model.request import Reserve, SetAside
 from vmplace.xmlparse import Element
 
 NAMESPACE = "urn:vmplace:domain"

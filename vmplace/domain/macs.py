@@ -14,11 +14,14 @@ def check_macs(vm: PlannedVm, definitions: Mapping[str, Element]) -> list[str]:
     libvirt accepts the clash, and on one network each guest then takes the other's traffic.
     """
     notices = []
-    for mac in filter(None, (options.mac for options in vm.request.network_options)):
+    for mac in filter(None, (options.mac for options in vm.request.devices.network_options)):
         users = [name for name, root in definitions.items() if mac in _macs(root)]
         for name in (name for name in users if name != vm.name):
             clash = f'"{vm.name}" gets the mac {mac}, which "{name}" has too'
-            in_turn = vm.request.share_devices or read_intent(definitions[name])[0].share_devices
+            in_turn = (
+                vm.request.constraints.share_devices
+                or read_intent(definitions[name])[0].share_devices
+            )
             if vm.name not in users and not in_turn:
                 raise InUseError(
                     clash,

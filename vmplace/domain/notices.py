@@ -113,7 +113,7 @@ def source_notices(original: Element, vm: PlannedVm, plan: Plan) -> list[str]:
 
 def _about_source(original: Element, vm: PlannedVm, plan: Plan) -> Iterator[str]:
     new, host, before = vm.placement, plan.host, source_of(original)
-    is_base = vm.request.fingerprint is None  # which may lack a name and a size
+    is_base = vm.request.is_new  # which may lack a name and a size
     old, record = (new, Record()) if is_base else (read_placement(original), read_record(original))
     after = choose_source(original, old, new, record, host)
     if before == "memfd" and after is None and new.on_huge_pages:

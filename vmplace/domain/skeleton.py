@@ -39,7 +39,7 @@ def follow_entry(root: Element, vm: PlannedVm, machine: Machine) -> None:
     check_supported(vm.request, machine)
     hint = "its system would not boot from the other; leave that out, or change it with virsh edit"
     check_firmware(root, vm.request, hint)
-    if vm.request.tpm:
+    if vm.request.devices.tpm:
         add_tpm(root, machine)
     follow_devices(root, vm, machine)
 
@@ -72,7 +72,7 @@ def _add_devices(root: Element, vm: PlannedVm, machine: Machine) -> None:
     check_supported(request, machine)
     set_firmware(root, request, machine)
     ensure(root, "devices")
-    if request.tpm:
+    if request.devices.tpm:
         add_tpm(root, machine)
     write_record(root, Record(created=True))
     write_own_devices(root, [])

@@ -57,8 +57,8 @@ def place_domain(root: Element, vm: PlannedVm, plan: Plan) -> Element:
     placed = clone(root)
     if vm.request.hold is not None:
         set_hold(placed, vm.request.hold)
-    if vm.request.stated:
-        restore(placed, vm.placement, vm.request.current_memory_kib)
+    if vm.request.existing.stated:
+        restore(placed, vm.placement, vm.request.existing.current_memory_kib)
         return placed
     disown(placed)
     _place(placed, vm, plan)
@@ -90,7 +90,7 @@ def _place(root: Element, vm: PlannedVm, plan: Plan) -> None:
         record = replace(record, own_memfd=has_own_memfd(root, before))
         _leave_record(root, record, vm, plan, moved=read_placement(root) != old)
         return
-    if old.guest_numa and (vm.request.fixed_cells or guestcpu.needs_a_cell(root)):
+    if old.guest_numa and (vm.request.existing.fixed_cells or guestcpu.needs_a_cell(root)):
         new = replace(new, guest_numa=True)
     source = choose_source(root, old, new, before, plan.host)
     record = replace(record, own_memfd=source == "memfd" and has_own_memfd(root, before))
@@ -135,7 +135,7 @@ def _leave_record(root: Element, record: Record, vm: PlannedVm, plan: Plan, *, m
 
     Likewise a domain that stays gets the host's policy only from the plan that changes it.
     """
-    constraints, (_, host) = Constraints.of(vm.request), read_intent(root)
+    constraints, (_, host) = vm.request.constraints, read_intent(root)
     if moved or plan.policy_changed:
         host = plan.policy_record or host
     before = read_record(root)

@@ -198,7 +198,7 @@ class _Chooser:
             if reason := self.veto and self.veto(vm, host):
                 obstacles[host.name] = reason
                 return None
-            kind = index if vm.near or vm.hostdevs or vm.device_queries else room.kind
+            kind = index if vm.named_devices or vm.devices.queries else room.kind
             try:
                 if kind not in by_kind:
                     by_kind[kind] = room.need(vm, self.settings.vcpus_per_cpu)

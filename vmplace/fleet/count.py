@@ -83,7 +83,7 @@ def loss_of(
     fleet: Fleet, host: FleetHost, vms: Sequence[VmRequest], settings: Spec, planner: Planner
 ) -> Loss:
     """Whether `vms`, which stand for a host's domains, could all start on the other hosts."""
-    if bound := tuple(vm.name for vm in vms if vm.hostdevs):
+    if bound := tuple(vm.name for vm in vms if vm.devices.hostdevs):
         reason = f"{count_of(len(bound), 'VM')} cannot leave the host's passed-through devices"
         return Loss(host.name, len(vms), False, True, bound, reason)
     if not vms:

@@ -108,7 +108,8 @@ def why_left_out(
 
 
 def _size(vm: VmRequest) -> str:
-    span = f" on {count_of(vm.max_nodes, 'node')} at most" if vm.max_nodes else ""
+    most = vm.constraints.max_nodes
+    span = f" on {count_of(most, 'node')} at most" if most else ""
     return f"{count_of(vm.vcpus or 0, 'vCPU')} and {format_size(vm.memory_kib or 0)}{span}"
 
 

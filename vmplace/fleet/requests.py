@@ -5,8 +5,9 @@ from dataclasses import dataclass, replace
 
 from vmplace.errors import DuplicateError, InvalidSpecError, NotFoundError, suggest
 from vmplace.fleet.rules import check_labels
+from vmplace.model.constraints import Group
 from vmplace.model.fleet import Fleet, FleetHost
-from vmplace.model.request import Group, Spec, VmRequest
+from vmplace.model.request import Spec, VmRequest
 from vmplace.planner.intent import recalled_groups
 
 

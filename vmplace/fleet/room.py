@@ -74,12 +74,12 @@ class HostRoom:
         """Raises InputError if the VM cannot run on this host, however empty."""
         host = self.free.host
         vm = resolve(request, host, self.hypervisor, request.cpus or "dedicated")
-        for address in request.hostdevs if host.devices else ():
+        for address in request.devices.hostdevs if host.devices else ():
             if host.device(address) is None:
                 raise NotOnHostError(
                     f"{host.name} has no PCI device {address}", "see vmplace probe"
                 )
-        for query in (q for q in request.device_queries if len(matching(host, q)) < q.count):
+        for query in (q for q in request.devices.queries if len(matching(host, q)) < q.count):
             raise NotOnHostError(
                 f"{host.name} has too few of hostdev: {query}", "see vmplace probe"
             )
@@ -94,7 +94,7 @@ class HostRoom:
             cores,
             own_kib + (0 if vm.memory_nodes else vm.memory_kib),
             nodes,
-            min(request.max_nodes or len(nodes), len(nodes)),
+            min(request.constraints.max_nodes or len(nodes), len(nodes)),
             memory_unit(vm.pages[-1], vm.memory_kib),
             0 if vm.dedicated else vm.load,
             own_kib,

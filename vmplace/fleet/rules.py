@@ -5,8 +5,8 @@ from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 from vmplace.errors import NotFoundError, suggest
+from vmplace.model.constraints import Group
 from vmplace.model.fleet import Fleet, FleetHost
-from vmplace.model.request import Group
 
 
 class Rule:

@@ -3,7 +3,9 @@
 import dataclasses
 import json
 import types
+from collections import defaultdict
 from collections.abc import Callable, Mapping
+from operator import attrgetter
 from typing import Any, Literal, NamedTuple, TypeVar, Union, cast, get_args, get_origin
 
 from vmplace.errors import InputError, MalformedError, NewerVersionError, WrongFormatError
@@ -24,13 +26,14 @@ class Converted(NamedTuple):
 class Layout:
     """The keys of one stored record, and the field of a dataclass that each fills.
 
-    `keys` are words: `key`, or `key=field` where the names differ. `inner` has the layout of each
+    `keys` are words: `key`, or `key=field` where the names differ. `part.field` is a field of the
+    dataclass in `part`, whose key stands among the record's own. `inner` has the layout of each
     key that holds records. `unstored` names the fields that are left out on purpose.
     """
 
     def __init__(self, *keys: str, unstored: str = "", **inner: "Layout | Converted") -> None:
         words = (word.split("=") for word in " ".join(keys).split())
-        self.fields = {names[0]: names[-1] for names in words}
+        self.fields = {names[0].rpartition(".")[2]: names[-1] for names in words}
         self.unstored = unstored.split()
         self.inner = inner
 
@@ -80,7 +83,7 @@ def to_json(value: Any, layout: Layout | Converted | None = None) -> Any:
     if isinstance(value, Mapping):
         return {str(key): to_json(item, layout) for key, item in value.items()}
     layout = layout or _by_field_names(value)
-    return {k: to_json(getattr(value, f), layout.inner.get(k)) for k, f in layout.fields.items()}
+    return {k: to_json(attrgetter(f)(value), layout.inner.get(k)) for k, f in layout.fields.items()}
 
 
 def from_json(kind: type[T], value: Any, source: str, layout: Layout | None = None) -> T:
@@ -140,12 +143,15 @@ def _parsed(parse: Callable[[Any], Any], value: Any, path: str) -> Any:
 
 
 def _fields(kind: Any, value: dict[str, Any], path: str, layout: Layout) -> dict[str, Any]:
-    found = {}
-    for key, name in layout.fields.items():
-        field, where = kind.__dataclass_fields__[name], f"{path}.{key}"
+    found: dict[str, dict[str, Any]] = defaultdict(dict)  # by part, where "" is the record itself
+    for key, target in layout.fields.items():
+        part, _, name = target.rpartition(".")
+        owner = kind.__dataclass_fields__[part].type if part else kind
+        field, where = owner.__dataclass_fields__[name], f"{path}.{key}"
         if key in value:
-            found[name] = _convert(field.type, value[key], where, layout.inner.get(key))
+            found[part][name] = _convert(field.type, value[key], where, layout.inner.get(key))
         else:
             optional = (field.default, field.default_factory) != (dataclasses.MISSING,) * 2
             _expect(optional, where, "present")
-    return found
+    own = found.pop("", {})
+    return own | {part: kind.__dataclass_fields__[part].type(**v) for part, v in found.items()}

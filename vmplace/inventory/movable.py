@@ -39,7 +39,9 @@ def movable_request(inventory: Inventory, name: str, *, transient: bool = False)
     policy = None if domain.stored.placed_by_vmplace else present_policy(state.host, placement)
     modes = {cell.mode for cell in placement.cells}
     mode = modes.pop() if len(modes) == 1 and placement.memory_nodes else None
-    request = VmRequest(name, cpus=policy, memory_mode=mode, domain=domain.file or name)
+    request = VmRequest.of(
+        name, cpus=policy, memory_mode=mode, domain=domain.file or name, file=domain.file
+    )
     return adopt(inventory.definitions[name], request, domain.stored)
 
 

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 
 from vmplace.errors import MalformedError
 from vmplace.formats.codec import dump_document, from_json, load_document
@@ -29,7 +30,17 @@ def read_plan(data: bytes, source: str) -> Plan:
     check_host(plan.host, source)
     for fault in _faults(plan):
         raise MalformedError(f"{source} is damaged: {fault}", "make the plan again")
-    return plan
+    return replace(plan, vms=tuple(map(_with_file, plan.vms)))
+
+
+def _with_file(vm: PlannedVm) -> PlannedVm:
+    """The VM with the file of its definition, which a saved plan has under `domain` or `base`.
+
+    `domain` holds either a path or a name, and libvirt allows no / in a name.
+    """
+    origin = vm.request.domain or vm.request.base or ""
+    in_file = vm.request.existing.fingerprint and "/" in origin
+    return replace(vm, request=vm.request.changed(file=origin)) if in_file else vm
 
 
 def _faults(plan: Plan) -> Iterator[str]:
@@ -56,17 +67,18 @@ def _faults(plan: Plan) -> Iterator[str]:
 
 def _may_overlap(vm: PlannedVm, cpu: int) -> bool:
     current = vm.request.current
-    return vm.request.stated or (current is not None and cpu in current.dedicated_cpus)
+    return vm.request.existing.stated or (current is not None and cpu in current.dedicated_cpus)
 
 
 def _vm_faults(vm: PlannedVm, plan: Plan) -> Iterator[str]:
     placement, request = vm.placement, vm.request
     cells, vcpus = placement.cells, len(placement.pins)
-    texts = (vm.name, *request.disks, *request.networks, request.base or "", request.domain or "")
+    paths = (*request.devices.disks, request.base or "", request.domain or "")
+    texts = (vm.name, *paths, *request.devices.networks)
     if not vm.name or "/" in vm.name or not all(text.isprintable() for text in texts):
         yield "has an unsafe name or path"
-    exists = request.domain is not None or request.fingerprint is not None
-    if exists and not re.fullmatch("[0-9a-f]{64}", request.fingerprint or ""):
+    exists = request.domain is not None or request.existing.fingerprint is not None
+    if exists and not re.fullmatch("[0-9a-f]{64}", request.existing.fingerprint or ""):
         yield "lacks the fingerprint of its definition"
     if not 1 <= vcpus <= MAX_VCPUS or not cells:
         yield "has no memory, or an impossible number of vCPUs"

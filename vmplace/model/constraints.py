@@ -1,31 +1,70 @@
 """What was required of a VM's place. Its metadata keeps this, so that it holds at every move."""
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
+from typing import Literal
 
 from vmplace.arithmetic import lists_by_key
 from vmplace.host.model import CoreKind
 from vmplace.idset import EMPTY, IdSet, format_ids
-from vmplace.model.request import Group, Membership, VmRequest
+
+
+@dataclass(frozen=True)
+class Group:
+    """VMs that must share no node, host or other unit ("apart"), or all be in one."""
+
+    rule: Literal["apart", "together"]
+    level: str  # "node", "socket", "host", or the name of a label of a fleet's hosts
+    vms: tuple[str, ...]  # names of VMs, of whole entries, or of domains that are in place already
+
+    @property
+    def across_hosts(self) -> bool:
+        """Whether it bears only on the choice of hosts, and not on the place within one."""
+        return self.level not in ("node", "socket")
+
+    def __str__(self) -> str:
+        return f"{self.rule}: {{vms: [{', '.join(self.vms)}], by: {self.level}}}"
+
+
+_WIDTH = {"node": 0, "socket": 1, "host": 2}  # a label is wider than these
+
+
+def contradictions(groups: Collection[Group]) -> Iterator[tuple[Group, Group, list[str]]]:
+    """Each rule of apart and rule of together that cannot both hold, with two VMs of both."""
+    together = [group for group in groups if group.rule == "together"]
+    for apart in (group for group in groups if group.rule == "apart"):
+        names = set(apart.vms)
+        for group in together:
+            both = sorted(names.intersection(group.vms))
+            within = _WIDTH.get(group.level, 3) < _WIDTH.get(apart.level, 3)
+            if len(both) > 1 and (within or group.level == apart.level):
+                yield apart, group, both[:2]
+
+
+@dataclass(frozen=True)
+class Membership:
+    """A VM's place in a group, as its metadata records it.
+
+    The group binds every domain that records it, and the `others`. Those are the domains that it
+    names but that were not part of its plan, and so have no record of it.
+    """
+
+    group: Group  # as the spec stated it, with the names sorted
+    others: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
 class Constraints:
-    """The fields of a VmRequest that hold whatever the VM's size and CPU policy."""
+    """Where a VM may be, whatever its size and CPU policy."""
 
-    nodes: IdSet = EMPTY
-    near: tuple[str, ...] = ()
+    nodes: IdSet = EMPTY  # use only these; nodes without CPUs among them hold the memory
+    near: tuple[str, ...] = ()  # PCI addresses (0000:41:00.0) or network interface names
     max_nodes: int | None = None
     core_kind: CoreKind | None = None
-    largest_l3: bool = False
-    share_devices: bool = False
-    per_l3: bool = False
-    memberships: tuple[Membership, ...] = ()
-
-    @classmethod
-    def of(cls, request: VmRequest) -> "Constraints":
-        """Those of a request."""
-        return cls(*(getattr(request, field.name) for field in fields(cls)))
+    largest_l3: bool = False  # prefer the L3 groups with the most cache
+    share_devices: bool = False  # it takes turns with other domains that have its devices or disks
+    per_l3: bool = False  # it was made with `per: l3`, so a shared VM's pool is one L3 group
+    memberships: tuple[Membership, ...] = ()  # the groups that its metadata records
 
     def without(self, keys: Collection[str]) -> "Constraints":
         """What is left when these keys of a spec are forgotten."""
@@ -36,10 +75,9 @@ class Constraints:
         kept["per_l3"] = self.per_l3 and "max_nodes" not in keys
         return Constraints(**kept)
 
-    def restored_to(self, request: VmRequest) -> VmRequest:
-        """The request, with each of these that it neither sets nor forgets."""
-        kept = vars(self.without(request.forget))
-        return replace(request, **{name: getattr(request, name) or kept[name] for name in kept})
+    def over(self, recorded: "Constraints") -> "Constraints":
+        """These constraints, and the `recorded` value of each one that is not set here."""
+        return replace(recorded, **{name: value for name, value in vars(self).items() if value})
 
     def phrases(self) -> Iterator[tuple[str, str]]:
         """Each constraint's key in a spec, and the constraint as a spec would write it."""

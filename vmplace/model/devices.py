@@ -1,6 +1,7 @@
 """The disks, networks and devices of a VM's entry. What is None is left to the domain's writer."""
 
 from dataclasses import dataclass
+from itertools import chain, repeat
 from typing import Literal, NamedTuple
 
 DiskFormat = Literal["raw", "qcow2", "vmdk"]
@@ -81,3 +82,32 @@ class DeviceQuery:
             f"{key}: {value}" for key, value in (keys | {"vf_of": self.vf_of}).items() if value
         )
         return f"{{{', '.join(stated)}}}"
+
+
+@dataclass(frozen=True)
+class Devices:
+    """The hardware that an entry gives its VM. Only PCI devices and disks bear on its place."""
+
+    disks: tuple[str, ...] = ()  # absolute paths
+    networks: tuple[str, ...] = ()  # libvirt network names, or bridge:NAME
+    # For each of `disks` and `networks`, in order. Empty if all were given in the short form.
+    disk_options: tuple[DiskOptions, ...] = ()
+    network_options: tuple[NetworkOptions, ...] = ()
+    disk_controllers: tuple[str, ...] = ()  # each disk's PCI address, or "" if it is unknown
+    hostdevs: tuple[str, ...] = ()  # PCI addresses to pass through; the VM is placed near them
+    queries: tuple[DeviceQuery, ...] = ()  # more devices to pass through, by their kind
+    chosen: tuple[str, ...] = ()  # those of `hostdevs` that the planner chose for these
+    firmware: Firmware | None = None  # None: the base's, or else the architecture's usual one
+    secure_boot: bool | None = None  # None: on for Windows, and else as libvirt chooses
+    tpm: bool = False
+
+    @property
+    def disk_devices(self) -> list[Disk]:
+        """Each disk with its options."""
+        return list(map(Disk, self.disks, chain(self.disk_options, repeat(DiskOptions()))))
+
+    @property
+    def network_devices(self) -> list[Network]:
+        """Each network with its options."""
+        options = chain(self.network_options, repeat(NetworkOptions()))
+        return list(map(Network, self.networks, options))

@@ -7,8 +7,7 @@ from typing import NamedTuple
 
 from vmplace.arithmetic import lists_by_key
 from vmplace.host.model import Host
-from vmplace.model.constraints import recorded_groups
-from vmplace.model.request import Group
+from vmplace.model.constraints import Group, recorded_groups
 from vmplace.model.state import HostState
 from vmplace.phrases import name_list
 

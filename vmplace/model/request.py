@@ -1,13 +1,13 @@
 """What the user asks for, checked and independent of any host."""
 
-from collections.abc import Collection, Iterator
-from dataclasses import dataclass, field
-from itertools import chain, repeat
+from dataclasses import dataclass, field, fields, replace
 from typing import Any, Literal
 
-from vmplace.host.model import CoreKind, Hypervisor, Pages, Pool
+from vmplace.arithmetic import grouped
+from vmplace.host.model import Hypervisor, Pages, Pool
 from vmplace.idset import EMPTY, IdSet
-from vmplace.model.devices import DeviceQuery, Disk, DiskOptions, Firmware, Network, NetworkOptions
+from vmplace.model.constraints import Constraints, Group
+from vmplace.model.devices import Devices
 from vmplace.model.placement import MemoryMode, Placement
 from vmplace.model.stated import Stated
 from vmplace.units import MIB
@@ -28,47 +28,24 @@ REMEMBERED_KEYS = (
 
 
 @dataclass(frozen=True)
-class Group:
-    """VMs that must share no node, host or other unit ("apart"), or all be in one."""
+class Existing:
+    """What is known of a VM that exists already. For a new VM, every field has its default."""
 
-    rule: Literal["apart", "together"]
-    level: str  # "node", "socket", "host", or the name of a label of a fleet's hosts
-    vms: tuple[str, ...]  # names of VMs, of whole entries, or of domains that are in place already
-
-    @property
-    def across_hosts(self) -> bool:
-        """Whether it bears only on the choice of hosts, and not on the place within one."""
-        return self.level not in ("node", "socket")
-
-    def __str__(self) -> str:
-        return f"{self.rule}: {{vms: [{', '.join(self.vms)}], by: {self.level}}}"
+    current: Placement | None = None  # where it is now
+    fixed_cells: bool = False  # the cells of `current` must stay, as other XML refers to them
+    fixed_topology: bool = False  # likewise its CPU topology
+    fingerprint: str | None = None  # of its definition when the plan was made
+    file: str | None = None  # the absolute path of its XML; None if it is on the connection
+    stated: bool = False  # the spec states its placement, which is written with no tuning
+    current_memory_kib: int | None = None  # if `stated`, what its balloon leaves it; None is all
 
 
-_WIDTH = {"node": 0, "socket": 1, "host": 2}  # a label is wider than these
-
-
-def contradictions(groups: Collection[Group]) -> Iterator[tuple[Group, Group, list[str]]]:
-    """Each rule of apart and rule of together that cannot both hold, with two VMs of both."""
-    together = [group for group in groups if group.rule == "together"]
-    for apart in (group for group in groups if group.rule == "apart"):
-        names = set(apart.vms)
-        for group in together:
-            both = sorted(names.intersection(group.vms))
-            within = _WIDTH.get(group.level, 3) < _WIDTH.get(apart.level, 3)
-            if len(both) > 1 and (within or group.level == apart.level):
-                yield apart, group, both[:2]
-
-
-@dataclass(frozen=True)
-class Membership:
-    """A VM's place in a group, as its metadata records it.
-
-    The group binds every domain that records it, and the `others`. Those are the domains that it
-    names but that were not part of its plan, and so have no record of it.
-    """
-
-    group: Group  # as the spec stated it, with the names sorted
-    others: tuple[str, ...] = ()
+# The part of a VmRequest that holds each field that is not the request's own.
+_PART_OF = {
+    member.name: part.__name__.lower()
+    for part in (Constraints, Devices, Existing)
+    for member in fields(part)
+}
 
 
 @dataclass(frozen=True)
@@ -80,68 +57,72 @@ class VmRequest:
     numbered: bool = False  # number the name even if the entry turns out to have one VM
     per: Level | None = None  # confine each of its VMs to its own socket, node or L3 group
     each: int = 1  # VMs that share one `per`
+    bare_first: bool = field(default=False, compare=False)  # its first VM exists with no number
+
     # A size that is None is in proportion to the other. If both are, the VMs fill the host.
     vcpus: int | None = None
     memory_kib: int | None = None
+    # The sizes that are given as `max`, which are None and become all that fits.
+    max_sizes: tuple[str, ...] = field(default=(), compare=False)
+
     cpus: CpuPolicy | None = None  # None: dedicated, or shared if there are more VMs than cores
     page_kib: int | None = None  # a huge page size, NO_HUGE_PAGES, or None for by the rules
     memory_mode: MemoryMode | None = None  # None: strict, or restrictive for a shared VM
     emulator: EmulatorPolicy | None = None  # None: an idle sibling if there is one, else "host"
     iothreads: int = 0
+    dedicated_iothreads: bool | None = None  # each has a core; None: as its metadata records
+    iothread_near: tuple[str, ...] = ()  # the devices that those are to be near, dealt in turn
     realtime: bool = False
     migratable: bool | None = None  # see `is_made_savable`
-    max_nodes: int | None = None
-    nodes: IdSet = EMPTY  # use only these; nodes without CPUs among them hold the memory
-    near: tuple[str, ...] = ()  # PCI addresses (0000:41:00.0) or network interface names
-    core_kind: CoreKind | None = None
-    largest_l3: bool = False  # prefer the L3 groups with the most cache
     weight: float = 1.0  # the load of one vCPU of a shared VM, against others
     os: GuestOs = "other"
-    preallocated: bool = False  # its base XML has QEMU touch all its memory at the start
+    autostart: bool | None = None  # it starts with the host; None leaves that as it is
 
-    # The rest of a new domain. The planner passes these through.
-    disks: tuple[str, ...] = ()  # absolute paths
-    networks: tuple[str, ...] = ()  # libvirt network names, or bridge:NAME
-    hostdevs: tuple[str, ...] = ()  # PCI addresses to pass through; the VM is placed near them
     # In a plan, a VM that vmplace created earlier starts from its own definition. Its base is then
     # the file of that definition, or None if it is on the connection.
     base: str | None = None  # absolute path of domain XML to start from, instead of the skeleton
+    preallocated: bool = False  # its base XML has QEMU touch all its memory at the start
 
-    # A domain that exists already.
+    # What an entry can ask of a domain that exists.
     domain: str | None = None  # its name or the absolute path of its file, if it is placed anew
-    current: Placement | None = None  # where it is now
-    fixed_cells: bool = False  # the cells of `current` must stay, as other XML refers to them
-    fixed_topology: bool = False  # likewise its CPU topology
-    fingerprint: str | None = None  # of its definition when the plan was made
-
-    share_devices: bool = False  # it takes turns with other domains that have its devices or disks
-    per_l3: bool = False  # it was made with `per: l3`, so a shared VM's pool is one L3 group
-    memberships: tuple[Membership, ...] = ()  # the groups that its metadata records
     forget: tuple[str, ...] = ()  # those of REMEMBERED_KEYS whose recorded values no longer hold
-
-    # For each of `disks` and `networks`, in order. Empty if all were given in the short form.
-    disk_options: tuple[DiskOptions, ...] = ()
-    network_options: tuple[NetworkOptions, ...] = ()
-    firmware: Firmware | None = None  # None: the base's, or else the architecture's usual one
-    secure_boot: bool | None = None  # None: on for Windows, and else as libvirt chooses
-    tpm: bool = False
     keep_topology: bool = False  # all that an existing domain's guest sees stays, for a migration
-
-    dedicated_iothreads: bool | None = None  # each has a core; None: as its metadata records
-    iothread_near: tuple[str, ...] = ()  # the devices that those are to be near, dealt in turn
-    disk_controllers: tuple[str, ...] = ()  # else each disk's PCI address, or "" if it is unknown
-    autostart: bool | None = None  # it starts with the host; None leaves that as it is
-
-    device_queries: tuple[DeviceQuery, ...] = ()  # more devices to pass through, by their kind
-    chosen_devices: tuple[str, ...] = ()  # those of `hostdevs` that the planner chose for these
-
     hold: bool | None = None  # put it on hold, or lift its hold; None leaves that as it is
-    stated: bool = False  # the spec states its placement, which is written with no tuning
-    current_memory_kib: int | None = None  # if `stated`, what its balloon leaves it; None is all
+
+    constraints: Constraints = field(default=Constraints())
+    devices: Devices = field(default=Devices())
+    existing: Existing = Existing()
+
+    @staticmethod
+    def of(name: str, **values: Any) -> "VmRequest":
+        """A request from flat values, as a spec has them. See `changed`."""
+        return VmRequest(name).changed(**values)
+
+    def changed(self, **values: Any) -> "VmRequest":
+        """A copy with other values for its own fields or those of its parts, as in `near=()`."""
+        own = {name: value for name, value in values.items() if name not in _PART_OF}
+        for part, names in grouped(values.keys() - own.keys(), _PART_OF.__getitem__).items():
+            own[part] = replace(own.get(part, getattr(self, part)), **{n: values[n] for n in names})
+        return replace(self, **own)
+
+    @property
+    def current(self) -> Placement | None:
+        """Where the VM is now, or None if it is new."""
+        return self.existing.current
+
+    @property
+    def named_devices(self) -> tuple[str, ...]:
+        """The host's devices that draw the VM: those it is to be near, and those it is given."""
+        return self.constraints.near + self.devices.hostdevs
+
+    @property
+    def is_new(self) -> bool:
+        """Whether the VM had no definition when its plan was made."""
+        return self.existing.fingerprint is None
 
     @property
     def is_made_savable(self) -> bool:
-        """Whether its CPU and its Xen cells give way to saving and migration.
+        """Whether vmplace gives up CPU features and Xen cells so that the guest can be saved.
 
         That is the default for a VM that an entry creates. A domain that is only placed anew
         keeps them unless `migratable: true` is asked for.
@@ -154,27 +135,6 @@ class VmRequest:
         if self.domain and self.current and not self.current.guest_numa:
             return False  # it may be a PV guest, which cannot have them
         return not self.is_made_savable
-
-    # The sizes that are given as `max`, which are None and become all that fits.
-    max_sizes: tuple[str, ...] = field(default=(), compare=False)
-    bare_first: bool = field(default=False, compare=False)  # its first VM exists with no number
-
-    @property
-    def disk_devices(self) -> list[Disk]:
-        """Each disk with its options."""
-        return list(map(Disk, self.disks, chain(self.disk_options, repeat(DiskOptions()))))
-
-    @property
-    def network_devices(self) -> list[Network]:
-        """Each network with its options."""
-        options = chain(self.network_options, repeat(NetworkOptions()))
-        return list(map(Network, self.networks, options))
-
-    @property
-    def file(self) -> str | None:
-        """The XML file of a domain that exists; None if it is on the connection, or is new."""
-        origin = self.domain or self.base or ""  # libvirt allows no / in a name
-        return origin if self.fingerprint and origin.startswith("/") else None
 
     def names(self, count: int) -> list[str]:
         """The names of the VMs, if the entry has `count` of them."""

@@ -10,7 +10,7 @@ from vmplace.capacity.flow import BinFlow, Draw
 from vmplace.capacity.free import Allocation, FreeResources, NodeAllocation
 from vmplace.host.model import Core
 from vmplace.idset import EMPTY
-from vmplace.model.request import Group
+from vmplace.model.constraints import Group
 from vmplace.planner.memory import even_out
 from vmplace.planner.request.resolve import MIN_CELL_KIB, ResolvedVm, node_of
 from vmplace.planner.request.shape import memory_unit

@@ -6,10 +6,16 @@ from dataclasses import replace
 
 from vmplace.capacity.policy import policy_for
 from vmplace.errors import ContradictionError
-from vmplace.model.constraints import Constraints, holders_of, recorded_groups
+from vmplace.model.constraints import (
+    Group,
+    Membership,
+    contradictions,
+    holders_of,
+    recorded_groups,
+)
 from vmplace.model.plan import Plan, PlannedVm
 from vmplace.model.policy import next_record, remembered_policy
-from vmplace.model.request import Group, Membership, Spec, VmRequest, contradictions
+from vmplace.model.request import Spec, VmRequest
 from vmplace.model.state import HostState
 from vmplace.phrases import listed, name_list
 from vmplace.planner.request.expand import may_name
@@ -70,7 +76,7 @@ def _memberships(
     for domain in (d for d in state.domains if d.stored.constraints.memberships):
         forget = entries[domain.name].forget if domain.name in entries else ()
         held[domain.name] = domain.stored.constraints.without(forget).memberships
-    held |= {entry.name: entry.memberships for entry in spec.vms if entry.memberships}
+    held |= {e.name: e.constraints.memberships for e in spec.vms if e.constraints.memberships}
     described = {name for name, entry in entries.items() if not entry.domain}
     ended = {group for group, names in holders_of(held).items() if described.issuperset(names)}
     return {name: tuple(m for m in own if m.group not in ended) for name, own in held.items()}
@@ -142,18 +148,18 @@ def _with_intent(vm: PlannedVm, entry: VmRequest, memberships: Collection[Member
         alone = Group("together", "socket", (vm.name,))
         by_group[alone] = Membership(alone)
     elif entry.per in ("node", "l3"):
-        request = replace(request, max_nodes=1, per_l3=entry.per == "l3")
+        request = request.changed(max_nodes=1, per_l3=entry.per == "l3")
     ordered = tuple(by_group[group] for group in sorted(by_group, key=repr))
-    if request is vm.request and ordered == request.memberships:
+    if request is vm.request and ordered == request.constraints.memberships:
         return vm
-    return replace(vm, request=replace(request, memberships=ordered))
+    return replace(vm, request=request.changed(memberships=ordered))
 
 
 def _lifted(vms: Collection[PlannedVm], state: HostState) -> Iterator[str]:
     """A notice for each recorded constraint that the plan takes away without being told to."""
     losing: dict[str, list[str]] = {}
     for vm in (vm for vm in vms if vm.name in state.by_name and not vm.request.domain):
-        now = Constraints.of(vm.request)
+        now = vm.request.constraints
         kept = {text if key in ("apart", "together") else key for key, text in now.phrases()}
         before = state.by_name[vm.name].stored.constraints.without(vm.request.forget)
         for key, text in before.phrases():
@@ -192,7 +198,7 @@ def inherited_hint(state: HostState, spec: Spec, message: str, *, all_of_it: boo
     existing = _entries(spec, state.by_name)
     for name in (name for name in existing if all_of_it or f'"{name}"' in message):
         entry, recorded = existing[name], state.by_name[name].stored.constraints
-        asked = dict.fromkeys(Constraints.of(entry).phrases() if entry.domain else ())
+        asked = dict.fromkeys(entry.constraints.phrases() if entry.domain else ())
         if binding := [p for p in recorded.phrases() if p in asked and p[0] != "share_devices"]:
             texts = ", ".join(f"`{text}`" for _, text in binding)
             keys = ",".join(dict.fromkeys(key for key, _ in binding))

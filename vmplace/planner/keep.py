@@ -7,8 +7,8 @@ from vmplace.arithmetic import grouped
 from vmplace.capacity.free import Allocation, FreeResources, NodeAllocation, grade
 from vmplace.capacity.memory import memory_use, page_size
 from vmplace.host.model import Core
+from vmplace.model.constraints import Group
 from vmplace.model.placement import Placement
-from vmplace.model.request import Group
 from vmplace.planner.memory import evenly, with_memory
 from vmplace.planner.request.resolve import ResolvedVm, node_of
 from vmplace.planner.request.shape import chunk_sizes, cores_needed, shape_on

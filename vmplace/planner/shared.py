@@ -13,7 +13,7 @@ from vmplace.capacity.pools import pool_cores
 from vmplace.host.model import Core, CoreKind, cpus_of
 from vmplace.idset import IdSet
 from vmplace.limits import MAX_VMS
-from vmplace.model.request import Group
+from vmplace.model.constraints import Group
 from vmplace.planner.request.resolve import MIN_CELL_KIB, CoreIndex, ResolvedVm, node_of
 from vmplace.planner.request.shape import memory_unit
 from vmplace.planner.solver import cost
@@ -175,7 +175,7 @@ class CpuPools:
     def _choose(self, vm: ResolvedVm, pack: bool = False) -> Allocation | None:
         """The best pool on the fewest nodes that has a CPU for each vCPU, or else any CPU."""
         kinds = self._pools(vm).values()
-        most = min(vm.request.max_nodes or math.inf, max(map(len, kinds), default=0))
+        most = min(vm.request.constraints.max_nodes or math.inf, max(map(len, kinds), default=0))
         for least_cpus in (min(max(vm.vcpus, 2), self.widest(vm)), 1):
             for count in range(1, int(most) + 1):
                 if count == 2 and not any(self._may_hold(vm, pools) for pools in kinds):

@@ -245,7 +245,7 @@ class _Stages:
         """Add VMs to an entry, each on no more nodes than those that it has. True if any fit."""
         found, before = self.found, len(self.found.allocations)
         own = (at for name, at in found.allocations.items() if found.vms[name].entry == entry.entry)
-        most_nodes = max((len(at.nodes) for at in own), default=entry.request.max_nodes)
+        most_nodes = max((len(at.nodes) for at in own), default=entry.request.constraints.max_nodes)
         narrow = entry.within(most_nodes)
         if entry.dedicated:
             self._allocate(self._new_members(entry, count_that_fits(self.free, narrow)))

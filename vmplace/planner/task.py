@@ -15,9 +15,10 @@ from vmplace.capacity.taken import (
 from vmplace.capacity.xen import charge_xen_memory
 from vmplace.errors import NotOnHostError
 from vmplace.host.model import Host, Hypervisor
+from vmplace.model.constraints import Group
 from vmplace.model.placement import Placement
 from vmplace.model.policy import HostPolicy
-from vmplace.model.request import Group, Spec
+from vmplace.model.request import Spec
 from vmplace.model.state import HostState
 from vmplace.phrases import count_of
 from vmplace.planner.intent import recalled_groups
@@ -67,7 +68,7 @@ def prepare(state: HostState, spec: Spec) -> Task:
     others = tuple(p for domain in state.without(planned).domains for p in domain.placements)
 
     notices = [*free.reserve.notices, *_unknown_devices(host, [*vms, *max_entries])]
-    if any(vm.request.device_queries for vm in vms):
+    if any(vm.request.devices.queries for vm in vms):
         from vmplace.planner.request.devices import with_first_devices
 
         vms = with_first_devices(state, vms, dict(spec.settled_devices))
@@ -129,7 +130,9 @@ def _as_shared(vm: ResolvedVm, host: Host, hypervisor: Hypervisor) -> ResolvedVm
 
 def _unknown_devices(host: Host, vms: Sequence[ResolvedVm]) -> Iterator[str]:
     """Refuse a new VM's device that the host lacks. An existing domain's gets a notice."""
-    lacking = {(vm.entry, a): vm for vm in vms for a in vm.request.hostdevs if _lacks(host, a)}
+    lacking = {
+        (vm.entry, a): vm for vm in vms for a in vm.request.devices.hostdevs if _lacks(host, a)
+    }
     for (entry, address), vm in lacking.items():
         text = f'"{entry}" passes {address} through, which the host does not have'
         if not vm.request.domain:
@@ -140,7 +143,7 @@ def _unknown_devices(host: Host, vms: Sequence[ResolvedVm]) -> Iterator[str]:
     missing = dict.fromkeys(
         (vm.entry, name)
         for vm in vms
-        for name in vm.request.near + vm.request.hostdevs
+        for name in vm.request.named_devices
         if all(affinity.name != name for affinity in vm.affinities)
         and (vm.entry, name) not in lacking
     )

@@ -6,8 +6,7 @@ from collections.abc import Collection, Iterator
 from vmplace.capacity.pools import CpuPool
 from vmplace.host.model import Host
 from vmplace.idset import EMPTY, IdSet
-from vmplace.model.constraints import recorded_groups
-from vmplace.model.request import Group
+from vmplace.model.constraints import Group, recorded_groups
 from vmplace.model.state import ExistingDomain, HostState
 from vmplace.rebalance.loads import PoolSet
 

@@ -9,7 +9,8 @@ from vmplace.errors import (
     PastLimitError,
 )
 from vmplace.idset import format_ids
-from vmplace.model.request import Spec, VmRequest, contradictions
+from vmplace.model.constraints import contradictions
+from vmplace.model.request import Spec, VmRequest
 from vmplace.units import format_size
 
 _KEYS_OF_NEW_VMS = {
@@ -77,7 +78,7 @@ def _contradictions(vm: VmRequest) -> Iterator[tuple[str, str]]:
                 f"has dedicated iothreads, but with {policy} it owns no core",
                 "give iothreads only a count, or drop the VM's cpus",
             )
-    if vm.cpus == "auto" and (vm.nodes or vm.near):
+    if vm.cpus == "auto" and (vm.constraints.nodes or vm.constraints.near):
         yield f"has {policy}, where numad picks the nodes", "drop nodes and near, or drop cpus"
     if vm.domain and vm.max_sizes:
         yield "exists, so max cannot size it", "give the size that it is to have, or leave it out"
@@ -85,9 +86,9 @@ def _contradictions(vm: VmRequest) -> Iterator[tuple[str, str]]:
         yield "has each without per", "add per: socket, node or l3"
     if vm.per is None and vm.count is None and vm.vcpus is None:
         yield "has count: max and no size", "add vcpus, as a number"
-    if vm.secure_boot and vm.firmware != "uefi":
+    if vm.devices.secure_boot and vm.devices.firmware != "uefi":
         yield "has secure_boot, which only UEFI has", "add firmware: uefi"
-    if vm.count != 1 and any(options.mac for options in vm.network_options):
+    if vm.count != 1 and any(options.mac for options in vm.devices.network_options):
         yield "is several VMs, which cannot share a mac", "give each an entry, or leave mac out"
     if vm.memory_kib and vm.page_kib and vm.memory_kib % vm.page_kib:
         page = format_size(vm.page_kib)
@@ -122,7 +123,7 @@ def _check_names(vms: Sequence[VmRequest], wheres: Sequence[str]) -> None:
 def _check_macs(vms: Sequence[VmRequest], wheres: Sequence[str]) -> None:
     first: dict[str, str] = {}
     for vm, where in zip(vms, wheres, strict=True):
-        for mac in filter(None, (options.mac for options in vm.network_options)):
+        for mac in filter(None, (options.mac for options in vm.devices.network_options)):
             if mac in first:
                 raise DuplicateError(
                     f"{where}: the mac {mac} is used twice; see {first[mac]}",

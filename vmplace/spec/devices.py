@@ -194,10 +194,10 @@ HOSTDEV = either(
 
 
 def device_fields(values: dict[str, Any]) -> dict[str, Any]:
-    """A VM's values, with each kind of device as the two fields that VmRequest has for it."""
+    """A VM's values, with each kind of device as the two fields that `Devices` has for it."""
     if (hostdevs := values.get("hostdevs")) is not None:
         values["hostdevs"] = tuple(item for item in hostdevs if isinstance(item, str))
-        values["device_queries"] = tuple(item for item in hostdevs if not isinstance(item, str))
+        values["queries"] = tuple(item for item in hostdevs if not isinstance(item, str))
     for names, options, blank in (
         ("disks", "disk_options", DiskOptions()),
         ("networks", "network_options", NetworkOptions()),

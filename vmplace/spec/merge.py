@@ -6,14 +6,16 @@ from typing import Any, NamedTuple
 
 from vmplace.errors import InvalidSpecError, UsageError
 from vmplace.limits import MAX_VMS
+from vmplace.model.constraints import Constraints
 from vmplace.model.request import REMEMBERED_KEYS, RESERVE_PARTS, Reserve, Spec, VmRequest
 from vmplace.spec.checks import check_entry, check_request, check_spec
 
 Values = Mapping[str, Any]  # by the name of the field that each sets
 
 # An existing domain takes these from no default: it keeps its size and its devices.
-_NEW_ONLY = ("vcpus", "memory_kib", "disks", "networks", "hostdevs", "device_queries", "base")
+_NEW_ONLY = ("vcpus", "memory_kib", "disks", "networks", "hostdevs", "queries", "base")
 _NEW_ONLY_DETAILS = ("disk_options", "network_options", "firmware", "secure_boot", "tpm")
+_DEFAULTS = vars(VmRequest("")) | vars(Constraints())
 
 OPTIONS = "the command line"  # the source of the layer that options make
 
@@ -131,14 +133,14 @@ def _request(row: Row, below: Sequence[Layer], above: Sequence[Layer]) -> VmRequ
     if existing:
         values["name"] = values["domain"]  # until its definition is read
         # A key that is set to its default, as in `realtime: false`, lifts what is recorded too.
-        lifted = (k for k in REMEMBERED_KEYS if k in values and values[k] == getattr(VmRequest, k))
+        lifted = (k for k in REMEMBERED_KEYS if k in values and values[k] == _DEFAULTS[k])
         values["forget"] = (*values.get("forget", ()), *lifted)
     values.setdefault("count", None if "per" in values else 1)
     values.setdefault("numbered", values["count"] != 1)
     values.pop("placement", None)
     values["max_sizes"] = tuple(key for key in ("vcpus", "memory_kib") if values.get(key) == "max")
     values |= dict.fromkeys(values["max_sizes"])
-    request = VmRequest(**values)
+    request = VmRequest.of(**values)
     check_request(request, row.where)
     return request
 

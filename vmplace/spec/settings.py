@@ -6,13 +6,13 @@ from vmplace.errors import InputError, NewerVersionError
 from vmplace.host.model import CoreKind, Hypervisor, Pages, Pool
 from vmplace.idset import EMPTY, IdSet
 from vmplace.limits import MAX_CPUS, MAX_FLEET_VMS, MAX_NODES, MAX_VCPUS, MAX_VMS
+from vmplace.model.constraints import Group
 from vmplace.model.devices import Firmware
 from vmplace.model.placement import MemoryMode
 from vmplace.model.request import (
     REMEMBERED_KEYS,
     CpuPolicy,
     EmulatorPolicy,
-    Group,
     GuestOs,
     Level,
     SetAside,

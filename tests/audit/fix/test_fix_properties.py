@@ -12,8 +12,9 @@ from vmplace.audit.catalog import RULES
 from vmplace.domain.write import new_domain, to_text
 from vmplace.host.model import Pool
 from vmplace.idset import EMPTY
+from vmplace.model.constraints import Group
 from vmplace.model.policy import HostPolicy
-from vmplace.model.request import Group, Reserve, SetAside, Spec, VmRequest
+from vmplace.model.request import Reserve, SetAside, Spec, VmRequest
 from vmplace.model.state import HostState
 from vmplace.planner.intent import remember
 from vmplace.planner.plan import make_plan
@@ -75,7 +76,7 @@ def test_a_vm_that_must_move_keeps_its_recorded_constraints(seed):
     rng = random.Random(seed)
     cpus, nodes = rng.choice(["dedicated", "shared"]), frozenset(rng.sample(range(4), 2))
     small = {"vcpus": 4, "memory_kib": GIB, "page_kib": 0}
-    requests = (VmRequest("a", cpus=cpus, nodes=nodes, **small), VmRequest("b", **small))
+    requests = (VmRequest.of("a", cpus=cpus, nodes=nodes, **small), VmRequest.of("b", **small))
     spec = Spec(requests, groups=(Group("apart", "socket", ("a", "b")),))
     plan = remember(make_plan(HostState(HOST), spec), HostState(HOST), spec)
     texts = [to_text(new_domain(vm, plan)) for vm in plan.vms]

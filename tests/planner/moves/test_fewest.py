@@ -7,9 +7,10 @@ import pytest
 from tests.support.exact_moves import pinned
 from tests.support.hosts import make_host
 from tests.support.planning import nodes_of, vm
+from vmplace.model.constraints import Group
 from vmplace.model.domain import Domain
 from vmplace.model.placement import Cell, Placement
-from vmplace.model.request import Group, Reserve, Spec, VmRequest
+from vmplace.model.request import Reserve, Spec, VmRequest
 from vmplace.model.state import ExistingDomain, HostState
 from vmplace.planner.moves.fewest import Move, fewest_moves
 from vmplace.planner.moves.outcome import has_moved
@@ -79,7 +80,7 @@ def test_a_stopped_domain_moves_before_a_running_one(running, stopped):
 def test_the_plan_says_whose_memory_waits_for_a_restart():
     others = [on("a", [8])]
     plan = fewest_moves(
-        state(others, running="a"), spec(replace(BIG, nodes=frozenset([1]))), may_move=others
+        state(others, running="a"), spec(BIG.changed(nodes=frozenset([1]))), may_move=others
     )
     assert any("memory of a leaves node 1 only at a shutdown" in text for text in plan.notices)
 
@@ -91,7 +92,7 @@ def test_one_move_can_need_another():
 
 
 def test_a_vm_is_split_to_make_room_only_as_a_last_resort():
-    big = replace(BIG, nodes=frozenset([1]))
+    big = BIG.changed(nodes=frozenset([1]))
     others = [on("a", range(8, 13)), on("b", [1, 2, 3]), on("c", range(16, 21))]
     whole = fewest_moves(state(others), spec(big), may_move=others)
     assert all(len(nodes) == 1 for nodes in nodes_of(whole).values())
@@ -135,7 +136,7 @@ def test_of_an_overfull_node_one_domain_moves():
 def test_a_caller_has_a_vm_placed_anew(beside):
     named = on("a", [8, 9])
     remote = replace(named.current, cells=on("a", [16, 17]).current.cells)
-    named = replace(named, current=remote)
+    named = named.changed(current=remote)
     must = {"a": Move("it is told to", beside_memory=beside)}
     plan = fewest_moves(state([named]), spec(named), must)
     assert moved(plan) == {"a": "moves, as it is told to"}
@@ -144,7 +145,7 @@ def test_a_caller_has_a_vm_placed_anew(beside):
 
 def test_staying_beside_its_memory_never_splits_another_vm():
     named, others = on("a", [8]), [on("b", [1]), on("c", [16])]
-    new = replace(BIG, max_nodes=None)
+    new = BIG.changed(max_nodes=None)
     plan = fewest_moves(state([named, *others]), spec(named, new), {"a": Move("it is told to")})
     assert nodes_of(plan)["big"] == {1}
 
@@ -152,7 +153,7 @@ def test_staying_beside_its_memory_never_splits_another_vm():
 def test_an_adopted_domain_moves_to_a_better_place_only_with_improve():
     straddler = on("a", [7, 8])
     cells = tuple(Cell(frozenset([2 * n, 2 * n + 1]), GIB // 2, frozenset([n])) for n in range(2))
-    straddler = replace(straddler, current=replace(straddler.current, cells=cells))
+    straddler = straddler.changed(current=replace(straddler.current, cells=cells))
     named = [straddler, on("b", [16, 17])]
     assert moved(fewest_moves(state(named), spec(*named))) == {}
     plan = fewest_moves(state(named), spec(*named), improve=True)
@@ -161,14 +162,14 @@ def test_an_adopted_domain_moves_to_a_better_place_only_with_improve():
 
 def test_adopted_domains_make_room_so_that_a_new_vm_is_on_one_node():
     named = [on("a", [1]), on("b", [8]), on("c", [9]), on("d", [16])]
-    plan = fewest_moves(state(named), spec(*named, replace(BIG, max_nodes=None)), improve=True)
+    plan = fewest_moves(state(named), spec(*named, BIG.changed(max_nodes=None)), improve=True)
     assert moved(plan) == {"d": "moves to make room for big"}
     assert nodes_of(plan)["big"] == {2}
 
 
 def test_a_pool_that_someone_else_made_shrinks_in_place():
     web = floating("web", range(8, 16))
-    web = replace(web, current=replace(web.current, floating=False))
+    web = web.changed(current=replace(web.current, floating=False))
     new = vm("new", 4, 1, cpus="dedicated", nodes=frozenset([1]))
     plan = fewest_moves(state([web]), spec(new), may_move=[web])
     assert nodes_of(plan) == {"new": {1}, "web": {1}}
@@ -183,11 +184,11 @@ def test_others_move_before_a_new_vm_has_to_float():
 
 def test_a_shared_vm_whose_memory_cannot_move_live_stays_while_the_plan_fits():
     webs = [floating("a", range(8, 16)), floating("b", range(16, 24))]
-    new = spec(replace(BIG, max_nodes=None))
+    new = spec(BIG.changed(max_nodes=None))
     live = fewest_moves(state(webs, "ab", own="ab"), new, may_move=webs)
     assert list(moved(live)) == ["a"]
     strict = [(w, replace(w.current.cells[0], mode="strict")) for w in webs]
-    strict = [replace(w, current=replace(w.current, cells=(cell,))) for w, cell in strict]
+    strict = [w.changed(current=replace(w.current, cells=(cell,))) for w, cell in strict]
     plan = fewest_moves(state(strict, "ab", own="ab"), new, may_move=strict)
     assert moved(plan) == {}
     assert len(nodes_of(plan)["big"]) == 2

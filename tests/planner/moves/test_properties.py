@@ -48,8 +48,8 @@ def test_a_history_of_plans(seed, tmp_path):
             (tmp_path / f"old{node}.xml").write_text(foreign_xml(rng, host, f"old{node}", own))
     for step in range(6):
         files = sorted(tmp_path.glob("*.xml"))
-        request = replace(random_request(rng, f"step{'abcdef'[step]}", host), hostdevs=())
-        request = replace(request, vcpus=request.vcpus or 2, max_nodes=rng.choice([1, 1, None]))
+        request = random_request(rng, f"step{'abcdef'[step]}", host).changed(hostdevs=())
+        request = request.changed(vcpus=request.vcpus or 2, max_nodes=rng.choice([1, 1, None]))
         request = replace(request, memory_kib=request.memory_kib or 2**20)
         spec = Spec((request,), set_aside=(SetAside("pmd", frozenset(aside.cpus)),))
         try:

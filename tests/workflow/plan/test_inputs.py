@@ -60,7 +60,7 @@ def test_flags_resize_new_vms_only():
 
 def test_a_domain_takes_a_profile_s_defaults_but_not_its_vms():
     (row,) = vms(profiles=("desktop",), domains=("win11",))
-    assert (row.domain, row.core_kind) == ("win11", "fast")
+    assert (row.domain, row.constraints.core_kind) == ("win11", "fast")
     assert [vm.name for vm in vms(vms=2, domains=("win11",))] == ["vm", "win11"]
 
 
@@ -73,7 +73,7 @@ def test_a_later_way_to_reserve_undoes_an_earlier_one():
 def test_a_path_names_a_profile_of_one_s_own(tmp_path):
     (tmp_path / "mine.yaml").write_text("defaults: {disk: a.img}\napart: {vms: [a, b]}")
     spec, _ = merged("apart: {vms: [c, d]}", profiles=(str(tmp_path / "mine.yaml"),))
-    assert spec.vms[0].disks == (f"{tmp_path}/a.img",)
+    assert spec.vms[0].devices.disks == (f"{tmp_path}/a.img",)
     assert [group.vms for group in spec.groups] == [("a", "b"), ("c", "d")]
 
 

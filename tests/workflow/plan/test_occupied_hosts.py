@@ -92,7 +92,7 @@ def steps(seed, folder):
         (folder / f"old{i}.xml").write_text(foreign_domain(rng, f"old{i}", host))
     host = with_pools(host, make_plan(take_inventory(host, (), [folder]).state, Spec(())))
     first, second = with_policy(rng, random_spec(rng, host), host), random_spec(rng, host)
-    renamed = (replace(vm, name=f"late-{vm.name}", hostdevs=()) for vm in second.vms[:2])
+    renamed = (vm.changed(name=f"late-{vm.name}", hostdevs=()) for vm in second.vms[:2])
     for spec in (first, replace(second, vms=tuple(renamed))):
         try:
             plan = vmplace.plan(host, spec, existing=[folder])

@@ -79,7 +79,8 @@ def _bound(draft: Draft, name: str) -> Placement | None:
     cells = tuple(replace(cell, nodes=nodes_for(cell)) for cell in vm.placement.cells)
     if vm.xen or cells == vm.placement.cells:  # Xen's memory follows the pins
         return None
-    new, asked = replace(vm.placement, cells=cells, automatic=False), draft.request(name).nodes
+    new = replace(vm.placement, cells=cells, automatic=False)
+    asked = draft.request(name).constraints.nodes
     allowed = {host.memory_node(node) for node in asked if node in host.node}
     return new if not asked or new.memory_nodes <= allowed else None
 

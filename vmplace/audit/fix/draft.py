@@ -109,8 +109,8 @@ class Draft:
 
     def keeps_nodes(self, name: str) -> bool:
         """Whether a domain has constraints that only the planner can check on other nodes."""
-        request = self.request(name)
-        return bool(request.near or request.max_nodes) or name in self._grouped
+        asked = self.request(name).constraints
+        return bool(asked.near or asked.max_nodes) or name in self._grouped
 
     def repair(
         self, name: str, placement: Placement, what: str, findings: Sequence[Finding]

@@ -160,7 +160,7 @@ def _savings(draft: Draft, attempt: _Attempt, obstacles: Obstacles) -> dict[str,
         name: _fewest_cores(draft, name) - _fewest_cores(draft, name, dense=True)
         for name, request in draft.job.requests.items()
         if name not in obstacles
-        and not (before[name].stored.placed_by_vmplace or request.fixed_topology)
+        and not (before[name].stored.placed_by_vmplace or request.existing.fixed_topology)
     }
     order = sorted(saved, key=lambda name: (name not in planned, -saved[name]))
     return {name: saved[name] for name in order if saved[name] > 0}
@@ -201,13 +201,13 @@ def _try(draft: Draft, attempt: _Attempt, obstacles: Obstacles) -> dict[str, Cha
 
     def request(name: str) -> VmRequest:
         """What the planner is asked for a VM, which is now where the draft has it."""
-        own = replace(draft.request(name), current=draft.vms[name].placement)
+        own = draft.request(name).changed(current=draft.vms[name].placement)
         if name in denser:
             return replace(own, cpus="dedicated")
         findings = planned.get(name, ())
         if (attempt.reshape and name in planned) or any(f.rule not in _ANY_SHAPE for f in findings):
             return own
-        return replace(own, fixed_topology=True, fixed_cells=True)
+        return own.changed(fixed_topology=True, fixed_cells=True)
 
     asked = _within_pools(draft, state.without(planned), [request(name) for name in planned])
     # A guest that gets a new topology restarts anyway, so it need not stay beside its memory.
@@ -246,9 +246,9 @@ def _within_pools(draft: Draft, rest: HostState, asked: list[VmRequest]) -> tupl
             size = page_size(draft.host, cell)
             idle = {n: free.idle.get((free.memory_node[n], size), 0) for n in draft.host.node_cores}
             nodes = frozenset(node for node, kib in idle.items() if kib >= cell.memory_kib)
-            nodes = nodes & request.nodes if request.nodes else nodes
-            if nodes and request.nodes <= draft.host.node_cores.keys():
-                steered[request.name] = replace(request, nodes=nodes)
+            nodes = nodes & request.constraints.nodes if request.constraints.nodes else nodes
+            if nodes and request.constraints.nodes <= draft.host.node_cores.keys():
+                steered[request.name] = request.changed(nodes=nodes)
     return tuple(steered.get(request.name, request) for request in asked)
 
 

@@ -78,8 +78,8 @@ def _repin_all(
 def _can_repin(draft: Draft, name: str, anywhere: bool) -> bool:
     """Only the planner keeps a VM in one L3 group, or true to the caches that it is told of."""
     request = draft.request(name)
-    by_cache = request.largest_l3 or draft.vms[name].placement.cache_passthrough
-    return not (draft.is_pooled(name) or request.per_l3 or (by_cache and not anywhere))
+    by_cache = request.constraints.largest_l3 or draft.vms[name].placement.cache_passthrough
+    return not (draft.is_pooled(name) or request.constraints.per_l3 or (by_cache and not anywhere))
 
 
 def _repinned(old: Placement, new: Placement) -> str:
@@ -127,7 +127,7 @@ class _Repin:
         self, draft: Draft, cores: _Cores, name: str, broken: Collection[str], anywhere: bool
     ) -> None:
         self.scene, self.host, self.cores, self.name = draft.scene, draft.host, cores, name
-        self.request, self.old = draft.request(name), draft.vms[name].placement
+        self.constraints, self.old = draft.request(name).constraints, draft.vms[name].placement
         self.scattered = not rules.SCATTERED.isdisjoint(broken)
         self.anywhere = anywhere and not (rules.OVERLAP | rules.CLOSED_CPU).isdisjoint(broken)
         self.present = self.scene.footprint(self.old.cpus)
@@ -138,7 +138,7 @@ class _Repin:
         """The VM on cores of one kind that are open to it, or None if there are too few."""
         have = Counter(core.kind for core in self.host.cores_of(self.old.cpus))
         kinds = [kind for kind, _ in have.most_common()] or ["fast", "slow"]
-        for kind in [self.request.core_kind] if self.request.core_kind else kinds:
+        for kind in [self.constraints.core_kind] if self.constraints.core_kind else kinds:
             pins, used = list(self.old.pins), set[Core]()
             if all(self._place_cell(cell, kind, pins, used) for cell in self.old.cells):
                 return replace(self.old, pins=tuple(pins), automatic=False, floating=False)
@@ -200,7 +200,7 @@ class _Repin:
             others = sorted(self.host.node_cores, key=lambda n: self.host.remoteness(n, near))
             choices += [*([node] for node in others), others]
         for nodes in choices:
-            asked = not self.request.nodes or self.request.nodes.issuperset(nodes)
+            asked = not self.constraints.nodes or self.constraints.nodes.issuperset(nodes)
             if asked and (not self.keeps_nodes or now.keys() == set(nodes)):
                 yield nodes
 

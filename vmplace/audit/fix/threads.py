@@ -126,17 +126,18 @@ class _Cpus:
         """The CPUs for pools that meet a VM's recorded constraints."""
         now, nodes = (
             self.scene.footprint(old.cpus),
-            request.nodes.intersection(self.host.node_cores),
+            request.constraints.nodes.intersection(self.host.node_cores),
         )
         nodes = now.nodes if self.draft.keeps_nodes(old.name) else nodes
-        kind = request.core_kind or self._one_kind(old)
+        kind = request.constraints.core_kind or self._one_kind(old)
         if not (nodes or kind):
             return self.for_pools
         return self.for_pools.intersection(
             cpu
             for node in nodes or self.host.node_cores
             for core in self.host.node_cores[node]
-            if kind in (None, core.kind) and (not request.per_l3 or core.l3 in now.l3_groups)
+            if kind in (None, core.kind)
+            and (not request.constraints.per_l3 or core.l3 in now.l3_groups)
             for cpu in core.cpus
         )
 

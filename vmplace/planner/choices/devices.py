@@ -27,7 +27,7 @@ class _Option(NamedTuple):
 def with_best_devices(task: Task, effort: Effort) -> Outcome:
     """The best outcome found among the devices that the task's VMs may have."""
     first, host = effort.arrange(task), task.free.host
-    bare = [vm.with_devices(host, ()) if vm.request.device_queries else vm for vm in task.vms]
+    bare = [vm.with_devices(host, ()) if vm.request.devices.queries else vm for vm in task.vms]
     unbound = effort.arrange(replace(task, vms=bare))
     if unbound.found.left_out:
         return Outcome(replace(task, best_choices=unbound.found.proven), first.found)
@@ -37,7 +37,7 @@ def with_best_devices(task: Task, effort: Effort) -> Outcome:
     best = min(filter(None, (search.best, first)), key=lambda outcome: outcome.rank)
     sure = search.sure and search.offers.complete
     chosen = tuple(
-        (vm.name, vm.request.chosen_devices) for vm in best.task.vms if vm.name in search.names
+        (vm.name, vm.request.devices.chosen) for vm in best.task.vms if vm.name in search.names
     )
     spec = replace(task.spec, settled_devices=chosen)
     return Outcome(replace(best.task, spec=spec, best_choices=sure), best.found)
@@ -48,7 +48,7 @@ class _Search:
         self.task, self.unbound, self.effort = unbound.task, unbound, effort
         self.best: Outcome | None = None
         self.offers = DeviceOffers(self.task.state, self.task.vms)
-        choosing = (vm for vm in self.task.vms if vm.request.device_queries)
+        choosing = (vm for vm in self.task.vms if vm.request.devices.queries)
         self.vms = sorted(choosing, key=lambda vm: choice_order(self.offers, vm))
         self.names = {vm.name for vm in self.vms}
         self.room = Counter(core.node for core in self.task.free.cores)

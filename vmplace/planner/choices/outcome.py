@@ -43,8 +43,8 @@ class Outcome:
         total = paths = vcpus = 0
         for name, alloc in found.allocations.items():
             vm = found.vms[name]
-            if vm.request.device_queries:
-                paths += free.host.paths_between(vm.request.near + vm.request.hostdevs)
+            if vm.request.devices.queries:
+                paths += free.host.paths_between(vm.request.named_devices)
             if vm.dedicated:
                 total += cost.of_allocation(vm, alloc, self.demands[name].fewest, free)
                 vcpus += vm.vcpus
@@ -58,7 +58,7 @@ class Effort:
     """Arranges tasks, and counts that against what one plan may spend on its choices."""
 
     def __init__(self, task: Task) -> None:
-        with_devices = any(vm.request.device_queries for vm in task.vms)
+        with_devices = any(vm.request.devices.queries for vm in task.vms)
         self.left = _STEPS_WITH_DEVICES if with_devices else _STEPS
 
     def arrange(self, task: Task) -> Outcome:

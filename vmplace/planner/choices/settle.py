@@ -20,7 +20,7 @@ def settle(state: HostState, spec: Spec, *, anew: bool = False) -> Outcome:
 
     With `anew`, adopted domains count as placed anew, so that the choices suit their best places.
     """
-    for entry in (vm for vm in spec.vms if vm.device_queries and not (vm.count or vm.per)):
+    for entry in (vm for vm in spec.vms if vm.devices.queries and not (vm.count or vm.per)):
         return _as_many_as_fit(state, spec, entry, anew)
     task = prepare(state, spec)
     if anew:
@@ -48,7 +48,7 @@ def _displaces(task: Task) -> bool:
 
 
 def _arranged(task: Task, effort: Effort) -> Outcome:
-    if not any(vm.request.device_queries for vm in task.vms):
+    if not any(vm.request.devices.queries for vm in task.vms):
         return effort.arrange(task)
     from vmplace.planner.choices.devices import with_best_devices
 

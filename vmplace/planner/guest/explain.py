@@ -102,7 +102,7 @@ def _why_asked(case: Case) -> Iterator[str]:
     vm = case.vm
     if case.placement.automatic:
         return
-    if chosen := vm.request.chosen_devices:
+    if chosen := vm.request.devices.chosen:
         yield f"gets {', '.join(chosen)}: of the free devices, those nearest to it and each other"
     near = (affinity for affinity in vm.affinities if affinity.node in case.alloc.nodes)
     for node, there in grouped(near, lambda affinity: affinity.node).items():
@@ -148,10 +148,10 @@ def _spread(case: Case) -> Iterator[Concession]:
     if groups > (least := _fewest_groups(case)):
         text = f"uses {groups} L3 groups; with its nodes to itself it would need only {least}"
         yield Concession(text, ("llc-straddle",))
-    request, sizes = case.vm.request, (kib or 0 for kib in case.host.l3_kib.values())
-    if cores[0].kind == "slow" and request.core_kind is None:
+    asked, sizes = case.vm.request.constraints, (kib or 0 for kib in case.host.l3_kib.values())
+    if cores[0].kind == "slow" and asked.core_kind is None:
         yield Concession("runs on slow cores, as too few fast ones are free")
-    if request.largest_l3 and min(cost.l3_kib(case.host, c) for c in cores) < max(sizes, default=0):
+    if asked.largest_l3 and min(cost.l3_kib(case.host, c) for c in cores) < max(sizes, default=0):
         yield Concession("not all its cores have the largest L3")
 
 
@@ -271,7 +271,7 @@ def _iothreads(case: Case) -> Iterator[Concession]:
     drawn = {a.node for a in case.vm.affinities}.difference(case.alloc.nodes)  # `_devices` tells
     if missed := {node for core, node in wanted if node is not None and node != core.node} - drawn:
         yield Concession(f"has an I/O thread off node {format_ids(missed)}, where its disk is")
-    disks = sum(not disk.cdrom for disk in request.disk_devices)
+    disks = sum(not disk.cdrom for disk in request.devices.disk_devices)
     if disks < len(cores) and not (request.base or request.domain):
         idle = count_of(len(cores) - disks, "I/O thread")
         yield Concession(f"has {idle} with a core and no disk, as a disk is served by one thread")

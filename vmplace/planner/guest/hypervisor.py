@@ -42,12 +42,15 @@ def _as_domain(vm: PlannedVm, plan: Plan, state: HostState) -> Domain:
     """What is known of a VM's XML before it is written. Apply checks the XML itself."""
     if (existing := state.by_name.get(vm.name)) and vm.request.current:
         by_hand = (a for a in existing.stored.hostdevs if a not in existing.stored.own_devices)
-        hostdevs = tuple(dict.fromkeys((*by_hand, *vm.request.hostdevs)))
+        hostdevs = tuple(dict.fromkeys((*by_hand, *vm.request.devices.hostdevs)))
         domain = replace(existing.stored, placement=vm.placement, hostdevs=hostdevs)
     else:
         machine = None if vm.request.base else default_machine(plan.host.arch)
         domain = Domain(
-            vm.placement, type=plan.hypervisor, machine=machine, hostdevs=vm.request.hostdevs
+            vm.placement,
+            type=plan.hypervisor,
+            machine=machine,
+            hostdevs=vm.request.devices.hostdevs,
         )
     remapped = plan.host.arch == "x86_64" and vm.placement.seen_topology.apic_ids > XAPIC_IDS
     return replace(domain, emulated_iommu=True) if remapped else domain
@@ -117,10 +120,12 @@ def _about_devices(plan: Plan, domains: Sequence[Domain], state: HostState) -> I
     others = [d.domain for d in state.domains if not d.stopped_stranger and d.name not in planned]
     holders = [domain for domain in (*domains, *others) if domain.hostdevs]
     in_turn = {d.name for d in state.domains if d.stored.constraints.share_devices}
-    in_turn.update(vm.name for vm in plan.vms if vm.request.share_devices)
+    in_turn.update(vm.name for vm in plan.vms if vm.request.constraints.share_devices)
     for vm, domain in zip(plan.vms, domains, strict=True):
         had = state.by_name[vm.name].stored.hostdevs if vm.name in state.by_name else ()
-        if gained := [a for a in vm.request.hostdevs if a not in had and not vm.request.domain]:
+        if gained := [
+            a for a in vm.request.devices.hostdevs if a not in had and not vm.request.domain
+        ]:
             rivals = [] if vm.name in in_turn else [h for h in holders if h.name not in in_turn]
             for error in split_groups(plan.host, domain, rivals):
                 raise error
@@ -131,7 +136,7 @@ def _about_devices(plan: Plan, domains: Sequence[Domain], state: HostState) -> I
                 until = "; apply refuses that until the host has released it"
                 until = "" if device.host_use == "console" else until
                 yield f'"{vm.name}" takes {device.address} as it starts, though that {use}{until}'
-    named = (address for vm in plan.vms for address in vm.request.chosen_devices)
+    named = (address for vm in plan.vms for address in vm.request.devices.chosen)
     if ports := [d for d in map(plan.host.device, named) if d and d.interfaces and not d.driver]:
         yield (
             f"the host's description does not say whether it uses {ports[0].interfaces[0]} and the "

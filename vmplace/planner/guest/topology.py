@@ -84,7 +84,7 @@ def shared_guest(
         replace(cell, nodes=nodes, mode=mode, page_kib=_page(vm, alloc, cell))
         for cell in vm.fixed_cells
     ]
-    keeps = current and request.fixed_topology
+    keeps = current and request.existing.fixed_topology
     return Placement(
         name=vm.name,
         pins=(frozenset() if automatic else cpus,) * vm.vcpus,
@@ -163,7 +163,7 @@ def _device_cells(vm: ResolvedVm, host: Host, nodes: Sequence[int]) -> dict[str,
     return {
         affinity.name: min(range(len(nodes)), key=lambda i: host.distance(nodes[i], affinity.node))
         for affinity in vm.affinities
-        if affinity.name in vm.request.hostdevs
+        if affinity.name in vm.request.devices.hostdevs
     }
 
 
@@ -177,7 +177,7 @@ def _topology(
 ) -> Topology | None:
     """The finest topology that is true: a die for each L3 group, or else for each cell."""
     current = vm.request.current
-    if current and vm.request.fixed_topology:
+    if current and vm.request.existing.fixed_topology:
         return current.topology
     cell_of = {vcpu: i for i, cell in enumerate(cells) for vcpu in cell.vcpus}
     sockets = _equal_runs([core.socket for core in cores], threads)

@@ -38,7 +38,7 @@ def spanning_if_needed(
 def _may_span(vm: VmRequest) -> VmRequest:
     """Pools are planned for one page size in a VM whose cells are not fixed."""
     if vm.keep_topology and vm.current and len({c.page_kib for c in vm.current.cells}) == 1:
-        return replace(vm, fixed_cells=False)
+        return vm.changed(fixed_cells=False)
     return vm
 
 
@@ -48,7 +48,7 @@ def as_the_guest_sees_it(planned: Placement, request: VmRequest) -> Placement:
     if current is None or not request.keep_topology:
         return planned
     first = planned.cells[0]
-    if request.fixed_cells:
+    if request.existing.fixed_cells:
         pairs = zip(planned.cells, current.cells, strict=True)
         cells = [replace(new, distances=old.distances) for new, old in pairs]
     else:

@@ -31,14 +31,15 @@ class Limit:
         """On no more nodes than these cores, on cores as fast, and as near to what it needs."""
         nodes = frozenset(core.node for core in cores if core.node is not None)
         fast = vm.dedicated and {core.kind for core in cores} == {"fast"}
-        tied = vm.affinities or vm.request.largest_l3
+        tied = vm.affinities or vm.request.constraints.largest_l3
         return Limit(len(nodes) or None, nodes if tied else EMPTY, "fast" if fast else None)
 
     def on(self, vm: ResolvedVm) -> ResolvedVm:
         """The VM within this limit, wherever its own request allows that."""
         asked = vm.request
-        max_nodes = min(filter(None, (asked.max_nodes, self.max_nodes)), default=None)
-        request = replace(asked, max_nodes=max_nodes, core_kind=asked.core_kind or self.core_kind)
+        max_nodes = min(filter(None, (asked.constraints.max_nodes, self.max_nodes)), default=None)
+        kind = asked.constraints.core_kind or self.core_kind
+        request = asked.changed(max_nodes=max_nodes, core_kind=kind)
         nodes = self.nodes & vm.cpu_nodes if vm.cpu_nodes else self.nodes
         return replace(vm, request=request, cpu_nodes=nodes or vm.cpu_nodes)
 
@@ -147,7 +148,7 @@ class Attempts:
 def _in_its_l3(vm: ResolvedVm, task: Task) -> ResolvedVm:
     """An adopted shared VM that was made with `per: l3` keeps to the L3 group that it is in."""
     request = vm.request
-    if vm.dedicated or not (request.domain and request.per_l3 and request.current):
+    if vm.dedicated or not (request.domain and request.constraints.per_l3 and request.current):
         return vm
     groups = {core.l3 for core in task.state.host.cores_of(request.current.cpus)}
     if len(groups) != 1:

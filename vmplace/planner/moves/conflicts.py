@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 from vmplace.capacity.free import Allocation, FreeResources, clash
 from vmplace.host.model import Core, Host
+from vmplace.model.constraints import Group
 from vmplace.model.placement import Placement
-from vmplace.model.request import Group
 from vmplace.phrases import named
 from vmplace.planner.keep import present_allocation, present_pool
 from vmplace.planner.moves.cover import Conflict, cover

@@ -80,7 +80,7 @@ def with_choices(state: HostState, spec: Spec) -> tuple[HostState, Spec, bool]:
     """The state and spec with the host's cores and the VMs' devices settled, and whether those are
     surely the best. vmplace's shared VMs make way, so devices are chosen as if they were not there.
     """
-    choosing = any(vm.device_queries for vm in spec.vms)
+    choosing = any(vm.devices.queries for vm in spec.vms)
     if not choosing and any(domain.stored.placed_by_vmplace for domain in state.domains):
         return state, spec, True
     is_open = hostcores.is_open(prepare(state, spec))

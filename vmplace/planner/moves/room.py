@@ -11,7 +11,7 @@ from vmplace.arithmetic import grouped
 from vmplace.capacity.free import FreeResources, Grade, grade
 from vmplace.capacity.memory import MemoryUse
 from vmplace.host.model import Core
-from vmplace.model.request import Group
+from vmplace.model.constraints import Group
 from vmplace.planner.request.resolve import MIN_CELL_KIB, ResolvedVm
 from vmplace.planner.request.shape import cores_in_all
 

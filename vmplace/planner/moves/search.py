@@ -188,7 +188,10 @@ class EvictionSearch:
         if vm.name not in self._node_sets:
             host = self.host
             nodes = [node for node in host.node_cores if node in (vm.cpu_nodes or host.node_cores)]
-            sets = [*((node,) for node in nodes), *self._spans(nodes, vm.request.max_nodes)]
+            sets = [
+                *((node,) for node in nodes),
+                *self._spans(nodes, vm.request.constraints.max_nodes),
+            ]
             self._node_sets[vm.name] = [
                 nodes
                 for nodes in dict.fromkeys(sets)
@@ -221,15 +224,15 @@ class EvictionSearch:
 
 def _size_of(vm: ResolvedVm) -> VmRequest:
     asked = vm.request
-    return VmRequest(
+    return VmRequest.of(
         "",
         vcpus=asked.vcpus,
         memory_kib=asked.memory_kib,
         emulator="core" if vm.emulator_cores else None,
         iothreads=vm.iothread_cores,
         dedicated_iothreads=True,
-        max_nodes=asked.max_nodes,
-        core_kind=asked.core_kind,
+        max_nodes=asked.constraints.max_nodes,
+        core_kind=asked.constraints.core_kind,
     )
 
 
@@ -237,7 +240,7 @@ def _urgency(vm: ResolvedVm) -> tuple[bool, bool, int, int]:
     """Dedicated VMs choose before shared ones, those of one node first, and of them the largest."""
     return (
         vm.dedicated,
-        vm.request.max_nodes == 1 or len(vm.cpu_nodes) == 1,
+        vm.request.constraints.max_nodes == 1 or len(vm.cpu_nodes) == 1,
         vm.vcpus,
         vm.memory_kib,
     )

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from vmplace.arithmetic import ceil_div, grouped
 from vmplace.capacity.free import FreeResources, grade
 from vmplace.host.model import Core, cpus_of
-from vmplace.model.request import Group
+from vmplace.model.constraints import Group
 from vmplace.phrases import count_of
 from vmplace.planner.request.resolve import MIN_CELL_KIB, ResolvedVm, node_of
 from vmplace.planner.request.shape import cores_in_all, shape_on
@@ -66,7 +66,7 @@ def of_apart(free: FreeResources, vms: Sequence[ResolvedVm], groups: Sequence[Gr
 
 def _node_limit(vm: ResolvedVm, cores: Sequence[Core]) -> tuple[int | None, str]:
     """The VM's `max_nodes` if that is fewer than the nodes of these cores, and it in words."""
-    limit = vm.request.max_nodes
+    limit = vm.request.constraints.max_nodes
     if vm.may_span(len({core.node for core in cores})):
         return None, ""
     return limit, " on one node" if limit == 1 else f" on {limit} nodes"

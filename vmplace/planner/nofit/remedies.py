@@ -68,9 +68,9 @@ class _EntryChanges:
         for group in (g for g in task.groups if vm.name in g.vms or vm.entry in g.vms):
             if _passes(replace(task, groups=[other for other in task.groups if other != group])):
                 yield f"drop the rule that keeps it {group.rule} by {group.level}"
-        if asked.near and _passes(self.changed(near=())):
+        if asked.constraints.near and _passes(self.changed(near=())):
             yield f"let {self.whose} be away from its device"
-        if asked.nodes and _passes(self.changed(nodes=EMPTY)):
+        if asked.constraints.nodes and _passes(self.changed(nodes=EMPTY)):
             yield f"let {self.whose} use any node (drop its `nodes`)"
         if vm.iothread_cores and _passes(self.changed(dedicated_iothreads=False)):
             yield f"give the I/O threads of {self.whose} no cores (cpus: shared, under iothreads)"
@@ -80,7 +80,7 @@ class _EntryChanges:
 
     def _fewest_nodes(self) -> int:
         """The lowest `max_nodes` that works, or 0."""
-        limit, most = self.asked.max_nodes, len(self.host.node_cores)
+        limit, most = self.asked.constraints.max_nodes, len(self.host.node_cores)
         if not limit or limit >= most or not fits(self.changed(max_nodes=most)):
             return 0
         spare = most_that_works(most - limit, lambda n: self.changed(max_nodes=most + 1 - n))
@@ -101,7 +101,7 @@ class _EntryChanges:
 
     def _wider(self) -> Iterator[str]:
         """Memory follows vCPUs, so a VM may have too few of them to reach its memory."""
-        nodes, fixed = self._nodes_for(self.vm.memory_kib), self.asked.fixed_topology
+        nodes, fixed = self._nodes_for(self.vm.memory_kib), self.asked.existing.fixed_topology
         if 0 < self.vm.vcpus < nodes and not fixed and _passes(self.changed(vcpus=nodes)):
             yield f"give {self.whose} {nodes} vCPUs, one for each node that its memory needs"
 
@@ -121,7 +121,7 @@ class _EntryChanges:
         most = min(self.vm.vcpus - 1, len(self.host.cpus), self.vm.most_vcpus) // step
         too_few = self._nodes_for(memory_kib or 0) - 1
         more = most_that_works(
-            0 if self.asked.fixed_topology else most - too_few,
+            0 if self.asked.existing.fixed_topology else most - too_few,
             lambda n: self.changed(vcpus=(too_few + n) * step, memory_kib=memory_kib),
         )
         return more and (too_few + more) * step

@@ -14,7 +14,7 @@ from vmplace.planner.task import Task, prepare
 
 def with_entry(task: Task, entry: str, **fields: Any) -> Task | None:
     """The task with other values in one entry of its spec, or None if the spec is then invalid."""
-    vms = (replace(r, **fields) if r.name == entry else r for r in task.spec.vms)
+    vms = (r.changed(**fields) if r.name == entry else r for r in task.spec.vms)
     return with_spec(task, vms=tuple(vms))
 
 

@@ -36,7 +36,7 @@ class DeviceOffers:
     def __init__(self, state: HostState, vms: Sequence[ResolvedVm]) -> None:
         self.host = state.host
         self.complete = True  # no set has been left out to save time
-        choosing = {vm.name for vm in vms if vm.request.device_queries}
+        choosing = {vm.name for vm in vms if vm.request.devices.queries}
         own = {d.name: d.stored.own_devices for d in state.domains if d.name in choosing}
         self.had = {name: frozenset(addresses) for name, addresses in own.items()}
         self.holders = {
@@ -65,7 +65,7 @@ class DeviceOffers:
 
     def sets_for(self, vm: ResolvedVm, taken: Collection[str]) -> list[DeviceSet]:
         """The different sets that a VM could have beside the `taken` addresses, nearest first."""
-        offers = [self._offer(vm, query, taken) for query in vm.request.device_queries]
+        offers = [self._offer(vm, query, taken) for query in vm.request.devices.queries]
         choices: Iterable[Iterable[Device]]
         if prod(comb(len(devices), count) for devices, count in offers) <= _ALL_SETS:
             choices = map(chain.from_iterable, product(*(combinations(*o) for o in offers)))
@@ -85,7 +85,7 @@ class DeviceOffers:
     def shortage(self, vms: Sequence[ResolvedVm]) -> VmplaceError:
         """The error for VMs that cannot all have their devices."""
         host = self.host
-        asked = ((vm, query) for vm in vms for query in vm.request.device_queries)
+        asked = ((vm, query) for vm in vms for query in vm.request.devices.queries)
         for kind, pairs in grouped(asked, lambda pair: str(pair[1])).items():
             (vm, query), needed = pairs[0], sum(query.count for _, query in pairs)
             if not (devices := matching(host, query)):
@@ -114,7 +114,7 @@ class DeviceOffers:
         )
 
     def _named(self, vm: ResolvedVm) -> set[str]:
-        return set(vm.request.hostdevs).difference(vm.request.chosen_devices)
+        return set(vm.request.devices.hostdevs).difference(vm.request.devices.chosen)
 
     def _obstacles(self, vm: ResolvedVm, device: Device) -> Iterator[str]:
         others: Mapping[str, str] = {
@@ -128,7 +128,7 @@ class DeviceOffers:
         self, vm: ResolvedVm, query: DeviceQuery, taken: Collection[str]
     ) -> tuple[list[Device], int]:
         """The devices to choose among for a query. Of like VFs, as many as the VM could use."""
-        most = sum(query.count for query in vm.request.device_queries)
+        most = sum(query.count for query in vm.request.devices.queries)
         devices, seen = [], Counter[str]()
         for device in self.open_to(vm, query):
             if footprint(self.host, device).isdisjoint(taken):
@@ -158,7 +158,7 @@ class DeviceOffers:
         return DeviceSet(
             addresses,
             frozenset[str]().union(*(footprint(host, device) for device in devices)),
-            host.paths_between((*named, *vm.request.near, *addresses)),
+            host.paths_between((*named, *vm.request.constraints.near, *addresses)),
         )
 
 
@@ -167,7 +167,7 @@ def with_first_devices(
 ) -> list[ResolvedVm]:
     """The VMs with their `settled` devices, or else with the nearest sets that leave enough."""
     offers = DeviceOffers(state, vms)
-    choosing = [vm for vm in vms if vm.request.device_queries]
+    choosing = [vm for vm in vms if vm.request.devices.queries]
     chosen, taken = {}, set[str]()
     # The VM with the narrowest choice goes first, so that "any GPU" does not take its only one.
     for vm in sorted(choosing, key=lambda vm: (vm.name not in settled, *choice_order(offers, vm))):
@@ -184,5 +184,5 @@ def with_first_devices(
 
 def choice_order(offers: DeviceOffers, vm: ResolvedVm) -> tuple[int, ...]:
     """A sort key for VMs: the fewest devices to spare first, then the most vCPUs."""
-    queries = vm.request.device_queries
+    queries = vm.request.devices.queries
     return min(len(offers.open_to(vm, query)) - query.count for query in queries), -vm.vcpus

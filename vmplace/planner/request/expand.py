@@ -8,8 +8,9 @@ from vmplace.capacity.free import FreeResources
 from vmplace.errors import DuplicateError, NotFoundError, PastLimitError, suggest
 from vmplace.host.model import Hypervisor
 from vmplace.limits import MAX_VMS
+from vmplace.model.constraints import Group
 from vmplace.model.placement import Placement
-from vmplace.model.request import Group, Spec, VmRequest
+from vmplace.model.request import Spec, VmRequest
 from vmplace.planner.request.resolve import ResolvedVm, natural, node_of, resolve
 
 
@@ -76,7 +77,7 @@ def member(
 ) -> ResolvedVm:
     """One VM of an entry. If it exists, it keeps the sizes that the entry leaves out."""
     current = entry.request.current or current
-    request = replace(entry.request, name=name, count=1, numbered=False, current=current)
+    request = entry.request.changed(name=name, count=1, numbered=False, current=current)
     vm = replace(entry, request=request, unit=unit)
     if current:
         return vm.resized(vm.vcpus or len(current.pins), vm.memory_kib or current.memory_kib)
@@ -93,7 +94,7 @@ def _expand(
     entry: ResolvedVm, free: FreeResources, currents: Mapping[str, Placement]
 ) -> list[ResolvedVm]:
     request = entry.request
-    if request.largest_l3 and not (request.per or request.vcpus):
+    if request.constraints.largest_l3 and not (request.per or request.vcpus):
         entry = replace(entry, request=replace(request, per="l3" if free.host.l3_kib else "node"))
     present = [at for n, at in currents.items() if may_name(request, n)] if request.per else []
     units = _units(entry, free, present) or [None]
@@ -118,7 +119,7 @@ def _units(
     homes = {getattr(core, request.per) for at in present for core in host.cores_of(at.cpus)}
     size = Counter(getattr(core, request.per) for core in cores)
     del size[None]
-    if request.largest_l3 and request.per == "l3":
+    if request.constraints.largest_l3 and request.per == "l3":
         fast = {core.l3 for core in cores if core.kind == "fast"}
         far = {c.l3: entry.device_steps([node_of(c)], [c.socket]) for c in cores}
         return sorted(

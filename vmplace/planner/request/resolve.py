@@ -91,7 +91,7 @@ class ResolvedVm:
         """Whether its entry gives memory and leaves vcpus out. `largest_l3` takes a whole group."""
         request = self.request
         return bool(self.memory_kib) and not (
-            self.vcpus or "vcpus" in request.max_sizes or request.largest_l3
+            self.vcpus or "vcpus" in request.max_sizes or request.constraints.largest_l3
         )
 
     @property
@@ -142,17 +142,17 @@ class ResolvedVm:
     def fixed_cells(self) -> tuple[Cell, ...]:
         """Its guest cells, if they must stay as they are because other XML refers to them."""
         current = self.request.current
-        return current.cells if current and self.request.fixed_cells else ()
+        return current.cells if current and self.request.existing.fixed_cells else ()
 
     @property
     def confinement(self) -> object:
         """A value that is equal for VMs that may run on the same cores."""
-        return self.request.core_kind, self.cpu_nodes, self.request.per, self.unit
+        return self.request.constraints.core_kind, self.cpu_nodes, self.request.per, self.unit
 
     def allows(self, core: Core) -> bool:
         """Whether it may run on this core."""
         return (
-            self.request.core_kind in (None, core.kind)
+            self.request.constraints.core_kind in (None, core.kind)
             and (not self.cpu_nodes or core.node in self.cpu_nodes)
             and (self.unit is None or getattr(core, self.request.per or "") == self.unit)
         )
@@ -164,7 +164,7 @@ class ResolvedVm:
 
     def may_span(self, nodes: int) -> bool:
         """Whether it may be on this many nodes."""
-        return nodes <= (self.request.max_nodes or nodes)
+        return nodes <= (self.request.constraints.max_nodes or nodes)
 
     def device_steps(
         self, nodes: Collection[int], sockets: Collection[int], fewest: Score | None = None
@@ -184,14 +184,14 @@ class ResolvedVm:
     def with_devices(self, host: Host, addresses: Sequence[str]) -> "ResolvedVm":
         """The same VM with these as the devices that are chosen for it."""
         old = self.request
-        named = (address for address in old.hostdevs if address not in old.chosen_devices)
-        request = replace(old, hostdevs=(*named, *addresses), chosen_devices=tuple(addresses))
-        others = (a for a in self.affinities if a.name not in old.near + old.hostdevs)
+        named = (address for address in old.devices.hostdevs if address not in old.devices.chosen)
+        request = old.changed(hostdevs=(*named, *addresses), chosen=tuple(addresses))
+        others = (a for a in self.affinities if a.name not in old.named_devices)
         return replace(self, request=request, affinities=(*_affinities(request, host), *others))
 
     def within(self, nodes: int | None) -> "ResolvedVm":
         """The same VM on at most this many nodes, or with None on any number."""
-        return replace(self, request=replace(self.request, max_nodes=nodes))
+        return replace(self, request=self.request.changed(max_nodes=nodes))
 
     def resized(self, vcpus: int = 0, memory_kib: int = 0) -> "ResolvedVm":
         """The same VM with another number of vCPUs, or size of memory."""
@@ -240,9 +240,10 @@ def resolve(
         request = replace(request, per="node")
     if hypervisor == "xen":
         request = _for_xen(request)
-    if request.core_kind and all(core.kind != request.core_kind for core in host.cores):
+    kind = request.constraints.core_kind
+    if kind and all(core.kind != kind for core in host.cores):
         raise NotOnHostError(
-            f'"{request.name}" asks for {request.core_kind} cores; {host.name} has none',
+            f'"{request.name}" asks for {kind} cores; {host.name} has none',
             "leave the kind of core out",
         ).about(request.name)
     cpu_nodes, memory_nodes = _nodes(request, host)
@@ -287,30 +288,31 @@ def _for_xen(request: VmRequest) -> VmRequest:
 
 def _nodes(request: VmRequest, host: Host) -> tuple[IdSet, IdSet]:
     """The nodes for its vCPUs, and those for its memory if that does not follow them."""
-    if absent := request.nodes - host.node.keys():
+    asked = request.constraints.nodes
+    if absent := asked - host.node.keys():
         raise NotOnHostError(
             f'"{request.name}" names node {format_ids(absent)}, which {host.name} does not have',
             f"its nodes are {format_ids(host.node)}",
         ).about(request.name)
-    with_cpus = frozenset(node for node in request.nodes if node in host.node_cores)
+    with_cpus = frozenset(node for node in asked if node in host.node_cores)
     if request.memory_mode == "interleave":
-        nodes = request.nodes or host.node_cores
+        nodes = asked or host.node_cores
         return with_cpus, frozenset(host.memory_node(node) for node in nodes)
-    return with_cpus, frozenset(host.memory_node(node) for node in request.nodes - with_cpus)
+    return with_cpus, frozenset(host.memory_node(node) for node in asked - with_cpus)
 
 
 def _affinities(request: VmRequest, host: Host) -> tuple[Affinity, ...]:
     found = []
-    for name in dict.fromkeys(request.near + request.hostdevs):
+    for name in dict.fromkeys(request.named_devices):
         device = host.device(name)
-        if device is None and name in request.near and host.devices:
+        if device is None and name in request.constraints.near and host.devices:
             known = [n for d in host.devices for n in (d.address, *d.interfaces)]
             raise NotOnHostError(
                 f'"{request.name}" should be near {name}, which {host.name} does not have',
                 suggest(name, known) if len(known) < 20 else "list the devices with: vmplace probe",
             ).about(request.name)
         if device is not None and device.node is not None and device.node in host.node:
-            required = name in request.near
+            required = name in request.constraints.near
             weight = Weight.MOST if required else host.pci.weight(device)
             found.append(_affinity(host, name, device.node, weight, required))
     return tuple(found)
@@ -320,7 +322,7 @@ def _controllers(request: VmRequest, host: Host) -> list[Affinity | None]:
     """The disk controller of each dedicated I/O thread, where its node is known."""
     if not request.dedicated_iothreads:
         return []
-    names = request.iothread_near or request.disk_controllers or [""]
+    names = request.iothread_near or request.devices.disk_controllers or [""]
     known = {
         name: _affinity(host, name, device.node, Weight.DISK)
         for name in names

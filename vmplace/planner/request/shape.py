@@ -39,7 +39,7 @@ def shape_on(vm: ResolvedVm, host_threads: int, arch: str, least_cores: int = 1)
 def _densest(vm: ResolvedVm, host_threads: int, arch: str) -> Shape:
     """The most threads per core with which each guest core is a whole host core in one cell."""
     current = vm.request.current
-    if vm.request.fixed_topology and current:
+    if vm.request.existing.fixed_topology and current:
         threads = current.topology.threads if current.topology else 1
         return Shape(threads, 1 if vm.policy == "one-per-core" else min(threads, host_threads))
     if vm.policy == "one-per-core":

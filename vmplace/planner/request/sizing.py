@@ -31,12 +31,12 @@ def size_vcpus(free: FreeResources, vms: Sequence[ResolvedVm]) -> list[ResolvedV
 def _size_on(
     free: FreeResources, vms: Sequence[ResolvedVm], kinds: set[CoreKind]
 ) -> list[ResolvedVm]:
-    equals = Counter(replace(vm, request=replace(vm.request, name="", current=None)) for vm in vms)
+    equals = Counter(replace(vm, request=vm.request.changed(name="", current=None)) for vm in vms)
     confined_first = sorted(equals, key=lambda vm: (vm.unit is None, not vm.cpu_nodes))
     threads = dict(sorted(map(grade, free.cores)))  # the most on a core of each kind
 
     def sized(vm: ResolvedVm, cores: int) -> ResolvedVm:
-        kind = vm.request.core_kind or min(threads)
+        kind = vm.request.constraints.core_kind or min(threads)
         per_core = 1 if vm.policy == "one-per-core" else threads.get(kind, 1)
         return vm.resized(min(cores, max(vm.most_vcpus // per_core, 1)) * per_core)
 
@@ -116,7 +116,7 @@ class _AlignedPlaces:
 
     def _suits(self, vm: ResolvedVm, core: Core, page: int) -> bool:
         return (
-            bool(core.kind in self.kinds or vm.request.core_kind)
+            bool(core.kind in self.kinds or vm.request.constraints.core_kind)
             and vm.device_steps((), [core.socket]) is not None
             and bool(vm.memory_nodes or self.free.room(node_of(core), page) >= MIN_CELL_KIB)
         )

@@ -38,9 +38,9 @@ def of_spread(sockets: int, nodes: int, distance: int = 0, l3_groups: int = 0) -
 def of_allocation(vm: ResolvedVm, alloc: Allocation, fewest: Score, free: FreeResources) -> int:
     """The whole cost of a dedicated VM. `fewest` and `free` are as they were before the plan."""
     host, cores, span = free.host, alloc.cores, touched(alloc)
-    small_l3 = vm.request.largest_l3 and min(l3_kib(host, core) for core in cores) < max(
-        l3_kib(host, core) for core in vm.usable_cores(free)
-    )
+    small_l3 = vm.request.constraints.largest_l3 and min(
+        l3_kib(host, core) for core in cores
+    ) < max(l3_kib(host, core) for core in vm.usable_cores(free))
     return (
         FAR * (vm.device_steps(alloc.nodes, {core.socket for core in cores}, fewest) or 0)
         + of_cores(vm, cores[0].kind, small_l3)

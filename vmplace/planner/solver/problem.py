@@ -17,8 +17,8 @@ from typing import NamedTuple
 from vmplace.arithmetic import grouped
 from vmplace.capacity.free import FreeResources, Grade, grade
 from vmplace.host.bootargs import quiet_cpus
+from vmplace.model.constraints import Group
 from vmplace.model.plan import Score
-from vmplace.model.request import Group
 from vmplace.planner.request.resolve import CoreIndex, ResolvedVm, node_of
 from vmplace.planner.request.shape import Shape, cores_needed, shape_on
 from vmplace.planner.solver import cost
@@ -183,10 +183,10 @@ class Problem:
 
     def _regions_of(self, vm: ResolvedVm) -> list[Region]:
         """Where a VM may go. With `largest_l3`, the bins that have it come first on their own."""
-        key, samples = (vm.confinement, vm.request.largest_l3), self._samples.cores
+        key, samples = (vm.confinement, vm.request.constraints.largest_l3), self._samples.cores
         if key not in self._regions:
             best = allowed = [self._bin_of[core] for core in self._samples.allowed(vm)]
-            if vm.request.largest_l3 and allowed:
+            if vm.request.constraints.largest_l3 and allowed:
                 by_size = grouped(allowed, lambda b: cost.l3_kib(self.host, samples[b]))
                 best = by_size[max(by_size)]
             self._regions[key] = [
@@ -232,15 +232,16 @@ class Problem:
 
 
 def _is_confined(vm: ResolvedVm) -> bool:
-    return bool(vm.cpu_nodes or vm.affinities or vm.request.largest_l3) or vm.unit is not None
+    largest_l3 = vm.request.constraints.largest_l3
+    return bool(vm.cpu_nodes or vm.affinities or largest_l3) or vm.unit is not None
 
 
 def _likeness(vm: ResolvedVm) -> object:
     """A value that is equal for VMs that could swap places."""
-    request = vm.request
+    request, asked = vm.request, vm.request.constraints
     return (
         (vm.vcpus, vm.memory_kib, vm.policy, vm.pages, vm.helper_cores, request.realtime),
         vm.iothread_nodes,
-        (vm.confinement, vm.memory_nodes, vm.affinities, request.largest_l3, request.max_nodes),
+        (vm.confinement, vm.memory_nodes, vm.affinities, asked.largest_l3, asked.max_nodes),
         request.current and vm.name,
     )

@@ -97,7 +97,7 @@ def propose(connection: Connection, plan: Plan, options: ApplyOptions) -> Propos
     remaining = {name: found[name].root for name in state.by_name}
     for vm in plan.vms:
         check_macs(vm, remaining)  # a saved plan may not have known of the other domain
-    for target in (t for t in targets if t.old is None and t.vm.request.fingerprint is None):
+    for target in (t for t in targets if t.old is None and t.vm.request.is_new):
         choose_nvram(connection, target.root)
     cleared = preflight(connection, state, plan, targets, options)
     defines = tuple(

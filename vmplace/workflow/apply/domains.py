@@ -49,14 +49,14 @@ def check_domain(target: Target, *, live: bool, starting: bool) -> None:
 
 def _check_unchanged(vm: PlannedVm, old: DomainWithXml) -> None:
     """A definition that is to change must be the one that the plan was made from."""
-    if fingerprint(old.root) == vm.request.fingerprint:
+    if fingerprint(old.root) == vm.request.existing.fingerprint:
         return
-    if vm.request.domain and vm.request.file:
+    if vm.request.domain and vm.request.existing.file:
         raise StaleError(
             f'{vm.request.domain} differs from the definition that libvirt has for "{vm.name}"',
             f"place the domain as libvirt has it, with --domain {vm.name}",
         ).about(vm.name)
-    event = "changed" if vm.request.fingerprint else "been defined"
+    event = "changed" if vm.request.existing.fingerprint else "been defined"
     message = f'the plan is stale: "{vm.name}" has {event} since it was made'
     raise StaleError(message, _AGAIN).about(vm.name)
 

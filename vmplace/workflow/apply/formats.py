@@ -17,7 +17,7 @@ def check_formats(images: Images, target: Target) -> None:
     """
     declared = declared_formats(target.root)
     in_use = declared_formats(target.old.root) if target.old and target.running else {}
-    for disk in target.vm.request.disk_devices:
+    for disk in target.vm.request.devices.disk_devices:
         if disk.options.format or disk.path in in_use or disk.path not in declared:
             continue
         guess = declared[disk.path]

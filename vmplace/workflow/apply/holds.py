@@ -64,7 +64,7 @@ def check_stated(state: HostState, plan: Plan, targets: Sequence[Target]) -> Non
     planned = {target.name: target for target in targets}
     for target in targets:
         before, wanted = target.vm.request.current, target.domain.placement
-        if not (target.vm.request.stated and before and diff(before, wanted).moves):
+        if not (target.vm.request.existing.stated and before and diff(before, wanted).moves):
             continue
         others = _once_applied(state.without({target.name, *plan.stated}), planned)
         if names := sorted(set(rivals(others, [wanted])) - set(rivals(others, [before]))):

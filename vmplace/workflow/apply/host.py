@@ -73,14 +73,14 @@ def check_chosen_devices(state: HostState, plan: Plan) -> None:
     """
     for vm in plan.vms:
         had = state.by_name[vm.name].stored.hostdevs if vm.name in state.by_name else ()
-        for device in filter(None, map(state.host.device, vm.request.chosen_devices)):
+        for device in filter(None, map(state.host.device, vm.request.devices.chosen)):
             if device.host_use and device.address not in had:
                 raise InUseError(
                     f'the plan chose {device.address} for "{vm.name}", and that '
                     f"{HOST_USES[device.host_use]}",
                     "plan for this host: leave out --host, and make a saved plan again",
                 ).about(vm.name)
-        listed = () if vm.request.domain else vm.request.hostdevs
+        listed = () if vm.request.domain else vm.request.devices.hostdevs
         for device in filter(None, map(state.host.device, listed)):
             if device.host_use in ("disk", "network") and device.address not in had:
                 node = "pci_" + device.address.replace(":", "_").replace(".", "_")

@@ -57,7 +57,7 @@ def choose_prunes(connection: Connection, guests: Iterable[Guest], plan: Plan) -
             unmade.append(f'--prune leaves "{guest.name}", as {reason}')
         else:
             steps.append(Prune(guest.name, guest.uuid, guest.xml.decode(), guest.autostart))
-    renaming = len(made) == 1 and any(vm.request.fingerprint is None for vm in plan.vms)
+    renaming = len(made) == 1 and any(vm.request.is_new for vm in plan.vms)
     sweeping = bool(steps) and listed.isdisjoint(guest.name for guest in made) and not renaming
     return Pruning(tuple(steps), tuple(unmade), sweeping)
 

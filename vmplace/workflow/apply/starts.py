@@ -45,8 +45,8 @@ def choose_starts(
         if d.running or (d.managed_save and thing.kind == "disk")
     }
     starting, reasons = [], []
-    owners_first = sorted(targets, key=lambda target: target.vm.request.share_devices)
-    planned = (t for t in owners_first if not (t.vm.makes_way or t.vm.request.stated))
+    owners_first = sorted(targets, key=lambda target: target.vm.request.constraints.share_devices)
+    planned = (t for t in owners_first if not (t.vm.makes_way or t.vm.request.existing.stated))
     for target in (t for t in planned if not t.running):
         off = f'--start leaves "{target.name}" off, as'
         saved = target.old is not None and target.old.existing.managed_save  # refused later

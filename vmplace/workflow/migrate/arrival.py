@@ -15,7 +15,6 @@ from vmplace.domain.write import place_domain
 from vmplace.errors import DoesNotFitError
 from vmplace.host.model import Host
 from vmplace.idset import EMPTY
-from vmplace.model.constraints import Constraints
 from vmplace.model.placement import Placement
 from vmplace.model.plan import Plan
 from vmplace.model.policy import next_record
@@ -59,7 +58,7 @@ def unplaced(request: VmRequest) -> VmRequest:
         emulator=EMPTY,
         iothreads=dict.fromkeys(at.iothreads, EMPTY),
     )
-    return replace(request, current=nowhere)
+    return request.changed(current=nowhere)
 
 
 def plan_alone(state: HostState, request: VmRequest) -> Plan:
@@ -67,7 +66,7 @@ def plan_alone(state: HostState, request: VmRequest) -> Plan:
     result = spanning_if_needed(partial(try_plan, state), Spec(vms=(request,)))
     if isinstance(result, Plan):
         return result
-    bound = ", ".join(text for _, text in Constraints.of(request).phrases())
+    bound = ", ".join(text for _, text in request.constraints.phrases())
     lift = f"; it records {bound}, which --forget lifts" if bound else ""
     raise DoesNotFitError(
         f"{state.host.name} has no room: {result.error().message}",

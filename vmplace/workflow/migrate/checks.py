@@ -13,10 +13,9 @@ from vmplace.hypervisor.migration import facts
 from vmplace.hypervisor.migration.facts import Departure
 from vmplace.hypervisor.migration.job import post_copy_obstacle
 from vmplace.hypervisor.presence import look_for
-from vmplace.model.constraints import recorded_groups
+from vmplace.model.constraints import Group, recorded_groups
 from vmplace.model.fleet import Fleet
 from vmplace.model.migration import MigrationOptions, Obstacle, migration_blockers
-from vmplace.model.request import Group
 from vmplace.model.saving import INVARIANT_TSC, MAKE_SAVABLE
 from vmplace.model.state import ExistingDomain, HostState
 from vmplace.model.stated import lift_hint

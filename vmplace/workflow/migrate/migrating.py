@@ -333,9 +333,9 @@ def _place_again(host: OpenHost, guest: Guest, others: HostState) -> bool:
     request = request_of(departure, host.host)
     assert request.current is not None
     cells = request.current.cells
-    nodes = request.current.memory_nodes if guest.running else request.nodes
+    nodes = request.current.memory_nodes if guest.running else request.constraints.nodes
     try:
-        plan = plan_alone(others, replace(request, nodes=nodes))
+        plan = plan_alone(others, request.changed(nodes=nodes))
         plan = replace(plan, vms=(replace(plan.vms[0], request=request),))
         arrival = arrival_of(departure, host.host, others, plan)
     except (InputError, DoesNotFitError):

@@ -14,7 +14,7 @@ from vmplace.inventory.movable import movable_request
 from vmplace.inventory.source import read_inventory
 from vmplace.inventory.state import Inventory
 from vmplace.model.fleet import Fleet, FleetHost
-from vmplace.model.request import Spec, VmRequest
+from vmplace.model.request import Existing, Spec, VmRequest
 from vmplace.planner.moves.domains import present_policy
 from vmplace.workflow.plan.fleet import (
     HostPlanner,
@@ -131,7 +131,7 @@ def _restarted(inventory: Inventory) -> list[VmRequest]:
             at = domain.placement
             policy = present_policy(inventory.state.host, at)
             own = VmRequest(domain.name, vcpus=len(at.pins), memory_kib=at.memory_kib, cpus=policy)
-        anew = replace(own, domain=None, current=None, fingerprint=None, memberships=())
+        anew = own.changed(domain=None, existing=Existing(), memberships=())
         hostdevs = domain.stored.hostdevs
-        requests.append(replace(anew, fixed_cells=False, fixed_topology=False, hostdevs=hostdevs))
+        requests.append(anew.changed(hostdevs=hostdevs))
     return requests

@@ -27,7 +27,7 @@ def domain_trees(plan: Plan, uri: str | None, *, secrets: bool = True) -> dict[s
     read_base, read_file = functools.cache(_read_base), functools.cache(_read_file)
     trees = {}
     for vm in plan.vms:
-        exists = vm.request.fingerprint or guests
+        exists = vm.request.existing.fingerprint or guests
         tree = _placed_anew(vm, plan, guests, read_file) if exists else None
         if tree is None:
             tree = new_domain(vm, plan, read_base(vm.request.base) if vm.request.base else None)
@@ -47,7 +47,7 @@ def absent_trees(plan: Plan, present: Collection[str]) -> dict[str, Element]:
 
 def is_on_connection(vm: PlannedVm) -> bool:
     """Whether the VM was found on the connection, as opposed to in a file, or being new."""
-    return vm.request.fingerprint is not None and vm.request.file is None
+    return vm.request.existing.fingerprint is not None and vm.request.existing.file is None
 
 
 def _guests(uri: str | None, readonly: bool) -> "dict[str, Guest]":
@@ -85,13 +85,13 @@ def _placed_anew(
         namesake = from_guest(guests[vm.name])
         if namesake.existing.stored.created:
             return place_domain(namesake.root, vm, plan)
-    if vm.request.fingerprint is None:
+    if vm.request.is_new:
         return None
-    file = vm.request.file
+    file = vm.request.existing.file
     root = read_file(file).get(vm.name) if file else locate(vm.name, guests).root
     if root is None:
         raise StaleError(f"{file} has changed since the plan was made", "make the plan again")
     placed = place_domain(root, vm, plan)
-    if file and fingerprint(root) not in (vm.request.fingerprint, fingerprint(placed)):
+    if file and fingerprint(root) not in (vm.request.existing.fingerprint, fingerprint(placed)):
         raise StaleError(f"{file} has changed since the plan was made", "make the plan again")
     return placed

@@ -183,9 +183,10 @@ def _with_originals(spec: Spec, found: FleetInventory) -> tuple[Spec, dict[str, 
             continue
         name = _domain_name(fleet, vm.domain)
         inventory = found.inventories[fleet.homes[name][0].name]
-        origin = inventory.state.by_name[name].file or name
+        file = inventory.state.by_name[name].file
+        origin = file or name
         originals[origin] = inventory.definitions[name]
-        vms.append(completed(replace(vm, domain=origin), originals))
+        vms.append(completed(vm.changed(domain=origin, file=file), originals))
     return replace(spec, vms=tuple(vms)), originals
 
 

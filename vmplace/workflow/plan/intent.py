@@ -78,10 +78,8 @@ def _still_on_set_aside(plan: Plan) -> Iterator[str]:
 
 
 def _with_own_disks(vm: PlannedVm) -> PlannedVm:
-    disks = tuple(path_with_name(disk, vm.name) for disk in vm.request.disks)
-    return (
-        vm if disks == vm.request.disks else replace(vm, request=replace(vm.request, disks=disks))
-    )
+    disks = tuple(path_with_name(disk, vm.name) for disk in vm.request.devices.disks)
+    return replace(vm, request=vm.request.changed(disks=disks)) if disks else vm
 
 
 def _exclusives(

@@ -62,9 +62,11 @@ def plan_among(
     originals = {base: read_xml(Path(base)) for base in {vm.base for vm in spec.vms} if base}
     named = {vm.domain: _locate(vm.domain, by_name) for vm in spec.vms if vm.domain}
     originals |= {origin: found.root for origin, found in named.items()}
+    found_in = {origin: found.existing.file for origin, found in named.items()}
+    located = (vm.changed(file=found_in[vm.domain]) if vm.domain else vm for vm in spec.vms)
     requests = tuple(
         with_controllers(vm, originals.get(vm.domain or vm.base or ""), host, local=local)
-        for vm in (completed(vm, originals) for vm in spec.vms)
+        for vm in (completed(vm, originals) for vm in located)
     )
     spec = replace(spec, vms=requests)
     if not (spec.hypervisor or host.hypervisor) and _all_xen(originals.values()):
@@ -234,7 +236,8 @@ def _with_origin(vm: PlannedVm, others: Inventory) -> PlannedVm:
     if namesake is None or not namesake.stored.created:
         return vm
     digest = fingerprint(others.definitions[vm.name])
-    return replace(vm, request=replace(vm.request, base=namesake.file, fingerprint=digest))
+    request = vm.request.changed(base=namesake.file, file=namesake.file, fingerprint=digest)
+    return replace(vm, request=request)
 
 
 def _notices(

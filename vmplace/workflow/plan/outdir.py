@@ -36,7 +36,7 @@ def write_plans(
         files[folder / "cmdline.txt"] = cmdline_text(plan, legacy=legacy)
         _spare_bases(plan, trees)
         # No search finds every secret, so all XML that vmplace did not write by itself is private.
-        inherited = {vm.name for vm in plan.vms if vm.request.base or vm.request.fingerprint}
+        inherited = {vm.name for vm in plan.vms if vm.request.base or not vm.request.is_new}
         private |= {
             path
             for path, tree in trees.items()
@@ -59,9 +59,7 @@ def _file_name(name: str) -> str:
 
 def _spare_bases(plan: Plan, paths: Iterable[Path]) -> None:
     """A base is not the VM made from it, so it must not be replaced by one."""
-    for base in {
-        vm.request.base for vm in plan.vms if vm.request.base and not vm.request.fingerprint
-    }:
+    for base in {vm.request.base for vm in plan.vms if vm.request.base and vm.request.is_new}:
         if Path(base).resolve() in {path.resolve() for path in paths}:
             raise WouldLoseDataError(
                 f"--out-dir would overwrite the base {base}", "choose another folder"

@@ -4,7 +4,6 @@ from vmplace.domain.adopt import differs_beyond_metadata
 from vmplace.domain.write import place_domain
 from vmplace.errors import NotOursError
 from vmplace.inventory.state import Inventory
-from vmplace.model.constraints import Constraints
 from vmplace.model.plan import Plan, PlannedVm
 
 
@@ -16,7 +15,7 @@ def check_owner(vm: PlannedVm, plan: Plan, others: Inventory) -> None:
         return
     root = others.definitions[vm.name]
     if (
-        Constraints.of(vm.request) != domain.stored.constraints
+        vm.request.constraints != domain.stored.constraints
         or vm.request.autostart not in (None, domain.autostart)
         or differs_beyond_metadata(root, place_domain(root, vm, plan))
     ):

@@ -19,7 +19,7 @@ def about_shutdown(plan: Plan, originals: "Mapping[str, Element]") -> list[str]:
 def _blockers(vm: PlannedVm, plan: Plan, original: "Element | None") -> list[str]:
     """This follows the domain writer, which is too slow to run for a notice."""
     request, kind = vm.request, plan.hypervisor
-    is_new = request.fingerprint is None
+    is_new = request.is_new
     found: dict[str, object] = {}
     if original is not None:
         from vmplace.domain.saving import save_blockers
@@ -31,7 +31,7 @@ def _blockers(vm: PlannedVm, plan: Plan, original: "Element | None") -> list[str
     elif is_new and (original is None or original.find("cpu") is None):
         dedicated = vm.policy in ("dedicated", "one-per-core")
         found[INVARIANT_TSC] = dedicated and (kind, plan.host.arch) == ("kvm", "x86_64")
-    if is_new and request.hostdevs:
+    if is_new and request.devices.hostdevs:
         found[HOST_DEVICE] = True
     found[XEN_CELLS] = kind == "xen" and vm.placement.guest_numa
     return [cause for cause, holds in found.items() if holds]

@@ -110,8 +110,7 @@ class Statements:
         """A shared VM that makes way was planned from its stated place, not its present one."""
         if vm.name not in self.stated:
             return vm
-        request = replace(
-            vm.request,
+        request = vm.request.changed(
             fingerprint=fingerprint(self.present.definitions[vm.name]),
             autostart=self.stated[vm.name].autostart,
         )
@@ -120,11 +119,12 @@ class Statements:
     def _vm(self, wanted: Domain) -> PlannedVm:
         name, at = wanted.name, wanted.placement
         domain = self._domain(name)
-        request = VmRequest(
+        request = VmRequest.of(
             name,
             vcpus=len(at.pins),
             memory_kib=at.memory_kib,
             domain=domain.file or name,
+            file=domain.file,
             current=domain.stored.placement,
             fingerprint=fingerprint(self.present.definitions[name]),
             autostart=self.stated[name].autostart,

@@ -1,7 +1,5 @@
 """Finding the controllers of a VM's disks, for I/O threads that have cores of their own."""
 
-from dataclasses import replace
-
 from vmplace.domain.disks import writable_disks
 from vmplace.domain.names import with_name
 from vmplace.host.model import Host
@@ -14,11 +12,11 @@ def with_controllers(vm: VmRequest, root: Element | None, host: Host, *, local: 
     """The request, with the controller of each disk of its entry and of its domain or base."""
     if not vm.dedicated_iothreads or vm.iothread_near:
         return vm
-    paths = [disk.path for disk in vm.disk_devices if not disk.cdrom]
+    paths = [disk.path for disk in vm.devices.disk_devices if not disk.cdrom]
     paths += writable_disks(root) if root is not None else ()
     first = vm.names(vm.count or 2)[0]
     found = (controllers_of(with_name(path, first), local=local) for path in paths)
-    return replace(vm, disk_controllers=tuple(_on_one_node(host, some) for some in found))
+    return vm.changed(disk_controllers=tuple(_on_one_node(host, some) for some in found))
 
 
 def _on_one_node(host: Host, addresses: list[str]) -> str:
