@@ -4,10 +4,10 @@ from collections import defaultdict
 from dataclasses import replace
 
 import pytest
-from hypothesis import assume, given, settings
+from hypothesis import assume, example, given, settings
 
 from tests.support.planning import plan_for
-from tests.support.strategies import cases
+from tests.support.strategies import cases, random_case
 from vmplace.audit.run import audit
 from vmplace.audit.scene import Scene
 from vmplace.domain.read import parse_domain, read_domain
@@ -42,7 +42,8 @@ def unannounced(plan):
     )
     announced = {(r, vm.name) for vm in plan.vms for given in vm.given_up for r in given.rules}
     # An isolated boot CPU is announced with the command line, not on a VM.
-    on_host = {"cmdline-conflict"} if 0 in plan.isolate and cmdline_notices(plan) else set()
+    isolated = plan.isolate | plan.host.isolated
+    on_host = {"cmdline-conflict"} if 0 in isolated and cmdline_notices(plan) else set()
     return [
         (finding.rule, finding.domains, finding.message)
         for finding in audit(Scene(HostState(configured(plan), vms))).faults
@@ -53,6 +54,7 @@ def unannounced(plan):
 
 @settings(max_examples=100)
 @given(cases)
+@example(random_case(42071))  # someone else isolated the boot CPU
 def test_a_plan_for_any_host_has_only_the_faults_that_it_announced(case):
     try:
         plan = plan_for(*case)

@@ -34,7 +34,8 @@ CHANGES = {
     "undefineFlags",
 }
 AT_ONCE = ("--power-off", "--timeout", "0")  # for a rollback of guests with no system to shut down
-OPTIONAL = {"domainXMLToNative", "shutdown"}  # requests that may go unanswered
+# Requests that may go unanswered. A host need not have a storage driver.
+OPTIONAL = {"blockPeek", "domainXMLToNative", "shutdown", "storageVolLookupByPath"}
 _NEVER_FAIL = {"name", "UUIDString", "ID", "c_pointer", "connect", "close"}  # they ask nobody
 
 

@@ -216,7 +216,7 @@ def test_a_twin_that_cannot_run_here_is_refused(validate, tmp_path, old, new, st
         (("--guest", "db", "--together"), "two VMs"),
         (("--guest", "db", "--ssh", "root@127.0.0.1"), "twins need no --ssh"),
         (("--guest", "db", "--threshold", "0.9"), "not a whole number"),
-        (("--vms", 2, *SMALL, "--vcpus", 1, "--compare"), "runs one VM"),
+        (("--vms", 2, *SMALL, "--vcpus", 1, "--cpus", "shared", "--compare"), "runs one VM"),
         (("--guest", "db", "-c", "test:///default"), "not the QEMU driver of this machine"),
     ],
 )

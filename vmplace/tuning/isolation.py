@@ -47,7 +47,9 @@ def isolation_arguments(plan: Plan, shares: Shares, legacy: bool | None) -> Argu
         if kept := theirs["domain"] - _in_use(host, guests(plan)):
             words.append(f"{KEPT_CPUS}={format_ids(kept)}")
     boot_cpu = "CPU 0 boots the kernel and keeps its timer tick; reserve it for the host"
-    return Arguments(tuple(words), (boot_cpu,) if 0 in wanted else ())
+    return Arguments(
+        tuple(words), (boot_cpu,) if 0 in wanted | lists["nohz"] - theirs["nohz"] else ()
+    )
 
 
 def host_side(plan: Plan, shares: Shares) -> IdSet:

@@ -8,6 +8,7 @@ from lxml import etree
 
 from tests.hypervisor.guests import PASSWORD, database, stored
 from tests.support.embed import embed_root
+from tests.support.faults import AT_ONCE
 from vmplace import probe
 from vmplace.idset import format_ids
 
@@ -60,7 +61,7 @@ def test_a_running_guest_makes_room_and_gets_its_place_back(embed, vmplace, crow
     assert moved.find("metadata/{urn:o}owner") is not None
     assert "nothing to change" in crowded("--move-others", "--start", "--live").output
 
-    vmplace("rollback", "-c", embed.uri, "--yes")
+    vmplace("rollback", *AT_ONCE, "-c", embed.uri, "--yes")
     assert [domain.name() for domain in embed.raw.listAllDomains()] == ["db"]
     assert (stored(embed, "db"), threads_of(embed, "db")) == (before, cpus)
 

@@ -20,6 +20,7 @@ from vmplace.hypervisor.connection import connect, embed_root
 from vmplace.hypervisor.inventory import list_guests
 from vmplace.hypervisor.journal import journals_of, locked
 from vmplace.idset import parse_ids
+from vmplace.tuning.pools import Arguments
 from vmplace.workflow.apply.applying import carry_out, propose
 from vmplace.workflow.apply.checks import ApplyOptions
 from vmplace.workflow.plan.inputs import PlanInputs
@@ -148,9 +149,10 @@ def test_a_pipe_that_closes_halfway_does_not_stop_the_changes(embed, apply, monk
 
 
 def test_the_kernel_arguments_follow_legacy_cmdline(apply, monkeypatch):
-    monkeypatch.setattr(
-        "vmplace.workflow.apply.applying.kernel_cmdline", lambda _, legacy: f"legacy={legacy}"
-    )
+    def arguments(needs, legacy):
+        return Arguments((f"legacy={legacy}",))
+
+    monkeypatch.setattr("vmplace.tuning.cmdline.kernel_arguments", arguments)
     assert "legacy=True" in apply(*NEW, "--dry-run", "--legacy-cmdline").stdout
 
 
@@ -324,7 +326,7 @@ def test_a_placement_that_libvirt_drops_fails_the_apply(embed, apply, monkeypatc
 def test_a_guest_that_cannot_start_undoes_the_apply(embed, apply, tmp_path, state_dir):
     embed.raw.defineXML(database())
     before = snapshot(embed)
-    (tmp_path / "bad.qcow2").write_text("not an image")
+    (tmp_path / "bad.qcow2").write_bytes(b"QFI\xfb, and then damage")
     (tmp_path / "spec.yaml").write_text(SPEC.replace("none}", "none, disk: bad.qcow2}"))
     result = apply(tmp_path / "spec.yaml", "--start", status=4)
     assert 'cannot start "web"' in result.stderr and "was undone" in result.stderr
