@@ -19,5 +19,9 @@ class Notice(str):
         notice.code, notice.subjects = code, subjects
         return notice
 
+    def prefixed(self, prefix: str, *subjects: str) -> "Notice":
+        """The same notice with a prefix, such as a host's name, and with these subjects first."""
+        return Notice(self.code, prefix + self, *subjects, *self.subjects)
+
     def __getnewargs__(self) -> Any:
         return (self.code, str(self), *self.subjects)

@@ -8,6 +8,7 @@ from vmplace.errors import BadReserveError
 from vmplace.host.model import Core, Host, cpus_of
 from vmplace.idset import EMPTY, IdSet, format_ids
 from vmplace.model.request import Reserve
+from vmplace.notice import Notice
 from vmplace.units import GIB, MIB
 
 _MEMORY_CAP_KIB = 16 * GIB  # where 10% is more; but never under 5%
@@ -18,7 +19,7 @@ class HostReserve(NamedTuple):
 
     cpus: IdSet
     memory_kib: Mapping[int, int]  # by node
-    notices: tuple[str, ...] = ()
+    notices: tuple[Notice, ...] = ()
 
 
 def host_reserve(
@@ -38,7 +39,8 @@ def host_reserve(
     if reserve.unused_cores:  # the plan may have given up some nodes
         cores = [core for core in cores if chosen.intersection(core.cpus)] or cores
     if level == "socket":
-        notice = "the nodes are small, so the host keeps one core of each socket, not each node"
+        text = "the nodes are small, so the host keeps one core of each socket, not each node"
+        notice = Notice("reserve-by-socket", text)
         return HostReserve(cpus_of(cores), memory, (notice,))
     spare = [c for c in cores if c.node is None or len(host.node_cores[c.node]) > 1]
     return HostReserve(cpus_of(spare or cores[:1]), memory)

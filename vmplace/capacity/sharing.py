@@ -8,6 +8,7 @@ from vmplace.capacity.devices import Exclusive, based_on, exclusives, holders
 from vmplace.errors import InUseError, WouldLoseDataError
 from vmplace.model.plan import Plan, PlannedVm
 from vmplace.model.state import HostState
+from vmplace.notice import Notice
 from vmplace.phrases import name_list
 
 _IN_TURN = "if they are never to run at once, give it share_devices: true"
@@ -28,7 +29,7 @@ def check_exclusives(
     plan: Plan,
     state: HostState,
     wanted: Mapping[str, Sequence[Exclusive]],
-) -> list[str]:
+) -> list[Notice]:
     """Refuse new sharing that no `share_devices` allows, and return notices of all other sharing.
 
     `wanted` has what each VM of the plan is to have.
@@ -49,7 +50,7 @@ def check_exclusives(
             whose = "is given to" if rival in wanted and rival not in had else "belongs to"
             again = "again" if whose == "is given to" else "the plan gives it"
             message = f'{held.name} {whose} "{rival}" and {again} to "{name}"'
-            raise InUseError(message, _HINTS[held.kind])
+            raise InUseError(message, _HINTS[held.kind]).about(name, rival)
         users[held].append(name)
     return list(_notices({h: names for h, names in users.items() if wanted.keys() & names}))
 
@@ -66,7 +67,8 @@ def _check_backing_files(given: Sequence[tuple[str, Exclusive]], state: HostStat
             ).about(others[0], name)
 
 
-def _notices(users: Mapping[Exclusive, Sequence[str]]) -> Iterator[str]:
+def _notices(users: Mapping[Exclusive, Sequence[str]]) -> Iterator[Notice]:
     for held, names in users.items():
         if len(distinct := sorted(set(names))) > 1:
-            yield f"{name_list(distinct)} share the {held.kind} {held.name}: run one at a time"
+            text = f"{name_list(distinct)} share the {held.kind} {held.name}: run one at a time"
+            yield Notice("shared-device", text, *distinct)

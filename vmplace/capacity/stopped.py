@@ -2,9 +2,15 @@
 
 from collections.abc import Sequence
 
+from vmplace.notice import Notice
 from vmplace.phrases import name_list
 
 IGNORE_STOPPED = "if the guests run in turn, pass --ignore-stopped"
+
+
+def stopped_notice(names: Sequence[str]) -> Notice:
+    """Why new VMs have less room than the running guests would seem to leave."""
+    return Notice("stopped-count", f"{held_while_stopped(names)}; {IGNORE_STOPPED}", *names)
 
 
 def held_while_stopped(names: Sequence[str]) -> str:

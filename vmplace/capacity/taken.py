@@ -17,6 +17,7 @@ from vmplace.idset import EMPTY, format_ids
 from vmplace.model.placement import Placement
 from vmplace.model.request import SetAside
 from vmplace.model.state import ExistingDomain, HostState
+from vmplace.notice import Notice
 from vmplace.units import format_exact
 
 
@@ -159,7 +160,9 @@ def _charge_cores(free: FreeResources, domains: Sequence[ExistingDomain]) -> Non
             free.add_load(host.cores_of(stored.cpus), len(stored.pins))
 
 
-def charge_unknown_users(free: FreeResources, planned: Iterable[Sequence[Placement]]) -> list[str]:
+def charge_unknown_users(
+    free: FreeResources, planned: Iterable[Sequence[Placement]]
+) -> list[Notice]:
     """Count as taken the huge pages that are in use by something other than a known domain.
 
     `planned` has the present placements of each VM that is not counted in `free`.
@@ -185,10 +188,11 @@ def charge_unknown_users(free: FreeResources, planned: Iterable[Sequence[Placeme
     for (node, page_kib), kib in sorted((+unknown).items()):
         count = ceil_div(kib, page_kib)
         free.charge(node, page_kib, count * page_kib)
-        notices.append(
+        text = (
             f"{count} of the {format_exact(page_kib)} pages on node {node} are in use by "
             "something that the plan does not know; they count as taken"
         )
+        notices.append(Notice("pages-in-use", text))
     return notices
 
 

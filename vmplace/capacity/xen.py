@@ -9,6 +9,7 @@ from vmplace.host.model import Core, Host, XenCpupool, XenState
 from vmplace.idset import EMPTY, format_ids
 from vmplace.model.placement import Placement
 from vmplace.model.state import HostState
+from vmplace.notice import Notice
 from vmplace.phrases import listed
 from vmplace.units import GIB, format_size
 
@@ -90,7 +91,7 @@ def in_use_kib(host: Host, xen: XenState) -> dict[int, int]:
     return {n: max(0, (host.node[n].memory_kib or 0) - kib) for n, kib in xen.free_kib.items()}
 
 
-def charge_xen_memory(free: FreeResources, state: HostState) -> list[str]:
+def charge_xen_memory(free: FreeResources, state: HostState) -> list[Notice]:
     """Count as taken what is not free, and is neither the host's reserve nor a known guest's.
 
     That is Dom0's memory past the reserve, Xen's own, its DMA zone, and other running guests.
@@ -101,11 +102,12 @@ def charge_xen_memory(free: FreeResources, state: HostState) -> list[str]:
     if xen.dom0_balloons:  # what is free says nothing, so plan for a Dom0 of the reserve's size
         for node, kib in xen.dma_zone_kib.items():
             free.charge(node, 0, kib)
-        return [
+        text = (
             f"Dom0 has no fixed size and holds {format_size(xen.dom0_kib)}. It gives memory back "
             "from any node, so guests' pages may not be on theirs; install the files of "
             "`vmplace host-config`, which set dom0_mem, and reboot"
-        ]
+        )
+        return [Notice("dom0-balloons", text)]
     known, notices = _running_kib(state, xen, free.per_vm_kib), []
     for node, usable in usable_kib(xen).items():
         share = (host.node[node].memory_kib or 0) - free.reserve.memory_kib[node]
@@ -113,10 +115,11 @@ def charge_xen_memory(free: FreeResources, state: HostState) -> list[str]:
             free.charge(node, 0, kib)
         if kib >= GIB:
             holders = "Xen's DMA zone, Dom0" if xen.dma_zone_kib.get(node) else "Dom0"
-            notices.append(
+            text = (
                 f"beyond the host's reserve, {format_size(kib)} of node {node} counts as taken: "
                 f"{holders} or guests that the plan does not know have it"
             )
+            notices.append(Notice("xen-memory-taken", text))
     return notices
 
 

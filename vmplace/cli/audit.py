@@ -242,8 +242,8 @@ def _fix(audit: Audit, inputs: AuditInputs, output_format: str, output: Path | N
             click.echo("no file was written; -o PLAN.json saves the plan", err=True)
         click.echo(f"next: vmplace apply {saved}{options}", err=True)
     obstacles, more = abridged(fix.obstacles, _MOST_OBSTACLES)
-    for text in obstacles:
-        notice(text)
+    for obstacle in obstacles:
+        notice(obstacle)
     if more:
         notice(f"{count_of(more, 'more domain')} cannot move {SEE_FULL}")
     if fix.left:

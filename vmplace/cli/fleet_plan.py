@@ -10,6 +10,7 @@ from vmplace.cli.output import notice, say, working
 from vmplace.cli.plan import printed_xml
 from vmplace.errors import NotFoundError, suggest
 from vmplace.model.plan import Plan
+from vmplace.notice import Notice
 from vmplace.report import fleet as report
 from vmplace.report.plansummary import mount_notice
 from vmplace.tuning.cmdline import cmdline_notices, cmdline_text
@@ -62,7 +63,7 @@ def _uri(planned: FleetPlan, plan: Plan) -> str | None:
     return planned.file.entry(plan.host.name).uri if any(map(is_on_connection, plan.vms)) else None
 
 
-def _xml(planned: FleetPlan, only: tuple[str, ...], notices: list[str]) -> Iterator[str]:
+def _xml(planned: FleetPlan, only: tuple[str, ...], notices: list[Notice]) -> Iterator[str]:
     names = {vm.name for plan in planned.plans.values() for vm in plan.vms}
     for name in (name for name in only if name not in names):
         raise NotFoundError(

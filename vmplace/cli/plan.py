@@ -12,6 +12,7 @@ from vmplace.domain.secrets import has_secrets, hide_secrets
 from vmplace.domain.write import to_text
 from vmplace.errors import DoesNotFitError, NotFoundError, UsageError, suggest
 from vmplace.model.plan import Plan
+from vmplace.notice import Notice
 from vmplace.phrases import count_of, name_list
 from vmplace.report.plansummary import (
     concessions,
@@ -74,8 +75,9 @@ def command(
     except DoesNotFitError as error:
         if output_format == "json":
             from vmplace.formats.codec import dump_document
+            from vmplace.formats.codes import code_of
 
-            refusal = {"error": error.message, "hint": error.hint}
+            refusal = {"error": error.message, "hint": error.hint, **code_of(error)}
             click.echo(dump_document("refusal", 1, refusal), nl=False)
         raise
     notices = _notices(plan, output_format)
@@ -139,7 +141,7 @@ def _formatted(plan: Plan, output_format: str, legacy: bool | None) -> str:
     return cmdline_text(plan, legacy=legacy)
 
 
-def printed_xml(plan: Plan, only: tuple[str, ...], uri: str | None) -> tuple[str, list[str]]:
+def printed_xml(plan: Plan, only: tuple[str, ...], uri: str | None) -> tuple[str, list[Notice]]:
     """The XML of every VM or of some, without secrets, and a notice if it may lack any."""
     trees = domain_trees(plan, uri, secrets=False)
     for name in only:
@@ -149,8 +151,9 @@ def printed_xml(plan: Plan, only: tuple[str, ...], uri: str | None) -> tuple[str
     shown = [vm for vm in plan.vms if vm.name in (only or trees)]
     secret = [vm.name for vm in shown if has_secrets(trees[vm.name]) or is_on_connection(vm)]
     trees.update({name: hide_secrets(trees[name]) for name in secret})
-    warning = (
+    text = (
         f"any passwords of {name_list(secret)} are hidden, so do not define this XML; "
         "`vmplace apply` and the files from --out-dir keep them"
     )
+    warning = Notice("secrets-hidden", text, *secret)
     return "".join(to_text(trees[vm.name]) for vm in shown), [warning] if secret else []

@@ -26,13 +26,15 @@ _BOUND_TO_CELLS = {
     "cputune/cachetune": "<cachetune>",
     "cputune/memorytune": "<memorytune>",
 }
-_EXCLUSIVE = {  # what two VMs cannot both use, by the elements that name it
+STORAGE_AND_DEVICES = {  # what two VMs cannot both use, by the elements that name it
     "writable disk": "devices/disk[not(readonly or shareable or transient or @device='cdrom')]"
     "/source[@*]",
     "host device": "devices/hostdev/source | devices/interface[@type='hostdev']/source",
     "host TPM": "devices/tpm/backend[@type='passthrough']/device"
     " | devices/tpm/backend[@type='external']/source",
     "writable firmware": "os/loader[@type='pflash'][not(@readonly='yes')][normalize-space()]",
+}
+_EXCLUSIVE = STORAGE_AND_DEVICES | {
     "pstore": "devices/pstore/path",
     "socket": "devices/*[@type='unix']/source[@mode='bind'][@path]"
     " | devices/interface[@type='vhostuser']/source",
@@ -81,10 +83,10 @@ def _differs_by_name(element: Element) -> bool:
     return any(has_name(str(text)) for text in texts)
 
 
-def exclusive_resources(base: Element) -> list[str]:
+def exclusive_resources(base: Element, kinds: dict[str, str] = _EXCLUSIVE) -> list[str]:
     """What a base names that only one VM can use, each in a few words."""
     found = []
-    for kind, path in _EXCLUSIVE.items():
+    for kind, path in kinds.items():
         for element in _select(base, path):
             if not any(has_name(str(value)) for value in (element.text, *element.values())):
                 keys = ("file", "dev", "path", "volume", "port", "address")

@@ -5,10 +5,11 @@ from collections.abc import Mapping
 from vmplace.domain.record import read_intent
 from vmplace.errors import InUseError
 from vmplace.model.plan import PlannedVm
+from vmplace.notice import Notice
 from vmplace.xmlparse import Element
 
 
-def check_macs(vm: PlannedVm, definitions: Mapping[str, Element]) -> list[str]:
+def check_macs(vm: PlannedVm, definitions: Mapping[str, Element]) -> list[Notice]:
     """Refuse a new clash that no `share_devices` allows, and return notices of the others.
 
     libvirt accepts the clash, and on one network each guest then takes the other's traffic.
@@ -17,7 +18,8 @@ def check_macs(vm: PlannedVm, definitions: Mapping[str, Element]) -> list[str]:
     for mac in filter(None, (options.mac for options in vm.request.devices.network_options)):
         users = [name for name, root in definitions.items() if mac in _macs(root)]
         for name in (name for name in users if name != vm.name):
-            clash = f'"{vm.name}" gets the mac {mac}, which "{name}" has too'
+            text = f'"{vm.name}" gets the mac {mac}, which "{name}" has too'
+            clash = Notice("shared-mac", text, vm.name, name)
             in_turn = (
                 vm.request.constraints.share_devices
                 or read_intent(definitions[name])[0].share_devices
@@ -27,7 +29,7 @@ def check_macs(vm: PlannedVm, definitions: Mapping[str, Element]) -> list[str]:
                     clash,
                     "give it another, or leave mac out; if the two are never on one network at "
                     "once, give it share_devices: true",
-                )
+                ).about(vm.name, name)
             notices.append(clash)
     return notices
 

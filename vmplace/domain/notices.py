@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import suppress
 
-from vmplace.domain.base import exclusive_resources
+from vmplace.domain.base import STORAGE_AND_DEVICES, exclusive_resources
 from vmplace.domain.buses import unshared_switches
 from vmplace.domain.effective import is_xen, read_placement
 from vmplace.domain.machine import machine_of
@@ -20,6 +20,7 @@ from vmplace.domain.source import choose_source, denies_huge_memfd, source_of
 from vmplace.domain.write import place_domain
 from vmplace.errors import InputError
 from vmplace.model.plan import Plan, PlannedVm
+from vmplace.notice import Notice
 from vmplace.xmlparse import Element
 
 _WHY_REMOVED = {
@@ -32,40 +33,48 @@ _WHY_REMOVED = {
 _SHOWN = ("metadata", "cputune/vcpupin", "memoryBacking/source")
 
 
-def domain_notices(original: Element, vm: PlannedVm, plan: Plan) -> list[str]:
+def domain_notices(original: Element, vm: PlannedVm, plan: Plan) -> list[Notice]:
     """Notices for a VM, given the XML it starts from: its present definition or its base."""
     machine, host = machine_of(original, plan.host.arch), plan.host
     found = []
     if machine.arch != host.arch and (machine.arch, host.arch) != ("i686", "x86_64"):
-        found.append(f"is a guest for {machine.arch}, which this {host.arch} host can only emulate")
+        text = f"is a guest for {machine.arch}, which this {host.arch} host can only emulate"
+        found.append(Notice("other-architecture", text))
     if machine.xen != (plan.hypervisor == "xen"):
-        found.append(
-            f"is a {machine.type} domain in a plan for {plan.hypervisor}; see --hypervisor"
-        )
+        text = f"is a {machine.type} domain in a plan for {plan.hypervisor}; see --hypervisor"
+        found.append(Notice("other-hypervisor", text))
     elif machine.type == "kvm" and plan.hypervisor == "qemu":
-        found.append("stays a kvm domain, as its XML says, though the plan is for qemu")
+        text = "stays a kvm domain, as its XML says, though the plan is for qemu"
+        found.append(Notice("stays-kvm", text))
     if vm.request.domain is None:
         found += _from_another_domain(original, vm)
     else:
         domain = read_domain(original, vm.request.domain)
         if domain.managed_by:
-            found.append(f"is managed by {domain.managed_by}, so apply will refuse to change it")
+            text = f"is managed by {domain.managed_by}, so apply will refuse to change it"
+            found.append(Notice("not-ours", text))
         if domain.balloon and vm.placement.on_huge_pages and not domain.created:
-            found.append("keeps its balloon, which frees no huge pages; set its model to none")
+            text = "keeps its balloon, which frees no huge pages; set its model to none"
+            found.append(Notice("keeps-balloon", text))
         if domain.vhostuser and not domain.shared_memory:
-            found.append(f"gets shared memory, which its {domain.vhostuser[0]} needs")
+            text = f"gets shared memory, which its {domain.vhostuser[0]} needs"
+            found.append(Notice("gets-shared-memory", text))
         if (
             is_switched_in_user_space(original)
             and vm.placement.on_huge_pages > domain.placement.on_huge_pages
         ):
-            found.append("gets huge pages, which DPDK needs for its vhost-user interface")
+            text = "gets huge pages, which DPDK needs for its vhost-user interface"
+            found.append(Notice("gets-huge-pages", text))
         with suppress(InputError):  # whatever writes its XML reports that
             placed = place_domain(original, vm, plan)
             found += [*_removed(original, placed), *_left_alone(placed, vm, plan)]
-    return [*(f'"{vm.name}" {notice}' for notice in found), *source_notices(original, vm, plan)]
+    return [
+        *(notice.prefixed(f'"{vm.name}" ', vm.name) for notice in found),
+        *source_notices(original, vm, plan),
+    ]
 
 
-def _removed(old: Element, new: Element, path: str = "") -> Iterator[str]:
+def _removed(old: Element, new: Element, path: str = "") -> Iterator[Notice]:
     """Each kind of element that placing takes out of a domain."""
     for tag in dict.fromkeys(str(child.tag) for child in old.iterchildren("*")):
         inner, before, after = f"{path}/{tag}".lstrip("/"), old.findall(tag), new.findall(tag)
@@ -74,13 +83,13 @@ def _removed(old: Element, new: Element, path: str = "") -> Iterator[str]:
             continue
         if not after:
             why = _WHY_REMOVED.get(inner, "the new placement has no use for it")
-            yield f"loses its <{tag}>, as {why}"
+            yield Notice("loses-element", f"loses its <{tag}>, as {why}")
         elif len(before) == len(after):
             pairs = zip(before, after, strict=True)
             yield from dict.fromkeys(text for pair in pairs for text in _removed(*pair, inner))
 
 
-def _left_alone(placed: Element, vm: PlannedVm, plan: Plan) -> Iterator[str]:
+def _left_alone(placed: Element, vm: PlannedVm, plan: Plan) -> Iterator[Notice]:
     """What a domain would gain from changes that are its owner's to make."""
     told, host = read_device_cells(placed), plan.host
     hidden = [a for a, cell in vm.placement.device_cells.items() if told.get(a) != cell]
@@ -91,10 +100,11 @@ def _left_alone(placed: Element, vm: PlannedVm, plan: Plan) -> Iterator[str]:
             if machine_of(placed, host.arch).pcie
             else "it would need a q35 machine"
         )
-        yield (
+        text = (
             f"cannot {' or '.join(lost)}, which drivers and NCCL use to keep traffic local. Its "
             f"devices keep their addresses, as a guest takes a moved one for a new one; {way}"
         )
+        yield Notice("devices-not-told", text)
     argument = cpu_argument(placed)
     needed = host.is_amd_design and vm.placement.seen_topology.needs_topoext
     if (
@@ -102,16 +112,17 @@ def _left_alone(placed: Element, vm: PlannedVm, plan: Plan) -> Iterator[str]:
         and needed
         and not argument.features.get("topoext", argument.model.startswith("EPYC"))
     ):
-        yield "keeps its -cpu argument, which replaces <cpu>'s features; add +topoext to it"
+        text = "keeps its -cpu argument, which replaces <cpu>'s features; add +topoext to it"
+        yield Notice("needs-topoext", text)
 
 
-def source_notices(original: Element, vm: PlannedVm, plan: Plan) -> list[str]:
+def source_notices(original: Element, vm: PlannedVm, plan: Plan) -> list[Notice]:
     """What becomes of the memory source, which is never changed in silence."""
     found = () if is_xen(original) else _about_source(original, vm, plan)
-    return [f'"{vm.name}" {notice}' for notice in found]
+    return [notice.prefixed(f'"{vm.name}" ', vm.name) for notice in found]
 
 
-def _about_source(original: Element, vm: PlannedVm, plan: Plan) -> Iterator[str]:
+def _about_source(original: Element, vm: PlannedVm, plan: Plan) -> Iterator[Notice]:
     new, host, before = vm.placement, plan.host, source_of(original)
     is_base = vm.request.is_new  # which may lack a name and a size
     old, record = (new, Record()) if is_base else (read_placement(original), read_record(original))
@@ -123,23 +134,30 @@ def _about_source(original: Element, vm: PlannedVm, plan: Plan) -> Iterator[str]
             else 'memfd does not start under AppArmor (to keep it, set memfd="yes" on '
             "vmplace's entry in <metadata>)"
         )
-        yield f"takes its huge pages from hugetlbfs from its next start, as {why}"
+        text = f"takes its huge pages from hugetlbfs from its next start, as {why}"
+        yield Notice("loses-memfd", text)
     elif before == "anonymous" and after != before:
         needs = "huge pages" if new.on_huge_pages else "shared memory"
-        yield f"loses <source type='anonymous'/>, which cannot give it {needs}"
+        text = f"loses <source type='anonymous'/>, which cannot give it {needs}"
+        yield Notice("loses-anonymous", text)
     elif after == "memfd" and new.on_huge_pages and host.security_driver is None:
-        yield "keeps its memfd source, which on huge pages does not start under AppArmor"
+        text = "keeps its memfd source, which on huge pages does not start under AppArmor"
+        yield Notice("keeps-memfd", text)
     shared = has_shared_memory(original) or vhostuser_devices(original)
     if shared and after is None and new.on_huge_pages and None in {c.page_kib for c in new.cells}:
-        yield (
+        text = (
             "shares its cells without huge pages through files in libvirt's memory_backing_dir; "
             "put that on a tmpfs, or give every cell huge pages"
         )
+        yield Notice("backed-by-files", text)
 
 
-def _from_another_domain(base: Element, vm: PlannedVm) -> list[str]:
+def _from_another_domain(base: Element, vm: PlannedVm) -> list[Notice]:
     name = base.findtext("name")
     if base.find("uuid") is None or name == vm.name:
         return []
-    disks = [what for what in exclusive_resources(base) if what.startswith(("writable", "host"))]
-    return [f'uses the {what} of "{name}": never run both at once' for what in disks]
+    disks = exclusive_resources(base, STORAGE_AND_DEVICES)
+    return [
+        Notice("shared-device", f'uses the {what} of "{name}": never run both at once', str(name))
+        for what in disks
+    ]

@@ -11,6 +11,7 @@ from vmplace.host.tsc import REFRESH_TSC, tsc_obstacle
 from vmplace.idset import EMPTY
 from vmplace.model.domain import Domain
 from vmplace.model.placement import Placement
+from vmplace.notice import Notice
 from vmplace.phrases import named
 
 
@@ -19,7 +20,7 @@ def check_startable(
     domains: Sequence[Domain],
     starting: Collection[str] = (),
     others: Sequence[Domain] = (),
-) -> list[str]:
+) -> list[Notice]:
     """Refuse domains that this host cannot start, and return notices of what is in doubt.
 
     `starting` names those that are to start now, and `others` are the guests that run beside them.
@@ -34,7 +35,7 @@ def check_startable(
         for error in (*group_faults(host, domain, running), *_host_settings(host, domain)):
             if domain.name in starting:
                 raise error
-            notices.append(f"{error.message}; {error.hint}")
+            notices.append(error.as_notice())
     return notices
 
 

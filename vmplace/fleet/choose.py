@@ -23,6 +23,7 @@ from vmplace.model.fleet import Fleet, FleetHost, breaches_of
 from vmplace.model.plan import Plan
 from vmplace.model.request import Spec, VmRequest
 from vmplace.model.state import HostState
+from vmplace.notice import Notice
 from vmplace.phrases import some_names
 from vmplace.planner.assemble import assemble
 from vmplace.planner.choices.settle import settle
@@ -45,7 +46,7 @@ class Choice:
     host_of: Mapping[str, str]
     left_out: Mapping[str, str]  # the reason for each VM that has no place
     proof: str | None = None  # why no choice can place them all, if that is proven
-    notices: tuple[str, ...] = ()
+    notices: tuple[Notice, ...] = ()
     stopped: tuple[str, ...] = ()  # the stopped strangers whose places count as taken
 
     def error(self, *, may_ignore_stopped: bool = False) -> DoesNotFitError:
@@ -119,7 +120,7 @@ class _Chooser:
         self.settings = replace(spec, vms=(), groups=())
         self.groups = [*requests.stated, *requests.recorded]
         self.inner_groups = [group for group in self.groups if not group.across_hosts]
-        self.notices: list[str] = []
+        self.notices: list[Notice] = []
         self.rooms = [self._room(host, move_others) for host in self.hosts]
         self.vms = self._with_policies(requests.arriving)
         self.obstacles: dict[Shape, dict[str, str]] = {}  # why it cannot go to a host, by name
@@ -147,10 +148,11 @@ class _Chooser:
         cores = sum(sum(room.cores) + sum(room.pool_cores) for room in self.rooms)
         bound = any(vm.cpus or vm.realtime or vm.emulator in ("core", "sibling") for vm in owning)
         if len(owning) > cores and not bound:
-            self.notices.append(
+            text = (
                 f"{len(owning)} VMs and only {cores} free cores: the VMs float in shared pools "
                 "instead of owning cores"
             )
+            self.notices.append(Notice("too-few-cores", text))
             return [replace(vm, cpus=vm.cpus or "shared") for vm in vms]
         return [vm if vm.cpus else replace(vm, cpus="dedicated") for vm in vms]
 
@@ -166,7 +168,7 @@ class _Chooser:
                         "a plan moves no VM between hosts: use `vmplace migrate`, or drop the rule"
                     )
                     raise DoesNotFitError(f"{text} (no placement exists)", hint)
-                self.notices.append(text)
+                self.notices.append(Notice("rule-broken", text, *group.vms))
             rule = Rule(group, self.hosts)
             for name in group.vms:
                 for host in homes.get(name, ()):

@@ -8,9 +8,17 @@ from collections.abc import Callable, Mapping
 from operator import attrgetter
 from typing import Any, Literal, NamedTuple, TypeVar, Union, cast, get_args, get_origin
 
-from vmplace.errors import InputError, MalformedError, NewerVersionError, WrongFormatError
+from vmplace.errors import (
+    InputError,
+    MalformedError,
+    NewerVersionError,
+    VmplaceError,
+    WrongFormatError,
+)
 from vmplace.files import decode
+from vmplace.formats.codes import CODE_KEYS, Code, code_of, notices_of, with_codes
 from vmplace.idset import format_ids, parse_ids
+from vmplace.notice import Notice
 
 T = TypeVar("T")
 
@@ -81,9 +89,13 @@ def to_json(value: Any, layout: Layout | Converted | None = None) -> Any:
     if isinstance(value, (tuple, list)):
         return [to_json(item, layout) for item in value]
     if isinstance(value, Mapping):
-        return {str(key): to_json(item, layout) for key, item in value.items()}
+        return with_codes((str(key), to_json(item, layout)) for key, item in value.items())
+    if isinstance(value, VmplaceError):
+        said = {"message": value.message, "hint": value.hint, "status": value.exit_status}
+        return said | code_of(value)
     layout = layout or _by_field_names(value)
-    return {k: to_json(attrgetter(f)(value), layout.inner.get(k)) for k, f in layout.fields.items()}
+    fields = layout.fields.items()
+    return with_codes((k, to_json(attrgetter(f)(value), layout.inner.get(k))) for k, f in fields)
 
 
 def from_json(kind: type[T], value: Any, source: str, layout: Layout | None = None) -> T:
@@ -148,7 +160,11 @@ def _fields(kind: Any, value: dict[str, Any], path: str, layout: Layout) -> dict
         part, _, name = target.rpartition(".")
         owner = kind.__dataclass_fields__[part].type if part else kind
         field, where = owner.__dataclass_fields__[name], f"{path}.{key}"
-        if key in value:
+        if key in value and field.type == tuple[Notice, ...]:
+            texts = _convert(tuple[str, ...], value[key], where)
+            codes = _convert(tuple[Code, ...], value.get(CODE_KEYS[key], []), f"{where}'s codes")
+            found[part][name] = notices_of(texts, codes)
+        elif key in value:
             found[part][name] = _convert(field.type, value[key], where, layout.inner.get(key))
         else:
             optional = (field.default, field.default_factory) != (dataclasses.MISSING,) * 2

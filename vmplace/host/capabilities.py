@@ -13,6 +13,7 @@ from vmplace.host.snapshot import check_counts
 from vmplace.host.survey import AGAIN, Cpu, Survey, build_host, huge_sizes, whole_number
 from vmplace.idset import IdSet, parse_ids
 from vmplace.limits import MAX_CPUS
+from vmplace.notice import Notice
 from vmplace.xmlparse import Element, parse_xml
 
 _UNIT_BYTES = {"b": 1, "bytes": 1, "kib": 2**10, "mib": 2**20, "gib": 2**30, "tib": 2**40}
@@ -73,14 +74,15 @@ class _Reader:
         self.source = source
         self._first_sibling: dict[str | None, int] = {}
 
-    def cpus(self, cells: list[Element], banks: list[Element]) -> tuple[list[Cpu], list[str]]:
+    def cpus(self, cells: list[Element], banks: list[Element]) -> tuple[list[Cpu], list[Notice]]:
         l3_of = {cpu: bank for bank in banks for cpu in self._ids(bank, "cpus")}
         found: dict[int, Cpu] = {}
-        notes: set[str] = set()
+        notes: set[Notice] = set()
         for node, element in self._cpu_elements(cells):
             number = self._number(element, "id")
             if number in found:
-                notes.add("some CPUs are listed in several nodes; each counts in its first")
+                text = "some CPUs are listed in several nodes; each counts in its first"
+                notes.add(Notice("cpus-in-several-nodes", text))
                 continue
             if "siblings" not in element.attrib and "core_id" not in element.attrib:
                 notes.add(gaps.NO_CORES_OR_SOCKETS)

@@ -1,15 +1,16 @@
-"""The gaps in a host's description that code acts on, and the notes that stand for them.
-
-A snapshot stores only the notes, in `Host.unknown`. So their text is a stored value, and must stay.
-"""
+"""The gaps in a host's description that code acts on, and the notices that stand for them."""
 
 from vmplace.host.model import Host
+from vmplace.notice import Notice
 
-NO_CORES = "cores are not listed; assuming no SMT"
-NO_CORES_OR_SOCKETS = "cores and sockets are not listed; assuming no SMT and a socket per node"
-NO_ISOLATION = "isolated CPUs are not listed; assuming none"
-NO_KINDS_OR_ISOLATION = (
-    "core kinds and isolated CPUs are not listed; assuming like cores, none isolated"
+NO_CORES = Notice("no-cores", "cores are not listed; assuming no SMT")
+NO_CORES_OR_SOCKETS = Notice(
+    "no-cores-or-sockets", "cores and sockets are not listed; assuming no SMT and a socket per node"
+)
+NO_ISOLATION = Notice("no-isolation", "isolated CPUs are not listed; assuming none")
+NO_KINDS_OR_ISOLATION = Notice(
+    "no-kinds-or-isolation",
+    "core kinds and isolated CPUs are not listed; assuming like cores, none isolated",
 )
 
 SIBLINGS = frozenset([NO_CORES, NO_CORES_OR_SOCKETS])
@@ -17,6 +18,6 @@ CORE_KINDS = frozenset([NO_KINDS_OR_ISOLATION])
 ISOLATION = frozenset([NO_ISOLATION, NO_KINDS_OR_ISOLATION])
 
 
-def lacks(host: Host, notes: frozenset[str]) -> bool:
+def lacks(host: Host, gaps: frozenset[Notice]) -> bool:
     """Whether the host's description leaves out SIBLINGS, CORE_KINDS or ISOLATION."""
-    return not notes.isdisjoint(host.unknown)
+    return any(found.code == gap.code for found in host.unknown for gap in gaps)

@@ -21,6 +21,7 @@ from vmplace.host.survey import (
 )
 from vmplace.idset import EMPTY, IdSet, format_ids, ids_of_mask
 from vmplace.limits import MAX_CPUS
+from vmplace.notice import Notice
 from vmplace.xmlparse import Element
 
 _LATENCY = 4  # a bit in a distance matrix's `kind`
@@ -62,16 +63,17 @@ class _Reader:
         self.numa = _objects(machine, "NUMANode")
         check_counts(len(_objects(machine, "PU")), len(self.numa), source)
         self.node_of = self._node_of()
-        self.notes: list[str] = []
+        self.notes: list[Notice] = []
 
     def survey(self) -> Survey:
         cpus = self._cpus()
         absent = self._cpuset(self.machine, "complete_cpuset") - {cpu.id for cpu in cpus}
         if absent:
-            self.notes.append(
+            text = (
                 f"CPUs {format_ids(absent)} are not described; assuming that they are offline "
                 "(if a cpuset hid them, run `lstopo --disallowed`)"
             )
+            self.notes.append(Notice("cpus-not-described", text))
         sizes = [self._number(page, "size") for page in self.machine.iter("page_type")]
         sizes += map(int, re.findall(r"\d{1,15}", _info(self.root, "PageSizes")))
         return Survey(

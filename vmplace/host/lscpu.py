@@ -12,6 +12,7 @@ from vmplace.host.model import Host, Node
 from vmplace.host.numactl import Numactl, check_agreement, split_numactl
 from vmplace.host.survey import NO_NODES, NO_SOCKETS, Cpu, Survey, build_host, whole_number
 from vmplace.limits import MAX_CPUS
+from vmplace.notice import Notice
 
 RUN_LSCPU = "run `(export LC_ALL=C; lscpu; lscpu -e) > host.txt` on the host, and use that file"
 
@@ -69,7 +70,8 @@ def read_lscpu(text: str, header: int, source: str) -> Host:
     cpus = [_cpu(row, numactl) for row in rows if _is_online(row, columns)]
     notes = [] if "socket" in columns else [NO_SOCKETS]
     if "core" not in columns:
-        notes.append("cores are not listed; assuming that siblings share an L1 cache")
+        text = "cores are not listed; assuming that siblings share an L1 cache"
+        notes.append(Notice("cores-from-caches", text))
     if all(cpu.node is None for cpu in cpus):
         cpus = [replace(cpu, node=0) for cpu in cpus]
         notes.append(NO_NODES)
@@ -200,5 +202,6 @@ def _with_doubts(host: Host) -> Host:
     shapes = {(core.kind, len(core.cpus)) for core in host.cores}
     if host.offline or len(shapes) == len(dict(shapes)):
         return host
-    doubt = "some cores have fewer threads than others; check that the table is complete"
+    text = "some cores have fewer threads than others; check that the table is complete"
+    doubt = Notice("uneven-cores", text)
     return replace(host, unknown=(doubt, *host.unknown))

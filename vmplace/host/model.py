@@ -10,6 +10,7 @@ from typing import Literal
 from vmplace.arithmetic import grouped
 from vmplace.host.pci import Device, PciTree
 from vmplace.idset import EMPTY, IdSet
+from vmplace.notice import Notice
 from vmplace.units import GIB, MIB
 
 CoreKind = Literal["fast", "slow"]
@@ -138,7 +139,7 @@ class Host:
     kernel: str | None = None  # its release, such as 6.1.0-18-amd64
     hypervisor: Hypervisor | None = None  # the best that a connection offers
     libvirt_version: int | None = None  # as libvirt counts: 9000000 is 9.0.0
-    unknown: tuple[str, ...] = ()  # what the source does not say, and what is assumed instead
+    unknown: tuple[Notice, ...] = ()  # what the source does not say, and what is assumed instead
 
     # What the hypervisor can do. None, or an empty mapping, where the source does not say.
     qemu_version: int | None = None  # counted as libvirt's is

@@ -14,11 +14,11 @@ from vmplace.host.model import Core, Host, Hypervisor, Node
 from vmplace.host.pci import Device
 from vmplace.host.snapshot import check_host
 from vmplace.idset import EMPTY, IdSet, format_ids
+from vmplace.notice import Notice
 from vmplace.units import GIB, MIB, format_size
 
-NO_NODES = "NUMA nodes are not listed; assuming one"
-NO_SOCKETS = "sockets are not listed; assuming one for each node"
-_NO_MEMORY = "the memory size of "
+NO_NODES = Notice("no-nodes", "NUMA nodes are not listed; assuming one")
+NO_SOCKETS = Notice("no-sockets", "sockets are not listed; assuming one for each node")
 AGAIN = "save it again, or run `vmplace probe -o host.json` on the host"
 
 _SUFFIX = re.compile(r"(\.tar)?\.(xml|txt|csv|tar|t?[gx]z|t?bz2)$", re.IGNORECASE)
@@ -63,7 +63,7 @@ class Survey:
     cmdline: str | None = None
     kernel: str | None = None
     hypervisor: Hypervisor | None = None
-    notes: Sequence[str] = ()
+    notes: Sequence[Notice] = ()
 
 
 def build_host(survey: Survey, source: str) -> Host:
@@ -99,13 +99,15 @@ def with_node_memory(host: Host, kib: int) -> Host:
     """The host with this much memory on each node whose size its source does not give."""
     lacking = [node.id for node in host.nodes if node.memory_kib is None]
     if lacking:
-        note = f"assuming {format_size(kib)} on {_nodes(lacking)}, as --node-memory says"
+        message = f"assuming {format_size(kib)} on {_nodes(lacking)}, as --node-memory says"
+        note = Notice("node-memory-given", message)
     else:
-        note = "--node-memory is not used, as the size of every node is known"
+        message = "--node-memory is not used, as the size of every node is known"
+        note = Notice("node-memory-unused", message)
     return replace(
         host,
         nodes=tuple(replace(n, memory_kib=kib) if n.id in lacking else n for n in host.nodes),
-        unknown=(*(text for text in host.unknown if not text.startswith(_NO_MEMORY)), note),
+        unknown=(*(gap for gap in host.unknown if gap.code != "no-node-memory"), note),
     )
 
 
@@ -166,30 +168,33 @@ def _nodes(ids: Sequence[int]) -> str:
     return f"node{'s' * (len(ids) > 1)} {format_ids(ids)}"
 
 
-def _topology_gaps(host: Host) -> Iterable[str]:
+def _topology_gaps(host: Host) -> Iterable[Notice]:
     if lacking := [node.id for node in host.nodes if node.memory_kib is None]:
-        yield (
-            f"{_NO_MEMORY}{_nodes(lacking)} is unknown, so nothing checks that memory fits; "
-            "give it with --node-memory SIZE"
+        text = (
+            f"the memory size of {_nodes(lacking)} is unknown, so nothing checks that memory "
+            "fits; give it with --node-memory SIZE"
         )
+        yield Notice("no-node-memory", text)
     if strays := [cpu for core in host.cores if core.node is None for cpu in core.cpus]:
-        yield f"CPUs {format_ids(strays)} are in no NUMA node"
+        yield Notice("cpus-without-node", f"CPUs {format_ids(strays)} are in no NUMA node")
     if not host.l3_kib:
-        yield "no L3 cache is listed; assuming that all cores of a node are equally near"
+        text = "no L3 cache is listed; assuming that all cores of a node are equally near"
+        yield Notice("no-l3", text)
     elif None in host.l3_kib.values():
-        yield "L3 sizes are unknown; assuming that they are equal"
+        yield Notice("no-l3-sizes", "L3 sizes are unknown; assuming that they are equal")
     if len(host.nodes) > 1 and not all(node.distances for node in host.nodes):
-        yield "distances between nodes are unknown; assuming 20"
+        yield Notice("no-distances", "distances between nodes are unknown; assuming 20")
 
 
-def _other_gaps(survey: Survey, host: Host) -> Iterable[str]:
+def _other_gaps(survey: Survey, host: Host) -> Iterable[Notice]:
     if survey.arch is None:
-        yield "the architecture is unknown; assuming x86_64"
+        yield Notice("no-architecture", "the architecture is unknown; assuming x86_64")
     if host.arch == "x86_64" and not host.vendor and len(host.cpus) > len(host.cores):
-        yield "the CPU vendor is unknown; on AMD, a guest sees its siblings only with topoext"
+        text = "the CPU vendor is unknown; on AMD, a guest sees its siblings only with topoext"
+        yield Notice("no-vendor", text)
     if survey.huge_page_kib is None:
         assumed = " and ".join(map(format_size, host.huge_page_kib)) or "none"
-        yield f"huge page sizes are not listed; assuming {assumed}"
+        yield Notice("no-page-sizes", f"huge page sizes are not listed; assuming {assumed}")
     timed = any(cpu.traits.max_mhz or cpu.traits.capacity for cpu in survey.cpus)
     alike = all(core.kind == "fast" for core in host.cores)
     if survey.isolated is None and len(host.sockets) == 1 and alike and not timed:

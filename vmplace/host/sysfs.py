@@ -21,6 +21,7 @@ from vmplace.host.sysfspci import read_devices
 from vmplace.host.tree import Dump
 from vmplace.idset import EMPTY, IdSet, format_ids, ids_of_mask, parse_ids
 from vmplace.limits import MAX_CPUS
+from vmplace.notice import Notice
 
 _CPU = "sys/devices/system/cpu"
 _NODE = "sys/devices/system/node"
@@ -46,7 +47,7 @@ class _Reader:
     def __init__(self, dump: Dump, source: str) -> None:
         self.dump = dump
         self.source = source
-        self.notes: list[str] = []
+        self.notes: list[Notice] = []
         self._parse = functools.cache(_parse_ids)  # each CPU of a group repeats the group's list
 
     def survey(self) -> Survey:
@@ -65,7 +66,8 @@ class _Reader:
         if isolated is None and cmdline is not None:
             isolated = isolated_by(cmdline, max(self._ids(f"{_CPU}/possible") or present))
         if self.dump.text("sys/hypervisor/type") == "xen":
-            self.notes.append("these are a Xen domain's CPUs; for the host's, --connect xen:///")
+            text = "these are a Xen domain's CPUs; for the host's, --connect xen:///"
+            self.notes.append(Notice("xen-domain-cpus", text))
         identity = read_identity(self.dump)
         return Survey(
             cpus=self._cpus(online, node_of),
@@ -94,7 +96,8 @@ class _Reader:
             raise MalformedError(f"{self.source} lists no CPU with its siblings", AGAIN)
         if listed and listed - online:
             lost = format_ids(listed - online)
-            self.notes.append(f"CPUs {lost} are online but not described; leaving them out")
+            text = f"CPUs {lost} are online but not described; leaving them out"
+            self.notes.append(Notice("cpus-not-described", text))
         return online
 
     def _siblings(self, cpu: int) -> IdSet | None:
@@ -110,9 +113,8 @@ class _Reader:
             for cpu in online.intersection(listed or self.dump.numbered(folder, "cpu")):
                 claims.setdefault(cpu, []).append(node)
         if contested := [cpu for cpu, nodes in claims.items() if len(nodes) > 1]:
-            self.notes.append(
-                f"CPUs {format_ids(contested)} are listed in several nodes; each counts in one"
-            )
+            text = f"CPUs {format_ids(contested)} are listed in several nodes; each counts in one"
+            self.notes.append(Notice("cpus-in-several-nodes", text))
         for cpu in online.difference(claims).union(contested):
             linked = [n for n in self.dump.numbered(f"{_CPU}/cpu{cpu}", "node") if n in node_ids]
             claims[cpu] = linked + claims.get(cpu, [])

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from vmplace.host.model import Host
+from vmplace.notice import Notice
 from vmplace.units import GIB, format_size
 
 _LOW_KIB = 4 * GIB  # on x86, the PCI hole and the DMA zone are both below this address
@@ -44,10 +45,11 @@ def with_hole_guessed(host: Host) -> Host:
         assumed = f"assuming {format_size(hole)}, by which it exceeds the other nodes"
     else:
         assumed = f"it may have up to {format_size(_LOW_KIB)} less"
-    note = (
+    text = (
         f"Xen counts the PCI hole in node {first}'s memory; {assumed}. For that, free memory and "
         "cpupools, use --connect, or a snapshot from `vmplace probe -o` on the host"
     )
+    note = Notice("xen-pci-hole", text)
     return replace(host, unknown=(*host.unknown, note))
 
 

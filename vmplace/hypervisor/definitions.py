@@ -11,6 +11,7 @@ from vmplace.hypervisor.connection import Connection, failing, libvirt
 from vmplace.hypervisor.hostrecord import read_record
 from vmplace.hypervisor.inventory import Guest, find_guest, if_supported
 from vmplace.hypervisor.steps import PreemptedError, Undo
+from vmplace.notice import Notice
 from vmplace.xmlparse import Element, parse_xml
 
 _KEEP_TPM, _KEEP_TPM_SINCE = 64, 8_009_000  # VIR_DOMAIN_UNDEFINE_KEEP_TPM, and libvirt 8.9
@@ -37,7 +38,7 @@ class Define:
             connection.raw.defineXML(self.wanted)
         return replace(self, stored=_definition(find_guest(connection, self.uuid)))
 
-    def read_back(self) -> str | None:
+    def read_back(self) -> Notice | None:
         """Fail if libvirt did not keep the placement. Returns a notice of what else it dropped."""
         wanted = self._tree(self.wanted)
         if self.stored is None or not same_placement(wanted, self._tree(self.stored)):
@@ -46,7 +47,11 @@ class Define:
                 "this libvirt may be too old for the plan; compare `vmplace plan` with its manual",
             ).about(self.name)
         lost = ", ".join(f"<{path}>" for path in dropped(wanted, self._tree(self.stored)))
-        return f'libvirt did not keep {lost} of "{self.name}"' if lost else None
+        return (
+            Notice("elements-dropped", f'libvirt did not keep {lost} of "{self.name}"', self.name)
+            if lost
+            else None
+        )
 
     def assess(self, connection: Connection, stopping: Collection[str] = ()) -> Undo | None:
         """Nothing if the definition is as before, or if this step was never reached."""
@@ -71,7 +76,7 @@ class Define:
             keep_copy=not same_definition(present, self.stored),
         )
 
-    def undo(self, connection: Connection) -> str | None:
+    def undo(self, connection: Connection) -> Notice | None:
         """Define the domain as it was, or remove one that was new."""
         with failing(f'restore "{self.name}"'):
             if self.before is None:
@@ -79,9 +84,10 @@ class Define:
                 return None
             connection.raw.defineXML(self.before)
         if not same_definition(_definition(find_guest(connection, self.uuid)), self.before):
-            return (
+            text = (
                 f'libvirt rewrote the old definition of "{self.name}"; the journal has it as it was'
             )
+            return Notice("definition-rewritten", text, self.name)
         return None
 
     def _tree(self, xml: str) -> Element:

@@ -8,6 +8,7 @@ from vmplace.domain.read import parse_domain
 from vmplace.hypervisor.connection import Connection, failing, libvirt
 from vmplace.hypervisor.inventory import Guest, find_guest
 from vmplace.hypervisor.steps import PreemptedError, Undo
+from vmplace.notice import Notice
 
 
 @dataclass(frozen=True)
@@ -33,7 +34,7 @@ class Hold:
             return None
         return Undo(self.name, "lift its hold" if self.after else "put it on hold again")
 
-    def undo(self, connection: Connection) -> str | None:
+    def undo(self, connection: Connection) -> Notice | None:
         """Switch it back."""
         if guest := find_guest(connection, self.uuid):
             _set(connection, guest, not self.after)

@@ -12,6 +12,7 @@ from vmplace.hypervisor.connection import Connection
 from vmplace.hypervisor.lock import check_lock
 from vmplace.hypervisor.steps import PreemptedError, Undo
 from vmplace.model.policy import PolicyRecord
+from vmplace.notice import Notice
 
 VERSION = 1
 _NAME = "record"
@@ -112,7 +113,7 @@ class RecordPolicy:
         conflict = None if present == self.after else "it has been changed since"
         return Undo(self.name, "restore the one that was recorded before", conflict)
 
-    def undo(self, connection: Connection) -> str | None:
+    def undo(self, connection: Connection) -> Notice | None:
         """Record the earlier policy again."""
         update_record(connection, lambda record: replace(record, policies=self.before))
         return None

@@ -39,6 +39,7 @@ from vmplace.hypervisor.pinning import Repin
 from vmplace.hypervisor.pools import Grow
 from vmplace.hypervisor.running import Start
 from vmplace.hypervisor.steps import Step
+from vmplace.notice import Notice
 from vmplace.phrases import count_of
 
 VERSION = 3
@@ -263,7 +264,7 @@ def any_unfinished() -> bool:
 
 
 @contextmanager
-def locked(uri: str, notice: Callable[[str], None]) -> Iterator[Journals]:
+def locked(uri: str, notice: Callable[[Notice], None]) -> Iterator[Journals]:
     """Hold the lock of the host at a URI, and give its journals."""
     with connect(uri, readonly=False) as connection, host_lock(connection, notice):
         give_id(connection)

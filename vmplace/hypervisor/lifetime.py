@@ -10,6 +10,7 @@ from vmplace.hypervisor.connection import Connection, failing
 from vmplace.hypervisor.definitions import moved_away, name_taken, saved_states, undefine
 from vmplace.hypervisor.inventory import Guest, find_guest
 from vmplace.hypervisor.steps import PreemptedError, Undo
+from vmplace.notice import Notice
 
 
 @dataclass(frozen=True)
@@ -35,7 +36,7 @@ class Autostart:
             return None
         return Undo(self.name, f"turn autostart {'off' if self.after else 'on'} again")
 
-    def undo(self, connection: Connection) -> str | None:
+    def undo(self, connection: Connection) -> Notice | None:
         """Switch it back."""
         _set_autostart(connection, self.name, self.uuid, not self.after)
         return None
@@ -104,7 +105,7 @@ class Prune:
             keep_copy=True,
         )
 
-    def undo(self, connection: Connection) -> str | None:
+    def undo(self, connection: Connection) -> Notice | None:
         """Define it as it was. Its UUID and NVRAM path lead libvirt back to its state."""
         with failing(f'restore "{self.name}"'):
             connection.raw.defineXML(self.before)

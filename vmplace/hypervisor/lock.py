@@ -23,6 +23,7 @@ from vmplace.formats.codec import dump_document, from_json, load_document
 from vmplace.formats.stored import LOCK
 from vmplace.hypervisor import notes
 from vmplace.hypervisor.connection import Connection, embed_root, failing, libvirt
+from vmplace.notice import Notice
 
 VERSION = 1
 WAIT_SECONDS = 120
@@ -135,14 +136,15 @@ _within_process: dict[object, "threading.RLock"] = {}
 
 
 @contextmanager
-def host_lock(connection: Connection, notice: Callable[[str], None]) -> Iterator[None]:
+def host_lock(connection: Connection, notice: Callable[[Notice], None]) -> Iterator[None]:
     """Hold the lock of the host behind a writable connection. Such blocks may be nested."""
     if not notes.has_daemon(connection.uri):  # no other process can reach it
         root = embed_root(connection.uri)
         key = root.resolve() if root else connection.uri
         lock = _within_process.setdefault(key, threading.RLock())
         if not lock.acquire(blocking=False):
-            notice(f"waiting for another vmplace that is changing {connection.uri}")
+            text = f"waiting for another vmplace that is changing {connection.uri}"
+            notice(Notice("waiting-for-lock", text))
             lock.acquire()
         try:
             yield
@@ -171,7 +173,7 @@ def check_lock(connection: Connection) -> None:
             )
 
 
-def _acquire(connection: Connection, notice: Callable[[str], None]) -> Any:
+def _acquire(connection: Connection, notice: Callable[[Notice], None]) -> Any:
     deadline = time.monotonic() + WAIT_SECONDS
     first_seen: dict[tuple[str, bytes | None], float] = {}
     announced = False
@@ -189,7 +191,8 @@ def _acquire(connection: Connection, notice: Callable[[str], None]) -> Any:
             who = holder or "an unknown holder"
             if silence > LEASE_SECONDS or (holder and holder.is_dead):
                 secret.undefine()
-                notice(f"removed the lock on {connection.uri} that {who} left behind")
+                text = f"removed the lock on {connection.uri} that {who} left behind"
+                notice(Notice("lock-removed", text))
                 continue
             if asked > deadline:
                 raise TimedOutError(
@@ -198,7 +201,8 @@ def _acquire(connection: Connection, notice: Callable[[str], None]) -> Any:
                     "it is still running; let it finish, or answer its question",
                 )
             if not announced:
-                notice(f"waiting for another vmplace that is changing {connection.uri}: {who}")
+                text = f"waiting for another vmplace that is changing {connection.uri}: {who}"
+                notice(Notice("waiting-for-lock", text))
                 announced = True
             time.sleep(_POLL_SECONDS)
 

@@ -12,6 +12,7 @@ from vmplace.hypervisor.connection import Connection
 from vmplace.hypervisor.hostrecord import Run, read_record, update_record
 from vmplace.hypervisor.lock import this_process
 from vmplace.hypervisor.running import Start
+from vmplace.notice import Notice
 
 _MOST_OVERTAKEN = 64
 
@@ -29,7 +30,7 @@ def withdraw_run(connection: Connection) -> None:
     update_record(connection, lambda record: replace(record, unfinished=None))
 
 
-def close_run(connection: Connection, is_finished: Callable[[str], bool | None]) -> str | None:
+def close_run(connection: Connection, is_finished: Callable[[str], bool | None]) -> Notice | None:
     """Take a run out of the record, unless this admin can still recover from it.
 
     `is_finished` gives None for another admin's journal. A notice is returned for such a run.
@@ -48,7 +49,8 @@ def close_run(connection: Connection, is_finished: Callable[[str], bool | None])
             record, unfinished=None, overtaken=(*record.overtaken, run.journal)[-_MOST_OVERTAKEN:]
         ),
     )
-    return f"the {run.command} of {run.by} did not finish; what it had changed stays"
+    text = f"the {run.command} of {run.by} did not finish; what it had changed stays"
+    return Notice("run-kept", text)
 
 
 def is_overtaken(connection: Connection, journal_id: str) -> bool:

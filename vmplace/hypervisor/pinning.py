@@ -12,6 +12,7 @@ from vmplace.hypervisor.inventory import Guest, find_guest, if_supported
 from vmplace.hypervisor.steps import PreemptedError, Undo
 from vmplace.idset import EMPTY, IdSet, format_ids
 from vmplace.model.placement import Placement
+from vmplace.notice import Notice
 from vmplace.phrases import named
 
 
@@ -81,7 +82,7 @@ class Repin:
         conflict = f"it has been repinned since ({', '.join(moved)})" if moved else None
         return Undo(self.name, "restore its live pins", conflict)
 
-    def undo(self, connection: Connection) -> str | None:
+    def undo(self, connection: Connection) -> Notice | None:
         """Move them back. libvirt cannot unpin, so a free thread is pinned to all that it had."""
         present, before = self._present(connection) or {}, self.before.parts()
         self._set(connection, self.before.only([p for p in present if present[p] != before[p]]))

@@ -8,6 +8,7 @@ from vmplace.host.model import Pool
 from vmplace.hypervisor.connection import Connection, failing, libvirt
 from vmplace.hypervisor.inventory import read_node
 from vmplace.hypervisor.steps import PreemptedError, Undo
+from vmplace.notice import Notice
 from vmplace.phrases import count_of
 from vmplace.units import format_size
 
@@ -52,16 +53,17 @@ class Grow:
         conflict = None if ours else f"the pool has been set to {total} since"
         return Undo(self.name, f"shrink the pool from {total} to {self.before}", conflict)
 
-    def undo(self, connection: Connection) -> str | None:
+    def undo(self, connection: Connection) -> Notice | None:
         """Give back the pages that are free."""
         pool = self._pool(connection)
         used = pool.total - (pool.free or 0)
         self._set(connection, max(self.before, used))
         if used > self.before:
-            return (
+            text = (
                 f"the pool of {self.name} keeps {count_of(used, 'page')} in use; once they are "
                 f"free, run `virsh allocpages {self.page_kib} {self.before} --cellno {self.node}`"
             )
+            return Notice("pages-in-use", text)
         return None
 
     def _pool(self, connection: Connection) -> Pool:

@@ -14,6 +14,7 @@ from urllib.parse import urlsplit
 from vmplace.hypervisor.connection import Connection, embed_root, failing, libvirt
 from vmplace.hypervisor.inventory import find_guest
 from vmplace.hypervisor.steps import Undo
+from vmplace.notice import Notice
 
 _ASK_SECONDS = 10  # between requests to shut down, as a guest that is booting misses them
 _POLL_SECONDS = 0.2
@@ -64,7 +65,7 @@ class Start:
                 return Undo(self.name, "end it; it is paused, and has never run", stops=self.uuid)
         return Undo(self.name, "ask it to shut down", stops=self.uuid, in_use=True)
 
-    def undo(self, connection: Connection) -> str | None:
+    def undo(self, connection: Connection) -> Notice | None:
         """Power the guest off, letting QEMU flush its disks."""
         with failing(f'power off "{self.name}"'):
             try:

@@ -6,6 +6,7 @@ from typing import Protocol
 
 from vmplace.errors import SystemFailureError
 from vmplace.hypervisor.connection import Connection
+from vmplace.notice import Notice
 
 
 class PreemptedError(SystemFailureError):
@@ -48,5 +49,5 @@ class Step(Protocol):
     def assess(self, connection: Connection, stopping: Collection[str] = ()) -> Undo | None:
         """What there is to undo, if anything, once the guests in `stopping` are off."""
 
-    def undo(self, connection: Connection) -> str | None:
+    def undo(self, connection: Connection) -> Notice | None:
         """Restore the state before. Returns a notice if that was possible only in part."""

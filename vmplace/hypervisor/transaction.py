@@ -25,6 +25,7 @@ from vmplace.hypervisor.pinning import Repin
 from vmplace.hypervisor.pools import Grow
 from vmplace.hypervisor.running import Start
 from vmplace.hypervisor.steps import PreemptedError, Step, Undo
+from vmplace.notice import Notice
 
 # What to do where someone else has changed the same thing since.
 OnConflict = Literal["refuse", "overwrite", "skip"]
@@ -35,7 +36,7 @@ class Committed:
     """A finished transaction or rollback."""
 
     entry: JournalFile
-    notices: tuple[str, ...] = ()
+    notices: tuple[Notice, ...] = ()
 
 
 def rollback_command(connection: Connection, entry: JournalFile) -> str:
@@ -62,7 +63,7 @@ def commit(
         raise UnfinishedError(f"{unfinished[0]} did not finish", hint)
     _spare_migrating(connection, command, changes)
     steps, reached = list(changes.steps), 0
-    notices: list[str] = []
+    notices: list[Notice] = []
 
     def run_until(end: int) -> None:
         nonlocal reached
@@ -219,9 +220,9 @@ def _undo(
     on_conflict: OnConflict,
     copies: bool,
     power_off: bool = False,
-) -> tuple[list[str], list[str]]:
+) -> tuple[list[Notice], list[str]]:
     """Undo every step that can be. Returns the notices and the failures."""
-    notices: list[str] = []
+    notices: list[Notice] = []
     failures: list[str] = []
     for step in reversed(changes.steps):
         try:
@@ -229,18 +230,21 @@ def _undo(
             if undo is None:
                 continue
             if undo.moved_to:
-                notices.append(f"{undo.subject} has moved to {undo.moved_to}, and stays there")
+                text = f"{undo.subject} has moved to {undo.moved_to}, and stays there"
+                notices.append(Notice("left-on-other-host", text, undo.subject))
                 continue
             if undo.in_use and not power_off:
                 failures.append(f"{undo.subject} is running, so it keeps all that it needs")
                 break
             if undo.conflict and (undo.remedy or on_conflict != "overwrite"):
                 left = notices if on_conflict == "skip" else failures
-                left.append(f"{undo.subject} was left as it is: {undo.conflict}")
+                text = f"{undo.subject} was left as it is: {undo.conflict}"
+                left.append(Notice("left-as-it-is", text, undo.subject))
                 continue
             if copies and undo.keep_copy and undo.present_xml:
                 path = entry.keep_copy(undo.present_xml)
-                notices.append(f"the definition that {undo.subject} had until now is in {path}")
+                text = f"the definition that {undo.subject} had until now is in {path}"
+                notices.append(Notice("definition-saved", text, undo.subject))
             check_lock(connection)
             notices.extend(filter(None, [step.undo(connection)]))
         except VmplaceError as error:

@@ -14,6 +14,7 @@ from vmplace.host.tree import Dump, Folder
 from vmplace.host.xen import dma_zone_kib, without_holes
 from vmplace.hypervisor.connection import Connection
 from vmplace.idset import parse_ids
+from vmplace.notice import Notice
 from vmplace.units import MIB
 
 _HOOKS = "etc/libvirt/hooks"
@@ -21,9 +22,10 @@ _OWN_HOOK = f"{_HOOKS}/libxl.d/50-vmplace"  # see templates/host/libxl-hook.sh.j
 _NAME_WIDTH = 19  # of the first column of `xl cpupool-list`; a longer name runs into the second
 _XL_SECONDS = 30
 _FULL = 0.9  # of the host's memory; a Dom0 without a size starts with all but a sixteenth or less
-_NO_CPUPOOLS = (
+_NO_CPUPOOLS = Notice(
+    "no-cpupools",
     "Xen's cpupools can be read only with `xl`, as root on the host; assuming that it has none. "
-    "A snapshot from `vmplace probe -o` there has them"
+    "A snapshot from `vmplace probe -o` there has them",
 )
 
 

@@ -19,7 +19,8 @@ VERSION = 1
 def dump_plan(plan: Plan) -> str:
     """plan.json, which `plan --format json` prints too. It holds no XML and no secret.
 
-    If the VMs do not fit, `plan` prints the format `vmplace-refusal`, with `error` and `hint`.
+    If the VMs do not fit, `plan` prints the format `vmplace-refusal`, with `error`, `hint`,
+    `code` and `subjects`.
     """
     return dump_document("plan", VERSION, plan, PLAN)
 

@@ -89,7 +89,7 @@ class RawInventory:
         return self.parsed().state
 
     @property
-    def notices(self) -> list[str]:
+    def notices(self) -> list[Notice]:
         """A notice if the host is this machine and libvirt could not be asked for its domains."""
         text = (
             "libvirt's daemon or Python module is missing, so the domains on this machine were "

@@ -7,6 +7,7 @@ from vmplace.idset import EMPTY, IdSet
 from vmplace.model.placement import Placement
 from vmplace.model.policy import PolicyRecord
 from vmplace.model.request import CpuPolicy, SetAside, VmRequest
+from vmplace.notice import Notice
 
 
 @dataclass(frozen=True)
@@ -24,7 +25,7 @@ class PlannedVm:
     request: VmRequest  # for this VM alone, with its name and sizes filled in
     policy: CpuPolicy
     placement: Placement
-    reasons: tuple[str, ...] = ()
+    reasons: tuple[Notice, ...] = ()
     given_up: tuple[Concession, ...] = ()
     kept: bool = False  # it stays exactly where it is now
     makes_way: bool = False  # the spec does not name it: it moves, or its pool changes, for others
@@ -72,7 +73,7 @@ class Plan:
     set_aside: tuple[SetAside, ...] = ()
     isolate: IdSet = EMPTY  # CPUs that the kernel should isolate: real time, or set aside
     max_cstate: int | None = None
-    notices: tuple[str, ...] = ()
+    notices: tuple[Notice, ...] = ()
     policy_record: PolicyRecord | None = None  # for new and moved domains; None leaves theirs
     policy_changed: bool = False  # the record says something new, so every VM of the plan gets it
     held: tuple[str, ...] = ()  # the names of the spec's domains that are on hold, and in `taken`

@@ -142,10 +142,10 @@ def next_record(policy: HostPolicy, records: Mapping[str, PolicyRecord]) -> Poli
     present = sorted({record.id for record in records.values()})
     earlier = dict.fromkeys([*present, *(old for record in latest for old in record.replaces)])
     replaces = tuple(earlier)[: max(_MOST_REPLACED, len(present))]
-    import hashlib  # slow to import, and most plans need no new record
+    from vmplace.model.policyid import policy_id  # hashlib is slow to import, and seldom needed
 
-    digest = hashlib.sha256(repr((policy.phrases(), replaces)).encode()).hexdigest()
-    return PolicyRecord(digest[:8], replaces, policy.reserve, entries)
+    new_id = policy_id(policy.reserve, _entries(policy).values(), replaces)
+    return PolicyRecord(new_id, replaces, policy.reserve, entries)
 
 
 def _in_force(records: Mapping[str, PolicyRecord]) -> dict[str, PolicyRecord]:
@@ -182,7 +182,8 @@ def _overlaps(a: HostPolicy, b: HostPolicy) -> Iterator[tuple[str, str]]:
 
 
 def _aside(entry: SetAside) -> str:
-    return f'set aside for "{entry.name}"'
+    """The entry's name as a part of a policy, which no key of RESERVE_PARTS can equal."""
+    return f"set_aside/{entry.name}"
 
 
 def _entries(policy: HostPolicy) -> dict[str, SetAside]:
@@ -205,7 +206,7 @@ def _parts(policy: HostPolicy) -> dict[str, str]:
         if name in changed
     }
     for part, entry in _entries(policy).items():
-        parts[part] = f"{' and '.join(_holdings(entry))} {part}"
+        parts[part] = f'{" and ".join(_holdings(entry))} set aside for "{entry.name}"'
     return parts
 
 

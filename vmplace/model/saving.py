@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 
 from vmplace.host.model import Host
+from vmplace.notice import Notice
 from vmplace.phrases import name_list
 
 # The usual causes, as messages word them.
@@ -29,17 +30,18 @@ _FATES = {
 
 
 def shutdown_notices(
-    host: Host, blockers: Mapping[str, Sequence[str]], told: Sequence[str] = ()
-) -> list[str]:
+    host: Host, blockers: Mapping[str, Sequence[str]], told: Sequence[Notice] = ()
+) -> list[Notice]:
     """One notice for all the VMs that have blockers, unless one of `told` names the same VMs."""
     names = [name for name, found in blockers.items() if found]
-    subject = f"{name_list(names)} can be neither saved nor migrated"
-    if not names or host.on_shutdown == "shutdown" or any(t.startswith(subject) for t in told):
+    known = any((t.code, t.subjects) == ("cannot-be-saved", tuple(names)) for t in told)
+    if not names or host.on_shutdown == "shutdown" or known:
         return []
     causes = dict.fromkeys(cause for found in blockers.values() for cause in found)
     curable = causes.keys() <= CURABLE
     cure = ", or give such a VM `migratable: true`"
-    return [
-        f"{subject}, having {' or '.join(causes)}. {_FATES[host.on_shutdown]}"
-        f"{SHUT_DOWN_INSTEAD}{cure if curable else ''}"
-    ]
+    text = (
+        f"{name_list(names)} can be neither saved nor migrated, having {' or '.join(causes)}. "
+        f"{_FATES[host.on_shutdown]}{SHUT_DOWN_INSTEAD}{cure if curable else ''}"
+    )
+    return [Notice("cannot-be-saved", text, *names)]

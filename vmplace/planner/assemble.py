@@ -9,12 +9,13 @@ from vmplace.arithmetic import ceil_div, grouped
 from vmplace.capacity.free import Allocation, FreeResources
 from vmplace.capacity.memory import memory_use
 from vmplace.capacity.policy import ovs_settings
-from vmplace.capacity.stopped import IGNORE_STOPPED, held_while_stopped
+from vmplace.capacity.stopped import stopped_notice
 from vmplace.host.model import Hypervisor, Pages, cpus_of
 from vmplace.idset import EMPTY, IdSet
 from vmplace.model.diff import Aspect, diff
 from vmplace.model.placement import Placement
 from vmplace.model.plan import NodeBudget, Plan, PlannedVm, Score
+from vmplace.notice import Notice
 from vmplace.phrases import listed, name_list, named
 from vmplace.planner.guest.explain import Case, concessions, reasons
 from vmplace.planner.guest.hypervisor import suit_hypervisor
@@ -74,7 +75,7 @@ def assemble(task: Task, found: Arrangement) -> Plan:
         max_cstate=task.spec.max_cstate,
         notices=(
             *task.notices,
-            *about_others(planned, [at for at in task.others if at.name not in stopped], budgets),
+            *_about_others(planned, [at for at in task.others if at.name not in stopped], budgets),
             *_about_stopped(task, planned),
             *_about_choices(task),
             *_guessed_memory(task),
@@ -85,9 +86,10 @@ def assemble(task: Task, found: Arrangement) -> Plan:
     return suit_hypervisor(plan, task.state)
 
 
-def _guessed_memory(task: Task) -> Iterator[str]:
+def _guessed_memory(task: Task) -> Iterator[Notice]:
     if unsized := [vm.name for vm in (*task.vms, *task.max_entries) if task.guesses_memory(vm)]:
-        yield f"the memory of {name_list(unsized)} is a guess, 1 GiB for each vCPU; set --memory"
+        text = f"the memory of {name_list(unsized)} is a guess, 1 GiB for each vCPU; set --memory"
+        yield Notice("memory-guessed", text, *unsized)
 
 
 def _unused(free: FreeResources, vms: Sequence[PlannedVm]) -> IdSet:
@@ -147,58 +149,69 @@ def _budgets(before: FreeResources, after: FreeResources) -> tuple[NodeBudget, .
     )
 
 
-def about_others(
+def _about_others(
     vms: Sequence[PlannedVm], others: Sequence[Placement], budgets: Sequence[NodeBudget]
-) -> Iterator[str]:
+) -> Iterator[Notice]:
     """Notices of what the other domains do that the plan cannot prevent."""
     owned = EMPTY.union(*(vm.placement.dedicated_cpus for vm in vms))
     unpinned = list({p.name: 0 for p in others if p.cpus & owned or not all(p.pins)})
     if owned and unpinned:
         names = listed([f'"{name}"' for name in unpinned])
-        yield (
+        text = (
             f"{names} may run on any CPU, those of the dedicated VMs included; "
             "to prevent that, list each in the spec as a domain, with cpus: shared"
         )
+        yield Notice("unpinned-neighbours", text, *unpinned)
     for budget in budgets:
         if budget.total_kib is not None and budget.taken_kib > budget.total_kib:
-            yield (
+            text = (
                 f"other domains ask for {format_size(budget.taken_kib)} on node {budget.node}, "
                 f"which has {format_size(budget.total_kib)}"
             )
+            yield Notice("node-overcommitted", text)
 
 
-def _about_stopped(task: Task, planned: Sequence[PlannedVm]) -> Iterator[str]:
+def _about_stopped(task: Task, planned: Sequence[PlannedVm]) -> Iterator[Notice]:
     """Why new VMs may have less than the running guests would seem to leave."""
     names = {vm.name for vm in planned}
     stopped = [d.name for d in task.state.stopped_strangers if d.name not in names]
     if stopped and any(vm.request.current is None for vm in planned):
-        yield f"{held_while_stopped(stopped)}; {IGNORE_STOPPED}"
+        yield stopped_notice(stopped)
 
 
-def _about_choices(task: Task) -> Iterator[str]:
+def _about_choices(task: Task) -> Iterator[Notice]:
     """The CPUs that the plan chose for the host, and for what is set aside by count."""
     host, kept = task.free.host, task.free.reserve.cpus
     if task.state.chosen_cpus and not any(d.stored.host_cpus for d in task.state.domains):
-        yield f"the host's own work goes on {named('CPU', kept)}, which leaves the VMs better cores"
+        text = (
+            f"the host's own work goes on {named('CPU', kept)}, which leaves the VMs better cores"
+        )
+        yield Notice("host-cpus-chosen", text)
     counted = {item.name for item in task.spec.set_aside if item.cores}
     for item in (item for item in task.state.policy.set_aside if item.name in counted):
         settings = " ".join(ovs_settings(host, item, kept))
         where = f"{named('CPU', item.cpus)} of {named('node', host.nodes_of(item.cpus))}"
-        yield f'"{item.name}" gets {where}; for OVS-DPDK, set {settings}'
+        text = f'"{item.name}" gets {where}; for OVS-DPDK, set {settings}'
+        yield Notice("set-aside-chosen", text, item.name)
 
 
-def _away_from_devices(planned: Sequence[PlannedVm]) -> Iterator[str]:
+def _away_from_devices(planned: Sequence[PlannedVm]) -> Iterator[Notice]:
     concessions = ((vm.name, concession) for vm in planned for concession in vm.given_up)
-    return (f'"{name}": {c.text}' for name, c in concessions if "device-remote-node" in c.rules)
+    return (
+        Notice("device-remote", f'"{name}": {c.text}', name)
+        for name, c in concessions
+        if "device-remote-node" in c.rules
+    )
 
 
-def _spare_huge_pages(free: FreeResources, needed: Sequence[Pages]) -> Iterator[str]:
+def _spare_huge_pages(free: FreeResources, needed: Sequence[Pages]) -> Iterator[Notice]:
     counts = {(pages.node, pages.page_kib): pages.count for pages in needed}
     spare: Counter[int] = Counter()
     for (node, page_kib), total in free.host.pool_pages.items():
         spare[page_kib] += max(total - counts.get((node, page_kib), 0), 0)
     for page_kib, count in sorted((+spare).items()):
-        yield (
+        text = (
             f"{count} of the host's {format_exact(page_kib)} pages are not in this plan, and a "
             "later one may use them; list them under set_aside if something else needs them"
         )
+        yield Notice("spare-pages", text)

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from vmplace.capacity.policy import policy_for
-from vmplace.errors import ContradictionError
+from vmplace.errors import BadReserveError, ContradictionError, DoesNotFitError, VmplaceError
 from vmplace.model.constraints import (
     Group,
     Membership,
@@ -17,6 +17,7 @@ from vmplace.model.plan import Plan, PlannedVm
 from vmplace.model.policy import next_record, remembered_policy
 from vmplace.model.request import Spec, VmRequest
 from vmplace.model.state import HostState
+from vmplace.notice import Notice
 from vmplace.phrases import listed, name_list
 from vmplace.planner.request.expand import may_name
 
@@ -155,7 +156,7 @@ def _with_intent(vm: PlannedVm, entry: VmRequest, memberships: Collection[Member
     return replace(vm, request=request.changed(memberships=ordered))
 
 
-def _lifted(vms: Collection[PlannedVm], state: HostState) -> Iterator[str]:
+def _lifted(vms: Collection[PlannedVm], state: HostState) -> Iterator[Notice]:
     """A notice for each recorded constraint that the plan takes away without being told to."""
     losing: dict[str, list[str]] = {}
     for vm in (vm for vm in vms if vm.name in state.by_name and not vm.request.domain):
@@ -166,37 +167,42 @@ def _lifted(vms: Collection[PlannedVm], state: HostState) -> Iterator[str]:
             if kept.isdisjoint((key, text)):
                 losing.setdefault(text, []).append(vm.name)
     for text, names in losing.items():
-        yield f"{name_list(names)}: `{text}` is lifted, as the spec no longer has it"
+        message = f"{name_list(names)}: `{text}` is lifted, as the spec no longer has it"
+        yield Notice("rule-lifted", message, *names)
 
 
-def _policy_notices(state: HostState, spec: Spec) -> Iterator[str]:
+def _policy_notices(state: HostState, spec: Spec) -> Iterator[Notice]:
     policy, recorded = state.policy, remembered_policy(state.policy_records)
     if policy.remembered and (kept := policy.inherited_by(spec).phrases()):
-        yield f"the plan keeps {listed(kept, most=9)}, as recorded in {policy.source}"
+        text = f"the plan keeps {listed(kept, most=9)}, as recorded in {policy.source}"
+        yield Notice("policy-kept", text)
     now = policy_for(state, spec).phrases()
     if ended := [phrase for phrase in recorded.phrases() if phrase not in now]:
-        yield f"the plan no longer keeps {listed(ended, most=9)}, as recorded in {recorded.source}"
+        text = f"the plan no longer keeps {listed(ended, most=9)}, as recorded in {recorded.source}"
+        yield Notice("policy-ended", text)
     extra = [phrase for phrase in now if phrase not in policy.phrases()]
     if extra and policy.source and not policy.remembered:
-        yield (
+        text = (
             f"commands that read {policy.source} go by that file, and will not keep "
             f"{listed(extra, most=9)}; add that to the file"
         )
+        yield Notice("policy-file-differs", text)
 
 
-def inherited_hint(state: HostState, spec: Spec, message: str, *, all_of_it: bool) -> str:
+def inherited_hint(state: HostState, spec: Spec, error: VmplaceError) -> str:
     """What binds a failed plan though the user did not just type it, and how to lift that.
 
-    Without `all_of_it`, only what belongs to something that the error's `message` names.
+    If the VMs do not fit, that is every recorded rule. Otherwise it is the rules of the error's
+    subjects, or the host's policy if the error is about that.
     """
     hints, policy = [], state.policy.inherited_by(spec)
-    about_policy = "reserved CPUs" in message or " sets aside " in message
-    if (phrases := policy.phrases()) and (all_of_it or about_policy):
+    all_of_it = isinstance(error, DoesNotFitError)
+    if (phrases := policy.phrases()) and (all_of_it or isinstance(error, BadReserveError)):
         lift = "`reserve: {}` and `set_aside: []` in a spec lift that"
         lift = lift if policy.remembered else "edit it, or name another with --policy"
         hints.append(f"{policy.source} keeps {', '.join(phrases)} ({lift})")
     existing = _entries(spec, state.by_name)
-    for name in (name for name in existing if all_of_it or f'"{name}"' in message):
+    for name in (name for name in existing if all_of_it or name in error.subjects):
         entry, recorded = existing[name], state.by_name[name].stored.constraints
         asked = dict.fromkeys(entry.constraints.phrases() if entry.domain else ())
         if binding := [p for p in recorded.phrases() if p in asked and p[0] != "share_devices"]:

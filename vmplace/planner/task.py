@@ -20,6 +20,7 @@ from vmplace.model.placement import Placement
 from vmplace.model.policy import HostPolicy
 from vmplace.model.request import Spec
 from vmplace.model.state import HostState
+from vmplace.notice import Notice
 from vmplace.phrases import count_of
 from vmplace.planner.intent import recalled_groups
 from vmplace.planner.request.expand import existing_members, expand_group, expand_spec
@@ -40,7 +41,7 @@ class Task:
     max_entries: Sequence[ResolvedVm]  # entries with `count: max`, which get more VMs as they fit
     groups: Sequence[Group]  # the spec's and recorded ones, with each entry's VMs listed
     others: tuple[Placement, ...]  # what the domains that are not among `vms` hold
-    notices: tuple[str, ...]
+    notices: tuple[Notice, ...]
     trial: bool = False  # ask only whether the VMs fit, and spend little on that
     moving: frozenset[str] | None = None  # the existing VMs to place anew; None: `arrange` chooses
     best_choices: bool = True  # no other devices, and no other cores for the host, would be better
@@ -73,17 +74,19 @@ def prepare(state: HostState, spec: Spec) -> Task:
 
         vms = with_first_devices(state, vms, dict(spec.settled_devices))
     if not host.l3_kib and any(request.per == "l3" for request in spec.vms):
-        notices.append(f"{host.name} has no known L3 groups, so VMs are placed per node instead")
+        text = f"{host.name} has no known L3 groups, so VMs are placed per node instead"
+        notices.append(Notice("no-l3-groups", text))
     present = {vm.name: [vm.request.current] for vm in vms if vm.request.current}
     for domain in (d for d in domains if d.live and d.name in present):
         present[domain.name].append(domain.placement)
     notices += charge_unknown_users(free, present.values())
     notices += charge_xen_memory(free, state)
     if _must_share(free, vms):
-        notices.append(
+        text = (
             f"{count_of(len(vms), 'VM')} and only {count_of(len(free.cores), 'free core')}: "
             "the VMs float in shared pools instead of owning cores"
         )
+        notices.append(Notice("too-few-cores", text))
         vms = [_as_shared(vm, host, hypervisor) if vm.dedicated else vm for vm in vms]
     vms = in_proportion(vms, free)
     known = [p.name for p in others] + [entry.entry for entry in max_entries]
@@ -128,7 +131,7 @@ def _as_shared(vm: ResolvedVm, host: Host, hypervisor: Hypervisor) -> ResolvedVm
     return replace(resolve(vm.request, host, hypervisor, "shared"), entry=vm.entry, unit=vm.unit)
 
 
-def _unknown_devices(host: Host, vms: Sequence[ResolvedVm]) -> Iterator[str]:
+def _unknown_devices(host: Host, vms: Sequence[ResolvedVm]) -> Iterator[Notice]:
     """Refuse a new VM's device that the host lacks. An existing domain's gets a notice."""
     lacking = {
         (vm.entry, a): vm for vm in vms for a in vm.request.devices.hostdevs if _lacks(host, a)
@@ -138,8 +141,8 @@ def _unknown_devices(host: Host, vms: Sequence[ResolvedVm]) -> Iterator[str]:
         if not vm.request.domain:
             raise NotOnHostError(
                 text, "`vmplace probe` shows its devices, and `lspci -D` all of them"
-            )
-        yield f"{text}, so it cannot start there"
+            ).about(entry)
+        yield Notice("device-missing", f"{text}, so it cannot start there", entry, address)
     missing = dict.fromkeys(
         (vm.entry, name)
         for vm in vms
@@ -154,7 +157,8 @@ def _unknown_devices(host: Host, vms: Sequence[ResolvedVm]) -> Iterator[str]:
         if (device := host.device(name)) is None or device.node is None
     )
     for entry, name in missing if len(host.node_cores) > 1 else ():
-        yield f'the node of {name} is unknown, so "{entry}" is placed without regard to it'
+        message = f'the node of {name} is unknown, so "{entry}" is placed without regard to it'
+        yield Notice("device-node-unknown", message, entry, name)
 
 
 def _lacks(host: Host, address: str) -> bool:

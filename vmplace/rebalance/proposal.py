@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
+from vmplace.arithmetic import lists_by_key
 from vmplace.capacity.free import FreeResources
 from vmplace.capacity.pools import CpuPool, pool_cores
 from vmplace.capacity.taken import free_resources
@@ -13,6 +14,7 @@ from vmplace.model.diff import VCPUS_OR_MEMORY, diff
 from vmplace.model.placement import Placement
 from vmplace.model.request import Reserve
 from vmplace.model.state import ExistingDomain, HostState
+from vmplace.notice import Notice
 from vmplace.rebalance import guests
 from vmplace.rebalance.constraints import barred_pools
 from vmplace.rebalance.guests import MemoryMotion, PoolLayout
@@ -62,7 +64,7 @@ class Rebalancing:
     target: float
     moves: tuple[PoolChange, ...]
     pools: tuple[PoolUse, ...]
-    notices: tuple[str, ...]
+    notices: tuple[Notice, ...]
 
 
 def propose(
@@ -100,16 +102,30 @@ def propose(
         PoolUse(p.node, cpus, round(balance.before[p], 3), round(balance.after[p], 3), p.kind)
         for p, cpus in layout.pools.items()
     )
-    reasons = [(name, f"left alone, as {why}") for name, why in alone.items() if why]
+    reasons = [
+        (name, Notice("left-alone", f"left alone, as {why}")) for name, why in alone.items() if why
+    ]
     reasons += [
-        (name, f"the memory cannot move, as {guests.memory_motion(domains[name], layout)[1]}")
+        (
+            name,
+            Notice(
+                "memory-cannot-move",
+                f"the memory cannot move, as {guests.memory_motion(domains[name], layout)[1]}",
+            ),
+        )
         for name, guest in loads.items()
         if guest.home and len(nodes_of(frozenset(layout.pools))) > 1
     ]
-    reasons += [(name, "no pool has the memory for it") for name in balance.stuck]
+    reasons += [
+        (name, Notice("no-pool-has-memory", "no pool has the memory for it"))
+        for name in balance.stuck
+    ]
     over = {pool for pool, use in balance.after.items() if use > target}
     held = (name for name, guest in loads.items() if guest.barred and guest.pools & over)
-    reasons += [(name, "its recorded constraints limit where it may go") for name in held]
+    reasons += [
+        (name, Notice("constrained", "its recorded constraints limit where it may go"))
+        for name in held
+    ]
     notices = (*_grouped(reasons), *(_still_over(balance, target) if loads else ()))
     return Rebalancing(target, tuple(moves), uses, notices), placements
 
@@ -163,17 +179,18 @@ def _free_kib(seen: Observed, layout: PoolLayout, free: FreeResources) -> dict[i
     return {node: min(on_paper[node], in_fact[node]) for node in layout.host.node}
 
 
-def _grouped(reasons: Sequence[tuple[str, str]]) -> Iterator[str]:
-    for reason in dict.fromkeys(reason for _, reason in reasons):
-        yield f"{', '.join(name for name, why in reasons if why == reason)}: {reason}"
+def _grouped(reasons: Sequence[tuple[str, Notice]]) -> Iterator[Notice]:
+    for reason, names in lists_by_key((why, name) for name, why in reasons).items():
+        yield reason.prefixed(f"{', '.join(names)}: ", *names)
 
 
-def _still_over(balance: Balance, target: float) -> Iterator[str]:
+def _still_over(balance: Balance, target: float) -> Iterator[Notice]:
     if not balance.after:
-        yield "no node has two CPUs left for a pool; see --reserve-cores"
+        yield Notice("no-pools", "no node has two CPUs left for a pool; see --reserve-cores")
     if over := sorted({pool.node for pool, use in balance.after.items() if use > target}):
         nodes = f"node {over[0]} stays" if len(over) == 1 else f"nodes {format_ids(over)} stay"
-        yield (
+        text = (
             f"{nodes} over the target: no other pool has both the memory for a guest from there "
             "and clearly less load"
         )
+        yield Notice("over-target", text)

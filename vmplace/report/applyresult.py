@@ -19,6 +19,7 @@ from vmplace.hypervisor.pinning import Repin
 from vmplace.hypervisor.transaction import Committed
 from vmplace.idset import format_ids
 from vmplace.model.diff import PINS, Aspect, Diff, When
+from vmplace.notice import Notice
 from vmplace.report.plansummary import concessions
 from vmplace.workflow.apply.applying import Proposal
 
@@ -54,7 +55,7 @@ class ApplyResult:
     changes: tuple[Change, ...] = ()
     pending: tuple[Change, ...] = ()  # what is left for a restart, a reboot or --live
     unmade: tuple[str, ...] = ()  # what was asked for and apply does not do, with the reason
-    notices: tuple[str, ...] = ()
+    notices: tuple[Notice, ...] = ()
     journal: int | None = None  # the number for `vmplace rollback`
 
 
@@ -95,14 +96,13 @@ def failed_result(proposal: Proposal | None, recovered: Sequence[JournalFile]) -
 def result_json(result: ApplyResult, error: VmplaceError | None = None) -> str:
     """The document of `apply --format json`, which is printed after a failure too.
 
-    Beside the result's keys, `error` is null, or has `message`, `hint` and `status`. The message
-    says if something could not be undone.
+    Beside the result's keys, `error` is null, or has `message`, `hint`, `status`, `code` and
+    `subjects`. The message says if something could not be undone.
     """
-    failure = error and {"message": error.message, "hint": error.hint, "status": error.exit_status}
-    return dump_document("apply", VERSION, {**vars(result), "error": failure})
+    return dump_document("apply", VERSION, {**vars(result), "error": error})
 
 
-def notices_of(proposal: Proposal) -> tuple[str, ...]:
+def notices_of(proposal: Proposal) -> tuple[Notice, ...]:
     """Those of the plan and of apply, each once, as apply repeats some of the planner's checks."""
     plan = proposal.plan
     return tuple(dict.fromkeys((*plan.notices, *concessions(plan), *proposal.notices)))

@@ -3,12 +3,14 @@
 from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING
 
+from vmplace.arithmetic import lists_by_key
 from vmplace.errors import VmplaceError
 from vmplace.formats.codec import dump_document, to_json
 from vmplace.formats.stored import PLAN
 from vmplace.model.plan import Plan
+from vmplace.notice import Notice
 from vmplace.phrases import count_of, name_list
-from vmplace.report.plansummary import concessions, first_concessions
+from vmplace.report.plansummary import concessions, first_concessions, pool_notice
 from vmplace.report.table import table
 from vmplace.units import format_size
 from vmplace.workflow.plan.fleet import FleetPlan
@@ -85,20 +87,21 @@ def fleet_result_json(
             for change in getattr(result, field)
         ]
 
-    failure = error and {"message": error.message, "hint": error.hint, "status": error.exit_status}
     body = {
         "changed": any(result.changed for result in results.values()),
         "drift": any(result.drift for result in results.values()),
         "changes": of_all("changes"),
         "pending": of_all("pending"),
         "unmade": [f"{name}: {text}" for name, r in results.items() for text in r.unmade],
-        "notices": [f"{name}: {text}" for name, r in results.items() for text in r.notices],
+        "notices": [
+            n.prefixed(f"{name}: ", name) for name, r in results.items() for n in r.notices
+        ],
         "hosts": [
             {"name": name, "changed": result.changed, "journal": result.journal}
             for name, result in results.items()
         ],
         "unreachable": unreachable_json(unreachable),
-        "error": failure,
+        "error": error,
     }
     return dump_document("apply", 1, body)
 
@@ -108,28 +111,24 @@ def unreachable_json(causes: Mapping[str, str]) -> list[dict[str, str]]:
     return [{"name": name, "error": cause} for name, cause in causes.items()]
 
 
-def by_host(plans: Mapping[str, Plan], texts: Callable[[Plan], Iterable[str]]) -> list[str]:
+def by_host(plans: Mapping[str, Plan], texts: Callable[[Plan], Iterable[Notice]]) -> list[Notice]:
     """The hosts' notices, each once, with the hosts that it concerns."""
-    hosts: dict[str, list[str]] = {}
-    for name, plan in plans.items():
-        for text in texts(plan):
-            hosts.setdefault(text, []).append(name)
-    return [f"{name_list(names)}: {text}" for text, names in hosts.items()]
+    hosts = lists_by_key((text, name) for name, plan in plans.items() for text in texts(plan))
+    return [text.prefixed(f"{name_list(names)}: ", *names) for text, names in hosts.items()]
 
 
-def given_up(plans: Mapping[str, Plan]) -> list[str]:
+def given_up(plans: Mapping[str, Plan]) -> list[Notice]:
     """The first few things that the hosts' plans give up."""
     return first_concessions(by_host(plans, concessions), _MOST_NOTICES)
 
 
-def pools_notice(plans: Mapping[str, Plan]) -> list[str]:
+def pools_notice(plans: Mapping[str, Plan]) -> list[Notice]:
     """One notice for all the hosts that lack huge pages."""
-    from vmplace.report.plansummary import pool_notice
-
     short = [name for name, plan in plans.items() if pool_notice(plan)]
     text = (
         f"{name_list(short)}: huge pages are needed before the VMs can start: boot with the "
         "arguments in the host's cmdline.txt, or use `vmplace apply --allocate-hugepages`; "
         "or plan with --hugepages none"
     )
+    text = Notice("needs-pages", text, *short)
     return [text] if short else []

@@ -3,12 +3,13 @@
 from collections.abc import Sequence
 
 from vmplace.formats.codec import dump_document
+from vmplace.notice import Notice
 from vmplace.tuning.hostconfig import HostConfig
 
 VERSION = 1
 
 
-def host_config_json(config: HostConfig, notices: Sequence[str]) -> str:
+def host_config_json(config: HostConfig, notices: Sequence[Notice]) -> str:
     """The document of `host-config --format json`, which needs no folder.
 
     It has `files` (the text of each, by its path), `parts` (each with `name`, `title`, `files`, and

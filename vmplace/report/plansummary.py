@@ -8,6 +8,7 @@ from vmplace.capacity.memory import is_hooked
 from vmplace.host.abilities import has_mount
 from vmplace.host.bootargs import default_page_kib
 from vmplace.model.plan import Plan, Score
+from vmplace.notice import Notice
 from vmplace.phrases import abridged, count_of, name_list
 from vmplace.units import format_size
 
@@ -45,25 +46,26 @@ def verdict(plan: Plan) -> str | None:
     return f"{touched} This is not proven best; none can be below {bound}."
 
 
-def concessions(plan: Plan) -> list[str]:
+def concessions(plan: Plan) -> list[Notice]:
     """What was given up, each thing once, with the VMs that it concerns."""
     names = lists_by_key((given.text, vm.name) for vm in plan.vms for given in vm.given_up)
-    return [f"{name_list(vms)}: {text}" for text, vms in names.items()]
+    return [Notice("given-up", f"{name_list(vms)}: {text}", *vms) for text, vms in names.items()]
 
 
-def mount_notice(plan: Plan) -> str | None:
+def mount_notice(plan: Plan) -> Notice | None:
     """For XML that is to be defined by hand: the page sizes that not every host has mounted."""
     sizes = {cell.page_kib or 0 for vm in plan.vms for cell in vm.placement.cells}
     unusual = sorted(sizes - {0, default_page_kib(plan.host)})
     if unknown := [format_size(kib) for kib in unusual if has_mount(plan.host, kib) is None]:
-        return (
+        text = (
             f"pages of {' and '.join(unknown)} need a hugetlbfs mount that few hosts have; "
             "`vmplace host-config` makes it"
         )
+        return Notice("needs-mount", text)
     return None
 
 
-def pool_notice(plan: Plan) -> str | None:
+def pool_notice(plan: Plan) -> Notice | None:
     """How to get the huge pages that the host lacks, if it lacks any."""
     have = plan.host.pool_pages
     needing = (vm.placement for vm in plan.vms if vm.placement.on_huge_pages)
@@ -75,11 +77,12 @@ def pool_notice(plan: Plan) -> str | None:
     if not short.total():
         return None
     lacking = " and ".join(f"{n} more of {format_size(size)}" for size, n in short.items() if n)
-    return (
+    text = (
         f"the host needs huge pages before these VMs can start ({lacking}). `vmplace "
         "host-config` makes them at every boot, or with --hook only while the VMs run; `vmplace "
         "apply --allocate-hugepages` makes them now. Or plan with --hugepages none"
     )
+    return Notice("needs-pages", text)
 
 
 def _score(score: Score, has_l3: bool) -> str:
@@ -88,9 +91,10 @@ def _score(score: Score, has_l3: bool) -> str:
     return ", ".join(count_of(number, noun) for number, noun in counts if number)
 
 
-def first_concessions(texts: Sequence[str], most: int = 8) -> list[str]:
+def first_concessions(texts: Sequence[Notice], most: int = 8) -> list[Notice]:
     """At most this many lines, of which the last may count the concessions that are left out."""
     shown, more = abridged(texts, most - 1)
     if more < 2:
         return list(texts)
-    return [*shown, f"{more} more things were given up; --full or --format table lists them"]
+    text = f"{more} more things were given up; --full or --format table lists them"
+    return [*shown, Notice("given-up", text)]

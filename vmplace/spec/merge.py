@@ -8,6 +8,7 @@ from vmplace.errors import InvalidSpecError, UsageError
 from vmplace.limits import MAX_VMS
 from vmplace.model.constraints import Constraints
 from vmplace.model.request import REMEMBERED_KEYS, RESERVE_PARTS, Reserve, Spec, VmRequest
+from vmplace.notice import Notice
 from vmplace.spec.checks import check_entry, check_request, check_spec
 
 Values = Mapping[str, Any]  # by the name of the field that each sets
@@ -95,11 +96,15 @@ def _without_unplanned(spec: Spec, rows: Sequence[Row]) -> Spec:
     )
 
 
-def unused_profiles(layers: Sequence[Layer], count: int | None = None) -> list[str]:
+def unused_profiles(layers: Sequence[Layer], count: int | None = None) -> list[Notice]:
     """A notice for each profile that only lists VMs, and whose VMs give way to others."""
     used = _listing(layers, count)
     return [
-        f"{layer.source} has no effect: it only lists VMs, and those given after it replace them"
+        Notice(
+            "profile-unused",
+            f"{layer.source} has no effect: it only lists VMs, and those given after it replace "
+            "them",
+        )
         for i, layer in enumerate(layers)
         if layer.vms and i not in used and not (layer.defaults or layer.reserve or layer.settings)
     ]
@@ -119,7 +124,7 @@ def _counted(rows: list[tuple[int, Row]], count: int) -> list[tuple[int, Row]]:
         raise UsageError(
             f"--vms cannot tell which of the {len(new)} entries of vms to count",
             "drop --vms, and write count: on the entry that you mean",
-        )
+        ).about("--vms")
     i, row = new[0] if new else (-1, Row({"name": "vm"}, "--vms"))
     counted = Row({"numbered": True, **row.values, "count": count}, row.where)
     return [(i, counted), *(entry for entry in rows if "domain" in entry[1].values)]

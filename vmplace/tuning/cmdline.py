@@ -14,6 +14,7 @@ from vmplace.host.bootargs import (
 from vmplace.host.model import Host
 from vmplace.host.shares import RECORD_KEYS, Shares, page_counts, recorded_shares
 from vmplace.model.plan import Plan
+from vmplace.notice import Notice
 from vmplace.tuning.isolation import isolation_arguments
 from vmplace.tuning.pools import Arguments, described, guests, pool_arguments
 from vmplace.tuning.sharing import Pools, others_pages, pools_for
@@ -87,10 +88,11 @@ def cmdline_text(plan: Plan, *, legacy: bool | None = None) -> str:
     return (xen_cmdline(plan) if xen else kernel_cmdline(plan, legacy=legacy)) + "\n"
 
 
-def cmdline_notices(plan: Plan, *, legacy: bool | None = None) -> list[str]:
+def cmdline_notices(plan: Plan, *, legacy: bool | None = None) -> list[Notice]:
     """What the operator should know before booting with `cmdline_text`."""
     if plan.hypervisor == "xen":
-        where = "these arguments go on the Xen hypervisor's command line, not on Dom0's kernel's"
+        text = "these arguments go on the Xen hypervisor's command line, not on Dom0's kernel's"
+        where = Notice("xen-arguments", text)
         return [where, *xen_arguments(plan).notices]
     needs = boot_needs(plan)
     arguments = kernel_arguments(needs, legacy)
@@ -98,17 +100,20 @@ def cmdline_notices(plan: Plan, *, legacy: bool | None = None) -> list[str]:
     keys = set(map(key_of, arguments.words))
     present = (word for word in kernel_words(plan.host.cmdline or "") if key_of(word) in keys)
     if stale := [word for word in present if word not in arguments.words]:
-        notices.append(f"these arguments take the place of the host's {' '.join(stale)}")
+        text = f"these arguments take the place of the host's {' '.join(stale)}"
+        notices.append(Notice("replaces-arguments", text))
     if needs.pools.shared:
-        notices.append(
+        text = (
             f"the plan uses {described(needs.pools.shared)} that the host has already; if other "
             "programs need them, list them under set_aside"
         )
+        notices.append(Notice("uses-present-pages", text))
     if _too_long(arguments):
-        notices.append(
+        text = (
             f"the arguments take {len(' '.join(arguments.words))} of the {MAX_LENGTH} bytes that "
             "the kernel reads; check that the host's own arguments still fit"
         )
+        notices.append(Notice("arguments-long", text))
     return notices
 
 
@@ -140,11 +145,11 @@ def xen_arguments(plan: Plan, *, replacing: bool = False) -> Arguments:
     # The plan counts all that a Dom0 of a fixed size has as taken, and its services may need it.
     if xen and not xen.dom0_balloons and not replacing and xen.dom0_kib // MIB > mib > 0:
         mib = xen.dom0_kib // MIB
-        notices.append(
-            f"Dom0 keeps its present {mib} MiB; `host-config --replace-tuning` shrinks it"
-        )
+        text = f"Dom0 keeps its present {mib} MiB; `host-config --replace-tuning` shrinks it"
+        notices.append(Notice("dom0-keeps-memory", text))
     if not mib:
-        notices.append("the plan reserves no memory for Dom0; set reserve.memory to get dom0_mem")
+        text = "the plan reserves no memory for Dom0; set reserve.memory to get dom0_mem"
+        notices.append(Notice("no-dom0-memory", text))
     elif plan.host.arch == "x86_64":
         words.append(f"dom0_mem={mib}M,max:{mib}M")
     else:
@@ -152,7 +157,8 @@ def xen_arguments(plan: Plan, *, replacing: bool = False) -> Arguments:
     if plan.host_cpus:
         words.append(f"dom0_max_vcpus={len(plan.host_cpus)}")
     else:
-        notices.append("the plan reserves no CPU for Dom0, which will run on the guests' CPUs")
+        text = "the plan reserves no CPU for Dom0, which will run on the guests' CPUs"
+        notices.append(Notice("no-dom0-cpus", text))
     if plan.max_cstate is not None and plan.host.arch == "x86_64":
         words.append(f"max_cstate={plan.max_cstate}")
     return Arguments(tuple(words), tuple(notices))
@@ -204,6 +210,7 @@ def _idle_limit(plan: Plan) -> Arguments:
     if plan.max_cstate is None:
         return Arguments()
     if plan.host.arch != "x86_64":
-        return Arguments(notices=(f"max_cstate has no kernel argument on {plan.host.arch}",))
+        text = f"max_cstate has no kernel argument on {plan.host.arch}"
+        return Arguments(notices=(Notice("no-cstate-argument", text),))
     drivers = ("processor",) if plan.host.vendor == "AMD" else ("processor", "intel_idle")
     return Arguments(tuple(f"{driver}.max_cstate={plan.max_cstate}" for driver in drivers))

@@ -5,6 +5,7 @@ from vmplace.capacity.memory import huge_pages_of
 from vmplace.host.hook import PATH
 from vmplace.host.model import cpus_of
 from vmplace.model.plan import Plan
+from vmplace.notice import Notice
 from vmplace.templating import render
 from vmplace.tuning.linux import mount_units, unmounted_sizes
 from vmplace.tuning.merge import BootChange
@@ -13,12 +14,13 @@ from vmplace.tuning.pools import page_sizes
 from vmplace.tuning.sharing import Pools
 
 
-def hook_notices(plan: Plan) -> tuple[str, ...]:
+def hook_notices(plan: Plan) -> tuple[Notice, ...]:
     """What the hook cannot do on this host."""
-    v1 = (
+    text = (
         "the host uses cgroup v1, where systemd cannot keep services off a guest's cores, so the "
         "hook only lends huge pages; boot with systemd.unified_cgroup_hierarchy=1 to get both"
     )
+    v1 = Notice("hook-on-cgroup-v1", text)
     return (v1,) if plan.host.cgroup_version == 1 else ()
 
 

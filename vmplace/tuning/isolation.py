@@ -10,6 +10,7 @@ from vmplace.host.shares import KEPT_CPUS, OWN_CPUS, Shares
 from vmplace.idset import EMPTY, IdSet, format_ids, kernel_mask
 from vmplace.model.placement import Placement
 from vmplace.model.plan import Plan
+from vmplace.notice import Notice
 from vmplace.tuning.pools import Arguments, guests
 
 _RHEL_8_2 = 193  # the build number of its kernel
@@ -39,14 +40,16 @@ def isolation_arguments(plan: Plan, shares: Shares, legacy: bool | None) -> Argu
     lists = _with_isolated(theirs, wanted, host, legacy) if wanted else theirs
     quiet = lists["domain"] | lists["nohz"]
     if not (housekeeping := plan.host_cpus - quiet or host.cpus - quiet):
-        notice = "no further CPU is isolated, as none would be left for the kernel"
+        text = "no further CPU is isolated, as none would be left for the kernel"
+        notice = Notice("no-cpu-for-kernel", text)
         return Arguments(tuple(present), (notice,))
     words = [*_quiet_words(lists), *_housekeeping_words(plan, shares, quiet, housekeeping)]
     if (own := wanted - theirs["domain"]) and host.cmdline is not None:
         words.append(f"{OWN_CPUS}={format_ids(own)}")
         if kept := theirs["domain"] - _in_use(host, guests(plan)):
             words.append(f"{KEPT_CPUS}={format_ids(kept)}")
-    boot_cpu = "CPU 0 boots the kernel and keeps its timer tick; reserve it for the host"
+    text = "CPU 0 boots the kernel and keeps its timer tick; reserve it for the host"
+    boot_cpu = Notice("boot-cpu-isolated", text)
     return Arguments(
         tuple(words), (boot_cpu,) if 0 in wanted | lists["nohz"] - theirs["nohz"] else ()
     )

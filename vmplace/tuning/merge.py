@@ -8,6 +8,7 @@ from vmplace.errors import PastLimitError
 from vmplace.host.bootargs import MAX_LENGTH, kernel_words, key_of, parse_bootargs, split_words
 from vmplace.host.shares import OWN_PAGES, RECORD_KEYS, page_counts
 from vmplace.idset import EMPTY
+from vmplace.notice import Notice
 from vmplace.tuning.cmdline import BootNeeds, kernel_arguments
 from vmplace.tuning.isolation import PARTITION_KEYS
 from vmplace.tuning.pools import described
@@ -25,7 +26,7 @@ class BootChange:
     added: tuple[str, ...]
     replaced: tuple[str, ...] = ()  # the present arguments that have those keys
     merged: str | None = None  # the whole new line, where the present one is known
-    notices: tuple[str, ...] = ()
+    notices: tuple[Notice, ...] = ()
     restored: tuple[str, ...] = ()  # `replaced`, without what vmplace added to them earlier
     unseen: tuple[str, ...] = ()  # keys that must not be taken out, as their values are unknown
 
@@ -51,17 +52,21 @@ def merge_cmdline(needs: BootNeeds, legacy: bool | None = None) -> BootChange:
         _check_length(" ".join(arguments.words))
         unseen = tuple(sorted(keys.intersection([*_POOL_KEYS, *PARTITION_KEYS]) - {OWN_PAGES}))
         if unseen and not shares.own_cpus:
-            notices.append(
+            message = (
                 "the host's present kernel arguments are unknown, so the new ones take effect only "
                 "if it has no huge pages or isolation among them; to add to those, run this on the "
                 "host, or with its snapshot from `vmplace probe -o`"
             )
+            notices.append(Notice("cmdline-unknown", message))
         change = BootChange(tuple(sorted(keys)), arguments.words, notices=tuple(notices))
         return change if shares.own_cpus else replace(change, unseen=unseen)
     for_init = split_words(host.cmdline)[len(words) :]
     merged = " ".join([*(w for w in words if key_of(w) not in keys), *arguments.words, *for_init])
     _check_length(merged)
-    notices += [f"on the merged line, {text}" for text in parse_bootargs(merged, host).conflicts]
+    notices += [
+        Notice("cmdline-conflict", f"on the merged line, {text}")
+        for text in parse_bootargs(merged, host).conflicts
+    ]
     replaced = tuple(word for word in words if key_of(word) in keys)
     restored = replaced
     if present.intersection(RECORD_KEYS):
@@ -92,10 +97,12 @@ def _check_length(cmdline: str) -> None:
         )
 
 
-def _pool_notices(needs: BootNeeds) -> Iterator[str]:
+def _pool_notices(needs: BootNeeds) -> Iterator[Notice]:
     pools = needs.pools
     if kept := pools.kept | pools.booted:
-        yield f"{described(kept)} that vmplace did not make are kept for other programs"
+        text = f"{described(kept)} that vmplace did not make are kept for other programs"
+        yield Notice("pages-kept", text)
     now = needs.shares.own_pages & Counter(needs.plan.host.pool_pages)
     if lost := now - page_counts(pools.pages):
-        yield f"the pools lose {described(lost)} at the next boot, which the plan does not need"
+        text = f"the pools lose {described(lost)} at the next boot, which the plan does not need"
+        yield Notice("pools-shrink", text)

@@ -9,6 +9,7 @@ from vmplace.host.model import Host, Pages
 from vmplace.host.shares import PageCounts, as_pages, page_counts, pages_record
 from vmplace.model.placement import Placement
 from vmplace.model.plan import Plan
+from vmplace.notice import Notice
 from vmplace.phrases import count_of, listed
 from vmplace.tuning.sharing import Pools
 from vmplace.units import format_exact, format_size
@@ -21,7 +22,7 @@ class Arguments:
     """Boot arguments, and what the operator should know about them."""
 
     words: tuple[str, ...] = ()
-    notices: tuple[str, ...] = ()
+    notices: tuple[Notice, ...] = ()
 
 
 def guests(plan: Plan) -> list[Placement]:
@@ -74,7 +75,7 @@ def pool_arguments(plan: Plan, pools: Pools, per_node: bool) -> Arguments:
 
 def _counts(
     plan: Plan, pools: Pools, per_node: bool
-) -> tuple[dict[int, Mapping[int, int]], list[str]]:
+) -> tuple[dict[int, Mapping[int, int]], list[Notice]]:
     """By size and node, the pages to ask of the kernel. Without `per_node`, it spreads them."""
     nodes, pages = plan.host.memory_nodes, pools.pages
     asked: dict[int, Mapping[int, int]] = {}
@@ -92,18 +93,20 @@ def _counts(
             asked[size] = counts
         elif surplus and room_kib is not None and spread_kib + most * size > room_kib:
             spread_kib += size * max(node_counts(booted, size).values(), default=0)
-            notices.append(
+            text = (
                 f"the plan's {name} are left off the command line: spread evenly, enough for every "
                 f"node would take the host's own memory. Install {_UNIT}, which makes them at boot"
             )
+            notices.append(Notice("pages-left-to-unit", text))
         else:
             asked[size] = dict.fromkeys(nodes, most)
             spread_kib += most * size
             if surplus:
-                notices.append(
+                text = (
                     f"the kernel spreads {name} evenly, so giving each node enough takes "
                     f"{format_size(surplus * size)} too much; {_UNIT} gives that back"
                 )
+                notices.append(Notice("pages-spread", text))
     return asked, notices
 
 

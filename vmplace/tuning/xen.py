@@ -7,6 +7,7 @@ from vmplace.arithmetic import lists_by_key
 from vmplace.host.bootargs import key_of
 from vmplace.idset import IdSet
 from vmplace.model.plan import Plan
+from vmplace.notice import Notice
 from vmplace.templating import render
 from vmplace.tuning.cmdline import xen_arguments
 from vmplace.tuning.merge import BootChange
@@ -32,10 +33,11 @@ def xen_boot_change(plan: Plan, *, replacing: bool = False) -> BootChange:
     notices = list(arguments.notices)
     pooled = {name for pool in cpupools(plan) for name in pool.domains}
     if left := [vm.name for vm in plan.vms if vm.placement.floating and vm.name not in pooled]:
-        notices.append(
+        text = (
             f"no cpupool for {', '.join(left)}, whose pins alone place them: a cpupool takes two "
             "or more CPUs of one node, which neither Dom0 nor a VM outside it uses"
         )
+        notices.append(Notice("no-cpupool", text, *left))
     return BootChange(tuple(sorted(keys)), arguments.words, notices=tuple(notices))
 
 

@@ -11,8 +11,8 @@ from vmplace.model.diff import Aspect, When, diff, running_diff
 from vmplace.model.plan import Plan, PlannedVm
 from vmplace.model.request import Spec
 from vmplace.model.state import ExistingDomain
+from vmplace.notice import Notice
 from vmplace.phrases import name_list
-from vmplace.planner.assemble import about_others
 from vmplace.planner.intent import remember
 from vmplace.planner.plan import make_plan
 from vmplace.planner.request.resolve import natural
@@ -35,8 +35,8 @@ def assemble(draft: Draft) -> Plan | None:
         replace(theirs, planned_kib=max(0, total.taken_kib - theirs.taken_kib))
         for theirs, total in zip(others.budgets, whole.budgets, strict=True)
     )
-    about_vms = set(about_others((), (), whole.budgets))  # it takes the changed VMs for others
-    notices = [text for text in whole.notices if text not in about_vms]
+    # That plan takes the changed VMs for other domains, so its notice about those is misleading.
+    notices = [notice for notice in whole.notices if notice.code != "node-overcommitted"]
     notices += [text for vm in vms for text in _waits(before.by_name[vm.name], vm)]
     notices += _added(draft)
     realtime = (vm.placement.dedicated_cpus for vm in vms if vm.request.realtime)
@@ -55,18 +55,21 @@ def _final(domain: ExistingDomain, vm: PlannedVm) -> PlannedVm:
     return replace(vm, kept=not diff(domain.stored.placement, vm.placement).moves)
 
 
-def _added(draft: Draft) -> Iterator[str]:
+def _added(draft: Draft) -> Iterator[Notice]:
     """The warnings that the plan brings, as the price of clearing worse ones."""
     job = draft.job
     known = marks(job.faults(job.scene)) if draft.marks else {}
     for rule, added in lists_by_key(mark for mark in draft.marks if mark not in known).items():
-        yield f"to clear worse findings, the plan adds {rule} for {name_list(added)}"
+        text = f"to clear worse findings, the plan adds {rule} for {name_list(added)}"
+        yield Notice("adds-finding", text, *added)
 
 
-def _waits(domain: ExistingDomain, vm: PlannedVm) -> Iterator[str]:
+def _waits(domain: ExistingDomain, vm: PlannedVm) -> Iterator[Notice]:
     """What a running guest cannot take live."""
     waiting = running_diff(domain.live, vm.placement).at(When.NEXT_START) if domain.live else []
     if Aspect.MEMORY_BINDING in waiting:
-        yield f'the memory of "{vm.name}" moves only when it is shut down and started'
+        text = f'the memory of "{vm.name}" moves only when it is shut down and started'
+        yield Notice("memory-waits", text, vm.name)
     if Aspect.TOPOLOGY in waiting or Aspect.CELLS in waiting:
-        yield f'"{vm.name}" sees its new topology only when it is shut down and started'
+        text = f'"{vm.name}" sees its new topology only when it is shut down and started'
+        yield Notice("topology-waits", text, vm.name)

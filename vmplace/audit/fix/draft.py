@@ -19,6 +19,7 @@ from vmplace.model.placement import Placement
 from vmplace.model.plan import PlannedVm
 from vmplace.model.request import VmRequest
 from vmplace.model.state import ExistingDomain, HostState
+from vmplace.notice import Notice
 
 
 @dataclass(frozen=True)
@@ -119,7 +120,7 @@ class Draft:
         request = self.request(name)
         unchanged = Change(PlannedVm(request, request.cpus or "dedicated", placement), ())
         earlier = self.changes.get(name, unchanged)
-        reasons = (*earlier.vm.reasons, f"{what}, as {because(findings)}")
+        reasons = (*earlier.vm.reasons, Notice("repaired", f"{what}, as {because(findings)}"))
         vm = replace(earlier.vm, placement=placement, reasons=reasons)
         return Change(vm, (*earlier.findings, *findings))
 

@@ -17,6 +17,7 @@ from vmplace.model.diff import diff
 from vmplace.model.plan import Concession, Plan, PlannedVm
 from vmplace.model.request import Spec, VmRequest
 from vmplace.model.state import HostState
+from vmplace.notice import Notice
 from vmplace.planner.moves.fewest import Move, fewest_moves
 from vmplace.planner.nofit import causes
 from vmplace.planner.nofit.shortfall import Shortfall
@@ -30,7 +31,7 @@ _ANY_SHAPE = (
     | {"mixed-core-types", "no-housekeeping-cpu"}
 )
 _MAKES_ROOM = "the host is short of cores, and it can make room by using every thread of its own"
-_WHETHER_IT_MOVES = ("moves, as", "stays ", "its vCPUs stay")  # how those reasons begin
+_WHETHER_IT_MOVES = ("moves", "stays")  # codes of reasons
 _DENSER = Concession("a core for each vCPU: the host has too few, so its vCPUs use every thread")
 
 
@@ -226,7 +227,7 @@ def _try(draft: Draft, attempt: _Attempt, obstacles: Obstacles) -> dict[str, Cha
     try:
         plan = fewest_moves(state, Spec(asked, hypervisor=draft.job.hypervisor), must_move, others)
     except (InputError, DoesNotFitError) as error:
-        return _Failure([name for name in planned if f'"{name}"' in error.message], error.message)
+        return _Failure([name for name in planned if name in error.subjects], error.message)
     if not isinstance(plan, Plan):
         return _Failure(plan.left_out, plan)
     return {
@@ -259,9 +260,9 @@ def _change(draft: Draft, vm: PlannedVm, findings: Sequence[Finding]) -> Change:
     if findings := tuple(dict.fromkeys((*(earlier.findings if earlier else ()), *findings))):
         stays = own.current is not None and own.current.cpus == vm.placement.cpus
         what = "keeps its CPUs in a new layout" if stays else "moves"
-        first = f"{what}, as {rules.because(findings)}"
+        first = Notice("moves", f"{what}, as {rules.because(findings)}")
         # The planner says what changed since the fix's last step, and `first` since its start.
-        reasons = (first, *(text for text in reasons if not text.startswith(_WHETHER_IT_MOVES)))
+        reasons = (first, *(why for why in reasons if why.code not in _WHETHER_IT_MOVES))
     given_up = (*vm.given_up, *([_DENSER] if vm.policy != own.cpus else []))
     request = replace(own, cpus=vm.policy)
     return Change(replace(vm, request=request, reasons=reasons, given_up=given_up), tuple(findings))

@@ -12,6 +12,7 @@ from vmplace.host.model import Host
 from vmplace.idset import EMPTY, IdSet, format_ids
 from vmplace.model.placement import Placement
 from vmplace.model.plan import Concession, Score
+from vmplace.notice import Notice
 from vmplace.phrases import count_of, named
 from vmplace.planner.guest.caches import hidden_l3_groups
 from vmplace.planner.guest.threads import idle_siblings
@@ -37,7 +38,7 @@ class Case(NamedTuple):
     stayed: bool
 
 
-def reasons(case: Case) -> tuple[str, ...]:
+def reasons(case: Case) -> tuple[Notice, ...]:
     """The decisions about a VM, each with its reason."""
     where = _why_cores(case) if case.vm.dedicated else _why_pool(case)
     return (*where, *_why_asked(case), *_why_memory_and_emulator(case))
@@ -50,13 +51,13 @@ def concessions(case: Case) -> tuple[Concession, ...]:
     return (*spread, *_devices(case), *_memory(case), *threads, *_windows(case))
 
 
-def _why_cores(case: Case) -> Iterator[str]:
+def _why_cores(case: Case) -> Iterator[Notice]:
     vm, cores, nodes = case.vm, case.alloc.cores, len(case.alloc.nodes)
     size, sockets = count_of(len(cores), "whole core"), len({core.socket for core in cores})
     if case.stayed:
         yield _what_stays(case)
     elif nodes == 1:
-        yield f"{size} on one node, so that all its memory is near"
+        yield Notice("one-node", f"{size} on one node, so that all its memory is near")
     elif case.fewest.nodes > 1:
         most = max(groups.total() for groups in case.free_cores.values())
         threads = max(len(core.cpus) for core in cores)
@@ -67,72 +68,84 @@ def _why_cores(case: Case) -> Iterator[str]:
         else:
             cause = f"no node has {format_size(case.alloc.memory_kib)} free"
         within = "of one socket" if sockets == 1 else f"of {sockets} sockets"
-        yield f"{size} on {nodes} nodes {within}, as {cause}"
+        yield Notice("needs-several-nodes", f"{size} on {nodes} nodes {within}, as {cause}")
     else:
-        yield f"{size} on {nodes} nodes, as no one node that suits it has room left"
+        text = f"{size} on {nodes} nodes, as no one node that suits it has room left"
+        yield Notice("no-node-has-room", text)
     groups = Counter(core.l3 for core in cores)
     if None not in groups and len(groups) == 1:
-        yield "within one L3 group"
+        yield Notice("one-l3-group", "within one L3 group")
     elif None not in groups and len(set(groups.values())) == 1:
-        yield f"{count_of(len(cores) // len(groups), 'core')} from each of {len(groups)} L3 groups"
+        text = f"{count_of(len(cores) // len(groups), 'core')} from each of {len(groups)} L3 groups"
+        yield Notice("even-l3-groups", text)
     if case.host.hybrid:
-        yield f"only {cores[0].kind} cores, so that its vCPUs are alike"
+        yield Notice("one-kind-of-core", f"only {cores[0].kind} cores, so that its vCPUs are alike")
 
 
-def _what_stays(case: Case) -> str:
+def _what_stays(case: Case) -> Notice:
     now, nodes = case.vm.request.current, case.placement.memory_nodes
     if now and now.memory_nodes and nodes and now.memory_nodes != nodes:
         way = f"from {named('node', now.memory_nodes)} to {named('node', nodes)}"
-        return f"its vCPUs stay where they are, and its memory moves {way}"
-    return "stays where it is, which meets its request"
+        return Notice("stays", f"its vCPUs stay where they are, and its memory moves {way}")
+    return Notice("stays", "stays where it is, which meets its request")
 
 
-def _why_pool(case: Case) -> Iterator[str]:
+def _why_pool(case: Case) -> Iterator[Notice]:
     if case.placement.automatic:
-        yield "numad chooses its nodes when it starts"
+        yield Notice("left-to-numad", "numad chooses its nodes when it starts")
     elif case.stayed:
-        yield "stays in its pool, which meets its request"
+        yield Notice("stays", "stays in its pool, which meets its request")
     elif len(case.alloc.nodes) == 1:
-        yield "floats on the unowned cores of one node, chosen to balance the load"
+        text = "floats on the unowned cores of one node, chosen to balance the load"
+        yield Notice("pool-on-one-node", text)
     else:
-        yield f"floats on {len(case.alloc.nodes)} nodes, as no single one has room for it"
+        text = f"floats on {len(case.alloc.nodes)} nodes, as no single one has room for it"
+        yield Notice("pool-on-several-nodes", text)
 
 
-def _why_asked(case: Case) -> Iterator[str]:
+def _why_asked(case: Case) -> Iterator[Notice]:
     vm = case.vm
     if case.placement.automatic:
         return
     if chosen := vm.request.devices.chosen:
-        yield f"gets {', '.join(chosen)}: of the free devices, those nearest to it and each other"
+        text = f"gets {', '.join(chosen)}: of the free devices, those nearest to it and each other"
+        yield Notice("devices-chosen", text, *chosen)
     near = (affinity for affinity in vm.affinities if affinity.node in case.alloc.nodes)
     for node, there in grouped(near, lambda affinity: affinity.node).items():
         names = tuple(affinity.name for affinity in there)
-        yield f"on node {node}, with {'its devices' if names == chosen else ', '.join(names)}"
+        text = f"on node {node}, with {'its devices' if names == chosen else ', '.join(names)}"
+        yield Notice("near-devices", text, *names)
     if vm.unit is not None:
-        yield f"kept within one {'L3 group' if vm.request.per == 'l3' else vm.request.per}"
+        text = f"kept within one {'L3 group' if vm.request.per == 'l3' else vm.request.per}"
+        yield Notice("within-unit", text)
 
 
-def _why_memory_and_emulator(case: Case) -> Iterator[str]:
+def _why_memory_and_emulator(case: Case) -> Iterator[Notice]:
     alloc, placement = case.alloc, case.placement
     if placement.cells[0].mode == "interleave":
-        yield "memory interleaved, as asked"
+        yield Notice("memory-interleaved", "memory interleaved, as asked")
     elif placement.cells[0].mode == "restrictive":
-        yield "memory bound in restrictive mode, so that it can be moved while the guest runs"
+        text = "memory bound in restrictive mode, so that it can be moved while the guest runs"
+        yield Notice("memory-restrictive", text)
     if alloc.page_kib and case.vm.page_choice is PageChoice.PLANNER:
         size = format_exact(alloc.page_kib)
-        yield f"{size} pages, the largest that fit and divide its memory evenly"
+        text = f"{size} pages, the largest that fit and divide its memory evenly"
+        yield Notice("page-size", text)
     if alloc.iothread_cores:
         wanted = zip(alloc.iothread_cores, case.vm.iothread_nodes, strict=True)
         near = all(core.node == node for core, node in wanted)
-        yield "each I/O thread has a core of its own" + ", near its disk's controller" * near
+        text = "each I/O thread has a core of its own" + ", near its disk's controller" * near
+        yield Notice("iothread-cores", text)
     if alloc.emulator_core:
-        yield "the emulator has a core of its own"
+        yield Notice("emulator-core", "the emulator has a core of its own")
     elif placement.emulator & idle_siblings(alloc, placement):
-        yield "the emulator runs on its idle sibling"
+        yield Notice("emulator-on-sibling", "the emulator runs on its idle sibling")
     elif placement.emulator & case.host_cpus:
-        yield "the emulator runs on the nearest of the host's cores"
+        text = "the emulator runs on the nearest of the host's cores"
+        yield Notice("emulator-on-host-cores", text)
     elif case.host.needs_one_kind:
-        yield "the emulator is on the vCPUs' kind of core, as KVM on Arm needs to start the guest"
+        text = "the emulator is on the vCPUs' kind of core, as KVM on Arm needs to start the guest"
+        yield Notice("emulator-on-same-kind", text)
 
 
 def _spread(case: Case) -> Iterator[Concession]:

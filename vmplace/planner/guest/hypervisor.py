@@ -13,6 +13,7 @@ from vmplace.model.domain import Domain
 from vmplace.model.placement import XAPIC_IDS
 from vmplace.model.plan import Plan, PlannedVm
 from vmplace.model.state import HostState
+from vmplace.notice import Notice
 from vmplace.phrases import name_list
 from vmplace.planner.guest.caches import is_zen1, zen1_misleads
 from vmplace.units import format_size
@@ -75,47 +76,52 @@ def _with_plain_weights(plan: Plan) -> tuple[PlannedVm, ...]:
     )
 
 
-def _about_weights(plan: Plan, state: HostState) -> Iterator[str]:
+def _about_weights(plan: Plan, state: HostState) -> Iterator[Notice]:
     if not any(vm.placement.floating for vm in plan.vms):
         return
     planned = {vm.name for vm in plan.vms}
     others = (d for d in state.domains if d.holds_resources and d.name not in planned)
     if old := [d.name for d in others if hypervisor.misscaled_weight(plan.host, d.stored)]:
-        yield (
+        text = (
             f"the CPU shares of {name_list(old)} are on another scale than this host's, and so out "
             "of proportion to this plan's; to mend them, apply their spec again, or `audit --fix`"
         )
+        yield Notice("shares-misscaled", text, *old)
 
 
-def _about_vcpus(plan: Plan, domains: Sequence[Domain]) -> Iterator[str]:
+def _about_vcpus(plan: Plan, domains: Sequence[Domain]) -> Iterator[Notice]:
     for domain in domains:
         vcpus, most = len(domain.placement.pins), hypervisor.vcpu_limit(plan.host, domain)
         if vcpus == most:
-            yield f'"{domain.name}" has {most} vCPUs, the most that {domain.machine} takes here'
+            text = f'"{domain.name}" has {most} vCPUs, the most that {domain.machine} takes here'
+            yield Notice("most-vcpus", text, domain.name)
         elif most is None and vcpus > _OLD_Q35_VCPUS and plan.host.arch == "x86_64":
-            yield (
+            text = (
                 f'"{domain.name}" has {vcpus} vCPUs, and more than {_OLD_Q35_VCPUS} need a q35 '
                 "machine of QEMU 8.1 or later (9.0 past 1024); with --connect, the host's limit "
                 "is known"
             )
+            yield Notice("needs-new-q35", text, domain.name)
 
 
-def _about_memory(plan: Plan, domains: Sequence[Domain]) -> Iterator[str]:
+def _about_memory(plan: Plan, domains: Sequence[Domain]) -> Iterator[Notice]:
     host = plan.host
     if names := [d.name for d in domains if hypervisor.prefers_several_nodes(d.placement)]:
-        yield (
+        text = (
             f"the memory of {name_list(names)} prefers several nodes, which needs libvirt 9.0, "
             "Linux 5.15 and libnuma 2.0.15; QEMU 7.2 prefers only the first of them"
         )
+        yield Notice("prefers-several-nodes", text, *names)
     for page_kib in sorted({kib for d in domains for kib in hypervisor.hugetlbfs_sizes(d)} - {0}):
         if has_mount(host, page_kib) is False:
-            yield (
+            text = (
                 f"{format_size(page_kib)} pages need a hugetlbfs mount, which this host lacks; "
                 "`vmplace host-config` makes one"
             )
+            yield Notice("needs-mount", text)
 
 
-def _about_devices(plan: Plan, domains: Sequence[Domain], state: HostState) -> Iterator[str]:
+def _about_devices(plan: Plan, domains: Sequence[Domain], state: HostState) -> Iterator[Notice]:
     planned = {domain.name for domain in domains}
     others = [d.domain for d in state.domains if not d.stopped_stranger and d.name not in planned]
     holders = [domain for domain in (*domains, *others) if domain.hostdevs]
@@ -129,43 +135,48 @@ def _about_devices(plan: Plan, domains: Sequence[Domain], state: HostState) -> I
             rivals = [] if vm.name in in_turn else [h for h in holders if h.name not in in_turn]
             for error in split_groups(plan.host, domain, rivals):
                 raise error
-        yield from (f"{e.message}; {e.hint}" for e in group_faults(plan.host, domain, holders))
+        yield from (e.as_notice() for e in group_faults(plan.host, domain, holders))
         for device in filter(None, map(plan.host.device, gained)):
             if device.host_use:
                 use = HOST_USES[device.host_use]
                 until = "; apply refuses that until the host has released it"
                 until = "" if device.host_use == "console" else until
-                yield f'"{vm.name}" takes {device.address} as it starts, though that {use}{until}'
+                text = f'"{vm.name}" takes {device.address} as it starts, though that {use}{until}'
+                yield Notice("takes-host-device", text, vm.name, device.address)
     named = (address for vm in plan.vms for address in vm.request.devices.chosen)
     if ports := [d for d in map(plan.host.device, named) if d and d.interfaces and not d.driver]:
-        yield (
+        text = (
             f"the host's description does not say whether it uses {ports[0].interfaces[0]} and the "
             "other chosen interfaces; apply refuses one that is up"
         )
+        yield Notice("interface-use-unknown", text)
 
 
-def _about_zen1(plan: Plan) -> Iterator[str]:
+def _about_zen1(plan: Plan) -> Iterator[Notice]:
     if plan.hypervisor != "kvm" or not is_zen1(plan.host):
         return
     linux = (vm for vm in plan.vms if vm.request.os == "other")
     if names := [vm.name for vm in linux if zen1_misleads(plan.host, vm.placement)]:
-        yield (
+        text = (
             f"Linux in {name_list(names)} will not see the true L3 groups: on Zen 1 it ignores "
             "the topology, and takes each 8 APIC ids as one group"
         )
+        yield Notice("zen1-hides-l3", text, *names)
 
 
-def _about_partition(plan: Plan) -> Iterator[str]:
+def _about_partition(plan: Plan) -> Iterator[Notice]:
     """Where the host's command line works against the plan."""
     host, services = plan.host, service_cpus(plan.host)
     if split := host.split_by_isolation:
-        yield (
+        text = (
             f"the kernel isolates CPUs {format_ids(split)} and not their siblings, so the host's "
             "work still runs on those cores (isolation-splits-core); isolate whole cores"
         )
+        yield Notice("isolation-splits-core", text)
     shared = [vm.name for vm in plan.vms if vm.placement.dedicated_cpus & services]
     if shared and not plan.isolate:
-        yield (
+        text = (
             f"{name_list(shared)} will share cores with the host's services, which "
             f"systemd.cpu_affinity keeps on {format_ids(services)}; reserve those, or change it"
         )
+        yield Notice("shares-with-services", text, *shared)

@@ -13,6 +13,7 @@ from types import MappingProxyType
 from vmplace.model.plan import Plan
 from vmplace.model.request import Spec, VmRequest
 from vmplace.model.state import HostState
+from vmplace.notice import Notice
 from vmplace.phrases import name_list
 from vmplace.planner.choices import hostcores
 from vmplace.planner.choices.settle import settle
@@ -69,9 +70,14 @@ def fewest_moves(
     best = beside_memory(attempts, best, leaving | choice.gaining)
     helped = name_list(sorted(choice.helped)) or "the other VMs"
     reasons = {
-        **dict.fromkeys(best.moving, f"moves to make room for {helped}"),
-        **dict.fromkeys(choice.gaining, "moves, as there is a better place for it"),
-        **{name: f"moves, as {reason}" for name, reason in forced.items()},
+        **dict.fromkeys(
+            best.moving,
+            Notice("makes-room", f"moves to make room for {helped}", *sorted(choice.helped)),
+        ),
+        **dict.fromkeys(
+            choice.gaining, Notice("moves", "moves, as there is a better place for it")
+        ),
+        **{name: Notice("moves", f"moves, as {reason}") for name, reason in forced.items()},
     }
     return plan_of(best, reasons, attempts.others.keys())
 

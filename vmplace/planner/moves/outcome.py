@@ -8,13 +8,20 @@ from vmplace.host.model import cpus_of
 from vmplace.model.diff import memory_obstacle
 from vmplace.model.plan import Plan, PlannedVm
 from vmplace.model.state import HostState
+from vmplace.notice import Notice
 from vmplace.phrases import name_list, named
 from vmplace.planner.assemble import assemble
 from vmplace.planner.moves.attempts import Attempt
 from vmplace.planner.shared import CpuPools
 
+_ALSO = {
+    "others-move": "moves, to make room",
+    "other-pools-resized": "resizes the CPU pools of",
+    "other-threads-move": "has, to clear their threads off other VMs' cores",
+}
 
-def plan_of(attempt: Attempt, reasons: Mapping[str, str], others: Collection[str]) -> Plan:
+
+def plan_of(attempt: Attempt, reasons: Mapping[str, Notice], others: Collection[str]) -> Plan:
     """The plan. `others` names the domains that are not the spec's."""
     task, found = attempt.task, attempt.found
     if untouched := _untouched(attempt, others):
@@ -58,38 +65,44 @@ def _untouched(attempt: Attempt, others: Collection[str]) -> set[str]:
     return untouched
 
 
-def _why(vm: PlannedVm, reasons: Mapping[str, str], stayed: Collection[str]) -> Iterator[str]:
+def _why(vm: PlannedVm, reasons: Mapping[str, Notice], stayed: Collection[str]) -> Iterator[Notice]:
     now, new = vm.request.current, vm.placement
     if now is None:
         return
     if (now.pins, now.memory_nodes) == (new.pins, new.memory_nodes):
         if vm.makes_way and vm.name in stayed:
-            yield "is in the plan, as it has threads on cores that are for other VMs"
+            text = "is in the plan, as it has threads on cores that are for other VMs"
+            yield Notice("threads-in-the-way", text)
         elif vm.makes_way:
-            yield "keeps its cores, but its other threads are placed anew to make room"
+            text = "keeps its cores, but its other threads are placed anew to make room"
+            yield Notice("threads-make-room", text)
     elif vm.name not in stayed:
-        yield reasons.get(vm.name, "moves, as its present place does not meet its request")
+        text = "moves, as its present place does not meet its request"
+        yield reasons.get(vm.name, Notice("moves", text))
     elif new.floating:
         if lost := now.cpus - new.cpus:
-            yield f"its pool shrinks by {named('CPU', lost)}, now dedicated, reserved or set aside"
+            text = f"its pool shrinks by {named('CPU', lost)}, now dedicated, reserved or set aside"
+            yield Notice("pool-shrinks", text)
         if gained := new.cpus - now.cpus:
-            yield f"its pool grows by {named('CPU', gained)}, which no VM owns"
+            text = f"its pool grows by {named('CPU', gained)}, which no VM owns"
+            yield Notice("pool-grows", text)
 
 
-def _about_others(vms: Collection[PlannedVm]) -> Iterator[str]:
+def _about_others(vms: Collection[PlannedVm]) -> Iterator[Notice]:
     """The domains that the user did not name."""
     names = defaultdict(list)
     for vm in (vm for vm in vms if vm.makes_way):
         if has_moved(vm):
-            names["the plan also moves, to make room"].append(vm.name)
+            names["others-move"].append(vm.name)
         elif vm.request.current and vm.request.current.pins != vm.placement.pins:
-            names["the plan also resizes the CPU pools of"].append(vm.name)
+            names["other-pools-resized"].append(vm.name)
         else:
-            names["the plan also has, to clear their threads off other VMs' cores"].append(vm.name)
-    yield from (f"{text}: {name_list(vms)}" for text, vms in names.items())
+            names["other-threads-move"].append(vm.name)
+    for code, some in names.items():
+        yield Notice(code, f"the plan also {_ALSO[code]}: {name_list(some)}", *some)
 
 
-def _about_restarts(vms: Collection[PlannedVm], state: HostState) -> Iterator[str]:
+def _about_restarts(vms: Collection[PlannedVm], state: HostState) -> Iterator[Notice]:
     """The running guests whose memory is to be on other nodes, and cannot get there live."""
     host, waiting = state.host, defaultdict(list)
     for vm in (vm for vm in vms if vm.request.current and vm.name in state.by_name):
@@ -100,7 +113,8 @@ def _about_restarts(vms: Collection[PlannedVm], state: HostState) -> Iterator[st
         if left := now - (vm.placement.memory_nodes or now):
             waiting[left, obstacle].append(vm.name)
     for (nodes, obstacle), names in waiting.items():
-        yield (
+        text = (
             f"the memory of {name_list(names)} leaves {named('node', nodes)} only at a shutdown "
             f"and start, as {obstacle.value}; until then, other VMs cannot have it"
         )
+        yield Notice("memory-waits", text, *names)

@@ -29,6 +29,7 @@ from vmplace.model.diff import Diff, When
 from vmplace.model.plan import Plan
 from vmplace.model.policy import PolicyRecord, worth_keeping
 from vmplace.model.state import HostState
+from vmplace.notice import Notice
 from vmplace.tuning.cmdline import missing_arguments
 from vmplace.workflow.apply.checks import ApplyOptions, preflight
 from vmplace.workflow.apply.domains import check_newcomers
@@ -50,7 +51,7 @@ class Proposal:
     changes: Changes
     waiting: Mapping[str, Diff]  # what each running guest still lacks once the changes are made
     boot_arguments: tuple[str, ...]  # those that the plan wants and the running kernel lacks
-    notices: tuple[str, ...]
+    notices: tuple[Notice, ...]
     unmade: tuple[str, ...]  # each change that was asked for and is not made, with the reason
     stray_pins: tuple[Repin, ...] = ()  # in a check without --live: the moves that it would add
     unfinished: tuple[JournalFile, ...] = ()  # in a preview: those that a real run would recover
@@ -171,7 +172,7 @@ def apply_unattended(
 
     `cli.apply` takes the same steps, and shows and asks between them.
     """
-    notices: list[str] = []
+    notices: list[Notice] = []
     with connect(uri, readonly=False) as connection, locked(connection.uri, notices.append) as log:
         recovered = log.unfinished()
         for entry in recovered:
@@ -230,7 +231,7 @@ def _boot_arguments(plan: Plan, host: Host, legacy: bool | None) -> tuple[str, .
     return missing_arguments(plan, host, legacy, hook=hook)
 
 
-def _left_behind(plan: Plan, state: HostState, options: ApplyOptions) -> Iterator[str]:
+def _left_behind(plan: Plan, state: HostState, options: ApplyOptions) -> Iterator[Notice]:
     """The spec's VMs that it no longer lists. Without an id, those named like its entries."""
     stems = {_unnumbered(vm.name) for vm in plan.vms if not vm.request.domain}
     others = [d.stored for d in state.without(plan.listed).domains if d.stored.created]
@@ -241,19 +242,21 @@ def _left_behind(plan: Plan, state: HostState, options: ApplyOptions) -> Iterato
         (alike, "`virsh undefine` it"),
     ):
         if names:
-            yield (
+            text = (
                 f"made by vmplace earlier, and not in this plan: {', '.join(names)}; each holds "
                 f"its CPUs and memory until you {way}"
             )
+            yield Notice("left-behind", text, *names)
 
 
-def _of_other_specs(plan: Plan, targets: Sequence[Target]) -> Iterator[str]:
+def _of_other_specs(plan: Plan, targets: Sequence[Target]) -> Iterator[Notice]:
     for target in (t for t in targets if plan.spec_id and not t.vm.request.domain):
         if (owner := target.domain.spec_id) != plan.spec_id:
-            yield (
+            text = (
                 f'"{target.name}" was made by the spec "{owner}", and only that one prunes it; to '
                 "hand it over, change the id in its metadata with `virsh edit`"
             )
+            yield Notice("of-other-spec", text, target.name)
 
 
 def _unnumbered(name: str) -> str:

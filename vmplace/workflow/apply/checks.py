@@ -17,6 +17,7 @@ from vmplace.hypervisor.pools import Grow
 from vmplace.model.plan import Plan
 from vmplace.model.saving import shutdown_notices
 from vmplace.model.state import HostState
+from vmplace.notice import Notice
 from vmplace.workflow.apply import domains, ignored, room, starts
 from vmplace.workflow.apply.formats import check_formats
 from vmplace.workflow.apply.handover import Handover
@@ -42,7 +43,7 @@ class Clearance:
 
     growth: Sequence[Grow]
     starting: Sequence[Target]
-    notices: Sequence[str]
+    notices: Sequence[Notice]
     unmade: Sequence[str]  # each change that was asked for and will not be made, with the reason
 
 

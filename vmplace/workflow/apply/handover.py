@@ -13,6 +13,7 @@ from vmplace.model.diff import Aspect, When
 from vmplace.model.placement import Placement
 from vmplace.model.plan import Plan
 from vmplace.model.state import HostState
+from vmplace.notice import Notice
 from vmplace.phrases import name_list, named
 from vmplace.units import format_size
 from vmplace.workflow.apply.targets import Target
@@ -39,7 +40,7 @@ class Handover:
         """The plan's running guests, each with where it runs once the apply is done."""
         return [(t, now) for t in self.targets if (now := t.running_as(live=self.live))]
 
-    def check_cores(self) -> Iterator[str]:
+    def check_cores(self) -> Iterator[Notice]:
         """Sharing a core only slows running guests, so a live repin goes ahead with a notice."""
         for holder, now in self._running:
             if now.pins == holder.domain.placement.pins:
@@ -53,14 +54,15 @@ class Handover:
             )
             until = "repinned or restarted" if movable else "restarted"
             for name in rivals:
-                text = f'"{holder.name}" runs on cores of "{name}" until it is {until}'
+                message = f'"{holder.name}" runs on cores of "{name}" until it is {until}'
+                text = Notice("cores-shared-until-restart", message, holder.name, name)
                 if name in self.starting:
                     restart = _RESTART.format(option="--start", names=holder.name)
                     hint = f"pass --live to repin it first; or {restart}" if movable else restart
                     raise InUseError(f'"{name}" must not start yet: {text}', hint).about(name)
                 yield text
 
-    def check_memory(self, growth: Sequence[Grow]) -> Iterator[str]:
+    def check_memory(self, growth: Sequence[Grow]) -> Iterator[Notice]:
         """A node that is overfilled has the kernel kill a guest, so a live move is refused too."""
         holders = [(t, now) for t, now in self._running if now.cells != t.domain.placement.cells]
         if not holders:
@@ -91,7 +93,8 @@ class Handover:
                 f"{format_size(short.need - short.room)} until the restart of {names}"
             )
             if short.dormant:
-                yield f'do not start "{short.domains[0]}" yet: {text}'
+                message = f'do not start "{short.domains[0]}" yet: {text}'
+                yield Notice("memory-short-until-restart", message, short.domains[0])
             for name in (n for n in short.domains if n in self.starting or n in moved):
                 verb, option = ("move", "--live") if name in moved else ("start", "--start")
                 hint = _RESTART.format(option=option, names=names)

@@ -11,6 +11,7 @@ from vmplace.hypervisor.images import Images
 from vmplace.hypervisor.presence import look_for
 from vmplace.model.domain import Domain
 from vmplace.model.state import HostState
+from vmplace.notice import Notice
 from vmplace.phrases import listed, name_list
 from vmplace.workflow.apply.targets import Target
 
@@ -68,7 +69,7 @@ def _in_doubt(target: Target) -> list[Resource]:
 
 def check_resources(
     connection: Connection, targets: Sequence[Target], starting: Collection[str]
-) -> Iterator[str]:
+) -> Iterator[Notice]:
     """Refuse to start a guest that lacks a disk, a network or a device, and name what others lack.
 
     libvirt stores such a definition, and an operator may well make the disks afterwards.
@@ -95,6 +96,7 @@ def check_resources(
             f"{'; '.join(dict.fromkeys(hints))}; or leave out --start, to only define it",
         )
     if lacking:
-        yield f"a guest cannot start yet: {listed(lacking, '; ', _MOST_SHOWN)}"
+        text = f"a guest cannot start yet: {listed(lacking, '; ', _MOST_SHOWN)}"
+        yield Notice("resource-missing", text)
     if doubts:
-        yield listed(doubts, "; ", _MOST_SHOWN)
+        yield Notice("resource-in-doubt", listed(doubts, "; ", _MOST_SHOWN))

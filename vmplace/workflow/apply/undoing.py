@@ -17,6 +17,7 @@ from vmplace.hypervisor.overtaking import is_overtaken
 from vmplace.hypervisor.running import shut_down
 from vmplace.hypervisor.steps import Undo
 from vmplace.hypervisor.transaction import OnConflict, accept, assess, rollback_command, start_again
+from vmplace.notice import Notice
 from vmplace.phrases import name_list
 
 
@@ -57,7 +58,7 @@ def _came_before_others(connection: Connection, entry: JournalFile) -> bool:
     return entry.state != "undoing" and any(other.folder != entry.folder for other in later)
 
 
-def keep_if_in_use(connection: Connection, rollback: Rollback) -> str | None:
+def keep_if_in_use(connection: Connection, rollback: Rollback) -> Notice | None:
     """The first step of recovery, which never stops a guest.
 
     Returns a notice if the unfinished run is kept, and None if the caller is to undo it.
@@ -65,10 +66,12 @@ def keep_if_in_use(connection: Connection, rollback: Rollback) -> str | None:
     entry = rollback.entry
     if rollback.overtaken:
         accept(connection, entry)
-        return f"{entry} did not finish, and another run has built on it; its changes are kept"
+        text = f"{entry} did not finish, and another run has built on it; its changes are kept"
+        return Notice("run-kept", text)
     if rollback.in_use:
         accept(connection, entry)
-        return f"{entry} was interrupted while it started guests; its changes are kept"
+        text = f"{entry} was interrupted while it started guests; its changes are kept"
+        return Notice("run-kept", text)
     if rollback.running:
         raise CannotUndoError(
             f"{entry} is partly undone, and the rest shuts down {', '.join(rollback.running)}",

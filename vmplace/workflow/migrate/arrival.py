@@ -20,6 +20,7 @@ from vmplace.model.plan import Plan
 from vmplace.model.policy import next_record
 from vmplace.model.request import Spec, VmRequest
 from vmplace.model.state import HostState
+from vmplace.notice import Notice
 from vmplace.planner.guest.unchanged import spanning_if_needed
 from vmplace.planner.moves.domains import present_policy
 from vmplace.planner.plan import try_plan
@@ -39,7 +40,7 @@ class Arrival:
     live: Element | None
     stored: Element | None
     placements: tuple[Placement, ...]  # a second one if its definition has another size
-    notices: tuple[str, ...]
+    notices: tuple[Notice, ...]
 
 
 def request_of(departure: "Departure", host: Host, forget: tuple[str, ...] = ()) -> VmRequest:
@@ -91,7 +92,8 @@ def arrival_of(departure: "Departure", source: Host, state: HostState, plan: Pla
         if _shape(request, source) != _shape(vm.request, source):
             vm = plan_alone(state, unplaced(request)).vms[0]
             placements.append(vm.placement)
-            notices.append(f'"{vm.name}" has edits for its next start, which get their own place')
+            text = f'"{vm.name}" has edits for its next start, which get their own place'
+            notices.append(Notice("edits-placed-apart", text, vm.name))
         stored = place_domain(departure.stored, replace(vm, request=request), plan)
     return Arrival(plan, live, stored, tuple(placements), tuple(notices))
 

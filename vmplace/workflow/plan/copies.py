@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 from vmplace.model.plan import Plan
 from vmplace.model.request import Spec
 from vmplace.model.state import ExistingDomain, HostState
+from vmplace.notice import Notice
 from vmplace.planner.request.expand import may_name
 
 
@@ -38,16 +39,17 @@ def _place(domain: ExistingDomain) -> object:
     return domain.stored.placement.pins, domain.stored.placement.memory_nodes
 
 
-def copy_notices(copies: Mapping[str, str]) -> Iterator[str]:
+def copy_notices(copies: Mapping[str, str]) -> Iterator[Notice]:
     """A notice for each copy that a VM of the plan stays beside."""
     for copy, original in copies.items():
-        yield (
+        text = (
             f'"{copy}" has the pins of "{original}", as a copy of it would; "{original}" stays, '
             f"and `vmplace apply --domain {copy}` gives the copy a place of its own"
         )
+        yield Notice("copy-shares-pins", text, copy, original)
 
 
-def rename_notices(state: HostState, spec: Spec, plan: Plan | None = None) -> Iterator[str]:
+def rename_notices(state: HostState, spec: Spec, plan: Plan | None = None) -> Iterator[Notice]:
     """A notice for each domain that may be a VM which the spec misses, under another name."""
     listed = {vm.name for vm in plan.vms if not vm.makes_way} if plan else set()
     for domain in state.without(listed).domains:
@@ -55,12 +57,14 @@ def rename_notices(state: HostState, spec: Spec, plan: Plan | None = None) -> It
         if former and former not in state.by_name:
             if any(may_name(entry, former) for entry in spec.vms):
                 was = "is a copy of, or was," if stored.copied else "was"
-                yield (
+                text = (
                     f'"{domain.name}" {was} "{former}", which the spec now makes anew; if they are '
                     f"one VM, use its new name in the spec, or `virsh domrename` it back"
                 )
+                yield Notice("maybe-renamed", text, domain.name, former)
         elif stored.copied and not former:
-            yield (
+            text = (
                 f'"{domain.name}" is a copy or has been renamed, so the rules in its metadata do '
                 "not bind it"
             )
+            yield Notice("copy-or-renamed", text, domain.name)

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from vmplace.capacity.stopped import IGNORE_STOPPED, held_while_stopped
+from vmplace.capacity.stopped import stopped_notice
 from vmplace.errors import InputError, UsageError, VmplaceError
 from vmplace.fleet.choose import on_host
 from vmplace.fleet.count import HostCount, Loss, count_on, loss_of
@@ -15,6 +15,7 @@ from vmplace.inventory.source import read_inventory
 from vmplace.inventory.state import Inventory
 from vmplace.model.fleet import Fleet, FleetHost
 from vmplace.model.request import Existing, Spec, VmRequest
+from vmplace.notice import Notice
 from vmplace.planner.moves.domains import present_policy
 from vmplace.workflow.plan.fleet import (
     HostPlanner,
@@ -36,7 +37,7 @@ class Capacity:
     hosts: tuple[HostCount, ...]
     losses: tuple[Loss, ...] | None  # for each host of a fleet
     unreachable: Mapping[str, str]
-    notices: tuple[str, ...]
+    notices: tuple[Notice, ...]
 
     @property
     def total(self) -> int:
@@ -69,7 +70,7 @@ def measure_capacity(inputs: PlanInputs, fleet_file: Path | None) -> Capacity:
         fleet, inventories = Fleet((host,)), {host.name: inventory}
         notices += [*raw.notices, *raw.host.unknown]
     if stopped := [d.name for host in fleet.hosts for d in host.state.stopped_strangers]:
-        notices.append(f"{held_while_stopped(stopped)}; {IGNORE_STOPPED}")
+        notices.append(stopped_notice(stopped))
     originals = {vm.base: read_xml(Path(vm.base)) for vm in spec.vms if vm.base}
     spec = _under_free_name(replace(spec, vms=(completed(spec.vms[0], originals),)), fleet)
     planner = HostPlanner(inventories, originals, inputs.move_others)
@@ -88,7 +89,7 @@ def measure_capacity(inputs: PlanInputs, fleet_file: Path | None) -> Capacity:
     return Capacity(spec.vms[0], tuple(counts), checked, fleet.unreachable, tuple(notices))
 
 
-def _one_entry(inputs: PlanInputs) -> tuple[Spec, list[str]]:
+def _one_entry(inputs: PlanInputs) -> tuple[Spec, list[Notice]]:
     if inputs.vms:
         raise UsageError("capacity finds the number of VMs, so it cannot take --vms", _SIZE_HINT)
     one_kind = UsageError(
@@ -97,8 +98,8 @@ def _one_entry(inputs: PlanInputs) -> tuple[Spec, list[str]]:
     )
     try:
         spec, notices = spec_from(replace(inputs, vms=1), spec_data(inputs))
-    except InputError as error:
-        if error.message.startswith("--vms"):  # the user did not type it
+    except UsageError as error:
+        if "--vms" in error.subjects:  # the user did not type it
             raise one_kind from error
         raise
     vm = spec.vms[0]

@@ -22,6 +22,7 @@ from vmplace.model.diff import PINS, domain_diff
 from vmplace.model.policy import SETTLE, HostPolicy, next_record
 from vmplace.model.request import RESERVE_PARTS
 from vmplace.model.state import ExistingDomain, HostState
+from vmplace.notice import Notice
 from vmplace.planner.request.resolve import natural
 from vmplace.spec.load import read_spec
 from vmplace.spec.merge import merge
@@ -39,7 +40,7 @@ class Export:
 
     text: str
     entries: Sequence[DomainEntry]
-    notices: Sequence[str]
+    notices: Sequence[Notice]
 
 
 def export(source: Source, targets: Sequence[str]) -> Export:
@@ -65,23 +66,22 @@ def export(source: Source, targets: Sequence[str]) -> Export:
             entries.append(entry)
             notices += doubts
         else:
-            notices.append(
-                f"{quoted(origin)} is left out, as a spec cannot hold its name: rename it"
-            )
+            text = f"{quoted(origin)} is left out, as a spec cannot hold its name: rename it"
+            notices.append(Notice("bad-value", text, origin))
     if not entries:
         hint = "check the connection's URI; for new VMs, write a spec such as those in examples/"
         raise NotFoundError("there are no domains to export", "; ".join(notices) or hint)
     return Export(_text(state, entries, notices), entries, notices)
 
 
-def _readable(guests: Collection["Guest"]) -> tuple[list[DomainWithXml], list[str]]:
+def _readable(guests: Collection["Guest"]) -> tuple[list[DomainWithXml], list[Notice]]:
     """The domains that vmplace can read, and a notice for each other."""
     found, notices = [], []
     for guest in guests:
         try:
             found.append(from_guest(guest))
         except InputError as error:
-            notices.append(f"{quoted(guest.name)} is left out: {error.message}; {error.hint}")
+            notices.append(error.as_notice().prefixed(f"{quoted(guest.name)} is left out: "))
     return found, notices
 
 
@@ -89,7 +89,7 @@ def _chosen(state: HostState, names: Collection[str]) -> Iterator[ExistingDomain
     return (state.by_name[name] for name in sorted(names, key=natural) if name in state.by_name)
 
 
-def _entry(domain: ExistingDomain) -> tuple[DomainEntry, list[str]]:
+def _entry(domain: ExistingDomain) -> tuple[DomainEntry, list[Notice]]:
     """A domain's entry, and notices of what `apply --check` will make of it."""
     switches = {
         "autostart": None if domain.file else domain.autostart,
@@ -103,12 +103,15 @@ def _entry(domain: ExistingDomain) -> tuple[DomainEntry, list[str]]:
         merge([read_spec(text.encode(), "its entry", Path())])
     except InputError as error:
         notice = f'a spec cannot state "{domain.name}", so it is kept as it is: {error.message}'
-        return replace(entry, keys={**switches, "placement": KEEP}), [notice]
+        return replace(entry, keys={**switches, "placement": KEEP}), [
+            error.about(domain.name).as_notice(notice)
+        ]
     if domain.live and domain_diff(domain.live, domain.stored).changes.keys() & PINS:
-        return entry, [
+        text = (
             f'"{domain.name}" runs with other pins than its definition has; the spec states the '
             "definition, so `apply --check` reports drift until a restart or `apply --live`"
-        ]
+        )
+        return entry, [Notice("live-pins-differ", text, domain.name)]
     return entry, []
 
 

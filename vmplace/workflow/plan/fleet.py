@@ -23,6 +23,7 @@ from vmplace.model.fleet import Fleet, FleetHost
 from vmplace.model.plan import Plan
 from vmplace.model.request import Spec
 from vmplace.model.stated import Stated
+from vmplace.notice import Notice
 from vmplace.phrases import listed, some_names
 from vmplace.planner.intent import Memberships, memberships_after
 from vmplace.planner.nofit.shortfall import Shortfall
@@ -43,7 +44,7 @@ class FleetPlan:
     file: FleetFile
     plans: Mapping[str, Plan]  # by the host's name, in the file's order
     unreachable: Mapping[str, str]
-    notices: tuple[str, ...]
+    notices: tuple[Notice, ...]
 
 
 def plan_fleet(inputs: PlanInputs, path: Path) -> FleetPlan:
@@ -106,9 +107,12 @@ def check_fleet_options(inputs: PlanInputs) -> None:
         )
 
 
-def unreachable_notices(fleet: Fleet) -> list[str]:
+def unreachable_notices(fleet: Fleet) -> list[Notice]:
     """A notice for each host that could not be read."""
-    return [f"{name} is left out: {cause}" for name, cause in fleet.unreachable.items()]
+    return [
+        Notice("unreachable", f"{name} is left out: {cause}", name)
+        for name, cause in fleet.unreachable.items()
+    ]
 
 
 def _check_none_hidden(fleet: Fleet, names: list[str]) -> None:

@@ -12,6 +12,7 @@ from vmplace.model.plan import Plan, PlannedVm
 from vmplace.model.request import Spec
 from vmplace.model.state import ExistingDomain, HostState
 from vmplace.model.stated import held_error
+from vmplace.notice import Notice
 from vmplace.phrases import name_list
 from vmplace.planner.request.expand import may_name
 from vmplace.xmlparse import Element
@@ -44,10 +45,11 @@ class Holds:
             vms.append(vm)
         notices = plan.notices
         if passing := [name for name in self.unrecorded if name in here]:
-            notices += (
+            text = (
                 f"an earlier `vmplace export` put {name_list(passing)} on hold, which binds only "
-                "this spec and hides drift; export the host again",
+                "this spec and hides drift; export the host again"
             )
+            notices += (Notice("hold-not-recorded", text, *passing),)
         return replace(
             plan,
             vms=tuple(vms),

@@ -10,6 +10,7 @@ from vmplace.idset import IdSet
 from vmplace.inventory.source import Source
 from vmplace.limits import MAX_VMS
 from vmplace.model.request import CpuPolicy, Max, Spec
+from vmplace.notice import Notice
 from vmplace.spec.merge import OPTIONS, Layer, Row, merge, unused_profiles
 from vmplace.spec.scalars import parse_domain_source
 
@@ -50,7 +51,7 @@ class PlanInputs:
 
 def spec_from(
     inputs: PlanInputs, data: bytes | None, most: int = MAX_VMS
-) -> tuple[Spec, list[str]]:
+) -> tuple[Spec, list[Notice]]:
     """The profiles, the spec file (whose content is `data`) and the flags as one, with notices."""
     layers = []
     if inputs.profiles or inputs.spec:

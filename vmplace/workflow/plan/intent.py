@@ -12,6 +12,7 @@ from vmplace.errors import BadReserveError, DoesNotFitError, InputError, NotFoun
 from vmplace.model.plan import Plan, PlannedVm
 from vmplace.model.request import Spec
 from vmplace.model.state import HostState
+from vmplace.notice import Notice
 from vmplace.phrases import name_list, named
 from vmplace.planner.intent import Memberships, inherited_hint, remember
 from vmplace.planner.request.expand import may_name
@@ -23,8 +24,7 @@ def naming_inherited_rules(state: HostState, spec: Spec) -> Iterator[None]:
     try:
         yield
     except (DoesNotFitError, InputError) as error:
-        no_room = isinstance(error, DoesNotFitError)
-        if more := inherited_hint(state, spec, error.message, all_of_it=no_room):
+        if more := inherited_hint(state, spec, error):
             error.hint += f"; {more}"
         raise
 
@@ -66,15 +66,16 @@ def _check_one_host(plan: Plan, state: HostState, spec: Spec) -> None:
             )
 
 
-def _still_on_set_aside(plan: Plan) -> Iterator[str]:
+def _still_on_set_aside(plan: Plan) -> Iterator[Notice]:
     for entry in plan.set_aside:
         if names := {
             at.name: None for at in plan.taken if pinned_within(plan.host, at, entry.cpus)
         }:
-            yield (
+            text = (
                 f'the CPUs set aside for "{entry.name}" are in use by {name_list(names)}, which '
                 "this plan does not move; `vmplace audit --fix` does, once it is applied"
             )
+            yield Notice("set-aside-in-use", text, *names)
 
 
 def _with_own_disks(vm: PlannedVm) -> PlannedVm:

@@ -24,6 +24,7 @@ from vmplace.model.plan import Plan, PlannedVm
 from vmplace.model.policy import HostPolicy
 from vmplace.model.request import NO_HUGE_PAGES, Spec, VmRequest
 from vmplace.model.stated import lift_hint
+from vmplace.notice import Notice
 from vmplace.phrases import name_list
 from vmplace.planner.guest.unchanged import spanning_if_needed
 from vmplace.planner.intent import Memberships
@@ -110,7 +111,7 @@ def _naming_obstacles(inventory: Inventory, spec: Spec) -> Iterator[None]:
     try:
         yield
     except (DoesNotFitError, InputError) as error:
-        hints = list(rename_notices(inventory.state, spec))
+        hints = list[str](rename_notices(inventory.state, spec))
         held = [domain.name for domain in inventory.state.domains if domain.stored.on_hold]
         if held and isinstance(error, DoesNotFitError):
             hints.append(f"on hold: {name_list(held)} ({lift_hint(held[0])})")
@@ -242,21 +243,23 @@ def _with_origin(vm: PlannedVm, others: Inventory) -> PlannedVm:
 
 def _notices(
     vm: PlannedVm, plan: Plan, others: Inventory, originals: Mapping[str, Element]
-) -> Iterator[str]:
+) -> Iterator[Notice]:
     yield from check_macs(vm, others.definitions)
     namesake = others.state.by_name.get(vm.name)
     if namesake is None:
         if origin := vm.request.domain or vm.request.base:
             yield from domain_notices(originals[origin], vm, plan)
     elif not namesake.stored.created:
-        yield (
+        text = (
             f'a domain named "{vm.name}" exists, and vmplace did not create it, so apply will '
             f"refuse this plan; choose another name, or place that domain with domain: {vm.name}"
         )
+        yield Notice("not-ours", text, vm.name)
     else:
         yield from source_notices(others.definitions[vm.name], vm, plan)
         if unlisted := unlisted_devices(others.definitions[vm.name], vm.request):
-            yield (
+            text = (
                 f'the entry of "{vm.name}" no longer lists the {", the ".join(unlisted)}; what '
                 "vmplace added is taken out of its definition, and no file is deleted"
             )
+            yield Notice("devices-removed", text, vm.name)

@@ -9,20 +9,21 @@ from vmplace.errors import BadValueError, UsageError, WouldLoseDataError
 from vmplace.files import write_files
 from vmplace.inventory.planfile import dump_plan
 from vmplace.model.plan import Plan
+from vmplace.notice import Notice
 from vmplace.phrases import listed
 from vmplace.tuning.cmdline import cmdline_text
 from vmplace.workflow.plan.definitions import domain_trees
 from vmplace.workflow.plan.inputs import PlanInputs
 
 
-def write_plan(plan: Plan, folder: Path, inputs: PlanInputs) -> list[str]:
+def write_plan(plan: Plan, folder: Path, inputs: PlanInputs) -> list[Notice]:
     """Write NAME.xml with its secrets for each VM, plan.json and cmdline.txt. Returns notices."""
     return write_plans({folder: (plan, inputs.uri)}, inputs.legacy_cmdline)
 
 
 def write_plans(
     plans: Mapping[Path, tuple[Plan, str | None]], legacy: bool | None, unused: Iterable[Path] = ()
-) -> list[str]:
+) -> list[Notice]:
     """Likewise for a plan and its connection in each folder. `unused` folders get no files."""
     files: dict[Path, str] = {}
     private: set[Path] = set()
@@ -44,10 +45,14 @@ def write_plans(
         }
         secret += [path for path in trees if path in private and has_secrets(trees[path])]
     write_files(files, private)
-    notices = [f"{path} holds a password, so only you can read it" for path in sorted(secret)]
+    notices = [
+        Notice("file-is-private", f"{path} holds a password, so only you can read it")
+        for path in sorted(secret)
+    ]
     for folder in (*plans, *unused):
         if strays := sorted(path.name for path in folder.glob("*.xml") if path not in files):
-            notices.append(f"{folder} also holds {listed(strays)}, not from this plan")
+            text = f"{folder} also holds {listed(strays)}, not from this plan"
+            notices.append(Notice("stray-files", text))
     return notices
 
 

@@ -16,6 +16,7 @@ from vmplace.inventory.policy import find_policy
 from vmplace.inventory.source import find_host
 from vmplace.model.plan import Plan
 from vmplace.model.request import Spec
+from vmplace.notice import Notice
 from vmplace.workflow.plan.inputs import PlanInputs, spec_from
 from vmplace.workflow.plan.intent import check_saved_plan
 from vmplace.workflow.plan.place import place
@@ -66,7 +67,7 @@ def plan_source(inputs: PlanInputs, placer: Callable[..., Plan] = place) -> Plan
 
 def _planned(
     spec: Spec,
-    notices: list[str],
+    notices: list[Notice],
     inputs: PlanInputs,
     leaving: Leaving | None,
     placer: Callable[..., Plan],
@@ -75,11 +76,11 @@ def _planned(
         host = find_host(replace(inputs.source, access=uri))
         policy = find_policy(inputs.policy, uri, this_machine=this_machine)
     if guests is None and inputs.host_source is None:
-        notices = [
-            *notices,
+        text = (
             "libvirt's daemon or Python module is missing, so the domains on this machine were "
-            "not counted; pass --connect URI, or their XML with --existing",
-        ]
+            "not counted; pass --connect URI, or their XML with --existing"
+        )
+        notices = [*notices, Notice("domains-not-counted", text)]
     plan = placer(
         host,
         spec,

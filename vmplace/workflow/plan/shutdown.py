@@ -5,12 +5,13 @@ from typing import TYPE_CHECKING
 
 from vmplace.model.plan import Plan, PlannedVm
 from vmplace.model.saving import HOST_DEVICE, INVARIANT_TSC, XEN_CELLS, shutdown_notices
+from vmplace.notice import Notice
 
 if TYPE_CHECKING:
     from vmplace.xmlparse import Element
 
 
-def about_shutdown(plan: Plan, originals: "Mapping[str, Element]") -> list[str]:
+def about_shutdown(plan: Plan, originals: "Mapping[str, Element]") -> list[Notice]:
     """The plan's notice, if it needs one. `originals` has the XML that VMs start from, by name."""
     blockers = {vm.name: _blockers(vm, plan, originals.get(vm.name)) for vm in plan.vms}
     return shutdown_notices(plan.host, blockers)

@@ -17,6 +17,7 @@ from vmplace.model.plan import Plan, PlannedVm
 from vmplace.model.request import VmRequest
 from vmplace.model.state import ExistingDomain
 from vmplace.model.stated import Stated
+from vmplace.notice import Notice
 from vmplace.phrases import listed, named
 from vmplace.planner.moves.domains import present_policy
 from vmplace.planner.request.resolve import natural
@@ -133,5 +134,5 @@ class Statements:
             current_memory_kib=wanted.current_memory_kib,
         )
         policy = present_policy(self.present.state.host, at)
-        reason = "the spec states its placement"
+        reason = Notice("stated", "the spec states its placement")
         return PlannedVm(request, policy, at, (reason,), kept=not self._differs(name))

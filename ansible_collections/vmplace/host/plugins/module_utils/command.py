@@ -93,7 +93,7 @@ class Command:
         except ValueError:
             document = {}
         if status not in (0, 1) or not document:  # 1 stands for findings, or for drift
-            self._fail(status, stderr, changed=document.get("changed", False))
+            self._fail(status, stderr, document)
         if document.pop("version") > _VERSION:
             module.fail_json(
                 msg="this host's vmplace prints a newer format than the collection reads",
@@ -103,10 +103,12 @@ class Command:
         del document["format"]
         return document
 
-    def _fail(self, status, stderr, changed):
+    def _fail(self, status, stderr, document):
         said = re.search(r"^error: (.*)\nhint: (.*)", stderr, re.M | re.S)
         if said:
             details = {"msg": said[1], "hint": said[2].strip()}
         else:
             details = {"msg": f"vmplace ended with status {status}", "stderr": stderr}
-        self.module.fail_json(rc=status, changed=changed, **details)
+        error = document.get("error") or {}
+        details.update({key: error[key] for key in ("code", "subjects") if key in error})
+        self.module.fail_json(rc=status, changed=document.get("changed", False), **details)

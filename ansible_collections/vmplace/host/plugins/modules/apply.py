@@ -105,6 +105,11 @@ notices:
   returned: success
   type: list
   elements: str
+notice_codes:
+  description: The C(code) and C(subjects) of each notice, in the order of RV(notices).
+  returned: success
+  type: list
+  elements: dict
 journal:
   description: The number for C(vmplace rollback), or V(null) if nothing was changed.
   returned: success
@@ -113,6 +118,15 @@ hint:
   description: What to do about the failure.
   returned: failure
   type: str
+code:
+  description: The kind of failure, such as V(does-not-fit). Unlike the message, it never changes.
+  returned: when vmplace fails
+  type: str
+subjects:
+  description: The names of the VMs that the failure concerns.
+  returned: when vmplace fails
+  type: list
+  elements: str
 rc:
   description: The exit status, which is 2 for bad input, 3 if the VMs do not fit, and else 4.
   returned: when vmplace fails

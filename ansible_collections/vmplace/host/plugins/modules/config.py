@@ -85,6 +85,11 @@ notices:
   returned: when O(state=present)
   type: list
   elements: str
+notice_codes:
+  description: The C(code) and C(subjects) of each notice, in the order of RV(notices).
+  returned: when O(state=present)
+  type: list
+  elements: dict
 hint:
   description: What to do about the failure.
   returned: failure
@@ -210,7 +215,7 @@ def main():
         command.spec()
         command.switches("replace_tuning")
         config = command.run()
-        about = {"boot": config["boot"], "notices": config["notices"]}
+        about = {key: config[key] for key in ("boot", "notices", "notice_codes") if key in config}
     try:
         result = converge(module, config)
     except OSError as error:
