@@ -70,9 +70,9 @@ class Images:
     def raw_content(self, source: str, uuid: str) -> Image | None:
         """What is in a disk that a defined domain opens as raw. A remote host tells that too."""
         if self._connection:
+            domain = self._connection.raw.lookupByUUIDString(uuid)
             with suppress(libvirt().libvirtError):
-                head = self._connection.raw.lookupByUUIDString(uuid).blockPeek(source, 0, 512)
-                return Image(_format_of(head))
+                return Image(_format_of(domain.blockPeek(source, 0, 512)))
         return None
 
     def resolved(self, domain: Domain) -> Domain:
