@@ -76,11 +76,6 @@ class Scene:
         """The scene with every guest as its stored definition has it."""
         return replace(self.with_vms(vm.as_defined() for vm in self.vms), connected=False)
 
-    def whole_cores(self, cpus: IdSet) -> IdSet:
-        """The online CPUs among these, with their siblings."""
-        core_of = self.host.core_of
-        return frozenset(cpu for core in self.footprint(cpus).cores for cpu in core_of[core].cpus)
-
 
 def _footprint(cores: list[Core]) -> Footprint:
     return Footprint(

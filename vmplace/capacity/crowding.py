@@ -1,8 +1,9 @@
 """Whether a placement that was planned a while ago is still free."""
 
 from collections.abc import Iterable
+from itertools import product
 
-from vmplace.capacity.cpus import floated_cores
+from vmplace.capacity.cpus import share_a_core
 from vmplace.capacity.memory import memory_claims
 from vmplace.capacity.taken import free_resources
 from vmplace.model.placement import Placement
@@ -11,18 +12,9 @@ from vmplace.phrases import named
 
 
 def rivals(others: HostState, placements: Iterable[Placement]) -> list[str]:
-    """The domains that are confined to a core that a VM owns, or own one that it is confined to."""
-    host = others.host
-    return sorted(
-        {
-            domain.name
-            for ours in placements
-            for domain in others.domains
-            for theirs in domain.placements
-            for a, b in ((ours, theirs), (theirs, ours))
-            if host.cores_of(a.dedicated_cpus) & floated_cores(host, b)
-        }
-    )
+    """The names of the domains that would share a core with a VM in any of these placements."""
+    pairs = product(placements, (at for domain in others.domains for at in domain.placements))
+    return sorted({at.name for ours, at in pairs if share_a_core(others.host, ours, at)})
 
 
 def lacking_memory(others: HostState, placements: Iterable[Placement]) -> str | None:

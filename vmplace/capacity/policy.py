@@ -30,7 +30,7 @@ def resolved(policy: HostPolicy, state: HostState) -> HostPolicy:
     host, entries = state.host, []
     recorded = {item.name: item.cpus for item in remembered_policy(state.policy_records).set_aside}
     held = held_cores(replace(state, policy=policy))
-    closed = host.cores_of(EMPTY.union(*(item.cpus for item in policy.set_aside)))
+    closed = host.cores_of(policy.set_aside_cpus)
     earlier = host.cores_of(EMPTY.union(*(recorded.get(i.name, ()) for i in policy.set_aside)))
     closed |= host.cores_of(
         host_reserve(host, policy.reserve, held | earlier, state.chosen_cpus).cpus
@@ -49,7 +49,7 @@ def resolved(policy: HostPolicy, state: HostState) -> HostPolicy:
 
 def ovs_settings(host: Host, item: SetAside, host_cpus: IdSet) -> list[str]:
     """Open vSwitch's settings to poll on what is set aside, and do the rest on the host's CPUs."""
-    local = host_cpus & EMPTY.union(*map(host.node_cpus, host.nodes_of(item.cpus)))
+    local = host_cpus & host.cpus_on(host.nodes_of(item.cpus))
     masks = {"pmd-cpu-mask": item.cpus, "dpdk-lcore-mask": local or host_cpus}
     words = [f"{key}={sum(1 << cpu for cpu in cpus):#x}" for key, cpus in masks.items() if cpus]
     if item.pages:  # DPDK takes a size in MiB for each node in turn

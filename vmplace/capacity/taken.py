@@ -40,7 +40,7 @@ def held_cores(state: HostState) -> set[Core]:
     domains = [d for d in state.domains if d.holds_resources and not d.stopped_stranger]
     pins = [at.dedicated_cpus for domain in domains for at in domain.placements]
     pins += (iothread_cpus(state.host, domain) for domain in domains if domain.own_iothreads)
-    return state.host.cores_of(EMPTY.union(*pins, *(item.cpus for item in state.policy.set_aside)))
+    return state.host.cores_of(state.policy.set_aside_cpus.union(*pins))
 
 
 def with_host_cpus_clear(state: HostState) -> HostState:

@@ -87,7 +87,7 @@ class HostRoom:
             cores: float = cores_in_all(vm, self.threads, host.arch)
         else:
             cores = vm.load / self.threads / (vcpus_per_cpu or math.inf)
-        allowed = (any(map(vm.allows, host.node_cores[node])) for node in self.nodes)
+        allowed = (any(map(vm.confinement.allows, host.node_cores[node])) for node in self.nodes)
         nodes = tuple(index for index, usable in enumerate(allowed) if usable)
         own_kib = self.free.per_vm_kib
         return Need(

@@ -249,6 +249,14 @@ class Host:
         """The online CPUs of a node."""
         return self._node_cpus.get(node, EMPTY)
 
+    def cpus_on(self, nodes: Iterable[int]) -> IdSet:
+        """The online CPUs of several nodes."""
+        return EMPTY.union(*map(self.node_cpus, nodes))
+
+    def whole_cores(self, cpus: Iterable[int]) -> IdSet:
+        """The online CPUs among these, with their siblings."""
+        return cpus_of(self.cores_of(cpus))
+
     def cores_of(self, cpus: Iterable[int]) -> set[Core]:
         """The cores that hold any of these CPUs. CPUs that are not online are passed over."""
         return set(filter(None, map(self.core_of.get, cpus)))

@@ -120,9 +120,14 @@ class Placement:
         return EMPTY.union(*set(self.pins))
 
     @property
+    def helper_pins(self) -> list[IdSet]:
+        """The pins of the emulator and of each I/O thread."""
+        return [self.emulator, *self.iothreads.values()]
+
+    @property
     def thread_cpus(self) -> IdSet:
         """The host CPUs that any vCPU, the emulator or an I/O thread is pinned to."""
-        return self.cpus.union(self.emulator, *self.iothreads.values())
+        return self.cpus.union(*self.helper_pins)
 
     @property
     def memory_nodes(self) -> IdSet:

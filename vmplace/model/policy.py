@@ -47,6 +47,11 @@ class HostPolicy:
     # What the host's own record holds. A `HostState` adds the domains' records to these.
     on_host: tuple["PolicyRecord", ...] = field(default=(), compare=False)
 
+    @property
+    def set_aside_cpus(self) -> IdSet:
+        """All the CPUs that are set aside."""
+        return EMPTY.union(*(item.cpus for item in self.set_aside))
+
     def with_spec(self, spec: Spec) -> "HostPolicy":
         """The policy for a plan of this spec. Each part that the spec states wins."""
         if self.remembered and spec.reserve.cpus:

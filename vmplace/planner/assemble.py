@@ -54,7 +54,7 @@ def assemble(task: Task, found: Arrangement) -> Plan:
     pages = _pages(found, planned)
     realtime = (found.allocations[vm.name] for vm in planned if vm.request.realtime)
     budgets, policy = _budgets(before, found.free), task.state.policy
-    quiet = (cpus_of(before.host.cores_of(item.cpus)) for item in policy.set_aside if item.isolate)
+    quiet = (before.host.whole_cores(item.cpus) for item in policy.set_aside if item.isolate)
     unused = _unused(found.free, planned) if policy.reserve.unused_cores else EMPTY
     stopped = {domain.name for domain in task.state.stopped_strangers}
     plan = Plan(

@@ -1,7 +1,7 @@
 """Cores and memory for dedicated VMs: runs the search, then turns its bins into real cores."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from itertools import chain, repeat
 
@@ -67,7 +67,7 @@ def _search(
         nodes = zip((m.node for m in at.minimums), sizes, strict=True)
         parts = tuple(NodeAllocation(node, tuple(cores.get(node, ())), kib) for node, kib in nodes)
         memory = named.get(vm.name) or Allocation((), at.page_kib)
-        helpers = _pick_helpers(problem, vm, helper_bins.get(i, ()))
+        helpers = _pick_helpers(problem, vm, helper_bins.get(i, ()), chain(*cores.values()))
         found[vm.name] = Allocation(
             parts + memory.parts,
             memory.page_kib,
@@ -133,6 +133,9 @@ def _divide_cores(
         flow.give_back(*draws[i])
         retaken = [(_take(flow, size, bins), bins) for size, bins in by_node[i]]
         draws[i] = [d for draw, bins in retaken for d in _level(flow, [draw], [[b] for b in bins])]
+    for i, (own, bins) in helpers.items():
+        if problem.demands[i].vm.emulator_cores:
+            own[-1] = _off_isolated(problem, flow, own[-1], bins, chain(*candidates[i].bins))
     counts: dict[int, Counter[int]] = {i: Counter() for i in candidates}
     for i in candidates:
         for draw in draws[i]:
@@ -149,6 +152,17 @@ def _near_controllers(
         for node in (*vm.iothread_nodes, *[None] * vm.emulator_cores)
     ]
     return [draw or _take(flow, 1, bins) for draw in near]
+
+
+def _off_isolated(
+    problem: Problem, flow: BinFlow, draw: Draw, bins: Sequence[int], vcpu_bins: Iterable[int]
+) -> Draw:
+    """The emulator's core from a bin that is not all isolated, unless the vCPUs' bins all are."""
+    ordinary = [b for b in bins if not all(map(problem.is_quiet, problem.bins[b]))]
+    if min(+draw.amounts()) in ordinary or set(ordinary).isdisjoint(vcpu_bins):
+        return draw
+    flow.give_back(draw)
+    return flow.take(1, ordinary) or _take(flow, 1, bins)
 
 
 def _take(flow: BinFlow, amount: int, bins: Sequence[int]) -> Draw:
@@ -193,14 +207,20 @@ def _pick(problem: Problem, vm: ResolvedVm, counts: Mapping[int, int]) -> list[C
     return sorted(cores, key=lambda core: (core.socket, l3_of(core), core.cpus))
 
 
-def _pick_helpers(problem: Problem, vm: ResolvedVm, bins: Sequence[int]) -> list[Core]:
-    """Take a core out of each of these bins: an I/O thread's own, else the last, isolated first."""
+def _pick_helpers(
+    problem: Problem, vm: ResolvedVm, bins: Sequence[int], vcpu_cores: Iterable[Core]
+) -> list[Core]:
+    """Take a core out of each of these bins: the one that an I/O thread has now, else the last.
+
+    Helpers prefer isolated cores if the VM's vCPUs are on such cores. Otherwise they avoid them,
+    as those cores were evidently isolated for something else.
+    """
     now = vm.request.current.iothreads if vm.request.current and vm.iothread_cores else {}
     pins = [now[thread] for thread in sorted(now)]
-    cores = []
+    wanted, cores = any(map(problem.is_quiet, vcpu_cores)), []
     for b, pin in zip(bins, chain(pins, repeat(EMPTY)), strict=False):
         own = (core for core in problem.bins[b] if pin.intersection(core.cpus))
-        quiet = (core for core in reversed(problem.bins[b]) if problem.quiet.issuperset(core.cpus))
-        cores.append(next(chain(own, quiet), problem.bins[b][-1]))
+        alike = (core for core in reversed(problem.bins[b]) if problem.is_quiet(core) == wanted)
+        cores.append(next(chain(own, alike), problem.bins[b][-1]))
         problem.bins[b].remove(cores[-1])
     return cores

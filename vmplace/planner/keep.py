@@ -87,7 +87,7 @@ def _same_size(vm: ResolvedVm, current: Placement) -> bool:
 def _allowed(vm: ResolvedVm, free: FreeResources, groups: Sequence[Group], at: list[Core]) -> bool:
     nodes, sockets = set(map(node_of, at)), {core.socket for core in at}
     near_enough = vm.device_steps(nodes, sockets) is not None
-    within_limits = all(map(vm.allows, at)) and vm.may_span(len(nodes))
+    within_limits = all(map(vm.confinement.allows, at)) and vm.may_span(len(nodes))
     return near_enough and within_limits and free.admits(groups, vm.name, at)
 
 

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Collection, Iterator
 
+from vmplace.capacity.cpus import Confinement
 from vmplace.capacity.pools import CpuPool
 from vmplace.host.model import Host
 from vmplace.idset import EMPTY, IdSet
@@ -18,24 +19,21 @@ def barred_pools(state: HostState, pools: Collection[CpuPool]) -> dict[str, Pool
     for group in (g for g in recorded_groups(memberships).values() if not g.across_hosts):
         for name, nodes in _group_limits(state, group):
             limits[name].append(nodes)
-    barred = {}
+    barred, samples = {}, {(core.node, core.kind): core for core in state.host.cores}
     for domain in state.domains:
-        kind = domain.stored.constraints.core_kind
-        allowed = [*limits[domain.name], *_own_limits(state.host, domain)]
+        own = Confinement.of(state.host, domain.stored.constraints)
+        allowed = [*limits[domain.name], *_device_limits(state.host, domain)]
         barred[domain.name] = frozenset(
             pool
             for pool in pools
-            if kind not in (None, pool.kind) or any(pool.node not in nodes for nodes in allowed)
+            if not own.allows(samples[pool]) or any(pool.node not in nodes for nodes in allowed)
         )
     return barred
 
 
-def _own_limits(host: Host, domain: ExistingDomain) -> Iterator[IdSet]:
+def _device_limits(host: Host, domain: ExistingDomain) -> Iterator[IdSet]:
     """A guest that is to be near a device stays where its plan put it, or goes to the device."""
-    constraints = domain.stored.constraints
-    if with_cpus := constraints.nodes.intersection(host.node_cores):
-        yield with_cpus
-    devices = filter(None, map(host.device, constraints.near))
+    devices = filter(None, map(host.device, domain.stored.constraints.near))
     if homes := frozenset(device.node for device in devices if device.node is not None):
         yield homes | host.nodes_of(domain.stored.placement.cpus)
 

@@ -13,6 +13,7 @@ from vmplace.model.diff import MemoryObstacle, memory_obstacle
 from vmplace.model.domain import Domain
 from vmplace.model.placement import Placement
 from vmplace.model.state import ExistingDomain
+from vmplace.planner.guest.emulator import HelperCpus
 from vmplace.rebalance.loads import GuestLoad, PoolSet, nodes_of
 from vmplace.runtime.process import node_kib
 from vmplace.runtime.sampling import Activity
@@ -116,17 +117,18 @@ def held_kib(placement: Placement, activity: Activity, layout: PoolLayout) -> di
 def moved(domain: Domain, pools: PoolSet, layout: PoolLayout) -> Placement:
     """A guest's placement in these pools. Helper threads on the host's CPUs stay on the host's."""
     old, cpus = domain.placement, layout.cpus_of(pools)
-    reserved = layout.host_cpus & EMPTY.union(*map(layout.host.node_cpus, nodes_of(pools)))
+    new = replace(old, pins=(cpus,) * len(old.pins), floating=True)
+    reserved = HelperCpus(layout.host, new, layout.host_cpus).best()
 
     def helper(before: IdSet) -> IdSet:
-        return reserved if reserved and before and before <= layout.host_cpus else cpus
+        return reserved if before and before <= layout.host_cpus else cpus
 
     cell = old.cells[0]
     if memory_motion(domain, layout)[0] == "moves":
         cell = replace(cell, nodes=layout.memory_of(pools))
     return replace(
         old,
-        pins=(cpus,) * len(old.pins),
+        pins=new.pins,
         cells=(cell,),
         emulator=helper(old.emulator),
         iothreads={thread: helper(before) for thread, before in old.iothreads.items()},

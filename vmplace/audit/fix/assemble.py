@@ -45,7 +45,7 @@ def assemble(draft: Draft) -> Plan | None:
         vms=tuple(vms),
         budgets=tuple(budgets),
         taken=others.taken,
-        isolate=draft.scene.whole_cores(EMPTY.union(*realtime)),
+        isolate=draft.host.whole_cores(EMPTY.union(*realtime)),
         notices=tuple(notices),
     )
     return remember(plan, before, nothing)

@@ -9,9 +9,10 @@ from vmplace.audit.catalog import RULES
 from vmplace.audit.findings import Finding
 from vmplace.audit.fix.rules import Mark, at_fault, badness, because, is_minor, marks
 from vmplace.audit.scene import Scene
+from vmplace.capacity.cpus import Confinement
 from vmplace.errors import InputError, UnchangeableError
 from vmplace.host.model import Host, Hypervisor
-from vmplace.idset import EMPTY, IdSet
+from vmplace.idset import IdSet
 from vmplace.model.constraints import recorded_groups
 from vmplace.model.diff import When, diff
 from vmplace.model.domain import Domain
@@ -57,8 +58,7 @@ class Draft:
     @cached_property
     def set_aside(self) -> IdSet:
         """The CPUs of the cores that are set aside."""
-        items = self.scene.state.policy.set_aside
-        return self.scene.whole_cores(EMPTY.union(*(item.cpus for item in items)))
+        return self.host.whole_cores(self.scene.state.policy.set_aside_cpus)
 
     @cached_property
     def vms(self) -> Mapping[str, ExistingDomain]:
@@ -112,6 +112,12 @@ class Draft:
         """Whether a domain has constraints that only the planner can check on other nodes."""
         asked = self.request(name).constraints
         return bool(asked.near or asked.max_nodes) or name in self._grouped
+
+    def confinement(self, name: str) -> Confinement:
+        """The cores that a domain's vCPUs may be repinned to without asking the planner."""
+        cpus = self.vms[name].placement.cpus
+        limits = Confinement.of(self.host, self.request(name).constraints, cpus)
+        return limits._replace(nodes=self.host.nodes_of(cpus)) if self.keeps_nodes(name) else limits
 
     def repair(
         self, name: str, placement: Placement, what: str, findings: Sequence[Finding]

@@ -11,7 +11,7 @@ from vmplace.audit.fix import rules
 from vmplace.audit.fix.draft import Change, Draft, Obstacles
 from vmplace.audit.fix.goal import Goal, choose_goal, state_for_moves
 from vmplace.capacity.memory import page_size
-from vmplace.capacity.taken import free_resources
+from vmplace.capacity.taken import free_resources, reserve_of
 from vmplace.errors import DoesNotFitError, InputError
 from vmplace.model.diff import diff
 from vmplace.model.plan import Concession, Plan, PlannedVm
@@ -203,6 +203,8 @@ def _try(draft: Draft, attempt: _Attempt, obstacles: Obstacles) -> dict[str, Cha
     def request(name: str) -> VmRequest:
         """What the planner is asked for a VM, which is now where the draft has it."""
         own = draft.request(name).changed(current=draft.vms[name].placement)
+        if _has_emulator_core(draft, name):
+            own = replace(own, emulator=own.emulator or "core")
         if name in denser:
             return replace(own, cpus="dedicated")
         findings = planned.get(name, ())
@@ -232,9 +234,37 @@ def _try(draft: Draft, attempt: _Attempt, obstacles: Obstacles) -> dict[str, Cha
         return _Failure(plan.left_out, plan)
     return {
         vm.name: _change(draft, vm, planned.get(vm.name, ()))
-        for vm in plan.vms
+        for vm in (_with_sound_helpers(draft, vm, plan) for vm in plan.vms)
         if diff(draft.vms[vm.name].placement, vm.placement)
     }
+
+
+def _has_emulator_core(draft: Draft, name: str) -> bool:
+    """Whether a real-time guest's emulator has a core of its own, which it needs at a new place."""
+    at, host = draft.vms[name].placement, draft.host
+    if not at.realtime_vcpus or len(host.cores_of(at.emulator)) != 1:
+        return False
+    others = (vm.placement.thread_cpus for vm in draft.scene.vms if vm.name != name)
+    return host.whole_cores(at.emulator).isdisjoint(
+        at.cpus.union(reserve_of(draft.state).cpus, *others)
+    )
+
+
+def _with_sound_helpers(draft: Draft, vm: PlannedVm, plan: Plan) -> PlannedVm:
+    """A VM that stays on its nodes keeps the emulator and I/O thread pins that nothing faults."""
+    host, old, new = draft.host, draft.vms[vm.name].placement, vm.placement
+    taken = new.cpus.union(*(other.placement.thread_cpus for other in plan.vms if other is not vm))
+    stays = len({(host.nodes_of(at.cpus), at.memory_nodes) for at in (old, new)}) == 1
+    faulted = any(f.rule in rules.HELPERS for f in draft.against.get(vm.name, ()))
+    free = all(pin and (taken - plan.host_cpus).isdisjoint(pin) for pin in old.helper_pins)
+    if faulted or old.helper_pins == new.helper_pins or not (stays and free and new.dedicated_cpus):
+        return vm
+    return replace(
+        vm,
+        placement=replace(new, emulator=old.emulator, iothreads=old.iothreads),
+        reasons=tuple(why for why in vm.reasons if not why.code.startswith("emulator-")),
+        given_up=tuple(c for c in vm.given_up if rules.FLOATING_THREADS.isdisjoint(c.rules)),
+    )
 
 
 def _within_pools(draft: Draft, rest: HostState, asked: list[VmRequest]) -> tuple[VmRequest, ...]:

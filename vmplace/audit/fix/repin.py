@@ -99,7 +99,7 @@ class _Cores:
         for domain in state.domains:
             may_move = domain.name in draft.job.requests and not draft.is_pooled(domain.name)
             for at in domain.placements:
-                helpers |= {at.emulator, *at.iothreads.values()}
+                helpers.update(at.helper_pins)
                 if may_move or at.dedicated_cpus:
                     for core in owned_cores(host, at) | floated_cores(host, at):
                         self.users[core].add(domain.name)
@@ -127,7 +127,7 @@ class _Repin:
         self, draft: Draft, cores: _Cores, name: str, broken: Collection[str], anywhere: bool
     ) -> None:
         self.scene, self.host, self.cores, self.name = draft.scene, draft.host, cores, name
-        self.constraints, self.old = draft.request(name).constraints, draft.vms[name].placement
+        self.limits, self.old = draft.confinement(name), draft.vms[name].placement
         self.scattered = not rules.SCATTERED.isdisjoint(broken)
         self.anywhere = anywhere and not (rules.OVERLAP | rules.CLOSED_CPU).isdisjoint(broken)
         self.present = self.scene.footprint(self.old.cpus)
@@ -138,7 +138,7 @@ class _Repin:
         """The VM on cores of one kind that are open to it, or None if there are too few."""
         have = Counter(core.kind for core in self.host.cores_of(self.old.cpus))
         kinds = [kind for kind, _ in have.most_common()] or ["fast", "slow"]
-        for kind in [self.constraints.core_kind] if self.constraints.core_kind else kinds:
+        for kind in [self.limits.kind] if self.limits.kind else kinds:
             pins, used = list(self.old.pins), set[Core]()
             if all(self._place_cell(cell, kind, pins, used) for cell in self.old.cells):
                 return replace(self.old, pins=tuple(pins), automatic=False, floating=False)
@@ -155,7 +155,7 @@ class _Repin:
                 for node in nodes
                 for core in self.host.node_cores.get(node, ())
                 if core.kind == kind and len(core.cpus) >= threads and core not in used
-                if self.cores.open_to(self.name, core)
+                if self.limits.allows(core) and self.cores.open_to(self.name, core)
             ]
             if len(candidates) >= len(guest_cores):
                 for vcpus, core in self._match(guest_cores, self._compact(candidates, guest_cores)):
@@ -199,10 +199,7 @@ class _Repin:
             near = min(memory or now or self.host.node_cores)
             others = sorted(self.host.node_cores, key=lambda n: self.host.remoteness(n, near))
             choices += [*([node] for node in others), others]
-        for nodes in choices:
-            asked = not self.constraints.nodes or self.constraints.nodes.issuperset(nodes)
-            if asked and (not self.keeps_nodes or now.keys() == set(nodes)):
-                yield nodes
+        return (nodes for nodes in choices if not self.keeps_nodes or now.keys() == set(nodes))
 
     def _match(
         self, guest_cores: list[_GuestCore], candidates: list[Core]

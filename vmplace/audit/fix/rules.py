@@ -13,6 +13,8 @@ INTRUSION = frozenset({"shared-on-dedicated", "emulator-on-vcpu", "rt-starves-em
 CLOSED_CPU = frozenset({"cpu-unavailable", "vm-on-set-aside"})
 # These can be about a pool, the emulator or an I/O thread, which a new pin is enough for.
 FLOATING_THREADS = INTRUSION | CLOSED_CPU | {"range-on-isolated-cpus", "emulator-misses-node"}
+# Under these, the pins of the emulator or the I/O threads may be the fault.
+HELPERS = FLOATING_THREADS | {"mixed-core-types"}
 # The vCPUs are on other nodes, or on more nodes, than they should be.
 SCATTERED = frozenset({"memory-remote", "guest-numa-mismatch", "socket-straddle"})
 # Binding the memory to the nodes of the vCPUs is enough.

@@ -4,7 +4,7 @@ No dedicated vCPU and no memory moves, and a running guest takes the change live
 """
 
 from collections import Counter
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from dataclasses import replace
 from functools import cache
 
@@ -13,13 +13,13 @@ from vmplace.audit.findings import Finding
 from vmplace.audit.fix import rules
 from vmplace.audit.fix.draft import Change, Draft, Obstacles
 from vmplace.audit.fix.goal import state_for_moves
-from vmplace.capacity.cpus import iothread_cpus, owned_cores
+from vmplace.capacity.cpus import Confinement, iothread_cpus, owned_cores
 from vmplace.capacity.taken import free_resources
 from vmplace.host.model import CoreKind, cpus_of
 from vmplace.idset import EMPTY, IdSet
 from vmplace.model.placement import Placement
 from vmplace.model.request import VmRequest
-from vmplace.planner.guest.threads import nearest_host_cpus, ordinary_cpus
+from vmplace.planner.guest.emulator import HelperCpus, balanced, idle_siblings, ordinary_cpus
 
 _POOL_RULES = rules.FLOATING_THREADS | {"memory-remote", "socket-straddle", "mixed-core-types"}
 
@@ -68,12 +68,11 @@ class _Cpus:
         state = state_for_moves(draft, repinned)
         free = free_resources(state)
         placements = [at for domain in state.domains for at in domain.placements]
-        self.dedicated = self.scene.whole_cores(
-            EMPTY.union(*(p.dedicated_cpus for p in placements))
-        )
+        self.dedicated = self.host.whole_cores(c for at in placements for c in at.dedicated_cpus)
         self.closed = draft.set_aside
         self.host_cpus = free.reserve.cpus - self.dedicated - self.closed
         self.spare_cores = [core for core in self.host.cores if core in free.cores]
+        self.spare_cores.sort(key=lambda core: not self.host.isolated.isdisjoint(core.cpus))
         owned = {core for at in placements for core in owned_cores(self.host, at)}
         shared = cpus_of((free.cores | free.floated) - owned)
         self.for_pools = shared - self.host.isolated - self.closed
@@ -93,7 +92,7 @@ class _Cpus:
             return old
         socket = self._one_socket(old) if "socket-straddle" in broken else EMPTY
         cells = (cell for cell in old.cells if cell.mode != "interleave")
-        pins, allowed = list(old.pins), self._allowed(old, request)
+        pins, allowed = list(old.pins), self._allowed(old)
         homes = {v: cell.nodes & self.scene.full_nodes for cell in cells for v in cell.vcpus}
         for vcpu, pool in enumerate(old.pins):
             home = homes.get(vcpu, EMPTY) if "memory-remote" in broken or not pool else EMPTY
@@ -122,24 +121,13 @@ class _Cpus:
         self._load[socket] += len(at.pins)
         return frozenset(core.node for core in cores[socket] if core.node is not None)
 
-    def _allowed(self, old: Placement, request: VmRequest) -> IdSet:
+    def _allowed(self, old: Placement) -> IdSet:
         """The CPUs for pools that meet a VM's recorded constraints."""
-        now, nodes = (
-            self.scene.footprint(old.cpus),
-            request.constraints.nodes.intersection(self.host.node_cores),
-        )
-        nodes = now.nodes if self.draft.keeps_nodes(old.name) else nodes
-        kind = request.constraints.core_kind or self._one_kind(old)
-        if not (nodes or kind):
+        limits = self.draft.confinement(old.name)
+        limits = limits._replace(kind=limits.kind or self._one_kind(old))
+        if limits == Confinement():
             return self.for_pools
-        return self.for_pools.intersection(
-            cpu
-            for node in nodes or self.host.node_cores
-            for core in self.host.node_cores[node]
-            if kind in (None, core.kind)
-            and (not request.constraints.per_l3 or core.l3 in now.l3_groups)
-            for cpu in core.cpus
-        )
+        return self.for_pools & cpus_of(filter(limits.allows, self.host.cores))
 
     def _one_kind(self, old: Placement) -> CoreKind | None:
         """On a hybrid host, the kind that a pool has more of, if there are enough for a pool."""
@@ -153,21 +141,29 @@ class _Cpus:
     def _pool_for(self, old: IdSet, home: IdSet, allowed: IdSet, vcpus: int) -> IdSet:
         """What is left of a pool or, if that is too little, all that its nodes have for pools."""
         nodes = home or self.scene.footprint(old).nodes or frozenset(self.host.node_cores)
-        offered = allowed & EMPTY.union(*map(self.host.node_cpus, nodes))
+        offered = allowed & self.host.cpus_on(nodes)
         left = offered & old if old else offered
         pool = left if len(left) >= max(2, min(vcpus, len(old))) else offered
         return pool if len(pool) > 1 else EMPTY  # a pool of one CPU would be a one-to-one pin
 
     def with_helpers(self, old: Placement, request: VmRequest) -> Placement:
         """A VM with its emulator and I/O threads off dedicated, closed and offline CPUs."""
-        idle = self.scene.whole_cores(old.dedicated_cpus) - old.cpus - self.closed
-        replacement = cache(
-            lambda: next(filter(None, self._replacements(old, request, idle)), EMPTY)
-        )
+        host, idle = self.host, idle_siblings(self.host, old) - self.closed
+
+        def spare(within: IdSet) -> IdSet:
+            return balanced(host, idle & within) or self._take_core(within)
+
+        helpers = HelperCpus(host, old, self.host_cpus, self.dedicated - idle | self.closed, spare)
+        local = helpers.usable & host.cpus_on(helpers.nodes)
+
+        @cache
+        def replacement() -> IdSet:
+            own = balanced(host, idle) if request.emulator == "sibling" else EMPTY
+            return helpers.best(self._take_core(local) if request.emulator == "core" else own)
 
         def repaired_iothread(pin: IdSet) -> IdSet:
             if request.dedicated_iothreads and not (pin and pin <= self.open):
-                return self._take_core(self.host.nodes_of(old.cpus)) or repaired(pin)
+                return self._take_core(local) or repaired(pin)
             return repaired(pin)
 
         def repaired(pin: IdSet) -> IdSet:
@@ -175,61 +171,24 @@ class _Cpus:
                 return pin
             if not pin:
                 return replacement() if old.dedicated_cpus & self.scene.balanced else pin
-            left = (pin & self.open) | (pin & idle)
-            left = self._balanced(left) if len(left) > 1 else left
+            left = balanced(host, pin & helpers.usable)
             # With no free CPU, it joins its vCPUs. Unpinned, it could run on a closed CPU again.
-            usable = self.host.cpus - self.closed
+            usable = host.cpus - self.closed
             return left or replacement() or pin & usable or ordinary_cpus(old) & usable
 
         emulator = repaired(old.emulator)
-        if emulator and (extra := self._to_start(old, emulator, idle)):
+        if emulator and (extra := helpers.to_start(emulator)):
             # CPUs far from the VM are given up, unless it would then have to share with a vCPU.
-            own_nodes = self.scene.footprint(old.cpus).nodes | old.memory_nodes
-            is_far = own_nodes.isdisjoint(self.scene.footprint(emulator).nodes)
+            is_far = host.nodes_of(emulator).isdisjoint(host.nodes_of(old.cpus) | old.memory_nodes)
             emulator = extra if is_far and extra.isdisjoint(old.cpus) else emulator | extra
-        return replace(
-            old,
-            emulator=emulator,
-            iothreads={thread: repaired_iothread(pin) for thread, pin in old.iothreads.items()},
-        )
+        iothreads = {thread: repaired_iothread(pin) for thread, pin in old.iothreads.items()}
+        return replace(old, emulator=emulator, iothreads=iothreads)
 
-    def _balanced(self, cpus: IdSet) -> IdSet:
-        """Nothing balances load among isolated CPUs, so a thread there gets just one."""
-        return cpus - self.host.isolated or frozenset(sorted(cpus)[:1])
-
-    def _replacements(self, at: Placement, request: VmRequest, idle: IdSet) -> Iterator[IdSet]:
-        """Where a helper thread could go, best first. Each is worked out only if it is needed."""
-        nodes = sorted(self.scene.footprint(at.cpus).nodes or self.host.node_cores)
-        if request.emulator == "sibling":
-            yield self._balanced(idle)
-        if request.emulator == "core":
-            yield self._take_core(nodes)
-        yield EMPTY.union(*(self.host_cpus & self.host.node_cpus(node) for node in nodes))
-        yield nearest_host_cpus(self.host, self.host_cpus, nodes) if self.host_cpus else EMPTY
-        yield self._balanced(idle) if at.dedicated_cpus else at.cpus & self.open
-        yield self._take_core(nodes) or self._take_core(self.host.node_cores)
-
-    def _to_start(self, at: Placement, emulator: IdSet, idle: IdSet) -> IdSet:
-        """A CPU on each node where the guest would not start unless the emulator has one."""
-        extra = EMPTY
-        for nodes in at.nodes_filled_locally(self.host.libvirt_version):
-            nodes &= self.scene.full_nodes
-            if nodes and nodes.isdisjoint(self.scene.footprint(emulator | extra).nodes):
-                local = EMPTY.union(*map(self.host.node_cpus, nodes))
-                ordinary = (pin for v, pin in enumerate(at.pins) if v not in at.realtime_vcpus)
-                extra |= (
-                    self.host_cpus & local
-                    or self._balanced(idle & local)
-                    or self._take_core(nodes)
-                    or frozenset(sorted(local & EMPTY.union(*ordinary))[:1])
-                )
-        return extra
-
-    def _take_core(self, nodes: Collection[int]) -> IdSet:
-        """A free core on one of these nodes, which nothing else then gets."""
-        core = next((core for core in self.spare_cores if core.node in nodes), None)
+    def _take_core(self, within: IdSet) -> IdSet:
+        """A pin to a free core among these CPUs, which nothing else then gets."""
+        core = next((core for core in self.spare_cores if within.issuperset(core.cpus)), None)
         if core is None:
             return EMPTY
         self.spare_cores.remove(core)
         self.for_pools = self.for_pools.difference(core.cpus)
-        return self._balanced(frozenset(core.cpus))
+        return balanced(self.host, frozenset(core.cpus))

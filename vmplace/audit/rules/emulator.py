@@ -62,7 +62,7 @@ def rt_starves_emulator(scene: Scene) -> Iterator[Hit]:
 )
 def emulator_on_vcpu(scene: Scene) -> Iterator[Hit]:
     """The emulator or an I/O thread can run on a dedicated vCPU's CPU, or another VM's core."""
-    cores = {vm: scene.whole_cores(vm.dedicated) for vm in scene.vms}
+    cores = {vm: scene.host.whole_cores(vm.dedicated) for vm in scene.vms}
     holders = Holders(scene.vms, cores.__getitem__)
     for vm in scene.vms:
         phrases = list(_on_own_vcpus(scene, vm))

@@ -23,7 +23,7 @@ from vmplace.phrases import listed, named
 def vm_on_set_aside(scene: Scene) -> Iterator[Hit]:
     """A vCPU, the emulator or an I/O thread is pinned to a core that the host's policy sets aside
     for something else."""
-    entries = [(e, scene.whole_cores(e.cpus)) for e in scene.state.policy.set_aside if e.cpus]
+    entries = [(e, scene.host.whole_cores(e.cpus)) for e in scene.state.policy.set_aside if e.cpus]
     for vm in scene.vms if entries else ():
         vcpus = [("a vCPU", pin) for pin in dict.fromkeys(vm.pins.values())]
         phrases = []

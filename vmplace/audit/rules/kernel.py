@@ -48,7 +48,7 @@ def cmdline_conflict(scene: Scene) -> Iterator[Hit]:
 def isolation_splits_core(scene: Scene) -> Iterator[Hit]:
     """The kernel isolates one thread of a core, and not its sibling."""
     if split := scene.host.split_by_isolation:
-        siblings = named("sibling", scene.whole_cores(split) - split)
+        siblings = named("sibling", scene.host.whole_cores(split) - split)
         names = [vm.name for vm in scene.vms if vm.dedicated & split]
         yield Hit(names, f"the kernel isolates {named('CPU', split)}, but not the {siblings}")
 

@@ -114,7 +114,7 @@ def _socket_room(scene: Scene) -> set[tuple[int, float]]:
     host = scene.host
     cores = Counter(core.socket for core in host.cores)
     nodes = lists_by_key({(core.socket, core.node) for core in host.cores if core.node is not None})
-    closed = EMPTY.union(*(item.cpus for item in scene.state.policy.set_aside))
+    closed = scene.state.policy.set_aside_cpus
     with suppress(InputError):  # a policy that does not fit the host keeps nothing
         closed |= reserve_of(scene.state).cpus
     kept = Counter(core.socket for core in host.cores_of(closed))

@@ -76,18 +76,17 @@ def _overlap_within(scene: Scene) -> Iterator[Hit]:
 def core_shared_across_vms(scene: Scene) -> Iterator[Hit]:
     """Two VMs have dedicated vCPUs on different threads of one core."""
 
-    def cores(vm: ExistingDomain) -> frozenset[int]:
-        return scene.footprint(vm.dedicated).cores
+    host, cores = scene.host, {vm: scene.footprint(vm.dedicated).cores for vm in scene.vms}
 
     def evidence(a: ExistingDomain, b: ExistingDomain) -> str | None:
-        shared = (cores(a) & cores(b)) - scene.footprint(a.dedicated & b.dedicated).cores
+        shared = (cores[a] & cores[b]) - scene.footprint(a.dedicated & b.dedicated).cores
         if not shared:
             return None
-        first, second = (named("CPU", vm.dedicated & scene.whole_cores(shared)) for vm in (a, b))
+        first, second = (named("CPU", vm.dedicated & host.whole_cores(shared)) for vm in (a, b))
         return f"{a.name} on {first} and {b.name} on {second} share {count_of(len(shared), 'core')}"
 
     holders = Holders(scene.vms, lambda vm: vm.dedicated)
-    yield from holders.pairs(lambda vm: scene.whole_cores(vm.dedicated) - vm.dedicated, evidence)
+    yield from holders.pairs(lambda vm: host.whole_cores(vm.dedicated) - vm.dedicated, evidence)
 
 
 @rule(
@@ -102,7 +101,8 @@ def core_shared_across_vms(scene: Scene) -> Iterator[Hit]:
 def shared_on_dedicated(scene: Scene) -> Iterator[Hit]:
     """A VM floats, in a pool or unpinned, over the cores of another VM's dedicated vCPUs or I/O
     threads."""
-    own = {vm: scene.whole_cores(vm.dedicated) | iothread_cpus(scene.host, vm) for vm in scene.vms}
+    host = scene.host
+    own = {vm: host.whole_cores(vm.dedicated) | iothread_cpus(host, vm) for vm in scene.vms}
     holders = Holders(scene.vms, own.__getitem__)
     for vm in scene.vms:
         pools = [pool or scene.balanced for pool in vm.pools]

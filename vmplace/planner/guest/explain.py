@@ -15,7 +15,7 @@ from vmplace.model.plan import Concession, Score
 from vmplace.notice import Notice
 from vmplace.phrases import count_of, named
 from vmplace.planner.guest.caches import hidden_l3_groups
-from vmplace.planner.guest.threads import idle_siblings
+from vmplace.planner.guest.emulator import idle_siblings
 from vmplace.planner.guest.topology import PROCESSOR_GROUP
 from vmplace.planner.guest.unchanged import untruths
 from vmplace.planner.request.resolve import WINDOWS_VCPUS, PageChoice, ResolvedVm
@@ -138,7 +138,7 @@ def _why_memory_and_emulator(case: Case) -> Iterator[Notice]:
         yield Notice("iothread-cores", text)
     if alloc.emulator_core:
         yield Notice("emulator-core", "the emulator has a core of its own")
-    elif placement.emulator & idle_siblings(alloc, placement):
+    elif placement.emulator & idle_siblings(case.host, placement):
         yield Notice("emulator-on-sibling", "the emulator runs on its idle sibling")
     elif placement.emulator & case.host_cpus:
         text = "the emulator runs on the nearest of the host's cores"
@@ -274,7 +274,7 @@ def _threads(case: Case) -> Iterator[Concession]:
     if missed and emulator:  # under Xen it has no pin
         text = f"the emulator has no CPU on node {format_ids(missed)}, as libvirt may need"
         yield Concession(text, ("emulator-misses-node",))
-    if case.vm.request.emulator == "sibling" and not idle_siblings(case.alloc, placement):
+    if case.vm.request.emulator == "sibling" and not idle_siblings(host, placement):
         yield Concession("it has no idle sibling for the emulator")
 
 

@@ -2,11 +2,11 @@
 
 from dataclasses import replace
 
-from vmplace.arithmetic import grouped
 from vmplace.capacity.free import Allocation
-from vmplace.host.model import Core, Host, cpus_of
+from vmplace.host.model import Core, Host
 from vmplace.idset import EMPTY, IdSet
 from vmplace.model.placement import Placement
+from vmplace.planner.guest.emulator import HelperCpus, idle_siblings, ordinary_cpus
 from vmplace.planner.request.resolve import ResolvedVm
 
 
@@ -40,16 +40,9 @@ def with_threads(
     numbers += range(first, first + count - len(numbers))
     if placement.automatic:
         return replace(placement, iothreads=dict.fromkeys(numbers, EMPTY))
-    if host.needs_one_kind:
-        kinds = {core.kind for core in host.cores_of(placement.cpus)}
-        host_cpus = frozenset(cpu for cpu in host_cpus if host.core_of[cpu].kind in kinds)
-    cpus = _own(vm, alloc, placement, host)
-    for node in set(alloc.nodes) - host.nodes_of(cpus):
-        cpus |= host_cpus & host.node_cpus(node)
-    if placement.floating:
-        cpus = cpus or placement.cpus
-    cpus = cpus or nearest_host_cpus(host, host_cpus, alloc.nodes) or ordinary_cpus(placement)
-    emulator = cpus | _to_start(alloc, placement, host, host_cpus, cpus)
+    helpers = HelperCpus(host, placement, host_cpus)
+    cpus = helpers.best(_own(vm, alloc, placement, host)) or ordinary_cpus(placement)
+    emulator = cpus | helpers.to_start(cpus)
     iothreads = dict.fromkeys(numbers, cpus)
     if (old := vm.adopted) and not (vm.emulator_cores or vm.request.emulator == "sibling"):
         # A thread that is pinned to some of the CPUs that it would get keeps its pin.
@@ -70,50 +63,16 @@ def _pin_on(core: Core, now: IdSet, host: Host) -> IdSet:
     return frozenset([min(cpus)]) if cpus & host.isolated else cpus
 
 
-def idle_siblings(alloc: Allocation, placement: Placement) -> IdSet:
-    """The threads of the VM's cores that no vCPU uses."""
-    return cpus_of(alloc.cores) - placement.cpus
-
-
 def _own(vm: ResolvedVm, alloc: Allocation, placement: Placement, host: Host) -> IdSet:
     """The emulator's own core, or the VM's idle siblings, where it is to have those."""
     asked = vm.request.emulator
     if alloc.emulator_core:
         cpus = frozenset(alloc.emulator_core.cpus)
     elif asked == "sibling" or (asked is None and vm.policy == "dedicated"):
-        cpus = idle_siblings(alloc, placement)
+        cpus = idle_siblings(host, placement)
     else:
         return EMPTY
     if not (cpus & host.isolated or (vm.request.realtime and not alloc.emulator_core)):
         return cpus
     # Nothing balances load among isolated CPUs, so a thread there gets just one.
     return frozenset(sorted(cpus)[:1]) if alloc.emulator_core or len(alloc.nodes) == 1 else EMPTY
-
-
-def nearest_host_cpus(host: Host, host_cpus: IdSet, nodes: list[int]) -> IdSet:
-    """The host's own CPUs that are nearest to these nodes; among equals, on the same socket."""
-    far = {n: min(host.remoteness(own, n) for own in nodes) for n in host.nodes_of(host_cpus)}
-    sockets = {core.socket for node in nodes for core in host.node_cores[node]}
-    rank = {n: (far[n], host.node_cores[n][0].socket not in sockets) for n in far}
-    best = grouped(rank, rank.__getitem__).get(min(rank.values(), default=(0, False)), [])
-    return host_cpus & EMPTY.union(*map(host.node_cpus, best)) or host_cpus
-
-
-def ordinary_cpus(placement: Placement) -> IdSet:
-    """The CPUs of the vCPUs that are not real-time, or of all if there are none."""
-    pins = [pin for v, pin in enumerate(placement.pins) if v not in placement.realtime_vcpus]
-    return EMPTY.union(*pins) or placement.cpus
-
-
-def _to_start(
-    alloc: Allocation, placement: Placement, host: Host, host_cpus: IdSet, cpus: IdSet
-) -> IdSet:
-    """More CPUs for the emulator: one on each node where some libvirts need it to preallocate."""
-    needed = EMPTY.union(*placement.nodes_filled_locally(host.libvirt_version))
-    extra = EMPTY
-    for node in needed - host.nodes_of(cpus):
-        local = host.node_cpus(node)
-        own = (idle_siblings(alloc, placement), ordinary_cpus(placement), placement.cpus)
-        one = next((frozenset([min(mine & local)]) for mine in own if mine & local), EMPTY)
-        extra |= host_cpus & local or one
-    return extra

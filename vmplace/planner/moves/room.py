@@ -122,7 +122,7 @@ class Room:
             bins: dict[Grade, dict[int, list[int]]] = defaultdict(lambda: defaultdict(list))
             for node in nodes:
                 for number in self.node_bins.get(node, ()):
-                    if vm.allows(core := self.sample[number]):
+                    if vm.confinement.allows(core := self.sample[number]):
                         bins[grade(core)][node].append(number)
             self._known_choices[key] = [
                 (cores_in_all(vm, threads, self.host.arch) if vm.dedicated else 1, by_node)

@@ -10,6 +10,7 @@ from operator import attrgetter
 from typing import NamedTuple
 
 from vmplace.arithmetic import grouped
+from vmplace.capacity.cpus import Confinement
 from vmplace.capacity.free import FreeResources
 from vmplace.capacity.memory import page_size
 from vmplace.capacity.taken import check_page_size
@@ -144,23 +145,18 @@ class ResolvedVm:
         current = self.request.current
         return current.cells if current and self.request.existing.fixed_cells else ()
 
-    @property
-    def confinement(self) -> object:
-        """A value that is equal for VMs that may run on the same cores."""
-        return self.request.constraints.core_kind, self.cpu_nodes, self.request.per, self.unit
-
-    def allows(self, core: Core) -> bool:
-        """Whether it may run on this core."""
-        return (
-            self.request.constraints.core_kind in (None, core.kind)
-            and (not self.cpu_nodes or core.node in self.cpu_nodes)
-            and (self.unit is None or getattr(core, self.request.per or "") == self.unit)
-        )
+    @cached_property
+    def confinement(self) -> Confinement:
+        """The cores that it may run on."""
+        kind = self.request.constraints.core_kind
+        units = EMPTY if self.unit is None else frozenset([self.unit])
+        return Confinement(kind, self.cpu_nodes, self.request.per or "", units)
 
     def usable_cores(self, free: FreeResources) -> list[Core]:
         """The free cores that it may run on, in the host's order. Shared VMs may join a pool."""
         cores = free.cores if self.dedicated else free.cores | free.floated
-        return [c for c in free.host.cores if c in cores and c.node is not None and self.allows(c)]
+        allows = self.confinement.allows
+        return [c for c in free.host.cores if c in cores and c.node is not None and allows(c)]
 
     def may_span(self, nodes: int) -> bool:
         """Whether it may be on this many nodes."""
@@ -215,7 +211,7 @@ class CoreIndex:
             if level not in self._by_unit:
                 self._by_unit[level] = grouped(cores, attrgetter(level))
             cores = self._by_unit[level].get(vm.unit, [])
-        return list(filter(vm.allows, cores))
+        return list(filter(vm.confinement.allows, cores))
 
 
 def node_of(core: Core) -> int:

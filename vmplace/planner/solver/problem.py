@@ -16,7 +16,9 @@ from typing import NamedTuple
 
 from vmplace.arithmetic import grouped
 from vmplace.capacity.free import FreeResources, Grade, grade
-from vmplace.host.bootargs import quiet_cpus
+from vmplace.host.bootargs import isolated_by, quiet_cpus
+from vmplace.host.model import Core
+from vmplace.idset import IdSet
 from vmplace.model.constraints import Group
 from vmplace.model.plan import Score
 from vmplace.planner.request.resolve import CoreIndex, ResolvedVm, node_of
@@ -140,6 +142,14 @@ class Problem:
             if key not in known:
                 known[key] = self._demand(vm, key[1])
             self.demands.append(known[key])
+
+    def is_quiet(self, core: Core) -> bool:
+        """Whether the kernel, or its command line, keeps the host's own work off a core."""
+        return self._isolated.issuperset(core.cpus)
+
+    @cached_property
+    def _isolated(self) -> IdSet:
+        return self.quiet | isolated_by(self.host.cmdline or "", max(self.host.cpus))
 
     @cached_property
     def first_equivalent(self) -> list[int]:
