@@ -1,8 +1,7 @@
 """Planning, auditing and applying as functions. Import them from `vmplace`."""
 
 import os
-from collections.abc import Collection, Sequence
-from contextlib import nullcontext
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -11,25 +10,21 @@ from vmplace.domain.write import to_text
 from vmplace.errors import UsageError
 from vmplace.files import read_bytes
 from vmplace.host.model import Host
-from vmplace.hypervisor.connection import connect
-from vmplace.hypervisor.inventory import list_guests
-from vmplace.inventory.policy import find_policy
 from vmplace.inventory.source import Source, find_host
-from vmplace.inventory.state import take_inventory
 from vmplace.inventory.waiverfile import read_waivers
 from vmplace.model.plan import Plan
 from vmplace.model.request import Spec
-from vmplace.report.applyresult import ApplyResult, preview_result, run_result
+from vmplace.notice import Notice
+from vmplace.report.applyresult import ApplyResult, result_of
 from vmplace.spec.load import load_profile, read_spec, read_spec_file
 from vmplace.spec.merge import merge
 from vmplace.tuning.cmdline import cmdline_text
-from vmplace.workflow.apply.applying import apply_unattended, preview
+from vmplace.workflow.apply.applying import Apply
 from vmplace.workflow.apply.checks import ApplyOptions
 from vmplace.workflow.auditing import AuditInputs, audit_host, check_names
+from vmplace.workflow.operator import Operator
 from vmplace.workflow.plan.definitions import domain_trees
-from vmplace.workflow.plan.intent import check_saved_plan
-from vmplace.workflow.plan.place import place
-from vmplace.workflow.plan.planning import Leaving
+from vmplace.workflow.plan.planning import PlanRequest
 
 StrPath = str | os.PathLike[str]
 
@@ -67,26 +62,9 @@ def plan(
     is the default only if `uri` is local.
     """
     spec = replace(spec, ignore_stopped=True) if ignore_stopped else spec
-    return _plan(host, spec, existing, uri, move_others, policy)
-
-
-def _plan(
-    host: Host,
-    spec: Spec,
-    existing: Sequence[StrPath],
-    uri: str | None,
-    move_others: bool,
-    policy: StrPath | None,
-    leaving: Collection[str] = (),
-) -> Plan:
-    with connect(uri) if uri else nullcontext() as connection:
-        guests = list_guests(connection) if connection else None
-        local = bool(connection and connection.local)
-        kept = find_policy(None if policy is None else Path(policy), uri, this_machine=local)
-    files = [Path(path) for path in existing]
-    return place(
-        host, spec, files, guests, kept, move_others=move_others, local=local, leaving=leaving
-    )
+    source = Source(uri, host, files=[Path(path) for path in existing], policy=_path(policy))
+    request = PlanRequest(spec, source, move_others)
+    return request.plan(request.read())
 
 
 def domain_xml(plan: Plan, *, uri: str | None = None) -> dict[str, str]:
@@ -112,7 +90,7 @@ def audit_domains(
         targets=[os.fspath(domain) for domain in domains],
         host_source=None if host is None else os.fspath(host),
         waivers=[waiver for path in waivers for waiver in read_waivers(Path(path))],
-        policy=None if policy is None else Path(policy),
+        policy=_path(policy),
     )
     found = audit_host(inputs, uri)
     check_names(inputs, [found])
@@ -143,21 +121,14 @@ def apply(
         )
     if isinstance(wanted, Spec) and ignore_stopped:
         wanted = replace(wanted, ignore_stopped=True)
-
-    def source(resolved: str | None, leaving: Leaving | None) -> Plan:
-        if isinstance(wanted, Spec):
-            gone = leaving(wanted) if leaving else ()
-            return _plan(probe(uri=resolved), wanted, (), resolved, move_others, policy, gone)
-        with connect(resolved) as connection:
-            guests, local = list_guests(connection), connection.local
-            path = None if policy is None else Path(policy)
-            kept = find_policy(path, connection.uri, this_machine=local)
-        check_saved_plan(wanted, take_inventory(wanted.host, guests, policy=kept).state)
-        return wanted
-
     options = ApplyOptions(
         live=live, start=start, prune=prune, allocate_hugepages=allocate_hugepages, check=check
     )
-    if check:
-        return preview_result(preview(uri, source, options))
-    return run_result(*apply_unattended(uri, source, options))
+    notices: list[Notice] = []  # of the lock and of recovery
+    request = PlanRequest(wanted, Source(policy=_path(policy)), move_others)
+    result = result_of(Apply(options, Operator(notice=notices.append)).on_host(uri, request))
+    return replace(result, notices=(*notices, *result.notices))
+
+
+def _path(path: StrPath | None) -> Path | None:
+    return None if path is None else Path(path)

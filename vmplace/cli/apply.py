@@ -1,56 +1,27 @@
 """`vmplace apply`."""
 
 import sys
-from collections.abc import Callable
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import click
 
 from vmplace.cli.fleet_option import fleet_option
 from vmplace.cli.options import format_option, plan_options, yes_option
-from vmplace.cli.output import confirm, notice, say
+from vmplace.cli.output import notice, say
 from vmplace.cli.recovery import recovering_terminal
 from vmplace.cli.sections import PlanCommand
 from vmplace.errors import UsageError, VmplaceError
-from vmplace.hypervisor.definitions import Define
-from vmplace.hypervisor.holds import Hold
-from vmplace.hypervisor.hostrecord import RecordPolicy
-from vmplace.hypervisor.journal import JournalFile
-from vmplace.hypervisor.lifetime import Autostart, Prune
-from vmplace.hypervisor.pinning import Repin
-from vmplace.hypervisor.pools import Grow
-from vmplace.hypervisor.running import Start
-from vmplace.hypervisor.steps import Step
-from vmplace.hypervisor.transaction import rollback_command
-from vmplace.report.applyresult import (
-    ApplyResult,
-    failed_result,
-    notices_of,
-    preview_result,
-    result_json,
-    run_result,
-)
-from vmplace.report.changes import check_summary, idle_summary, proposal_report, proposal_summary
+from vmplace.report.applyresult import fleet_result_json, result_json, result_of
+from vmplace.report.changes import proposal_report, run_notices, run_summary, step_line
 from vmplace.report.driftmetrics import drift_metrics
+from vmplace.report.fleet import fleet_summary
 from vmplace.report.plansummary import summary
-from vmplace.workflow.apply.applying import Proposal, carry_out, plan_and_propose, preview
+from vmplace.workflow.apply.applying import Apply, HostRun
 from vmplace.workflow.apply.checks import ApplyOptions
-from vmplace.workflow.apply.pruning import refuse_unasked
+from vmplace.workflow.plan.fleet import FleetPlan
 from vmplace.workflow.plan.inputs import PlanInputs
-from vmplace.workflow.plan.planning import plan_source
-from vmplace.workflow.recovery import changing
-
-_DONE = {
-    RecordPolicy: "recorded",
-    Prune: "undefined",
-    Autostart: "set the autostart of",
-    Hold: "set the hold of",
-    Grow: "grew the pool of",
-    Define: "defined",
-    Repin: "repinned",
-    Start: "started",
-}
 
 
 @click.command("apply", cls=PlanCommand)
@@ -75,7 +46,6 @@ _DONE = {
 def command(
     inputs: PlanInputs,
     fleet: Path | None,
-    dry_run: bool,
     output_format: str,
     yes: bool,
     **flags: bool,
@@ -94,83 +64,48 @@ def command(
       vmplace apply plan.json --connect qemu+ssh://root@host/system --yes
     """
     options = ApplyOptions(legacy_cmdline=inputs.legacy_cmdline, **flags)
-    if fleet:
-        from vmplace.cli.fleet_apply import FleetRun
+    if output_format == "prometheus" and fleet:
+        raise UsageError("--format prometheus is for one host", "use --format json")
+    if output_format == "prometheus" and not options.check:
+        raise UsageError("--format prometheus reports drift, and applies nothing", "add --check")
+    show = partial(_show, options, as_data=output_format != "table", yes=yes)
+    run = Apply(options, recovering_terminal(show, yes=yes))
 
-        FleetRun(inputs, fleet, options, output_format, _progress).run(dry_run, yes)
-        return
-    run = _Run(inputs, options, as_data=output_format != "table")
-    data: Callable[[ApplyResult, VmplaceError | None], str] = result_json
-    if output_format == "prometheus":
-        if not options.check:
-            raise UsageError(
-                "--format prometheus reports drift, and applies nothing", "add --check"
-            )
-        data = partial(drift_metrics, str(inputs.spec or ""))
+    def print_data(error: VmplaceError | None = None) -> None:
+        if output_format == "json":
+            click.echo((fleet_result_json if fleet else result_json)(run, error), nl=False)
+        elif output_format == "prometheus":
+            result = result_of(run.hosts[""])
+            click.echo(drift_metrics(str(inputs.spec or ""), result, error), nl=False)
+
     try:
-        result = run.preview() if dry_run or options.check else run.apply(yes)
+        run.run(inputs, fleet)
     except VmplaceError as error:
-        if run.as_data:
-            click.echo(data(failed_result(run.proposal, run.recovered), error), nl=False)
+        print_data(error)
         raise
-    if run.as_data:
-        click.echo(data(result, None), nl=False)
-    if options.check and result.drift:
+    print_data()
+    if options.check and run.drift:
         sys.exit(1)
 
 
-class _Run:
-    """One run of the command. It keeps how far it got, for the JSON of a run that fails."""
+def _show(options: ApplyOptions, value: Any, *, as_data: bool, yes: bool) -> None:
+    """Print a value that the workflow shows.
 
-    def __init__(self, inputs: PlanInputs, options: ApplyOptions, as_data: bool) -> None:
-        self.inputs, self.options, self.as_data = inputs, options, as_data
-        self.proposal: Proposal | None = None
-        self.recovered: list[JournalFile] = []
-
-    def preview(self) -> ApplyResult:
-        proposal = preview(self.inputs.uri, plan_source(self.inputs), self.options)
-        for entry in proposal.unfinished:
-            notice(f"{entry} has not finished; a real run would wait for it, or recover first")
-        self._show(proposal, asking=False)
-        if proposal.pruning.sweeping:
-            notice("the spec lists none of the VMs that its id made, so --yes will be refused")
-        if self.options.check:
-            say(check_summary(proposal))
-        elif proposal.changes.steps:
-            say(f"dry run: would apply {proposal_summary(proposal)}")
-        else:
-            say(idle_summary(proposal))
-        return preview_result(proposal)
-
-    def apply(self, yes: bool) -> ApplyResult:
-        source = plan_source(self.inputs)  # first, so that a mistyped spec changes nothing
-        operator = recovering_terminal(yes=yes)
-        with changing(self.inputs.uri, operator, self.recovered.append) as (connection, journals):
-            proposal = self.proposal = plan_and_propose(connection, source, self.options)
-            self._show(proposal, asking=not yes)
-            if not proposal.changes.steps:
-                say(idle_summary(proposal))
-                return run_result(proposal, None, self.recovered)
-            if yes:
-                refuse_unasked(proposal.pruning)
-            pruned = ", ".join(step.name for step in proposal.changes.prunes)
-            removal = f", and UNDEFINE {pruned}" if pruned else ""
-            confirm(f"Apply {proposal.changes.summary()} to {connection.uri}{removal}?", yes)
-            outcome = carry_out(connection, journals, proposal, _progress)
-        for text in outcome.notices:
-            notice(text)
-        undo = f"`{rollback_command(connection, outcome.entry)}` undoes it"
-        say(f"applied {proposal_summary(proposal)}; {undo}")
-        return run_result(proposal, outcome, self.recovered)
-
-    def _show(self, proposal: Proposal, asking: bool) -> None:
-        """With data on standard output, someone who is asked sees the diff on standard error."""
-        if asking or not self.as_data:
-            click.echo(proposal_report(proposal), nl=False, err=self.as_data)
-        say(f"planned {summary(proposal.plan)}")
-        for text in dict.fromkeys((*notices_of(proposal), *proposal.unmade)):
-            notice(text)
-
-
-def _progress(step: Step) -> None:
-    say(f"{_DONE[type(step)]} {step.name}")
+    With data on standard output, the diff is left out, or goes to standard error for a user who
+    is about to be asked.
+    """
+    if isinstance(value, FleetPlan):
+        say(f"planned {fleet_summary(value)}")
+        notice(*value.notices)
+    elif not isinstance(value, HostRun) or value.proposal is None:
+        say(step_line(value))
+    else:
+        proposal, prefix = value.proposal, value.name and f"{value.name}: "
+        if not value.committed:
+            if not (as_data and (yes or options.previews)):
+                click.echo(proposal_report(proposal, value.name), nl=False, err=as_data)
+            if not value.name:
+                say(f"planned {summary(proposal.plan)}")
+        notice(*(prefix + text for text in run_notices(value, proposal)))
+        if last := run_summary(value, proposal, check=options.check):
+            say(prefix + last)

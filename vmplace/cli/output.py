@@ -31,9 +31,10 @@ def drop_unwritten() -> None:
             os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
 
 
-def notice(text: str) -> None:
-    """Tell the user something that is not part of the result."""
-    say(f"{click.style('notice:', fg='yellow')} {text}")
+def notice(*texts: str) -> None:
+    """Tell the user things that are not part of the result, on a line each."""
+    for text in texts:
+        say(f"{click.style('notice:', fg='yellow')} {text}")
 
 
 @contextmanager

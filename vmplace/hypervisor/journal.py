@@ -25,7 +25,7 @@ from vmplace.errors import (
 from vmplace.files import sync_folder, write_files
 from vmplace.formats.codec import dump_document, from_json, load_document, to_json
 from vmplace.formats.stored import JOURNAL
-from vmplace.hypervisor.connection import connect
+from vmplace.hypervisor.connection import Access, connect
 from vmplace.hypervisor.definitions import Define
 from vmplace.hypervisor.history import folder_of, folders_of, label, state_dir
 from vmplace.hypervisor.holds import Hold
@@ -247,11 +247,12 @@ def _entries_in(folder: Path) -> list[JournalFile]:
     return sorted(JournalFile(int(m[1]), m[2], cast(State, m[3]), folder) for m in matches)
 
 
-def journals_of(uri: str) -> Journals:
-    """The journals of the host at a URI. Nothing is changed."""
+def journals_of(access: Access) -> Journals:
+    """The journals of a host. Nothing is changed."""
+    uri = access if isinstance(access, str) else access.uri
     if not has_daemon(uri):
         return Journals(folder_of(uri))
-    with connect(uri) as connection, _state_access(state_dir()):
+    with connect(access) as connection, _state_access(state_dir()):
         own, *others = folders_of(connection.uri, identity_of(connection))
     return Journals(own, tuple(others))
 
@@ -264,11 +265,11 @@ def any_unfinished() -> bool:
 
 
 @contextmanager
-def locked(uri: str, notice: Callable[[Notice], None]) -> Iterator[Journals]:
-    """Hold the lock of the host at a URI, and give its journals."""
-    with connect(uri, readonly=False) as connection, host_lock(connection, notice):
+def locked(access: Access, notice: Callable[[Notice], None]) -> Iterator[Journals]:
+    """Hold the lock of a host, and give its journals."""
+    with connect(access, readonly=False) as connection, host_lock(connection, notice):
         give_id(connection)
-        journals = journals_of(uri)
+        journals = journals_of(connection)
         journals.prepare()
         if has_daemon(connection.uri):
             label((journals.folder, *journals.others), identity_of(connection))

@@ -58,6 +58,7 @@ class RawInventory:
     policy: HostPolicy | None  # from `find_policy`, before the domains' own records are added
     connected: bool
     local: bool  # the host is this machine
+    described: bool  # the hardware is not all as the host itself reports it
 
     @cached_property
     def on_connection(self) -> "Mapping[str, DomainWithXml]":
@@ -109,7 +110,8 @@ def read_inventory(source: Source) -> RawInventory:
         host = find_host(replace(source, access=connection))
         local = connection.local if connection else source.host is None
         policy = find_policy(source.policy, connection, this_machine=local)
-    return RawInventory(host, guests, source.files, policy, connection is not None, local)
+    described = source.host is not None or source.node_memory_kib is not None
+    return RawInventory(host, guests, source.files, policy, bool(connection), local, described)
 
 
 def find_host(source: Source) -> Host:

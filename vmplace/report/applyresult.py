@@ -3,7 +3,7 @@
 No secret is in any of them.
 """
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 
 from vmplace.domain.attached import host_resources
@@ -11,17 +11,18 @@ from vmplace.domain.read import parse_domain
 from vmplace.domain.secrets import hide_secrets
 from vmplace.domain.write import to_text
 from vmplace.errors import VmplaceError
-from vmplace.formats.codec import dump_document
+from vmplace.formats.codec import dump_document, to_json
 from vmplace.hypervisor.definitions import Define
 from vmplace.hypervisor.hostrecord import RecordPolicy
 from vmplace.hypervisor.journal import JournalFile
 from vmplace.hypervisor.pinning import Repin
-from vmplace.hypervisor.transaction import Committed
 from vmplace.idset import format_ids
 from vmplace.model.diff import PINS, Aspect, Diff, When
 from vmplace.notice import Notice
+from vmplace.report.fleet import unreachable_json
 from vmplace.report.plansummary import concessions
-from vmplace.workflow.apply.applying import Proposal
+from vmplace.workflow.apply.applying import Apply, HostRun
+from vmplace.workflow.apply.proposal import Proposal
 
 VERSION = 1
 LIVE, NEXT_START, NEXT_BOOT = When.LIVE.value, When.NEXT_START.value, "next host boot"
@@ -59,51 +60,66 @@ class ApplyResult:
     journal: int | None = None  # the number for `vmplace rollback`
 
 
-def preview_result(proposal: Proposal) -> ApplyResult:
-    """The result of a check or a dry run."""
-    changes = (*map(_recovery, proposal.unfinished), *changes_of(proposal))
+def result_of(host: HostRun) -> ApplyResult:
+    """What a run did on a host, or would do. A run that failed lists its changes as not made."""
+    recovered = tuple(replace(_recovery(entry), made=True) for entry in host.recovered)
+    if (proposal := host.proposal) is None:
+        return ApplyResult(changed=bool(recovered), changes=recovered)
+    done, committed = host.stage == "done", host.committed
+    proposed = (*map(_recovery, proposal.unfinished), *changes_of(proposal))
+    changes = (*recovered, *(replace(change, made=done) for change in proposed))
     return ApplyResult(
-        changed=bool(changes),
-        drift=proposal.drift,
+        changed=bool(recovered if host.stage == "waiting" else changes),
+        drift=bool(proposal.stray_pins) if done else proposal.drift,
         changes=changes,
         pending=tuple(pending_of(proposal)),
         unmade=proposal.unmade,
-        notices=notices_of(proposal),
+        notices=notices_of(proposal) + (committed.notices if committed else ()),
+        journal=committed.entry.number if committed else None,
     )
 
 
-def run_result(
-    proposal: Proposal, outcome: Committed | None, recovered: Sequence[JournalFile]
-) -> ApplyResult:
-    """The result of a real run. `outcome` is None if it had no step to take."""
-    preview = preview_result(replace(proposal, unfinished=tuple(recovered)))
-    return replace(
-        preview,
-        drift=bool(proposal.stray_pins),
-        changes=tuple(replace(change, made=True) for change in preview.changes),
-        notices=preview.notices + (outcome.notices if outcome else ()),
-        journal=outcome.entry.number if outcome else None,
-    )
-
-
-def failed_result(proposal: Proposal | None, recovered: Sequence[JournalFile]) -> ApplyResult:
-    """The result of a run that was refused, or that failed and was undone."""
-    preview = preview_result(proposal) if proposal else ApplyResult()
-    made = tuple(replace(_recovery(entry), made=True) for entry in recovered)
-    return replace(preview, changed=bool(made), changes=made + preview.changes)
-
-
-def result_json(result: ApplyResult, error: VmplaceError | None = None) -> str:
+def result_json(run: Apply, error: VmplaceError | None = None) -> str:
     """The document of `apply --format json`, which is printed after a failure too.
 
     Beside the result's keys, `error` is null, or has `message`, `hint`, `status`, `code` and
     `subjects`. The message says if something could not be undone.
     """
-    return dump_document("apply", VERSION, {**vars(result), "error": error})
+    return dump_document("apply", VERSION, {**vars(result_of(run.hosts[""])), "error": error})
+
+
+def fleet_result_json(run: Apply, error: VmplaceError | None = None) -> str:
+    """The document of `apply --format json`, with a `host` in each change."""
+    results = {n: result_of(h) for n, h in run.hosts.items() if h.proposal or h.recovered}
+
+    def of_all(field: str) -> list[dict[str, object]]:
+        return [
+            {"host": name, **to_json(change)}
+            for name, result in results.items()
+            for change in getattr(result, field)
+        ]
+
+    body = {
+        "changed": any(result.changed for result in results.values()),
+        "drift": any(result.drift for result in results.values()),
+        "changes": of_all("changes"),
+        "pending": of_all("pending"),
+        "unmade": [f"{name}: {text}" for name, r in results.items() for text in r.unmade],
+        "notices": [
+            n.prefixed(f"{name}: ", name) for name, r in results.items() for n in r.notices
+        ],
+        "hosts": [
+            {"name": name, "changed": result.changed, "journal": result.journal}
+            for name, result in results.items()
+        ],
+        "unreachable": unreachable_json(run.unreachable),
+        "error": error,
+    }
+    return dump_document("apply", VERSION, body)
 
 
 def notices_of(proposal: Proposal) -> tuple[Notice, ...]:
-    """Those of the plan and of apply, each once, as apply repeats some of the planner's checks."""
+    """The notices of the plan and of apply, each once, as both make some of the same checks."""
     plan = proposal.plan
     return tuple(dict.fromkeys((*plan.notices, *concessions(plan), *proposal.notices)))
 

@@ -6,14 +6,33 @@ from collections.abc import Iterable
 import click
 
 from vmplace.errors import VmplaceError
+from vmplace.hypervisor.definitions import Define
+from vmplace.hypervisor.holds import Hold
+from vmplace.hypervisor.hostrecord import RecordPolicy
 from vmplace.hypervisor.journal import JournalFile
+from vmplace.hypervisor.lifetime import Autostart, Prune
+from vmplace.hypervisor.pinning import Repin
+from vmplace.hypervisor.pools import Grow
+from vmplace.hypervisor.running import Start
+from vmplace.hypervisor.steps import Step
 from vmplace.phrases import count_of, name_list
-from vmplace.report.applyresult import changes_of, pending_of, public_xml
+from vmplace.report.applyresult import changes_of, notices_of, pending_of, public_xml
 from vmplace.report.table import table
-from vmplace.workflow.apply.applying import Proposal
+from vmplace.workflow.apply.applying import HostRun
+from vmplace.workflow.apply.proposal import Proposal
 from vmplace.workflow.apply.undoing import Rollback
 
 _COLOURS = {"+": "green", "-": "red", "@": "cyan"}
+_DONE = {
+    RecordPolicy: "recorded",
+    Prune: "undefined",
+    Autostart: "set the autostart of",
+    Hold: "set the hold of",
+    Grow: "grew the pool of",
+    Define: "defined",
+    Repin: "repinned",
+    Start: "started",
+}
 _STATES = {
     "running": "unfinished",
     "starting": "unfinished",
@@ -35,21 +54,52 @@ def _diff(name: str, old: str | None, new: str | None) -> str:
     return "".join(click.style(line, fg=_COLOURS.get(line[0])) + "\n" for line in lines)
 
 
-def proposal_report(proposal: Proposal) -> str:
-    """A diff of each definition, then each change and when it takes effect."""
+def proposal_report(proposal: Proposal, host: str = "") -> str:
+    """A diff of each definition, then each change and when it takes effect. `host` heads it."""
     changes = [*changes_of(proposal), *pending_of(proposal)]
     diffs = [_diff(c.name, c.before, c.after) for c in changes if c.kind in ("define", "redefine")]
     rows = [(change.when, change.name, change.description) for change in changes]
-    return "\n".join([*diffs, table(("WHEN", "WHAT", "CHANGE"), rows) + "\n"] if rows else [])
+    if not rows:
+        return ""
+    heading = click.style(f"# {host}", bold=True) + "\n" if host else ""
+    return heading + "\n".join([*diffs, table(("WHEN", "WHAT", "CHANGE"), rows) + "\n"])
 
 
-def proposal_summary(proposal: Proposal) -> str:
+def step_line(step: Step) -> str:
+    """Such as `defined web-1`."""
+    return f"{_DONE[type(step)]} {step.name}"
+
+
+def run_notices(host: HostRun, proposal: Proposal) -> list[str]:
+    """The notices of a host's changes: as they are proposed, or once they have been made."""
+    if host.committed:
+        return list(host.committed.notices)
+    waits = "has not finished; a real run would wait for it, or recover first"
+    texts = [f"{entry} {waits}" for entry in proposal.unfinished]
+    texts += dict.fromkeys((*notices_of(proposal), *proposal.unmade))
+    if host.stage == "previewed" and proposal.pruning.sweeping:
+        texts.append("the spec lists none of the VMs that its id made, so --yes will be refused")
+    return texts
+
+
+def run_summary(host: HostRun, proposal: Proposal, *, check: bool) -> str | None:
+    """The last line about a host. There is none while its changes wait to be made."""
+    if host.committed:
+        return f"applied {_summary(proposal)}; `{host.undo_command}` undoes it"
+    if check:
+        return _check_summary(proposal)
+    if not proposal.changes.steps:
+        return _idle_summary(proposal)
+    return f"dry run: would apply {_summary(proposal)}" if host.stage == "previewed" else None
+
+
+def _summary(proposal: Proposal) -> str:
     """Such as `2 new domains, 1 start, but not 1 change (see the notices)`."""
     rest = f", but not {_unmade(proposal)}" if proposal.unmade else ""
     return proposal.changes.summary() + rest
 
 
-def idle_summary(proposal: Proposal) -> str:
+def _idle_summary(proposal: Proposal) -> str:
     """The last line of an apply that has no step to take."""
     if proposal.unmade:
         return f"nothing was changed: apply cannot make {_unmade(proposal)}"
@@ -58,14 +108,14 @@ def idle_summary(proposal: Proposal) -> str:
     return "nothing to change"
 
 
-def check_summary(proposal: Proposal) -> str:
+def _check_summary(proposal: Proposal) -> str:
     """The last line of `apply --check`."""
     found = [f"{entry} did not finish" for entry in proposal.unfinished]
     if proposal.changes.steps:
-        found.append(f"apply would make {proposal_summary(proposal)}")
+        found.append(f"apply would make {_summary(proposal)}")
     if proposal.stray_pins:
         found.append(f"--live would repin {name_list(r.name for r in proposal.stray_pins)}")
-    return f"drift: {'; '.join(found)}" if found else idle_summary(proposal)
+    return f"drift: {'; '.join(found)}" if found else _idle_summary(proposal)
 
 
 def _unmade(proposal: Proposal) -> str:

@@ -1,10 +1,8 @@
 """A fleet's plan, as text and for programs."""
 
 from collections.abc import Callable, Iterable, Mapping
-from typing import TYPE_CHECKING
 
 from vmplace.arithmetic import lists_by_key
-from vmplace.errors import VmplaceError
 from vmplace.formats.codec import dump_document, to_json
 from vmplace.formats.stored import PLAN
 from vmplace.model.plan import Plan
@@ -14,9 +12,6 @@ from vmplace.report.plansummary import concessions, first_concessions, pool_noti
 from vmplace.report.table import table
 from vmplace.units import format_size
 from vmplace.workflow.plan.fleet import FleetPlan
-
-if TYPE_CHECKING:
-    from vmplace.report.applyresult import ApplyResult
 
 _MOST_NOTICES = 12
 
@@ -71,39 +66,6 @@ def fleet_json(planned: FleetPlan) -> str:
         "notices": planned.notices,
     }
     return dump_document("fleet-plan", 1, body)
-
-
-def fleet_result_json(
-    results: "Mapping[str, ApplyResult]",
-    unreachable: Mapping[str, str],
-    error: VmplaceError | None = None,
-) -> str:
-    """The document of `apply --format json`, with a `host` in each change."""
-
-    def of_all(field: str) -> list[dict[str, object]]:
-        return [
-            {"host": name, **to_json(change)}
-            for name, result in results.items()
-            for change in getattr(result, field)
-        ]
-
-    body = {
-        "changed": any(result.changed for result in results.values()),
-        "drift": any(result.drift for result in results.values()),
-        "changes": of_all("changes"),
-        "pending": of_all("pending"),
-        "unmade": [f"{name}: {text}" for name, r in results.items() for text in r.unmade],
-        "notices": [
-            n.prefixed(f"{name}: ", name) for name, r in results.items() for n in r.notices
-        ],
-        "hosts": [
-            {"name": name, "changed": result.changed, "journal": result.journal}
-            for name, result in results.items()
-        ],
-        "unreachable": unreachable_json(unreachable),
-        "error": error,
-    }
-    return dump_document("apply", 1, body)
 
 
 def unreachable_json(causes: Mapping[str, str]) -> list[dict[str, str]]:

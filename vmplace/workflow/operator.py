@@ -5,6 +5,8 @@ from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import Any
 
+from vmplace.notice import Notice
+
 
 def _ignore(_: object) -> None:
     """Do nothing."""
@@ -17,6 +19,6 @@ class Operator:
     show: Callable[[Any], None] = _ignore  # gets a value, such as a diff, for `report` to render
     ask: Callable[[str], None] = _ignore  # gets a question, and raises unless the answer is yes
     say: Callable[[str], None] = _ignore  # gets a line of progress
-    notice: Callable[[str], None] = _ignore
+    notice: Callable[[Notice], None] = _ignore
     working: Callable[[str], AbstractContextManager[object]] = nullcontext  # wraps slow work
     unattended: bool = True  # `ask` agrees without asking anyone, as with --yes

@@ -17,8 +17,7 @@ from vmplace.hypervisor.journal import Changes, JournalFile, Journals
 from vmplace.hypervisor.pinning import pins_of, plan_repin
 from vmplace.hypervisor.transaction import commit, rollback_command
 from vmplace.inventory.domains import check_names, from_guest
-from vmplace.inventory.policy import find_policy
-from vmplace.inventory.state import take_inventory
+from vmplace.inventory.source import Source, read_inventory
 from vmplace.model.diff import VCPUS_OR_MEMORY, Aspect, diff
 from vmplace.model.placement import Placement
 from vmplace.model.request import Reserve, Spec
@@ -66,13 +65,12 @@ def rebalance_host(uri: str | None, options: RebalanceOptions, operator: Operato
 
 def observe(connection: Connection, options: RebalanceOptions) -> Observed:
     """Measure every running guest."""
-    host, guests = watched_host(connection), list_guests(connection)
-    check_names(options.exclude, {guest.name for guest in guests})
-    kept = find_policy(options.policy, connection.uri, this_machine=connection.local)
-    state = take_inventory(host, guests, policy=kept).state
+    found = read_inventory(Source(connection, watched_host(connection), policy=options.policy))
+    check_names(options.exclude, found.guests)
+    state = found.state
     return Observed(
         state=replace(state, policy=state.policy.with_spec(Spec((), options.reserve))),
-        activity=measure_guests(guests, options.seconds),
+        activity=measure_guests(list(found.guests.values()), options.seconds),
         available_kib=available_kib(),
         cgroups=urlsplit(connection.uri).path == "/system",
         balancing=numa_balancing_on(),

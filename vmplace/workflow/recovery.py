@@ -7,9 +7,10 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from typing import NamedTuple
 
-from vmplace.hypervisor.connection import Connection, connect
+from vmplace.hypervisor.connection import Access, Connection, connect
 from vmplace.hypervisor.journal import JournalFile, Journals, journals_of, locked
 from vmplace.hypervisor.transaction import OnConflict, roll_back
+from vmplace.notice import Notice
 from vmplace.workflow.apply import undoing
 from vmplace.workflow.operator import Operator
 
@@ -24,22 +25,23 @@ class UndoOptions(NamedTuple):
 
 @contextmanager
 def changing(
-    uri: str | None,
+    access: Access | None,
     operator: Operator,
     recovered: Callable[[JournalFile], None] = lambda _: None,
     timeout: float | None = None,
 ) -> Iterator[tuple[Connection, Journals]]:
     """A writable connection, locked, on which no earlier run is left half done."""
     with (
-        connect(uri, readonly=False, timeout=timeout) as connection,
-        locked(connection.uri, operator.notice) as journals,
+        connect(access, readonly=False, timeout=timeout) as connection,
+        locked(connection, operator.notice) as journals,
     ):
         for entry in journals.unfinished():
             rollback = undoing.rollback_of(connection, entry)
             if kept := undoing.keep_if_in_use(connection, rollback):
                 operator.notice(kept)
             else:
-                operator.notice(f"{entry} of {rollback.time} did not finish, so it is undone first")
+                text = f"{entry} of {rollback.time} did not finish, so it is undone first"
+                operator.notice(Notice("recovering", text))
                 operator.show(rollback)
                 _undo(connection, rollback, UndoOptions(), operator)
             recovered(entry)
@@ -49,7 +51,7 @@ def changing(
 def list_journals(uri: str | None) -> list[JournalFile]:
     """This user's journals of a host, oldest first."""
     with connect(uri) as connection:
-        return journals_of(connection.uri).entries()
+        return journals_of(connection).entries()
 
 
 def roll_back_run(
@@ -58,16 +60,15 @@ def roll_back_run(
     """Undo the journal with this number, or by default the last one that is in effect."""
     with (
         connect(uri, readonly=False) as connection,
-        nullcontext() if dry_run else locked(connection.uri, operator.notice),
+        nullcontext() if dry_run else locked(connection, operator.notice),
     ):
-        journals = journals_of(connection.uri)
+        journals = journals_of(connection)
         rollback = undoing.rollback_of(connection, undoing.choose(journals, number))
         operator.say(f"{rollback.entry} was made at {rollback.time}")
         operator.show(rollback)
         if later := ", ".join(map(str, undoing.later_than(journals, rollback.entry))):
-            operator.notice(
-                f"{later} came later, and may use what this gives back; check with `vmplace audit`"
-            )
+            text = f"{later} came later, and may use what this gives back"
+            operator.notice(Notice("later-runs", f"{text}; check with `vmplace audit`"))
         if dry_run:
             undoing.check_rollback(rollback, options.on_conflict)
             operator.say(f"dry run: would undo {rollback.entry}")

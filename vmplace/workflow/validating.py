@@ -19,8 +19,8 @@ from vmplace.errors import (
     suggest,
 )
 from vmplace.files import read_bytes
-from vmplace.hypervisor.connection import connect, default_uri
-from vmplace.hypervisor.inventory import Guest, list_guests
+from vmplace.hypervisor.connection import Connection, connect
+from vmplace.hypervisor.inventory import Guest, guests_by_name
 from vmplace.idset import EMPTY, format_ids
 from vmplace.inventory.domains import locate
 from vmplace.spec.scalars import parse_domain_source
@@ -69,11 +69,15 @@ def validate(
     """Validate the VMs. `ask` gets the warnings about running VMs first, and raises to stop."""
     with connect(inputs.uri, readonly=False) as connection:
         require_local(connection)
-        guests = {guest.name: guest for guest in list_guests(connection)}
+        guests = guests_by_name(connection)
         runner = LocalRunner(find_harness(options.harness))
         host = read_machine(runner)
         _require_one_source(inputs, options, guests)
-        definitions = _existing(options, guests) if options.guests else _planned(inputs, host, say)
+        definitions = (
+            _existing(options, guests)
+            if options.guests
+            else _planned(connection, inputs, host, say)
+        )
         subjects = _subjects(definitions, options, guests)
         for subject in subjects:
             _require_runnable(subject, host)
@@ -122,15 +126,17 @@ def _require_one_source(
         raise UsageError(f'"{spec}" is a domain, not a spec file', f"pass --guest {spec}")
 
 
-def _planned(inputs: PlanInputs, host: Machine, say: Callable[[str], None]) -> Iterable[Element]:
-    plan = plan_from(inputs)
+def _planned(
+    connection: Connection, inputs: PlanInputs, host: Machine, say: Callable[[str], None]
+) -> Iterable[Element]:
+    plan = plan_from(inputs, connection)
     if {frozenset(core.cpus) for core in plan.host.cores} != {cpu.siblings for cpu in host.cpus}:
         raise WrongHostError(
             f"the plan is for {plan.host.name}, whose cores are not this machine's", _ELSEWHERE
         )
     for notice in plan.notices:
         say(notice)
-    return domain_trees(plan, inputs.uri or default_uri()).values()
+    return domain_trees(plan, connection).values()
 
 
 def _existing(options: ValidateOptions, guests: Mapping[str, Guest]) -> Iterator[Element]:

@@ -7,14 +7,14 @@ import pytest
 
 from tests.support.strategies import random_host, random_request
 from vmplace import domain_xml
+from vmplace import plan as plan_for
 from vmplace.audit.run import audit
 from vmplace.audit.scene import Scene
 from vmplace.errors import DoesNotFitError, InputError
 from vmplace.idset import format_ids
-from vmplace.inventory.state import take_inventory
+from vmplace.inventory.source import Source, read_inventory
 from vmplace.model.request import SetAside, Spec
 from vmplace.planner.moves.outcome import has_moved
-from vmplace.workflow.plan.place import place
 
 
 def foreign_xml(rng, host, name, cores):
@@ -34,7 +34,7 @@ def foreign_xml(rng, host, name, cores):
 
 
 def errors(host, files):
-    report = audit(Scene(take_inventory(host, (), files).state))
+    report = audit(Scene(read_inventory(Source(host=host, files=files)).state))
     return {(f.rule, f.domains) for f in report.findings if f.severity == "error"}
 
 
@@ -53,14 +53,14 @@ def test_a_history_of_plans(seed, tmp_path):
         request = replace(request, memory_kib=request.memory_kib or 2**20)
         spec = Spec((request,), set_aside=(SetAside("pmd", frozenset(aside.cpus)),))
         try:
-            plan = place(host, spec, files)
+            plan = plan_for(host, spec, existing=files)
             assert all(vm.policy == "shared" for vm in plan.vms if vm.makes_way)
         except InputError:
             continue
         except DoesNotFitError as error:
             if "--move-others" not in error.hint:
                 continue
-            plan = place(host, spec, files, move_others=True)
+            plan = plan_for(host, spec, existing=files, move_others=True)
             assert all(f'"{vm.name}"' in error.hint for vm in plan.vms if has_moved(vm))
 
         before = errors(host, files)
@@ -73,5 +73,5 @@ def test_a_history_of_plans(seed, tmp_path):
             assert vm.placement.cpus.isdisjoint(aside.cpus)
             assert vm.placement.dedicated_cpus.isdisjoint(plan.host_cpus)
             assert not has_moved(vm) or vm.reasons[0].startswith("moves")
-        again = place(host, spec, files, move_others=True)
+        again = plan_for(host, spec, existing=files, move_others=True)
         assert all(vm.kept for vm in again.vms)

@@ -21,10 +21,10 @@ from vmplace.hypervisor.inventory import list_guests
 from vmplace.hypervisor.journal import journals_of, locked
 from vmplace.idset import parse_ids
 from vmplace.tuning.pools import Arguments
-from vmplace.workflow.apply.applying import carry_out, propose
 from vmplace.workflow.apply.checks import ApplyOptions
+from vmplace.workflow.apply.proposal import carry_out, plan_and_propose
 from vmplace.workflow.plan.inputs import PlanInputs
-from vmplace.workflow.plan.planning import plan_from
+from vmplace.workflow.plan.planning import plan_request
 
 pytestmark = pytest.mark.libvirt
 
@@ -337,18 +337,20 @@ def test_a_guest_that_cannot_start_undoes_the_apply(embed, apply, tmp_path, stat
 def test_an_edit_made_while_apply_asks_is_not_overwritten(embed, apply, monkeypatch):
     embed.raw.defineXML(database())
     edited = []
-    monkeypatch.setattr("vmplace.cli.apply.confirm", lambda *_: edited.append(edit(embed, "db")))
+    monkeypatch.setattr(
+        "vmplace.cli.output.confirm", lambda *_, **__: edited.append(edit(embed, "db"))
+    )
     assert "changed by someone else" in apply("--domain", "db", status=4).stderr
     assert [stored(embed, "db")] == edited
 
 
 def test_cores_taken_past_the_lock_undo_the_apply(embed, apply, monkeypatch):
-    def take_every_core(*_):
+    def take_every_core(*_, **__):
         cpus = ",".join(map(str, local_host().cpus))
         pinned = f"<cputune><vcpupin vcpu='0' cpuset='{cpus}'/></cputune>"
         embed.raw.defineXML(small_domain("rival", pinned)).setAutostart(1)
 
-    monkeypatch.setattr("vmplace.cli.apply.confirm", take_every_core)
+    monkeypatch.setattr("vmplace.cli.output.confirm", take_every_core)
     assert '"rival" took cores' in apply(*NEW, status=2).stderr
     assert [guest.name for guest in list_guests(embed)] == ["rival"]
 
@@ -363,8 +365,8 @@ def test_two_applies_at_once_take_different_cores(embed, tmp_path):
             f"vms: [{{name: {name}, vcpus: 1, memory: 32MiB, hugepages: none, cpus: dedicated}}]"
         )
         inputs = PlanInputs(spec, uri=embed.uri, hypervisor="qemu", reserve_cores=0)
-        with connect(embed.uri, readonly=False) as c, locked(c.uri, waited.append) as journals:
-            proposal = propose(c, plan_from(inputs), ApplyOptions())
+        with connect(embed.uri, readonly=False) as c, locked(c, waited.append) as journals:
+            proposal = plan_and_propose(c, plan_request(inputs), ApplyOptions())
             with suppress(threading.BrokenBarrierError):
                 both_planned.wait(1)
             carry_out(c, journals, proposal)

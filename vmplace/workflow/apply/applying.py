@@ -1,263 +1,196 @@
-"""From a plan and a connection to the changes that make the one true of the other."""
+"""The steps of `apply`. One host is applied as a fleet of one.
 
-import re
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
-from dataclasses import dataclass, replace
-from functools import partial
+Every host is locked, read and checked before the first is changed. Each is then changed all or
+nothing. The operator is shown a `FleetPlan` once a fleet is planned, a `Rollback` before a killed
+run is undone, a `HostRun` when it is proposed and again when it is committed, and each `Step`.
+"""
 
-from vmplace.domain.macs import check_macs
-from vmplace.domain.write import to_text
-from vmplace.errors import SystemFailureError
-from vmplace.host.abilities import with_abilities
-from vmplace.host.model import Host
-from vmplace.hypervisor.connection import Connection, connect
-from vmplace.hypervisor.definitions import Define
-from vmplace.hypervisor.hostrecord import RecordPolicy, read_record
-from vmplace.hypervisor.images import Images
-from vmplace.hypervisor.inventory import Guest, list_guests, read_host
-from vmplace.hypervisor.journal import Changes, JournalFile, Journals, journals_of, locked
-from vmplace.hypervisor.lifetime import Autostart
-from vmplace.hypervisor.nvram import choose_nvram
-from vmplace.hypervisor.pinning import Repin, pins_of, plan_repin
-from vmplace.hypervisor.running import Start
-from vmplace.hypervisor.steps import Step
-from vmplace.hypervisor.transaction import Committed, commit, roll_back
-from vmplace.inventory.domains import from_guest
-from vmplace.inventory.state import inventory_of, take_inventory
-from vmplace.model.diff import Diff, When
-from vmplace.model.plan import Plan
-from vmplace.model.policy import PolicyRecord, worth_keeping
-from vmplace.model.state import HostState
-from vmplace.notice import Notice
-from vmplace.tuning.cmdline import missing_arguments
-from vmplace.workflow.apply.checks import ApplyOptions, preflight
-from vmplace.workflow.apply.domains import check_newcomers
-from vmplace.workflow.apply.formats import check_formats
-from vmplace.workflow.apply.holds import check_holds, check_stated, hold_steps, stated_repins
-from vmplace.workflow.apply.host import check_host, check_topology
-from vmplace.workflow.apply.pruning import Pruning, choose_prunes, leaving, refuse_unasked
-from vmplace.workflow.apply.targets import Target, new_target, old_target
-from vmplace.workflow.apply.undoing import check_rollback, keep_if_in_use, rollback_of
-from vmplace.workflow.plan.definitions import absent_trees
-from vmplace.workflow.plan.planning import PlanSource
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Literal
+
+from vmplace.errors import UsageError, VmplaceError, WrongHostError
+from vmplace.fleet.choose import on_host
+from vmplace.hypervisor.connection import Connection, connect, default_uri
+from vmplace.hypervisor.identity import identity_of
+from vmplace.hypervisor.journal import JournalFile, Journals, any_unfinished, journals_of
+from vmplace.hypervisor.transaction import Committed, rollback_command
+from vmplace.inventory.fleet import ask_each, source_of
+from vmplace.phrases import count_of, listed
+from vmplace.spec.fleet import FleetFile, read_fleet_file
+from vmplace.workflow.apply.checks import ApplyOptions
+from vmplace.workflow.apply.proposal import Proposal, carry_out, plan_and_propose
+from vmplace.workflow.apply.pruning import refuse_unasked
+from vmplace.workflow.operator import Operator
+from vmplace.workflow.plan.inputs import PlanInputs
+from vmplace.workflow.plan.planning import PlanRequest, plan_request
+from vmplace.workflow.recovery import changing
 
 
-@dataclass(frozen=True)
-class Proposal:
-    """What applying a plan would do, and what it would leave for later."""
+@dataclass
+class HostRun:
+    """How far an apply has got on one host."""
 
-    plan: Plan
-    changes: Changes
-    waiting: Mapping[str, Diff]  # what each running guest still lacks once the changes are made
-    boot_arguments: tuple[str, ...]  # those that the plan wants and the running kernel lacks
-    notices: tuple[Notice, ...]
-    unmade: tuple[str, ...]  # each change that was asked for and is not made, with the reason
-    stray_pins: tuple[Repin, ...] = ()  # in a check without --live: the moves that it would add
-    unfinished: tuple[JournalFile, ...] = ()  # in a preview: those that a real run would recover
-    pruning: Pruning = Pruning()  # noqa: RUF009 (it is frozen)
-    targets: tuple[Target, ...] = ()
+    name: str = ""  # its name in the fleet; a host on its own has none
+    uri: str | None = None
+    timeout: float | None = None  # for opening the connection
+    stage: Literal["waiting", "previewed", "done"] = "waiting"
+    recovered: list[JournalFile] = field(default_factory=list)  # killed runs that were undone
+    proposal: Proposal | None = None
+    committed: Committed | None = None
+    undo_command: str = ""
+
+    @contextmanager
+    def naming_errors(self) -> Iterator[None]:
+        """In a fleet, an error says which host it is about."""
+        try:
+            yield
+        except VmplaceError as error:
+            if self.name:
+                raise on_host(self.name, error) from error
+            raise
+
+
+class Apply:
+    """One run of the command. `hosts` says how far each host has got, even after a failure."""
+
+    def __init__(self, options: ApplyOptions, operator: Operator) -> None:
+        self.options, self.operator = options, operator
+        self.hosts = {"": HostRun()}
+        self.unreachable: Mapping[str, str] = {}
+        self._locks = ExitStack()
+        self._locked: dict[str, tuple[Connection, Journals]] = {}
 
     @property
     def drift(self) -> bool:
-        """Whether there is something to change, with the options as they are or with --live."""
-        return bool(self.changes.steps or self.stray_pins or self.unfinished)
+        """Whether any host was found to have something to change."""
+        return any(host.proposal and host.proposal.drift for host in self.hosts.values())
 
+    def run(self, inputs: PlanInputs, fleet: Path | None) -> None:
+        """Apply what the user gave to a fleet, or else to the host that it names."""
+        if fleet:
+            self._on_fleet(inputs, fleet)
+        else:
+            inputs = replace(inputs, uri=inputs.uri or default_uri())
+            self.on_host(inputs.uri, plan_request(inputs, prune=self.options.prune))
 
-def preview(uri: str | None, source: PlanSource, options: ApplyOptions) -> Proposal:
-    """What an apply would do. It takes no lock, writes no file and needs only read access."""
-    with connect(uri) as connection:
-        unfinished = tuple(journals_of(connection.uri).unfinished())
-        return replace(plan_and_propose(connection, source, options), unfinished=unfinished)
+    def on_host(self, uri: str | None, request: PlanRequest) -> HostRun:
+        """Apply a request to the host at a URI."""
+        self.hosts[""].uri = uri
+        with self._locks:
+            self._apply({"": request}, order=[""])
+        return self.hosts[""]
 
+    def _on_fleet(self, inputs: PlanInputs, path: Path) -> None:
+        from vmplace.workflow.plan.fleet import plan_fleet
 
-def plan_and_propose(connection: Connection, source: PlanSource, options: ApplyOptions) -> Proposal:
-    """Make the plan, and work out the changes. Nothing is changed."""
-    check_topology(connection)  # first, as a plan would be made from the wrong CPUs
-    plan = source(connection.uri, partial(leaving, connection) if options.prune else None)
-    return propose(connection, plan, options)
-
-
-def propose(connection: Connection, plan: Plan, options: ApplyOptions) -> Proposal:
-    """Check a plan against the connection, and work out the changes. Nothing is changed."""
-    host = _read_host(connection, plan)  # anew, as the plan may be from a file or for --host
-    check_host(plan, host, connection.uri)
-    plan = replace(plan, host=with_abilities(plan.host, host))
-    guests = {guest.name: guest for guest in list_guests(connection)}
-    found = {name: from_guest(guest) for name, guest in guests.items()}
-    new_xml = absent_trees(plan, found)
-    state = inventory_of(host, found.values()).state
-    pruning = choose_prunes(connection, guests.values(), plan) if options.prune else Pruning()
-    state = state.without({step.name for step in pruning.steps})
-    targets = [
-        new_target(vm, new_xml[vm.name])
-        if vm.name in new_xml
-        else old_target(vm, plan, found[vm.name], cgroups=connection.is_system)
-        for vm in plan.vms
-    ]
-    remaining = {name: found[name].root for name in state.by_name}
-    for vm in plan.vms:
-        check_macs(vm, remaining)  # a saved plan may not have known of the other domain
-    for target in (t for t in targets if t.old is None and t.vm.request.is_new):
-        choose_nvram(connection, target.root)
-    cleared = preflight(connection, state, plan, targets, options)
-    defines = tuple(
-        _define(t, guests.get(t.name)) for t in targets if t.changed and not t.transient
-    )
-    watched = (t for t in targets if t.running and (options.live or options.check))
-    repins = tuple(filter(None, (_repin(connection, t, guests[t.name]) for t in watched)))
-    if options.live or options.check:
-        repins += tuple(stated_repins(connection, state, plan, guests))
-    waiting = {
-        t.name: t.live_diff.without(*t.live_diff.at(When.LIVE)) if options.live else t.live_diff
-        for t in targets
-        if t.live_diff and not t.transient
-    }
-    changes = Changes(
-        pools=tuple(cleared.growth),
-        definitions=defines,
-        repins=repins if options.live else (),
-        starts=tuple(Start(t.name, t.domain.uuid or "", paused=True) for t in cleared.starting),
-        prunes=pruning.steps,
-        autostarts=tuple(filter(None, map(_autostart, targets))),
-        holds=tuple(hold_steps(state, plan, {step.name for step in defines})),
-    )
-    check_holds(targets, {s.name for s in changes.repins} | {s.name for s in changes.autostarts})
-    if not options.check:  # which reports the drift, whether or not it can be put back
-        check_stated(state, plan, targets)
-    if changes.steps or plan.policy_changed:
-        domains = (*(read.existing.stored for read in found.values()), *(t.domain for t in targets))
-        records = [domain.policy_record for domain in domains]
-        records.append(plan.policy_record if plan.policy_changed else None)
-        changes = replace(changes, policies=_policy_steps(connection, records))
-    return Proposal(
-        plan=plan,
-        changes=changes,
-        waiting={name: rest for name, rest in waiting.items() if rest},
-        boot_arguments=_boot_arguments(plan, host, options.legacy_cmdline),
-        notices=(
-            *cleared.notices,
-            *_left_behind(plan, state, options),
-            *_of_other_specs(plan, targets),
-        ),
-        unmade=(*cleared.unmade, *pruning.unmade),
-        pruning=pruning,
-        targets=tuple(targets),
-        stray_pins=() if options.live else repins,
-    )
-
-
-def carry_out(
-    connection: Connection,
-    journals: Journals,
-    proposal: Proposal,
-    progress: Callable[[Step], None] = lambda _: None,
-) -> Committed:
-    """Make the changes, all or none, under the lock that was held while they were proposed."""
-
-    def verify() -> None:
-        now = take_inventory(proposal.plan.host, list_guests(connection))
-        check_newcomers(now.state, proposal.plan)
-        images = Images(connection)
-        for target in proposal.targets:  # a remote host reads a disk only for a defined domain
-            check_formats(images, target)
-
-    return commit(connection, journals, "apply", proposal.changes, verify=verify, progress=progress)
-
-
-def apply_unattended(
-    uri: str | None, source: PlanSource, options: ApplyOptions
-) -> tuple[Proposal, Committed | None, list[JournalFile]]:
-    """The steps of `vmplace.apply()`. Also returns the runs that it first recovered from.
-
-    `cli.apply` takes the same steps, and shows and asks between them.
-    """
-    notices: list[Notice] = []
-    with connect(uri, readonly=False) as connection, locked(connection.uri, notices.append) as log:
-        recovered = log.unfinished()
-        for entry in recovered:
-            rollback = rollback_of(connection, entry)
-            if kept := keep_if_in_use(connection, rollback):
-                notices.append(kept)
-            else:
-                check_rollback(rollback, "refuse")
-                notices += roll_back(connection, entry, "refuse").notices
-        proposal = plan_and_propose(connection, source, options)
-        refuse_unasked(proposal.pruning)
-        outcome = carry_out(connection, log, proposal) if proposal.changes.steps else None
-    return replace(proposal, notices=(*notices, *proposal.notices)), outcome, recovered
-
-
-def _read_host(connection: Connection, plan: Plan) -> Host:
-    """Only a writable connection tells libvirt's hugetlbfs mounts, so a dry run tries one."""
-    if connection.readonly and plan.pages:
-        with suppress(SystemFailureError), connect(connection.uri, readonly=False) as writable:
-            return read_host(writable)
-    return read_host(connection)
-
-
-def _policy_steps(
-    connection: Connection, records: Iterable[PolicyRecord | None]
-) -> tuple[RecordPolicy, ...]:
-    """The step, if one is needed, after which the host remembers what its domains record."""
-    before = read_record(connection).policies
-    after = worth_keeping([*before, *records])
-    return () if after == before else (RecordPolicy(before, after),)
-
-
-def _define(target: Target, guest: Guest | None) -> Define:
-    before = guest.xml.decode() if guest else None
-    return Define(target.name, target.domain.uuid or "", before, to_text(target.root))
-
-
-def _autostart(target: Target) -> Autostart | None:
-    wanted, now = target.vm.request.autostart, bool(target.old and target.old.existing.autostart)
-    if wanted is None or wanted == now or target.transient:
-        return None
-    return Autostart(target.name, target.domain.uuid or "", wanted)
-
-
-def _repin(connection: Connection, target: Target, guest: Guest) -> Repin | None:
-    """Also where the diff is empty, as a thread may have been moved behind libvirt's back."""
-    wanted, diff = target.domain.placement, target.live_diff
-    if diff is None or len(diff.after_live.pins) != len(wanted.pins):
-        return None
-    memory = diff.after_live.memory_nodes == wanted.memory_nodes
-    return plan_repin(connection, guest, pins_of(wanted, memory=memory))
-
-
-def _boot_arguments(plan: Plan, host: Host, legacy: bool | None) -> tuple[str, ...]:
-    hook = any(vm.name in host.hooked for vm in plan.vms)
-    return missing_arguments(plan, host, legacy, hook=hook)
-
-
-def _left_behind(plan: Plan, state: HostState, options: ApplyOptions) -> Iterator[Notice]:
-    """The spec's VMs that it no longer lists. Without an id, those named like its entries."""
-    stems = {_unnumbered(vm.name) for vm in plan.vms if not vm.request.domain}
-    others = [d.stored for d in state.without(plan.listed).domains if d.stored.created]
-    own = [d.name for d in others if d.spec_id and d.spec_id == plan.spec_id]
-    alike = [d.name for d in others if d.name not in own and _unnumbered(d.name) in stems]
-    for names, way in (
-        ([] if options.prune else own, "pass --prune"),
-        (alike, "`virsh undefine` it"),
-    ):
-        if names:
-            text = (
-                f"made by vmplace earlier, and not in this plan: {', '.join(names)}; each holds "
-                f"its CPUs and memory until you {way}"
+        if self.options.prune:
+            raise UsageError(
+                "--prune cannot go with --fleet, as it would miss the hosts that the spec has left",
+                "undefine those VMs with virsh; apply names each that it finds",
             )
-            yield Notice("left-behind", text, *names)
+        file = read_fleet_file(path)
+        self.hosts = {e.name: HostRun(e.name, e.uri, file.timeout) for e in file.hosts}
+        with self._locks:
+            order = [] if self.options.previews else self._take_turn(file)
+            with self.operator.working("planning the fleet"):
+                planned = plan_fleet(inputs, path)
+            self.unreachable = planned.unreachable
+            requests = {}
+            for name, plan in planned.plans.items():
+                if not (entry := file.entry(name)).uri:
+                    raise WrongHostError(
+                        f'{entry.where}: "{name}" is on paper, and the plan has VMs on it',
+                        "give it connect: URI, or keep new VMs off it with closed: true",
+                    ).about(name)
+                requests[name] = PlanRequest(plan, source_of(entry, inputs.policy), fresh=True)
+            self.operator.show(planned)
+            self._apply(requests, [*order, *requests])
+
+    def _take_turn(self, file: FleetFile) -> list[str]:
+        """Get a fleet ready to be planned. Returns the order in which its hosts are to be locked.
+
+        Killed runs are undone first, as that changes the hosts. Two runs that planned at the same
+        time could each give one new VM a host, so runs take turns at the first open host. As all
+        runs lock in one order, no two can wait for each other.
+        """
+        killed = ask_each(file, lambda c: journals_of(c).unfinished()) if any_unfinished() else {}
+        for name in filter(killed.get, killed):
+            with self._locks:
+                self._lock(self.hosts[name])
+        identities = ask_each(file, identity_of)
+        order = sorted(identities, key=identities.__getitem__)
+        if first := next((name for name in order if not file.entry(name).closed), None):
+            self._lock(self.hosts[first])
+        return order
+
+    def _apply(self, requests: Mapping[str, PlanRequest], order: Sequence[str]) -> None:
+        """The steps that one host and a fleet share. Hosts are locked in `order`."""
+        hosts = [self.hosts[name] for name in requests]
+        if self.options.previews:
+            for host in hosts:
+                self._preview(host, requests[host.name])
+            return
+        for name in sorted(requests, key=order.index):
+            self._lock(self.hosts[name])
+        proposals = {host.name: self._propose(host, requests[host.name]) for host in hosts}
+        if ready := {name: found for name, found in proposals.items() if found.changes.steps}:
+            self._ask(ready)
+            self._carry_out(ready)
+
+    def _preview(self, host: HostRun, request: PlanRequest) -> None:
+        """Show what would change. This takes no lock, writes no file and needs only read access."""
+        with host.naming_errors(), connect(host.uri, timeout=host.timeout) as connection:
+            unfinished = tuple(journals_of(connection).unfinished())
+            proposal = plan_and_propose(connection, request, self.options)
+        host.proposal, host.stage = replace(proposal, unfinished=unfinished), "previewed"
+        self.operator.show(host)
+
+    def _lock(self, host: HostRun) -> None:
+        """Lock a host until `_locks` closes, and undo any run that was killed there."""
+        if host.name not in self._locked:
+            lock = changing(host.uri, self.operator, host.recovered.append, host.timeout)
+            with host.naming_errors():
+                self._locked[host.name] = self._locks.enter_context(lock)
+            self._locks.callback(self._locked.pop, host.name)
+
+    def _propose(self, host: HostRun, request: PlanRequest) -> Proposal:
+        with host.naming_errors():
+            host.proposal = plan_and_propose(self._locked[host.name][0], request, self.options)
+        host.stage = "waiting" if host.proposal.changes.steps else "done"
+        self.operator.show(host)
+        return host.proposal
+
+    def _ask(self, ready: Mapping[str, Proposal]) -> None:
+        if (proposal := ready.get("")) is None:
+            self.operator.ask(f"Apply these changes to {count_of(len(ready), 'host')}?")
+            return
+        if self.operator.unattended:
+            refuse_unasked(proposal.pruning)
+        pruned = ", ".join(step.name for step in proposal.changes.prunes)
+        where = self._locked[""][0].uri + (f", and UNDEFINE {pruned}" if pruned else "")
+        self.operator.ask(f"Apply {proposal.changes.summary()} to {where}?")
+
+    def _carry_out(self, ready: Mapping[str, Proposal]) -> None:
+        names = list(ready)
+        for done, name in enumerate(names):
+            host, (connection, journals) = self.hosts[name], self._locked[name]
+            try:
+                with host.naming_errors():
+                    committed = carry_out(connection, journals, ready[name], self.operator.show)
+            except BaseException:  # Ctrl-C too
+                if name:
+                    self.operator.say(
+                        f"stopped at {name}; applied: {_all_of(names[:done])}; not started: "
+                        f"{_all_of(names[done + 1 :])}; the same command goes on from there"
+                    )
+                raise
+            host.committed, host.stage = committed, "done"
+            host.undo_command = rollback_command(connection, committed.entry)
+            self.operator.show(host)
 
 
-def _of_other_specs(plan: Plan, targets: Sequence[Target]) -> Iterator[Notice]:
-    for target in (t for t in targets if plan.spec_id and not t.vm.request.domain):
-        if (owner := target.domain.spec_id) != plan.spec_id:
-            text = (
-                f'"{target.name}" was made by the spec "{owner}", and only that one prunes it; to '
-                "hand it over, change the id in its metadata with `virsh edit`"
-            )
-            yield Notice("of-other-spec", text, target.name)
-
-
-def _unnumbered(name: str) -> str:
-    return re.sub(r"-?[0-9]+$", "", name)
+def _all_of(names: Sequence[str]) -> str:
+    return listed(names, most=len(names)) or "none"

@@ -1,6 +1,6 @@
 """The checks of a plan's XML against the host, in order. A new one is a line in `preflight`.
 
-A check that has notices yields them, and runs only as they are collected. `workflow.applying`
+A check that has notices yields them, and runs only as they are collected. `proposal`
 checks the host itself before these, and the other domains once more after the changes.
 """
 
@@ -35,6 +35,12 @@ class ApplyOptions:
     prune: bool = False  # undefine the VMs that the spec made and no longer lists
     legacy_cmdline: bool | None = None  # for the kernel arguments it shows; None is by the kernel
     check: bool = False  # also look for threads that are off their pins, without `live`
+    dry_run: bool = False
+
+    @property
+    def previews(self) -> bool:
+        """Whether the changes are only shown."""
+        return self.dry_run or self.check
 
 
 @dataclass(frozen=True)
@@ -61,7 +67,7 @@ def preflight(
     affected = [target for target in targets if target.changed or target.name in names]
 
     domains.check_uuids(state, targets)
-    journals = journals_of(connection.uri)
+    journals = journals_of(connection)
     for target in targets:
         domains.check_domain(target, live=options.live, starting=target.name in names)
         check_formats(images, target)

@@ -1,15 +1,15 @@
 """Which domains `--prune` undefines: those that the spec's id made, and that it no longer lists."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from vmplace.domain.ownership import read_spec_id
 from vmplace.errors import UsageError, WouldLoseDataError
 from vmplace.hypervisor.connection import Connection
 from vmplace.hypervisor.holds import on_hold
-from vmplace.hypervisor.inventory import Guest, list_guests
+from vmplace.hypervisor.inventory import Guest
 from vmplace.hypervisor.lifetime import Prune, why_it_stays
-from vmplace.inventory.domains import from_guest
+from vmplace.inventory.source import RawInventory
 from vmplace.model.plan import Plan
 from vmplace.model.request import Spec
 from vmplace.model.stated import lift_hint
@@ -26,7 +26,7 @@ class Pruning:
     sweeping: bool = False  # the spec lists none of its VMs, as one that is mistyped would
 
 
-def leaving(connection: Connection, spec: Spec) -> set[str]:
+def leaving(connection: Connection, found: RawInventory, spec: Spec) -> set[str]:
     """The domains that are sure to go, so that the plan may use what they hold."""
     if spec.id is None:
         raise UsageError(
@@ -34,19 +34,18 @@ def leaving(connection: Connection, spec: Spec) -> set[str]:
             "add a line such as `id: site-a`, and apply it while it still lists those VMs",
         )
 
-    guests = list_guests(connection)
-    entries = with_existing_names(spec, (from_guest(g).existing for g in guests)).vms
+    entries = with_existing_names(spec, (d.existing for d in found.on_connection.values())).vms
 
     def is_listed(name: str) -> bool:
         return name in spec.unplanned or any(may_name(entry, name) for entry in entries)
 
-    unlisted = (g for g in _made_by(spec.id, guests) if not is_listed(g.name))
+    unlisted = (g for g in _made_by(spec.id, found) if not is_listed(g.name))
     return {guest.name for guest in unlisted if not _why_it_stays(connection, guest)}
 
 
-def choose_prunes(connection: Connection, guests: Iterable[Guest], plan: Plan) -> Pruning:
-    """Besides those that were `leaving`, these are the VMs that a `count: max` no longer makes."""
-    made = list(_made_by(plan.spec_id, guests))
+def choose_prunes(connection: Connection, found: RawInventory, plan: Plan) -> Pruning:
+    """The domains to undefine: those that were `leaving`, and any that `count: max` left out."""
+    made = list(_made_by(plan.spec_id, found))
     listed = plan.listed
     moving = {vm.name for vm in plan.vms if vm.makes_way}
     steps, unmade = [], []
@@ -79,8 +78,7 @@ def refuse_unasked(pruning: Pruning) -> None:
         )
 
 
-def _made_by(spec_id: str | None, guests: Iterable[Guest]) -> Iterator[Guest]:
-    for guest in guests if spec_id else ():
-        read = from_guest(guest)
+def _made_by(spec_id: str | None, found: RawInventory) -> Iterator[Guest]:
+    for name, read in found.on_connection.items() if spec_id else ():
         if read_spec_id(read.root) == spec_id and not read.existing.stored.managed_by:
-            yield guest
+            yield found.guests[name]

@@ -54,7 +54,7 @@ def rollback_of(connection: Connection, entry: JournalFile) -> Rollback:
 
 def _came_before_others(connection: Connection, entry: JournalFile) -> bool:
     """Whether a later run, through another URI of the host, could have missed this journal."""
-    later = later_than(journals_of(connection.uri), entry)
+    later = later_than(journals_of(connection), entry)
     return entry.state != "undoing" and any(other.folder != entry.folder for other in later)
 
 

@@ -12,18 +12,23 @@ from vmplace.model.plan import Plan, PlannedVm
 from vmplace.xmlparse import Element
 
 if TYPE_CHECKING:
+    from vmplace.hypervisor.connection import Access
     from vmplace.hypervisor.inventory import Guest
 
 
-def domain_trees(plan: Plan, uri: str | None, *, secrets: bool = True) -> dict[str, Element]:
+def domain_trees(
+    plan: Plan, access: "Access | None", *, secrets: bool = True
+) -> dict[str, Element]:
     """Each VM's XML, by name.
 
-    libvirt is asked if `uri` is given or the plan names a domain. It shows a domain's secrets only
-    on a writable connection, which is opened only for `secrets`, and changes nothing.
+    libvirt is asked if `access` is given or the plan names a domain. It shows a domain's secrets
+    only on a writable connection, which is opened only for `secrets`, and changes nothing.
     """
-    guests = _guests(uri, readonly=True) if uri or any(map(is_on_connection, plan.vms)) else {}
+    guests = (
+        _guests(access, readonly=True) if access or any(map(is_on_connection, plan.vms)) else {}
+    )
     if secrets and any(vm.name in guests for vm in plan.vms):
-        guests = _guests(uri, readonly=False)
+        guests = _guests(access, readonly=False)
     read_base, read_file = functools.cache(_read_base), functools.cache(_read_file)
     trees = {}
     for vm in plan.vms:
@@ -50,12 +55,12 @@ def is_on_connection(vm: PlannedVm) -> bool:
     return vm.request.existing.fingerprint is not None and vm.request.existing.file is None
 
 
-def _guests(uri: str | None, readonly: bool) -> "dict[str, Guest]":
+def _guests(access: "Access | None", readonly: bool) -> "dict[str, Guest]":
     from vmplace.hypervisor.connection import connect
-    from vmplace.hypervisor.inventory import list_guests
+    from vmplace.hypervisor.inventory import guests_by_name
 
-    with connect(uri, readonly=readonly) as connection:
-        return {guest.name: guest for guest in list_guests(connection)}
+    with connect(access, readonly=readonly) as connection:
+        return guests_by_name(connection)
 
 
 def _read_base(path: str) -> Element:

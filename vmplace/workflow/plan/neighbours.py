@@ -16,12 +16,11 @@ from vmplace.domain.notices import domain_notices, source_notices
 from vmplace.domain.pci import passed_through
 from vmplace.domain.read import is_switched_in_user_space
 from vmplace.errors import DoesNotFitError, InputError
-from vmplace.host.model import Host
-from vmplace.inventory.domains import DomainWithXml, from_files, from_guest, locate, read_xml
+from vmplace.inventory.domains import DomainWithXml, from_guest, locate, read_xml
 from vmplace.inventory.movable import movable_requests
-from vmplace.inventory.state import Inventory, inventory_of
+from vmplace.inventory.source import RawInventory
+from vmplace.inventory.state import Inventory
 from vmplace.model.plan import Plan, PlannedVm
-from vmplace.model.policy import HostPolicy
 from vmplace.model.request import NO_HUGE_PAGES, Spec, VmRequest
 from vmplace.model.stated import lift_hint
 from vmplace.notice import Notice
@@ -48,18 +47,10 @@ if TYPE_CHECKING:
 _PAGE_KIB = 2 * MIB  # for a guest that needs huge pages and would otherwise have none
 
 
-def plan_among(
-    host: Host,
-    spec: Spec,
-    files: Sequence[Path],
-    guests: "Sequence[Guest] | None",
-    policy: HostPolicy | None,
-    move_others: bool,
-    local: bool = False,
-    leaving: Collection[str] = (),
-) -> Plan:
+def plan_among(raw: RawInventory, spec: Spec, move_others: bool, leaving: Collection[str]) -> Plan:
     """The plan for a spec, with what other domains hold counted as taken."""
-    by_name = None if guests is None else {guest.name: guest for guest in guests}
+    host, local = raw.host, raw.local
+    by_name = raw.guests if raw.connected else None
     originals = {base: read_xml(Path(base)) for base in {vm.base for vm in spec.vms} if base}
     named = {vm.domain: _locate(vm.domain, by_name) for vm in spec.vms if vm.domain}
     originals |= {origin: found.root for origin, found in named.items()}
@@ -72,13 +63,10 @@ def plan_among(
     spec = replace(spec, vms=requests)
     if not (spec.hypervisor or host.hypervisor) and _all_xen(originals.values()):
         spec = replace(spec, hypervisor="xen")
-    in_files = from_files(files)
-    unplanned = {o: in_files.get(o) or _locate(o, by_name) for o in spec.unplanned}
+    unplanned = {o: raw.in_files.get(o) or _locate(o, by_name) for o in spec.unplanned}
     names = {origin: found.existing.name for origin, found in unplanned.items()}
     listed = (*unplanned.values(), *named.values())
-    present = inventory_of(
-        host, (*listed, *map(from_guest, guests or ()), *in_files.values()), policy
-    )
+    present = raw.parsed(listed)
     spec = with_existing_names(spec, present.state.domains)
     holds = holds_of(spec, present.state, names)
     statements = Statements({names[e.domain]: e for e in spec.stated}, holds.marked(present))

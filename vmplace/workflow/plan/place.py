@@ -1,12 +1,10 @@
 """The entry: a plan for a spec, on an empty host or among the domains that exist already."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from dataclasses import replace
-from pathlib import Path
-from typing import TYPE_CHECKING
 
 from vmplace.capacity.policy import resolved
-from vmplace.host.model import Host
+from vmplace.inventory.source import RawInventory
 from vmplace.model.plan import Plan
 from vmplace.model.policy import HostPolicy
 from vmplace.model.request import Spec
@@ -15,37 +13,25 @@ from vmplace.planner.plan import make_plan
 from vmplace.workflow.plan.intent import naming_inherited_rules, with_intent
 from vmplace.workflow.plan.shutdown import about_shutdown
 
-if TYPE_CHECKING:
-    from vmplace.hypervisor.inventory import Guest
-
 
 def place(
-    host: Host,
-    spec: Spec,
-    files: Sequence[Path] = (),
-    guests: "Sequence[Guest] | None" = None,
-    policy: HostPolicy | None = None,
-    *,
-    move_others: bool = False,
-    leaving: Collection[str] = (),
-    local: bool = False,
+    found: RawInventory, spec: Spec, *, move_others: bool = False, leaving: Collection[str] = ()
 ) -> Plan:
-    """Plan a spec beside the domains in `files` and, if there is a connection, its `guests`.
+    """Plan a spec beside the domains that were found.
 
-    `policy` is from `find_policy`. Without a file, what is recorded counts. `local` says that
-    the host is this machine, so that the controllers of disks can be looked up.
     The domains that are `leaving` are about to be undefined, and hold nothing.
     """
+    host, policy = found.host, found.policy
     if (
-        files
-        or guests
+        found.files
+        or found.guests
         or (policy and policy.on_host)
         or spec.unplanned
         or any(vm.domain or vm.base or vm.dedicated_iothreads for vm in spec.vms)
     ):
         from vmplace.workflow.plan.neighbours import plan_among
 
-        plan = plan_among(host, spec, files, guests, policy, move_others, local, leaving)
+        plan = plan_among(found, spec, move_others, leaving)
     else:
         state = HostState(host, policy=resolved(policy or HostPolicy(), HostState(host)))
         with naming_inherited_rules(state, spec):

@@ -1,19 +1,14 @@
-"""From what the user gave to a plan.
-
-What only some plans need (YAML, libvirt, existing domains) is imported where it is used.
-"""
+"""From what the user gave to a plan for one host."""
 
 import dataclasses
 import re
-from collections.abc import Callable, Collection, Iterator
-from contextlib import contextmanager, nullcontext
-from dataclasses import replace
+from collections.abc import Collection
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 from vmplace.errors import UsageError, WrongFormatError
 from vmplace.files import read_bytes
-from vmplace.inventory.policy import find_policy
-from vmplace.inventory.source import find_host
+from vmplace.inventory.source import RawInventory, Source, find_host, read_inventory
 from vmplace.model.plan import Plan
 from vmplace.model.request import Spec
 from vmplace.notice import Notice
@@ -22,13 +17,7 @@ from vmplace.workflow.plan.intent import check_saved_plan
 from vmplace.workflow.plan.place import place
 
 if TYPE_CHECKING:
-    from vmplace.hypervisor.inventory import Guest
-
-
-# For a spec, the names of the domains that are undefined when its plan is applied.
-Leaving = Callable[[Spec], Collection[str]]
-# Reads the host and its domains at a URI, and gives the plan for them. --prune passes a `Leaving`.
-PlanSource = Callable[[str | None, Leaving | None], Plan]
+    from vmplace.hypervisor.connection import Access
 
 _SAVED = re.compile(rb'"format"\s*:\s*"vmplace-')
 _WITH_SAVED_PLAN = ("spec", "uri", "host_source", "node_memory_kib", "legacy_cmdline", "policy")
@@ -40,94 +29,64 @@ _OPTIONS = {
 }
 
 
-def plan_from(inputs: PlanInputs) -> Plan:
+@dataclass(frozen=True)
+class PlanRequest:
+    """A spec or a plan that has been read and checked, and the host that it is meant for."""
+
+    wanted: Spec | Plan
+    source: Source
+    move_others: bool = False
+    notices: tuple[Notice, ...] = ()  # from reading the spec
+    fresh: bool = False  # `wanted` is a plan that this run made, under the host's present policy
+
+    def read(self, access: "Access | None" = None) -> RawInventory:
+        """Read the host, through `access` if the caller holds a connection to it."""
+        source = replace(self.source, access=access or self.source.access)
+        if isinstance(self.wanted, Plan):
+            source = replace(source, host=self.wanted.host, node_memory_kib=None, files=())
+        return read_inventory(source.or_default_connection())
+
+    def plan(self, found: RawInventory, leaving: Collection[str] = ()) -> Plan:
+        """The plan for the host as it was found. `leaving` is as for `place`."""
+        if isinstance(self.wanted, Spec):
+            plan = place(found, self.wanted, move_others=self.move_others, leaving=leaving)
+            return replace(plan, notices=(*self.notices, *found.notices, *plan.notices))
+        if not self.fresh:
+            check_saved_plan(self.wanted, found.state)
+        return self.wanted
+
+
+def plan_from(inputs: PlanInputs, access: "Access | None" = None) -> Plan:
     """The plan that the inputs ask for, or the saved one that they name."""
-    return plan_source(inputs)(inputs.uri, None)
+    request = plan_request(inputs)
+    return request.plan(request.read(access))
 
 
-def plan_source(inputs: PlanInputs, placer: Callable[..., Plan] = place) -> PlanSource:
-    """Read and check the spec or the saved plan now, and leave the host for later.
-
-    `placer` takes the arguments of `place`.
-    """
+def plan_request(inputs: PlanInputs, *, prune: bool = False) -> PlanRequest:
+    """Read and check the spec or the saved plan. The host's domains are not read yet."""
     if inputs.spec and inputs.spec.is_dir():
         raise WrongFormatError(
             f"{inputs.spec} is a folder, not a spec or a saved plan",
             f"for a plan from --out-dir, pass {inputs.spec / 'plan.json'}",
         )
     data = read_bytes(inputs.spec) if inputs.spec else None
-    if inputs.spec and data and _SAVED.search(data):
-        from vmplace.inventory.planfile import read_plan
+    if not (data and _SAVED.search(data)):
+        spec, notices = spec_from(inputs, data)
+        return PlanRequest(spec, inputs.source, inputs.move_others, tuple(notices))
+    from vmplace.inventory.planfile import read_plan
 
-        saved = read_plan(data, str(inputs.spec))
-        return lambda uri, leaving: _checked(saved, replace(inputs, uri=uri), leaving)
-    spec, notices = spec_from(inputs, data)
-    return lambda uri, leaving: _planned(spec, notices, replace(inputs, uri=uri), leaving, placer)
-
-
-def _planned(
-    spec: Spec,
-    notices: list[Notice],
-    inputs: PlanInputs,
-    leaving: Leaving | None,
-    placer: Callable[..., Plan],
-) -> Plan:
-    with connected(inputs.uri, inputs.host_source) as (uri, guests, this_machine):
-        host = find_host(replace(inputs.source, access=uri))
-        policy = find_policy(inputs.policy, uri, this_machine=this_machine)
-    if guests is None and inputs.host_source is None:
-        text = (
-            "libvirt's daemon or Python module is missing, so the domains on this machine were "
-            "not counted; pass --connect URI, or their XML with --existing"
-        )
-        notices = [*notices, Notice("domains-not-counted", text)]
-    plan = placer(
-        host,
-        spec,
-        inputs.existing,
-        guests,
-        policy,
-        move_others=inputs.move_others,
-        leaving=leaving(spec) if leaving else (),
-        local=this_machine,
-    )
-    return replace(plan, notices=(*notices, *plan.notices))
-
-
-@contextmanager
-def connected(
-    uri: str | None, host_source: str | None
-) -> Iterator[tuple[str | None, "list[Guest] | None", bool]]:
-    """The connection's URI and guests, kept open, and whether the plan is for this machine.
-
-    `--host` alone means offline.
-    """
-    if uri or host_source is None:
-        from vmplace.hypervisor.connection import (
-            check_no_domains,
-            connect,
-            default_available,
-            default_uri,
-        )
-
-        if uri or default_available():
-            from vmplace.hypervisor.inventory import list_guests
-
-            uri = uri or default_uri()
-            with connect(uri) as connection:
-                yield uri, list_guests(connection), connection.local
-            return
-        check_no_domains()
-    yield None, None, host_source is None
-
-
-def _checked(plan: Plan, inputs: PlanInputs, leaving: Leaving | None) -> Plan:
-    """A saved plan, unless the options or the host's policy contradict it."""
-    if leaving:
+    saved = read_plan(data, str(inputs.spec))
+    if prune:
         raise UsageError(
             f"{inputs.spec} is a saved plan, which knows nothing of the VMs made since",
             "give --prune the spec itself",
         )
+    _check_unchanged(saved, inputs)
+    return PlanRequest(saved, inputs.source)
+
+
+def _check_unchanged(plan: Plan, inputs: PlanInputs) -> None:
+    """Refuse the options that would change a saved plan."""
     conflicting = [
         "--" + _OPTIONS.get(field.name, field.name).replace("_", "-")
         for field in dataclasses.fields(inputs)
@@ -143,15 +102,3 @@ def _checked(plan: Plan, inputs: PlanInputs, leaving: Leaving | None) -> Plan:
             f"{inputs.spec} is a saved plan, which cannot be changed with {', '.join(conflicting)}",
             "drop those options, or plan again from the spec",
         )
-    if inputs.uri or inputs.policy:
-        from vmplace.inventory.state import take_inventory
-
-        with (
-            connected(inputs.uri, inputs.host_source)
-            if inputs.uri
-            else nullcontext((None, None, False)) as found
-        ):
-            uri, guests, this_machine = found
-            policy = find_policy(inputs.policy, uri, this_machine=this_machine)
-        check_saved_plan(plan, take_inventory(plan.host, guests or (), policy=policy).state)
-    return plan

@@ -2,20 +2,18 @@
 
 from contextlib import suppress
 from dataclasses import replace
-from functools import partial
-from typing import Any
 
 from vmplace.errors import DoesNotFitError
 from vmplace.host.model import Host
 from vmplace.host.shares import PageCounts, with_kept_cpus, with_kept_pages, without_records
+from vmplace.inventory.source import RawInventory
 from vmplace.model.plan import Plan
 from vmplace.tuning.cmdline import boot_needs, host_shares
 from vmplace.tuning.isolation import others_cpus
 from vmplace.tuning.pools import described
 from vmplace.tuning.sharing import others_pages
 from vmplace.workflow.plan.inputs import PlanInputs
-from vmplace.workflow.plan.place import place
-from vmplace.workflow.plan.planning import plan_source
+from vmplace.workflow.plan.planning import PlanRequest, plan_request
 
 
 def plan_for_boot(inputs: PlanInputs, *, replacing: bool = False) -> Plan:
@@ -23,15 +21,20 @@ def plan_for_boot(inputs: PlanInputs, *, replacing: bool = False) -> Plan:
 
     With `replacing`, nothing is kept for others.
     """
-    plan = plan_source(inputs, partial(_place, replacing))(inputs.uri, None)
+    request = plan_request(inputs)
+    found = request.read()
+    saved = isinstance(request.wanted, Plan)
+    plan = request.plan(found) if saved else _beside_others(request, found, replacing)
     if shared := boot_needs(plan, replacing=replacing).pools.shared:  # as a saved plan may
         raise _no_room(shared)
     return plan
 
 
-def _place(replacing: bool, host: Host, *args: Any, **options: Any) -> Plan:
+def _beside_others(request: PlanRequest, found: RawInventory, replacing: bool) -> Plan:
+    host = found.host
+
     def place_on(seen: Host) -> Plan:
-        return replace(place(seen, *args, **options), host=host)
+        return replace(request.plan(replace(found, host=seen)), host=host)
 
     plan = place_on(without_records(host) if replacing else host)
     if replacing or host.cmdline is None or plan.hypervisor == "xen":

@@ -1,0 +1,242 @@
+"""The changes that bring one host in line with a plan: working them out, and making them."""
+
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+
+from vmplace.domain.macs import check_macs
+from vmplace.domain.write import to_text
+from vmplace.errors import SystemFailureError
+from vmplace.host.abilities import with_abilities
+from vmplace.host.model import Host
+from vmplace.hypervisor.connection import Connection, connect
+from vmplace.hypervisor.definitions import Define
+from vmplace.hypervisor.hostrecord import RecordPolicy, read_record
+from vmplace.hypervisor.images import Images
+from vmplace.hypervisor.inventory import Guest, list_guests, read_host
+from vmplace.hypervisor.journal import Changes, JournalFile, Journals
+from vmplace.hypervisor.lifetime import Autostart
+from vmplace.hypervisor.nvram import choose_nvram
+from vmplace.hypervisor.pinning import Repin, pins_of, plan_repin
+from vmplace.hypervisor.running import Start
+from vmplace.hypervisor.steps import Step
+from vmplace.hypervisor.transaction import Committed, commit
+from vmplace.inventory.domains import from_guest
+from vmplace.inventory.source import RawInventory
+from vmplace.inventory.state import inventory_of
+from vmplace.model.diff import Diff, When
+from vmplace.model.plan import Plan
+from vmplace.model.policy import PolicyRecord, worth_keeping
+from vmplace.model.request import Spec
+from vmplace.model.state import HostState
+from vmplace.notice import Notice
+from vmplace.tuning.cmdline import missing_arguments
+from vmplace.workflow.apply.checks import ApplyOptions, preflight
+from vmplace.workflow.apply.domains import check_newcomers
+from vmplace.workflow.apply.formats import check_formats
+from vmplace.workflow.apply.holds import check_holds, check_stated, hold_steps, stated_repins
+from vmplace.workflow.apply.host import check_host, check_topology
+from vmplace.workflow.apply.pruning import Pruning, choose_prunes, leaving
+from vmplace.workflow.apply.targets import Target, new_target, old_target
+from vmplace.workflow.plan.definitions import absent_trees
+from vmplace.workflow.plan.planning import PlanRequest
+
+
+@dataclass(frozen=True)
+class Proposal:
+    """What applying a plan would do, and what it would leave for later."""
+
+    plan: Plan
+    changes: Changes
+    waiting: Mapping[str, Diff]  # what each running guest still lacks once the changes are made
+    boot_arguments: tuple[str, ...]  # those that the plan wants and the running kernel lacks
+    notices: tuple[Notice, ...]
+    unmade: tuple[str, ...]  # each change that was asked for and is not made, with the reason
+    stray_pins: tuple[Repin, ...] = ()  # in a check without --live: the moves that it would add
+    unfinished: tuple[JournalFile, ...] = ()  # in a preview: those that a real run would recover
+    pruning: Pruning = Pruning()  # noqa: RUF009 (it is frozen)
+    targets: tuple[Target, ...] = ()
+
+    @property
+    def drift(self) -> bool:
+        """Whether there is something to change, with the options as they are or with --live."""
+        return bool(self.changes.steps or self.stray_pins or self.unfinished)
+
+
+def plan_and_propose(
+    connection: Connection, request: PlanRequest, options: ApplyOptions
+) -> Proposal:
+    """Read the host once, make the plan, and work out the changes. Nothing is changed."""
+    check_topology(connection)  # first, as a plan would be made from the wrong CPUs
+    raw, wanted = request.read(connection), request.wanted
+    gone = leaving(connection, raw, wanted) if options.prune and isinstance(wanted, Spec) else ()
+    return _propose(connection, raw, request.plan(raw, gone), options)
+
+
+def _propose(
+    connection: Connection, raw: RawInventory, plan: Plan, options: ApplyOptions
+) -> Proposal:
+    host = _real_host(connection, raw, plan)
+    check_host(plan, host, connection.uri)
+    plan = replace(plan, host=with_abilities(plan.host, host))
+    guests, found = raw.guests, raw.on_connection
+    new_xml = absent_trees(plan, found)
+    state = inventory_of(host, found.values()).state
+    pruning = choose_prunes(connection, raw, plan) if options.prune else Pruning()
+    state = state.without({step.name for step in pruning.steps})
+    targets = [
+        new_target(vm, new_xml[vm.name])
+        if vm.name in new_xml
+        else old_target(vm, plan, found[vm.name], cgroups=connection.is_system)
+        for vm in plan.vms
+    ]
+    remaining = {name: found[name].root for name in state.by_name}
+    for vm in plan.vms:
+        check_macs(vm, remaining)  # a saved plan may not have known of the other domain
+    for target in (t for t in targets if t.old is None and t.vm.request.is_new):
+        choose_nvram(connection, target.root)
+    cleared = preflight(connection, state, plan, targets, options)
+    defines = tuple(
+        _define(t, guests.get(t.name)) for t in targets if t.changed and not t.transient
+    )
+    watched = (t for t in targets if t.running and (options.live or options.check))
+    repins = tuple(filter(None, (_repin(connection, t, guests[t.name]) for t in watched)))
+    if options.live or options.check:
+        repins += tuple(stated_repins(connection, state, plan, guests))
+    waiting = {
+        t.name: t.live_diff.without(*t.live_diff.at(When.LIVE)) if options.live else t.live_diff
+        for t in targets
+        if t.live_diff and not t.transient
+    }
+    changes = Changes(
+        pools=tuple(cleared.growth),
+        definitions=defines,
+        repins=repins if options.live else (),
+        starts=tuple(Start(t.name, t.domain.uuid or "", paused=True) for t in cleared.starting),
+        prunes=pruning.steps,
+        autostarts=tuple(filter(None, map(_autostart, targets))),
+        holds=tuple(hold_steps(state, plan, {step.name for step in defines})),
+    )
+    check_holds(targets, {s.name for s in changes.repins} | {s.name for s in changes.autostarts})
+    if not options.check:  # which reports the drift, whether or not it can be put back
+        check_stated(state, plan, targets)
+    if changes.steps or plan.policy_changed:
+        domains = (*(read.existing.stored for read in found.values()), *(t.domain for t in targets))
+        records = [domain.policy_record for domain in domains]
+        records.append(plan.policy_record if plan.policy_changed else None)
+        changes = replace(changes, policies=_policy_steps(connection, records))
+    return Proposal(
+        plan=plan,
+        changes=changes,
+        waiting={name: rest for name, rest in waiting.items() if rest},
+        boot_arguments=_boot_arguments(plan, host, options.legacy_cmdline),
+        notices=(
+            *cleared.notices,
+            *_left_behind(plan, state, options),
+            *_of_other_specs(plan, targets),
+        ),
+        unmade=(*cleared.unmade, *pruning.unmade),
+        pruning=pruning,
+        targets=tuple(targets),
+        stray_pins=() if options.live else repins,
+    )
+
+
+def carry_out(
+    connection: Connection,
+    journals: Journals,
+    proposal: Proposal,
+    progress: Callable[[Step], None] = lambda _: None,
+) -> Committed:
+    """Make the changes, all or none, under the lock that was held while they were proposed."""
+
+    def verify() -> None:
+        now = inventory_of(proposal.plan.host, map(from_guest, list_guests(connection)))
+        check_newcomers(now.state, proposal.plan)
+        images = Images(connection)
+        for target in proposal.targets:  # a remote host reads a disk only for a defined domain
+            check_formats(images, target)
+
+    return commit(connection, journals, "apply", proposal.changes, verify=verify, progress=progress)
+
+
+def _real_host(connection: Connection, raw: RawInventory, plan: Plan) -> Host:
+    """The hardware as the host reports it, which a saved plan or --host may not have right.
+
+    Only a writable connection tells libvirt's hugetlbfs mounts, so a dry run tries to open one.
+    """
+    if connection.readonly and plan.pages:
+        with suppress(SystemFailureError), connect(connection.uri, readonly=False) as writable:
+            return read_host(writable)
+    return read_host(connection) if raw.described else raw.host
+
+
+def _policy_steps(
+    connection: Connection, records: Iterable[PolicyRecord | None]
+) -> tuple[RecordPolicy, ...]:
+    """The step, if one is needed, after which the host remembers what its domains record."""
+    before = read_record(connection).policies
+    after = worth_keeping([*before, *records])
+    return () if after == before else (RecordPolicy(before, after),)
+
+
+def _define(target: Target, guest: Guest | None) -> Define:
+    before = guest.xml.decode() if guest else None
+    return Define(target.name, target.domain.uuid or "", before, to_text(target.root))
+
+
+def _autostart(target: Target) -> Autostart | None:
+    wanted, now = target.vm.request.autostart, bool(target.old and target.old.existing.autostart)
+    if wanted is None or wanted == now or target.transient:
+        return None
+    return Autostart(target.name, target.domain.uuid or "", wanted)
+
+
+def _repin(connection: Connection, target: Target, guest: Guest) -> Repin | None:
+    """The step that moves a running guest's threads to their planned CPUs, if one is needed.
+
+    The threads are looked at even if the XML agrees, as they may have been moved without libvirt.
+    """
+    wanted, diff = target.domain.placement, target.live_diff
+    if diff is None or len(diff.after_live.pins) != len(wanted.pins):
+        return None
+    memory = diff.after_live.memory_nodes == wanted.memory_nodes
+    return plan_repin(connection, guest, pins_of(wanted, memory=memory))
+
+
+def _boot_arguments(plan: Plan, host: Host, legacy: bool | None) -> tuple[str, ...]:
+    hook = any(vm.name in host.hooked for vm in plan.vms)
+    return missing_arguments(plan, host, legacy, hook=hook)
+
+
+def _left_behind(plan: Plan, state: HostState, options: ApplyOptions) -> Iterator[Notice]:
+    """The spec's VMs that it no longer lists. Without an id, those named like its entries."""
+    stems = {_unnumbered(vm.name) for vm in plan.vms if not vm.request.domain}
+    others = [d.stored for d in state.without(plan.listed).domains if d.stored.created]
+    own = [d.name for d in others if d.spec_id and d.spec_id == plan.spec_id]
+    alike = [d.name for d in others if d.name not in own and _unnumbered(d.name) in stems]
+    for names, way in (
+        ([] if options.prune else own, "pass --prune"),
+        (alike, "`virsh undefine` it"),
+    ):
+        if names:
+            text = (
+                f"made by vmplace earlier, and not in this plan: {', '.join(names)}; each holds "
+                f"its CPUs and memory until you {way}"
+            )
+            yield Notice("left-behind", text, *names)
+
+
+def _of_other_specs(plan: Plan, targets: Sequence[Target]) -> Iterator[Notice]:
+    for target in (t for t in targets if plan.spec_id and not t.vm.request.domain):
+        if (owner := target.domain.spec_id) != plan.spec_id:
+            text = (
+                f'"{target.name}" was made by the spec "{owner}", and only that one prunes it; to '
+                "hand it over, change the id in its metadata with `virsh edit`"
+            )
+            yield Notice("of-other-spec", text, target.name)
+
+
+def _unnumbered(name: str) -> str:
+    return re.sub(r"-?[0-9]+$", "", name)
