@@ -9,6 +9,7 @@ from tests.support import reference, reference_formats
 DOCS = Path(__file__).parents[1] / "docs"
 PAGES = {
     "bundled.md": reference.bundled,
+    "codes.md": reference.codes,
     "commands.md": reference.commands,
     "formats.md": reference_formats.formats,
     "keys.md": reference.keys,

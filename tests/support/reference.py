@@ -4,10 +4,12 @@ import ast
 import inspect
 import re
 import textwrap
+from pathlib import Path
 
 import click
 
 import vmplace
+from vmplace import errors
 from vmplace.audit.catalog import RULES
 from vmplace.cli.main import main
 from vmplace.host.bundled import NAMES, bundled_host
@@ -183,6 +185,49 @@ def rules():
         "`vmplace audit --explain RULE` prints the same text.",
         [table(("Rule", "Severity", "Applies to Xen", "`--fix`"), rows), *sections],
     )
+
+
+_ABOUT_CODES = """\
+A program should tell notices and errors apart by their `code`, as their wording may change in any
+release. Their `subjects` are the names of the VMs, hosts or devices that they concern, if any.
+
+In JSON, a list of texts is followed by a list of the same length and order, whose items have the
+keys `code` and `subjects`. `notices` is followed by `notice_codes`, `unmade` by `unmade_codes`, a
+VM's `reasons` by `reason_codes`, and a host's `unknown` by `unknown_codes`:
+
+```json
+{
+  "notices": ["db: `max_nodes: 1` is lifted, as the spec no longer has it"],
+  "notice_codes": [{"code": "rule-lifted", "subjects": ["db"]}]
+}
+```
+
+The `error` of `apply` and the refusal of `plan` have the same two keys, and so does the result of
+Ansible's `apply` module when it fails. A plan or a snapshot from an earlier release has no codes,
+so most of its texts get the code `uncoded` when it is read."""
+
+
+def notice_codes():
+    """Each code that the source gives to `Notice`."""
+    sources = (path.read_text() for path in Path(vmplace.__file__).parent.rglob("*.py"))
+    return sorted({code for text in sources for code in re.findall(r'Notice\(\s*"(.+?)"', text)})
+
+
+def codes():
+    kinds = [k for k in vars(errors).values() if inspect.isclass(k) and issubclass(k, Exception)]
+    rows = [(f"`{k('', '').code}`", k.exit_status, inspect.getdoc(k)) for k in kinds[1:]]
+    parts = [
+        "## Errors",
+        "These are the common codes. A few errors have a more specific one, such as `lost-lock`.",
+        table(("Code", "Exit status", "Meaning"), sorted(rows, key=lambda row: (row[1], row[0]))),
+        "## Notices and reasons",
+        "A notice of a failure that does not end the command has that error's code. "
+        "These are among the others:",
+        textwrap.fill(
+            ", ".join(f"`{c}`" for c in notice_codes()) + ".", 120, break_on_hyphens=False
+        ),
+    ]
+    return page("Codes of notices and errors", _ABOUT_CODES, parts)
 
 
 def functions():

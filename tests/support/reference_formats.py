@@ -134,6 +134,7 @@ def formats():
     return page(
         "JSON documents and metrics",
         "Every document has a `format`, which is one of those below, and a `version`. "
-        'Sizes are in KiB, and sets of ids are text such as `"0-3,8"`.',
+        'Sizes are in KiB, and sets of ids are text such as `"0-3,8"`. '
+        "Each list of notices or reasons is followed by a list of [their codes](codes.md).",
         [*parts, "## Prometheus gauges", gauges()],
     )

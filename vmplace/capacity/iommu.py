@@ -43,19 +43,19 @@ def split_groups(host: Host, domain: Domain, others: Iterable[Domain]) -> Iterat
             yield InUseError(
                 f"{shares} {listed(taken)}, and only one running guest can have a group",
                 "give the whole group to one VM, or move a card to another slot",
-            )
+            ).about(domain.name, *(holder[d.address] for d in rest if d.address in holder))
         elif busy := [f"{d.address} ({d.driver})" for d in rest if has_host_driver(d)]:
             yield InUseError(
                 f"{shares} {listed(busy)}, which the host uses",
                 "pass the whole group through, or release the rest with `virsh nodedev-detach`",
-            )
+            ).about(domain.name)
         if len(passed) > 1 and domain.emulated_iommu:
             yield CannotStartError(
                 f"{shares} {listed(passed[1:])}, which its emulated IOMMU would put in separate "
                 "address spaces",
                 "pass one and bind the rest to vfio-pci, or do without the IOMMU, which a guest "
                 "needs from APIC id 255 up",
-            )
+            ).about(domain.name)
 
 
 def _split_cards(host: Host, domain: Domain, holder: Mapping[str, str]) -> Iterator[InputError]:
@@ -68,7 +68,7 @@ def _split_cards(host: Host, domain: Domain, holder: Mapping[str, str]) -> Itera
                 f'{function.address} of "{owner[function.address]}" is a virtual function of '
                 f'{parent}, which "{owner[parent]}" passes through whole',
                 "give each VM a virtual function, as with hostdev: {vf_of: INTERFACE}",
-            )
+            ).about(owner[function.address], owner[parent])
 
 
 def has_host_driver(device: Device) -> bool:

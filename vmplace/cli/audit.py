@@ -230,8 +230,7 @@ def _fix(audit: Audit, inputs: AuditInputs, output_format: str, output: Path | N
         for verb, moved in (("moves", True), ("completes or repins", False)):
             if names := [vm.name for vm in fix.plan.vms if has_moved(vm) == moved]:
                 click.echo(f"the plan {verb} {name_list(names)}", err=True)
-        for text in fix.plan.notices:
-            notice(text)
+        notice(*fix.plan.notices)
         live = " --live" if any(vm.running for vm in audit.scene.vms) else ""
         short = any(finding.rule == "hugepage-node-shortfall" for finding in fix.left)
         options = live + " --allocate-hugepages" * short
@@ -242,8 +241,7 @@ def _fix(audit: Audit, inputs: AuditInputs, output_format: str, output: Path | N
             click.echo("no file was written; -o PLAN.json saves the plan", err=True)
         click.echo(f"next: vmplace apply {saved}{options}", err=True)
     obstacles, more = abridged(fix.obstacles, _MOST_OBSTACLES)
-    for obstacle in obstacles:
-        notice(obstacle)
+    notice(*obstacles)
     if more:
         notice(f"{count_of(more, 'more domain')} cannot move {SEE_FULL}")
     if fix.left:

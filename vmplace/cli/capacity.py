@@ -37,7 +37,6 @@ def command(inputs: PlanInputs, fleet: Path | None, output_format: str) -> None:
     with working("counting") if fleet else nullcontext():  # one host's ssh may ask for a password
         found = measure_capacity(inputs, fleet)
     click.echo(_FORMATS[output_format](found), nl=False)
-    for text in found.notices:
-        notice(text)
+    notice(*found.notices)
     if found.unreachable:
         sys.exit(SystemFailureError.exit_status)

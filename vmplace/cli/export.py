@@ -38,5 +38,4 @@ def command(
     found = export(Source(uri, host_source, node_memory_kib, policy=policy), targets)
     click.echo(found.text.encode(), nl=False)  # a spec is UTF-8 in any locale
     say(f"exported {count_of(len(found.entries), 'domain')}")
-    for text in found.notices:
-        notice(text)
+    notice(*found.notices)

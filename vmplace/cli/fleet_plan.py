@@ -54,8 +54,7 @@ def run(
     say(f"planned {report.fleet_summary(planned)}")
     if out_dir:
         say(f"wrote each host's XML files, plan.json and cmdline.txt to {out_dir / 'HOST'}")
-    for text in notices:
-        notice(text)
+    notice(*notices)
 
 
 def _uri(planned: FleetPlan, plan: Plan) -> str | None:

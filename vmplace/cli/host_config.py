@@ -69,8 +69,7 @@ def command(
     write_files(files)
     as_json = output_format == "json"
     click.echo(host_config_json(config, notices) if as_json else config.instructions, nl=False)
-    for text in notices:
-        notice(text)
+    notice(*notices)
     if out_dir:
         count = count_of(len(files), "file")
         click.echo(f"wrote {count} to {out_dir}; none is installed", err=True)

@@ -50,7 +50,6 @@ def repeats_option(default: int) -> Callable[[Command], Command]:
 
 def ask_about(warnings: Sequence[str], yes: bool) -> None:
     """If a benchmark would disturb running VMs, say how, and ask."""
-    for warning in warnings:
-        notice(warning)
+    notice(*warnings)
     if warnings:
         confirm("This will slow those VMs while it runs. Go on?", yes)

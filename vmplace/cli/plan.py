@@ -102,8 +102,7 @@ def command(
     if out_dir:
         files = count_of(len(plan.vms), "XML file")
         click.echo(f"wrote {files}, plan.json and cmdline.txt to {out_dir}", err=True)
-    for text in notices:
-        notice(text)
+    notice(*notices)
 
 
 def _plan(inputs: PlanInputs, output_format: str) -> Plan:

@@ -47,7 +47,6 @@ def command(
     click.echo(dump_snapshot(host).rstrip() if output_format == "json" else host_table(host))
     if (host_source or "").lower() in NAMES:
         notice("a bundled host's memory sizes and devices are illustrative")
-    for gap in host.unknown:
-        notice(gap)
+    notice(*host.unknown)
     if output is not None:
         notice(f"saved {output}; use it with --host {output}")

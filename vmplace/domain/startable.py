@@ -56,11 +56,11 @@ def _unisolated(host: Host, placement: Placement) -> InputError | None:
             f"{message} on {named('CPU', exposed)}; libvirt cannot say if those are isolated",
             "run this command on that host itself; or, for apply, run `vmplace probe -o FILE` "
             "there and pass that file with --host",
-        )
+        ).about(placement.name)
     return CannotStartError(
         f"{message} on {named('CPU', exposed)}; those are not isolated",
         "install the kernel arguments from `vmplace host-config` for the same spec, and reboot",
-    )
+    ).about(placement.name)
 
 
 def _host_settings(host: Host, domain: Domain) -> Iterator[InputError]:

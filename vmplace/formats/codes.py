@@ -11,7 +11,12 @@ from typing import Any
 from vmplace.errors import VmplaceError
 from vmplace.notice import Notice
 
-CODE_KEYS = {"notices": "notice_codes", "reasons": "reason_codes", "unknown": "unknown_codes"}
+CODE_KEYS = {
+    "notices": "notice_codes",
+    "unmade": "unmade_codes",
+    "reasons": "reason_codes",
+    "unknown": "unknown_codes",
+}
 
 # Earlier releases stored only texts. These are the first words, as those releases wrote them, of
 # each text whose code is decided by. They are stored values, so they never change.

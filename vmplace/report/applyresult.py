@@ -55,7 +55,7 @@ class ApplyResult:
     drift: bool = False  # there is something to change, with these options or with --live
     changes: tuple[Change, ...] = ()
     pending: tuple[Change, ...] = ()  # what is left for a restart, a reboot or --live
-    unmade: tuple[str, ...] = ()  # what was asked for and apply does not do, with the reason
+    unmade: tuple[Notice, ...] = ()  # what was asked for and apply does not do, with the reason
     notices: tuple[Notice, ...] = ()
     journal: int | None = None  # the number for `vmplace rollback`
 
@@ -104,7 +104,7 @@ def fleet_result_json(run: Apply, error: VmplaceError | None = None) -> str:
         "drift": any(result.drift for result in results.values()),
         "changes": of_all("changes"),
         "pending": of_all("pending"),
-        "unmade": [f"{name}: {text}" for name, r in results.items() for text in r.unmade],
+        "unmade": [n.prefixed(f"{name}: ", name) for name, r in results.items() for n in r.unmade],
         "notices": [
             n.prefixed(f"{name}: ", name) for name, r in results.items() for n in r.notices
         ],

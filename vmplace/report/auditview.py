@@ -15,6 +15,16 @@ from vmplace.runtime.process import node_kib
 from vmplace.workflow.auditing import Audit
 
 _MOST_OWNERS = 100  # past this, a key to the map would be longer than the map
+# The rules whose message names the domains if a finding is about several.
+_NAME_BOTH_SIDES = {
+    "vcpu-pin-overlap",
+    "core-shared-across-vms",
+    "shared-on-dedicated",
+    "emulator-on-vcpu",
+    "device-shared",
+    "disk-shared",
+    "fleet-rule-broken",
+}
 
 
 class Group(NamedTuple):
@@ -35,10 +45,8 @@ def groups(findings: Iterable[Finding]) -> list[Group]:
 
 def evidence(finding: Finding) -> str:
     """The message, after its domains unless it names them itself."""
-    words = f" {finding.message.replace(',', ' ').replace(':', ' ')} "
-    if not finding.domains or (len(finding.domains) > 1 and f" {finding.domains[0]} " in words):
-        return finding.message
-    if finding.rule == "domain-unreadable" and finding.domains[0] in finding.message:
+    named = len(finding.domains) > 1 and finding.rule in _NAME_BOTH_SIDES
+    if named or not finding.domains or finding.rule == "domain-unreadable":
         return finding.message
     return f"{listed(finding.domains, most=6)}: {finding.message}"
 

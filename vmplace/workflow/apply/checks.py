@@ -50,7 +50,7 @@ class Clearance:
     growth: Sequence[Grow]
     starting: Sequence[Target]
     notices: Sequence[Notice]
-    unmade: Sequence[str]  # each change that was asked for and will not be made, with the reason
+    unmade: Sequence[Notice]  # each change that was asked for and will not be made, with the reason
 
 
 def preflight(

@@ -19,12 +19,13 @@ from vmplace.hypervisor.presence import under_snapshots
 from vmplace.inventory.lenient import domains_in
 from vmplace.model.diff import When
 from vmplace.model.plan import Plan
+from vmplace.notice import Notice
 from vmplace.phrases import listed
 from vmplace.workflow.apply.targets import Target
 from vmplace.xmlparse import Element, parse_xml
 
 
-def check_disks(connection: Connection, target: Target) -> Iterator[str]:
+def check_disks(connection: Connection, target: Target) -> Iterator[Notice]:
     """Refuse to add a disk that a snapshot rests on, and name each that was replaced by hand."""
     if target.old is None:
         return
@@ -38,28 +39,32 @@ def check_disks(connection: Connection, target: Target) -> Iterator[str]:
         ).about(name)
     for disk in lacking:
         if disk.cdrom:
-            yield f'"{name}" does not get {disk.path}; insert it with `virsh change-media`'
+            text = f'"{name}" does not get {disk.path}; insert it with `virsh change-media`'
+            yield Notice("disk-not-added", text, name)
         else:
-            yield (
+            text = (
                 f'"{name}" does not get {disk.path}, as another image has taken its place; in the '
                 f"spec, write the path that `virsh domblklist {name}` shows"
             )
+            yield Notice("disk-not-added", text, name)
 
 
-def check_transient(target: Target) -> Iterator[str]:
+def check_transient(target: Target) -> Iterator[Notice]:
     """A transient guest has no next start, so it never gets what cannot change live."""
     if not target.transient:
         return
     if target.vm.request.autostart:
-        yield f'"{target.name}" is transient, so it cannot start with the host; `virsh define` it'
+        text = f'"{target.name}" is transient, so it cannot start with the host; `virsh define` it'
+        yield Notice("transient", text, target.name)
     if target.live_diff and (rest := target.live_diff.at(When.NEXT_START)):
-        yield (
+        text = (
             f'"{target.name}" is transient, and keeps its {", ".join(a.value for a in rest)}; '
             "make it persistent with `virsh define`, and apply again"
         )
+        yield Notice("transient", text, target.name)
 
 
-def check_file(target: Target, plan: Plan, journals: Journals) -> Iterator[str]:
+def check_file(target: Target, plan: Plan, journals: Journals) -> Iterator[Notice]:
     """Refuse a `--domain` file that says something else than the domain of its name.
 
     The file need not be a dump: one that libvirt would store as this very domain is the same.
@@ -72,7 +77,8 @@ def check_file(target: Target, plan: Plan, journals: Journals) -> Iterator[str]:
             continue
         given, stored = (_passwords(root) for root in (read.root, target.root))
         if given and stored and given != stored:
-            yield f'"{target.name}" keeps its password, not that of {path}; use `virsh edit`'
+            text = f'"{target.name}" keeps its password, not that of {path}; use `virsh edit`'
+            yield Notice("password-kept", text, target.name)
         if fingerprint(read.root) == fingerprint(target.old.root):
             continue
         found = differences(place_domain(read.root, target.vm, plan), target.root)

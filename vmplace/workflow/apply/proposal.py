@@ -52,7 +52,7 @@ class Proposal:
     waiting: Mapping[str, Diff]  # what each running guest still lacks once the changes are made
     boot_arguments: tuple[str, ...]  # those that the plan wants and the running kernel lacks
     notices: tuple[Notice, ...]
-    unmade: tuple[str, ...]  # each change that was asked for and is not made, with the reason
+    unmade: tuple[Notice, ...]  # each change that was asked for and is not made, with the reason
     stray_pins: tuple[Repin, ...] = ()  # in a check without --live: the moves that it would add
     unfinished: tuple[JournalFile, ...] = ()  # in a preview: those that a real run would recover
     pruning: Pruning = Pruning()  # noqa: RUF009 (it is frozen)

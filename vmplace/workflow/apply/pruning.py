@@ -13,6 +13,7 @@ from vmplace.inventory.source import RawInventory
 from vmplace.model.plan import Plan
 from vmplace.model.request import Spec
 from vmplace.model.stated import lift_hint
+from vmplace.notice import Notice
 from vmplace.planner.request.expand import may_name
 from vmplace.planner.request.naming import with_existing_names
 
@@ -22,7 +23,7 @@ class Pruning:
     """What `--prune` comes to for a plan."""
 
     steps: tuple[Prune, ...] = ()
-    unmade: tuple[str, ...] = ()  # each unlisted domain that stays, with the reason
+    unmade: tuple[Notice, ...] = ()  # each unlisted domain that stays, with the reason
     sweeping: bool = False  # the spec lists none of its VMs, as one that is mistyped would
 
 
@@ -53,7 +54,8 @@ def choose_prunes(connection: Connection, found: RawInventory, plan: Plan) -> Pr
         reason = _why_it_stays(connection, guest)
         if reason or guest.name in moving:
             reason = reason or "this plan moves it; apply again"
-            unmade.append(f'--prune leaves "{guest.name}", as {reason}')
+            text = f'--prune leaves "{guest.name}", as {reason}'
+            unmade.append(Notice("not-pruned", text, guest.name))
         else:
             steps.append(Prune(guest.name, guest.uuid, guest.xml.decode(), guest.autostart))
     renaming = len(made) == 1 and any(vm.request.is_new for vm in plan.vms)

@@ -29,7 +29,7 @@ _HINTS = {
 
 def choose_starts(
     state: HostState, targets: Sequence[Target], images: Images
-) -> tuple[list[Target], list[str]]:
+) -> tuple[list[Target], list[Notice]]:
     """The guests to start, and for each other one that is off, why it stays off.
 
     Of VMs that share a device or a disk, one runs at a time. A saved guest keeps its disks, as it
@@ -52,9 +52,11 @@ def choose_starts(
         off = f'--start leaves "{target.name}" off, as'
         saved = target.old is not None and target.old.existing.managed_save  # refused later
         if target.old and not target.domain.created:
-            reasons.append(f"{off} vmplace did not create it; use `virsh start`")
+            text = f"{off} vmplace did not create it; use `virsh start`"
+            reasons.append(Notice("not-started", text, target.name))
         elif (taken := next((t for t in needs(target.domain) if t in held), None)) and not saved:
-            reasons.append(f"{off} {held[taken]} its {taken.kind} {taken.name}")
+            text = f"{off} {held[taken]} its {taken.kind} {taken.name}"
+            reasons.append(Notice("not-started", text, target.name))
         else:
             starting.append(target)
             held |= dict.fromkeys(needs(target.domain), f'"{target.name}" starts with')

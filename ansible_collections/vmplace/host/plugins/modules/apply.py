@@ -100,6 +100,11 @@ unmade:
   returned: success
   type: list
   elements: str
+unmade_codes:
+  description: The C(code) and C(subjects) of each item of RV(unmade), in the same order.
+  returned: success
+  type: list
+  elements: dict
 notices:
   description: What else there is to know.
   returned: success
