@@ -45,3 +45,8 @@ def format_exact(kib: int) -> str:
     """A size without rounding, as `parse_size` and the kernel read it, such as `1G` or `1536M`."""
     unit, factor = next((u, f) for u, f in (("G", GIB), ("M", MIB), ("K", 1)) if kib % f == 0)
     return f"{kib // factor}{unit}"
+
+
+def format_decimal(number: float) -> str:
+    """A number with up to nine decimals and no exponent, such as `10` or `0.00001`."""
+    return f"{number:.9f}".rstrip("0").rstrip(".")

@@ -91,14 +91,14 @@ def differs_beyond_metadata(one: Element, other: Element) -> bool:
 
 
 def _content(element: Element) -> object:
-    """libvirt reorders controllers whenever it parses a definition, so their order is left out."""
+    """An element as nested values. Controllers are sorted, as libvirt reorders them."""
     children = [_content(e) for e in element.iterchildren("*") if e.tag != "controller"]
     controllers = sorted(repr(_content(e)) for e in element.iterchildren("controller"))
     return element.tag, sorted(element.items()), text_of(element), children, controllers
 
 
 def _as_before(request: VmRequest, record: Record, current: Placement) -> VmRequest:
-    """What vmplace was asked for last time still holds, unless the policy changes."""
+    """The request with what vmplace was asked for last time, unless the CPU policy changes."""
     if record.policy is None or request.cpus not in (None, record.policy):
         return request
     mode = current.cells[0].mode

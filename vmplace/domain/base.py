@@ -1,10 +1,10 @@
 """A user's base XML as the start of a new domain, without what only one VM may have."""
 
 from vmplace.domain import hold
+from vmplace.domain.attributes import ENTRY
 from vmplace.domain.edit import assign, clone, prune, remove
 from vmplace.domain.effective import is_xen
 from vmplace.domain.fields import text_of
-from vmplace.domain.intent import NAMESPACE
 from vmplace.domain.names import has_name, path_with_name, with_name
 from vmplace.domain.secrets import is_hidden
 from vmplace.errors import InUseError, UnsupportedError
@@ -16,7 +16,7 @@ _IDENTITY = (  # libvirt makes each of these anew
     "hwuuid",
     "sysinfo/system/entry[@name='uuid']",
     "devices/interface/mac",
-    f"metadata/{{{NAMESPACE}}}placement",
+    ENTRY,
     f"metadata/{{{hold.NAMESPACE}}}hold",
     "seclabel[@type='dynamic']/*",
 )
@@ -67,7 +67,7 @@ def from_base(base: Element, vm: PlannedVm, plan: Plan) -> Element:
 
 
 def _fill_in_name(root: Element, name: str) -> None:
-    """Free text, such as a script in metadata or a kernel's arguments, keeps any other `${...}`."""
+    """Replace `$name`. Any other `${...}` is refused in a path, and stays in free text."""
     paths = set(_select(root, "devices//* | os//*[not(self::cmdline)]"))
     for element in root.iterfind(".//*"):
         fill = path_with_name if element in paths else with_name
@@ -134,7 +134,7 @@ def _forget_identity(root: Element) -> None:
 
 
 def _forget_state(root: Element) -> None:
-    """Without a path, libvirt gives each domain firmware variables and TPM state of its own."""
+    """Remove the paths of firmware variables and TPM state, so that each VM gets its own."""
     for nvram in root.iterfind("os/nvram"):
         own = has_name(text_of(nvram)) or any(map(_differs_by_name, nvram.iterfind("source")))
         if not own:

@@ -9,7 +9,7 @@ from functools import partial
 from itertools import count
 
 from vmplace.arithmetic import grouped
-from vmplace.domain.edit import add, assign, ensure
+from vmplace.domain.edit import add, assign, ensure, set_size
 from vmplace.domain.fields import number, size_kib
 from vmplace.domain.machine import Machine
 from vmplace.domain.pci import BUS_NUMBERS, bus_of, passed_through
@@ -57,7 +57,7 @@ def unshared_switches(root: Element, host: Host) -> list[str]:
 
 
 def _cards(devices: Sequence[Device]) -> list[Card]:
-    """A card's functions stay together if function 0 is among them. Each VF is a card."""
+    """The devices by card. Functions stay together if function 0 is there; a VF is a card."""
     firsts = {d.slot for d in devices if d.address.endswith(".0") and not d.physical_function}
     ordered = sorted(devices, key=lambda device: device.address)
     cards = grouped(
@@ -148,8 +148,7 @@ def _widen_window(root: Element, host: Host, machine: Machine) -> None:
         return
     hole = ensure(_root_bus(ensure(root, "devices")), "pcihole64")
     if not hole.text or size_kib(hole) < needed:
-        hole.text = str(1 << (needed - 1).bit_length())
-        hole.set("unit", "KiB")
+        set_size(hole, 1 << (needed - 1).bit_length())
     # A named CPU model has 40 bits of address, where the host's own has all of the host's.
     narrow = machine.type == "kvm" and machine.cpu_mode not in ("host-passthrough", "maximum")
     settable = (host.libvirt_version or _HAS_MAXPHYSADDR) >= _HAS_MAXPHYSADDR
@@ -158,6 +157,6 @@ def _widen_window(root: Element, host: Host, machine: Machine) -> None:
 
 
 def _assumed_kib(host: Host, device: Device) -> int:
-    """A GPU without a screen, in a host with several nodes, is taken for a server's."""
+    """A guess at a device's BARs: large for a GPU without a screen in a host of several nodes."""
     computes = device.pci_class in ("0302", "0380", "1200") and len(host.node_cores) > 1
     return _ASSUMED_BAR_KIB * computes

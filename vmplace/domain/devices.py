@@ -126,7 +126,7 @@ def _bus(disk: Disk, machine: Machine) -> str:
 
 
 def _driver(disk: Disk, machine: Machine) -> dict[str, str | None]:
-    """The format is never read from the image: a guest could forge the header of a raw one."""
+    """The attributes of `<driver>`. The format goes by name, as a guest can forge a header."""
     options = disk.options
     image = options.format or _FORMATS.get(PurePosixPath(disk.path).suffix.lower(), "raw")
     if machine.xen:

@@ -81,6 +81,12 @@ def assign(element: Element, **attributes: object) -> None:
             del element.attrib[name]
 
 
+def set_size(element: Element, kib: int) -> None:
+    """Make a size the element's text."""
+    element.text = str(kib)
+    element.set("unit", "KiB")
+
+
 def remove(elements: Iterable[Element]) -> None:
     """Take elements out, each with its line. The comments inside them stay."""
     for element in list(elements):

@@ -110,7 +110,7 @@ def _disabled(root: Element, count: int) -> IdSet:
 
 
 def _iothreads(root: Element, default: IdSet) -> dict[int, IdSet]:
-    """Threads that `<iothreadids>` does not name take the lowest free ids."""
+    """The pins of each I/O thread. Those that `<iothreadids>` lacks take the lowest free ids."""
     threads = {number(t, "id", least=1) for t in root.iterfind("iothreadids/iothread")}
     declared = root.find("iothreads")
     count = 0 if declared is None else number(declared, most=MAX_VCPUS)
@@ -150,7 +150,7 @@ def _cells(root: Element, count: int) -> tuple[Cell, ...]:
 
 
 def _cell_sizes(root: Element, cells: list[Element]) -> list[int]:
-    """With cells, libvirt ignores `<memory>` and adds up the cells and memory devices."""
+    """Each cell's size with its memory devices. With cells, libvirt ignores `<memory>`."""
     if not cells:
         memory = root.find("memory")
         if memory is None or (total := size_kib(memory)) == 0:
@@ -199,7 +199,7 @@ def _binding(element: Element | None) -> tuple[IdSet, MemoryMode]:
 
 
 def _page_sizes(root: Element, cells: int) -> list[int | None]:
-    """A page's nodeset names guest cells. The page without one serves the other cells."""
+    """Each cell's page size. A `<page>` without a nodeset serves the cells that no other names."""
     hugepages = root.find("memoryBacking/hugepages")
     if hugepages is None:
         return [None] * cells
@@ -216,7 +216,7 @@ def _page_sizes(root: Element, cells: int) -> list[int | None]:
 
 
 def _distances(cells: list[Element]) -> list[tuple[int, ...]]:
-    """A distance that is given one way holds both ways. The defaults are 10 and 20."""
+    """Each cell's distances. One that is given one way holds both ways; the default is 20."""
     given = {
         (a, number(sibling, "id", most=len(cells) - 1)): number(sibling, "value", most=255)
         for a, cell in enumerate(cells)

@@ -102,7 +102,7 @@ def _holds(disk: Element, device: OwnDevice) -> bool:
 
 
 def _may_replace(other: Element, disk: Disk) -> bool:
-    """Without a record: an empty drive for a CD, or an overlay that is named as libvirt does."""
+    """Whether `other` took the disk's place: as an empty drive, or as a snapshot's overlay."""
     if disk.cdrom:
         return _is_empty_drive(other)
     ours, theirs = PurePosixPath(disk.path), PurePosixPath(_path(other) or "")
@@ -189,7 +189,7 @@ def _mac(interface: Element) -> str | None:
 def _follow_hostdevs(
     root: Element, request: VmRequest, recorded: Collection[str]
 ) -> list[OwnDevice]:
-    """The bus of a device that goes stays, so that no other device changes its address."""
+    """Add and remove PCI devices. Buses stay, so that no other device changes its address."""
     wanted, present = request.devices.hostdevs, passed_through(root)
     remove(present[a] for a in recorded if a in present and a not in wanted)
     for address in (address for address in wanted if address not in present):

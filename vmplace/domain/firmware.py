@@ -86,7 +86,7 @@ def _can_boot_securely(root: Element) -> bool:
 
 
 def _set_secure_boot(root: Element, request: VmRequest, machine: Machine) -> None:
-    """Firmware that has the feature enforces it only if keys are enrolled.
+    """Ask libvirt for firmware with Secure Boot, which is enforced only if keys are enrolled.
 
     Windows 11 installs only on firmware that has the feature, be it enforced or not. Unasked, no
     keys are demanded, as not every distribution ships firmware with them.

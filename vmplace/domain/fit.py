@@ -46,7 +46,7 @@ def _within_distances(placement: Placement) -> Placement:
 def _keeping_settings(
     new: Placement, request: VmRequest, old: Placement, before: Record
 ) -> Placement:
-    """Locking and scheduling stay as the user had them, unless vmplace chose them."""
+    """The new placement, with the locking, scheduling and default pages that the user chose."""
     if not before.realtime:
         still_there = frozenset(vcpu for vcpu in old.realtime_vcpus if vcpu < len(new.pins))
         scheduled = new.realtime_vcpus or (EMPTY if new.floating else still_there)
@@ -59,7 +59,7 @@ def _keeping_settings(
 def _shares(
     vm: PlannedVm, old: Placement, before: Record, machine: Machine, host: Host
 ) -> int | None:
-    """A weight goes on this host's scale, whatever the plan assumed. A user's own shares stay."""
+    """The `<shares>` to write: the VM's weight on this host's scale, or else the user's own."""
     request = vm.request
     weighted = request.weight != 1 and vm.policy in ("shared", "auto")
     if weighted or (vm.placement.shares is not None and request.current is None):
@@ -68,7 +68,7 @@ def _shares(
 
 
 def _on_xen(placement: Placement, *, cells: bool) -> Placement:
-    """Xen puts cell i on host node i, and cannot save or migrate a guest that has cells."""
+    """The placement as Xen can run it. It keeps its cells only if cell i is on host node i."""
     in_step = all(cell.vcpus and cell.nodes == {i} for i, cell in enumerate(placement.cells))
     if not (cells and placement.guest_numa and in_step):
         flat = _flat(placement)

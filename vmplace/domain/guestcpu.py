@@ -117,15 +117,7 @@ def _distances(placement: Placement) -> list[tuple[int, ...]]:
 def _set_topology(cpu: Element, topology: Topology | None) -> None:
     remove(cpu.iterfind("topology"))
     if topology is not None:
-        add(
-            cpu,
-            "topology",
-            sockets=topology.sockets,
-            dies=topology.dies if topology.dies > 1 else None,
-            clusters=topology.clusters if topology.clusters > 1 else None,
-            cores=topology.cores,
-            threads=topology.threads,
-        )
+        add(cpu, "topology", **topology.levels)
 
 
 def _set_cells(root: Element, placement: Placement) -> None:

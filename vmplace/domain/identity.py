@@ -6,13 +6,10 @@ copy, and the entry says nothing about it.
 
 import re
 
+from vmplace.domain.attributes import ENTRY, NS
 from vmplace.domain.edit import assign, remove
-from vmplace.domain.intent import NAMESPACE
+from vmplace.domain.intent import RULES
 from vmplace.xmlparse import Element
-
-_NS = f"{{{NAMESPACE}}}"
-_ENTRY = f"metadata/{_NS}placement"
-_RULES = (f"{_NS}apart", f"{_NS}together")
 
 
 def identity(root: Element) -> dict[str, str]:
@@ -30,18 +27,18 @@ def is_about(entry: Element, root: Element) -> bool:
 
 def own_entry(root: Element) -> Element | None:
     """The domain's `<placement>` entry. None if it has none, or only that of another domain."""
-    entry = root.find(_ENTRY)
+    entry = root.find(ENTRY)
     return None if entry is None or _is_copied(entry, root) else entry
 
 
 def is_copy(root: Element) -> bool:
     """Whether the domain has the entry of another domain."""
-    return root.find(_ENTRY) is not None and own_entry(root) is None
+    return root.find(ENTRY) is not None and own_entry(root) is None
 
 
 def former_name(root: Element) -> str | None:
     """The name that a renamed domain had, or that of a copy's original, if its entry has it."""
-    entry = root.find(_ENTRY)
+    entry = root.find(ENTRY)
     name = None if entry is None else _recorded_name(entry)
     return None if name == identity(root)["name"] else name
 
@@ -49,9 +46,9 @@ def former_name(root: Element) -> str | None:
 def disown(root: Element) -> None:
     """Take out what is not about this domain: a copied entry, or the rules of its former name."""
     if is_copy(root):
-        remove(root.iterfind(_ENTRY))
+        remove(root.iterfind(ENTRY))
     elif former_name(root):
-        remove(root.findall(_ENTRY)[0].iterchildren(*_RULES))
+        remove(root.findall(ENTRY)[0].iterchildren(*RULES))
         sign(root)
 
 
@@ -62,23 +59,23 @@ def sign(root: Element) -> None:
 
 
 def _recorded_name(entry: Element) -> str | None:
-    spec = entry.find(f"{_NS}spec")
+    spec = entry.find(f"{NS}spec")
     return entry.get("name") or (None if spec is None else spec.get("name"))
 
 
 def _is_copied(entry: Element, root: Element) -> bool:
-    """An entry that names no domain may still betray one, by its spec or by its rules."""
+    """Whether the entry is another domain's: by its name, or else by its spec or its rules."""
     if entry.get("name"):
         return not is_about(entry, root)
     name = identity(root)["name"]
     if recorded := _recorded_name(entry):
         return recorded != name
-    return not all(_lists(rule, name) for rule in entry.iterchildren(*_RULES))
+    return not all(_lists(rule, name) for rule in entry.iterchildren(*RULES))
 
 
 def _lists(rule: Element, name: str) -> bool:
     """Whether a rule names this VM, or an entry whose VMs are numbered like it."""
-    listed = {vm.get("name") for vm in rule.iterchildren(f"{_NS}vm")}
+    listed = {vm.get("name") for vm in rule.iterchildren(f"{NS}vm")}
     return not listed.isdisjoint(
         (name, re.sub(r"[0-9]+$", "", name), re.sub(r"-[0-9]+$", "", name))
     )

@@ -20,11 +20,8 @@ def check_macs(vm: PlannedVm, definitions: Mapping[str, Element]) -> list[Notice
         for name in (name for name in users if name != vm.name):
             text = f'"{vm.name}" gets the mac {mac}, which "{name}" has too'
             clash = Notice("shared-mac", text, vm.name, name)
-            in_turn = (
-                vm.request.constraints.share_devices
-                or read_intent(definitions[name])[0].share_devices
-            )
-            if vm.name not in users and not in_turn:
+            both = (vm.request.constraints, read_intent(definitions[name])[0])
+            if vm.name not in users and not any(one.share_devices for one in both):
                 raise InUseError(
                     clash,
                     "give it another, or leave mac out; if the two are never on one network at "

@@ -1,6 +1,6 @@
 """Writing a guest's memory: its size, its host nodes and what backs it."""
 
-from vmplace.domain.edit import add, assign, ensure, prune, remove
+from vmplace.domain.edit import add, assign, ensure, prune, remove, set_size
 from vmplace.domain.effective import is_xen, target_cell
 from vmplace.domain.fields import attribute, size_kib
 from vmplace.domain.read import has_shared_memory, vhostuser_devices
@@ -17,9 +17,9 @@ def place_size(root: Element, old: Placement, new: Placement) -> None:
     stated = root.find("memory")
     stale = stated is None or size_kib(stated) != new.memory_kib
     if stale and new != old and root.find("devices/memory") is None:
-        _set_size(ensure(root, "memory"), new.memory_kib)
+        set_size(ensure(root, "memory"), new.memory_kib)
     if resized or (is_xen(root) and new.guest_numa and new != old):  # vNUMA bars ballooned starts
-        _set_size(ensure(root, "currentMemory"), new.memory_kib)
+        set_size(ensure(root, "currentMemory"), new.memory_kib)
     if resized:
         _check_limits(root, new)
 
@@ -73,7 +73,7 @@ def set_merging(root: Element, allowed: bool) -> None:
 
 def drop_balloon(root: Element, placement: Placement) -> None:
     """Give the guest all its memory for good. libvirt adds a balloon unless told not to."""
-    _set_size(ensure(root, "currentMemory"), placement.memory_kib)
+    set_size(ensure(root, "currentMemory"), placement.memory_kib)
     if attribute(root, "devices/memballoon", "model") != "none":
         remove(root.iterfind("devices/memballoon"))
         add(ensure(root, "devices"), "memballoon", model="none")
@@ -81,11 +81,6 @@ def drop_balloon(root: Element, placement: Placement) -> None:
 
 def _bindings(placement: Placement) -> object:
     return [(cell.nodes, cell.mode) for cell in placement.cells], placement.automatic
-
-
-def _set_size(element: Element, kib: int) -> None:
-    element.text = str(kib)
-    element.set("unit", "KiB")
 
 
 def _check_limits(root: Element, placement: Placement) -> None:

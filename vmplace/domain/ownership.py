@@ -5,13 +5,10 @@ Reading is lenient. What is damaged or missing belongs to nobody, and so is neve
 
 from typing import NamedTuple
 
+from vmplace.domain.attributes import ENTRY, NS
 from vmplace.domain.edit import add, assign, ensure, remove
 from vmplace.domain.identity import own_entry
-from vmplace.domain.intent import NAMESPACE
 from vmplace.xmlparse import Element
-
-_NS = f"{{{NAMESPACE}}}"
-_ENTRY = f"metadata/{_NS}placement"
 
 
 class OwnDevice(NamedTuple):
@@ -25,14 +22,14 @@ class OwnDevice(NamedTuple):
 
 
 def read_own_devices(root: Element) -> list[OwnDevice] | None:
-    """None for a domain that has no such record: one of release 0.1.0, or someone else's."""
+    """The devices that vmplace added, or None if the domain does not record them."""
     entry = own_entry(root)
-    record = None if entry is None else entry.find(f"{_NS}devices")
+    record = None if entry is None else entry.find(f"{NS}devices")
     if record is None:
         return None
     return [
-        OwnDevice(e.tag.removeprefix(_NS), e.get("source", ""), e.get("as", ""))
-        for e in record.iterchildren(f"{_NS}disk", f"{_NS}network", f"{_NS}hostdev")
+        OwnDevice(e.tag.removeprefix(NS), e.get("source", ""), e.get("as", ""))
+        for e in record.iterchildren(f"{NS}disk", f"{NS}network", f"{NS}hostdev")
     ]
 
 
@@ -40,16 +37,16 @@ def write_own_devices(root: Element, devices: list[OwnDevice]) -> None:
     """Store the record, in a domain that has vmplace's entry. Order makes no difference."""
     recorded = read_own_devices(root)
     if recorded is None or sorted(recorded) != sorted(devices):
-        record = ensure(root.findall(_ENTRY)[0], f"{_NS}devices")
+        record = ensure(root.findall(ENTRY)[0], f"{NS}devices")
         remove(record)
         for kind, source, known_as in devices:
-            add(record, _NS + kind, **{"source": source, "as": known_as or None})
+            add(record, NS + kind, **{"source": source, "as": known_as or None})
 
 
 def read_spec_id(root: Element) -> str | None:
     """The id of the spec that made the domain. A copy has none, nor has one that was renamed."""
     entry = own_entry(root)
-    record = None if entry is None or entry.get("created") != "yes" else entry.find(f"{_NS}spec")
+    record = None if entry is None or entry.get("created") != "yes" else entry.find(f"{NS}spec")
     if record is None or record.get("name") != root.findtext("name", "").strip():
         return None
     return record.get("id")
@@ -58,5 +55,5 @@ def read_spec_id(root: Element) -> str | None:
 def claim(root: Element, spec_id: str | None) -> None:
     """Record the spec of a domain that vmplace created. One that has a spec keeps it."""
     if spec_id and read_spec_id(root) is None:
-        record = ensure(root.findall(_ENTRY)[0], f"{_NS}spec")
+        record = ensure(root.findall(ENTRY)[0], f"{NS}spec")
         assign(record, id=spec_id, name=root.findtext("name", "").strip())

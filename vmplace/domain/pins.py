@@ -71,7 +71,7 @@ def _remap_queues(mapping: Element, threads: list[int]) -> None:
 
 
 def _pin(root: Element, placement: Placement) -> None:
-    """A pool is one `cpuset` on `<vcpu>`, unless threads that are to stay free would inherit it."""
+    """Write the pins. A pool is one `cpuset` on `<vcpu>`, if no unpinned thread inherits it."""
     helpers = [placement.emulator, *placement.iothreads.values()]
     pooled = placement.floating and len(set(placement.pins)) == 1 and all(helpers)
     vcpu = ensure(root, "vcpu")

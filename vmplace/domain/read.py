@@ -144,7 +144,7 @@ def _guest_os(root: Element) -> GuestOs:
 
 
 def _manager(root: Element) -> str | None:
-    """From metadata, or else from the traces that these managers leave in older definitions."""
+    """The program that manages the domain, by its metadata or by other traces in its XML."""
     for entry in root.iterfind("metadata/*"):
         for namespace, manager in _MANAGERS.items():
             if namespace in entry.tag:

@@ -1,16 +1,16 @@
 """vmplace's own entry in a domain's `<metadata>`: what the placement elements cannot say."""
 
-import re
 from dataclasses import dataclass, field
-from typing import Literal, get_args
+from typing import Literal
 
 from lxml import etree
 
+from vmplace.domain.attributes import ENTRY, IDS, NS, Attribute, Attributes, flag, fraction, one_of
 from vmplace.domain.edit import assign, ensure, insert
-from vmplace.domain.fields import choice, ids, malformed, number
+from vmplace.domain.fields import malformed, number
 from vmplace.domain.identity import former_name, own_entry
-from vmplace.domain.intent import NAMESPACE, read_constraints, read_policy_record, set_intent
-from vmplace.idset import EMPTY, IdSet, format_ids
+from vmplace.domain.intent import read_constraints, read_policy_record, set_intent
+from vmplace.idset import EMPTY, IdSet
 from vmplace.model.constraints import Constraints
 from vmplace.model.plan import PlannedVm
 from vmplace.model.policy import PolicyRecord
@@ -18,7 +18,7 @@ from vmplace.model.request import CpuPolicy, EmulatorPolicy
 from vmplace.xmlparse import Element
 
 VERSION = 1
-_TAG = f"{{{NAMESPACE}}}placement"
+_ABOVE_ZERO = r"(?=[0.]*[1-9])[0-9]{1,9}(\.[0-9]+)?(e-[0-9]{1,2})?"
 
 
 @dataclass(frozen=True)
@@ -44,6 +44,22 @@ class Record:
         return self.policy in ("dedicated", "one-per-core")
 
 
+_RECORD = Attributes(
+    Record,
+    policy=one_of(CpuPolicy),
+    created=flag(),
+    realtime=flag(),
+    migratable=flag(),
+    emulator=one_of(EmulatorPolicy),
+    weight=fraction(_ABOVE_ZERO, "write a number above 0"),
+    iothreads=one_of(Literal["dedicated"]),
+    iothreads_near=Attribute(lambda e, n: tuple(e.get(n, "").split()), " ".join, "iothread_near"),
+    memfd=flag("own_memfd"),
+    cpu=flag("savable_cpu", "savable"),
+    host_cpus=IDS,
+)
+
+
 def record_of(vm: PlannedVm, *, created: bool) -> Record:
     """The record for a planned VM."""
     asked = vm.request
@@ -67,42 +83,17 @@ def read_record(root: Element) -> Record:
     if (version := number(entry, "version", least=1)) > VERSION:
         problem = f"has format version {version}; this vmplace reads up to {VERSION}"
         raise malformed(entry, problem, "upgrade vmplace")
-    return Record(
-        policy=choice(entry, "policy", get_args(CpuPolicy)),
-        created=entry.get("created") == "yes",
-        realtime=entry.get("realtime") == "yes",
-        migratable=entry.get("migratable") == "yes",
-        emulator=choice(entry, "emulator", get_args(EmulatorPolicy)),
-        weight=_weight(entry),
-        iothreads=choice(entry, "iothreads", ("dedicated",)),
-        iothread_near=tuple(entry.get("iothreads_near", "").split()),
-        own_memfd=entry.get("memfd") == "yes",
-        savable_cpu=entry.get("cpu") == "savable",
-        host_cpus=ids(entry, "host_cpus"),
-    )
+    return _RECORD.read(entry)
 
 
 def write_record(root: Element, record: Record) -> None:
     """Store the record, beside any other program's metadata."""
-    entry = root.find(f"metadata/{_TAG}")
+    entry = root.find(ENTRY)
     if entry is None:
-        entry = etree.Element(_TAG, nsmap={"vmplace": NAMESPACE})
+        entry = etree.Element(f"{NS}placement", nsmap={"vmplace": NS.strip("{}")})
         insert(ensure(root, "metadata"), entry)
-    assign(
-        entry,
-        version=VERSION,
-        policy=record.policy,
-        created="yes" if record.created else None,
-        realtime="yes" if record.realtime else None,
-        migratable="yes" if record.migratable else None,
-        emulator=record.emulator,
-        weight=None if record.weight == 1 else record.weight,
-        iothreads=record.iothreads,
-        iothreads_near=" ".join(record.iothread_near) or None,
-        memfd="yes" if record.own_memfd else None,
-        cpu="savable" if record.savable_cpu else None,
-        host_cpus=format_ids(record.host_cpus) or None,
-    )
+    assign(entry, version=VERSION)
+    _RECORD.write(entry, record)
 
 
 def read_intent(root: Element) -> tuple[Constraints, PolicyRecord | None]:
@@ -120,11 +111,4 @@ def read_intent(root: Element) -> tuple[Constraints, PolicyRecord | None]:
 def write_intent(root: Element, constraints: Constraints, host: PolicyRecord | None) -> None:
     """Store these in a domain that has a record. One that holds them already is left as it is."""
     if read_intent(root) != (constraints, host):
-        set_intent(ensure(root, "metadata").findall(_TAG)[0], constraints, host)
-
-
-def _weight(entry: Element) -> float:
-    text = entry.get("weight", "1")
-    if not re.fullmatch(r"[0-9]{1,9}(\.[0-9]+)?(e-[0-9]+)?", text) or float(text) == 0:
-        raise malformed(entry, f'has weight="{text[:40]}"', "write a number above 0")
-    return float(text)
+        set_intent(root.findall(ENTRY)[0], constraints, host)

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from vmplace.domain import guestcpu, memory
-from vmplace.domain.edit import assign, ensure, prune, remove
+from vmplace.domain.edit import assign, ensure, prune, remove, set_size
 from vmplace.domain.effective import is_xen, read_placement
 from vmplace.domain.fields import number, size_kib
 from vmplace.domain.pins import place_threads
@@ -33,9 +33,7 @@ def restore(root: Element, new: Placement, current_memory_kib: int | None) -> No
     current, wanted = root.find("currentMemory"), current_memory_kib or new.memory_kib
     present = new.memory_kib if current is None else size_kib(current) or new.memory_kib
     if min(present, new.memory_kib) != wanted:
-        current = ensure(root, "currentMemory")
-        current.text = str(wanted)
-        current.set("unit", "KiB")
+        set_size(ensure(root, "currentMemory"), wanted)
 
 
 def _is_gone(memnode: Element, new: Placement) -> bool:

@@ -61,7 +61,7 @@ def denies_huge_memfd(root: Element, host: Host) -> bool:
 
 
 def _memfd_stays(root: Element, new: Placement, record: Record, host: Host) -> bool:
-    """The user's own stays unless it cannot start. vmplace's stays while there is no mount."""
+    """Whether memfd stays on huge pages: the user's if it starts, vmplace's if no mount does."""
     if denies_huge_memfd(root, host):
         return False
     if has_own_memfd(root, record):
@@ -71,6 +71,6 @@ def _memfd_stays(root: Element, new: Placement, record: Record, host: Host) -> b
 
 
 def _mounted(host: Host, page_kib: int) -> bool:
-    """systemd mounts the default size on every host."""
+    """Whether hugetlbfs is mounted for a size. If unknown, systemd mounts the default size."""
     known = has_mount(host, page_kib)
     return page_kib in (0, default_page_kib(host)) if known is None else known

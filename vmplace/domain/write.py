@@ -131,9 +131,10 @@ def _move_only(root: Element, old: Placement, new: Placement) -> None:
 
 
 def _leave_record(root: Element, record: Record, vm: PlannedVm, plan: Plan, *, moved: bool) -> None:
-    """Someone else's domain that stays where it is gets a record only if there is intent to keep.
+    """Write vmplace's metadata.
 
-    Likewise a domain that stays gets the host's policy only from the plan that changes it.
+    Someone else's domain that stays where it is gets a record only if there is intent to keep.
+    A domain that stays gets the host's policy only from the plan that changes it.
     """
     constraints, (_, host) = vm.request.constraints, read_intent(root)
     if moved or plan.policy_changed:

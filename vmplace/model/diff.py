@@ -134,7 +134,7 @@ def _tsc(domain: Domain) -> tuple[int | None, bool]:
 
 
 def _after_live(old: Placement, new: Placement, memory_moves: bool) -> Placement:
-    """libvirt can repin a thread but not unpin it. Pins for another vCPU count fit no thread."""
+    """The old placement with the live changes. libvirt can repin a thread, but not unpin it."""
     if len(old.pins) != len(new.pins):
         return old
     cells = old.cells

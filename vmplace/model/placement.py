@@ -27,6 +27,11 @@ class Topology:
     threads: int = 1
 
     @property
+    def levels(self) -> dict[str, int]:
+        """The count at each level, as XML and specs state it: dies and clusters only if several."""
+        return {k: n for k, n in vars(self).items() if n > 1 or k not in ("dies", "clusters")}
+
+    @property
     def die_vcpus(self) -> int:
         """The number of vCPUs in one die."""
         return self.clusters * self.cores * self.threads

@@ -13,20 +13,8 @@ from vmplace.model.constraints import contradictions
 from vmplace.model.request import Spec, VmRequest
 from vmplace.units import format_size
 
-_KEYS_OF_NEW_VMS = {
-    "name": "name",
-    "count": "count",
-    "numbered": "numbered",
-    "per": "per",
-    "each": "each",
-    "disks": "disk",
-    "networks": "network",
-    "hostdevs": "hostdev",
-    "base": "base",
-    "firmware": "firmware",
-    "secure_boot": "secure_boot",
-    "tpm": "tpm",
-}
+# The fields that give a new VM its hardware. Their keys are in the singular, as `disk` is.
+HARDWARE = ("disks", "networks", "hostdevs", "base", "firmware", "secure_boot", "tpm")
 
 
 def check_entry(values: Mapping[str, object], where: str) -> None:
@@ -46,8 +34,9 @@ def check_entry(values: Mapping[str, object], where: str) -> None:
                 f"{where}: count: max and per both decide the number of VMs", "drop one of the two"
             )
         return
-    for field, key in _KEYS_OF_NEW_VMS.items():
+    for field in ("name", "count", "numbered", "per", "each", *HARDWARE):
         if field in values:
+            key = field.removesuffix("s")
             raise InvalidSpecError(
                 f"{where}: {key} is for new VMs, and domain names one that exists",
                 f"remove {key}; vmplace changes only the placement of an existing domain",

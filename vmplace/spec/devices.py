@@ -19,6 +19,8 @@ from vmplace.model.devices import (
 )
 from vmplace.spec import scalars
 from vmplace.spec.kinds import (
+    TEXT,
+    WORD,
     Setting,
     choice,
     either,
@@ -36,9 +38,7 @@ _MAC = "[0-9A-Fa-f]{2}([:-][0-9A-Fa-f]{2}){5}"
 
 def _mac(text: str) -> str:
     if not re.fullmatch(_MAC, text):
-        raise BadValueError(
-            f"{scalars.quoted(text)} is not a MAC address", "write one such as 52:54:00:12:34:56"
-        )
+        raise scalars.bad(text, "is not a MAC address", "write one such as 52:54:00:12:34:56")
     mac = text.lower().replace("-", ":")
     if int(mac[:2], 16) & 1 or mac == "00:00:00:00:00:00":
         raise BadValueError(f"{mac} is a multicast or null address", "start it with 52:54:00")
@@ -72,8 +72,9 @@ def _network(values: dict[str, Any], node: Node) -> Network:
 
 def _pci_id(text: str) -> str:
     if not (match := re.fullmatch("(?:0x)?([0-9a-f]{4})", text.lower())):
-        raise BadValueError(
-            f"{scalars.quoted(text)} is not a PCI id",
+        raise scalars.bad(
+            text,
+            "is not a PCI id",
             "write four hex digits; `lspci -nn` shows [10de:2330] for vendor: 10de, device: 2330",
         )
     return match[1]
@@ -115,7 +116,7 @@ IOTHREADS = short_or_long(
         ),
         Setting(
             "near",
-            many(scalar(scalars.parse_device, {"type": ["string", "number"]}), 256),
+            many(scalar(scalars.parse_device, WORD), 256),
             "The disk controller of each dedicated thread in turn. The thread goes on its node, "
             "and draws the VM there unless the VM's near or hostdev draws it elsewhere. By "
             "default the controller is found in the host's sysfs, through partitions, LVM, RAID "
@@ -127,7 +128,7 @@ IOTHREADS = short_or_long(
 )
 DISK = short_or_long(
     (
-        Setting("path", path_scalar(scalars.parse_path, {"type": "string"}), "A file or a device."),
+        Setting("path", path_scalar(scalars.parse_path, TEXT), "A file or a device."),
         Setting(
             "format",
             choice(get_args(DiskFormat)),
@@ -157,7 +158,7 @@ NETWORK = short_or_long(
     (
         Setting(
             "source",
-            scalar(scalars.parse_network, {"type": ["string", "number"]}),
+            scalar(scalars.parse_network, WORD),
             "A libvirt network, or bridge:NAME.",
         ),
         Setting("model", choice(get_args(NetworkModel)), "What the guest sees. Default: virtio."),
@@ -171,19 +172,16 @@ NETWORK = short_or_long(
     ),
     _network,
 )
-_WORD = {"type": ["string", "number"]}
 HOSTDEV = either(
-    scalar(scalars.parse_pci, _WORD),
+    scalar(scalars.parse_pci, WORD),
     record(
         (
             Setting("class", choice(get_args(DeviceClass)), "The kind of device.", "kind"),
-            Setting("vendor", scalar(_pci_id, _WORD), "The vendor's PCI id, such as 10de."),
-            Setting(
-                "device", scalar(_pci_id, _WORD), "With vendor: the device's id, such as 2330."
-            ),
+            Setting("vendor", scalar(_pci_id, WORD), "The vendor's PCI id, such as 10de."),
+            Setting("device", scalar(_pci_id, WORD), "With vendor: the device's id, such as 2330."),
             Setting(
                 "vf_of",
-                scalar(scalars.parse_device, _WORD),
+                scalar(scalars.parse_device, WORD),
                 "An interface or PCI address, of which it is to be an SR-IOV virtual function.",
             ),
             Setting("count", whole(1, 64), "How many such devices each VM gets. Default: 1."),

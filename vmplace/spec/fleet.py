@@ -7,18 +7,22 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from vmplace.errors import (
-    DuplicateError,
-    InvalidSpecError,
-    NewerVersionError,
-    NotFoundError,
-    suggest,
-)
+from vmplace.errors import DuplicateError, InvalidSpecError, NotFoundError, suggest
 from vmplace.files import read_bytes
 from vmplace.host.bundled import NAMES
 from vmplace.limits import MAX_HOSTS, MAX_VMS
 from vmplace.spec import scalars
-from vmplace.spec.kinds import Kind, Setting, many, path_scalar, record, scalar, whole
+from vmplace.spec.kinds import (
+    TEXT,
+    Kind,
+    Setting,
+    many,
+    path_scalar,
+    record,
+    scalar,
+    version_of,
+    whole,
+)
 from vmplace.spec.load import folder_of, top_level
 from vmplace.spec.tree import Node
 
@@ -80,7 +84,7 @@ def read_fleet_file(path: Path) -> FleetFile:
 
 
 def _refuse_lookalikes(hosts: Sequence[HostEntry]) -> None:
-    """Two spellings of one rack would count as two racks, and VMs would not be kept apart."""
+    """Refuse two spellings of one label, which would count as two racks, for example."""
     first: dict[object, tuple[str, HostEntry]] = {}
     for entry in hosts:
         for key, value in entry.labels.items():
@@ -103,14 +107,6 @@ def _words(text: str) -> tuple[str, ...]:
     """Without letter case, spacing and leading zeros, so that `R-01` has the words of `r1`."""
     words = re.findall(r"[0-9]+|[^\W\d_]+|[^\s_\-\u2010-\u2015]", _folded(text))
     return tuple(word.lstrip("0") for word in words)
-
-
-def _version(text: str) -> int:
-    if scalars.parse_whole(text, 1, 999) > VERSION:
-        raise NewerVersionError(
-            f"this vmplace reads fleets up to version {VERSION}", "upgrade vmplace"
-        )
-    return VERSION
 
 
 def _source(text: str, folder: Path) -> str:
@@ -139,18 +135,17 @@ def _host(values: dict[str, Any], node: Node) -> HostEntry:
     return entry
 
 
-_TEXT = {"type": "string"}
-_LINE = scalar(scalars.parse_line, _TEXT)
-_PATH = path_scalar(lambda text, folder: Path(scalars.parse_path(text, folder)), _TEXT)
+_LINE = scalar(scalars.parse_line, TEXT)
+_PATH = path_scalar(lambda text, folder: Path(scalars.parse_path(text, folder)), TEXT)
 _HOST = (
-    Setting("name", scalar(scalars.parse_name, _TEXT), "What commands call the host."),
+    Setting("name", scalar(scalars.parse_name, TEXT), "What commands call the host."),
     Setting("connect", _LINE, "Its libvirt URI.", "uri"),
-    Setting("host", path_scalar(_source, _TEXT), "Its description, as for --host.", "source"),
+    Setting("host", path_scalar(_source, TEXT), "Its description, as for --host.", "source"),
     Setting("existing", many(_PATH, MAX_VMS), "Its domains' XML, as for --existing."),
     Setting("policy", _PATH, "Its reserve and set_aside, as for --policy."),
     Setting(
         "node_memory",
-        scalar(scalars.parse_memory, _TEXT),
+        scalar(scalars.parse_memory, TEXT),
         "As for --node-memory.",
         "node_memory_kib",
     ),
@@ -161,7 +156,7 @@ FLEET = record(
     (
         Setting("hosts", many(record(_HOST, _host, ("name",)), MAX_HOSTS), "The hosts."),
         Setting("timeout", whole(1, 3600), "Seconds to wait for each host."),
-        Setting("description", scalar(str, _TEXT), "For people."),
-        Setting("version", scalar(_version, {"const": VERSION}), "The version of this format."),
+        Setting("description", scalar(str, TEXT), "For people."),
+        version_of("fleets", VERSION),
     )
 )

@@ -5,12 +5,14 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from vmplace.errors import InputError, suggest
+from vmplace.errors import InputError, NewerVersionError, suggest
 from vmplace.phrases import listed
 from vmplace.spec.scalars import CPUS_ARE_CHOSEN, parse_choice, parse_whole, quoted
 from vmplace.spec.tree import Node
 
 Schema = dict[str, Any]
+TEXT: Schema = {"type": "string"}
+WORD: Schema = {"type": ["string", "number"]}  # editors read some names and addresses as numbers
 
 # What other tools call some of our keys, where the spelling gives no clue.
 _OTHER_WORDS = {"ram": "memory", "mem": "memory", "cores": "vcpus", "nodeset": "nodes"}
@@ -60,6 +62,18 @@ def whole(least: int, most: int) -> Kind:
 def choice(choices: Sequence[str]) -> Kind:
     """One of a few words."""
     return scalar(lambda text: parse_choice(text, choices), {"enum": list(choices)})
+
+
+def version_of(files: str, latest: int) -> Setting:
+    """The key `version`, in a format whose newest version is `latest`."""
+
+    def parse(text: str) -> int:
+        if parse_whole(text, 1, 999) > latest:
+            message = f"this vmplace reads {files} up to version {latest}"
+            raise NewerVersionError(message, "upgrade vmplace")
+        return latest
+
+    return Setting("version", scalar(parse, {"const": latest}), "The version of this format.")
 
 
 def ids(parse: Callable[[str], object], schema: Schema | None = None) -> Kind:

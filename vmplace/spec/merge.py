@@ -7,15 +7,15 @@ from typing import Any, NamedTuple
 from vmplace.errors import InvalidSpecError, UsageError
 from vmplace.limits import MAX_VMS
 from vmplace.model.constraints import Constraints
+from vmplace.model.devices import Devices
 from vmplace.model.request import REMEMBERED_KEYS, RESERVE_PARTS, Reserve, Spec, VmRequest
 from vmplace.notice import Notice
-from vmplace.spec.checks import check_entry, check_request, check_spec
+from vmplace.spec.checks import HARDWARE, check_entry, check_request, check_spec
 
 Values = Mapping[str, Any]  # by the name of the field that each sets
 
 # An existing domain takes these from no default: it keeps its size and its devices.
-_NEW_ONLY = ("vcpus", "memory_kib", "disks", "networks", "hostdevs", "queries", "base")
-_NEW_ONLY_DETAILS = ("disk_options", "network_options", "firmware", "secure_boot", "tpm")
+_NEW_ONLY = {"vcpus", "memory_kib", *HARDWARE, *vars(Devices())}
 _DEFAULTS = vars(VmRequest("")) | vars(Constraints())
 
 OPTIONS = "the command line"  # the source of the layer that options make
@@ -43,7 +43,7 @@ class Layer:
 
 
 def _implies_one_vm(layers: Sequence[Layer]) -> bool:
-    """A profile that lists no VMs stands for one, and so does a size given by options alone."""
+    """Whether layers without `vms` mean one VM, as a profile or a size in the options does."""
     sized = len(layers) == 1 and layers[0].defaults.keys() & {"vcpus", "memory_kib"}
     return any(layer.is_profile for layer in layers) or bool(sized and layers[0].source == OPTIONS)
 
@@ -155,12 +155,12 @@ def _defaults(layers: Sequence[Layer], existing: bool) -> dict[str, Any]:
         key: value
         for layer in layers
         for key, value in layer.defaults.items()
-        if not (existing and key in _NEW_ONLY + _NEW_ONLY_DETAILS)
+        if not (existing and key in _NEW_ONLY)
     }
 
 
 def merged_reserve(layers: Sequence[Layer]) -> Reserve:
-    """A layer that sets the host's CPUs or memory in one way undoes the other ways before it."""
+    """The layers' reserves as one. A later way to set CPUs or memory replaces earlier ways."""
     values: dict[str, Any] = {}
     for layer in layers:
         for ways in RESERVE_PARTS.values():

@@ -9,7 +9,17 @@ from vmplace.limits import MAX_NODES, MAX_VCPUS
 from vmplace.model.placement import DEFAULT_HUGE_PAGES, Cell, MemoryMode, Placement, Topology
 from vmplace.model.stated import Stated
 from vmplace.spec import scalars
-from vmplace.spec.kinds import Setting, choice, either, ids, many, record, scalar, whole
+from vmplace.spec.kinds import (
+    TEXT,
+    Setting,
+    choice,
+    either,
+    ids,
+    many,
+    record,
+    scalar,
+    whole,
+)
 from vmplace.units import format_size, parse_size
 
 KEEP = "keep"
@@ -26,7 +36,7 @@ def _pages(text: str) -> int | None:
     return scalars.parse_hugepages(text) or None
 
 
-_SIZE = scalar(parse_size, {"type": "string"})
+_SIZE = scalar(parse_size, TEXT)
 _CPUS = scalar(_cpus_or_any, {"type": ["string", "integer"]})
 _BACKING = (
     Setting("nodes", ids(scalars.parse_nodes), "The host nodes that memory is bound to."),
@@ -35,7 +45,7 @@ _BACKING = (
     ),
     Setting(
         "hugepages",
-        scalar(_pages, {"type": "string"}),
+        scalar(_pages, TEXT),
         "The size of its huge pages, default for the host's default size, or none.",
         "page_kib",
     ),

@@ -30,12 +30,17 @@ def quoted(text: str) -> str:
     return f'"{shown}..."' if len(text) > 60 else f'"{shown}"'
 
 
+def bad(text: str, problem: str, hint: str) -> InputError:
+    """The error for a value that a user typed. `problem` follows the value."""
+    return BadValueError(f"{quoted(text)} {problem}", hint)
+
+
 def parse_whole(text: str, least: int, most: int) -> int:
     """A decimal number within bounds. A leading zero does not make it octal."""
     match = re.fullmatch(r"\+?([0-9]{1,18})(?:\.0)?", text)
     hint = f"write a whole number from {least} to {most}"
     if not match:
-        raise BadValueError(f"{quoted(text)} is not a whole number", hint)
+        raise bad(text, "is not a whole number", hint)
     if not least <= int(match[1]) <= most:
         raise BadValueError(f"{match[1]} is out of range", hint)
     return int(match[1])
@@ -54,16 +59,14 @@ def parse_percent(text: str, least: int, most: int) -> float:
 def parse_positive(text: str) -> float:
     """A number above zero, which may have a fraction."""
     if not re.fullmatch(r"[0-9]{0,4}\.?[0-9]{1,9}", text) or not 0 < float(text) <= 1000:
-        raise BadValueError(
-            f"{quoted(text)} is not a number above 0 and up to 1000", "write one such as 2 or 0.5"
-        )
+        raise bad(text, "is not a number above 0 and up to 1000", "write one such as 2 or 0.5")
     return float(text)
 
 
 def parse_switch(text: str) -> bool:
     """True or false, in any of YAML's spellings."""
     if text.lower() not in _YES + _NO:
-        raise BadValueError(f"{quoted(text)} is neither true nor false", "write true or false")
+        raise bad(text, "is neither true nor false", "write true or false")
     return text.lower() in _YES
 
 
@@ -73,15 +76,16 @@ def parse_choice(text: str, choices: Sequence[str]) -> str:
     for choice in choices:
         if choice.replace("_", "-") == word:
             return choice
-    raise BadValueError(f"{quoted(text)} is not one of the choices", suggest(word, choices))
+    raise bad(text, "is not one of the choices", suggest(word, choices))
 
 
 def parse_cpu_policy(text: str) -> str:
     """A VM's `cpus`, which those who know other tools may take for a count or a list."""
     if not text[:1].isdigit():
         return parse_choice(text, get_args(CpuPolicy))
-    raise BadValueError(
-        f"{quoted(text)} is not one of the choices: {', '.join(get_args(CpuPolicy))}",
+    raise bad(
+        text,
+        f"is not one of the choices: {', '.join(get_args(CpuPolicy))}",
         "for the number of vCPUs, use vcpus" if text.isdigit() else CPUS_ARE_CHOSEN,
     )
 
@@ -99,26 +103,20 @@ def parse_memory(text: str) -> int:
     """KiB of a VM's memory."""
     kib = parse_size(text)
     if kib < MIB:
-        raise BadValueError(f"{quoted(text)} is too little memory", "write a size such as 4GiB")
+        raise bad(text, "is too little memory", "write a size such as 4GiB")
     return kib
 
 
 def or_max(parse: Callable[..., int]) -> Callable[..., int | Max]:
     """A parser of a size that also takes `max`, for all that fits."""
-
-    def parse_size_or_max(text: str, *bounds: int) -> int | Max:
-        return "max" if text.lower() == "max" else parse(text, *bounds)
-
-    return parse_size_or_max
+    return lambda text, *bounds: "max" if text.lower() == "max" else parse(text, *bounds)
 
 
 def parse_page_size(text: str) -> int:
     """KiB in one huge page."""
     kib = parse_size(text)
     if kib & (kib - 1) or not 64 <= kib <= 16 * GIB:
-        raise BadValueError(
-            f"{quoted(text)} is not a huge page size", "write the size of one page, as 1G or 2M"
-        )
+        raise bad(text, "is not a huge page size", "write the size of one page, as 1G or 2M")
     return kib
 
 
@@ -127,7 +125,7 @@ def parse_hugepages(text: str) -> int:
     if text.lower() in ("none", *_NO):
         return NO_HUGE_PAGES
     if not text[:1].isdigit():
-        raise BadValueError(f"{quoted(text)} is not a huge page size", "write 1G, 2M or none")
+        raise bad(text, "is not a huge page size", "write 1G, 2M or none")
     return parse_page_size(text)
 
 
@@ -136,9 +134,7 @@ def parse_memory_share(text: str) -> dict[str, float]:
     if not text.endswith("%"):
         return {"total_memory_kib": parse_size(text)}
     if not re.fullmatch(r"[0-9]{1,2}(\.[0-9]{1,9})?\s*%", text):
-        raise BadValueError(
-            f"{quoted(text)} is not a share below 100%", "write one such as 10%, or a size"
-        )
+        raise bad(text, "is not a share below 100%", "write one such as 10%, or a size")
     return {"memory_percent": float(text[:-1])}
 
 
@@ -146,7 +142,7 @@ def parse_cpus(text: str) -> IdSet:
     """At least one id, as in `0-3,8`."""
     ids = parse_ids(text)
     if not ids:
-        raise BadValueError(f"{quoted(text)} leaves no id", "write ids such as 0-3,8")
+        raise bad(text, "leaves no id", "write ids such as 0-3,8")
     return ids
 
 
@@ -161,8 +157,9 @@ def parse_nodes(text: str) -> IdSet:
 def parse_name(text: str) -> str:
     """A name that is safe as a file name and as a libvirt domain name."""
     if not re.fullmatch(NAME, text) or len(text.encode()) > 200:
-        raise BadValueError(
-            f"{quoted(text)} is not safe as a file name",
+        raise bad(
+            text,
+            "is not safe as a file name",
             "use up to 64 letters, digits and _ . + -, and start with a letter or digit",
         )
     return text
@@ -171,8 +168,9 @@ def parse_name(text: str) -> str:
 def parse_id(text: str) -> str:
     """The id of a spec, which its VMs record."""
     if not re.fullmatch(NAME, text):
-        raise BadValueError(
-            f"{quoted(text)} cannot be the id of a spec",
+        raise bad(
+            text,
+            "cannot be the id of a spec",
             "use up to 64 letters, digits and _ . + -, as in id: site-a",
         )
     return text
@@ -187,17 +185,16 @@ def parse_level(text: str) -> str:
     """`node`, `socket`, `host`, or the name of a label, spelled as keys are."""
     word = text.lower().replace("-", "_")
     if not is_label(word):
-        raise BadValueError(
-            f"{quoted(text)} is not a level", "write node, socket, host, or a label"
-        )
+        raise bad(text, "is not a level", "write node, socket, host, or a label")
     return word
 
 
 def parse_line(text: str) -> str:
     """One line of printable text."""
     if not text.isprintable() or len(text) > 1000:
-        raise BadValueError(
-            f"{quoted(text)} is too long, or holds a control character",
+        raise bad(
+            text,
+            "is too long, or holds a control character",
             "write one line of up to 1000 characters",
         )
     return text
@@ -206,8 +203,9 @@ def parse_line(text: str) -> str:
 def parse_reference(text: str) -> str:
     """The name or path of something. YAML and shells take curly quotes as a part of it."""
     if text and (text[0] in _CURLY or text[-1] in _CURLY):
-        raise BadValueError(
-            f"{quoted(text)} is in curly quotes, which would become part of it",
+        raise bad(
+            text,
+            "is in curly quotes, which would become part of it",
             "take them out, or type straight ones",
         )
     return parse_line(text)
@@ -222,8 +220,9 @@ def parse_one_name(text: str) -> str:
 
 def _several(text: str, things: str) -> InputError:
     items = ", ".join(quoted(item) for item in re.split(r"[\s,;]+", text.strip(",; "))[:3])
-    return BadValueError(
-        f"{quoted(text)} looks like several {things} in one value",
+    return bad(
+        text,
+        f"looks like several {things} in one value",
         f"where the key takes several, write them as a list: [{items}]",
     )
 
@@ -234,9 +233,7 @@ def parse_pci(text: str) -> str:
     if len(re.findall(_PCI, text.lower())) > 1:
         raise _several(text, "addresses")
     if not match:
-        raise BadValueError(
-            f"{quoted(text)} is not a PCI address", "write one as lspci -D does: 0000:41:00.0"
-        )
+        raise bad(text, "is not a PCI address", "write one as lspci -D does: 0000:41:00.0")
     return "{}:{}:{}.{}".format(*match.groups(default="0000"))
 
 
@@ -255,18 +252,14 @@ def parse_network(text: str) -> str:
     if not colon:
         return text
     if kind.lower() != "bridge" or not bridge.strip():
-        raise BadValueError(
-            f"{quoted(text)} is not a network", "write a libvirt network's name, or bridge:NAME"
-        )
+        raise bad(text, "is not a network", "write a libvirt network's name, or bridge:NAME")
     return f"bridge:{bridge.strip()}"
 
 
 def parse_path(text: str, folder: Path) -> str:
     """An absolute path. A relative one starts at `folder`."""
     if "://" in text:
-        raise BadValueError(
-            f"{quoted(text)} is not a path", "give a file or device; for others, use base XML"
-        )
+        raise bad(text, "is not a path", "give a file or device; for others, use base XML")
     path = Path(parse_reference(text))
     path = (path.expanduser() if path.parts[:1] == ("~",) else folder / path).absolute()
     if _PATHS.search(text) and not os.path.lexists(path):
@@ -282,9 +275,7 @@ def parse_domain_source(text: str, folder: Path) -> str:
 def parse_domain_name(text: str) -> str:
     """An existing domain's name, even one that ends in .xml."""
     if "/" in text:
-        raise BadValueError(
-            f"{quoted(text)} is not a domain's name", "for a file, write domain: PATH"
-        )
+        raise bad(text, "is not a domain's name", "for a file, write domain: PATH")
     return parse_line(text)
 
 

@@ -2,7 +2,7 @@
 
 from typing import Any, Literal, get_args
 
-from vmplace.errors import InputError, NewerVersionError
+from vmplace.errors import InputError
 from vmplace.host.model import CoreKind, Hypervisor, Pages, Pool
 from vmplace.idset import EMPTY, IdSet
 from vmplace.limits import MAX_CPUS, MAX_FLEET_VMS, MAX_NODES, MAX_VCPUS, MAX_VMS
@@ -20,6 +20,8 @@ from vmplace.model.request import (
 from vmplace.spec import scalars
 from vmplace.spec.devices import DISK, HOSTDEV, IOTHREADS, NETWORK, device_fields
 from vmplace.spec.kinds import (
+    TEXT,
+    WORD,
     Kind,
     Schema,
     Setting,
@@ -30,6 +32,7 @@ from vmplace.spec.kinds import (
     path_scalar,
     record,
     scalar,
+    version_of,
     whole,
 )
 from vmplace.spec.merge import Row
@@ -48,14 +51,6 @@ def _count(text: str) -> int | None:
         return scalars.parse_whole(text, 1, MAX_FLEET_VMS)
     except InputError as error:
         raise error.reworded(error.message, f"{error.hint}, or max") from error
-
-
-def _version(text: str) -> int:
-    if scalars.parse_whole(text, 1, 999) > VERSION:
-        raise NewerVersionError(
-            f"this vmplace reads specs up to version {VERSION}", "upgrade vmplace"
-        )
-    return VERSION
 
 
 def _reserve(values: dict[str, Any], _: Node) -> dict[str, Any]:
@@ -93,16 +88,14 @@ def _pages(values: dict[str, Any], _: Node) -> Pages | Pool:
     return Pages(**values) if "node" in values else Pool(values["page_kib"], values["count"])
 
 
-_TEXT: Schema = {"type": "string"}
-_WORD: Schema = {"type": ["string", "number"]}  # editors read some names and addresses as numbers
 _SIZE_PATTERN = r"[0-9]+(\.[0-9]+)? *[KkMmGgTt][Ii]?[Bb]?"
 _SIZE: Schema = {"type": "string", "pattern": f"^{_SIZE_PATTERN}$"}
 _SWITCH = scalar(scalars.parse_switch, {"enum": [True, False, "yes", "no", "on", "off"]})
 _POSITIVE = scalar(scalars.parse_positive, {"type": "number", "exclusiveMinimum": 0})
-_PATH = path_scalar(scalars.parse_path, _TEXT)
+_PATH = path_scalar(scalars.parse_path, TEXT)
 _CPUS = ids(scalars.parse_cpus)
 _DOMAIN_BY_NAME = record(
-    [Setting("name", scalar(scalars.parse_domain_name, _WORD), "A name that looks like a path.")],
+    [Setting("name", scalar(scalars.parse_domain_name, WORD), "A name that looks like a path.")],
     lambda values, _: values["name"],
     ["name"],
 )
@@ -111,13 +104,13 @@ _DOMAIN_BY_NAME = record(
 _IDENTITY = (
     Setting(
         "name",
-        scalar(scalars.parse_name, _WORD),
+        scalar(scalars.parse_name, WORD),
         "A new VM's name, or the stem of several: up to 64 letters, digits and _ . + -, "
         "starting with none of the last three. An entry has either name or domain.",
     ),
     Setting(
         "domain",
-        either(path_scalar(scalars.parse_domain_source, _WORD), _DOMAIN_BY_NAME),
+        either(path_scalar(scalars.parse_domain_source, WORD), _DOMAIN_BY_NAME),
         "An existing domain to place anew: its name, or the path of its XML, which has a / "
         "or ends in .xml. It keeps its size and devices, and takes neither from defaults; "
         "vcpus or memory in its own entry resize it.",
@@ -214,7 +207,7 @@ _SHAPE = (
     ),
     Setting(
         "near",
-        many(scalar(scalars.parse_device, _WORD), _MOST),
+        many(scalar(scalars.parse_device, WORD), _MOST),
         "PCI addresses or network interfaces to be near.",
     ),
     Setting(
@@ -278,7 +271,7 @@ _RESERVE = (
     Setting("cores_per_socket", whole(0, MAX_CPUS), "Cores that it keeps on each socket."),
     Setting(
         "memory",
-        scalar(scalars.parse_memory_share, {**_TEXT, "pattern": f"^({_SIZE_PATTERN}|[0-9.]+ *%)$"}),
+        scalar(scalars.parse_memory_share, {**TEXT, "pattern": f"^({_SIZE_PATTERN}|[0-9.]+ *%)$"}),
         "A share of each node's memory, such as 10%, or a size for the whole host. Default: "
         "10%, capped on large nodes.",
     ),
@@ -300,12 +293,12 @@ _PAGES = (
 )
 
 _SET_ASIDE = (
-    Setting("name", scalar(scalars.parse_name, _WORD), "What it is for."),
+    Setting("name", scalar(scalars.parse_name, WORD), "What it is for."),
     Setting("cpus", ids(_cpus_or_none), "Its CPUs. With none alone, an earlier entry is lifted."),
     Setting("cores", whole(1, MAX_CPUS), "Instead of cpus: this many whole cores of one node."),
     Setting(
         "near",
-        scalar(scalars.parse_device, _WORD),
+        scalar(scalars.parse_device, WORD),
         "The PCI address or network interface on whose node those cores and pages are.",
     ),
     Setting("isolate", _SWITCH, "The kernel command line isolates its CPUs."),
@@ -320,12 +313,12 @@ _SET_ASIDE = (
 _GROUP = (
     Setting(
         "vms",
-        many(scalar(scalars.parse_line, _WORD), MAX_VMS),
+        many(scalar(scalars.parse_line, WORD), MAX_VMS),
         "Names of VMs, of whole entries of vms, or of domains that are in place.",
     ),
     Setting(
         "by",
-        scalar(scalars.parse_level, _TEXT),
+        scalar(scalars.parse_level, TEXT),
         "node (the default), socket, host, or a label of a fleet's hosts.",
         "level",
     ),
@@ -351,8 +344,8 @@ _HOST_POLICY = (
     ),
 )
 _ABOUT = (
-    Setting("description", scalar(lambda text: " ".join(text.split()), _TEXT), "For people."),
-    Setting("version", scalar(_version, {"const": VERSION}), "The version of this format."),
+    Setting("description", scalar(lambda text: " ".join(text.split()), TEXT), "For people."),
+    version_of("specs", VERSION),
 )
 
 SPEC = record(
@@ -396,7 +389,7 @@ SPEC = record(
         ),
         Setting(
             "id",
-            scalar(scalars.parse_id, _WORD),
+            scalar(scalars.parse_id, WORD),
             "A name for this spec. apply --prune removes only VMs that a spec with this id made.",
         ),
         *_ABOUT,

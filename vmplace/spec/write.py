@@ -12,9 +12,8 @@ from vmplace.model.placement import Cell
 from vmplace.model.policy import HostPolicy
 from vmplace.model.request import Reserve, SetAside
 from vmplace.spec.scalars import names_a_file
-from vmplace.units import format_exact
+from vmplace.units import format_decimal, format_exact
 
-_USUAL_LEVELS = ("sockets", "cores", "threads")
 _NOT_TEXT = ("true", "false", "yes", "no", "on", "off", "null", "y", "n")  # to other YAML readers
 
 
@@ -65,7 +64,6 @@ def stated_keys(domain: Domain) -> dict[str, object]:
         }
         for c in at.cells
     ]
-    levels = vars(at.topology) if at.topology else {}
     placement = {
         "pins": [_ids(pin) if pin else "any" for pin in at.pins] if pool is None else None,
         "pool": _ids(pool) if pool else None,
@@ -73,7 +71,7 @@ def stated_keys(domain: Domain) -> dict[str, object]:
         "iothreads": [{"id": i, "cpus": _ids(pin)} for i, pin in at.iothreads.items()] or None,
         **(_backing(at.cells[0]) if alike else {}),
         "cells": cells if at.guest_numa else None,
-        "topology": {k: n for k, n in levels.items() if n > 1 or k in _USUAL_LEVELS} or None,
+        "topology": at.topology and at.topology.levels,
         "unplugged": _ids(at.disabled),
         "current_memory": size_text(current) if current and current != at.memory_kib else None,
         "numad": at.automatic or None,
@@ -110,7 +108,7 @@ def size_text(kib: int) -> str:
 
 
 def _comment(text: str) -> Iterator[str]:
-    """YAML ends a comment at several kinds of line break, and none of those is printable."""
+    """The text as comment lines, without the unprintable characters that would end one."""
     shown = "".join(c if c.isprintable() else "?" for c in text)
     lines = textwrap.wrap(shown, 98, break_on_hyphens=False, break_long_words=False)
     return (f"# {line}" for line in lines)
@@ -130,19 +128,18 @@ def _flow(value: object) -> str:
 
 
 def _reserve(reserve: Reserve) -> dict[str, object]:
-    stated = reserve.stated()
     sizes = {"total_memory_kib": "memory", "memory_kib": "memory_per_node"}
     sizes["per_vm_kib"] = "memory_per_vm"
-    keys: dict[str, object] = {
-        sizes.get(name, name): size_text(value) if name in sizes else value
-        for name, value in stated.items()
-    }
-    if "cpus" in keys:
-        del keys["cpus"]
-        cpus = reserve.cpus
-        keys = {"cpus": format_ids(cpus), **keys} if cpus else {"cores_per_node": 0, **keys}
-    if "memory_percent" in keys:
-        keys["memory"] = f"{keys.pop('memory_percent'):.9f}".rstrip("0").rstrip(".") + "%"
+    keys: dict[str, object] = {}
+    if reserve.cpus is not None:
+        keys = {"cpus": format_ids(reserve.cpus)} if reserve.cpus else {"cores_per_node": 0}
+    for name, value in reserve.stated().items():
+        if name in sizes:
+            keys[sizes[name]] = size_text(value)
+        elif name not in ("cpus", "memory_percent"):
+            keys[name] = value
+    if reserve.memory_percent is not None:
+        keys["memory"] = f"{format_decimal(reserve.memory_percent)}%"
     return keys
 
 

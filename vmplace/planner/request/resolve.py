@@ -328,7 +328,7 @@ def _controllers(request: VmRequest, host: Host) -> list[Affinity | None]:
 
 
 def _affinity(host: Host, name: str, node: int, weight: int, required: bool = False) -> Affinity:
-    """If the node has no CPUs, the VM should be on the nearest that has."""
+    """An affinity to a node, or to the nearest node with CPUs if that one has none."""
     nearest = host.cpu_node(node)
     sockets = frozenset(core.socket for core in host.node_cores[nearest])
     return Affinity(name, nearest, sockets, required, weight)

@@ -53,7 +53,7 @@ def _size_on(
 
 
 def _in_equal_cells(free: FreeResources, cores: int, helpers: int) -> int:
-    """On whole nodes, the helpers' cores make some cells smaller; this shrinks all to match."""
+    """The most cores that give equal cells, where helpers take cores from whole nodes."""
     most = max(Counter(core.node for core in free.cores).values(), default=1)
     nodes, rest = divmod(cores + helpers, most)
     # With more nodes than each has cores, the smaller VM would be put on fewer of them.

@@ -8,8 +8,8 @@ from vmplace.capacity.devices import exclusives
 from vmplace.capacity.memory import page_size
 from vmplace.capacity.sharing import check_exclusives
 from vmplace.domain.adopt import adopt
+from vmplace.domain.attributes import ENTRY
 from vmplace.domain.edit import clone, ensure, insert, remove
-from vmplace.domain.intent import NAMESPACE
 from vmplace.domain.read import read_domain
 from vmplace.domain.write import place_domain
 from vmplace.errors import DoesNotFitError
@@ -28,8 +28,6 @@ from vmplace.xmlparse import Element
 
 if TYPE_CHECKING:
     from vmplace.hypervisor.migration.facts import Departure
-
-_RECORD = f"metadata/{{{NAMESPACE}}}placement"
 
 
 @dataclass(frozen=True, repr=False)  # its XML may hold passwords
@@ -117,9 +115,9 @@ def _with_stored_intent(departure: "Departure") -> Element:
     """A running guest has the metadata that it started with. Its definition has the latest."""
     if departure.live is None or departure.stored is None:
         return departure.root
-    root, record = clone(departure.live), clone(departure.stored).find(_RECORD)
+    root, record = clone(departure.live), clone(departure.stored).find(ENTRY)
     if record is not None:
-        remove(root.iterfind(_RECORD))
+        remove(root.iterfind(ENTRY))
         insert(ensure(root, "metadata"), record)
     return root
 
