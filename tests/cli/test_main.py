@@ -49,7 +49,7 @@ def test_ctrl_c_is_not_taken_for_findings(vmplace, monkeypatch, interrupt):
     def press(*_, **__):
         raise interrupt
 
-    monkeypatch.setattr("vmplace.cli.plan.plan_from", press)
+    monkeypatch.setattr("vmplace.cli.plan.plan_hosts", press)
     assert vmplace(*PLAN, status=130).stderr.split() == ["interrupted"]
 
 

@@ -20,8 +20,8 @@ from vmplace.report.fleet import fleet_summary
 from vmplace.report.plansummary import summary
 from vmplace.workflow.apply.applying import Apply, HostRun
 from vmplace.workflow.apply.checks import ApplyOptions
-from vmplace.workflow.plan.fleet import FleetPlan
 from vmplace.workflow.plan.inputs import PlanInputs
+from vmplace.workflow.plan.planning import FleetPlan
 
 
 @click.command("apply", cls=PlanCommand)

@@ -1,20 +1,17 @@
 """`vmplace host-config`."""
 
-from collections.abc import Iterable
 from pathlib import Path
 
 import click
 
 from vmplace.cli.options import PATH, format_option, plan_options
-from vmplace.cli.output import notice
+from vmplace.cli.output import notice, say
 from vmplace.cli.sections import PlanCommand
-from vmplace.errors import UsageError, WouldLoseDataError
-from vmplace.files import read_bytes, write_files
+from vmplace.errors import UsageError
 from vmplace.phrases import count_of
 from vmplace.report.hostconfigdata import host_config_json
-from vmplace.tuning.hostconfig import host_config, is_own_file
 from vmplace.workflow.plan.inputs import PlanInputs
-from vmplace.workflow.plan.preparing import plan_for_boot
+from vmplace.workflow.plan.preparing import configure_host
 
 
 @click.command("host-config", cls=PlanCommand)
@@ -56,29 +53,9 @@ def command(
     """
     if out_dir is None and output_format == "text":
         raise UsageError("there is no folder to write to", "pass --out-dir DIR, or --format json")
-    if out_dir and out_dir.resolve() == Path("/"):
-        raise WouldLoseDataError(
-            "--out-dir / would install every part at once, though some exclude each other",
-            "name a folder of its own, then run the commands of the parts that you want",
-        )
-    plan = plan_for_boot(inputs, replacing=replace_tuning)
-    config = host_config(plan, legacy=inputs.legacy_cmdline, hook=hook, replacing=replace_tuning)
-    notices = (*plan.notices, *config.boot.notices)
-    files = {out_dir / path: text for path, text in config.files.items()} if out_dir else {}
-    _spare_others(files)
-    write_files(files)
+    config, notices = configure_host(inputs, out_dir, hook=hook, replacing=replace_tuning)
     as_json = output_format == "json"
     click.echo(host_config_json(config, notices) if as_json else config.instructions, nl=False)
     notice(*notices)
     if out_dir:
-        count = count_of(len(files), "file")
-        click.echo(f"wrote {count} to {out_dir}; none is installed", err=True)
-
-
-def _spare_others(paths: Iterable[Path]) -> None:
-    for path in paths:
-        if path.is_file() and not is_own_file(read_bytes(path)):
-            raise WouldLoseDataError(
-                f"--out-dir would overwrite {path}, which is not from vmplace",
-                "name a folder of its own, or move that file away",
-            )
+        say(f"wrote {count_of(len(config.files), 'file')} to {out_dir}; none is installed")

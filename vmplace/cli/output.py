@@ -73,6 +73,6 @@ def confirm(question: str, yes: bool) -> None:
         raise NotConfirmedError("stopped, as you answered no", "nothing was changed")
 
 
-def terminal(show: Callable[[Any], None], *, yes: bool) -> Operator:
+def terminal(show: Callable[[Any], None] = lambda _: None, *, yes: bool) -> Operator:
     """The user at the terminal. `show` prints each value that the command's workflow shows."""
     return Operator(show, partial(confirm, yes=yes), say, notice, working, unattended=yes)

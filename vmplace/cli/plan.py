@@ -6,24 +6,15 @@ import click
 
 from vmplace.cli.fleet_option import fleet_option
 from vmplace.cli.options import PATH, format_option, plan_options
-from vmplace.cli.output import notice
+from vmplace.cli.output import notice, say, terminal
 from vmplace.cli.sections import PlanCommand
-from vmplace.domain.secrets import has_secrets, hide_secrets
-from vmplace.domain.write import to_text
-from vmplace.errors import DoesNotFitError, NotFoundError, UsageError, suggest
-from vmplace.model.plan import Plan
-from vmplace.notice import Notice
-from vmplace.phrases import count_of, name_list
-from vmplace.report.plansummary import (
-    concessions,
-    first_concessions,
-    mount_notice,
-    pool_notice,
-    summary,
-)
-from vmplace.workflow.plan.definitions import domain_trees, is_on_connection
+from vmplace.errors import DoesNotFitError, UsageError
+from vmplace.phrases import count_of
+from vmplace.report.fleet import fleet_summary
+from vmplace.report.planoutput import boot_notices, formatted, plan_notices
+from vmplace.workflow.plan.definitions import public_xml
 from vmplace.workflow.plan.inputs import PlanInputs
-from vmplace.workflow.plan.planning import plan_from
+from vmplace.workflow.plan.planning import plan_hosts
 
 
 @click.command("plan", cls=PlanCommand)
@@ -65,13 +56,9 @@ def command(
         raise UsageError(
             "--vm picks the VMs whose XML is printed", "drop --vm, or drop --format and --out-dir"
         )
+    legacy, boot = inputs.legacy_cmdline, output_format == "cmdline"
     try:
-        if fleet:
-            from vmplace.cli.fleet_plan import run
-
-            run(inputs, fleet, output_format, only, out_dir)
-            return
-        plan = _plan(inputs, output_format)
+        planned = plan_hosts(inputs, fleet, terminal(yes=False), for_boot=boot)
     except DoesNotFitError as error:
         if output_format == "json":
             from vmplace.formats.codec import dump_document
@@ -80,79 +67,22 @@ def command(
             refusal = {"error": error.message, "hint": error.hint, **code_of(error)}
             click.echo(dump_document("refusal", 1, refusal), nl=False)
         raise
-    notices = _notices(plan, output_format)
-    if output_format != "xml":
-        result = _formatted(plan, output_format, inputs.legacy_cmdline)
-    elif out_dir is None:
-        result, hidden = printed_xml(plan, only, inputs.uri)
+    notices = plan_notices(planned, output_format)
+    result = "" if output_format == "xml" else formatted(planned, output_format, legacy)
+    if output_format == "xml" and not out_dir:
+        result, hidden = public_xml(planned, only, say)
         notices += hidden
-    else:
-        result = ""
-    if out_dir or output_format == "cmdline":
-        from vmplace.tuning.cmdline import cmdline_notices
-
-        notices += cmdline_notices(plan, legacy=inputs.legacy_cmdline)
+    if out_dir or boot:
+        notices += boot_notices(planned, legacy)
     if out_dir:
-        from vmplace.workflow.plan.outdir import write_plan
+        from vmplace.workflow.plan.outdir import write_plans
 
-        notices += write_plan(plan, out_dir, inputs)
+        notices += write_plans(planned, out_dir, legacy)
     click.echo(result, nl=False)
-    if output_format != "table":
-        click.echo(f"planned {summary(plan)}", err=True)
+    if fleet or output_format != "table":
+        say(f"planned {fleet_summary(planned)}")
     if out_dir:
-        files = count_of(len(plan.vms), "XML file")
-        click.echo(f"wrote {files}, plan.json and cmdline.txt to {out_dir}", err=True)
+        plan = planned.alone
+        files = count_of(len(plan.vms), "XML file") if plan else "each host's XML files"
+        say(f"wrote {files}, plan.json and cmdline.txt to {out_dir if plan else out_dir / 'HOST'}")
     notice(*notices)
-
-
-def _plan(inputs: PlanInputs, output_format: str) -> Plan:
-    """Boot arguments alone are for the same plan as `host-config` makes."""
-    if output_format != "cmdline":
-        return plan_from(inputs)
-    from vmplace.workflow.plan.preparing import plan_for_boot
-
-    return plan_for_boot(inputs)
-
-
-def _notices(plan: Plan, output_format: str) -> list[str]:
-    given_up = [] if output_format == "table" else first_concessions(concessions(plan))
-    pools = None if output_format == "cmdline" else pool_notice(plan)
-    mounts = mount_notice(plan) if output_format == "xml" else None
-    return [*plan.notices, *given_up, *filter(None, [pools, mounts])]
-
-
-def _formatted(plan: Plan, output_format: str, legacy: bool | None) -> str:
-    """Each format's code is imported only for it, to keep start-up short."""
-    if output_format == "json":
-        from vmplace.inventory.planfile import dump_plan
-
-        return dump_plan(plan)
-    if output_format == "table":
-        from vmplace.report.plantable import plan_table
-
-        return plan_table(plan) + "\n"
-    if output_format == "html":
-        from vmplace.report.planpage import plan_page
-
-        return plan_page(plan, legacy=legacy)
-    from vmplace.tuning.cmdline import cmdline_text
-
-    return cmdline_text(plan, legacy=legacy)
-
-
-def printed_xml(plan: Plan, only: tuple[str, ...], uri: str | None) -> tuple[str, list[Notice]]:
-    """The XML of every VM or of some, without secrets, and a notice if it may lack any."""
-    trees = domain_trees(plan, uri, secrets=False)
-    for name in only:
-        if name not in trees:
-            message = f'the plan has no VM named "{name}"'
-            raise NotFoundError(message, suggest(name, trees)).about(name)
-    shown = [vm for vm in plan.vms if vm.name in (only or trees)]
-    secret = [vm.name for vm in shown if has_secrets(trees[vm.name]) or is_on_connection(vm)]
-    trees.update({name: hide_secrets(trees[name]) for name in secret})
-    text = (
-        f"any passwords of {name_list(secret)} are hidden, so do not define this XML; "
-        "`vmplace apply` and the files from --out-dir keep them"
-    )
-    warning = Notice("secrets-hidden", text, *secret)
-    return "".join(to_text(trees[vm.name]) for vm in shown), [warning] if secret else []

@@ -19,6 +19,7 @@ from vmplace.errors import (
 from vmplace.inventory.source import Source, opened, read_inventory
 from vmplace.inventory.state import Inventory
 from vmplace.model.fleet import Fleet, FleetHost
+from vmplace.model.state import HostState
 from vmplace.spec.fleet import FleetFile, HostEntry, read_fleet_file
 
 if TYPE_CHECKING:
@@ -36,9 +37,9 @@ class FleetInventory:
     fleet: Fleet
     inventories: Mapping[str, Inventory]
 
-    def ignoring_stopped(self) -> "FleetInventory":
-        """The same fleet, in which the stopped domains hold nothing."""
-        hosts = tuple(replace(h, state=h.state.ignoring_stopped()) for h in self.fleet.hosts)
+    def changed(self, change: Callable[[HostState], HostState]) -> "FleetInventory":
+        """The same fleet, with a change made to the state of each host."""
+        hosts = tuple(replace(host, state=change(host.state)) for host in self.fleet.hosts)
         inventories = {h.name: replace(self.inventories[h.name], state=h.state) for h in hosts}
         return FleetInventory(self.file, replace(self.fleet, hosts=hosts), inventories)
 

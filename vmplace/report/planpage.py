@@ -1,15 +1,12 @@
 """A plan as one self-contained HTML page."""
 
-from typing import TYPE_CHECKING
-
 from vmplace.model.plan import Plan
 from vmplace.report import plansummary, planview
+from vmplace.report.fleet import fleet_summary, host_rows
 from vmplace.report.picture import host_picture
 from vmplace.templating import render
 from vmplace.tuning.cmdline import cmdline_text
-
-if TYPE_CHECKING:
-    from vmplace.workflow.plan.fleet import FleetPlan
+from vmplace.workflow.plan.planning import FleetPlan
 
 
 def plan_page(plan: Plan, *, legacy: bool | None = None) -> str:
@@ -17,10 +14,8 @@ def plan_page(plan: Plan, *, legacy: bool | None = None) -> str:
     return render("plan.html.j2", hosts=[_section(plan, legacy)], fleet=None)
 
 
-def fleet_page(planned: "FleetPlan", *, legacy: bool | None = None) -> str:
+def fleet_page(planned: FleetPlan, *, legacy: bool | None = None) -> str:
     """A line for each host, and then each host's own plan."""
-    from vmplace.report.fleet import fleet_summary, host_rows
-
     return render(
         "plan.html.j2",
         hosts=[_section(plan, legacy) for plan in planned.plans.values()],

@@ -91,7 +91,7 @@ def _score(score: Score, has_l3: bool) -> str:
     return ", ".join(count_of(number, noun) for number, noun in counts if number)
 
 
-def first_concessions(texts: Sequence[Notice], most: int = 8) -> list[Notice]:
+def first_concessions(texts: Sequence[Notice], most: int) -> list[Notice]:
     """At most this many lines, of which the last may count the concessions that are left out."""
     shown, more = abridged(texts, most - 1)
     if more < 2:

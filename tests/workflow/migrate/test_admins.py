@@ -5,10 +5,10 @@ import signal
 
 import pytest
 
-from vmplace.cli import fleet_apply
 from vmplace.hypervisor.connection import connect
 from vmplace.hypervisor.identity import identity_of
 from vmplace.hypervisor.migration.marks import marks_on
+from vmplace.workflow.apply import applying
 
 pytestmark = [pytest.mark.libvirt, pytest.mark.xdist_group("migration")]
 
@@ -150,12 +150,12 @@ def test_a_fleets_apply_does_not_make_a_vm_again_that_has_just_been_migrated(
     if source is not site.b:
         vmplace("migrate", "web1", *migrate(site, site.b, source)[2:])
 
-    def plan_then_migrate(*given, plan=fleet_apply.plan_fleet):
+    def plan_then_migrate(*given, plan=applying.plan_hosts):
         planned = plan(*given)
         assert at_once(["migrate", "web1", *migrate(site, source, destination)[2:]])[0] == [0]
         return planned
 
-    monkeypatch.setattr(fleet_apply, "plan_fleet", plan_then_migrate)
+    monkeypatch.setattr(applying, "plan_hosts", plan_then_migrate)
     vmplace(*command, status=2)
     assert site.copies("web1") == {destination.name: "off"}
 

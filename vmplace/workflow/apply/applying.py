@@ -25,7 +25,7 @@ from vmplace.workflow.apply.proposal import Proposal, carry_out, plan_and_propos
 from vmplace.workflow.apply.pruning import refuse_unasked
 from vmplace.workflow.operator import Operator
 from vmplace.workflow.plan.inputs import PlanInputs
-from vmplace.workflow.plan.planning import PlanRequest, plan_request
+from vmplace.workflow.plan.planning import PlanRequest, plan_hosts, plan_request
 from vmplace.workflow.recovery import changing
 
 
@@ -84,8 +84,6 @@ class Apply:
         return self.hosts[""]
 
     def _on_fleet(self, inputs: PlanInputs, path: Path) -> None:
-        from vmplace.workflow.plan.fleet import plan_fleet
-
         if self.options.prune:
             raise UsageError(
                 "--prune cannot go with --fleet, as it would miss the hosts that the spec has left",
@@ -95,8 +93,7 @@ class Apply:
         self.hosts = {e.name: HostRun(e.name, e.uri, file.timeout) for e in file.hosts}
         with self._locks:
             order = [] if self.options.previews else self._take_turn(file)
-            with self.operator.working("planning the fleet"):
-                planned = plan_fleet(inputs, path)
+            planned = plan_hosts(inputs, path, self.operator)
             self.unreachable = planned.unreachable
             requests = {}
             for name, plan in planned.plans.items():

@@ -8,8 +8,6 @@ from vmplace.capacity.stopped import stopped_notice
 from vmplace.errors import InputError, UsageError, VmplaceError
 from vmplace.fleet.choose import on_host
 from vmplace.fleet.count import HostCount, Loss, count_on, loss_of
-from vmplace.inventory.domains import read_xml
-from vmplace.inventory.fleet import read_fleet
 from vmplace.inventory.movable import movable_request
 from vmplace.inventory.source import read_inventory
 from vmplace.inventory.state import Inventory
@@ -17,14 +15,9 @@ from vmplace.model.fleet import Fleet, FleetHost
 from vmplace.model.request import Existing, Spec, VmRequest
 from vmplace.notice import Notice
 from vmplace.planner.moves.domains import present_policy
-from vmplace.workflow.plan.fleet import (
-    HostPlanner,
-    check_fleet_options,
-    spec_data,
-    unreachable_notices,
-)
+from vmplace.workflow.plan.fleet import HostPlanner, read_fleet_for, spec_data
 from vmplace.workflow.plan.inputs import PlanInputs, spec_from
-from vmplace.workflow.plan.neighbours import completed
+from vmplace.workflow.plan.neighbours import with_originals
 
 _SIZE_HINT = "write, for example: vmplace capacity --vcpus 8 --memory 32GiB"
 
@@ -56,11 +49,8 @@ def measure_capacity(inputs: PlanInputs, fleet_file: Path | None) -> Capacity:
     """Count on the host that the inputs name, or on each host of a fleet."""
     spec, notices = _one_entry(inputs)
     if fleet_file:
-        check_fleet_options(inputs)
-        found = read_fleet(fleet_file, inputs.policy)
-        found = found.ignoring_stopped() if spec.ignore_stopped else found
+        found, remarks = read_fleet_for(inputs, fleet_file)
         fleet, inventories = found.fleet, found.inventories
-        notices += unreachable_notices(fleet)
     else:
         raw = read_inventory(inputs.source.or_default_connection())
         inventory = raw.parsed()
@@ -68,11 +58,12 @@ def measure_capacity(inputs: PlanInputs, fleet_file: Path | None) -> Capacity:
             inventory = replace(inventory, state=inventory.state.ignoring_stopped())
         host = FleetHost(inventory.state.host.name, inventory.state)
         fleet, inventories = Fleet((host,)), {host.name: inventory}
-        notices += [*raw.notices, *raw.host.unknown]
+        remarks = [*raw.notices, *raw.host.unknown]
+    notices += remarks
     if stopped := [d.name for host in fleet.hosts for d in host.state.stopped_strangers]:
         notices.append(stopped_notice(stopped))
-    originals = {vm.base: read_xml(Path(vm.base)) for vm in spec.vms if vm.base}
-    spec = _under_free_name(replace(spec, vms=(completed(spec.vms[0], originals),)), fleet)
+    spec, originals = with_originals(spec, {})
+    spec = _under_free_name(spec, fleet)
     planner = HostPlanner(inventories, originals, inputs.move_others)
     counts = []
     for host in fleet.hosts:
@@ -111,7 +102,7 @@ def _one_entry(inputs: PlanInputs) -> tuple[Spec, list[Notice]]:
 
 
 def _under_free_name(spec: Spec, fleet: Fleet) -> Spec:
-    """The VMs that are counted come on top of those that exist, so they need other names."""
+    """The spec under a name that no domain has, as the counted VMs come on top of those."""
     (entry,) = spec.vms
     name = entry.name
     while any(domain.startswith(name) for domain in fleet.homes):

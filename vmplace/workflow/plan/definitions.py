@@ -6,14 +6,20 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from vmplace.domain.write import new_domain, place_domain
-from vmplace.errors import StaleError
+from vmplace.domain.secrets import has_secrets, hide_secrets
+from vmplace.domain.write import new_domain, place_domain, to_text
+from vmplace.errors import NotFoundError, StaleError, suggest
 from vmplace.model.plan import Plan, PlannedVm
+from vmplace.notice import Notice
+from vmplace.phrases import name_list
 from vmplace.xmlparse import Element
 
 if TYPE_CHECKING:
     from vmplace.hypervisor.connection import Access
     from vmplace.hypervisor.inventory import Guest
+    from vmplace.workflow.plan.planning import FleetPlan
+
+_MOST_SUGGESTED = 200
 
 
 def domain_trees(
@@ -38,6 +44,33 @@ def domain_trees(
             tree = new_domain(vm, plan, read_base(vm.request.base) if vm.request.base else None)
         trees[vm.name] = tree
     return trees
+
+
+def public_xml(
+    planned: "FleetPlan", only: Collection[str], say: Callable[[str], None]
+) -> tuple[str, list[Notice]]:
+    """The XML of all VMs or `only` some, without secrets, and a notice where it may lack any."""
+    names = [vm.name for plan in planned.plans.values() for vm in plan.vms]
+    if (name := next((name for name in only if name not in names), None)) is not None:
+        hint = suggest(name, names[:_MOST_SUGGESTED])
+        raise NotFoundError(f'the plan has no VM named "{name}"', hint).about(name)
+    texts, notices = [], []
+    for host, plan in planned.plans.items():
+        if not (shown := [vm for vm in plan.vms if not only or vm.name in only]):
+            continue
+        trees = domain_trees(plan, planned.uris[host], secrets=False)
+        secret = [vm.name for vm in shown if has_secrets(trees[vm.name]) or is_on_connection(vm)]
+        trees.update({name: hide_secrets(trees[name]) for name in secret})
+        texts += [to_text(trees[vm.name]) for vm in shown]
+        if host:
+            say(f"on {host}: {', '.join(vm.name for vm in shown)}")
+        if secret:
+            text = (
+                f"any passwords of {name_list(secret)} are hidden, so do not define this XML; "
+                "`vmplace apply` and the files from --out-dir keep them"
+            )
+            notices.append(Notice("secrets-hidden", text, *secret))
+    return "".join(texts), notices
 
 
 def absent_trees(plan: Plan, present: Collection[str]) -> dict[str, Element]:
@@ -82,7 +115,10 @@ def _placed_anew(
     guests: "Mapping[str, Guest]",
     read_file: Callable[[str], Mapping[str, Element]],
 ) -> Element | None:
-    """None for a VM that is new. One that was new in a saved plan may have been made since."""
+    """The present definition of a VM with its new placement, or None if the VM is new.
+
+    A VM that was new in a saved plan may have been made since.
+    """
     from vmplace.domain.adopt import fingerprint
     from vmplace.inventory.domains import from_guest, locate
 

@@ -1,65 +1,51 @@
 """From what the user gave, and a fleet file, to a plan for each host."""
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from vmplace.domain.macs import check_macs
-from vmplace.errors import (
-    NotFoundError,
-    UnreachableError,
-    UsageError,
-    suggest,
-)
+from vmplace.errors import NotFoundError, UnreachableError, UsageError, suggest
 from vmplace.files import read_bytes
 from vmplace.fleet.choose import choose_hosts, plan_on
 from vmplace.fleet.requests import single_vms
 from vmplace.idset import IdSet
-from vmplace.inventory.domains import read_xml
+from vmplace.inventory.domains import DomainWithXml
 from vmplace.inventory.fleet import FleetInventory, read_fleet
 from vmplace.inventory.state import Inventory
 from vmplace.limits import MAX_FLEET_VMS
 from vmplace.model.fleet import Fleet, FleetHost
 from vmplace.model.plan import Plan
 from vmplace.model.request import Spec
+from vmplace.model.state import HostState
 from vmplace.model.stated import Stated
 from vmplace.notice import Notice
 from vmplace.phrases import listed, some_names
 from vmplace.planner.intent import Memberships, memberships_after
 from vmplace.planner.nofit.shortfall import Shortfall
 from vmplace.planner.request.naming import with_existing_names
-from vmplace.spec.fleet import FleetFile
+from vmplace.workflow.plan.definitions import is_on_connection
 from vmplace.workflow.plan.holds import Holds, holds_of
 from vmplace.workflow.plan.inputs import PlanInputs, spec_from
-from vmplace.workflow.plan.neighbours import completed, finished_plan, may_make_way, try_among
+from vmplace.workflow.plan.neighbours import finished_plan, may_make_way, try_among, with_originals
+from vmplace.workflow.plan.planning import FleetPlan
 from vmplace.workflow.plan.stated import Statements
 from vmplace.workflow.plan.storage import with_controllers
 from vmplace.xmlparse import Element
 
 
-@dataclass(frozen=True)
-class FleetPlan:
-    """A plan for each host that has VMs of the spec."""
-
-    file: FleetFile
-    plans: Mapping[str, Plan]  # by the host's name, in the file's order
-    unreachable: Mapping[str, str]
-    notices: tuple[Notice, ...]
-
-
 def plan_fleet(inputs: PlanInputs, path: Path) -> FleetPlan:
     """Choose a host for each new VM, and plan every host. VMs that exist stay on theirs."""
-    check_fleet_options(inputs)
     spec, notices = spec_from(inputs, spec_data(inputs), MAX_FLEET_VMS)
     _check_none_stated(spec)
-    found = read_fleet(path, inputs.policy)
-    found = found.ignoring_stopped() if spec.ignore_stopped else found
+    found, left_out = read_fleet_for(inputs, path)
     spec = with_existing_names(spec, found.fleet.as_one.domains)
-    spec, originals = _with_originals(spec, found)
-    unplanned = {origin: _domain_name(found.fleet, origin) for origin in spec.unplanned}
+    named = {vm.domain: _locate(found, vm.domain) for vm in spec.vms if vm.domain}
+    spec, originals = with_originals(spec, named)
+    unplanned = {origin: _locate(found, origin).existing.name for origin in spec.unplanned}
     holds = holds_of(spec, found.fleet.as_one, unplanned)
     kept = {unplanned[entry.domain]: entry for entry in spec.stated}
-    found = _with_held(found, holds, kept)
+    found = found.changed(lambda state: state.with_held({*holds.held, *kept}))
     fleet = found.fleet
     entries = single_vms(spec)
     names = [vm.name for vms in entries.values() for vm in vms]
@@ -76,9 +62,11 @@ def plan_fleet(inputs: PlanInputs, path: Path) -> FleetPlan:
     everywhere = {n: root for i in found.inventories.values() for n, root in i.definitions.items()}
     for vm in (vm for plan in choice.plans.values() for vm in plan.vms):
         check_macs(vm, everywhere)  # the hosts of a fleet share their networks
-    notices += [*unreachable_notices(fleet), *choice.notices]
     plans = dict(_with_unplanned(found, choice.plans, planner, holds, kept))
-    return FleetPlan(found.file, plans, fleet.unreachable, tuple(notices))
+    # A host is asked again only if the XML of one of its VMs has to come from there.
+    asked = {name for name, plan in plans.items() if any(map(is_on_connection, plan.vms))}
+    uris = {entry.name: entry.uri if entry.name in asked else None for entry in found.file.hosts}
+    return FleetPlan(plans, uris, fleet.unreachable, (*notices, *left_out, *choice.notices))
 
 
 def spec_data(inputs: PlanInputs) -> bytes | None:
@@ -92,31 +80,27 @@ def spec_data(inputs: PlanInputs) -> bytes | None:
     return data
 
 
-def check_fleet_options(inputs: PlanInputs) -> None:
-    """Refuse the options that describe one host."""
+def read_fleet_for(inputs: PlanInputs, path: Path) -> tuple[FleetInventory, list[Notice]]:
+    """The fleet as the options see it, and a notice for each host that could not be read."""
     given = {
         "--host": inputs.host_source,
         "--connect": inputs.uri,
         "--existing": inputs.existing,
         "--node-memory": inputs.node_memory_kib,
     }
-    for option in (option for option, value in given.items() if value):
+    if option := next(filter(given.get, given), None):
         raise UsageError(
             f"{option} is for one host, and --fleet names several",
             f"write {option[2:].replace('-', '_')}: in that host's entry of the fleet file",
         )
-
-
-def unreachable_notices(fleet: Fleet) -> list[Notice]:
-    """A notice for each host that could not be read."""
-    return [
-        Notice("unreachable", f"{name} is left out: {cause}", name)
-        for name, cause in fleet.unreachable.items()
-    ]
+    found = read_fleet(path, inputs.policy)
+    causes = found.fleet.unreachable.items()
+    notices = [Notice("unreachable", f"{name} is left out: {why}", name) for name, why in causes]
+    return found.changed(HostState.ignoring_stopped) if inputs.ignore_stopped else found, notices
 
 
 def _check_none_hidden(fleet: Fleet, names: list[str]) -> None:
-    """The domains are the only record of where a VM is, so a silent host may have any of them."""
+    """Refuse VMs that no host has while a host is silent, as that host may have them."""
     if fleet.unreachable and (missing := [name for name in names if name not in fleet.homes]):
         causes = [f"{name} ({cause})" for name, cause in fleet.unreachable.items()]
         shown = some_names(missing)
@@ -128,33 +112,26 @@ def _check_none_hidden(fleet: Fleet, names: list[str]) -> None:
         )
 
 
-def _domain_name(fleet: Fleet, origin: str) -> str:
-    """The name of the fleet's domain that an entry gives by its name or its file."""
-    if origin in fleet.homes:
-        return origin
-    for domain in (domain for domain in fleet.as_one.domains if domain.file == origin):
-        return domain.name
+def _locate(found: FleetInventory, origin: str) -> DomainWithXml:
+    """The fleet's domain that an entry gives by its name or its file."""
+    fleet = found.fleet
+    in_file = (domain.name for domain in fleet.as_one.domains if domain.file == origin)
+    if name := origin if origin in fleet.homes else next(in_file, None):
+        home = found.inventories[fleet.homes[name][0].name]
+        return DomainWithXml(home.state.by_name[name], home.definitions[name])
     _check_none_hidden(fleet, [origin])
     hint = suggest(origin, list(fleet.homes)[:200]) if fleet.homes else "check the fleet file"
     raise NotFoundError(f'no host of the fleet has the domain "{origin}"', hint).about(origin)
 
 
 def _check_none_stated(spec: Spec) -> None:
-    """After a migration, the stated CPUs would be taken for those of the domain's new host."""
+    """Refuse a stated placement, whose CPUs would be those of another host after a migration."""
     if entry := next((entry for entry in spec.stated if entry.placement), None):
         raise UsageError(
             f'the placement of "{entry.domain}" names the CPUs and nodes of one host, and --fleet '
             "names several",
             "apply the spec to that host with --connect, or write placement: keep",
         ).about(entry.domain)
-
-
-def _with_held(found: FleetInventory, holds: Holds, kept: Collection[str]) -> FleetInventory:
-    """The fleet, with the domains marked that the spec holds or keeps where they are."""
-    holds = replace(holds, held=[*holds.held, *kept])
-    inventories = {name: holds.marked(own) for name, own in found.inventories.items()}
-    hosts = tuple(replace(host, state=inventories[host.name].state) for host in found.fleet.hosts)
-    return FleetInventory(found.file, replace(found.fleet, hosts=hosts), inventories)
 
 
 def _with_unplanned(
@@ -177,23 +154,6 @@ def _with_unplanned(
             yield host.name, holds.added_to(statements.added_to(plan, inventory), inventory)
 
 
-def _with_originals(spec: Spec, found: FleetInventory) -> tuple[Spec, dict[str, Element]]:
-    """The spec with what its domains and bases add to it, and their XML."""
-    originals = {base: read_xml(Path(base)) for base in {vm.base for vm in spec.vms} if base}
-    fleet, vms = found.fleet, []
-    for vm in spec.vms:
-        if not vm.domain:
-            vms.append(completed(vm, originals))
-            continue
-        name = _domain_name(fleet, vm.domain)
-        inventory = found.inventories[fleet.homes[name][0].name]
-        file = inventory.state.by_name[name].file
-        origin = file or name
-        originals[origin] = inventory.definitions[name]
-        vms.append(completed(vm.changed(domain=origin, file=file), originals))
-    return replace(spec, vms=tuple(vms)), originals
-
-
 @dataclass(frozen=True, repr=False)  # its XML may hold passwords
 class HostPlanner:
     """Plans one host's share of a fleet's VMs, as `plan` does for a host on its own."""
@@ -204,7 +164,7 @@ class HostPlanner:
     memberships: Memberships | None = None  # of the whole fleet's rules
 
     def bare(self, host: FleetHost, spec: Spec, nodes: Mapping[str, IdSet]) -> Plan | Shortfall:
-        """Where the VMs go."""
+        """Where the VMs go on this host, without the checks and notices of `finished`."""
         if not host.state.domains:
             return plan_on(host, spec, nodes)
         inventory = self.inventories[host.name]
@@ -213,15 +173,9 @@ class HostPlanner:
         return plan_on(host, spec, nodes) if unsure else found
 
     def finished(self, host: FleetHost, spec: Spec, nodes: Mapping[str, IdSet]) -> Plan | Shortfall:
-        """The same, with its devices checked, and with its records and notices."""
+        """The host's plan, with its devices checked, and with its records and notices."""
         inventory = self.inventories[host.name]
-        vms = (
-            with_controllers(
-                vm, self.originals.get(vm.domain or vm.base or ""), host.state.host, local=False
-            )
-            for vm in spec.vms
-        )
-        spec = replace(spec, vms=tuple(vms))
+        spec = with_controllers(spec, self.originals, host.state.host, local=False)
         found = self.bare(host, spec, nodes)
         if isinstance(found, Shortfall):
             return found

@@ -49,18 +49,10 @@ _PAGE_KIB = 2 * MIB  # for a guest that needs huge pages and would otherwise hav
 
 def plan_among(raw: RawInventory, spec: Spec, move_others: bool, leaving: Collection[str]) -> Plan:
     """The plan for a spec, with what other domains hold counted as taken."""
-    host, local = raw.host, raw.local
-    by_name = raw.guests if raw.connected else None
-    originals = {base: read_xml(Path(base)) for base in {vm.base for vm in spec.vms} if base}
+    host, by_name = raw.host, raw.guests if raw.connected else None
     named = {vm.domain: _locate(vm.domain, by_name) for vm in spec.vms if vm.domain}
-    originals |= {origin: found.root for origin, found in named.items()}
-    found_in = {origin: found.existing.file for origin, found in named.items()}
-    located = (vm.changed(file=found_in[vm.domain]) if vm.domain else vm for vm in spec.vms)
-    requests = tuple(
-        with_controllers(vm, originals.get(vm.domain or vm.base or ""), host, local=local)
-        for vm in (completed(vm, originals) for vm in located)
-    )
-    spec = replace(spec, vms=requests)
+    spec, originals = with_originals(spec, named)
+    spec = with_controllers(spec, originals, host, local=raw.local)
     if not (spec.hypervisor or host.hypervisor) and _all_xen(originals.values()):
         spec = replace(spec, hypervisor="xen")
     unplanned = {o: raw.in_files.get(o) or _locate(o, by_name) for o in spec.unplanned}
@@ -83,7 +75,7 @@ def plan_among(raw: RawInventory, spec: Spec, move_others: bool, leaving: Collec
 
 
 def _locate(origin: str, guests: "Mapping[str, Guest] | None") -> DomainWithXml:
-    """As `locate`. If the domain is missing, the hint names one that had its name."""
+    """The domain that an entry names. If it is missing, the hint names one that had its name."""
     try:
         return locate(origin, guests)
     except InputError as error:
@@ -189,8 +181,25 @@ def _with_fewest_moves(inventory: Inventory, spec: Spec, move_others: bool) -> P
     raise result.error()
 
 
-def completed(vm: VmRequest, originals: Mapping[str, Element]) -> VmRequest:
-    """The request, with what its domain or its base adds to it."""
+def with_originals(
+    spec: Spec, named: Mapping[str, DomainWithXml]
+) -> tuple[Spec, dict[str, Element]]:
+    """The spec with what its domains and bases add to it, and the XML of each by file or name.
+
+    `named` has the domain that each entry's `domain:` stands for.
+    """
+    originals = {base: read_xml(Path(base)) for base in {vm.base for vm in spec.vms} if base}
+    vms = []
+    for vm in spec.vms:
+        if found := named.get(vm.domain or ""):
+            origin = found.existing.file or found.existing.name
+            originals[origin] = found.root
+            vm = vm.changed(domain=origin, file=found.existing.file)
+        vms.append(_completed(vm, originals))
+    return replace(spec, vms=tuple(vms)), originals
+
+
+def _completed(vm: VmRequest, originals: Mapping[str, Element]) -> VmRequest:
     if not (origin := vm.domain or vm.base):
         return vm
     root = originals[origin]

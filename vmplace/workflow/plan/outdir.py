@@ -1,6 +1,6 @@
 """A plan's files, written together or not at all."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from pathlib import Path
 
 from vmplace.domain.secrets import has_secrets
@@ -13,23 +13,20 @@ from vmplace.notice import Notice
 from vmplace.phrases import listed
 from vmplace.tuning.cmdline import cmdline_text
 from vmplace.workflow.plan.definitions import domain_trees
-from vmplace.workflow.plan.inputs import PlanInputs
+from vmplace.workflow.plan.planning import FleetPlan
 
 
-def write_plan(plan: Plan, folder: Path, inputs: PlanInputs) -> list[Notice]:
-    """Write NAME.xml with its secrets for each VM, plan.json and cmdline.txt. Returns notices."""
-    return write_plans({folder: (plan, inputs.uri)}, inputs.legacy_cmdline)
+def write_plans(planned: FleetPlan, out_dir: Path, legacy: bool | None) -> list[Notice]:
+    """Write each host's NAME.xml with its secrets, plan.json and cmdline.txt. Returns notices.
 
-
-def write_plans(
-    plans: Mapping[Path, tuple[Plan, str | None]], legacy: bool | None, unused: Iterable[Path] = ()
-) -> list[Notice]:
-    """Likewise for a plan and its connection in each folder. `unused` folders get no files."""
+    The hosts of a fleet get a folder each.
+    """
     files: dict[Path, str] = {}
     private: set[Path] = set()
     secret: list[Path] = []
-    for folder, (plan, uri) in plans.items():
-        for path in (path for path in (folder.parent, folder) if path.is_file()):
+    for host, plan in planned.plans.items():
+        folder, uri = out_dir / host, planned.uris[host]
+        if path := next(filter(Path.is_file, (folder.parent, folder)), None):
             raise UsageError(f"{path} is a file", "give --out-dir a folder")
         trees = {folder / _file_name(name): tree for name, tree in domain_trees(plan, uri).items()}
         files |= {path: to_text(tree) for path, tree in trees.items()}
@@ -49,7 +46,7 @@ def write_plans(
         Notice("file-is-private", f"{path} holds a password, so only you can read it")
         for path in sorted(secret)
     ]
-    for folder in (*plans, *unused):
+    for folder in (out_dir / host for host in {**planned.plans, **planned.uris}):
         if strays := sorted(path.name for path in folder.glob("*.xml") if path not in files):
             text = f"{folder} also holds {listed(strays)}, not from this plan"
             notices.append(Notice("stray-files", text))

@@ -1,9 +1,10 @@
-"""From what the user gave to a plan for one host."""
+"""From what the user gave to a plan. Fleets and boot arguments are imported only when used."""
 
 import dataclasses
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from vmplace.errors import UsageError, WrongFormatError
@@ -12,6 +13,7 @@ from vmplace.inventory.source import RawInventory, Source, find_host, read_inven
 from vmplace.model.plan import Plan
 from vmplace.model.request import Spec
 from vmplace.notice import Notice
+from vmplace.workflow.operator import Operator
 from vmplace.workflow.plan.inputs import PlanInputs, spec_from
 from vmplace.workflow.plan.intent import check_saved_plan
 from vmplace.workflow.plan.place import place
@@ -54,6 +56,37 @@ class PlanRequest:
         if not self.fresh:
             check_saved_plan(self.wanted, found.state)
         return self.wanted
+
+
+@dataclass(frozen=True)
+class FleetPlan:
+    """A plan for each host that has VMs of the spec. A host on its own has the name ""."""
+
+    plans: Mapping[str, Plan]  # by the host's name, in the fleet file's order
+    uris: Mapping[str, str | None]  # for every host, the connection that its VMs' XML comes from
+    unreachable: Mapping[str, str] = dataclasses.field(default_factory=dict)
+    notices: tuple[Notice, ...] = ()
+
+    @property
+    def alone(self) -> Plan | None:
+        """The plan of the one host, if there is no fleet."""
+        return self.plans.get("")
+
+
+def plan_hosts(
+    inputs: PlanInputs, fleet: Path | None, operator: Operator, *, for_boot: bool = False
+) -> FleetPlan:
+    """The plans for a fleet, or else for one host. `for_boot` plans that as `host-config` does."""
+    if fleet:
+        from vmplace.workflow.plan.fleet import plan_fleet
+
+        with operator.working("planning the fleet"):
+            return plan_fleet(inputs, fleet)
+    if not for_boot:
+        return FleetPlan({"": plan_from(inputs)}, {"": inputs.uri})
+    from vmplace.workflow.plan.preparing import plan_for_boot
+
+    return FleetPlan({"": plan_for_boot(inputs)}, {"": inputs.uri})
 
 
 def plan_from(inputs: PlanInputs, access: "Access | None" = None) -> Plan:

@@ -2,18 +2,43 @@
 
 from contextlib import suppress
 from dataclasses import replace
+from pathlib import Path
 
-from vmplace.errors import DoesNotFitError
+from vmplace.errors import DoesNotFitError, WouldLoseDataError
+from vmplace.files import read_bytes, write_files
 from vmplace.host.model import Host
 from vmplace.host.shares import PageCounts, with_kept_cpus, with_kept_pages, without_records
 from vmplace.inventory.source import RawInventory
 from vmplace.model.plan import Plan
+from vmplace.notice import Notice
 from vmplace.tuning.cmdline import boot_needs, host_shares
+from vmplace.tuning.hostconfig import HostConfig, host_config, is_own_file
 from vmplace.tuning.isolation import others_cpus
 from vmplace.tuning.pools import described
 from vmplace.tuning.sharing import others_pages
 from vmplace.workflow.plan.inputs import PlanInputs
 from vmplace.workflow.plan.planning import PlanRequest, plan_request
+
+
+def configure_host(
+    inputs: PlanInputs, out_dir: Path | None, *, hook: bool, replacing: bool
+) -> tuple[HostConfig, tuple[Notice, ...]]:
+    """The files of `host-config` with their notices. They are written to `out_dir`, if given."""
+    if out_dir and out_dir.resolve() == Path("/"):
+        raise WouldLoseDataError(
+            "--out-dir / would install every part at once, though some exclude each other",
+            "name a folder of its own, then run the commands of the parts that you want",
+        )
+    plan = plan_for_boot(inputs, replacing=replacing)
+    config = host_config(plan, legacy=inputs.legacy_cmdline, hook=hook, replacing=replacing)
+    files = {out_dir / path: text for path, text in config.files.items()} if out_dir else {}
+    if path := next((p for p in files if p.is_file() and not is_own_file(read_bytes(p))), None):
+        raise WouldLoseDataError(
+            f"--out-dir would overwrite {path}, which is not from vmplace",
+            "name a folder of its own, or move that file away",
+        )
+    write_files(files)
+    return config, (*plan.notices, *config.boot.notices)
 
 
 def plan_for_boot(inputs: PlanInputs, *, replacing: bool = False) -> Plan:

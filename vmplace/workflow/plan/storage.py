@@ -1,15 +1,25 @@
 """Finding the controllers of a VM's disks, for I/O threads that have cores of their own."""
 
+from collections.abc import Mapping
+from dataclasses import replace
+
 from vmplace.domain.disks import writable_disks
 from vmplace.domain.names import with_name
 from vmplace.host.model import Host
 from vmplace.host.storage import controllers_of
-from vmplace.model.request import VmRequest
+from vmplace.model.request import Spec, VmRequest
 from vmplace.xmlparse import Element
 
 
-def with_controllers(vm: VmRequest, root: Element | None, host: Host, *, local: bool) -> VmRequest:
-    """The request, with the controller of each disk of its entry and of its domain or base."""
+def with_controllers(
+    spec: Spec, originals: Mapping[str, Element], host: Host, *, local: bool
+) -> Spec:
+    """The spec, with the controller of each disk of each entry and of its domain or base."""
+    vms = (_located(vm, originals.get(vm.domain or vm.base or ""), host, local) for vm in spec.vms)
+    return replace(spec, vms=tuple(vms))
+
+
+def _located(vm: VmRequest, root: Element | None, host: Host, local: bool) -> VmRequest:
     if not vm.dedicated_iothreads or vm.iothread_near:
         return vm
     paths = [disk.path for disk in vm.devices.disk_devices if not disk.cdrom]
