@@ -70,7 +70,7 @@ def preflight(
     journals = journals_of(connection)
     for target in targets:
         domains.check_domain(target, live=options.live, starting=target.name in names)
-        check_formats(images, target)
+        check_formats(images, target, defined=target.old is not None)
         unmade += ignored.check_disks(connection, target)
         unmade += ignored.check_file(target, plan, journals)
         unmade += ignored.check_transient(target)

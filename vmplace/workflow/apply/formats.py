@@ -9,11 +9,12 @@ from vmplace.model.devices import DiskFormat
 from vmplace.workflow.apply.targets import Target
 
 
-def check_formats(images: Images, target: Target) -> None:
+def check_formats(images: Images, target: Target, *, defined: bool) -> None:
     """Refuse a disk whose entry states no format, if its header contradicts its definition.
 
     The header is never believed, because a guest can write any header to a raw disk. A qcow2
     header could name a file of the host as its backing file, and so let the guest read that.
+    A remote host reads a disk only for a domain that is `defined` there.
     """
     declared = declared_formats(target.root)
     in_use = declared_formats(target.old.root) if target.old and target.running else {}
@@ -21,7 +22,9 @@ def check_formats(images: Images, target: Target) -> None:
         if disk.options.format or disk.path in in_use or disk.path not in declared:
             continue
         guess = declared[disk.path]
-        image = images.header(disk.path) or images.raw_content(disk.path, target.domain.uuid or "")
+        image = images.header(disk.path)
+        if image is None and defined:
+            image = images.raw_content(disk.path, target.domain.uuid or "")
         if image and image.format != guess:
             way = f"write disk: {{path: {disk.path}, format: {image.format}}}"
             if image.format not in get_args(DiskFormat):

@@ -155,8 +155,8 @@ def carry_out(
         now = inventory_of(proposal.plan.host, map(from_guest, list_guests(connection)))
         check_newcomers(now.state, proposal.plan)
         images = Images(connection)
-        for target in proposal.targets:  # a remote host reads a disk only for a defined domain
-            check_formats(images, target)
+        for target in proposal.targets:
+            check_formats(images, target, defined=True)
 
     return commit(connection, journals, "apply", proposal.changes, verify=verify, progress=progress)
 
