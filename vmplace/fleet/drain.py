@@ -1,4 +1,4 @@
-"""Where the VMs of a host go when it is emptied, and in which order."""
+"""Where the VMs of a host go when it is emptied."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -8,10 +8,8 @@ from vmplace.idset import IdSet
 from vmplace.model.fleet import Fleet, FleetHost
 from vmplace.model.plan import Plan
 from vmplace.model.request import Spec, VmRequest
-from vmplace.model.state import HostState
 from vmplace.planner.guest.unchanged import spanning_if_needed
 from vmplace.planner.nofit.shortfall import Shortfall
-from vmplace.planner.request.resolve import natural
 
 
 def choose_destinations(fleet: Fleet, requests: Sequence[VmRequest], veto: Veto) -> Choice:
@@ -32,13 +30,3 @@ def choose_destinations(fleet: Fleet, requests: Sequence[VmRequest], veto: Veto)
 
 def _plan(host: FleetHost, spec: Spec, nodes: Mapping[str, IdSet]) -> Plan | Shortfall:
     return spanning_if_needed(lambda kept: plan_on(host, kept, nodes), spec)
-
-
-def in_order(state: HostState, names: Sequence[str]) -> list[str]:
-    """Running guests first, and of those the largest, whose room is the hardest to find again."""
-
-    def rank(name: str) -> tuple[object, ...]:
-        domain = state.by_name[name]
-        return not domain.running, -domain.placement.memory_kib, natural(name)
-
-    return sorted(names, key=rank)

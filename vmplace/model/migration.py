@@ -1,12 +1,17 @@
 """What keeps a domain on its host, and how a migration is to be made."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from enum import Enum
 from typing import NamedTuple
 
 from vmplace.errors import CannotMigrateError, InputError
-from vmplace.model.saving import HOST_DEVICE
+from vmplace.model.saving import HOST_DEVICE, INVARIANT_TSC, MAKE_SAVABLE
 from vmplace.model.state import ExistingDomain
+from vmplace.model.stated import lift_hint
+
+REMOVE_FIRST = "end or remove that first"
+START_FIRST = "start it, and migrate it as it runs"
 
 
 class Obstacle(NamedTuple):
@@ -50,17 +55,27 @@ class MigrationOptions:
     channel: Channel | None = None  # the way that was found to work between the two hosts
 
 
-def migration_blockers(domain: ExistingDomain, *, live: bool = True) -> list[str]:
-    """Why a domain can go to no other host, as far as its XML says. Each follows its name.
+class Progress(NamedTuple):
+    """How much of a guest's memory and disks is still to be sent, in bytes. 0 of 0 at the end."""
+
+    name: str
+    remaining: int = 0
+    total: int = 0
+
+
+def migration_blockers(domain: ExistingDomain, *, live: bool = True) -> Iterator[Obstacle]:
+    """Why a domain can go to no other host, as far as its XML says.
 
     Without `live`, only what also keeps the definition of a stopped domain from moving.
     """
-    causes = [cause for cause in domain.domain.save_blockers if live or cause == HOST_DEVICE]
-    found = [f"has {cause}" for cause in causes]
-    if domain.managed_save:
-        found.append("has a managed-save image, which would stay behind")
-    if domain.stored.managed_by:
-        found.append(f"is managed by {domain.stored.managed_by}")
     if domain.on_hold:
-        found.append("is on hold")
-    return found
+        yield Obstacle("is on hold", lift_hint(domain.name))
+    for cause in domain.domain.save_blockers:
+        if live and cause == INVARIANT_TSC:
+            yield Obstacle(f"has {cause}", f"shut it down, and move it stopped. {MAKE_SAVABLE}")
+        elif live or cause == HOST_DEVICE:
+            yield Obstacle(f"has {cause}", REMOVE_FIRST)
+    if domain.managed_save:
+        yield Obstacle("has a managed-save image, which would stay behind", START_FIRST)
+    if domain.stored.managed_by:
+        yield Obstacle(f"is managed by {domain.stored.managed_by}", "move it with that program")

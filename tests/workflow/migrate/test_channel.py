@@ -6,7 +6,7 @@ import socket
 import pytest
 
 from vmplace.hypervisor.connection import libvirt
-from vmplace.hypervisor.migration.channel import is_settled
+from vmplace.hypervisor.migration.channel import needs_channel
 from vmplace.model.migration import MigrationOptions
 
 pytestmark = [pytest.mark.libvirt, pytest.mark.xdist_group("migration")]
@@ -53,8 +53,8 @@ def names(site):
     ],
 )
 def test_only_an_address_inside_the_host_needs_no_encryption(uri, private):
-    assert is_settled(MigrationOptions(migrate_uri=uri)) is private
-    assert is_settled(MigrationOptions(migrate_uri=uri, plaintext=True))
+    assert needs_channel(MigrationOptions(migrate_uri=uri)) is not private
+    assert not needs_channel(MigrationOptions(migrate_uri=uri, plaintext=True))
 
 
 def test_without_certificates_memory_goes_through_a_tunnel(site, vmplace, jobs):

@@ -15,6 +15,7 @@ from vmplace.hypervisor.connection import connect
 from vmplace.hypervisor.inventory import list_guests
 from vmplace.hypervisor.migration import facts
 from vmplace.hypervisor.migration.job import post_copy_obstacle
+from vmplace.hypervisor.migration.record import Link
 from vmplace.model.migration import MigrationOptions, Obstacle
 from vmplace.workflow.migrate import storage
 from vmplace.workflow.migrate.storage import Fate, Target
@@ -159,7 +160,7 @@ def of_version(connection, version):
 def test_post_copy_is_resumed_only_where_libvirt_can(source, destination, resumable):
     with connect("test:///default") as connection:
         hosts = (of_version(connection, version) for version in (source, destination))
-        assert (post_copy_obstacle(*hosts) is None) is resumable
+        assert (post_copy_obstacle(Link(*hosts)) is None) is resumable
 
 
 def test_features_that_an_older_libvirt_cannot_name_are_no_difference(monkeypatch):

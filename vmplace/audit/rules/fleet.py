@@ -21,7 +21,7 @@ _ALONE = "An audit without `--fleet`"
 def cannot_migrate(scene: Scene) -> Iterator[Hit]:
     """A guest in a fleet has something that keeps it from migrating."""
     for vm in scene.vms if scene.fleet else ():
-        if blockers := migration_blockers(vm):
+        if blockers := [obstacle.reason for obstacle in migration_blockers(vm)]:
             ends = vm.domain.save_blockers and not vm.stored.save_blockers
             cured = "; its next start cures that" if ends else ""
             message = f"it cannot migrate, as it {' and '.join(blockers)}{cured}"

@@ -4,7 +4,6 @@ No call of libvirt says whether QEMU has certificates, or whether one daemon can
 So each way is tried with an empty guest, which is never defined and never runs.
 """
 
-from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
@@ -17,6 +16,7 @@ from vmplace.domain.storage import is_loopback
 from vmplace.errors import BadValueError, UnencryptedError
 from vmplace.hypervisor.connection import Connection, failing, libvirt
 from vmplace.hypervisor.migration.job import migrate
+from vmplace.hypervisor.migration.record import Link
 from vmplace.model.migration import Channel, MigrationOptions
 from vmplace.xmlparse import Element
 
@@ -37,34 +37,28 @@ def stays_inside(migrate_uri: str | None) -> bool:
     return parts.scheme == "unix" or is_loopback(host)
 
 
-def is_settled(options: MigrationOptions) -> bool:
-    """Whether no encrypted way needs to be found, as one is known or none is needed."""
+def needs_channel(options: MigrationOptions) -> bool:
+    """Whether the guest's memory must be encrypted, and no way to do so has been found yet."""
     plain = options.plaintext or stays_inside(options.migrate_uri)
-    return options.channel is not None or (plain and not options.tls)
+    return options.channel is None and (options.tls or not plain)
 
 
-def secured(
-    source: Connection,
-    destination: Connection,
-    like: Element,
-    options: MigrationOptions,
-    copies: bool,
-) -> MigrationOptions:
+def secured(link: Link, like: Element, options: MigrationOptions, copies: bool) -> MigrationOptions:
     """The options with the first encrypted way that works. Hold the locks of both hosts.
 
     `like` is the guest that is to move, and `copies` says whether disks go with it.
     """
-    if is_settled(options):
+    if not needs_channel(options):
         return options
     causes = []
     for channel in (Channel.TLS, Channel.TUNNEL):
         chosen = replace(options, channel=channel, tls=channel is Channel.TLS)
-        cause = _against_tunnel(destination, options, copies) if not chosen.tls else None
-        if not (cause := cause or _try(source, destination, like, chosen)):
+        cause = _against_tunnel(link.destination, options, copies) if not chosen.tls else None
+        if not (cause := cause or _try(link, like, chosen)):
             return chosen
         causes.append(f"\n  {channel.value}: {cause}")
     raise UnencryptedError(
-        f"there is no encrypted way to {destination.uri}{''.join(causes)}",
+        f"there is no encrypted way to {link.destination.uri}{''.join(causes)}",
         "for TLS, put certificates in /etc/pki/qemu on both hosts. For a tunnel, let the source's "
         "root log in to the destination without a prompt. --plaintext sends the guest's memory "
         "and disks unencrypted",
@@ -85,33 +79,31 @@ def _against_tunnel(destination: Connection, options: MigrationOptions, copies: 
     return next((reason for reason, applies in reasons.items() if applies), None)
 
 
-def _try(
-    source: Connection, destination: Connection, like: Element, options: MigrationOptions
-) -> str | None:
+def _try(link: Link, like: Element, options: MigrationOptions) -> str | None:
     """libvirt's reason, if an empty guest does not get from one host to the other."""
     api = libvirt()
     plain = replace(options, post_copy=False, auto_converge=False, bandwidth_mib=0)
-    _remove_probes(source, destination)  # a run that was killed may have left one
+    _remove_probes(link)  # a run that was killed may have left one
     try:
-        with failing(f"start an empty guest on {source.uri}, to try the encryption"):
-            probe = source.raw.createXML(_probe_xml(like), api.VIR_DOMAIN_START_PAUSED)
+        with failing(f"start an empty guest on {link.source.uri}, to try the encryption"):
+            probe = link.source.raw.createXML(_probe_xml(like), api.VIR_DOMAIN_START_PAUSED)
         try:
-            migrate(probe, source, destination, plain, {}, 0)
+            migrate(probe, link, plain, {}, 0)
         except api.libvirtError as error:
             return " ".join(str(error).split())
-        return None if any(_probes(destination)) else "that URI leads the source to another host"
+        return None if _probe_on(link.destination) else "that URI leads the source to another host"
     finally:
-        _remove_probes(source, destination)
+        _remove_probes(link)
 
 
-def _probes(*hosts: Connection) -> Iterator[Any]:
-    for host in hosts:
-        with suppress(libvirt().libvirtError):
-            yield host.raw.lookupByUUIDString(_PROBE_UUID)
+def _probe_on(host: Connection) -> Any:
+    with suppress(libvirt().libvirtError):
+        return host.raw.lookupByUUIDString(_PROBE_UUID)
+    return None
 
 
-def _remove_probes(*hosts: Connection) -> None:
-    for probe in _probes(*hosts):
+def _remove_probes(link: Link) -> None:
+    for probe in filter(None, map(_probe_on, link)):
         with suppress(libvirt().libvirtError):  # it has just ended
             probe.destroy()
 

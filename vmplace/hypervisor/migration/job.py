@@ -4,13 +4,13 @@ import threading
 import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from typing import Any, NamedTuple
+from typing import Any
 from urllib.parse import urlsplit
 
 from vmplace.errors import TimedOutError, VmplaceError
-from vmplace.hypervisor.connection import Connection, failing, libvirt
-from vmplace.hypervisor.migration.record import Migration
-from vmplace.model.migration import Channel, MigrationOptions
+from vmplace.hypervisor.connection import failing, libvirt
+from vmplace.hypervisor.migration.record import Link, Migration
+from vmplace.model.migration import Channel, MigrationOptions, Progress
 
 _POLL_SECONDS = 0.25
 _LOG_HINT = "the guest's log on each host says more: /var/log/libvirt/qemu/NAME.log"
@@ -26,16 +26,8 @@ _HINTS = {
 }
 
 
-class Progress(NamedTuple):
-    """How much of a guest's memory and disks is still to be sent, in bytes."""
-
-    remaining: int
-    total: int
-
-
 def send(
-    source: Connection,
-    destination: Connection,
+    link: Link,
     migration: Migration,
     parameters: Mapping[str, object],
     watch: Callable[[Progress], None],
@@ -48,13 +40,13 @@ def send(
     `unchecked` turns off libvirt's own check that the guest's files are on a shared file system.
     """
     flags = libvirt().VIR_MIGRATE_UNSAFE * unchecked
-    _run(source, destination, migration, parameters, flags, watch)
+    _run(link, migration, parameters, flags, watch)
 
 
-def post_copy_obstacle(source: Connection, destination: Connection) -> str | None:
+def post_copy_obstacle(link: Link) -> str | None:
     """Why a post-copy migration between these hosts could not be resumed if it broke off."""
     with failing("read the hosts' versions of libvirt"):
-        versions = source.raw.getLibVersion(), destination.raw.getLibVersion()
+        versions = [connection.raw.getLibVersion() for connection in link]
     if min(versions) < 8_005_000 or not hasattr(libvirt(), "VIR_MIGRATE_POSTCOPY_RESUME"):
         return "that needs libvirt 8.5 on both hosts, and in Python's module here"
     if 11_002_000 <= versions[1] < 11_004_000:  # libvirt's NEWS for 11.4.0
@@ -62,23 +54,13 @@ def post_copy_obstacle(source: Connection, destination: Connection) -> str | Non
     return None
 
 
-def resume_post_copy(
-    source: Connection,
-    destination: Connection,
-    migration: Migration,
-    watch: Callable[[Progress], None],
-) -> None:
+def resume_post_copy(link: Link, migration: Migration) -> None:
     """Join the two halves of a guest whose post-copy migration broke off."""
-    _run(source, destination, migration, {}, libvirt().VIR_MIGRATE_POSTCOPY_RESUME, watch)
+    _run(link, migration, {}, libvirt().VIR_MIGRATE_POSTCOPY_RESUME, lambda _: None)
 
 
 def migrate(
-    domain: Any,
-    source: Connection,
-    destination: Connection,
-    options: MigrationOptions,
-    parameters: Mapping[str, object],
-    flags: int,
+    domain: Any, link: Link, options: MigrationOptions, parameters: Mapping[str, object], flags: int
 ) -> None:
     """libvirt's call, which blocks until the job has ended."""
     api, tunnel = libvirt(), options.channel is Channel.TUNNEL
@@ -95,23 +77,22 @@ def migrate(
     }
     flags |= sum(flag for flag, on in wanted.items() if on)
     if flags & api.VIR_MIGRATE_PEER2PEER:
-        domain.migrateToURI3(_uri_from(source, destination), given, flags)
+        domain.migrateToURI3(_uri_from(link), given, flags)
     else:
-        domain.migrate3(destination.raw, given, flags)
+        domain.migrate3(link.destination.raw, given, flags)
 
 
-def _uri_from(source: Connection, destination: Connection) -> str:
+def _uri_from(link: Link) -> str:
     """The destination's URI for the source's daemon, without a program of this machine."""
-    if not urlsplit(source.uri).netloc:
-        return destination.uri
-    address, _, query = destination.uri.partition("?")
+    if not urlsplit(link.source.uri).netloc:
+        return link.destination.uri
+    address, _, query = link.destination.uri.partition("?")
     kept = "&".join(part for part in query.split("&") if not part.startswith("command="))
     return f"{address}?{kept}" if kept else address
 
 
 def _run(
-    source: Connection,
-    destination: Connection,
+    link: Link,
     migration: Migration,
     parameters: Mapping[str, object],
     flags: int,
@@ -119,13 +100,13 @@ def _run(
 ) -> None:
     flags |= libvirt().VIR_MIGRATE_PERSIST_DEST * (migration.fingerprint is not None)
     with failing(f'find "{migration.name}"'):
-        domain = source.raw.lookupByUUIDString(migration.uuid)
+        domain = link.source.raw.lookupByUUIDString(migration.uuid)
     errors: list[Exception] = []
     ended = threading.Event()
 
     def run() -> None:
         try:
-            migrate(domain, source, destination, migration.options, parameters, flags)
+            migrate(domain, link, migration.options, parameters, flags)
         except Exception as error:  # raised again in the caller's thread
             errors.append(error)
         finally:
@@ -147,7 +128,7 @@ def _run(
 def _follow(
     domain: Any, migration: Migration, ended: threading.Event, watch: Callable[[Progress], None]
 ) -> None:
-    """Post-copy begins once all memory has been sent one time, or at the time limit."""
+    """Watch a job until it ends. Post-copy begins after one pass over memory, or at timeout."""
     options, began, switched = migration.options, time.monotonic(), False
     while not ended.wait(_POLL_SECONDS):
         late = 0 < options.timeout < time.monotonic() - began
@@ -166,11 +147,11 @@ def _follow(
                 f"{migration} was cancelled, as it took over {options.timeout} s",
                 "raise --timeout, or pass --auto-converge or --post-copy for a busy guest",
             )
-        watch(Progress(stats.get("data_remaining", 0), stats.get("data_total", 0)))
+        watch(Progress(migration.name, stats.get("data_remaining", 0), stats.get("data_total", 0)))
 
 
 def _cancel(domain: Any, ended: threading.Event) -> None:
-    """libvirt refuses before the job has begun and in post-copy, so ask until the call returns."""
+    """Cancel a job. libvirt refuses before it has begun and in post-copy, so this keeps asking."""
     while not ended.is_set():
         with suppress(libvirt().libvirtError):
             domain.abortJob()

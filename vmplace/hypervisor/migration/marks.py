@@ -20,7 +20,7 @@ from vmplace.hypervisor.hostrecord import Departed, HostRecord, update_record
 from vmplace.hypervisor.identity import id_of
 from vmplace.hypervisor.inventory import find_guest
 from vmplace.hypervisor.lock import check_lock, this_process
-from vmplace.hypervisor.migration.record import Migration
+from vmplace.hypervisor.migration.record import Link, Migration
 from vmplace.model.policy import worth_keeping
 
 VERSION = 1
@@ -37,17 +37,17 @@ class Mark:
     migration: Migration  # its URIs are that user's, so nobody else connects to them
 
 
-def save(source: Connection, destination: Connection, migration: Migration) -> None:
+def save(link: Link, migration: Migration) -> None:
     """Write the marks, and this user's record. The record is written even if a host is lost."""
     by = str(this_process())
     try:
         migration = replace(
             migration,
-            source=replace(migration.source, id=id_of(source)),
-            destination=replace(migration.destination, id=id_of(destination)),
+            source=replace(migration.source, id=id_of(link.source)),
+            destination=replace(migration.destination, id=id_of(link.destination)),
         )
         marks = Mark("source", by, migration), Mark("destination", by, migration)
-        for connection, mark in zip((source, destination), marks, strict=True):
+        for connection, mark in zip(link, marks, strict=True):
             check_lock(connection)
             text = dump_document("mark", VERSION, mark, MARK)
             notes.write_note(connection, _PREFIX + migration.uuid, text)
@@ -55,9 +55,9 @@ def save(source: Connection, destination: Connection, migration: Migration) -> N
         migration.write()
 
 
-def forget(source: Connection, destination: Connection, migration: Migration) -> None:
+def forget(link: Link, migration: Migration) -> None:
     """Remove the marks and the record of a migration that is finished."""
-    for connection in (destination, source):
+    for connection in reversed(link):
         check_lock(connection)
         notes.remove_note(connection, _PREFIX + migration.uuid)
     migration.forget()
@@ -102,12 +102,12 @@ def keep_policy(source: Connection, uuid: str) -> None:
         update_record(source, lambda r: replace(r, policies=worth_keeping([*r.policies, policy])))
 
 
-def note_arrival(source: Connection, destination: Connection, migration: Migration) -> None:
+def note_arrival(link: Link, migration: Migration) -> None:
     """Have the source remember where the domain went, and the destination that it is back."""
     gone = Departed(migration.uuid, migration.name, migration.destination.name)
 
     def others(record: HostRecord) -> tuple[Departed, ...]:
         return tuple(entry for entry in record.departed if entry.uuid != gone.uuid)
 
-    update_record(source, lambda r: replace(r, departed=(*others(r), gone)[-_MOST_DEPARTED:]))
-    update_record(destination, lambda r: replace(r, departed=others(r)))
+    update_record(link.source, lambda r: replace(r, departed=(*others(r), gone)[-_MOST_DEPARTED:]))
+    update_record(link.destination, lambda r: replace(r, departed=others(r)))

@@ -5,11 +5,13 @@ It holds what the two hosts cannot tell afterwards, and no XML.
 
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
 from vmplace.errors import DamagedRecordError, InputError, SystemFailureError
 from vmplace.files import read_bytes, sync_folder, write_files
 from vmplace.formats.codec import dump_document, from_json, load_document, to_json
 from vmplace.formats.stored import MIGRATION
+from vmplace.hypervisor.connection import Connection
 from vmplace.hypervisor.history import state_dir
 from vmplace.model.migration import MigrationOptions
 
@@ -26,6 +28,13 @@ class Endpoint:
     policy: str | None = None  # the absolute path of its policy file
     timeout: int = field(default=CONNECT_SECONDS, compare=False)  # to connect; it is not stored
     id: str = field(default="", compare=False)  # the host's, once it has a mark; not in version 1
+
+
+class Link(NamedTuple):
+    """The connections to the two hosts of a migration."""
+
+    source: Connection
+    destination: Connection
 
 
 @dataclass(frozen=True)
@@ -83,7 +92,7 @@ def read_migration(path: Path) -> Migration:
 
 
 def unfinished_migrations() -> list[Migration]:
-    """Those that are under way, and those whose run was killed or lost a host."""
+    """This user's migrations that are under way, or whose run was killed or lost a host."""
     found = []
     for path in sorted(folder().glob("*.json")):
         try:

@@ -6,54 +6,41 @@ from collections.abc import Iterator, Sequence
 from vmplace.domain.attached import Kind, host_resources
 from vmplace.domain.migrating import host_state
 from vmplace.domain.read import read_domain
-from vmplace.errors import CannotMigrateError, UsageError
+from vmplace.errors import UsageError
 from vmplace.host.tsc import tsc_obstacle
 from vmplace.hypervisor.connection import Connection
 from vmplace.hypervisor.migration import facts
 from vmplace.hypervisor.migration.facts import Departure
 from vmplace.hypervisor.migration.job import post_copy_obstacle
+from vmplace.hypervisor.migration.record import Link
 from vmplace.hypervisor.presence import look_for
-from vmplace.model.constraints import Group, recorded_groups
+from vmplace.inventory.domains import from_guest
+from vmplace.model.constraints import recorded_groups
 from vmplace.model.fleet import Fleet
-from vmplace.model.migration import MigrationOptions, Obstacle, migration_blockers
-from vmplace.model.saving import INVARIANT_TSC, MAKE_SAVABLE
-from vmplace.model.state import ExistingDomain, HostState
-from vmplace.model.stated import lift_hint
+from vmplace.model.migration import (
+    REMOVE_FIRST,
+    START_FIRST,
+    MigrationOptions,
+    Obstacle,
+    migration_blockers,
+)
+from vmplace.model.state import HostState
+from vmplace.notice import Notice
 from vmplace.phrases import listed
 from vmplace.units import GIB
 from vmplace.workflow.migrate import storage
 from vmplace.workflow.migrate.storage import Fate, Passage, Target
 
-_REMOVE = "end or remove that first"
-_REMEDIES = {  # by a part of the blocker
-    INVARIANT_TSC: f"shut it down, and move it stopped. {MAKE_SAVABLE}",
-    "managed-save": "start it, and migrate it as it runs",
-    "managed by": "move it with that program",
-}
 
-
-def check_driver(connection: Connection) -> None:
-    """Only libvirt's QEMU driver takes new XML for both the guest and its definition."""
-    if not connection.qemu or "/embed" in connection.uri:
-        raise CannotMigrateError(
-            f"cannot migrate with {connection.uri}: it is not a daemon of libvirt's QEMU driver",
-            "give `virsh migrate --xml` the XML from `vmplace plan --keep-topology`",
-        )
-
-
-def on_source(
-    departure: Departure, domain: ExistingDomain, options: MigrationOptions
-) -> Iterator[Obstacle]:
+def on_source(departure: Departure, options: MigrationOptions) -> Iterator[Obstacle]:
     """What keeps a domain from going to any host."""
-    for reason in migration_blockers(domain, live=domain.running):
-        hints = (hint for text, hint in _REMEDIES.items() if text in reason)
-        yield Obstacle(reason, lift_hint(domain.name) if domain.on_hold else next(hints, _REMOVE))
+    domain = from_guest(departure.guest).existing
+    yield from migration_blockers(domain, live=domain.running)
     for hindrance in departure.hindrances:
-        yield Obstacle(f"has {hindrance}", _REMOVE)
+        yield Obstacle(f"has {hindrance}", REMOVE_FIRST)
     if not domain.running:
         for state in host_state(departure.root):
-            start = "start it, and migrate it as it runs"
-            yield Obstacle(f"is shut off, so its {state} would stay behind", start)
+            yield Obstacle(f"is shut off, so its {state} would stay behind", START_FIRST)
     elif options.post_copy and any((c.page_kib or 0) >= GIB for c in domain.placement.cells):
         yield Obstacle("is on 1 GiB pages, on which post-copy stalls", "pass --auto-converge")
     yield from storage.on_source(departure, options)
@@ -95,40 +82,34 @@ def on_destination(
             yield Obstacle(f"needs {what}, which {absence.reason} on {host}", "provide it there")
 
 
-def _rules_of(
-    domain: ExistingDomain, others: HostState, forget: tuple[str, ...]
-) -> dict[Group, Group]:
-    """The rules by host or label of a domain: as stated, and with the domains that they bind."""
-    held = {other.name: other.stored.constraints.memberships for other in others.domains}
-    held[domain.name] = domain.stored.constraints.without(forget).memberships
-    groups = recorded_groups(held).items()
-    return {rule: bound for rule, bound in groups if rule.across_hosts and domain.name in bound.vms}
-
-
-def beside_a_rival(
-    domain: ExistingDomain, state: HostState, forget: tuple[str, ...]
+def of_rules(
+    departure: Departure, fleet: Fleet, forget: tuple[str, ...], *, whole: bool
 ) -> Iterator[Obstacle]:
-    """VMs on one host are apart by no label, so this much of a rule needs no fleet."""
-    for group in _rules_of(domain, state, forget).values():
-        rivals = [name for name in group.vms if name in state.by_name and name != domain.name]
-        if group.rule == "apart" and rivals:
-            yield Obstacle(
-                f'is to be apart by {group.level} from "{rivals[0]}", on {state.host.name}',
-                "choose another host, or lift the rule with --forget apart",
-            )
+    """The rules by host or label that stop a domain, where the fleet's planner cannot keep them.
 
-
-def hidden_partners(
-    domain: ExistingDomain, fleet: Fleet, forget: tuple[str, ...]
-) -> Iterator[Obstacle]:
-    """The rules by label that a move might break, as a silent host may have some of their VMs."""
-    for group in _rules_of(domain, fleet.as_one, forget) if fleet.unreachable else ():
-        hidden = [name for name in group.vms if name not in fleet.homes]
-        if hidden and group.level != "host":
+    If the fleet is `whole`, a rule by label stops it when a silent host may have one of the rule's
+    VMs. Otherwise the fleet is the destination alone, whose VMs are apart from it by no label.
+    """
+    if whole and not fleet.unreachable:
+        return
+    name = departure.name
+    held = {other.name: other.stored.constraints.memberships for other in fleet.as_one.domains}
+    held[name] = from_guest(departure.guest).existing.stored.constraints.without(forget).memberships
+    for rule, group in recorded_groups(held).items():
+        if not (rule.across_hosts and name in group.vms):
+            continue
+        hidden = [vm for vm in rule.vms if vm not in fleet.homes]
+        rivals = [vm for vm in group.vms if vm in fleet.homes and vm != name]
+        if whole and hidden and rule.level != "host":
             yield Obstacle(
-                f'is to be {group.rule} by {group.level} with "{hidden[0]}", which may be on '
+                f'is to be {rule.rule} by {rule.level} with "{hidden[0]}", which may be on '
                 f"{listed(list(fleet.unreachable))}",
-                f"wait until every host answers, or lift the rule with --forget {group.rule}",
+                f"wait until every host answers, or lift the rule with --forget {rule.rule}",
+            )
+        elif not whole and rivals and rule.rule == "apart":
+            yield Obstacle(
+                f'is to be apart by {rule.level} from "{rivals[0]}", on {fleet.hosts[0].name}',
+                "choose another host, or lift the rule with --forget apart",
             )
 
 
@@ -143,7 +124,7 @@ def passages(target: Target, departure: Departure, options: MigrationOptions) ->
 
 
 def check_named_disks(departures: Sequence[Departure], options: MigrationOptions) -> None:
-    """A misspelt --copy-disk would leave its disk to --shared-storage, so it is refused."""
+    """Refuse a --copy-disk that names no disk, as --shared-storage would cover the one meant."""
     disks = [held for departure in departures for held in departure.storage if held.copyable]
     for name in options.copy_disks:
         if not any(held.is_among([name]) for held in disks):
@@ -166,20 +147,25 @@ def _cpus(connection: Connection, departure: Departure, host: str) -> Iterator[O
         yield Obstacle(f"has a CPU that {host} cannot provide: {refusal}", hint)
 
 
-def doubts(target: Target, departure: Departure, options: MigrationOptions) -> Iterator[str]:
+def doubts(
+    target: Target, departure: Departure, ways: Sequence[Passage], options: MigrationOptions
+) -> Iterator[Notice]:
     """What the operator should know before agreeing to a migration."""
-    for way in passages(target, departure, options):
+    name = departure.name
+    for way in ways:
         if way.fate is not Fate.SAME:
-            yield f'"{departure.name}": {way.store.name} {way.fate.value}'
+            yield Notice("disk-fate", f'"{name}": {way.store.name} {way.fate.value}', name)
     for resource in host_resources(departure.root) if departure.live is None else ():
         absence = resource.kind is not Kind.DISK and look_for(target.connection, resource)
         if absence and not absence.certain:  # a live migration would fail without it
             what = f"the {resource.kind.value} {resource.name}"
-            yield f'"{departure.name}" needs {what}, which on {target.name} {absence.reason}'
+            text = f'"{name}" needs {what}, which on {target.name} {absence.reason}'
+            yield Notice("resource-in-doubt", text, name)
     if departure.live is not None and options.post_copy:
-        obstacle = post_copy_obstacle(departure.origin, target.connection)
-        yield (
+        obstacle = post_copy_obstacle(Link(departure.origin, target.connection))
+        yield Notice(
+            "post-copy-risk",
             "in post-copy the guest runs on both hosts' memory: it cannot be cancelled, it stalls "
             "if the network fails, and it is lost if either host does"
-            + (f". These hosts could not resume it after a break: {obstacle}" if obstacle else "")
+            + (f". These hosts could not resume it after a break: {obstacle}" if obstacle else ""),
         )

@@ -1,10 +1,12 @@
-"""Carrying out one migration: move the domain, settle where it is, and verify its place."""
+"""Carrying out one migration: move the domain, keep one copy of it, and verify its place."""
 
+import itertools
 import time
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
+from vmplace.arithmetic import grouped
 from vmplace.capacity.crowding import lacking_memory, rivals
 from vmplace.domain.adopt import fingerprint
 from vmplace.domain.attached import Kind, host_resources
@@ -14,7 +16,6 @@ from vmplace.domain.write import to_text
 from vmplace.errors import (
     CannotMigrateError,
     DoesNotFitError,
-    DuplicateError,
     InputError,
     OvertakenError,
     StaleError,
@@ -25,57 +26,67 @@ from vmplace.errors import (
 from vmplace.hypervisor.comparison import same_placement
 from vmplace.hypervisor.connection import Connection, failing
 from vmplace.hypervisor.definitions import Define
-from vmplace.hypervisor.inventory import Guest, find_guest, list_guests
+from vmplace.hypervisor.inventory import Guest, find_guest
 from vmplace.hypervisor.journal import Changes, JournalFile, journals_of
 from vmplace.hypervisor.lock import LostLockError, check_lock
 from vmplace.hypervisor.migration import marks
-from vmplace.hypervisor.migration.channel import secured, stays_inside
+from vmplace.hypervisor.migration.channel import needs_channel, secured, stays_inside
 from vmplace.hypervisor.migration.copies import Verdict
 from vmplace.hypervisor.migration.facts import read_departure
-from vmplace.hypervisor.migration.job import Progress, send
+from vmplace.hypervisor.migration.job import send
+from vmplace.hypervisor.migration.onecopy import call_off, keep_one_copy, set_out
 from vmplace.hypervisor.migration.record import Migration
-from vmplace.hypervisor.migration.settling import call_off, set_out, settle
 from vmplace.hypervisor.migration.volumes import create_volume
 from vmplace.hypervisor.pinning import pins_of, plan_repin
 from vmplace.hypervisor.presence import look_for
 from vmplace.hypervisor.steps import PreemptedError
 from vmplace.hypervisor.transaction import commit, roll_back
+from vmplace.model.migration import MigrationOptions, Progress
 from vmplace.model.state import HostState
+from vmplace.notice import Notice
 from vmplace.phrases import name_list
 from vmplace.workflow.migrate import checks
 from vmplace.workflow.migrate.arrival import Arrival, arrival_of, plan_alone, request_of
-from vmplace.workflow.migrate.moveplan import (
-    CrowdedOutError,
-    Move,
-    OpenHost,
-    check_room,
-    prepare_move,
-)
+from vmplace.workflow.migrate.hosts import Hosts, OpenHost, Route
+from vmplace.workflow.migrate.schedule import Only, Order, make_schedule
 from vmplace.workflow.migrate.storage import Fate, Target
+from vmplace.workflow.migrate.transfer import (
+    CrowdedOutError,
+    Transfer,
+    check_room,
+    plan_transfer,
+    pools_to_grow,
+)
+from vmplace.workflow.operator import Operator
 
 _CHECK_SECONDS = 2  # between looks at the destination while a guest is on its way
 _ROUNDS = 3  # of moving an arrived guest off the cores of another
 
 
-@dataclass(frozen=True)
-class Reporter:
-    """How a migration tells the operator what is happening."""
+def with_channels(transfers: Sequence[Transfer], hosts: Hosts) -> list[Transfer]:
+    """The migrations, each with an encrypted way to its destination. Raises if one has none."""
+    found: dict[Route, MigrationOptions] = {}
+    running = grouped((one for one in transfers if one.starting), lambda one: one.route)
+    for route, (first, *others) in running.items():
+        if needs_channel(first.options):
+            copies = any(one.copies_disks for one in (first, *others))
+            with hosts.route(route.source.endpoint, route.destination.endpoint):
+                found[route] = secured(route.link, first.departure.root, first.options, copies)
+    return [replace(one, options=found.get(one.route, one.options)) for one in transfers]
 
-    notice: Callable[[str], None]
-    progress: Callable[[str, Progress | None], None]  # None when the job has ended
 
-
-def carry_out(move: Move, reporter: Reporter, *, may_return: bool = True) -> None:
+def carry_out(move: Transfer, hosts: Hosts, *, may_return: bool = True) -> None:
     """Migrate, under the locks of both hosts. After an error, the message says where it is."""
-    source, destination, guest = move.source, move.destination, move.departure.guest
-    ends = source.connection, destination.connection
-    for connection in ends:
+    (source, destination), link, guest = move.route, move.route.link, move.departure.guest
+    operator = hosts.operator
+    for connection in link:
         check_lock(connection)
         if may_return:  # else this is the way back, and the marks are this run's
             marks.refuse_if_migrating(connection, [guest.name])
-    move = with_channel(move)
-    _check_unchanged(move)
-    grown = _commit(destination.connection, Changes(pools=move.growth)) if move.growth else None
+    state = destination.read().state
+    move = _checked_again(move, state)
+    growth = tuple(pools_to_grow(state, move.arrival.plan, [move]))
+    grown = _commit(link.destination, Changes(pools=growth)) if growth else None
     made: list[Any] = []  # the volumes that were created for copies
     stored = move.departure.stored
     migration = Migration(
@@ -92,22 +103,22 @@ def carry_out(move: Move, reporter: Reporter, *, may_return: bool = True) -> Non
     )
     failure: VmplaceError | KeyboardInterrupt | None = None
     try:
-        set_out(*ends, migration)
+        set_out(link, migration)
         if guest.running:
             _make_volumes(move, made)
-            _send(move, migration, reporter)
+            _send(move, migration, operator)
         else:
             _define(move)
         migration = replace(migration, arrived=True)
-        marks.save(*ends, migration)
+        marks.save(link, migration)
     except PreemptedError:  # the destination's definition is someone else's, and not ours to remove
-        call_off(*ends, migration)
-        _tidy(move, grown, made, reporter)
+        call_off(link, migration)
+        _tidy(move, grown, made, operator)
         raise
     except (VmplaceError, KeyboardInterrupt) as error:
         failure = error
     try:
-        verdict = settle(*ends, migration, reporter.notice)
+        verdict = keep_one_copy(link, migration, operator.notice)
         if verdict is Verdict.ARRIVED:
             _read_back(destination.connection, guest.uuid, move.arrival)
     except VmplaceError as error:
@@ -117,58 +128,48 @@ def carry_out(move: Move, reporter: Reporter, *, may_return: bool = True) -> Non
         ) from error
     if verdict is Verdict.ARRIVED:
         copied = [p.store.name for p in move.passages if p.fate in (Fate.COPIED, Fate.OVERWRITES)]
-        keep_off_others(
-            source, destination, migration, reporter, may_return=may_return, copied=tuple(copied)
-        )
+        keep_off_others(move.route, migration, hosts, may_return=may_return, copied=tuple(copied))
     elif verdict is Verdict.STAYED:
-        _tidy(move, grown, made, reporter)
-    marks.forget(*ends, migration)
+        _tidy(move, grown, made, operator)
+    marks.forget(link, migration)
     if isinstance(failure, KeyboardInterrupt):
-        reporter.notice(whereabouts(migration, verdict))
+        operator.notice(Notice("interrupted", whereabouts(migration, verdict), guest.name))
         raise failure
     if verdict is not Verdict.ARRIVED:
         failure = failure or OvertakenError(f"{migration} was overtaken", "run this again")
         raise failure.reworded(f"{failure.message}\n{whereabouts(migration, verdict)}.")
 
 
-def with_channel(move: Move) -> Move:
-    """The move with an encrypted way for a running guest. Raises InputError if there is none."""
-    if move.departure.live is None:
-        return move
-    ends = move.source.connection, move.destination.connection
-    copies = any(passage.mirrored for passage in move.passages)
-    return replace(move, options=secured(*ends, move.departure.live, move.options, copies))
-
-
-def _make_volumes(move: Move, made: list[Any]) -> None:
-    """libvirt would write into any file that it finds, so each copy's file is created first."""
+def _make_volumes(move: Transfer, made: list[Any]) -> None:
+    """Create the file of each copied disk, as libvirt would write into any file that it finds."""
     for passage in move.passages:
         if passage.mirrored and passage.fate is Fate.COPIED and passage.pool:
             with failing(f"read the size of {passage.store.name}"):
-                domain = move.source.connection.raw.lookupByUUIDString(move.departure.guest.uuid)
+                domain = move.route.link.source.raw.lookupByUUIDString(move.departure.guest.uuid)
                 size = domain.blockInfo(passage.store.target)[0]
             made.append(
-                create_volume(move.destination.connection, passage.pool, passage.store, size)
+                create_volume(move.route.link.destination, passage.pool, passage.store, size)
             )
 
 
-def _tidy(move: Move, grown: JournalFile | None, made: list[Any], reporter: Reporter) -> None:
+def _tidy(move: Transfer, grown: JournalFile | None, made: list[Any], operator: Operator) -> None:
     """Take back what was prepared on the destination for a guest that stayed."""
     try:
-        guest = find_guest(move.source.connection, move.departure.guest.uuid)
+        guest = find_guest(move.route.link.source, move.departure.guest.uuid)
         # A copy is known to be worthless only while the guest still runs on the original.
         for volume in made if guest and guest.run_id == move.departure.guest.run_id else ():
             with failing(f"delete the unfinished copy {volume.name()}"):
                 volume.delete()
         if grown:
-            for text in roll_back(move.destination.connection, grown, "refuse").notices:
-                reporter.notice(text)
+            for text in roll_back(move.route.link.destination, grown, "refuse").notices:
+                operator.notice(text)
     except VmplaceError as error:
-        reporter.notice(f"on {move.destination.endpoint.name}: {error.message}")
+        host = move.route.destination.endpoint.name
+        operator.notice(error.as_notice(f"on {host}: {error.message}"))
 
 
 def whereabouts(migration: Migration, verdict: Verdict) -> str:
-    """Where a settled migration has left its domain."""
+    """Where a finished migration has left its domain."""
     name, source, destination = migration.name, migration.source.name, migration.destination.name
     if verdict is Verdict.GONE:
         return (
@@ -180,39 +181,38 @@ def whereabouts(migration: Migration, verdict: Verdict) -> str:
     )
 
 
-def _check_unchanged(move: Move) -> None:
-    """Time has passed while the operator read the plan."""
-    guest = move.departure.guest
-    now = find_guest(move.source.connection, guest.uuid)
+def _checked_again(move: Transfer, state: HostState) -> Transfer:
+    """The migration as things are now. Raises if they have changed since the operator agreed."""
+    guest, link = move.departure.guest, move.route.link
+    now = find_guest(link.source, guest.uuid)
+    changed = StaleError(f'"{guest.name}" was changed by someone else just now', "run this again")
     if now is None or replace(now, live_xml=None) != replace(guest, live_xml=None):
-        raise StaleError(
-            f'"{guest.name}" was changed by someone else just now', "run this again"
-        ).about(guest.name)
-    state = move.destination.state()
-    if any(d.name == guest.name or d.stored.uuid == guest.uuid for d in state.domains):
-        raise DuplicateError(
-            f'{state.host.name} has just got a "{guest.name}"', "see who made it"
-        ).about(guest.name)
-    check_room(state, move.arrival)
-    departure = read_departure(move.source.connection, now)
-    target = Target(move.destination.connection, state.host.name)
-    if tuple(checks.passages(target, departure, move.options)) != move.passages:
-        raise StaleError(
-            f'the disks of "{guest.name}" were changed just now', "run this again"
-        ).about(guest.name)
+        raise changed.about(guest.name)
+    departure, target = read_departure(link.source, now), Target(link.destination, state.host.name)
+    obstacles = itertools.chain(
+        checks.on_source(departure, move.options),
+        checks.on_destination(target, state, departure, move.options),
+    )
+    if obstacle := next(obstacles, None):
+        raise obstacle.error(guest.name)
+    again = plan_transfer(move.route, departure, state, move.arrival.plan, move.options)
+    if again.passages != move.passages:
+        raise changed.about(guest.name)
+    check_room(state, again.arrival)
+    return again
 
 
-def _send(move: Move, migration: Migration, reporter: Reporter) -> None:
+def _send(move: Transfer, migration: Migration, operator: Operator) -> None:
     arrival, due = move.arrival, time.monotonic()
 
     def watch(progress: Progress) -> None:
         nonlocal due
-        reporter.progress(migration.name, progress)
+        operator.show(progress)
         if time.monotonic() >= due:
             try:
-                check_lock(move.source.connection)
-                check_lock(move.destination.connection)
-                check_room(_ahead_of(move.destination, migration.uuid), arrival)
+                for connection in move.route.link:
+                    check_lock(connection)
+                check_room(_ahead_of(move.route.destination, migration.uuid), arrival)
             except LostLockError:
                 raise
             except (SystemFailureError, InputError):
@@ -228,36 +228,36 @@ def _send(move: Move, migration: Migration, reporter: Reporter) -> None:
     # guest has left, and the destination loses it. Its check stays on wherever that could happen.
     live = parse_domain(move.departure.guest.live_xml or b"", migration.name)
     unchecked = move.options.shared_storage and not relabels_files(live)
-    ends = move.source.connection, move.destination.connection
     try:
-        send(*ends, migration, parameters, watch, unchecked=unchecked)
+        send(move.route.link, migration, parameters, watch, unchecked=unchecked)
     finally:
-        reporter.progress(migration.name, None)
+        operator.show(Progress(migration.name))
 
 
 def _ahead_of(host: OpenHost, uuid: str) -> HostState:
     """The domains that an incoming guest gives way to: all but those that set out after it."""
-    guests = list_guests(host.connection)
+    found = host.read()
+    guests = found.guests.values()
     own = next((guest.number for guest in guests if guest.uuid == uuid), 0)
     later = [g.name for g in guests if g.uuid == uuid or (g.incoming and g.number > own)]
-    return host.state(guests).without(later)
+    return found.state.without(later)
 
 
-def _define(move: Move) -> None:
-    """Only for a domain that it has can a remote host say whether a disk is there."""
-    guest, root, connection = move.departure.guest, move.arrival.stored, move.destination.connection
+def _define(move: Transfer) -> None:
+    """Define a stopped domain, and look for its disks, which a remote host can do only then."""
+    guest, root, connection = move.departure.guest, move.arrival.stored, move.route.link.destination
     assert root is not None
     Define(guest.name, guest.uuid, None, to_text(root)).do(connection).read_back()
     for disk in (r for r in host_resources(root) if r.kind is Kind.DISK):
         if (absence := look_for(connection, disk, guest.uuid)) and absence.certain:
             raise CannotMigrateError(
-                f"the disk {disk.name} {absence.reason} on {move.destination.endpoint.name}",
+                f"the disk {disk.name} {absence.reason} on {move.route.destination.endpoint.name}",
                 "provide it there, or start the guest and pass --copy-storage",
             )
 
 
 def _commit(connection: Connection, changes: Changes) -> JournalFile:
-    return commit(connection, journals_of(connection.uri), "migrate", changes).entry
+    return commit(connection, journals_of(connection), "migrate", changes).entry
 
 
 def _read_back(connection: Connection, uuid: str, arrival: Arrival) -> None:
@@ -276,10 +276,9 @@ def _read_back(connection: Connection, uuid: str, arrival: Arrival) -> None:
 
 
 def keep_off_others(
-    source: OpenHost,
-    destination: OpenHost,
+    route: Route,
     migration: Migration,
-    reporter: Reporter,
+    hosts: Hosts,
     *,
     may_return: bool = True,
     copied: tuple[str, ...] = (),
@@ -288,16 +287,18 @@ def keep_off_others(
 
     `copied` names the disks that this run has just copied. Only their originals may be overwritten.
     """
+    (source, destination), notice = route, hosts.operator.notice
     name, host = migration.name, destination.endpoint.name
     for attempt in range(2 * _ROUNDS):
-        guests = {guest.name: guest for guest in list_guests(destination.connection)}
+        now = destination.read()
+        guests, state = now.guests, now.state
         if name not in guests:
             return
-        state = destination.state(list(guests.values()))
         others, placements = state.without([name]), state.by_name[name].placements
         if not (found := rivals(others, placements)):
             if nodes := lacking_memory(others, placements):
-                reporter.notice(f"{nodes} of {host} is overcommitted now; see `vmplace audit`")
+                text = f"{nodes} of {host} is overcommitted now; see `vmplace audit`"
+                notice(Notice("overcommitted", text, host))
             return
         # Of two guests that arrived at once, the later gives way. It gets time to do that.
         if attempt % 2 == 0 and all(guests[n].number > guests[name].number > 0 for n in found):
@@ -305,10 +306,11 @@ def keep_off_others(
             continue
         if not _place_again(destination, guests[name], others):
             break
-        reporter.notice(f'"{name}" has other cores than planned, as {name_list(found)} took those')
+        text = f'"{name}" has other cores than planned, as {name_list(found)} took those'
+        notice(Notice("placed-again", text, name, *found))
     clash = f'{name_list(found)} took the cores of "{name}" on {host}, which has no others for it'
     if may_return:
-        reporter.notice(f"{clash}, so it goes back")
+        notice(Notice("goes-back", f"{clash}, so it goes back", name, *found))
         uri = migration.options.migrate_uri  # any other kind names the destination
         options = replace(
             migration.options,
@@ -318,17 +320,19 @@ def keep_off_others(
             channel=None,
         )
         try:
-            carry_out(prepare_move(destination, source, name, options), reporter, may_return=False)
+            only = Only(name, source.endpoint)
+            back = make_schedule(hosts, destination.endpoint, Order(options), only).transfers
+            carry_out(with_channels(back, hosts)[0], hosts, may_return=False)
         except (InputError, DoesNotFitError) as error:
             clash += f", and it cannot go back: {error.message}"
         else:
             raise CrowdedOutError(f"{clash}, so it is back on {source.endpoint.name}", "make room")
-    marks.forget(source.connection, destination.connection, migration)
+    marks.forget(route.link, migration)
     raise OvertakenError(clash, f"it is on {host}; `vmplace audit --fix` there proposes a cure")
 
 
 def _place_again(host: OpenHost, guest: Guest, others: HostState) -> bool:
-    """A running guest's memory stays on its nodes. False if those have no cores for it."""
+    """Give an arrived domain other cores, if there are any. A running guest keeps its nodes."""
     departure = read_departure(host.connection, guest)
     request = request_of(departure, host.host)
     assert request.current is not None

@@ -1,7 +1,7 @@
 """The steps before and after the job, which leave a domain on exactly one host.
 
-`settle` goes by what the hosts show, so it serves after success, failure and a kill alike, and
-may itself be interrupted and run again. No disk, NVRAM or TPM state is deleted.
+`keep_one_copy` goes by what the hosts show, so it serves after success, failure and a kill alike.
+It may itself be interrupted and run again. No disk, NVRAM or TPM state is deleted.
 """
 
 import shlex
@@ -20,76 +20,76 @@ from vmplace.hypervisor.lock import check_lock
 from vmplace.hypervisor.migration import marks
 from vmplace.hypervisor.migration.copies import Copy, Verdict, judge, observe
 from vmplace.hypervisor.migration.job import post_copy_obstacle, resume_post_copy
-from vmplace.hypervisor.migration.record import Migration, folder
+from vmplace.hypervisor.migration.record import Link, Migration, folder
+from vmplace.notice import Notice
 
 WAIT_SECONDS = 60  # for libvirt to end a job that has lost its client
 
 
-def set_out(source: Connection, destination: Connection, migration: Migration) -> None:
+def set_out(link: Link, migration: Migration) -> None:
     """Write the records, and see that a boot of the source starts no second copy."""
-    marks.keep_policy(source, migration.uuid)
-    marks.save(source, destination, migration)
-    _set_autostart(source, migration, False)
+    marks.keep_policy(link.source, migration.uuid)
+    marks.save(link, migration)
+    _set_autostart(link.source, migration, False)
 
 
-def call_off(source: Connection, destination: Connection, migration: Migration) -> None:
+def call_off(link: Link, migration: Migration) -> None:
     """Undo `set_out`, where nothing else has been done."""
-    _set_autostart(source, migration, True)
-    marks.forget(source, destination, migration)
+    _set_autostart(link.source, migration, True)
+    marks.forget(link, migration)
 
 
-def settle(
-    source: Connection, destination: Connection, migration: Migration, say: Callable[[str], None]
-) -> Verdict:
+def keep_one_copy(link: Link, migration: Migration, notice: Callable[[Notice], None]) -> Verdict:
     """Keep the copy that counts, and remove the other. Returns ARRIVED, STAYED or GONE."""
-    verdict, here, there = _wait(source, destination, migration, say)
-    check_lock(source)
-    check_lock(destination)
+    verdict, here, there = _wait(link, migration, notice)
+    for connection in link:
+        check_lock(connection)
     if verdict is Verdict.ARRIVED:
         if not migration.arrived:
-            marks.save(source, destination, replace(migration, arrived=True))
-        marks.note_arrival(source, destination, migration)
+            marks.save(link, replace(migration, arrived=True))
+        marks.note_arrival(link, migration)
         if here in (Copy.HELD, Copy.PAUSED):
             with failing(f'end the paused copy of "{migration.name}" on {migration.source.name}'):
-                source.raw.lookupByUUIDString(migration.uuid).destroy()
-        _undefine(source, migration, say)
-        _set_autostart(destination, migration, True)
+                link.source.raw.lookupByUUIDString(migration.uuid).destroy()
+        _undefine(link.source, migration, notice)
+        _set_autostart(link.destination, migration, True)
     elif verdict is Verdict.STAYED:
         if there is Copy.STOPPED:
-            _undefine(destination, migration, None)
+            _undefine(link.destination, migration, None)
         if here is Copy.HELD:
             with failing(f'resume "{migration.name}" on {migration.source.name}'):
-                source.raw.lookupByUUIDString(migration.uuid).resume()
-        _set_autostart(source, migration, True)
+                link.source.raw.lookupByUUIDString(migration.uuid).resume()
+        _set_autostart(link.source, migration, True)
     elif verdict is not Verdict.GONE:
         raise _undecided(migration, verdict, here, there)
     return verdict
 
 
 def _wait(
-    source: Connection, destination: Connection, migration: Migration, say: Callable[[str], None]
+    link: Link, migration: Migration, notice: Callable[[Notice], None]
 ) -> tuple[Verdict, Copy, Copy]:
-    """A verdict counts once two readings in a row agree, as the hosts are read one by one."""
+    """Wait for a verdict. Two readings in a row must agree, as the hosts are read one by one."""
     deadline, last, resumed = time.monotonic() + WAIT_SECONDS, None, False
     while True:
-        here = observe(source, migration, source=True)
-        there = observe(destination, migration, source=False)
+        here = observe(link.source, migration, source=True)
+        there = observe(link.destination, migration, source=False)
         verdict, late = judge(migration, here, there), time.monotonic() > deadline
         if (here, there) != last:
             last = here, there
         elif verdict is Verdict.SPLIT and not resumed:
-            if obstacle := post_copy_obstacle(source, destination):
+            if obstacle := post_copy_obstacle(link):
                 raise UnfinishedError(
                     f"{migration} broke off in post-copy, and cannot be resumed: {obstacle}",
                     "destroy neither copy. Upgrade libvirt, which keeps its guests, and run this "
                     "again",
                 )
-            say(f'resuming the post-copy migration of "{migration.name}"')
+            text = f'resuming the post-copy migration of "{migration.name}"'
+            notice(Notice("post-copy-resumed", text, migration.name))
             resumed = True
             try:
-                resume_post_copy(source, destination, migration, lambda _: None)
+                resume_post_copy(link, migration)
             except SystemFailureError as error:
-                say(error.message)
+                notice(error.as_notice(error.message))
         elif verdict is not Verdict.UNDER_WAY or late:
             return verdict, here, there
         else:
@@ -105,19 +105,20 @@ def _set_autostart(connection: Connection, migration: Migration, on: bool) -> No
 
 
 def _undefine(
-    connection: Connection, migration: Migration, say: Callable[[str], None] | None
+    connection: Connection, migration: Migration, notice: Callable[[Notice], None] | None
 ) -> None:
-    """With `say`, a definition that was edited during the migration is kept in a file."""
+    """Remove a stopped copy. With `notice`, a definition edited meanwhile is kept in a file."""
     guest = find_guest(connection, migration.uuid)
     if guest is None or not guest.persistent:
         return
     if guest.running:
         raise _undecided(migration, Verdict.UNCLEAR, Copy.RESTARTED, Copy.RUNNING)
     root = parse_domain(guest.xml, f'domain "{guest.name}"')
-    if say and (digest := fingerprint(root)) != migration.fingerprint:
+    if notice and (digest := fingerprint(root)) != migration.fingerprint:
         path = folder() / f"{migration.uuid}.edited.{digest[:12]}.xml"
         write_files({path: guest.xml.decode()}, private=[path])
-        say(f'"{guest.name}" was edited on {migration.source.name} meanwhile; that is now {path}')
+        text = f'"{guest.name}" was edited on {migration.source.name} meanwhile; that is now {path}'
+        notice(Notice("edited-meanwhile", text, guest.name))
     check_lock(connection)
     with failing(f'undefine "{guest.name}" on {connection.uri}'):
         undefine(connection, guest.uuid)
