@@ -3,13 +3,12 @@ from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
-from click.testing import CliRunner
 from hypothesis import HealthCheck, settings
 
 from tests.support.embed import embed  # noqa: F401 (a fixture)
+from tests.support.said import run_command
 from tests.support.tools import need, not_installed
 from tests.support.wholehost.image import PROGRAMS
-from vmplace.cli.main import main
 
 settings.register_profile(
     "seeded",
@@ -79,7 +78,7 @@ def vmplace():
     """Run the command in this process. A traceback fails the test; `status=None` takes any."""
 
     def run(*args, status=0, input=None):
-        result = CliRunner().invoke(main, list(map(str, args)), input, catch_exceptions=False)
+        result = run_command(args, input)
         assert status in (None, result.exit_code), result.output
         return result
 

@@ -12,6 +12,7 @@ import ast
 import contextlib
 import hashlib
 import json
+import os
 import re
 import sys
 import zlib
@@ -96,6 +97,16 @@ def _on_samples():
         yield ["audit", release / "domains", "--host", snapshot, *as_json]
 
 
+def _on_an_overlap():
+    """A fix that has to move a guest, which few of the seeds lead to."""
+    from tests.support.embed import small_domain
+
+    pins = "<cputune><vcpupin vcpu='0' cpuset='2'/><vcpupin vcpu='1' cpuset='66'/></cputune>"
+    for name in ("a", "b"):
+        Path(f"{name}.xml").write_text(small_domain(name, pins, vcpus=2))
+    yield ["audit", "a.xml", "b.xml", "--host", "epyc-7601", "--fix", "--format", "json"]
+
+
 def decisions(folder, seeds, kept):
     """For each command, its exit status and what it decided."""
     if kept != ("vmplace",):
@@ -107,7 +118,9 @@ def decisions(folder, seeds, kept):
     from vmplace.cli.main import main
 
     runs = {command: run[:2] for command, run in record(seeds, folder).items()}
-    for arguments in ([str(word) for word in words] for words in _on_samples()):
+    folder.mkdir(parents=True, exist_ok=True)
+    os.chdir(folder)
+    for arguments in ([*map(str, words)] for words in (*_on_samples(), *_on_an_overlap())):
         done = CliRunner().invoke(main, arguments, catch_exceptions=False)
         runs[" ".join(arguments)] = done.exit_code, done.stdout
     return {command: [status, _decided(command, out)] for command, (status, out) in runs.items()}
