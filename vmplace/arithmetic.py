@@ -2,6 +2,7 @@
 
 from bisect import bisect_left
 from collections.abc import Callable, Iterable, Sequence
+from itertools import accumulate
 from typing import TypeVar
 
 _Item = TypeVar("_Item")
@@ -35,6 +36,11 @@ def largest(most: int, fits: Callable[[int], bool]) -> int:
     if most < 1 or fits(most):
         return max(most, 0)
     return bisect_left(range(1, most), True, key=lambda number: not fits(number))
+
+
+def fewest_to_reach(amount: int, sizes: Iterable[int]) -> int:
+    """How many of the largest sizes add up to the amount, or one more than there are."""
+    return 1 + bisect_left(list(accumulate(sorted(sizes, reverse=True))), amount)
 
 
 def grouped(items: Iterable[_Item], key: Callable[[_Item], _Key]) -> dict[_Key, list[_Item]]:

@@ -1,46 +1,31 @@
 """Every rule, by id, worst first."""
 
 from collections.abc import Iterable
+from importlib import import_module
 
 from vmplace.audit.findings import SEVERITIES, Finding
 from vmplace.audit.rule import Rule
-from vmplace.audit.rules import (
-    emulator,
-    fleet,
-    guest,
-    hugepages,
-    hypervisor,
-    intent,
-    kernel,
-    locality,
-    memory,
-    passthrough,
-    sharing,
-    shutdown,
-    state,
-    xen,
-)
 from vmplace.errors import NotFoundError, suggest
 
-_MODULES = (
-    sharing,
-    intent,
-    emulator,
-    guest,
-    locality,
-    passthrough,
-    memory,
-    hugepages,
-    hypervisor,
-    kernel,
-    shutdown,
-    state,
-    xen,
-    fleet,
+# The modules of `vmplace.audit.rules`. Rules of one severity are reported in this order.
+_SUBJECTS = (
+    "sharing",
+    "intent",
+    "emulator",
+    "guest",
+    "locality",
+    "passthrough",
+    "memory",
+    "hugepages",
+    "hypervisor",
+    "kernel",
+    "shutdown",
+    "state",
+    "xen",
+    "fleet",
 )
-_DECLARED = [
-    value for module in _MODULES for value in vars(module).values() if isinstance(value, Rule)
-]
+_MODULES = [import_module(f"vmplace.audit.rules.{subject}") for subject in _SUBJECTS]
+_DECLARED = [one for module in _MODULES for one in vars(module).values() if isinstance(one, Rule)]
 RULES = {rule.id: rule for rule in sorted(_DECLARED, key=lambda r: SEVERITIES.index(r.severity))}
 
 

@@ -1,95 +1,62 @@
-"""What a rule may lack. Each function gives the reason to skip it, or None."""
+"""What a rule needs to know of a host. Each need gives the reason to skip the rule, or None."""
 
+from collections.abc import Callable
+
+from vmplace.audit.rule import Need
 from vmplace.audit.scene import Scene
 from vmplace.host import gaps
+from vmplace.host.model import Host
+from vmplace.notice import Notice
 
-_LIVE = "audit on the host itself, or give --host a copy of its /sys and /proc"
-
-
-def memory(scene: Scene) -> str | None:
-    """The size of every node."""
-    if any(node.memory_kib is None for node in scene.host.nodes):
-        return "the host's description has no memory sizes; give them with --node-memory"
-    return None
+_KERNEL_UNKNOWN = (
+    "the kernel's settings are unknown; "
+    "audit on the host itself, or give --host a copy of its /sys and /proc"
+)
 
 
-def pools(scene: Scene) -> str | None:
-    """The pools of huge pages, be they empty."""
-    if not scene.host.pool_pages:
-        return "the host's description does not list pools of huge pages"
-    return None
+def need(reason: str, is_met: Callable[[Scene], object]) -> Need:
+    """The need that skips a rule for this reason, unless the scene meets it."""
+    return lambda scene: None if is_met(scene) else reason
 
 
-def siblings(scene: Scene) -> str | None:
-    """Which CPUs share a core."""
-    lacking = gaps.lacks(scene.host, gaps.SIBLINGS)
-    return "the host's description does not list siblings" if lacking else None
+def described(lack: str, is_met: Callable[[Host], object]) -> Need:
+    """A need of the host's description. `lack` completes the words "the host's description"."""
+    return need(f"the host's description {lack}", lambda scene: is_met(scene.host))
 
 
-def caches(scene: Scene) -> str | None:
-    """The L3 groups."""
-    return None if scene.host.l3_kib else "the host's description does not list L3 caches"
+def _listed(what: str, notes: frozenset[Notice]) -> Need:
+    return described(f"does not list {what}", lambda host: not gaps.lacks(host, notes))
 
 
-def core_kinds(scene: Scene) -> str | None:
-    """Which cores are fast."""
-    lacking = gaps.lacks(scene.host, gaps.CORE_KINDS)
-    return "the host's description does not list kinds of core" if lacking else None
-
-
-def vendor(scene: Scene) -> str | None:
-    """Who made an x86 CPU."""
-    if scene.host.arch == "x86_64" and not scene.host.vendor:
-        return "the host's description does not name the CPU vendor"
-    return None
-
-
-def devices(scene: Scene) -> str | None:
-    """The PCI devices, where there is more than one node for them to be on."""
-    if len(scene.host.node_cores) > 1 and not scene.host.devices:
-        return "the host's description does not list PCI devices"
-    return None
-
-
-def isolation(scene: Scene) -> str | None:
-    """Which CPUs the kernel isolates."""
-    lacking = gaps.lacks(scene.host, gaps.ISOLATION)
-    return "the host's description does not list isolated CPUs" if lacking else None
-
-
-def cmdline(scene: Scene) -> str | None:
-    """The kernel's command line."""
-    return f"the kernel's settings are unknown; {_LIVE}" if scene.host.cmdline is None else None
-
-
-def interrupts(scene: Scene) -> str | None:
-    """/proc/interrupts."""
-    lacking = scene.system.interrupts is None
-    return f"the kernel's settings are unknown; {_LIVE}" if lacking else None
-
-
-def page_movers(scene: Scene) -> str | None:
-    """The state of at least one of KSM, NUMA balancing and numad."""
+def _knows_page_movers(scene: Scene) -> bool:
     system = scene.system
-    lacking = (system.ksm_across_nodes, system.numa_balancing, system.numad) == (None,) * 3
-    return f"the kernel's settings are unknown; {_LIVE}" if lacking else None
+    return (system.ksm_across_nodes, system.numa_balancing, system.numad) != (None,) * 3
 
 
-def governors(scene: Scene) -> str | None:
-    """The cpufreq governors."""
-    return None if scene.system.governors else "no cpufreq governor can be read"
+def _can_read_processes(scene: Scene) -> bool:
+    running = {vm.name for vm in scene.vms if vm.running}
+    return not running or not running.isdisjoint(scene.threads)
 
 
-def connection(scene: Scene) -> str | None:
-    """Domains that run."""
-    if scene.connected or any(vm.running for vm in scene.vms):
-        return None
-    return "there is no connection, so no domain is known to run"
-
-
-def processes(scene: Scene) -> str | None:
-    """The QEMU process of at least one domain, if any runs."""
-    running = [vm for vm in scene.vms if vm.running]
-    if running and not any(vm.name in scene.threads for vm in running):
-        return "the guests' processes cannot be read; audit as root on the host itself"
-    return None
+memory = described(
+    "has no memory sizes; give them with --node-memory",
+    lambda host: all(node.memory_kib is not None for node in host.nodes),
+)
+pools = described("does not list pools of huge pages", lambda host: host.pool_pages)
+caches = described("does not list L3 caches", lambda host: host.l3_kib)
+vendor = described("does not name the CPU vendor", lambda h: h.vendor or h.arch != "x86_64")
+devices = described("does not list PCI devices", lambda h: h.devices or len(h.node_cores) < 2)
+siblings = _listed("siblings", gaps.SIBLINGS)
+core_kinds = _listed("kinds of core", gaps.CORE_KINDS)
+isolation = _listed("isolated CPUs", gaps.ISOLATION)
+cmdline = need(_KERNEL_UNKNOWN, lambda scene: scene.host.cmdline is not None)
+interrupts = need(_KERNEL_UNKNOWN, lambda scene: scene.system.interrupts is not None)
+page_movers = need(_KERNEL_UNKNOWN, _knows_page_movers)
+governors = need("no cpufreq governor can be read", lambda scene: scene.system.governors)
+connection = need(
+    "there is no connection, so no domain is known to run",
+    lambda scene: scene.connected or any(vm.running for vm in scene.vms),
+)
+processes = need(
+    "the guests' processes cannot be read; audit as root on the host itself", _can_read_processes
+)

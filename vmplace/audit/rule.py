@@ -1,9 +1,8 @@
 """How a rule is declared."""
 
 import functools
-import inspect
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from vmplace.audit.findings import Severity
@@ -39,38 +38,24 @@ Need = Callable[[Scene], str | None]  # what the scene lacks, if anything
 
 @dataclass(frozen=True)
 class Rule:
-    """A check, with all that the report, `--explain` and the manual say of it."""
+    """A check, with all that the report, `--explain` and the manual say of it.
+
+    A rule is declared as the decorator of its check, whose docstring says what it finds.
+    """
 
     id: str
     severity: Severity
-    check: Check
-    finds: str
     cost: str
     fix: str
     spares: str  # the near misses that it does not report
-    needs: tuple[Need, ...]
-    xen: bool  # whether it applies to Xen domains
-    remedy: Remedy | None
+    needs: tuple[Need, ...] = ()
+    xen: bool = False  # whether it applies to Xen domains
+    remedy: Remedy | None = None
+    check: Check = lambda scene: ()
+    finds: str = ""
 
-
-def rule(
-    name: str,
-    severity: Severity,
-    *,
-    cost: str,
-    fix: str,
-    spares: str,
-    needs: tuple[Need, ...] = (),
-    xen: bool = False,
-    remedy: Remedy | None = None,
-) -> Callable[[Check], Rule]:
-    """Make a rule of a check, whose docstring says what it finds."""
-
-    def declare(check: Check) -> Rule:
-        finds = " ".join((inspect.getdoc(check) or "").split())
-        return Rule(name, severity, check, finds, cost, fix, spares, needs, xen, remedy)
-
-    return declare
+    def __call__(self, check: Check) -> "Rule":
+        return replace(self, check=check, finds=" ".join((check.__doc__ or "").split()))
 
 
 def each_vm(check: Callable[[Scene, ExistingDomain], Iterable[str]]) -> Check:

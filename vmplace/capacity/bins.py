@@ -43,7 +43,7 @@ class MemoryBins:
         return +use
 
     def _take_most(self, kib: int, nodes: Iterable[int], page_kib: int) -> Draw:
-        """A claim that is larger than what its nodes have left takes all of that."""
+        """Draw a claim from its nodes, or all that they have left if that is less."""
         bins, unit = self.of(nodes, page_kib), page_kib or 1
 
         def fits(units: int) -> bool:

@@ -67,7 +67,7 @@ class Allocation(NamedTuple):
 
 
 def _true_pools(node: Node) -> tuple[Pool, ...]:
-    """None, where a description gives a node more in pools than it has in all."""
+    """A node's huge page pools, or none if its description gives them more than the node has."""
     return node.pools if node.memory_kib is None or node.pooled_kib <= node.memory_kib else ()
 
 
@@ -187,6 +187,12 @@ class FreeResources:
         drawn = self.memory_bins((), ()).spanning_use()
         return drawn if drawn.total() == even.total() else even
 
+    def fix_spanning(self) -> None:
+        """Count each claim on several nodes where it likely is, so that the nodes add up."""
+        for (node, page_kib), kib in self.spanning_use().items():
+            self.charge(node, page_kib, kib)
+        self.spanning = Counter()
+
     def release_idle_pools(self) -> None:
         """Count the idle huge pages as ordinary memory, but for those that a claim may need."""
         claimed = {(node, page_kib) for nodes, page_kib in self.spanning for node in nodes}
@@ -227,14 +233,10 @@ class FreeResources:
     def take(self, name: str, allocation: Allocation) -> None:
         """Count the cores and memory of a dedicated VM as used."""
         self.charge_allocation(allocation)
-        self.cores.difference_update(allocation.cores, allocation.helper_cores)
-        if again := self.overlapped and self.overlapped & {
-            *allocation.cores,
-            *allocation.helper_cores,
-        }:
-            self.overlapped -= again
-            self.floated -= again
-        self.settle(name, allocation.cores)
+        self.cores -= (owned := {*allocation.cores, *allocation.helper_cores})
+        self.floated -= self.overlapped & owned
+        self.overlapped -= owned
+        self.note_home(name, allocation.cores)
 
     def leave_to_pools(self, cores: Iterable[Core]) -> None:
         """Close those of these cores that are free to dedicated VMs, but not to shared ones."""
@@ -242,12 +244,12 @@ class FreeResources:
         self.cores -= free
         self.floated |= free
 
-    def settle(self, name: str, cores: Iterable[Core]) -> None:
+    def note_home(self, name: str, cores: Iterable[Core]) -> None:
         """Note where a VM runs, for the rules that keep VMs apart or together."""
         self.homes[name] = {(core.socket, core.node) for core in cores if core.node is not None}
 
     def admits(self, groups: Iterable[Group], name: str, cores: Collection[Core]) -> bool:
-        """Whether its groups let a VM run on these cores, given the VMs that are settled."""
+        """Whether its groups let a VM run on these cores, given the VMs whose homes are noted."""
         for group in (group for group in groups if name in group.vms):
             units = {getattr(core, group.level) for core in cores}
             homes = (home for vm in group.vms if vm != name for home in self.homes.get(vm, ()))

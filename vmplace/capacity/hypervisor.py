@@ -23,7 +23,7 @@ _RESTART = (
 
 
 def past_limits(host: Host, domain: Domain) -> Iterator[InputError]:
-    """What only a newer hypervisor, or another request, can cure."""
+    """The hypervisor's limits that a domain exceeds, which no other place would cure."""
     if domain.type == "xen":
         return
     vcpus, most = len(domain.placement.pins), vcpu_limit(host, domain)

@@ -59,7 +59,10 @@ def split_groups(host: Host, domain: Domain, others: Iterable[Domain]) -> Iterat
 
 
 def _split_cards(host: Host, domain: Domain, holder: Mapping[str, str]) -> Iterator[InputError]:
-    """A physical function that is passed through loses its virtual functions."""
+    """The SR-IOV cards of which VMs have both the physical function and a virtual one.
+
+    A physical function that is passed through loses its virtual functions.
+    """
     owner = {**holder, **dict.fromkeys(domain.hostdevs, domain.name)}
     for function in filter(None, map(host.device, owner)):
         parent = function.physical_function or ""
@@ -78,5 +81,5 @@ def has_host_driver(device: Device) -> bool:
 
 
 def _lacks_iommu(host: Host) -> bool:
-    """A source that names drivers would name groups too."""
+    """Whether the host is known to have no IOMMU: its devices have drivers, but no groups."""
     return any(d.driver for d in host.devices) and all(d.iommu_group is None for d in host.devices)

@@ -20,11 +20,10 @@ class NodeRoom:
 
 
 def room_by_node(state: HostState) -> list[NodeRoom]:
-    """Memory that may be on several nodes counts where it likely is, so the nodes add up."""
+    """What is free on each node. Memory that may be on several nodes counts where it likely is."""
     free = free_resources(state)
     charge_unknown_users(free, ())
-    for (node, page_kib), kib in free.spanning_use().items():
-        free.charge(node, page_kib, kib)
+    free.fix_spanning()
     cores = Counter(core.node for core in free.cores)
     shared = Counter(c.node for c in free.floated if free.reserve.cpus.isdisjoint(c.cpus))
     return [

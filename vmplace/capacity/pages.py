@@ -64,7 +64,7 @@ def larger_pools(state: HostState, plan: Plan, starting: Sequence[Placement]) ->
 
 
 def _is_stopped_copy(domain: ExistingDomain, plan: Plan) -> bool:
-    """A copy whose metadata does not betray it still has the very cores of its original."""
+    """Whether a stopped domain is a copy of a VM that stays, judging by their equal pins."""
     at = domain.stored.placement
     owning = domain.stopped and bool(at.dedicated_cpus)
     return owning and any(vm.kept and vm.placement.pins == at.pins for vm in plan.vms)

@@ -8,7 +8,7 @@ from vmplace.host.model import Core, CoreKind
 
 
 class CpuPool(NamedTuple):
-    """A node has one pool for each kind of core, so that a guest's vCPUs are alike."""
+    """The unowned cores of one kind on one node. One kind keeps a guest's vCPUs alike."""
 
     node: int
     kind: CoreKind = "fast"

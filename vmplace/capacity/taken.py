@@ -155,7 +155,9 @@ def _charge_cores(free: FreeResources, domains: Sequence[ExistingDomain]) -> Non
             # Its emulator may be on a core of the host's, which pools can still use.
             shared = (free.reserve.cpus & cpus_of(owned)) - placement.dedicated_cpus
             free.floated -= owned - host.cores_of(shared)
-        free.settle(domain.name, host.cores_of(EMPTY.union(*(p.cpus for p in domain.placements))))
+        free.note_home(
+            domain.name, host.cores_of(EMPTY.union(*(p.cpus for p in domain.placements)))
+        )
         if not (stored := domain.stored.placement).dedicated_cpus:
             free.add_load(host.cores_of(stored.cpus), len(stored.pins))
 

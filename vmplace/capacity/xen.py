@@ -60,7 +60,7 @@ def cpupool_obstacle(host: Host, placement: Placement) -> str | None:
 
 
 def xen_obstacles(host: Host) -> Iterator[str]:
-    """For a plan that does not fit: what Xen holds back that the user may not have thought of."""
+    """Hints on the CPUs and memory that Xen holds back, for a plan that does not fit."""
     if (xen := host.xen) is None:
         return
     if own := EMPTY.union(*(pool.cpus for pool in xen.cpupools[1:] if pool.hooked)):

@@ -211,7 +211,7 @@ def _may_be_fixed(audit: Audit) -> bool:
 def _fix(audit: Audit, inputs: AuditInputs, output_format: str, output: Path | None) -> int:
     """Deliver the plan as JSON, unless a table is asked for or there is room for both."""
     from vmplace.inventory.planfile import dump_plan
-    from vmplace.planner.moves.outcome import has_moved
+    from vmplace.planner.moves.result import has_moved
     from vmplace.report.plantable import plan_table
     from vmplace.workflow.fixing import plan_fix
 

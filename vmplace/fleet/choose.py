@@ -26,7 +26,7 @@ from vmplace.model.state import HostState
 from vmplace.notice import Notice
 from vmplace.phrases import some_names
 from vmplace.planner.assemble import assemble
-from vmplace.planner.choices.settle import settle
+from vmplace.planner.choices.best import best_arrangement
 from vmplace.planner.nofit.shortfall import Shortfall, no_room
 from vmplace.planner.stages import arrange
 from vmplace.planner.task import prepare
@@ -61,7 +61,7 @@ class Choice:
 
 def plan_on(host: FleetHost, spec: Spec, nodes: Mapping[str, IdSet]) -> Plan | Shortfall:
     """The planner's own choice, or if its search finds none, one within the given nodes."""
-    best = settle(host.state, spec)
+    best = best_arrangement(host.state, spec)
     task, found = best.task, best.found
     if not found.left_out:
         return assemble(task, found)

@@ -8,8 +8,8 @@ from vmplace.idset import IdSet
 from vmplace.model.fleet import Fleet, FleetHost
 from vmplace.model.plan import Plan
 from vmplace.model.request import Spec, VmRequest
-from vmplace.planner.guest.unchanged import spanning_if_needed
 from vmplace.planner.nofit.shortfall import Shortfall
+from vmplace.planner.plan import spanning_if_needed
 
 
 def choose_destinations(fleet: Fleet, requests: Sequence[VmRequest], veto: Veto) -> Choice:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from vmplace.arithmetic import lists_by_key
 from vmplace.host.model import Host
-from vmplace.model.constraints import Group, recorded_groups
+from vmplace.model.constraints import Group
 from vmplace.model.state import HostState
 from vmplace.phrases import name_list
 
@@ -79,9 +79,7 @@ class Fleet:
     @cached_property
     def breaches(self) -> list[Breach]:
         """How the domains break the rules that they record."""
-        held = {d.name: d.stored.constraints.memberships for d in self.as_one.domains}
-        groups = recorded_groups(held).values()
-        return [breach for group in groups for breach in breaches_of(group, self.homes)]
+        return [found for group in self.as_one.groups for found in breaches_of(group, self.homes)]
 
     def closing(self, name: str) -> "Fleet":
         """The same fleet, with one host closed to more VMs."""

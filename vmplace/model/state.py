@@ -6,6 +6,7 @@ from functools import cached_property
 
 from vmplace.host.model import Host
 from vmplace.idset import EMPTY, IdSet
+from vmplace.model.constraints import Group, recorded_groups
 from vmplace.model.diff import domain_diff
 from vmplace.model.domain import Domain
 from vmplace.model.placement import Cell, Placement
@@ -168,6 +169,12 @@ class HostState:
         """What each domain records of the host's policy, by its name, and what the host does."""
         found = {d.name: d.stored.policy_record for d in self.domains if d.stored.policy_record}
         return found | held_by_host(self.on_host)
+
+    @cached_property
+    def groups(self) -> Collection[Group]:
+        """The rules of apart and together that the domains record, with all that each binds."""
+        held = {domain.name: domain.stored.constraints.memberships for domain in self.domains}
+        return recorded_groups(held).values()
 
     def with_held(self, names: Collection[str]) -> "HostState":
         """The same host with these domains on hold."""

@@ -25,14 +25,15 @@ from vmplace.planner.guest.unchanged import as_the_guest_sees_it
 from vmplace.planner.request.resolve import ResolvedVm, node_of
 from vmplace.planner.shared import CpuPools
 from vmplace.planner.solver import cost
-from vmplace.planner.stages import Arrangement, demands_of
+from vmplace.planner.stages import Arranged, Arrangement
 from vmplace.planner.task import Task
 from vmplace.units import format_exact, format_size
 
 
 def assemble(task: Task, found: Arrangement) -> Plan:
     """The plan for an arrangement in which every VM has an allocation."""
-    before, demands, pools = task.free, demands_of(found, task.free), CpuPools(found.free)
+    arranged = Arranged(task, found)
+    before, demands, pools = task.free, arranged.demands, CpuPools(found.free)
     by_node = grouped(before.cores, node_of)
     free_cores = {node: Counter(core.l3 for core in cores) for node, cores in by_node.items()}
     case_of = partial(Case, before.host, before.reserve.cpus, free_cores, bool(demands))
@@ -47,10 +48,7 @@ def assemble(task: Task, found: Arrangement) -> Plan:
         planned.append(
             PlannedVm(request, vm.policy, placement, reasons(case), concessions(case), kept)
         )
-    at_bound = (
-        cost.of_allocation(found.vms[name], found.allocations[name], d.fewest, before) <= d.bound
-        for name, d in demands.items()
-    )
+    at_bound = (arranged.cost_of(name) <= demand.bound for name, demand in demands.items())
     pages = _pages(found, planned)
     realtime = (found.allocations[vm.name] for vm in planned if vm.request.realtime)
     budgets, policy = _budgets(before, found.free), task.state.policy

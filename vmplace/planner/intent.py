@@ -143,7 +143,10 @@ def _joins(
 
 
 def _with_intent(vm: PlannedVm, entry: VmRequest, memberships: Collection[Membership]) -> PlannedVm:
-    """`per` is recorded as what it requires of one VM: to stay in one socket, or in one node."""
+    """The VM with the constraints and groups that its metadata is to record.
+
+    `per` is recorded as what it requires of one VM: to stay in one socket, or in one node.
+    """
     request, by_group = vm.request, {membership.group: membership for membership in memberships}
     if entry.per == "socket":
         alone = Group("together", "socket", (vm.name,))

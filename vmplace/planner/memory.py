@@ -79,20 +79,24 @@ def size_memory(
     vms: Sequence[ResolvedVm], allocations: Mapping[str, Allocation], free: FreeResources
 ) -> dict[str, Allocation]:
     """Trade auto-sized VMs' allocations for ones with their final memory, where they are."""
-    proportional = [vm for vm in vms if vm.proportional_memory]
-    filling = [vm for vm in vms if not vm.proportional_memory]
-    sized = _in_proportion(proportional, allocations, free) if proportional else {}
-    return sized | (_largest_equal(filling, allocations, free) if filling else {})
+    sized: dict[str, Allocation] = {}
+    for size, proportional in ((_in_proportion, True), (_largest_equal, False)):
+        alike = [vm for vm in vms if vm.proportional_memory == proportional]
+        at = {vm.name: allocations[vm.name] for vm in alike}
+        for alloc in at.values():
+            free.charge_allocation(alloc, -1)
+        sized |= at and (size(alike, at, free) or at)
+        for name in at:
+            free.charge_allocation(sized[name])
+    return sized
 
 
 def _in_proportion(
-    vms: Sequence[ResolvedVm], allocations: Mapping[str, Allocation], free: FreeResources
+    vms: Sequence[ResolvedVm], at: Mapping[str, Allocation], free: FreeResources
 ) -> dict[str, Allocation]:
     """Memory in proportion to each VM's cores. Where that does not fit, they all get less."""
-    at, usable = {vm.name: allocations[vm.name] for vm in vms}, Usable(free)
+    usable = Usable(free)
     wanted = {vm.name: usable.memory_for(vm, at[vm.name]) for vm in vms}
-    for alloc in at.values():
-        free.charge_allocation(alloc, -1)
 
     def scaled(parts: int) -> dict[str, Allocation]:
         sizes = {
@@ -100,10 +104,7 @@ def _in_proportion(
         }
         return _with_sizes(vms, at, sizes, free)
 
-    sized = scaled(_PARTS) or scaled(largest(_PARTS, lambda parts: bool(scaled(parts)))) or at
-    for alloc in sized.values():
-        free.charge_allocation(alloc)
-    return sized
+    return scaled(_PARTS) or scaled(largest(_PARTS, lambda parts: bool(scaled(parts))))
 
 
 def _rounded(kib: int, vm: ResolvedVm, alloc: Allocation) -> int:
@@ -130,12 +131,9 @@ def _with_sizes(
 
 
 def _largest_equal(
-    vms: Sequence[ResolvedVm], allocations: Mapping[str, Allocation], free: FreeResources
+    vms: Sequence[ResolvedVm], at: Mapping[str, Allocation], free: FreeResources
 ) -> dict[str, Allocation]:
-    """The largest equal size that fits."""
-    at = {vm.name: allocations[vm.name] for vm in vms}
-    for alloc in at.values():
-        free.charge_allocation(alloc, -1)
+    """The largest equal size that fits, or nothing if none does."""
 
     @cache
     def with_size(memory_kib: int) -> dict[str, Allocation]:
@@ -151,10 +149,7 @@ def _largest_equal(
     kib = largest_multiple(max(GIB, finest) * cells)
     if kib < 2 * GIB * cells and 3 * kib < 2 * (fine_kib := largest_multiple(finest * cells)):
         kib = fine_kib  # whole GiB would waste over a third
-    sized = with_size(kib) if kib else at
-    for alloc in sized.values():
-        free.charge_allocation(alloc)
-    return sized
+    return with_size(kib) if kib else {}
 
 
 def _size_limit(allocations: Iterable[Allocation], pages: set[int], free: FreeResources) -> int:

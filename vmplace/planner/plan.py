@@ -1,15 +1,18 @@
 """The planner's entry: from a host's state and a spec to a plan, in three steps.
 
 `prepare` works out what is free and what is asked for, `arrange` gives each VM its cores and
-memory, and `assemble` turns those into pins and reasons. `settle` repeats the first two for each
-choice of devices and of the host's cores, and only the best is assembled.
+memory, and `assemble` turns those into pins and reasons. `best_arrangement` repeats the first two
+for each choice of devices and of the host's cores, and only the best is assembled.
 """
 
+from collections.abc import Callable
+from dataclasses import replace
+
 from vmplace.model.plan import Plan
-from vmplace.model.request import Spec
+from vmplace.model.request import Spec, VmRequest
 from vmplace.model.state import HostState
 from vmplace.planner.assemble import assemble
-from vmplace.planner.choices.settle import settle
+from vmplace.planner.choices.best import best_arrangement
 from vmplace.planner.nofit.shortfall import Shortfall
 
 
@@ -19,7 +22,7 @@ def try_plan(state: HostState, spec: Spec) -> Plan | Shortfall:
     A domain that vmplace created and that has the name of one of the spec's VMs is that VM. It
     stays where it is if that still meets the request. Bad input raises InputError.
     """
-    best = settle(state, spec)
+    best = best_arrangement(state, spec)
     task, found = best.task, best.found
     return Shortfall(task, found) if found.left_out else assemble(task, found)
 
@@ -30,3 +33,26 @@ def make_plan(state: HostState, spec: Spec) -> Plan:
     if isinstance(result, Shortfall):
         raise result.error()
     return result
+
+
+def spanning_if_needed(plan: Callable[[Spec], Plan | Shortfall], spec: Spec) -> Plan | Shortfall:
+    """Plan with each kept cell on one node. A VM that finds no place so may then span nodes."""
+    result = plan(spec)
+    while not isinstance(result, Plan):
+        left_out = set(result.left_out)
+        vms = tuple(_may_span(vm) if vm.name in left_out else vm for vm in spec.vms)
+        if vms == spec.vms:
+            break
+        spec = replace(spec, vms=vms)
+        result = plan(spec)
+    return result
+
+
+def _may_span(vm: VmRequest) -> VmRequest:
+    """The request with its cells free to span nodes, if they all have one page size.
+
+    Pools are planned for one page size in a VM whose cells are not fixed.
+    """
+    if vm.keep_topology and vm.current and len({c.page_kib for c in vm.current.cells}) == 1:
+        return vm.changed(fixed_cells=False)
+    return vm

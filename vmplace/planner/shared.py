@@ -121,7 +121,7 @@ class CpuPools:
         if self._queue:
             self._queue.update(alloc.nodes)
         if self.groups:
-            self.free.settle(vm.name, cores)
+            self.free.note_home(vm.name, cores)
 
     def allocate(self, vms: Sequence[ResolvedVm], pack: bool = False) -> dict[str, Allocation]:
         """Place those that fit, heaviest first, in the emptiest pool or, to `pack`, the fullest."""

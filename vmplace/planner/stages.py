@@ -5,9 +5,10 @@ entries with `count: max`. Shared VMs get what is left, or choose earlier where 
 """
 
 import math
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from enum import Enum, auto
+from functools import cached_property
 
 from vmplace.arithmetic import largest
 from vmplace.capacity.free import Allocation, FreeResources
@@ -21,6 +22,7 @@ from vmplace.planner.request.resolve import ResolvedVm, natural
 from vmplace.planner.request.shape import cores_in_all
 from vmplace.planner.request.sizing import count_that_fits, fewest_vcpus, size_vcpus
 from vmplace.planner.shared import CpuPools
+from vmplace.planner.solver import cost
 from vmplace.planner.solver.problem import Demand, Problem
 from vmplace.planner.task import Task
 
@@ -52,6 +54,38 @@ class Arrangement:
         return [vm for name, vm in self.vms.items() if name not in self.allocations]
 
 
+@dataclass(frozen=True)
+class Arranged:
+    """A task, and the arrangement that was found for it."""
+
+    task: Task
+    found: Arrangement
+
+    @property
+    def fits(self) -> bool:
+        """Whether every VM has a place."""
+        return not self.found.left_out
+
+    @cached_property
+    def demands(self) -> dict[str, Demand]:
+        """What each dedicated VM would need, and at least cost, with no other VM of the plan."""
+        vms = {name: vm for name, vm in self.found.vms.items() if vm.dedicated}
+        problem = Problem(self.task.free, list(vms.values())) if vms else None
+        return dict(zip(vms, problem.demands, strict=True)) if problem else {}
+
+    def free_beside(self, names: Iterable[str]) -> FreeResources:
+        """What is free once only these of the task's VMs have their places."""
+        free = self.task.free.copy()
+        for name in names:
+            free.take(name, self.found.allocations[name])
+        return free
+
+    def cost_of(self, name: str) -> int:
+        """The cost of a dedicated VM's place."""
+        vm, alloc = self.found.vms[name], self.found.allocations[name]
+        return cost.of_allocation(vm, alloc, self.demands[name].fewest, self.task.free)
+
+
 def arrange(task: Task) -> Arrangement:
     """The best arrangement found."""
     if any(kib > 0 for kib in task.free.idle.values()) and not task.trial:
@@ -74,7 +108,7 @@ def _within_pools(found: Arrangement, free: FreeResources) -> bool:
 
 
 def _arrange_adopted(task: Task, free: FreeResources) -> Arrangement:
-    """Adopted domains stay. If the VMs then do not fit, all of those are placed anew."""
+    """Arrange with the adopted domains where they are or, if the VMs do not fit so, anew."""
     if task.moving is not None:
         return _run_stages(task, free, task.moving)
     adopted = {vm.name for vm in task.vms if vm.request.domain and vm.dedicated}
@@ -84,7 +118,10 @@ def _arrange_adopted(task: Task, free: FreeResources) -> Arrangement:
 
 
 def _run_stages(task: Task, free: FreeResources, moving: Collection[str]) -> Arrangement:
-    """`count: max` fits wherever `count: 1` does, though its VMs then come last of all."""
+    """Run the stages, and again with `count: max` filled last if some VM is left out.
+
+    So `count: max` fits wherever `count: 1` does.
+    """
     found = _in_either_order(task, free, moving)
     if found.left_out and task.max_entries:
         again = _in_either_order(replace(task, max_entries=()), free, moving, task.max_entries)
@@ -161,7 +198,7 @@ class _Stages:
         return CpuPools(self.free, self.groups, self.task.spec.vcpus_per_cpu)
 
     def _keep_existing(self) -> None:
-        """Where two VMs claim one core, vmplace's own stays rather than an adopted domain."""
+        """Keep each existing VM whose place meets its request. vmplace's own VMs choose first."""
         kept = self.found.allocations
         existing = [vm for vm in self.task.vms if vm.request.current and vm.name not in self.moving]
         for vm in sorted(existing, key=lambda vm: bool(vm.adopted)):
@@ -280,9 +317,3 @@ class _Stages:
         started &= {entry.entry for entry in self.max_entries}
         for vm in (vm for vm in found.left_out if vm.entry in started and not vm.request.current):
             del found.vms[vm.name]
-
-
-def demands_of(found: Arrangement, free: FreeResources) -> dict[str, Demand]:
-    """What each dedicated VM would need with `free`, as it was before the plan, to itself."""
-    vms = {name: vm for name, vm in found.vms.items() if vm.dedicated}
-    return dict(zip(vms, Problem(free, list(vms.values())).demands, strict=True)) if vms else {}

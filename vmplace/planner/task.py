@@ -162,7 +162,10 @@ def _unknown_devices(host: Host, vms: Sequence[ResolvedVm]) -> Iterator[Notice]:
 
 
 def _lacks(host: Host, address: str) -> bool:
-    """A source without drivers, such as hwloc, may leave out a card's lesser functions."""
+    """Whether the host is known not to have a PCI device.
+
+    A source without drivers, such as hwloc, may leave out a card's lesser functions.
+    """
     if not host.devices or host.device(address):
         return False
     card = host.device(f"{address[:-1]}0")

@@ -7,7 +7,7 @@ from vmplace.capacity.cpus import Confinement
 from vmplace.capacity.pools import CpuPool
 from vmplace.host.model import Host
 from vmplace.idset import EMPTY, IdSet
-from vmplace.model.constraints import Group, recorded_groups
+from vmplace.model.constraints import Group
 from vmplace.model.state import ExistingDomain, HostState
 from vmplace.rebalance.loads import PoolSet
 
@@ -15,8 +15,7 @@ from vmplace.rebalance.loads import PoolSet
 def barred_pools(state: HostState, pools: Collection[CpuPool]) -> dict[str, PoolSet]:
     """The pools that each domain must keep off, by its name."""
     limits = defaultdict(list)
-    memberships = {d.name: d.stored.constraints.memberships for d in state.domains}
-    for group in (g for g in recorded_groups(memberships).values() if not g.across_hosts):
+    for group in (group for group in state.groups if not group.across_hosts):
         for name, nodes in _group_limits(state, group):
             limits[name].append(nodes)
     barred, samples = {}, {(core.node, core.kind): core for core in state.host.cores}

@@ -12,8 +12,8 @@ from vmplace.model.domain import Domain
 from vmplace.model.placement import Cell, Placement
 from vmplace.model.request import Reserve, Spec, VmRequest
 from vmplace.model.state import ExistingDomain, HostState
-from vmplace.planner.moves.fewest import Move, fewest_moves
-from vmplace.planner.moves.outcome import has_moved
+from vmplace.planner.moves.fewest import fewest_moves
+from vmplace.planner.moves.result import has_moved
 from vmplace.planner.nofit.shortfall import Shortfall
 from vmplace.units import GIB
 
@@ -137,8 +137,8 @@ def test_a_caller_has_a_vm_placed_anew(beside):
     named = on("a", [8, 9])
     remote = replace(named.current, cells=on("a", [16, 17]).current.cells)
     named = named.changed(current=remote)
-    must = {"a": Move("it is told to", beside_memory=beside)}
-    plan = fewest_moves(state([named]), spec(named), must)
+    must, leaving = {"a": "it is told to"}, [] if beside else ["a"]
+    plan = fewest_moves(state([named]), spec(named), must, leaving=leaving)
     assert moved(plan) == {"a": "moves, as it is told to"}
     assert nodes_of(plan)["a"] == ({2} if beside else {1})
 
@@ -146,7 +146,7 @@ def test_a_caller_has_a_vm_placed_anew(beside):
 def test_staying_beside_its_memory_never_splits_another_vm():
     named, others = on("a", [8]), [on("b", [1]), on("c", [16])]
     new = BIG.changed(max_nodes=None)
-    plan = fewest_moves(state([named, *others]), spec(named, new), {"a": Move("it is told to")})
+    plan = fewest_moves(state([named, *others]), spec(named, new), {"a": "it is told to"})
     assert nodes_of(plan)["big"] == {1}
 
 

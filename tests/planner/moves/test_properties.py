@@ -14,7 +14,7 @@ from vmplace.errors import DoesNotFitError, InputError
 from vmplace.idset import format_ids
 from vmplace.inventory.source import Source, read_inventory
 from vmplace.model.request import SetAside, Spec
-from vmplace.planner.moves.outcome import has_moved
+from vmplace.planner.moves.result import has_moved
 
 
 def foreign_xml(rng, host, name, cores):

@@ -13,7 +13,6 @@ from vmplace.capacity.cpus import Confinement
 from vmplace.errors import InputError, UnchangeableError
 from vmplace.host.model import Host, Hypervisor
 from vmplace.idset import IdSet
-from vmplace.model.constraints import recorded_groups
 from vmplace.model.diff import When, diff
 from vmplace.model.domain import Domain
 from vmplace.model.placement import Placement
@@ -91,8 +90,7 @@ class Draft:
     @cached_property
     def _grouped(self) -> frozenset[str]:
         """The domains that are recorded to be apart from others, or together with them."""
-        held = {vm.name: vm.stored.constraints.memberships for vm in self.scene.vms}
-        return frozenset(name for group in recorded_groups(held).values() for name in group.vms)
+        return frozenset(name for group in self.scene.state.groups for name in group.vms)
 
     def at_fault(self, rules: Collection[str]) -> Iterator[tuple[str, list[Finding]]]:
         """Each domain that may change and is at fault under these rules, with those findings."""
@@ -145,7 +143,10 @@ class Draft:
 
 
 def _redefined(vm: ExistingDomain, domain: Domain) -> ExistingDomain:
-    """A guest runs on if it can take the change live. Otherwise it counts as it next starts."""
+    """The domain with a new definition.
+
+    A guest runs on if it can take the change live. Otherwise it counts as it next starts.
+    """
     if vm.live and not diff(vm.live.placement, domain.placement).at(When.NEXT_START):
         return replace(vm, stored=domain, live=domain)
     if not vm.persistent:

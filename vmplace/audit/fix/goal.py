@@ -41,9 +41,9 @@ def choose_goal(draft: Draft, fixed: Collection[str], reluctant: Collection[str]
     movers = {name: own for name in rank if (own := _own_faults(draft, name))}
     memory = list(_memory_conflicts(draft, rank))
     conflicts = [*memory, *_core_conflicts(draft, rank)]
-    chosen = movers.keys() | cover((_without(c, movers) for c, _ in conflicts), rank)
+    chosen = movers.keys() | cover((c.without(movers) for c, _ in conflicts), rank)
     leaving = {n for n, own in movers.items() if any(f.rule in rules.WRONG_NODE for f in own)}
-    leaving |= cover((_without(_among(c, chosen), leaving) for c, _ in memory), rank)
+    leaving |= cover((c.among(chosen).without(leaving) for c, _ in memory), rank)
     for conflict, finding in conflicts:
         needed = leaving if finding.rule in rules.WRONG_NODE else chosen
         for name in needed.intersection(conflict.weights):
@@ -89,9 +89,9 @@ def _core_conflicts(draft: Draft, rank: Mapping[str, int]) -> Iterator[tuple[Con
     about = {frozenset(f.domains): f for f in draft.faults if f.rule in rules.OVERLAP}
     for names, first in {frozenset(dict(held)): held[0][1] for held in holders.values()}.items():
         if len(names) > 1:
-            yield _among(Conflict.over_one(names), rank), about.get(names, first)
+            yield Conflict.over_one(names).among(rank), about.get(names, first)
     for finding in (f for f in draft.faults if f.rule == "no-housekeeping-cpu"):
-        yield _among(Conflict(dict.fromkeys(finding.domains, 1), 1), rank), finding
+        yield Conflict(dict.fromkeys(finding.domains, 1), 1).among(rank), finding
 
 
 def _memory_conflicts(draft: Draft, rank: Mapping[str, int]) -> Iterator[tuple[Conflict, Finding]]:
@@ -128,18 +128,6 @@ def _intrusions(
             intruders -= spared
             moving[victim] = findings
     return frozenset(intruders), {v: found for v, found in moving.items() if v not in movers}
-
-
-def _among(conflict: Conflict, names: Collection[str]) -> Conflict:
-    """The conflict where only these VMs can move."""
-    return replace(conflict, weights={n: w for n, w in conflict.weights.items() if n in names})
-
-
-def _without(conflict: Conflict, moved: Collection[str]) -> Conflict:
-    """What is left of a conflict once these VMs have moved."""
-    staying = {name: weight for name, weight in conflict.weights.items() if name not in moved}
-    relief = sum(conflict.weights.values()) - sum(staying.values())
-    return Conflict(staying, conflict.excess - relief)
 
 
 def state_for_moves(draft: Draft, yielding: Collection[str]) -> HostState:

@@ -18,7 +18,7 @@ from vmplace.model.plan import Concession, Plan, PlannedVm
 from vmplace.model.request import Spec, VmRequest
 from vmplace.model.state import HostState
 from vmplace.notice import Notice
-from vmplace.planner.moves.fewest import Move, fewest_moves
+from vmplace.planner.moves.fewest import fewest_moves
 from vmplace.planner.nofit import causes
 from vmplace.planner.nofit.shortfall import Shortfall
 
@@ -40,7 +40,7 @@ class _Attempt:
     """One call of the search for the fewest moves."""
 
     goal: Goal
-    settling: Mapping[str, Sequence[Finding]]  # planned anew, but on their own cores if they can
+    staying: Mapping[str, Sequence[Finding]]  # planned anew, but on their own cores if they can
     again: Mapping[str, Sequence[Finding]] = field(default_factory=dict)  # moved once already
     reshape: bool = False  # guests may get another topology and cells, which takes a restart
     others: bool = False  # VMs that are well placed may make room
@@ -55,7 +55,7 @@ class _Attempt:
     @property
     def planned(self) -> dict[str, Sequence[Finding]]:
         """All the VMs that the planner is given."""
-        return {**self.movers, **self.settling}
+        return {**self.movers, **self.staying}
 
 
 @dataclass(frozen=True)
@@ -78,13 +78,13 @@ def relocate(draft: Draft, obstacles: Obstacles) -> dict[str, Change]:
     """Place anew the VMs that have to move, and as few others as must make room."""
     goal = choose_goal(draft, obstacles)
     needs_more = rules.FLOATING_THREADS | rules.OVERLAP | rules.WRONG_NODE | {"no-housekeeping-cpu"}
-    settling = {
+    staying = {
         name: findings
         for name in draft.job.requests
         if name not in goal.movers and name not in obstacles and not draft.is_pooled(name)
         if (findings := [f for f in draft.against.get(name, ()) if f.rule not in needs_more])
     }
-    return _search(draft, _Attempt(goal, settling), obstacles)
+    return _search(draft, _Attempt(goal, staying), obstacles)
 
 
 def relocate_pools(draft: Draft, obstacles: Obstacles) -> dict[str, Change]:
@@ -179,8 +179,8 @@ def _in_part(draft: Draft, attempt: _Attempt, obstacles: Obstacles) -> dict[str,
         stuck = planned.keys() & found.names or planned.keys()
         obstacles.update({name: found.why(name) for name in stuck})
         movers = {n: own for n, own in attempt.goal.movers.items() if n not in stuck}
-        settling = {n: own for n, own in attempt.settling.items() if n not in stuck}
-        attempt = _Attempt(replace(attempt.goal, movers=movers), settling)
+        staying = {n: own for n, own in attempt.staying.items() if n not in stuck}
+        attempt = _Attempt(replace(attempt.goal, movers=movers), staying)
     return {}
 
 
@@ -216,9 +216,9 @@ def _try(draft: Draft, attempt: _Attempt, obstacles: Obstacles) -> dict[str, Cha
     # A guest that gets a new topology restarts anyway, so it need not stay beside its memory.
     leaving = goal.leaving | denser
     must_move = {
-        name: Move(rules.because(own) if own else _MAKES_ROOM, name not in leaving)
+        name: rules.because(own) if own else _MAKES_ROOM
         for name, own in planned.items()
-        if name not in attempt.settling
+        if name not in attempt.staying
     }
     others = [
         request(name)
@@ -227,7 +227,8 @@ def _try(draft: Draft, attempt: _Attempt, obstacles: Obstacles) -> dict[str, Cha
         if not (draft.is_pooled(name) and (name in goal.yielding or not draft.vms[name].pinned))
     ]
     try:
-        plan = fewest_moves(state, Spec(asked, hypervisor=draft.job.hypervisor), must_move, others)
+        spec = Spec(asked, hypervisor=draft.job.hypervisor)
+        plan = fewest_moves(state, spec, must_move, others, leaving=leaving)
     except (InputError, DoesNotFitError) as error:
         return _Failure([name for name in planned if name in error.subjects], error.message)
     if not isinstance(plan, Plan):
@@ -268,7 +269,10 @@ def _with_sound_helpers(draft: Draft, vm: PlannedVm, plan: Plan) -> PlannedVm:
 
 
 def _within_pools(draft: Draft, rest: HostState, asked: list[VmRequest]) -> tuple[VmRequest, ...]:
-    """Keep each VM on huge pages to the nodes that have them. A plan may grow a pool; a fix not."""
+    """The requests, with each VM on huge pages kept to the nodes that have its pages free.
+
+    A plan may grow a pool of huge pages, but a fix may not.
+    """
     huge = [r for r in asked if r.current and r.current.on_huge_pages and r.memory_mode is None]
     free, steered = free_resources(rest) if huge else None, {}
     for request in huge:

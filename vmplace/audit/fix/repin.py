@@ -76,7 +76,10 @@ def _repin_all(
 
 
 def _can_repin(draft: Draft, name: str, anywhere: bool) -> bool:
-    """Only the planner keeps a VM in one L3 group, or true to the caches that it is told of."""
+    """Whether a VM's vCPUs can be given other cores without the planner.
+
+    Only the planner keeps a VM in one L3 group, or true to the caches that it is told of.
+    """
     request = draft.request(name)
     by_cache = request.constraints.largest_l3 or draft.vms[name].placement.cache_passthrough
     return not (draft.is_pooled(name) or request.constraints.per_l3 or (by_cache and not anywhere))
@@ -165,7 +168,10 @@ class _Repin:
         return False
 
     def _compact(self, candidates: list[Core], guest_cores: list[_GuestCore]) -> list[Core]:
-        """A guest in one L3 group stays in one if it can, as two would need a new topology."""
+        """The cores to choose from: for a guest in one L3 group, those of groups that hold it.
+
+        A second group would need a new topology, so it is used only if no group has room.
+        """
         room = Counter(core.l3 for core in candidates)
         roomy = [core for core in candidates if room[core.l3] >= len(guest_cores)]
         return roomy if roomy and len(self.present.l3_groups) == 1 else candidates

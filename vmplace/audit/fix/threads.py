@@ -56,7 +56,7 @@ def _is_about_helpers(draft: Draft, finding: Finding) -> bool:
 
 
 def _pool_change(old: Placement) -> str:
-    """These words name no CPUs, as a later step of the fix may change the pool again."""
+    """Words for a change of pool. They name no CPUs, as a later step may change it again."""
     return "its CPU pool changes" if old.cpus else "it gets a CPU pool"
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from vmplace.audit.holders import Holders
-from vmplace.audit.rule import Hit, each_vm, rule
+from vmplace.audit.rule import Hit, Rule, each_vm
 from vmplace.audit.scene import Scene
 from vmplace.idset import EMPTY, IdSet
 from vmplace.model.state import ExistingDomain
@@ -22,7 +22,7 @@ def _starved(scene: Scene, cpus: IdSet, realtime: IdSet) -> IdSet:
     return met if met == cpus else met & scene.host.isolated
 
 
-@rule(
+@Rule(
     "rt-starves-emulator",
     "error",
     cost="A busy real-time vCPU never yields, so the I/O that it waits for stalls, or it hangs.",
@@ -51,7 +51,7 @@ def rt_starves_emulator(scene: Scene) -> Iterator[Hit]:
             yield Hit((vm.name, *others), message, not own and (vm.dormant or owners[0].dormant))
 
 
-@rule(
+@Rule(
     "emulator-on-vcpu",
     "warning",
     cost="Disk, network and timer work preempts the vCPUs, which the guest sees as jitter.",
@@ -88,7 +88,7 @@ def _on_own_vcpus(scene: Scene, vm: ExistingDomain) -> Iterator[str]:
             yield f"{who} {how} {named('CPU', met)} with the vCPUs"
 
 
-@rule(
+@Rule(
     "emulator-misses-node",
     "error",
     cost='With libvirt 8.10 to 9.1 and QEMU 7.2 or later, the start fails with "Setting CPU '

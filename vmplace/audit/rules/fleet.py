@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from vmplace.audit.rule import Hit, rule
+from vmplace.audit.rule import Hit, Rule
 from vmplace.audit.scene import Scene
 from vmplace.model.migration import migration_blockers
 from vmplace.model.saving import MAKE_SAVABLE
@@ -10,7 +10,7 @@ from vmplace.model.saving import MAKE_SAVABLE
 _ALONE = "An audit without `--fleet`"
 
 
-@rule(
+@Rule(
     "cannot-migrate",
     "warning",
     cost="`drain` cannot move it, so the host's next maintenance shuts it down.",
@@ -28,7 +28,7 @@ def cannot_migrate(scene: Scene) -> Iterator[Hit]:
             yield Hit((vm.name,), message, vm.dormant)
 
 
-@rule(
+@Rule(
     "domain-on-two-hosts",
     "error",
     cost="If both start on shared storage, they destroy the guest's file systems. Plans that name "
@@ -45,7 +45,7 @@ def domain_on_two_hosts(scene: Scene) -> Iterator[Hit]:
             yield Hit((vm.name,), f"it is also on {', '.join(others)}")
 
 
-@rule(
+@Rule(
     "fleet-rule-broken",
     "warning",
     cost="One failure takes down VMs that were to be apart, or VMs that were to be together talk "

@@ -6,7 +6,7 @@ from itertools import permutations
 
 from vmplace.arithmetic import grouped
 from vmplace.audit import needs
-from vmplace.audit.rule import each_vm, rule
+from vmplace.audit.rule import Rule, each_vm
 from vmplace.audit.scene import Scene
 from vmplace.idset import EMPTY, IdSet
 from vmplace.model.placement import XAPIC_IDS
@@ -23,7 +23,7 @@ def _is_x86(scene: Scene, vm: ExistingDomain) -> bool:
     return (vm.domain.arch or scene.host.arch) in ("x86_64", "i686")
 
 
-@rule(
+@Rule(
     "large-guest-prereqs",
     "error",
     cost="The guest does not start, or cannot bring up its higher CPUs.",
@@ -48,7 +48,7 @@ def large_guest_prereqs(scene: Scene, vm: ExistingDomain) -> Iterator[str]:
         yield f"its {vcpus} vCPUs have APIC ids up to {ids - 1}, but it lacks {listed(lacking)}"
 
 
-@rule(
+@Rule(
     "smt-sibling-mismatch",
     "warning",
     cost="The guest's scheduler puts two busy tasks on one real core while others idle.",
@@ -91,7 +91,7 @@ def _single_cores(scene: Scene, vm: ExistingDomain) -> dict[int, int]:
     return {vcpu: min(found) for vcpu, found in cores.items() if len(found) == 1}
 
 
-@rule(
+@Rule(
     "amd-topoext-missing",
     "warning",
     cost="The guest sees each thread as a core of its own, and each socket as one L3 group, "
@@ -121,7 +121,7 @@ def amd_topoext_missing(scene: Scene, vm: ExistingDomain) -> Iterator[str]:
         yield f"it has {has}, but {lacks} topoext"
 
 
-@rule(
+@Rule(
     "guest-l3-mismatch",
     "warning",
     cost="The guest spreads tasks that share data over caches that it takes for one, and each "
@@ -147,7 +147,7 @@ def guest_l3_mismatch(scene: Scene, vm: ExistingDomain) -> Iterator[str]:
         yield f"its vCPUs are in {total} L3 groups, and it is shown {some} as one"
 
 
-@rule(
+@Rule(
     "guest-numa-mismatch",
     "warning",
     cost="The guest cannot keep a task near its memory, as it does not know which memory is near.",
@@ -178,7 +178,10 @@ def guest_numa_mismatch(scene: Scene, vm: ExistingDomain) -> Iterator[str]:
 
 
 def _false_distances(scene: Scene, vm: ExistingDomain, homes: dict[int, int]) -> Iterator[str]:
-    """Only the order of distances counts, as that is what a guest's kernel acts on."""
+    """Where the distances that a guest is told are in another order than the host's.
+
+    Only the order counts, as that is what a guest's kernel acts on.
+    """
     for a, home in homes.items():
         told, real = vm.placement.cells[a].distances, scene.host.node[home].distances
         known = [b for b in homes if b != a and homes[b] in real] if told else []
@@ -189,7 +192,7 @@ def _false_distances(scene: Scene, vm: ExistingDomain, homes: dict[int, int]) ->
                 return
 
 
-@rule(
+@Rule(
     "guest-cell-splits-topology",
     "warning",
     cost="The guest sees a core or an L3 cache in two nodes, and builds wrong scheduling domains.",
@@ -220,7 +223,7 @@ def guest_cell_splits_topology(scene: Scene, vm: ExistingDomain) -> Iterator[str
             return
 
 
-@rule(
+@Rule(
     "windows-socket-limit",
     "warning",
     cost="Windows Pro uses two sockets, Home one, and Enterprise four: further vCPUs stay idle.",
@@ -240,7 +243,7 @@ def windows_socket_limit(scene: Scene, vm: ExistingDomain) -> Iterator[str]:
             yield f"Windows sees {sockets} sockets{why}"
 
 
-@rule(
+@Rule(
     "mixed-core-types",
     "warning",
     cost="The guest cannot tell the kinds apart, so parallel work waits for the slow vCPUs. Under "

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
 from vmplace.audit import needs
-from vmplace.audit.rule import Gap, Hit, each_vm, rule
+from vmplace.audit.rule import Gap, Hit, Rule, each_vm
 from vmplace.audit.scene import Scene
 from vmplace.capacity.memory import Claim, Shortage, confining_nodes, is_hooked, shortages
 from vmplace.host.bootargs import parse_bootargs
@@ -93,7 +93,7 @@ def _next_boot(scene: Scene) -> Iterator[_Moment | Gap]:
     )
 
 
-@rule(
+@Rule(
     "hugepage-node-shortfall",
     "error",
     cost="A guest fails to start, even if other nodes have pages to spare.",
@@ -136,7 +136,7 @@ def _shortfall(scene: Scene, moment: _Moment, size: int, short: Shortage) -> str
     return f"{where} must supply {pages}, but {moment.has} {short.room}"
 
 
-@rule(
+@Rule(
     "balloon-with-hugepages",
     "warning",
     cost="Inflating the balloon takes memory from the guest, and gives the host nothing back.",
@@ -153,7 +153,7 @@ def balloon_with_hugepages(scene: Scene, vm: ExistingDomain) -> Iterator[str]:
         yield f"it is on huge pages and has a balloon{holding}"
 
 
-@rule(
+@Rule(
     "hugepages-stranded",
     "info",
     cost="Neither the host nor a guest on ordinary pages can use that memory.",

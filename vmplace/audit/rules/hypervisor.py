@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from vmplace.audit.rule import each_vm, rule
+from vmplace.audit.rule import Rule, each_vm
 from vmplace.audit.scene import Scene
 from vmplace.capacity.hypervisor import misscaled_weight
 from vmplace.model.state import ExistingDomain
@@ -14,7 +14,7 @@ def _security_driver(scene: Scene) -> str | None:
     return None
 
 
-@rule(
+@Rule(
     "memfd-under-apparmor",
     "error",
     cost='The guest does not start: QEMU fails with "failed to resize memfd: Permission denied".',
@@ -34,7 +34,7 @@ def memfd_under_apparmor(scene: Scene, vm: ExistingDomain) -> Iterator[str]:
         yield "its huge pages come from memfd, and libvirt confines it with AppArmor"
 
 
-@rule(
+@Rule(
     "cpu-weight-scale",
     "warning",
     cost="Under load it gets the wrong share of the CPUs: ten times too much, for shares that "

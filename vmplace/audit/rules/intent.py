@@ -2,14 +2,14 @@
 
 from collections.abc import Iterator, Sequence
 
-from vmplace.audit.rule import Hit, rule
+from vmplace.audit.rule import Hit, Rule
 from vmplace.audit.scene import Scene
 from vmplace.capacity.devices import based_on, holders
 from vmplace.model.state import ExistingDomain
 from vmplace.phrases import listed, named
 
 
-@rule(
+@Rule(
     "vm-on-set-aside",
     "error",
     cost="The guest and that work take turns on a core. A polling driver such as DPDK's drops "
@@ -41,7 +41,7 @@ def vm_on_set_aside(scene: Scene) -> Iterator[Hit]:
             yield Hit((vm.name,), listed(phrases, "; "), dormant=vm.dormant)
 
 
-@rule(
+@Rule(
     "policy-conflict",
     "warning",
     cost="Nothing says which is meant, so plans are refused. The audit honours both lists of what "
@@ -58,7 +58,7 @@ def policy_conflict(scene: Scene) -> Iterator[Hit]:
         yield Hit(conflict.sources, conflict.message)
 
 
-@rule(
+@Rule(
     "device-shared",
     "error",
     cost="Only one guest can have the device, so the other fails to start.",
@@ -76,7 +76,7 @@ def device_shared(scene: Scene) -> Iterator[Hit]:
             yield _hit(domains, f"have the PCI device {held.name}", idle)
 
 
-@rule(
+@Rule(
     "disk-shared",
     "error",
     cost="Two guests that write to one disk destroy its file systems. QEMU's lock stops the second "
@@ -103,7 +103,10 @@ def disk_shared(scene: Scene) -> Iterator[Hit]:
 
 
 def _hit(domains: Sequence[ExistingDomain], what: str, idle: bool) -> Hit:
-    """Domains that agreed to take turns are at fault only if two run, or two start at boot."""
+    """The finding about domains that have one device or disk.
+
+    Domains that agreed to take turns are at fault only if two run, or two start at boot.
+    """
     names = [domain.name for domain in domains]
     agreed = sum(not domain.stored.constraints.share_devices for domain in domains) < 2
     at_once = sum(d.running for d in domains) > 1 or sum(d.autostart for d in domains) > 1

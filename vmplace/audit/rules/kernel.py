@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from vmplace.audit import needs
-from vmplace.audit.rule import Hit, each_vm, rule
+from vmplace.audit.rule import Hit, Rule, each_vm
 from vmplace.audit.scene import Scene
 from vmplace.host.bootargs import parse_bootargs, quiet_cpus
 from vmplace.idset import EMPTY
@@ -16,7 +16,7 @@ _BUSY_PER_SECOND = 10
 _ASSUMED_SECONDS = 100  # for counts since boot, in a copy of /proc that lacks the uptime
 
 
-@rule(
+@Rule(
     "cmdline-conflict",
     "warning",
     cost="The host does not get the pools or the isolation that the line seems to ask for.",
@@ -36,7 +36,7 @@ def cmdline_conflict(scene: Scene) -> Iterator[Hit]:
         yield Hit((), "; ".join(phrases))
 
 
-@rule(
+@Rule(
     "isolation-splits-core",
     "warning",
     cost="The host's work runs on the other thread of each such core, and takes half of it from "
@@ -53,7 +53,7 @@ def isolation_splits_core(scene: Scene) -> Iterator[Hit]:
         yield Hit(names, f"the kernel isolates {named('CPU', split)}, but not the {siblings}")
 
 
-@rule(
+@Rule(
     "rt-not-isolated",
     "warning",
     cost="The host's tasks interrupt the vCPU, which adds latency, or starve behind it.",
@@ -70,7 +70,7 @@ def rt_not_isolated(scene: Scene, vm: ExistingDomain) -> Iterator[str]:
         yield f"it has real-time vCPUs on {named('CPU', busy)}, which the kernel does not isolate"
 
 
-@rule(
+@Rule(
     "irq-on-dedicated",
     "warning",
     cost="Each interrupt takes the vCPU out of the guest, which adds jitter.",
@@ -105,7 +105,7 @@ def irq_on_dedicated(scene: Scene) -> Iterator[Hit]:
             yield Hit((vm.name,), listed(phrases, "; "), vm.dormant)
 
 
-@rule(
+@Rule(
     "background-page-movers",
     "info",
     cost="Scans and faults cost the guests time, and KSM and numad can undo their placement.",
@@ -134,7 +134,7 @@ def _merges(vm: ExistingDomain) -> bool:
     return vm.domain.mergeable and any(not cell.huge for cell in vm.placement.cells)
 
 
-@rule(
+@Rule(
     "cpu-governor",
     "info",
     cost="The clock rises only after load arrives, so bursts of work start slowly.",

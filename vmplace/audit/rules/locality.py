@@ -1,14 +1,12 @@
 """How near a VM's vCPUs are to each other, to their memory and to their devices."""
 
-from bisect import bisect_left
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
-from itertools import accumulate
 
-from vmplace.arithmetic import lists_by_key
+from vmplace.arithmetic import fewest_to_reach, lists_by_key
 from vmplace.audit import needs
-from vmplace.audit.rule import Hit, each_vm, rule
+from vmplace.audit.rule import Hit, Rule, each_vm
 from vmplace.audit.scene import Scene
 from vmplace.capacity.taken import reserve_of
 from vmplace.errors import InputError
@@ -34,7 +32,7 @@ def _is_near(scene: Scene, node: int, memory: IdSet) -> bool:
     return any(host.remoteness(node, other) <= nearest for other in memory)
 
 
-@rule(
+@Rule(
     "memory-remote",
     "warning",
     cost="Those vCPUs reach all their memory over the interconnect: more latency, less bandwidth.",
@@ -59,7 +57,7 @@ def memory_remote(scene: Scene, vm: ExistingDomain) -> Iterator[str]:
             yield f"{name} has memory on {bound}, but {vcpus} on {named('node', far)}"
 
 
-@rule(
+@Rule(
     "memory-unbound",
     "warning",
     cost="Pages land on the node of the thread that first touches them, or wherever there is room.",
@@ -85,7 +83,7 @@ def memory_unbound(scene: Scene, vm: ExistingDomain) -> Iterator[str]:
             yield f"{name} has vCPUs pinned to {named('node', nodes)}, but its memory is unbound"
 
 
-@rule(
+@Rule(
     "socket-straddle",
     "warning",
     cost="Its locks and shared data cross the link between sockets, the slowest path in the host.",
@@ -142,7 +140,7 @@ def _device_nodes(scene: Scene, vm: ExistingDomain) -> dict[str, int]:
     }
 
 
-@rule(
+@Rule(
     "device-remote-node",
     "warning",
     cost="Its DMA and interrupts cross the interconnect, which lowers throughput and adds latency.",
@@ -161,7 +159,7 @@ def device_remote_node(scene: Scene, vm: ExistingDomain) -> Iterator[str]:
             yield f"{address} is on node {node}, but the vCPUs are on {named('node', nodes)}"
 
 
-@rule(
+@Rule(
     "llc-straddle",
     "info",
     cost="Data that its vCPUs share moves between caches, at several times the latency.",
@@ -173,10 +171,9 @@ def device_remote_node(scene: Scene, vm: ExistingDomain) -> Iterator[str]:
 def llc_straddle(scene: Scene) -> Iterator[Hit]:
     """A VM's dedicated cores are in more L3 groups than their number needs."""
     sizes = Counter(core.l3 for core in scene.host.cores if core.l3 is not None)
-    hold = list(accumulate(sorted(sizes.values(), reverse=True)))
     for vm in scene.vms:
         used = scene.footprint(vm.dedicated)
-        fewest = bisect_left(hold, len(used.cores)) + 1
+        fewest = fewest_to_reach(len(used.cores), sizes.values())
         if len(used.l3_groups) > fewest:
             message = (
                 f"its {count_of(len(used.cores), 'core')} are in {len(used.l3_groups)} L3 groups"

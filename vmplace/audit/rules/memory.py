@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 
 from vmplace.audit import needs
-from vmplace.audit.rule import Hit, each_vm, rule
+from vmplace.audit.rule import Hit, Rule, each_vm
 from vmplace.audit.scene import Scene
 from vmplace.capacity.memory import confining_nodes, overcommitted
 from vmplace.host.model import Node
@@ -25,7 +25,7 @@ def _huge_kib(vm: ExistingDomain) -> int:
     return sum(cell.memory_kib for cell in vm.placement.cells if cell.huge)
 
 
-@rule(
+@Rule(
     "bind-to-unusable-node",
     "error",
     cost="The guest does not start, or gets none of its memory from that node.",
@@ -44,7 +44,7 @@ def bind_to_unusable_node(scene: Scene, vm: ExistingDomain) -> Iterator[str]:
         yield f"its memory is bound to {named('node', empty)}, where the host has no memory"
 
 
-@rule(
+@Rule(
     "node-memory-overcommit",
     "error",
     cost="When the guests use it all, the kernel swaps or kills one, though other nodes have room.",
@@ -81,7 +81,7 @@ def _held_kib(scene: Scene, vm: ExistingDomain) -> Counter[str]:
     return Counter({"strictly bound guest memory": sum(bound)})
 
 
-@rule(
+@Rule(
     "host-memory-starved",
     "error",
     cost="The host swaps or runs out of memory, and then kills its largest process: a guest.",
@@ -137,7 +137,7 @@ def _starved_nodes(scene: Scene, vms: list[ExistingDomain]) -> Iterator[Hit]:
             )
 
 
-@rule(
+@Rule(
     "memory-oversubscribed",
     "info",
     cost="If the guests use all that they were given, the host swaps or kills one.",
@@ -159,7 +159,7 @@ def memory_oversubscribed(scene: Scene) -> Iterator[Hit]:
         yield Hit(tuple(plain), f"{message}, and the host {format_size(room)}")
 
 
-@rule(
+@Rule(
     "vhostuser-not-shared",
     "error",
     cost="The backend cannot read guest memory: the guest fails to start, or the device is dead.",

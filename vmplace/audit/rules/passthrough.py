@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from vmplace.audit import needs
-from vmplace.audit.rule import Hit, each_vm, rule
+from vmplace.audit.rule import Hit, Rule, each_vm
 from vmplace.audit.scene import Scene
 from vmplace.capacity.iommu import split_groups
 from vmplace.host.pci import Weight
@@ -18,7 +18,7 @@ def _groups(scene: Scene) -> str | None:
     return None
 
 
-@rule(
+@Rule(
     "iommu-group-split",
     "error",
     cost='The guest does not start: QEMU says that the group "is not viable", or is busy.',
@@ -40,7 +40,7 @@ def iommu_group_split(scene: Scene) -> Iterator[Hit]:
             )
 
 
-@rule(
+@Rule(
     "device-node-hidden",
     "warning",
     cost="The guest's drivers, and libraries such as NCCL, put the device's buffers and interrupts "

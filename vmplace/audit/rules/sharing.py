@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from vmplace.arithmetic import grouped
 from vmplace.audit import needs
 from vmplace.audit.holders import Holders
-from vmplace.audit.rule import Hit, each_vm, rule
+from vmplace.audit.rule import Hit, Rule, each_vm
 from vmplace.audit.scene import Scene
 from vmplace.capacity.cpus import iothread_cpus
 from vmplace.idset import EMPTY
@@ -13,7 +13,7 @@ from vmplace.model.state import ExistingDomain
 from vmplace.phrases import count_of, listed, named
 
 
-@rule(
+@Rule(
     "cpu-unavailable",
     "error",
     cost="libvirt checks pins only at start, so the guest fails to start or gets fewer CPUs.",
@@ -34,7 +34,7 @@ def cpu_unavailable(scene: Scene, vm: ExistingDomain) -> Iterator[str]:
             yield f"{who} is pinned to {named('CPU', absent)}, which the host does not have online"
 
 
-@rule(
+@Rule(
     "vcpu-pin-overlap",
     "warning",
     cost="The vCPUs take turns: each gets half the CPU under load, and stalls for whole slices.",
@@ -63,7 +63,7 @@ def _overlap_within(scene: Scene) -> Iterator[Hit]:
             yield Hit((vm.name,), listed(phrases, "; "))
 
 
-@rule(
+@Rule(
     "core-shared-across-vms",
     "warning",
     cost="Each guest's speed depends on the other's load, and the core is a side channel.",
@@ -89,7 +89,7 @@ def core_shared_across_vms(scene: Scene) -> Iterator[Hit]:
     yield from holders.pairs(lambda vm: host.whole_cores(vm.dedicated) - vm.dedicated, evidence)
 
 
-@rule(
+@Rule(
     "shared-on-dedicated",
     "warning",
     cost="The floating vCPUs preempt the dedicated ones, which were pinned to prevent just that.",
@@ -117,7 +117,7 @@ def shared_on_dedicated(scene: Scene) -> Iterator[Hit]:
             yield Hit((vm.name, *names), message, vm.dormant or owners[0].dormant)
 
 
-@rule(
+@Rule(
     "no-housekeeping-cpu",
     "warning",
     cost="The host's services, interrupts and QEMU's own threads take their time from the guests.",
@@ -140,7 +140,7 @@ def no_housekeeping_cpu(scene: Scene) -> Iterator[Hit]:
             yield Hit((vm.name,), "it takes the host's last free cores", dormant=own != usable)
 
 
-@rule(
+@Rule(
     "range-on-isolated-cpus",
     "warning",
     cost="The kernel does not balance load on isolated CPUs, so the threads pile up on one.",
@@ -159,7 +159,7 @@ def range_on_isolated_cpus(scene: Scene, vm: ExistingDomain) -> Iterator[str]:
             yield f"{who} floats over {named('CPU', cpus)}, {some} isolated"
 
 
-@rule(
+@Rule(
     "vcpus-exceed-cpus",
     "info",
     cost="Its vCPUs can never all run at once, so a guest that spins on a lock wastes its time.",
@@ -175,7 +175,7 @@ def vcpus_exceed_cpus(scene: Scene, vm: ExistingDomain) -> Iterator[str]:
         yield f"{len(vm.pins)} vCPUs float over {count_of(cpus, 'CPU')}"
 
 
-@rule(
+@Rule(
     "unpinned",
     "info",
     cost="The scheduler moves the vCPUs between caches and nodes, away from their memory.",

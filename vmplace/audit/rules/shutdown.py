@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from vmplace.audit.rule import Hit, rule
+from vmplace.audit.rule import Hit, Rule
 from vmplace.audit.scene import Scene
 from vmplace.host.tsc import REFRESH_TSC, tsc_obstacle
 from vmplace.model.saving import MAKE_SAVABLE, SHUT_DOWN_INSTEAD
@@ -14,7 +14,7 @@ def _settings(scene: Scene) -> str | None:
     return None
 
 
-@rule(
+@Rule(
     "killed-at-shutdown",
     "warning",
     cost="The save fails and libvirt-guests goes on, so the guest loses power without shutting "
@@ -33,7 +33,7 @@ def killed_at_shutdown(scene: Scene) -> Iterator[Hit]:
             yield Hit((vm.name,), message, vm.dormant)
 
 
-@rule(
+@Rule(
     "tsc-mismatch",
     "error",
     cost="libvirt refuses to start the guest, or to restore it from a saved image.",

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 
 from vmplace.audit import needs
-from vmplace.audit.rule import Gap, Hit, each_vm, rule
+from vmplace.audit.rule import Gap, Hit, Rule, each_vm
 from vmplace.audit.scene import Scene
 from vmplace.capacity.memory import confining_nodes
 from vmplace.idset import EMPTY, IdSet, format_ids
@@ -17,7 +17,7 @@ _STRAY_SHARE = 0.01  # of the resident guest memory
 _STRAY_KIB = 4 * MIB
 
 
-@rule(
+@Rule(
     "domain-unreadable",
     "error",
     cost="No other rule could look at it, or count what it holds.",
@@ -31,7 +31,7 @@ def domain_unreadable(scene: Scene) -> Iterator[Hit]:
         yield Hit((name,), error)
 
 
-@rule(
+@Rule(
     "runtime-drift",
     "warning",
     cost="The guest does not have the placement that its XML promises, and libvirt does not know.",
@@ -64,7 +64,10 @@ def runtime_drift(scene: Scene) -> Iterator[Hit | Gap]:
 
 
 def _page_fix(vm: ExistingDomain, stray: Mapping[IdSet, Counter[int]]) -> str:
-    """migratepages moves all that a process has on a node, so it suits only a single binding."""
+    """How to bring a guest's stray pages back.
+
+    migratepages moves all that a process has on a node, so it suits only a single binding.
+    """
     if len({cell.nodes for cell in vm.placement.cells}) > 1 or vm.pid is None:
         return "Restart the guest, to bring its pages back."
     ((nodes, found),) = stray.items()
@@ -114,7 +117,7 @@ def _stray_pages(
     return {nodes: found for nodes, found in stray.items() if found.total() >= least}
 
 
-@rule(
+@Rule(
     "pending-restart",
     "info",
     cost="The placement changes at the next start, and what was changed only live is then lost.",

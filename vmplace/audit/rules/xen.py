@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 
-from vmplace.audit.rule import Gap, Hit, rule
+from vmplace.audit.rule import Gap, Hit, Rule
 from vmplace.audit.scene import Scene
 from vmplace.capacity.memory import Claim, shortages
 from vmplace.capacity.xen import cpupool_obstacle, in_use_kib, usable_kib
@@ -32,7 +32,7 @@ def _free_memory(scene: Scene) -> str | None:
     return None
 
 
-@rule(
+@Rule(
     "pin-outside-cpupool",
     "error",
     cost="The guest does not start, as Xen refuses a pin that holds no CPU of the guest's cpupool.",
@@ -60,7 +60,7 @@ def pin_outside_cpupool(scene: Scene) -> Iterator[Hit | Gap]:
             yield Hit((vm.name,), obstacle, vm.dormant)
 
 
-@rule(
+@Rule(
     "xen-memory-spills",
     "warning",
     cost="Xen takes the rest from other nodes without an error, so part of the guest's memory is "
@@ -106,7 +106,10 @@ def _to_start(scene: Scene, xen: XenState, guests: list[ExistingDomain]) -> Iter
 
 
 def _claims(scene: Scene, guests: Iterable[ExistingDomain]) -> list[Claim]:
-    """Xen takes a guest's memory from the nodes of its pins, or a cell's from that cell's node."""
+    """The memory that Xen guests need of some nodes.
+
+    Xen takes a guest's memory from the nodes of its pins, or a cell's from that cell's node.
+    """
     host, claims = scene.host, []
     for vm in guests:
         at = vm.placement

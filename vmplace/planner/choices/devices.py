@@ -9,12 +9,12 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from vmplace.model.plan import Score
-from vmplace.planner.choices.outcome import Effort, Outcome, Rank
+from vmplace.planner.choices.ranking import Effort, Rank, Ranked
 from vmplace.planner.request.devices import DeviceOffers, DeviceSet, choice_order
 from vmplace.planner.request.resolve import ResolvedVm, natural
 from vmplace.planner.task import Task
 
-_TO_FIND_ONE = 50_000  # steps past the effort, while the search has no outcome at all
+_TO_FIND_ONE = 50_000  # steps past the effort, while the search has no result at all
 
 
 class _Option(NamedTuple):
@@ -24,29 +24,29 @@ class _Option(NamedTuple):
     homes: tuple[int, ...]  # the nodes where it would be that near
 
 
-def with_best_devices(task: Task, effort: Effort) -> Outcome:
-    """The best outcome found among the devices that the task's VMs may have."""
+def with_best_devices(task: Task, effort: Effort) -> Ranked:
+    """The best result found among the devices that the task's VMs may have."""
     first, host = effort.arrange(task), task.free.host
     bare = [vm.with_devices(host, ()) if vm.request.devices.queries else vm for vm in task.vms]
     unbound = effort.arrange(replace(task, vms=bare))
     if unbound.found.left_out:
-        return Outcome(replace(task, best_choices=unbound.found.proven), first.found)
+        return Ranked(replace(task, best_choices=unbound.found.proven), first.found)
     search = _Search(unbound, effort)
     search.descend([], frozenset())
     # Among equals, the search's wins, as it spreads the VMs over the nodes.
-    best = min(filter(None, (search.best, first)), key=lambda outcome: outcome.rank)
+    best = min(filter(None, (search.best, first)), key=lambda result: result.rank)
     sure = search.sure and search.offers.complete
     chosen = tuple(
         (vm.name, vm.request.devices.chosen) for vm in best.task.vms if vm.name in search.names
     )
     spec = replace(task.spec, settled_devices=chosen)
-    return Outcome(replace(best.task, spec=spec, best_choices=sure), best.found)
+    return Ranked(replace(best.task, spec=spec, best_choices=sure), best.found)
 
 
 class _Search:
-    def __init__(self, unbound: Outcome, effort: Effort) -> None:
+    def __init__(self, unbound: Ranked, effort: Effort) -> None:
         self.task, self.unbound, self.effort = unbound.task, unbound, effort
-        self.best: Outcome | None = None
+        self.best: Ranked | None = None
         self.offers = DeviceOffers(self.task.state, self.task.vms)
         choosing = (vm for vm in self.task.vms if vm.request.devices.queries)
         self.vms = sorted(choosing, key=lambda vm: choice_order(self.offers, vm))
@@ -60,7 +60,10 @@ class _Search:
         self.least = [min(map(_price, self._options(vm, ()))) for vm in self.vms]
 
     def descend(self, chosen: list[_Option], tried: frozenset[DeviceSet]) -> None:
-        """`tried` has the sets that a like VM just before this one has searched through."""
+        """Try each set of devices for the next VM, and go on to the VMs after it.
+
+        `tried` has the sets that a like VM just before this one has searched through.
+        """
         if (depth := len(chosen)) == len(self.vms):
             self._arrange(chosen)
             return
@@ -82,7 +85,7 @@ class _Search:
         return Rank(0, far, paths, self.unbound.rank.vcpus, self.rest)
 
     def _options(self, vm: ResolvedVm, chosen: Sequence[_Option]) -> list[_Option]:
-        """Those whose nodes still have cores for the VM come first; among equals, the emptiest."""
+        """A VM's sets of devices: first those whose nodes have cores for it, then the emptiest."""
         load: Counter[int] = Counter()
         for other in chosen:
             load.update(self._share(other))
@@ -104,7 +107,10 @@ class _Search:
         )
 
     def _option(self, vm: ResolvedVm, devices: DeviceSet) -> _Option:
-        """A VM has only as many nodes and sockets as its size needs; devices elsewhere are far."""
+        """A VM with these devices, and the least distance that it can have from them.
+
+        The VM has only as many nodes and sockets as its size needs. Devices elsewhere count as far.
+        """
         host, demand = self.task.free.host, self.unbound.demands.get(vm.name)
         vm, fewest = (
             vm.with_devices(host, devices.addresses),
@@ -135,10 +141,10 @@ class _Search:
             vm.with_devices(host, given[vm.name]) if vm.name in given else vm
             for vm in self.task.vms
         ]
-        outcome = self.effort.arrange(replace(self.task, vms=vms))
-        self.sure = self.sure and (outcome.found.proven or outcome.rank <= self._bound(chosen))
-        if self._beats_best(outcome.rank):
-            self.best = outcome
+        result = self.effort.arrange(replace(self.task, vms=vms))
+        self.sure = self.sure and (result.found.proven or result.rank <= self._bound(chosen))
+        if self._beats_best(result.rank):
+            self.best = result
 
     def _in_order(self, chosen: Sequence[_Option]) -> Iterable[tuple[str, tuple[str, ...]]]:
         """Each VM's devices. Among like VMs, vm1 gets those with the lowest addresses."""

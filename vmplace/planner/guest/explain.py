@@ -1,12 +1,10 @@
 """Why each VM is where it is, and what its placement gives up."""
 
-from bisect import bisect_left
 from collections import Counter
 from collections.abc import Iterator, Mapping
-from itertools import accumulate
 from typing import NamedTuple
 
-from vmplace.arithmetic import grouped
+from vmplace.arithmetic import fewest_to_reach, grouped
 from vmplace.capacity.free import Allocation
 from vmplace.host.model import Host
 from vmplace.idset import EMPTY, IdSet, format_ids
@@ -171,7 +169,7 @@ def _spread(case: Case) -> Iterator[Concession]:
 def _fewest_groups(case: Case) -> int:
     """The L3 groups that would hold the same cells on the same nodes, but for the other VMs."""
     return sum(
-        1 + bisect_left(list(accumulate(sorted(free.values(), reverse=True))), len(part.cores))
+        fewest_to_reach(len(part.cores), free.values())
         for part in case.alloc.parts
         if part.cores and (free := case.free_cores.get(part.node))
     )

@@ -58,7 +58,7 @@ def _as_domain(vm: PlannedVm, plan: Plan, state: HostState) -> Domain:
 
 
 def _with_plain_weights(plan: Plan) -> tuple[PlannedVm, ...]:
-    """Beside weighted VMs, a new one of weight 1 states its shares too.
+    """The plan's VMs, where a new shared VM of weight 1 states its shares beside weighted ones.
 
     Their ratios then hold even on a host whose own default is on another scale.
     """

@@ -148,12 +148,15 @@ def _flat(vm: ResolvedVm, alloc: Allocation, nodes: IdSet, mode: MemoryMode) -> 
 
 
 def _xen_can(vm: ResolvedVm, nodes: Sequence[int]) -> bool:
-    """libxl puts guest cell i on host node i, and such a guest cannot be saved or migrated."""
+    """Whether a Xen guest can be given a cell on each of these nodes.
+
+    libxl puts guest cell i on host node i, and such a guest cannot be saved or migrated.
+    """
     return vm.request.may_have_xen_cells and list(nodes) == list(range(len(nodes)))
 
 
 def _distances(host: Host, nodes: Sequence[int], cell: int) -> tuple[int, ...]:
-    """From one cell to each, within what libvirt accepts."""
+    """The distances from one cell to every cell, within the range that libvirt accepts."""
     homes = [host.memory_node(node) for node in nodes]
     far = [min(max(host.distance(nodes[cell], home), 11), 254) for home in homes]
     return tuple(10 if i == cell else distance for i, distance in enumerate(far))

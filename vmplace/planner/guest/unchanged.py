@@ -4,42 +4,16 @@ libvirt refuses a migration whose destination has another topology, other cells 
 another description of the caches.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 from vmplace.host.model import Host
 from vmplace.idset import EMPTY, IdSet
 from vmplace.model.placement import Cell, Placement
-from vmplace.model.plan import Concession, Plan
-from vmplace.model.request import Spec, VmRequest
+from vmplace.model.plan import Concession
+from vmplace.model.request import VmRequest
 from vmplace.phrases import named
 from vmplace.planner.guest.caches import can_pass_caches
-
-if TYPE_CHECKING:
-    from vmplace.planner.nofit.shortfall import Shortfall
-
-
-def spanning_if_needed(
-    plan: "Callable[[Spec], Plan | Shortfall]", spec: Spec
-) -> "Plan | Shortfall":
-    """Plan with each kept cell on one node. A VM that finds no place so may then span nodes."""
-    result = plan(spec)
-    while not isinstance(result, Plan):
-        left_out = set(result.left_out)
-        vms = tuple(_may_span(vm) if vm.name in left_out else vm for vm in spec.vms)
-        if vms == spec.vms:
-            break
-        spec = replace(spec, vms=vms)
-        result = plan(spec)
-    return result
-
-
-def _may_span(vm: VmRequest) -> VmRequest:
-    """Pools are planned for one page size in a VM whose cells are not fixed."""
-    if vm.keep_topology and vm.current and len({c.page_kib for c in vm.current.cells}) == 1:
-        return vm.changed(fixed_cells=False)
-    return vm
 
 
 def as_the_guest_sees_it(planned: Placement, request: VmRequest) -> Placement:

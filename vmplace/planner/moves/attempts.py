@@ -11,8 +11,7 @@ from vmplace.model.request import Spec, VmRequest
 from vmplace.model.state import HostState
 from vmplace.planner.request.resolve import ResolvedVm
 from vmplace.planner.solver import cost
-from vmplace.planner.solver.problem import Demand
-from vmplace.planner.stages import Arrangement, arrange, demands_of
+from vmplace.planner.stages import Arranged, arrange
 from vmplace.planner.task import Task, prepare
 
 Names = frozenset[str]
@@ -54,18 +53,11 @@ def coarse(vm_cost: int) -> int:
 
 
 @dataclass(frozen=True)
-class Attempt:
-    """One run of the planner."""
+class Attempt(Arranged):
+    """One run of the planner, in which the `moving` VMs were placed anew within `limits`."""
 
-    task: Task
-    found: Arrangement
     moving: Names
     limits: Limits
-
-    @property
-    def fits(self) -> bool:
-        """Whether every VM has a place."""
-        return not self.found.left_out
 
     @cached_property
     def placed(self) -> list[ResolvedVm]:
@@ -74,20 +66,10 @@ class Attempt:
         return [vm for name, vm in vms.items() if name not in self.found.stayed]
 
     @cached_property
-    def demands(self) -> Mapping[str, Demand]:
-        """What each dedicated VM would need, and at least cost, with no other VM of the plan."""
-        return demands_of(self.found, self.task.free)
-
-    @cached_property
     def costs(self) -> Mapping[str, int]:
         """The planner's cost of each dedicated VM that has a place and a given size."""
-        found, free = self.found, self.task.free
-        sized = {vm.name for vm in self.task.vms if vm.vcpus} & found.allocations.keys()
-        return {
-            name: cost.of_allocation(found.vms[name], found.allocations[name], demand.fewest, free)
-            for name, demand in self.demands.items()
-            if name in sized
-        }
+        sized = {vm.name for vm in self.task.vms if vm.vcpus} & self.found.allocations.keys()
+        return {name: self.cost_of(name) for name in self.demands if name in sized}
 
     @property
     def total(self) -> int:
@@ -146,7 +128,7 @@ class Attempts:
 
 
 def _in_its_l3(vm: ResolvedVm, task: Task) -> ResolvedVm:
-    """An adopted shared VM that was made with `per: l3` keeps to the L3 group that it is in."""
+    """The VM, kept to its present L3 group if it is adopted, shared and made with `per: l3`."""
     request = vm.request
     if vm.dedicated or not (request.domain and request.constraints.per_l3 and request.current):
         return vm

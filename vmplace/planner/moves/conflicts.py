@@ -44,7 +44,7 @@ def displaced(task: Task, leaving: Collection[str], rank: Mapping[str, int]) -> 
             adopted[vm.name] = allocation
         else:
             free.take(vm.name, allocation)
-    losers, rivals = _settle(adopted, free, task.groups, rank)
+    losers, rivals = _fewest_losers(adopted, free, task.groups, rank)
     reasons |= losers
     for name in adopted.keys() - reasons.keys():
         free.take(name, adopted[name])
@@ -79,7 +79,7 @@ def _has_idle_siblings(vm: ResolvedVm, current: Placement, host: Host) -> bool:
     return len(cores) > cores_in_all(vm, min(len(core.cpus) for core in cores), host.arch)
 
 
-def _settle(
+def _fewest_losers(
     places: _Places, free: FreeResources, groups: Collection[Group], rank: Mapping[str, int]
 ) -> Displaced:
     """The fewest of these VMs to move so that the others can all stay."""
@@ -105,7 +105,7 @@ def _over_cores(places: _Places) -> Iterator[tuple[Conflict, str]]:
 
 
 def _over_memory(places: _Places, free: FreeResources) -> Iterator[tuple[Conflict, str]]:
-    """Each size of page must fit a node by itself, and all of them together."""
+    """A conflict for each node with too little memory, of one page size or of all together."""
     uses: dict[tuple[int, tuple[int, ...]], Counter[str]] = defaultdict(Counter)
     pages = tuple({allocation.page_kib for allocation in places.values()})
     for name, allocation in places.items():

@@ -25,6 +25,16 @@ class Conflict:
         """The conflict over something that only one of these VMs can have, such as a core."""
         return Conflict(dict.fromkeys(names, 1), len(names) - 1)
 
+    def among(self, names: Collection[str]) -> "Conflict":
+        """The conflict where only these VMs can move."""
+        return Conflict({n: w for n, w in self.weights.items() if n in names}, self.excess)
+
+    def without(self, names: Collection[str], moved: bool = True) -> "Conflict":
+        """What is left of the conflict once these VMs have moved, or are known to stay."""
+        rest = {name: weight for name, weight in self.weights.items() if name not in names}
+        relief = sum(self.weights.values()) - sum(rest.values())
+        return Conflict(rest, self.excess - moved * relief)
+
     @property
     def room(self) -> int:
         """The weight that may stay."""
@@ -154,13 +164,8 @@ class _Search:
 
 def _without(conflicts: Sequence[Conflict], name: str, moves: bool) -> list[Conflict]:
     """The conflicts that are still open once it is decided whether this VM moves."""
-    left = []
-    for conflict in conflicts:
-        if name not in conflict.weights:
-            left.append(conflict)
-        elif (excess := conflict.excess - moves * conflict.weights[name]) > 0:
-            left.append(Conflict({n: w for n, w in conflict.weights.items() if n != name}, excess))
-    return left
+    left = (c.without([name], moves) if name in c.weights else c for c in conflicts)
+    return [conflict for conflict in left if conflict.excess > 0]
 
 
 def _fewest_more(conflicts: Sequence[Conflict]) -> int | None:

@@ -6,8 +6,9 @@
 4. Those that move get CPUs beside their present memory, where that costs nothing (`homes`).
 """
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
 from types import MappingProxyType
 
 from vmplace.model.plan import Plan
@@ -16,14 +17,14 @@ from vmplace.model.state import HostState
 from vmplace.notice import Notice
 from vmplace.phrases import name_list
 from vmplace.planner.choices import hostcores
-from vmplace.planner.choices.settle import settle
+from vmplace.planner.choices.best import best_arrangement
 from vmplace.planner.moves.attempts import NO_LIMITS, Attempts
 from vmplace.planner.moves.conflicts import displaced
 from vmplace.planner.moves.homes import beside_memory
 from vmplace.planner.moves.improving import Choice, improved
 from vmplace.planner.moves.making_room import make_room, present_limits
 from vmplace.planner.moves.movers import Movers, movers_of
-from vmplace.planner.moves.outcome import plan_of
+from vmplace.planner.moves.result import plan_of
 from vmplace.planner.nofit.shortfall import Shortfall
 from vmplace.planner.request.expand import may_name
 from vmplace.planner.task import prepare
@@ -31,24 +32,20 @@ from vmplace.planner.task import prepare
 _MOST_RIVALS = 8  # where conflicts involve more VMs, only one smallest cover of them is tried
 
 
-@dataclass(frozen=True)
-class Move:
-    """Why a caller has a VM placed anew."""
-
-    reason: str  # it follows "moves, as"
-    beside_memory: bool = True  # prefer the nodes of its memory; False if those are the fault
-
-
 def fewest_moves(
     state: HostState,
     spec: Spec,
-    must_move: Mapping[str, Move] = MappingProxyType({}),
+    must_move: Mapping[str, str] = MappingProxyType({}),
     may_move: Sequence[VmRequest] = (),
     improve: bool = False,
     *,
     under_way: Sequence[VmRequest] = (),
+    leaving: Collection[str] = (),
 ) -> Plan | Shortfall:
     """Place the spec's VMs. Those that exist stay, unless they must move or are in the way.
+
+    `must_move` gives the reason for each VM that the caller wants placed anew. Such a VM prefers
+    the nodes of its memory, unless it is in `leaving` because those nodes are the fault.
 
     `may_move` has the adopted requests of domains that may make room. They are in the plan only
     if they move or, being vmplace's own shared VMs, if their pools change. `under_way` has those
@@ -58,16 +55,16 @@ def fewest_moves(
     """
     movers = movers_of(state, spec, must_move.keys(), may_move, under_way)
     if movers.attempts.outside and (dedicated := _with_dedicated_vms(movers.attempts)):
-        plan = fewest_moves(state, dedicated, must_move, may_move, improve, under_way=under_way)
+        again = partial(fewest_moves, under_way=under_way, leaving=leaving)
+        plan = again(state, dedicated, must_move, may_move, improve)
         if isinstance(plan, Plan):
             return plan
-    forced, choice = _fewest(movers, {name: m.reason for name, m in must_move.items()}, improve)
+    forced, choice = _fewest(movers, must_move, improve)
     attempts, best = replace(movers.attempts, forced=frozenset(forced)), choice.attempt
     if not best.fits:
         last = attempts.run(movers.adopted) if improve and movers.adopted else best
         return Shortfall(last.task, last.found)
-    leaving = {name for name, move in must_move.items() if not move.beside_memory}
-    best = beside_memory(attempts, best, leaving | choice.gaining)
+    best = beside_memory(attempts, best, choice.gaining.union(leaving))
     helped = name_list(sorted(choice.helped)) or "the other VMs"
     reasons = {
         **dict.fromkeys(
@@ -95,7 +92,7 @@ def with_choices(state: HostState, spec: Spec) -> tuple[HostState, Spec, bool]:
     pooled = (d for d in state.domains if d.stored.cpu_policy == "shared" and not d.stored.hostdevs)
     named = {name for group in spec.groups for name in group.vms}
     gone = {d.name for d in pooled if not any(may_name(vm, d.name) for vm in spec.vms)} - named
-    task = settle(state.without(gone), spec, anew=True).task
+    task = best_arrangement(state.without(gone), spec, anew=True).task
     chosen = replace(state, chosen_cpus=task.state.chosen_cpus) if is_open else state
     return chosen, task.spec, task.best_choices
 

@@ -6,12 +6,12 @@ from vmplace.errors import DoesNotFitError
 from vmplace.idset import EMPTY
 from vmplace.model.plan import Plan, PlannedVm
 from vmplace.phrases import count_of, named
-from vmplace.planner.moves.outcome import has_moved
+from vmplace.planner.moves.result import has_moved
 from vmplace.planner.nofit.shortfall import Shortfall
 
 
 def moves_might_help(shortfall: Shortfall) -> bool:
-    """False if the dedicated vCPUs outnumber the host's CPUs, wherever they go."""
+    """Whether moves could make room, which they cannot if dedicated vCPUs outnumber the CPUs."""
     task = shortfall.task
     others = {at.name: at.dedicated_cpus for at in task.others}  # one placement of each domain
     pinned = EMPTY.union(*others.values())

@@ -58,9 +58,7 @@ def _worse(attempt: Attempt, before: Attempt) -> set[str]:
 
 def _home_limits(before: Attempt, homes: Mapping[str, IdSet], harmed: Collection[str]) -> Limits:
     """A limit to its home for each VM that has room there. The smallest choose first."""
-    found, free = before.found, before.task.free.copy()
-    for name in (*found.stayed, *harmed):
-        free.take(name, found.allocations[name])
+    found, free = before.found, before.free_beside((*before.found.stayed, *harmed))
     room, limits = Room(free, before.task.groups), {}
     movers = (found.vms[name] for name in homes if name not in harmed)
     for vm in sorted(movers, key=lambda vm: (not vm.dedicated, vm.vcpus, vm.memory_kib)):

@@ -18,10 +18,10 @@ from vmplace.planner.request.resolve import ResolvedVm
 from vmplace.planner.shared import CpuPools
 from vmplace.planner.task import Task
 
-_PROPOSALS = 4  # of one search that the planner checks
+_SUGGESTIONS = 4  # of one search that the planner checks
 _BRIEF_STEPS, _LONG_STEPS = 400, 4000  # the effort of the first search, and of the second
 _MOST_SUSPECTS = 10  # VMs that are checked for being too large by themselves
-_TRIALS_TO_CONFIRM = 6  # that a proposal has no needless move
+_TRIALS_TO_CONFIRM = 6  # that a suggestion has no needless move
 _TRIALS_TO_SHRINK = 48  # the set of all the movable VMs
 
 
@@ -39,9 +39,9 @@ def make_room(
     def run(more: Iterable[str], trial: bool = False) -> Attempt:
         return attempts.run(start.moving.union(more), limits, trial=trial)
 
-    def first_that_fits(proposals: Iterator[Names]) -> Attempt | None:
+    def first_that_fits(suggestions: Iterator[Names]) -> Attempt | None:
         return next(
-            (found for found in map(run, islice(proposals, _PROPOSALS)) if found.fits), None
+            (found for found in map(run, islice(suggestions, _SUGGESTIONS)) if found.fits), None
         )
 
     search = _search(attempts, start, movable, limits, rank)
@@ -150,4 +150,4 @@ def _fix_in_place(occupant: Occupant, free: FreeResources) -> None:
         free.leave_to_pools(occupant.cores)
     for (node, page_kib), kib in occupant.memory.items():
         free.charge(node, page_kib, kib)
-    free.settle(occupant.vm.name, occupant.runs_on)
+    free.note_home(occupant.vm.name, occupant.runs_on)

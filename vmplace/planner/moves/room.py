@@ -1,6 +1,6 @@
 """An estimate of what fits where, in cores and memory by node, that is cheap to change and undo.
 
-It only proposes moves: the planner checks each proposal, and chooses the cores.
+It only proposes moves: the planner checks each of them, and chooses the cores.
 """
 
 from collections import Counter, defaultdict
@@ -46,9 +46,7 @@ class Room:
     ) -> None:
         """`free` is what there would be without the occupants."""
         self.host, self.groups, self.free = free.host, groups, free.copy()
-        for (node, page_kib), kib in free.spanning_use().items():
-            self.free.charge(node, page_kib, kib)
-        self.free.spanning = Counter()
+        self.free.fix_spanning()
         bins = free.bins()
         self.sample = [cores[0] for cores in bins]  # a core that stands for each bin
         self.spare = [len(cores) for cores in bins]
@@ -78,7 +76,7 @@ class Room:
         for (node, page_kib), kib in holder.memory.items():
             self.free.charge(node, page_kib, sign * kib)
         if self.groups:
-            self.free.settle(holder.vm.name, holder.runs_on if sign > 0 else ())
+            self.free.note_home(holder.vm.name, holder.runs_on if sign > 0 else ())
         if not holder.vm.dedicated:
             for on in {core.node for core in holder.runs_on}:
                 self.floaters[on] += sign
@@ -109,7 +107,7 @@ class Room:
         return None
 
     def _in_a_pool(self, vm: ResolvedVm, nodes: Sequence[int]) -> Booking | None:
-        """A shared VM needs no core of its own where others float already."""
+        """The booking of a shared VM on nodes where others float already, which takes no core."""
         return self._with_memory(vm, {}, [node for node in nodes if self.floaters[node]])
 
     def _admits(self, vm: ResolvedVm, cores: Collection[Core]) -> bool:

@@ -7,12 +7,10 @@ in turn. Iterative deepening allows one eviction in all, then two, and so on.
 from bisect import insort
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
-from itertools import accumulate, combinations
+from itertools import combinations
 from math import comb
 
-from vmplace.arithmetic import grouped
-from vmplace.model.request import VmRequest
+from vmplace.arithmetic import fewest_to_reach, grouped
 from vmplace.planner.moves.attempts import Names
 from vmplace.planner.moves.room import Occupant, Room
 from vmplace.planner.request.resolve import ResolvedVm
@@ -216,24 +214,9 @@ class EvictionSearch:
     def _likeness(self, occupant: Occupant) -> object:
         """What is equal for two occupants if it makes no difference which of them moves."""
         vm, room = occupant.vm, self.room
-        nameless = replace(vm, entry="", request=_size_of(vm))
         cores = Counter((core.node, core.kind, room.holders[core]) for core in occupant.cores)
         groups = tuple(vm.name in group.vms for group in room.groups)
-        return nameless, frozenset(cores.items()), frozenset(occupant.memory.items()), groups
-
-
-def _size_of(vm: ResolvedVm) -> VmRequest:
-    asked = vm.request
-    return VmRequest.of(
-        "",
-        vcpus=asked.vcpus,
-        memory_kib=asked.memory_kib,
-        emulator="core" if vm.emulator_cores else None,
-        iothreads=vm.iothread_cores,
-        dedicated_iothreads=True,
-        max_nodes=asked.constraints.max_nodes,
-        core_kind=asked.constraints.core_kind,
-    )
+        return vm.likeness, frozenset(cores.items()), frozenset(occupant.memory.items()), groups
 
 
 def _urgency(vm: ResolvedVm) -> tuple[bool, bool, int, int]:
@@ -248,5 +231,4 @@ def _urgency(vm: ResolvedVm) -> tuple[bool, bool, int, int]:
 
 def _count_to_reach(amount: int, gains: Sequence[int]) -> int:
     """How many of the largest gains add up to the amount: too many to try, if all do not."""
-    sums = enumerate(accumulate(sorted(gains, reverse=True)), 1)
-    return next((count for count, total in sums if total >= amount), _MOST_EVICTIONS + 1)
+    return fewest_to_reach(amount, gains) if gains and sum(gains) >= amount else _MOST_EVICTIONS + 1

@@ -94,7 +94,7 @@ def _of_cores(free: FreeResources, vm: ResolvedVm, cores: Sequence[Core]) -> str
 
 
 def _of_cells(free: FreeResources, vm: ResolvedVm, cores: Sequence[Core]) -> str | None:
-    """A guest cell lies on one node, and has at least one page."""
+    """The cause, if a fixed cell fits on no one node, or a cell would have less than one page."""
     most = max(Counter(core.node for core in cores).values())
     threads, page = max(len(core.cpus) for core in cores), vm.pages[-1]
     for number, cell in enumerate(vm.fixed_cells):

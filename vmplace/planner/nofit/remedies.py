@@ -55,7 +55,7 @@ class _EntryChanges:
             yield _lower_count(self.task, self.vm.entry, count)
 
     def as_shared(self) -> str | None:
-        """A last resort, as it gives up the most."""
+        """The change to shared CPUs, if that works. It gives up the most, so it is tried last."""
         may = self.vm.dedicated and not (self.asked.realtime or self.asked.emulator in _OWN_CORES)
         if may and not self.vm.iothread_cores and _passes(self.changed(cpus="shared")):
             return f"let {self.whose} share cores (cpus: shared)"
@@ -100,7 +100,7 @@ class _EntryChanges:
                 yield f"give {self.whose} {size}"
 
     def _wider(self) -> Iterator[str]:
-        """Memory follows vCPUs, so a VM may have too few of them to reach its memory."""
+        """More vCPUs, if the VM has too few to be on every node that its memory needs."""
         nodes, fixed = self._nodes_for(self.vm.memory_kib), self.asked.existing.fixed_topology
         if 0 < self.vm.vcpus < nodes and not fixed and _passes(self.changed(vcpus=nodes)):
             yield f"give {self.whose} {nodes} vCPUs, one for each node that its memory needs"
@@ -116,7 +116,7 @@ class _EntryChanges:
         return max(GIB if self.vm.memory_kib > 4 * GIB else 64 * MIB, self.vm.pages[-1])
 
     def _most_vcpus(self, memory_kib: int | None) -> int:
-        """In whole cores, and no fewer than the memory needs; or 0."""
+        """The most vCPUs that fit, in whole cores and no fewer than the memory needs; or 0."""
         step = self.host.most_threads if self.vm.policy == "dedicated" else 1
         most = min(self.vm.vcpus - 1, len(self.host.cpus), self.vm.most_vcpus) // step
         too_few = self._nodes_for(memory_kib or 0) - 1
@@ -146,7 +146,10 @@ def _lower_count(task: Task, entry: str, count: int) -> str:
 
 
 def _keeps_number(task: Task, entry: str) -> bool:
-    """With a count of 1, "web1" becomes "web". That is wrong if it exists, or a rule names it."""
+    """Whether the first VM of an entry must keep its number when the count falls to 1.
+
+    "web1" would become "web", which is wrong if "web1" exists or a rule names it.
+    """
     first = next((vm for vm in task.vms if vm.entry == entry), None)
     named = (name for group in task.spec.groups for name in group.vms)
     return first is not None and bool(first.request.current or first.name in named)

@@ -2,9 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import NamedTuple
 
-from vmplace.capacity.free import FreeResources
 from vmplace.capacity.stopped import IGNORE_STOPPED, held_while_stopped
 from vmplace.capacity.xen import xen_obstacles
 from vmplace.errors import DoesNotFitError, UnprovenError
@@ -12,18 +10,15 @@ from vmplace.host.model import Core
 from vmplace.phrases import count_of
 from vmplace.planner.nofit import causes
 from vmplace.planner.request.resolve import MIN_CELL_KIB, ResolvedVm
-from vmplace.planner.stages import Arrangement, arrange
+from vmplace.planner.stages import Arranged, Arrangement, arrange
 from vmplace.planner.task import Task, prepare
 from vmplace.units import format_size
 
 _MOST_SUSPECTS = 50
 
 
-class Shortfall(NamedTuple):
+class Shortfall(Arranged):
     """An arrangement that leaves VMs out. Causes and hints are worked out only by `error`."""
-
-    task: Task
-    found: Arrangement
 
     @property
     def left_out(self) -> list[str]:
@@ -35,7 +30,7 @@ class Shortfall(NamedTuple):
         from vmplace.planner.nofit.remedies import remedies
 
         task, found = self.task, self.found
-        free = _without_those_staying(task.free, found)
+        free = self.free_beside(found.stayed)
         asked = {vm.name: vm for vm in task.vms}  # in these, automatic sizes are still unset
         left_out = sorted((asked.get(vm.name, vm) for vm in found.left_out), key=_size)
         suspects = list({vm.entry: vm for vm in left_out}.values())
@@ -80,13 +75,6 @@ def _stopped_in_the_way(task: Task) -> list[str]:
 
 def _size(vm: ResolvedVm) -> tuple[int, int]:
     return vm.vcpus, vm.memory_kib
-
-
-def _without_those_staying(free: FreeResources, found: Arrangement) -> FreeResources:
-    free = free.copy()
-    for name in found.stayed:
-        free.take(name, found.allocations[name])
-    return free
 
 
 def _in_pieces(task: Task, found: Arrangement, vm: ResolvedVm) -> str:

@@ -35,7 +35,7 @@ def expand_spec(
         # Whichever came first would take all the cores, so each entry is sure of one VM.
         vms += first_members(max_entries, vms)
     _check_count(len(vms))
-    for name in (name for name, count in Counter(vm.name for vm in vms).items() if count > 1):
+    if name := next((n for n, count in Counter(vm.name for vm in vms).items() if count > 1), None):
         raise DuplicateError(
             f'two VMs are named "{name}"',
             "rename one; a row with a count takes its name with 1, 2 and so on added",
@@ -150,7 +150,7 @@ def _units(
 def expand_group(group: Group, vms: Sequence[ResolvedVm], known: Sequence[str]) -> Group:
     """The group with the VMs of each entry that it names. `known` is what else it may name."""
     names = {*known, *(vm.name for vm in vms), *(vm.entry for vm in vms)}
-    for name in (name for name in group.vms if name not in names):
+    if name := next((name for name in group.vms if name not in names), None):
         raise NotFoundError(
             f'"{name}" is to be kept {group.rule}, but no VM has that name',
             suggest(name, sorted(names)[:200]),

@@ -152,6 +152,14 @@ class ResolvedVm:
         units = EMPTY if self.unit is None else frozenset([self.unit])
         return Confinement(kind, self.cpu_nodes, self.request.per or "", units)
 
+    @property
+    def likeness(self) -> object:
+        """A value that is equal for VMs that ask for the same, and so could swap places."""
+        request, asked = self.request, self.request.constraints
+        size = self.vcpus, self.memory_kib, self.policy, self.pages, self.helper_cores
+        where = self.confinement, self.memory_nodes, self.affinities, self.iothread_nodes
+        return size, where, request.realtime, asked.largest_l3, asked.max_nodes
+
     def usable_cores(self, free: FreeResources) -> list[Core]:
         """The free cores that it may run on, in the host's order. Shared VMs may join a pool."""
         cores = free.cores if self.dedicated else free.cores | free.floated

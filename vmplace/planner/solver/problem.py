@@ -138,7 +138,7 @@ class Problem:
         known: dict[object, Demand] = {}
         self.demands = []
         for vm in vms:
-            key = _likeness(vm), tuple(groups_of[vm.name])
+            key = (vm.likeness, vm.request.current and vm.name), tuple(groups_of[vm.name])
             if key not in known:
                 known[key] = self._demand(vm, key[1])
             self.demands.append(known[key])
@@ -244,14 +244,3 @@ class Problem:
 def _is_confined(vm: ResolvedVm) -> bool:
     largest_l3 = vm.request.constraints.largest_l3
     return bool(vm.cpu_nodes or vm.affinities or largest_l3) or vm.unit is not None
-
-
-def _likeness(vm: ResolvedVm) -> object:
-    """A value that is equal for VMs that could swap places."""
-    request, asked = vm.request, vm.request.constraints
-    return (
-        (vm.vcpus, vm.memory_kib, vm.policy, vm.pages, vm.helper_cores, request.realtime),
-        vm.iothread_nodes,
-        (vm.confinement, vm.memory_nodes, vm.affinities, asked.largest_l3, asked.max_nodes),
-        request.current and vm.name,
-    )

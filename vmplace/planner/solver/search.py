@@ -128,7 +128,10 @@ class _Search:
         self._keep_if_best()
 
     def _place_one(self, vm: int) -> bool:
-        """Among very many zones, it tries the best few for its solo cost, then more, then all."""
+        """Give a VM its best free place, and return whether there is one.
+
+        Among very many zones, it tries the best few for its solo cost, then more, then all.
+        """
         demand = self.demands[vm]
         zones = self.state.best_zones(demand, sorted(demand.zones))
         tries = [(len(zones), _NO_LIMIT)]

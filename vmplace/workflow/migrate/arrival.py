@@ -21,9 +21,8 @@ from vmplace.model.policy import next_record
 from vmplace.model.request import Spec, VmRequest
 from vmplace.model.state import HostState
 from vmplace.notice import Notice
-from vmplace.planner.guest.unchanged import spanning_if_needed
 from vmplace.planner.moves.domains import present_policy
-from vmplace.planner.plan import try_plan
+from vmplace.planner.plan import spanning_if_needed, try_plan
 from vmplace.xmlparse import Element
 
 if TYPE_CHECKING:

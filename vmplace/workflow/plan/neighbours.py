@@ -25,11 +25,11 @@ from vmplace.model.request import NO_HUGE_PAGES, Spec, VmRequest
 from vmplace.model.stated import lift_hint
 from vmplace.notice import Notice
 from vmplace.phrases import name_list
-from vmplace.planner.guest.unchanged import spanning_if_needed
 from vmplace.planner.intent import Memberships
 from vmplace.planner.moves.fewest import fewest_moves, with_choices
 from vmplace.planner.moves.hints import despite_moves, moves_might_help, unless_others_move
 from vmplace.planner.nofit.shortfall import Shortfall
+from vmplace.planner.plan import spanning_if_needed
 from vmplace.planner.request.naming import with_existing_names
 from vmplace.units import MIB
 from vmplace.workflow.plan.copies import copies_in_the_way, copy_notices, rename_notices
@@ -153,7 +153,7 @@ def _try(inventory: Inventory, spec: Spec, may_move: Sequence[VmRequest]) -> Pla
         settled, spec, sure = with_choices(state, spec)
         found = fewest_moves(settled, spec, may_move=may_move, improve=True, under_way=under_way)
         if isinstance(found, Shortfall):
-            return found._replace(task=replace(found.task, best_choices=sure))
+            return replace(found, task=replace(found.task, best_choices=sure))
         return replace(found, proven=found.proven and sure)
 
     return spanning_if_needed(plan, spec)

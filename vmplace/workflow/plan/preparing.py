@@ -72,7 +72,8 @@ def _beside_others(request: PlanRequest, found: RawInventory, replacing: bool) -
         except DoesNotFitError as error:
             raise _no_room(pages) from error
     # If the VMs have no equal place elsewhere, the CPUs were evidently isolated for guests.
-    if plan.isolate & (cpus := others_cpus(plan, shares)):
+    helpers = (pin for vm in plan.vms for pin in vm.placement.helper_pins)
+    if plan.isolate and plan.isolate.union(*helpers) & (cpus := others_cpus(plan, shares)):
         with suppress(DoesNotFitError):
             beside = place_on(with_kept_cpus(keeping, cpus))
             if _sizes(beside) == _sizes(plan) and beside.score.nodes <= plan.score.nodes:

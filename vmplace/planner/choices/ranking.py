@@ -1,12 +1,10 @@
 """An arrangement under one choice of devices and of the host's cores, and how good it is."""
 
-from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
 from vmplace.planner.solver import cost
-from vmplace.planner.solver.problem import Demand
-from vmplace.planner.stages import Arrangement, arrange, demands_of
+from vmplace.planner.stages import Arranged, arrange
 from vmplace.planner.task import Task
 
 _STEPS = 50_000  # of the solver, for all choices together; one hard list takes about 15,000
@@ -24,21 +22,12 @@ class Rank(NamedTuple):
     rest: int  # the rest of the solver's cost
 
 
-@dataclass(frozen=True)
-class Outcome:
-    """A task, and its arrangement."""
-
-    task: Task
-    found: Arrangement
-
-    @cached_property
-    def demands(self) -> dict[str, Demand]:
-        """What each dedicated VM would need if it had the host to itself."""
-        return demands_of(self.found, self.task.free)
+class Ranked(Arranged):
+    """An arranged task that can be compared with those of other choices."""
 
     @cached_property
     def rank(self) -> Rank:
-        """How it compares with the outcomes of other choices."""
+        """How it compares with the results of other choices."""
         free, found = self.task.free, self.found
         total = paths = vcpus = 0
         for name, alloc in found.allocations.items():
@@ -46,7 +35,7 @@ class Outcome:
             if vm.request.devices.queries:
                 paths += free.host.paths_between(vm.request.named_devices)
             if vm.dedicated:
-                total += cost.of_allocation(vm, alloc, self.demands[name].fewest, free)
+                total += self.cost_of(name)
                 vcpus += vm.vcpus
             else:
                 sockets = {free.host.node_cores[node][0].socket for node in alloc.nodes}
@@ -61,8 +50,8 @@ class Effort:
         with_devices = any(vm.request.devices.queries for vm in task.vms)
         self.left = _STEPS_WITH_DEVICES if with_devices else _STEPS
 
-    def arrange(self, task: Task) -> Outcome:
-        """The outcome of a task, whatever is left."""
+    def arrange(self, task: Task) -> Ranked:
+        """The result of a task, whatever is left."""
         found = arrange(task)
         self.left -= found.steps + _STEPS_TO_SET_UP * (len(found.vms) + len(task.free.plain))
-        return Outcome(task, found)
+        return Ranked(task, found)

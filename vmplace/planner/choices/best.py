@@ -11,12 +11,12 @@ from vmplace.idset import EMPTY, IdSet
 from vmplace.model.request import Spec, VmRequest
 from vmplace.model.state import HostState
 from vmplace.planner.choices import hostcores
-from vmplace.planner.choices.outcome import Effort, Outcome
+from vmplace.planner.choices.ranking import Effort, Ranked
 from vmplace.planner.task import Task, prepare
 
 
-def settle(state: HostState, spec: Spec, *, anew: bool = False) -> Outcome:
-    """The best outcome found. Its task's state and spec hold the choices, for any later attempt.
+def best_arrangement(state: HostState, spec: Spec, *, anew: bool = False) -> Ranked:
+    """The best result found. Its task's state and spec hold the choices, for any later attempt.
 
     With `anew`, adopted domains count as placed anew, so that the choices suit their best places.
     """
@@ -47,7 +47,7 @@ def _displaces(task: Task) -> bool:
     )
 
 
-def _arranged(task: Task, effort: Effort) -> Outcome:
+def _arranged(task: Task, effort: Effort) -> Ranked:
     if not any(vm.request.devices.queries for vm in task.vms):
         return effort.arrange(task)
     from vmplace.planner.choices.devices import with_best_devices
@@ -55,8 +55,8 @@ def _arranged(task: Task, effort: Effort) -> Outcome:
     return with_best_devices(task, effort)
 
 
-def _with_best_reserve(task: Task, effort: Effort) -> Outcome:
-    """The task's own cores stay the host's unless others give a better outcome."""
+def _with_best_reserve(task: Task, effort: Effort) -> Ranked:
+    """The best result among the cores that the host could keep. The task's own win a tie."""
     best = _arranged(task, effort)
     dedicated = any(vm.dedicated for vm in (*task.vms, *task.max_entries))
     if not dedicated or all(len(unit) == 1 for unit in hostcores.choices(task)[0]):
@@ -80,25 +80,28 @@ def _with_best_reserve(task: Task, effort: Effort) -> Outcome:
             best = other if _is_better(other, best) else best
             sure = sure and _is_sure(other)
     sure = sure or (bounds and best.rank <= ideal.rank)
-    return Outcome(replace(best.task, best_choices=sure), best.found)
+    return Ranked(replace(best.task, best_choices=sure), best.found)
 
 
-def _is_better(other: Outcome, best: Outcome) -> bool:
-    """A refusal is explained with the default cores, as its hints are tried with those."""
+def _is_better(other: Ranked, best: Ranked) -> bool:
+    """Whether another result fits and ranks higher.
+
+    One that does not fit never wins, as a refusal and its hints go by the default cores.
+    """
     return not other.found.left_out and other.rank < best.rank
 
 
-def _is_sure(outcome: Outcome) -> bool:
-    return outcome.found.proven and outcome.task.best_choices
+def _is_sure(result: Ranked) -> bool:
+    return result.found.proven and result.task.best_choices
 
 
-def _as_many_as_fit(state: HostState, spec: Spec, entry: VmRequest, anew: bool) -> Outcome:
+def _as_many_as_fit(state: HostState, spec: Spec, entry: VmRequest, anew: bool) -> Ranked:
     """`count: max` of VMs with devices by kind: as many as there are devices and cores for."""
 
-    def with_count(count: int) -> Outcome:
+    def with_count(count: int) -> Ranked:
         counted = replace(entry, count=count, numbered=True)
         vms = tuple(counted if vm is entry else vm for vm in spec.vms)
-        return settle(state, replace(spec, vms=vms), anew=anew)
+        return best_arrangement(state, replace(spec, vms=vms), anew=anew)
 
     def fits(count: int) -> bool:
         try:
