@@ -1,46 +1,57 @@
 """`vmplace bench`: measure this host's memory."""
 
+import functools
 import sys
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import TypeVar, get_args
+from typing import Any, TypeVar, get_args
 
 import click
 
 from vmplace.bench import latency, modes
-from vmplace.bench.build import compile_harness, find_harness
-from vmplace.bench.machine import CONFINED_HINT, Machine
-from vmplace.bench.runner import LocalRunner
+from vmplace.bench.build import compile_harness
 from vmplace.bench.stream import PASSES, Stores
 from vmplace.cli.measuring import (
     array_option,
-    ask_about,
     harness_option,
     repeats_option,
     stores_option,
 )
 from vmplace.cli.options import connect_option, format_option, parsed, yes_option
-from vmplace.cli.output import notice
+from vmplace.cli.output import notice, terminal
 from vmplace.cli.saving import file_option, require_regular
-from vmplace.errors import InputError, NotOnHostError, SystemFailureError
 from vmplace.files import write_files
 from vmplace.host.load import local_host
 from vmplace.host.snapshot import dump_snapshot
-from vmplace.idset import EMPTY, IdSet, format_ids
+from vmplace.idset import IdSet
 from vmplace.report.bench import latency_json, latency_table, stream_json, stream_table
 from vmplace.spec import scalars
-from vmplace.workflow.benching import core_owners, machine_within, running_guests
+from vmplace.workflow.benching import Bench
 
 T = TypeVar("T")
 
 
-_cpus_option = click.option(
-    "--on-cpus",
-    "cpus",
-    metavar="LIST",
-    callback=parsed(scalars.parse_cpus),
-    help="Use only these CPUs, such as 0-7.",
-)
+def _measuring(command: Callable[..., None]) -> Callable[..., None]:
+    """Add the options that both measurements have, and pass on this machine as `bench`."""
+
+    @click.option(
+        "--on-cpus",
+        "cpus",
+        metavar="LIST",
+        callback=parsed(scalars.parse_cpus),
+        help="Use only these CPUs, such as 0-7.",
+    )
+    @harness_option
+    @connect_option
+    @yes_option
+    @format_option("table", "json")
+    @functools.wraps(command)
+    def with_bench(
+        cpus: IdSet | None, harness: Path | None, uri: str | None, yes: bool, **others: Any
+    ) -> None:
+        command(Bench(harness, cpus, uri, terminal(click.echo, yes=yes)), **others)
+
+    return with_bench
 
 
 @click.group()
@@ -74,20 +85,13 @@ def command() -> None:
 )
 @stores_option
 @array_option
-@_cpus_option
-@harness_option
-@connect_option
-@yes_option
-@format_option("table", "json")
+@_measuring
 def stream_command(
+    bench: Bench,
     wanted: tuple[modes.Mode, ...],
     passes: int,
     stores: Stores,
     array_kib: int | None,
-    cpus: IdSet | None,
-    harness: Path | None,
-    uri: str | None,
-    yes: bool,
     output_format: str,
 ) -> None:
     """Measure memory bandwidth with a variant of STREAM.
@@ -100,11 +104,8 @@ def stream_command(
       vmplace bench stream --mode cores --stores plain --format json
       vmplace bench stream --mode nodes --on-cpus 0-15
     """
-    runner, machine = _prepare(harness, cpus)
-    jobs = list(modes.stream_jobs(machine, wanted or get_args(modes.Mode)))
-    _ask_first(machine, EMPTY.union(*(seat.cpus for job in jobs for seat in job.seats)), uri, yes)
-    runs = [modes.run_job(runner, machine, job, stores, passes, array_kib) for job in _bar(jobs)]
-    text = stream_json(machine, runs) if output_format == "json" else stream_table(runs)
+    runs = bench.stream(wanted or get_args(modes.Mode), stores, passes, array_kib, _bar)
+    text = stream_json(bench.machine, runs) if output_format == "json" else stream_table(runs)
     _show(text, (run.warnings for run in runs))
     if not all(run.checked for run in runs):
         notice("the result check failed, so these rates are void: suspect the compiler or the RAM")
@@ -118,20 +119,8 @@ def stream_command(
     "--output",
     help="Save a snapshot of this host with the latencies, for `plan --host FILE`.",
 )
-@_cpus_option
-@harness_option
-@connect_option
-@yes_option
-@format_option("table", "json")
-def latency_command(
-    repeats: int,
-    output: Path | None,
-    cpus: IdSet | None,
-    harness: Path | None,
-    uri: str | None,
-    yes: bool,
-    output_format: str,
-) -> None:
+@_measuring
+def latency_command(bench: Bench, repeats: int, output: Path | None, output_format: str) -> None:
     """Measure load latency from each cache, and between nodes.
 
     \b
@@ -139,11 +128,8 @@ def latency_command(
       vmplace bench latency
       vmplace bench latency -o host.json && vmplace plan --vms 2 --host host.json
     """
-    runner, machine = _prepare(harness, cpus)
-    probes = list(latency.latency_probes(machine))
-    _ask_first(machine, frozenset(probe.cpu for probe in probes), uri, yes)
-    runs = [latency.run_probe(runner, machine, probe, repeats) for probe in _bar(probes)]
-    text = latency_json(machine, runs) if output_format == "json" else latency_table(runs)
+    runs = bench.latency(repeats, _bar)
+    text = latency_json(bench.machine, runs) if output_format == "json" else latency_table(runs)
     _show(text, (run.warnings for run in runs))
     if output:
         host = latency.with_latencies(local_host(), runs)
@@ -170,31 +156,6 @@ def build_command(output: Path) -> None:
     compile_harness(output.absolute())
 
 
-def _prepare(harness: Path | None, cpus: IdSet | None) -> tuple[LocalRunner, Machine]:
-    runner = LocalRunner(find_harness(harness))
-    machine = machine_within(runner, cpus)
-    if cpus is None and (barred := [cpu.id for cpu in machine.cpus if not cpu.usable]):
-        notice(f"this cgroup may not use CPUs {format_ids(barred)}; to use them, {CONFINED_HINT}")
-    if machine.emulated:
-        notice("this machine's CPUs are emulated, so its figures say nothing of any hardware")
-    return runner, machine
-
-
-def _ask_first(machine: Machine, cpus: IdSet, uri: str | None, yes: bool) -> None:
-    if not cpus:
-        raise NotOnHostError(
-            "none of the usable CPUs is in a NUMA node", "name others with --on-cpus"
-        )
-    try:
-        warnings = core_owners(machine, cpus, running_guests(uri))
-    except (SystemFailureError, InputError) as error:
-        if uri:
-            raise
-        notice(f"running VMs were not looked for: {error.message}")
-    else:
-        ask_about(warnings, yes)
-
-
 def _bar(jobs: Sequence[T]) -> Iterator[T]:
     with click.progressbar(jobs, label="measuring", file=sys.stderr, show_pos=True) as bar:
         yield from bar
@@ -202,5 +163,4 @@ def _bar(jobs: Sequence[T]) -> Iterator[T]:
 
 def _show(text: str, warnings: Iterable[Iterable[str]]) -> None:
     click.echo(text, nl=False)
-    for warning in dict.fromkeys(warning for some in warnings for warning in some):
-        notice(warning)
+    notice(*dict.fromkeys(warning for some in warnings for warning in some))

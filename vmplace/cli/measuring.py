@@ -1,6 +1,6 @@
-"""The options and the question that `bench` and `validate` share."""
+"""The options that `bench` and `validate` share."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from pathlib import Path
 from typing import get_args
 
@@ -8,7 +8,6 @@ import click
 
 from vmplace.bench.stream import Stores
 from vmplace.cli.options import Command, parsed
-from vmplace.cli.output import confirm, notice
 from vmplace.spec import scalars
 
 EXISTING_FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
@@ -46,10 +45,3 @@ def repeats_option(default: int) -> Callable[[Command], Command]:
         show_default=True,
         help="How often to measure; the median counts.",
     )
-
-
-def ask_about(warnings: Sequence[str], yes: bool) -> None:
-    """If a benchmark would disturb running VMs, say how, and ask."""
-    notice(*warnings)
-    if warnings:
-        confirm("This will slow those VMs while it runs. Go on?", yes)

@@ -1,19 +1,19 @@
 """`vmplace stat`."""
 
 import contextlib
-import itertools
 import sys
 from pathlib import Path
 
 import click
 
 from vmplace.cli.options import connect_option, format_option, parsed
-from vmplace.cli.output import notice
+from vmplace.cli.output import terminal
 from vmplace.cli.saving import file_option
 from vmplace.files import write_files
 from vmplace.formats.codec import dump_document
 from vmplace.report.stat import stat_tables
 from vmplace.report.statchart import History, stat_chart
+from vmplace.runtime.locality import Stat
 from vmplace.spec import scalars
 from vmplace.workflow.watching import watch
 
@@ -59,21 +59,19 @@ def command(
       vmplace stat web1 web2 --interval 5
       vmplace stat --interval 10 --count 60 --chart memory.html
     """
-    repeats = count != 1 and bool(interval or count or chart)
-    stats = itertools.islice(watch(uri, names, interval or 1), count if repeats else 1)
-    history, absent = History(), set(names)
+    repeats, history = count != 1 and bool(interval or count or chart), History()
+
+    def show(stat: Stat) -> None:
+        if chart:
+            write_files({chart: stat_chart(history.add(stat))})
+        if output_format == "json":
+            click.echo(dump_document("stat", VERSION, stat), nl=False)
+        elif repeats:
+            if sys.stdout.isatty():
+                click.clear()
+            click.echo(f"{stat.time}\n{stat_tables(stat)}\n")
+        else:
+            click.echo(stat_tables(stat))
+
     with contextlib.suppress(KeyboardInterrupt):
-        for stat in stats:
-            if chart:
-                write_files({chart: stat_chart(history.add(stat))})
-            if output_format == "json":
-                click.echo(dump_document("stat", VERSION, stat), nl=False)
-            elif repeats:
-                if sys.stdout.isatty():
-                    click.clear()
-                click.echo(f"{stat.time}\n{stat_tables(stat)}\n")
-            else:
-                click.echo(stat_tables(stat))
-            for name in sorted(absent - {guest.name for guest in stat.guests}):
-                notice(f'"{name}" is not running')
-            absent.clear()
+        watch(uri, names, interval or 1, count if repeats else 1, terminal(show, yes=True))

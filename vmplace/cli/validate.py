@@ -12,13 +12,12 @@ from vmplace.bench.stream import Stores
 from vmplace.cli.measuring import (
     EXISTING_FILE,
     array_option,
-    ask_about,
     harness_option,
     repeats_option,
     stores_option,
 )
 from vmplace.cli.options import format_option, names_or_files, parsed, plan_options, yes_option
-from vmplace.cli.output import notice
+from vmplace.cli.output import notice, terminal
 from vmplace.cli.sections import PlanCommand
 from vmplace.report.validation import validation_html, validation_json, validation_table
 from vmplace.spec.scalars import parse_percent
@@ -105,12 +104,8 @@ def command(
     """
     method = Method(threshold, repeats, stores, array_kib)
     with _cleaning_up_on_signals():
-        result = validate(
-            inputs,
-            ValidateOptions(method=method, **options),
-            ask=lambda warnings: ask_about(warnings, yes),
-            say=lambda text: click.echo(text, err=True),
-        )
+        operator = terminal(click.echo, yes=yes)
+        result = validate(inputs, ValidateOptions(method=method, **options), operator)
     click.echo(_FORMATS[output_format](result), nl=False)
     for vm in result.vms:
         for warning in vm.stream.warnings:

@@ -7,6 +7,7 @@ which host was there. A host's history is all the folders that name it.
 import hashlib
 import os
 import re
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -21,6 +22,11 @@ from vmplace.hypervisor.identity import Identity
 
 VERSION = 1
 _SUFFIX = ".host"
+
+
+def utc_now() -> str:
+    """The present time as records store it: UTC, in ISO 8601."""
+    return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime())
 
 
 def state_dir() -> Path:

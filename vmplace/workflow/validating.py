@@ -23,13 +23,15 @@ from vmplace.hypervisor.connection import Connection, connect
 from vmplace.hypervisor.inventory import Guest, guests_by_name
 from vmplace.idset import EMPTY, format_ids
 from vmplace.inventory.domains import locate
+from vmplace.notice import Notice
 from vmplace.spec.scalars import parse_domain_source
 from vmplace.validate.bandwidth import Method, host_seats
 from vmplace.validate.boot import read_kernel
 from vmplace.validate.results import Validation
 from vmplace.validate.room import require_room
 from vmplace.validate.session import Session, Subject
-from vmplace.workflow.benching import core_owners, require_local
+from vmplace.workflow.benching import ask_about, core_owners, require_local
+from vmplace.workflow.operator import Operator
 from vmplace.workflow.plan.definitions import domain_trees
 from vmplace.workflow.plan.inputs import PlanInputs
 from vmplace.workflow.plan.planning import plan_from
@@ -60,13 +62,8 @@ class ValidateOptions:
         return self.twin or self.compare
 
 
-def validate(
-    inputs: PlanInputs,
-    options: ValidateOptions,
-    ask: Callable[[Sequence[str]], None],
-    say: Callable[[str], None],
-) -> Validation:
-    """Validate the VMs. `ask` gets the warnings about running VMs first, and raises to stop."""
+def validate(inputs: PlanInputs, options: ValidateOptions, operator: Operator) -> Validation:
+    """Validate the VMs. If that would slow running VMs, the operator is asked first."""
     with connect(inputs.uri, readonly=False) as connection:
         require_local(connection)
         guests = guests_by_name(connection)
@@ -76,7 +73,7 @@ def validate(
         definitions = (
             _existing(options, guests)
             if options.guests
-            else _planned(connection, inputs, host, say)
+            else _planned(connection, inputs, host, operator.say)
         )
         subjects = _subjects(definitions, options, guests)
         for subject in subjects:
@@ -92,9 +89,9 @@ def validate(
             method=options.method,
             timeout=options.timeout,
             ssh_config=options.ssh_config,
-            say=say,
+            say=operator.say,
         )
-        ask(list(_warnings(subjects, options, host, guests)))
+        ask_about(list(_warnings(subjects, options, host, guests)), operator)
         return _run(session, subjects, options)
 
 
@@ -150,7 +147,7 @@ def _existing(options: ValidateOptions, guests: Mapping[str, Guest]) -> Iterator
 def _subjects(
     definitions: Iterable[Element], options: ValidateOptions, guests: Mapping[str, Guest]
 ) -> list[Subject]:
-    """A definition stands for a running guest if it has that guest's UUID, not just its name."""
+    """The VMs to validate. A definition stands for the running guest that has its UUID, if any."""
     running = {g.uuid: g for g in guests.values() if g.running and not options.only_twins}
     subjects: dict[str, Subject] = {}
     for root in definitions:
@@ -219,12 +216,13 @@ def _warnings(
     options: ValidateOptions,
     host: Machine,
     guests: Mapping[str, Guest],
-) -> Iterator[str]:
+) -> Iterator[Notice]:
     seats = (seat for subject in subjects for seat in host_seats(subject.placement, host))
     cpus = EMPTY.union(*(seat.cpus for seat in seats))
     if options.compare:  # two of its twins are not pinned
         cpus = frozenset(cpu.id for cpu in host.cpus)
     entered = [subject.running.name for subject in subjects if subject.running]
     for name in entered:
-        yield f'the benchmark will run inside the running VM "{name}", on all of its CPUs'
+        text = f'the benchmark will run inside the running VM "{name}", on all of its CPUs'
+        yield Notice("slows-guest", text, name)
     yield from core_owners(host, cpus, (g for g in guests.values() if g.name not in entered))
