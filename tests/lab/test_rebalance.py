@@ -154,7 +154,7 @@ def test_host_configs_scripts_take_effect(lab):
         lines = lab.run(f"grep . {settings}").stdout.splitlines()
     finally:
         lab.run("while IFS=: read -r file value; do echo $value >$file || true; done <before")
-    assert granted.stdout.split() == ["0", "32", "0", "0"]
+    assert granted.stdout.split() == ["0", "32", "0", "5"]  # the pages of others stay
     now = dict(line.split(":") for line in lines)
     assert now["/sys/kernel/mm/ksm/merge_across_nodes"] == "0"
     assert now["/proc/sys/kernel/numa_balancing"] == "0"

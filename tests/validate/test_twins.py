@@ -216,13 +216,17 @@ def test_a_twin_that_cannot_run_here_is_refused(validate, tmp_path, old, new, st
         (("--guest", "db", "--together"), "two VMs"),
         (("--guest", "db", "--ssh", "root@127.0.0.1"), "twins need no --ssh"),
         (("--guest", "db", "--threshold", "0.9"), "not a whole number"),
-        (("--vms", 2, *SMALL, "--vcpus", 1, "--cpus", "shared", "--compare"), "runs one VM"),
         (("--guest", "db", "-c", "test:///default"), "not the QEMU driver of this machine"),
     ],
 )
 def test_bad_usage_is_explained(validate, embed, args, message):
     embed.raw.defineXML(TWO_CELLS)
     assert message in validate(*args, status=2).stderr
+
+
+def test_compare_takes_one_vm(validate):
+    error = validate("--vms", 2, *SMALL, "--vcpus", 1, "--compare", status=2).stderr
+    assert "runs one VM" in error
 
 
 def test_a_saved_plan_stands_for_the_guests_that_apply_started(validate, vmplace, embed, tmp_path):
