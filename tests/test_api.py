@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 
 import vmplace as api
+from tests.support.applying import lose_libvirt_after
 from tests.support.embed import small_domain
-from tests.workflow.apply.test_failures import lose_libvirt_after
 
 ROOT = Path(__file__).parents[1]
 ROUTER = ROOT / "examples/router"

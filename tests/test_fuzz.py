@@ -9,8 +9,8 @@ import re
 import pytest
 
 from tests.host import dumps
-from tests.host.test_pastes import NUMACTL, PLAIN, TABLE
 from tests.support.hosts import make_host
+from tests.support.pastes import NUMACTL, PLAIN, TABLE
 from vmplace.errors import InputError
 from vmplace.host.bootargs import parse_bootargs
 from vmplace.host.detect import read_data

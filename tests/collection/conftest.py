@@ -6,21 +6,10 @@ import sys
 import pytest
 
 from tests.support.emulation import CHECKOUT
-from tests.support.playbooks import BIN, tool
+from tests.support.playbooks import BIN, PROGRAM, tool
 
 # Stand-ins for the programs that would change this machine. Each call is logged, and fails if
 # there is a file NAME.fails.
-PROGRAM = """#!/bin/sh
-cd "$DESTDIR/.."
-name=${0##*/}
-case $name.$1 in
-    systemctl.is-enabled) exec test -e "enabled/$2" ;;
-    systemctl.enable) touch "enabled/$2" ;;
-    systemctl.disable) rm -f "enabled/$2" ;;
-esac
-echo "$name $*" >>calls
-if [ -e "$name.fails" ]; then echo "no space left" >&2; exit 1; fi
-"""
 
 
 @pytest.fixture

@@ -4,9 +4,8 @@ from dataclasses import replace
 
 import pytest
 
-from tests.collection.conftest import PROGRAM
 from tests.support.hosts import make_host
-from tests.support.playbooks import BIN
+from tests.support.playbooks import BIN, PROGRAM
 from vmplace.host.bootargs import parse_bootargs
 from vmplace.host.snapshot import dump_snapshot
 

@@ -23,7 +23,7 @@ from vmplace.hypervisor.journal import Journal
 from vmplace.hypervisor.lock import Holder
 from vmplace.hypervisor.migration.marks import Mark
 from vmplace.model.plan import Plan
-from vmplace.rebalance.proposal import Proposal
+from vmplace.rebalance.proposal import Rebalancing
 from vmplace.runtime.locality import Stat
 from vmplace.validate.results import Validation
 
@@ -119,7 +119,7 @@ PRINTED = {
     "audit": Report,
     "latency": LatencyRun,
     "machine": Machine,
-    "rebalance": Proposal,
+    "rebalance": Rebalancing,
     "stat": Stat,
     "stream": StreamRun,
     "validation": Validation,

@@ -6,9 +6,9 @@ from pathlib import Path
 import pytest
 
 from tests.host.dumps import Link
-from tests.host.test_capabilities import XML
-from tests.host.test_capabilities import read as read_capabilities
-from tests.host.test_sysfs import FILES, read
+from tests.support.capabilities import XML
+from tests.support.capabilities import read as read_capabilities
+from tests.support.sysfs import FILES, read
 from vmplace.host.abilities import has_mount
 from vmplace.host.snapshot import dump_snapshot, read_snapshot
 from vmplace.hypervisor.inventory import read_host

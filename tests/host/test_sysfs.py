@@ -2,23 +2,17 @@ from dataclasses import replace
 
 import pytest
 
-from tests.host.dumps import CPU, NODE, Link, sysfs_files, tar_bytes, without, write_folder
+from tests.host.dumps import CPU, NODE, Link, sysfs_files, without, write_folder
 from tests.support.hosts import make_host
+from tests.support.sysfs import FILES, HOST, read
 from vmplace.errors import InputError
 from vmplace.host.bootargs import isolated_by
-from vmplace.host.detect import read_data
 from vmplace.host.load import load_host
 from vmplace.host.model import Device, Pool
 from vmplace.idset import format_ids
 from vmplace.units import GIB, MIB
 
-HOST = make_host(sockets=2, nodes=1, l3=2, cores=2)  # CPU c's sibling is c+8
-FILES = sysfs_files(HOST)
 ONE_NODE = sysfs_files(make_host(sockets=1, nodes=1, l3=1, cores=4))
-
-
-def read(files, **options):
-    return read_data(tar_bytes(files, **options), "dump.tar")
 
 
 def noted(host, words):

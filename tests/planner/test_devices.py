@@ -7,9 +7,9 @@ from dataclasses import replace
 import pytest
 
 from tests.support.hosts import make_host
+from tests.support.papersite import Site
 from tests.support.pcihosts import GPU, NIC, at, changed, gpu_server, switch
 from tests.support.planning import nodes_of, plan_on, vm
-from tests.workflow.plan.test_intent import Site
 from vmplace import probe
 from vmplace.errors import DoesNotFitError, InputError
 from vmplace.host.pci import Device

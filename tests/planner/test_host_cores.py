@@ -7,8 +7,8 @@ import pytest
 
 from tests.audit.domains import xml
 from tests.support.hosts import make_host
+from tests.support.papersite import Site
 from tests.support.planning import cpus_of, nodes_of, plan_on, vm
-from tests.workflow.plan.test_intent import Site
 from vmplace import probe
 from vmplace.host.model import Core
 from vmplace.host.pci import Device

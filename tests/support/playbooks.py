@@ -78,3 +78,16 @@ def check_metrics(text):
     samples = [line.rsplit(" ", 1) for line in text.splitlines() if not line.startswith("#")]
     assert len(dict(samples)) == len(samples)
     return {key: int(value) for key, value in samples}
+
+
+PROGRAM = """#!/bin/sh
+cd "$DESTDIR/.."
+name=${0##*/}
+case $name.$1 in
+    systemctl.is-enabled) exec test -e "enabled/$2" ;;
+    systemctl.enable) touch "enabled/$2" ;;
+    systemctl.disable) rm -f "enabled/$2" ;;
+esac
+echo "$name $*" >>calls
+if [ -e "$name.fails" ]; then echo "no space left" >&2; exit 1; fi
+"""

@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from tests.tuning.test_hostconfig import KVM, XEN, written
+from tests.support.hostconfigs import KVM, XEN, written
 from vmplace.files import write_files
 from vmplace.host.hook import PATH as HOOK
 from vmplace.host.model import Pages

@@ -7,7 +7,7 @@ from types import SimpleNamespace
 import pytest
 
 from tests.host.dumps import write_folder
-from tests.tuning.test_hostconfig import ODD_NAME, XEN
+from tests.support.hostconfigs import ODD_NAME, XEN
 from tests.xen.reported import FREE_KIB, TOTAL_KIB, capabilities, pool, reported, xen_host
 from vmplace.errors import InputError
 from vmplace.host.load import load_host

@@ -7,8 +7,8 @@ from unittest import mock
 import pytest
 
 from tests.hypervisor.guests import NEW, PASSWORD, SPEC, database
+from tests.support.applying import arguments, lose_libvirt_after
 from tests.support.faults import CHANGES, around_libvirt, failure, snapshot
-from tests.workflow.apply.test_failures import arguments, lose_libvirt_after
 from vmplace.hypervisor.inventory import list_guests
 
 pytestmark = pytest.mark.libvirt

@@ -10,33 +10,18 @@ import sys
 from unittest import mock
 
 import pytest
-from click.testing import CliRunner
 
-from tests.hypervisor.guests import NEW, PASSWORD, SPEC, database, edit, stored
+from tests.hypervisor.guests import NEW, PASSWORD, database, edit, stored
+from tests.support.applying import arguments, lose_libvirt_after, run
 from tests.support.embed import fresh_root
 from tests.support.emulation import CHECKOUT
 from tests.support.faults import AT_ONCE, CHANGES, around_libvirt, failing_at, failure, snapshot
-from vmplace.cli.main import main
 from vmplace.hypervisor.connection import libvirt
 from vmplace.hypervisor.journal import journals_of
 
 pytestmark = pytest.mark.libvirt
 
 MADE = {"defineXML", "pinVcpu", "pinEmulator", "pinIOThread", "createWithFlags"}
-
-
-def arguments(tmp_path, uri, start=True):
-    """An apply that changes and repins the running `db`, and defines and starts `web`."""
-    (tmp_path / "spec.yaml").write_text(SPEC)
-    options = ["--hypervisor", "qemu", "--reserve-cores", "0", "--live", "--yes"]
-    options += ["--start"] if start else []  # powering a guest off again takes a second or two
-    return ["apply", str(tmp_path / "spec.yaml"), "-c", uri, *options]
-
-
-def run(arguments):
-    result = CliRunner().invoke(main, arguments, catch_exceptions=False)
-    assert PASSWORD not in result.output
-    return result
 
 
 def test_a_failure_at_each_call_of_apply_restores_everything(embed, tmp_path):
@@ -94,22 +79,6 @@ def test_a_guest_that_will_not_stop_keeps_its_definition(embed, rollback, tmp_pa
     assert snapshot(embed) == during
     rollback()
     assert snapshot(embed) == before
-
-
-def lose_libvirt_after(change, command):
-    """Run a command whose connection dies for good as this change takes effect."""
-    lost = []
-
-    def around(name, call):
-        result = None if lost else call()
-        if lost or name == change:
-            lost.append(name)
-            raise failure()
-        return result
-
-    with around_libvirt(around):
-        result = run(command)
-    assert result.exit_code == 4 and "vmplace rollback" in result.stderr
 
 
 @pytest.mark.parametrize("change", sorted(MADE))

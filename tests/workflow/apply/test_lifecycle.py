@@ -10,8 +10,8 @@ import pytest
 from lxml import etree
 
 from tests.hypervisor.guests import database, edit, images, stored
+from tests.support.applying import lose_libvirt_after, run
 from tests.support.faults import CHANGES, around_libvirt, failing_at, snapshot
-from tests.workflow.apply.test_failures import lose_libvirt_after, run
 from vmplace.host.load import local_host
 from vmplace.hypervisor.comparison import _in_order, same_definition
 from vmplace.hypervisor.journal import journals_of
