@@ -44,13 +44,13 @@ def test_text_that_is_no_uri(vmplace):
 
 
 @pytest.mark.libvirt
-def test_nested_blocks_share_a_connection_that_allows_enough():
+def test_a_connection_is_shared_only_if_it_is_passed_on_and_allows_enough():
     with connect("test:///default") as outer:
         assert not outer.local
-        with connect("test:///default", readonly=False) as writer, connect(outer.uri) as inner:
-            assert inner is writer and writer is not outer
-        with connect("test:///default") as inner:
-            assert inner is outer
+        with connect(outer, readonly=False) as writer, connect(writer) as inner:
+            assert inner is writer and writer is not outer and not writer.readonly
+        with connect(outer) as inner, connect(outer.uri) as other:
+            assert inner is outer and other is not outer
         assert outer.raw.isAlive()
 
 

@@ -4,13 +4,11 @@ import atexit
 import functools
 import os
 import threading
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from contextvars import ContextVar
 from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import Path
-from types import MappingProxyType
 from typing import Any
 from urllib.parse import parse_qs, urlsplit
 
@@ -57,10 +55,6 @@ class Connection:
 
 # The way to a host: its URI, or a connection to it that the caller holds open.
 Access = str | Connection
-
-# The connections that enclosing `connect` blocks hold, by URI. So planning inside an apply uses
-# the apply's writable connection, which alone shows secrets and hugetlbfs mounts.
-_shared: ContextVar[Mapping[str, Connection]] = ContextVar("shared", default=MappingProxyType({}))
 
 
 @functools.cache
@@ -132,7 +126,7 @@ def failing(action: str, hint: str = _STATUS_HINT) -> Iterator[None]:
 def connect(
     access: Access | None, *, readonly: bool = True, timeout: float | None = None
 ) -> Iterator[Connection]:
-    """Open a connection, or share the one that an enclosing block has open.
+    """Open a connection, or use the one that is given if it allows enough.
 
     The host has `timeout` seconds to accept the connection, or any time if that is None.
     """
@@ -141,16 +135,10 @@ def connect(
         return
     uri = access.uri if isinstance(access, Connection) else access or default_uri()
     with failing(f"use {uri}"):
-        outer = _shared.get().get(uri)
-        if outer and (readonly or not outer.readonly):
-            yield outer
-            return
         connection = _open(uri, readonly, timeout)
-        token = _shared.set({**_shared.get(), uri: connection, connection.uri: connection})
         try:
             yield connection
         finally:
-            _shared.reset(token)
             if not embed_root(uri):
                 with suppress(libvirt().libvirtError):
                     connection.raw.close()

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from vmplace.model.policy import HostPolicy
 
 if TYPE_CHECKING:
-    from vmplace.hypervisor.connection import Access
+    from vmplace.hypervisor.connection import Connection
 
 
 def default_policy_file() -> Path:
@@ -17,21 +17,18 @@ def default_policy_file() -> Path:
 
 
 def find_policy(
-    path: Path | None, access: "Access | None", *, this_machine: bool
+    path: Path | None, connection: "Connection | None", *, this_machine: bool
 ) -> HostPolicy | None:
     """The policy in `path`, or else in this machine's own file, and what the host itself records.
 
     Without a file the result is None or `remembered`, and `state_of` adds what the domains record.
     """
     from_file = _from_file(path, this_machine)
-    if access is None:
+    if connection is None:
         return from_file
-    from vmplace.hypervisor.connection import connect
     from vmplace.hypervisor.hostrecord import read_record
 
-    with connect(access) as connection:
-        recorded = read_record(connection).policies
-    if not recorded:
+    if not (recorded := read_record(connection).policies):
         return from_file
     return replace(from_file or HostPolicy(remembered=True), on_host=recorded)
 
@@ -47,7 +44,7 @@ def _from_file(path: Path | None, this_machine: bool) -> HostPolicy | None:
 
 
 def _is_absent(path: Path) -> bool:
-    """A file that may be there but cannot be read must not pass for no policy."""
+    """Whether the file is known not to exist. One that cannot be read may still hold a policy."""
     try:
         path.lstat()
     except OSError as error:

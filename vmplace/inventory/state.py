@@ -1,20 +1,15 @@
-"""A host's state, put together from its description, its connection and files."""
+"""A host's state, put together from its hardware, its domains and its policy."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
-from pathlib import Path
-from typing import TYPE_CHECKING
 
 from vmplace.capacity.policy import resolved
 from vmplace.host.model import Host
 from vmplace.idset import EMPTY
-from vmplace.inventory.domains import DomainWithXml, from_files, from_guest
+from vmplace.inventory.domains import DomainWithXml
 from vmplace.model.policy import HostPolicy, remembered_policy
 from vmplace.model.state import ExistingDomain, HostState
 from vmplace.xmlparse import Element
-
-if TYPE_CHECKING:
-    from vmplace.hypervisor.inventory import Guest
 
 
 @dataclass(frozen=True, repr=False)  # its XML may hold passwords
@@ -45,13 +40,3 @@ def state_of(host: Host, domains: Iterable[ExistingDomain], policy: HostPolicy |
     if policy is None or policy.remembered:
         policy = remembered_policy(state.policy_records)
     return replace(state, policy=resolved(policy, state))
-
-
-def take_inventory(
-    host: Host,
-    guests: Iterable["Guest"],
-    files: Iterable[Path] = (),
-    policy: HostPolicy | None = None,
-) -> Inventory:
-    """A connection's domains and those in files. A file stands in for the domain of its name."""
-    return inventory_of(host, [*map(from_guest, guests), *from_files(files).values()], policy)

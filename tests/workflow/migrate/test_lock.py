@@ -112,7 +112,7 @@ def test_a_holder_that_only_waits_keeps_it_for_many_leases(site, monkeypatch):
         with locked(site.a.uri, print):
             pass
 
-    with connect(site.a.uri, readonly=False) as connection, locked(site.a.uri, print):
+    with connect(site.a.uri, readonly=False) as connection, locked(connection, print):
         with ThreadPoolExecutor() as pool, pytest.raises(SystemFailureError):
             pool.submit(other).result()
         lock.check_lock(connection)
@@ -128,7 +128,7 @@ def test_a_holder_that_has_lost_it_neither_changes_nor_undoes(site):
     steps = (Define(n, i, None, small_domain(n, f"<uuid>{i}</uuid>")) for n, i in ids.items())
     with (
         connect(site.a.uri, readonly=False) as connection,
-        locked(site.a.uri, print) as journals,
+        locked(connection, print) as journals,
         pytest.raises(lock.LostLockError),
     ):
         commit(connection, journals, "apply", Changes(definitions=tuple(steps)), progress=lose)

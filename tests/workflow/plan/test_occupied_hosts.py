@@ -16,7 +16,9 @@ from vmplace.audit.run import audit
 from vmplace.audit.scene import Scene
 from vmplace.host.model import Pages, Pool
 from vmplace.idset import EMPTY, format_ids
-from vmplace.inventory.state import take_inventory
+from vmplace.inventory.domains import from_files
+from vmplace.inventory.source import Source, read_inventory
+from vmplace.inventory.state import inventory_of
 from vmplace.model.policy import HostPolicy
 from vmplace.model.request import Reserve, SetAside, Spec
 from vmplace.planner.plan import make_plan
@@ -70,7 +72,9 @@ def with_pools(host, plan):
 
 
 def errors(host, folder, policy=None):
-    findings = audit(Scene(take_inventory(host, (), [folder], policy).state)).findings
+    findings = audit(
+        Scene(inventory_of(host, from_files([folder]).values(), policy).state)
+    ).findings
     return [finding for finding in findings if finding.severity == "error"]
 
 
@@ -90,7 +94,9 @@ def steps(seed, folder):
     host = random_host(rng)
     for i in range(rng.randint(1, max(1, min(5, len(host.cores) // 4)))):
         (folder / f"old{i}.xml").write_text(foreign_domain(rng, f"old{i}", host))
-    host = with_pools(host, make_plan(take_inventory(host, (), [folder]).state, Spec(())))
+    host = with_pools(
+        host, make_plan(read_inventory(Source(host=host, files=[folder])).state, Spec(()))
+    )
     first, second = with_policy(rng, random_spec(rng, host), host), random_spec(rng, host)
     renamed = (vm.changed(name=f"late-{vm.name}", hostdevs=()) for vm in second.vms[:2])
     for spec in (first, replace(second, vms=tuple(renamed))):

@@ -83,10 +83,7 @@ def preflight(
     allowed = growth if options.allocate_hugepages else []
     handover = Handover(state, plan, targets, names, options.live)
     notices += [*handover.check_cores(), *handover.check_memory(allowed)]
-    if not options.allocate_hugepages:
-        room.refuse_short_pools(growth)
-    room.check_host_share(state, plan, growth)
-    room.check_may_grow(connection, growth)
+    room.check_growth(connection, state, plan, growth, allowed=options.allocate_hugepages)
 
     check_emulators(connection, affected)
     notices += starts.check_resources(connection, targets, names)

@@ -1,11 +1,10 @@
 """The changes that bring one host in line with a plan: working them out, and making them."""
 
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
-from vmplace.domain.macs import check_macs
 from vmplace.domain.write import to_text
 from vmplace.errors import SystemFailureError
 from vmplace.host.abilities import with_abilities
@@ -17,7 +16,6 @@ from vmplace.hypervisor.images import Images
 from vmplace.hypervisor.inventory import Guest, list_guests, read_host
 from vmplace.hypervisor.journal import Changes, JournalFile, Journals
 from vmplace.hypervisor.lifetime import Autostart
-from vmplace.hypervisor.nvram import choose_nvram
 from vmplace.hypervisor.pinning import Repin, pins_of, plan_repin
 from vmplace.hypervisor.running import Start
 from vmplace.hypervisor.steps import Step
@@ -27,7 +25,7 @@ from vmplace.inventory.source import RawInventory
 from vmplace.inventory.state import inventory_of
 from vmplace.model.diff import Diff, When
 from vmplace.model.plan import Plan
-from vmplace.model.policy import PolicyRecord, worth_keeping
+from vmplace.model.policy import worth_keeping
 from vmplace.model.request import Spec
 from vmplace.model.state import HostState
 from vmplace.notice import Notice
@@ -38,8 +36,7 @@ from vmplace.workflow.apply.formats import check_formats
 from vmplace.workflow.apply.holds import check_holds, check_stated, hold_steps, stated_repins
 from vmplace.workflow.apply.host import check_host, check_topology
 from vmplace.workflow.apply.pruning import Pruning, choose_prunes, leaving
-from vmplace.workflow.apply.targets import Target, new_target, old_target
-from vmplace.workflow.plan.definitions import absent_trees
+from vmplace.workflow.apply.targets import Target, targets_of
 from vmplace.workflow.plan.planning import PlanRequest
 
 
@@ -77,55 +74,38 @@ def plan_and_propose(
 def _propose(
     connection: Connection, raw: RawInventory, plan: Plan, options: ApplyOptions
 ) -> Proposal:
+    """Check the plan against the host, and list its steps. Each kind of step has one line here."""
     host = _real_host(connection, raw, plan)
     check_host(plan, host, connection.uri)
     plan = replace(plan, host=with_abilities(plan.host, host))
-    guests, found = raw.guests, raw.on_connection
-    new_xml = absent_trees(plan, found)
-    state = inventory_of(host, found.values()).state
+    before = inventory_of(host, raw.on_connection.values()).state
     pruning = choose_prunes(connection, raw, plan) if options.prune else Pruning()
-    state = state.without({step.name for step in pruning.steps})
-    targets = [
-        new_target(vm, new_xml[vm.name])
-        if vm.name in new_xml
-        else old_target(vm, plan, found[vm.name], cgroups=connection.is_system)
-        for vm in plan.vms
-    ]
-    remaining = {name: found[name].root for name in state.by_name}
-    for vm in plan.vms:
-        check_macs(vm, remaining)  # a saved plan may not have known of the other domain
-    for target in (t for t in targets if t.old is None and t.vm.request.is_new):
-        choose_nvram(connection, target.root)
+    state = before.without({step.name for step in pruning.steps})
+    targets = targets_of(connection, plan, raw.on_connection, staying=state.by_name)
     cleared = preflight(connection, state, plan, targets, options)
-    defines = tuple(
-        _define(t, guests.get(t.name)) for t in targets if t.changed and not t.transient
+
+    defined = {t.name: t for t in targets if t.changed and not t.transient}
+    looking = options.live or options.check
+    repins = tuple(_repins(connection, raw, state, plan, targets)) if looking else ()
+    changes = Changes(
+        pools=tuple(cleared.growth),
+        definitions=tuple(_define(t, raw.guests.get(t.name)) for t in defined.values()),
+        repins=repins if options.live else (),
+        starts=tuple(Start(t.name, t.domain.uuid or "", paused=True) for t in cleared.starting),
+        prunes=pruning.steps,
+        autostarts=tuple(filter(None, map(_autostart, targets))),
+        holds=tuple(hold_steps(state, plan, defined)),
     )
-    watched = (t for t in targets if t.running and (options.live or options.check))
-    repins = tuple(filter(None, (_repin(connection, t, guests[t.name]) for t in watched)))
-    if options.live or options.check:
-        repins += tuple(stated_repins(connection, state, plan, guests))
+    check_holds(targets, {s.name for s in changes.repins} | {s.name for s in changes.autostarts})
+    if not options.check:  # a check reports the drift, whether or not it can be put back
+        check_stated(state, plan, targets)
+    if changes.steps or plan.policy_changed:
+        changes = replace(changes, policies=_policy_steps(connection, before, plan, targets))
     waiting = {
         t.name: t.live_diff.without(*t.live_diff.at(When.LIVE)) if options.live else t.live_diff
         for t in targets
         if t.live_diff and not t.transient
     }
-    changes = Changes(
-        pools=tuple(cleared.growth),
-        definitions=defines,
-        repins=repins if options.live else (),
-        starts=tuple(Start(t.name, t.domain.uuid or "", paused=True) for t in cleared.starting),
-        prunes=pruning.steps,
-        autostarts=tuple(filter(None, map(_autostart, targets))),
-        holds=tuple(hold_steps(state, plan, {step.name for step in defines})),
-    )
-    check_holds(targets, {s.name for s in changes.repins} | {s.name for s in changes.autostarts})
-    if not options.check:  # which reports the drift, whether or not it can be put back
-        check_stated(state, plan, targets)
-    if changes.steps or plan.policy_changed:
-        domains = (*(read.existing.stored for read in found.values()), *(t.domain for t in targets))
-        records = [domain.policy_record for domain in domains]
-        records.append(plan.policy_record if plan.policy_changed else None)
-        changes = replace(changes, policies=_policy_steps(connection, records))
     return Proposal(
         plan=plan,
         changes=changes,
@@ -147,7 +127,7 @@ def carry_out(
     connection: Connection,
     journals: Journals,
     proposal: Proposal,
-    progress: Callable[[Step], None] = lambda _: None,
+    progress: Callable[[Step], None],
 ) -> Committed:
     """Make the changes, all or none, under the lock that was held while they were proposed."""
 
@@ -173,9 +153,12 @@ def _real_host(connection: Connection, raw: RawInventory, plan: Plan) -> Host:
 
 
 def _policy_steps(
-    connection: Connection, records: Iterable[PolicyRecord | None]
+    connection: Connection, state: HostState, plan: Plan, targets: Sequence[Target]
 ) -> tuple[RecordPolicy, ...]:
     """The step, if one is needed, after which the host remembers what its domains record."""
+    domains = (*(domain.stored for domain in state.domains), *(t.domain for t in targets))
+    records = [domain.policy_record for domain in domains]
+    records.append(plan.policy_record if plan.policy_changed else None)
     before = read_record(connection).policies
     after = worth_keeping([*before, *records])
     return () if after == before else (RecordPolicy(before, after),)
@@ -193,16 +176,19 @@ def _autostart(target: Target) -> Autostart | None:
     return Autostart(target.name, target.domain.uuid or "", wanted)
 
 
-def _repin(connection: Connection, target: Target, guest: Guest) -> Repin | None:
-    """The step that moves a running guest's threads to their planned CPUs, if one is needed.
+def _repins(
+    connection: Connection, raw: RawInventory, state: HostState, plan: Plan, targets: list[Target]
+) -> Iterator[Repin]:
+    """The steps that move the threads of running guests to their planned or stated CPUs.
 
     The threads are looked at even if the XML agrees, as they may have been moved without libvirt.
     """
-    wanted, diff = target.domain.placement, target.live_diff
-    if diff is None or len(diff.after_live.pins) != len(wanted.pins):
-        return None
-    memory = diff.after_live.memory_nodes == wanted.memory_nodes
-    return plan_repin(connection, guest, pins_of(wanted, memory=memory))
+    for target in targets:
+        wanted, diff = target.domain.placement, target.live_diff
+        if diff is not None and len(diff.after_live.pins) == len(wanted.pins):
+            pins = pins_of(wanted, memory=diff.after_live.memory_nodes == wanted.memory_nodes)
+            yield from filter(None, [plan_repin(connection, raw.guests[target.name], pins)])
+    yield from stated_repins(connection, state, plan, raw.guests)
 
 
 def _boot_arguments(plan: Plan, host: Host, legacy: bool | None) -> tuple[str, ...]:
@@ -211,7 +197,7 @@ def _boot_arguments(plan: Plan, host: Host, legacy: bool | None) -> tuple[str, .
 
 
 def _left_behind(plan: Plan, state: HostState, options: ApplyOptions) -> Iterator[Notice]:
-    """The spec's VMs that it no longer lists. Without an id, those named like its entries."""
+    """Notices of the VMs that the spec made and no longer lists, and of others named like them."""
     stems = {_unnumbered(vm.name) for vm in plan.vms if not vm.request.domain}
     others = [d.stored for d in state.without(plan.listed).domains if d.stored.created]
     own = [d.name for d in others if d.spec_id and d.spec_id == plan.spec_id]

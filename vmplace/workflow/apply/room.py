@@ -20,20 +20,26 @@ def pool_growth(state: HostState, plan: Plan, starting: Sequence[Placement]) -> 
     return [Grow(p.node, p.page_kib, now.get((p.node, p.page_kib), 0), p.count) for p in larger]
 
 
-def refuse_short_pools(growth: Sequence[Grow]) -> None:
-    """Without leave to grow them, pools that are too small stop the apply."""
-    if growth:
+def check_growth(
+    connection: Connection, state: HostState, plan: Plan, growth: Sequence[Grow], *, allowed: bool
+) -> None:
+    """Refuse pools that are too small, unless they are `allowed` to grow and can."""
+    if not growth:
+        return
+    if not allowed:
         short = listed([f"{g.name}: {g.before} of {g.after}" for g in growth], "; ", most=8)
         raise TooFewPagesError(
             f"the host has too few huge pages ({short})",
             "pass --allocate-hugepages to grow the pools now, or make them at boot with "
             "`vmplace host-config`, or plan with --hugepages none",
         )
+    check_host_share(state, plan, growth)
+    check_may_grow(connection, growth)
 
 
 def check_host_share(state: HostState, plan: Plan, growth: Sequence[Grow]) -> None:
     """Grown pools must leave the host its share, and guests the ordinary memory they have now."""
-    guests = ordinary_kib(state, plan) if growth else {}
+    guests = ordinary_kib(state, plan)
     for budget in plan.budgets:
         node = state.host.node.get(budget.node)
         more = sum((g.after - g.before) * g.page_kib for g in growth if g.node == budget.node)
@@ -50,8 +56,8 @@ def check_host_share(state: HostState, plan: Plan, growth: Sequence[Grow]) -> No
 
 
 def check_may_grow(connection: Connection, growth: Sequence[Grow]) -> None:
-    """A session's daemon and an embedded driver have only the rights of their user."""
-    if growth and connection.local and not connection.is_system and os.geteuid() != 0:
+    """Growing a pool takes root, but a session's daemon or an embedded driver runs as its user."""
+    if connection.local and not connection.is_system and os.geteuid() != 0:
         raise UnsupportedError(
             f"growing the pool of {growth[0].name} takes root, which {connection.uri} lacks",
             "make the pools as root (`virsh allocpages` or `vmplace host-config`), or plan with "

@@ -1,6 +1,7 @@
 """Each VM of a plan as it is on the connection, and as it is to be."""
 
 import uuid
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -8,14 +9,18 @@ from lxml import etree
 
 from vmplace.domain.entry import choose_macs
 from vmplace.domain.identity import sign
+from vmplace.domain.macs import check_macs
 from vmplace.domain.read import read_domain
 from vmplace.domain.write import place_domain, to_text
 from vmplace.errors import BadValueError
+from vmplace.hypervisor.connection import Connection
+from vmplace.hypervisor.nvram import choose_nvram
 from vmplace.inventory.domains import DomainWithXml
 from vmplace.model.diff import Diff, domain_diff
 from vmplace.model.domain import Domain
 from vmplace.model.placement import Placement
 from vmplace.model.plan import Plan, PlannedVm
+from vmplace.workflow.plan.definitions import absent_trees
 from vmplace.xmlparse import Element
 
 
@@ -56,8 +61,27 @@ class Target:
         return self.live_diff.after_live if live else self.old.existing.placement
 
 
-def new_target(vm: PlannedVm, root: Element) -> Target:
-    """It gets its UUID here, so that the journal can name it before it exists."""
+def targets_of(
+    connection: Connection, plan: Plan, found: Mapping[str, DomainWithXml], staying: Iterable[str]
+) -> list[Target]:
+    """Each VM of a plan, beside the domains that were `found`. Those `staying` are not pruned."""
+    new_xml = absent_trees(plan, found)
+    targets = [
+        _new_target(vm, new_xml[vm.name])
+        if vm.name in new_xml
+        else _old_target(vm, plan, found[vm.name], cgroups=connection.is_system)
+        for vm in plan.vms
+    ]
+    remaining = {name: found[name].root for name in staying}
+    for target in targets:
+        check_macs(target.vm, remaining)  # a saved plan may not have known of the other domain
+        if target.old is None and target.vm.request.is_new:
+            choose_nvram(connection, target.root)
+    return targets
+
+
+def _new_target(vm: PlannedVm, root: Element) -> Target:
+    """A VM that libvirt lacks. It gets its UUID here, so that the journal can name it early."""
     element = root.find("uuid")
     if element is None:
         element, name = etree.Element("uuid"), next(root.iterfind("name"))
@@ -74,8 +98,8 @@ def new_target(vm: PlannedVm, root: Element) -> Target:
     return Target(vm, root, read_domain(root, vm.name))
 
 
-def old_target(vm: PlannedVm, plan: Plan, old: DomainWithXml, *, cgroups: bool) -> Target:
-    """It starts from libvirt's own definition even if a file was named: a dump lacks secrets."""
+def _old_target(vm: PlannedVm, plan: Plan, old: DomainWithXml, *, cgroups: bool) -> Target:
+    """A VM that libvirt has. Its XML starts from libvirt's, as a file may lack the secrets."""
     root = place_domain(old.root, vm, plan)
     choose_macs(root)
     domain, live = read_domain(root, vm.name), old.existing.live

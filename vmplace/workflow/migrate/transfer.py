@@ -7,7 +7,7 @@ from vmplace.capacity.crowding import lacking_memory, rivals
 from vmplace.domain.read import read_domain
 from vmplace.domain.startable import check_startable
 from vmplace.domain.storage import flattened
-from vmplace.errors import DoesNotFitError
+from vmplace.errors import DoesNotFitError, TooFewPagesError
 from vmplace.hypervisor.migration.facts import Departure
 from vmplace.hypervisor.pools import Grow
 from vmplace.model.migration import MigrationOptions
@@ -89,14 +89,12 @@ def _as_copied(departure: Departure, passages: tuple[Passage, ...]) -> Departure
 def pools_to_grow(state: HostState, plan: Plan, transfers: Sequence[Transfer]) -> list[Grow]:
     """The steps that give one destination the huge pages for a plan. Raises if it cannot grow."""
     growth = room.pool_growth(state, plan, [at for one in transfers for at in one.starting])
-    if growth and not transfers[0].options.allocate_hugepages:
-        try:
-            room.refuse_short_pools(growth)
-        except DoesNotFitError as error:
-            hint = "pass --allocate-hugepages, or make the pools at boot with `vmplace host-config`"
-            raise error.reworded(f"{state.host.name}: {error.message}", hint) from error
-    room.check_host_share(state, plan, growth)
-    room.check_may_grow(transfers[0].route.destination.connection, growth)
+    connection, options = transfers[0].route.destination.connection, transfers[0].options
+    try:
+        room.check_growth(connection, state, plan, growth, allowed=options.allocate_hugepages)
+    except TooFewPagesError as error:
+        hint = "pass --allocate-hugepages, or make the pools at boot with `vmplace host-config`"
+        raise error.reworded(f"{state.host.name}: {error.message}", hint) from error
     return growth
 
 
