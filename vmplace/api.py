@@ -11,7 +11,6 @@ from vmplace.errors import UsageError
 from vmplace.files import read_bytes
 from vmplace.host.model import Host
 from vmplace.inventory.source import Source, find_host
-from vmplace.inventory.waiverfile import read_waivers
 from vmplace.model.plan import Plan
 from vmplace.model.request import Spec
 from vmplace.notice import Notice
@@ -21,7 +20,7 @@ from vmplace.spec.merge import merge
 from vmplace.tuning.cmdline import cmdline_text
 from vmplace.workflow.apply.applying import Apply
 from vmplace.workflow.apply.checks import ApplyOptions
-from vmplace.workflow.auditing import AuditInputs, audit_host, check_names
+from vmplace.workflow.auditing import AuditInputs, audit_host, check_names, waivers_in
 from vmplace.workflow.operator import Operator
 from vmplace.workflow.plan.definitions import domain_trees
 from vmplace.workflow.plan.planning import PlanRequest
@@ -89,7 +88,7 @@ def audit_domains(
     inputs = AuditInputs(
         targets=[os.fspath(domain) for domain in domains],
         host_source=None if host is None else os.fspath(host),
-        waivers=[waiver for path in waivers for waiver in read_waivers(Path(path))],
+        waivers=waivers_in([Path(path) for path in waivers]),
         policy=_path(policy),
     )
     found = audit_host(inputs, uri)

@@ -1,15 +1,12 @@
 """`vmplace audit`."""
 
-import shlex
 import sys
-from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import click
 from click.core import ParameterSource
 
-from vmplace.audit.catalog import RULES, any_remedy, find_rule
-from vmplace.audit.waivers import Waiver
+from vmplace.audit.catalog import RULES, find_rule
 from vmplace.cli.fleet_option import fleet_option
 from vmplace.cli.options import (
     PATH,
@@ -19,13 +16,20 @@ from vmplace.cli.options import (
     node_memory_option,
     policy_option,
 )
-from vmplace.cli.output import notice, working
+from vmplace.cli.output import notice, say, terminal, working
 from vmplace.cli.saving import file_option, spare_inputs
 from vmplace.errors import SystemFailureError, UsageError
 from vmplace.files import write_files
-from vmplace.phrases import SEE_FULL, abridged, count_of, name_list
+from vmplace.phrases import SEE_FULL, abridged, count_of
 from vmplace.report import audittext, auditview
-from vmplace.workflow.auditing import Audit, AuditInputs, audit_host, check_names
+from vmplace.workflow.auditing import (
+    Audit,
+    AuditInputs,
+    Audits,
+    audit_hosts,
+    audit_notices,
+    waivers_in,
+)
 
 _MOST_OBSTACLES = 10
 
@@ -107,71 +111,30 @@ def command(
         raise UsageError(
             f"--fix makes a plan, which has no {output_format} form here", "drop --format"
         )
-    waivers: list[Waiver] = []
-    for path in waiver_files:
-        from vmplace.inventory.waiverfile import read_waivers  # YAML is slow to import
-
-        waivers += read_waivers(path)
-    inputs = AuditInputs(targets, host_source, node_memory_kib, waivers, policy)
+    inputs = AuditInputs(targets, host_source, node_memory_kib, waivers_in(waiver_files), policy)
     if fleet and (uris or host_source or node_memory_kib or fix):
         raise UsageError(
             "--fleet cannot go with --connect, --host, --node-memory or --fix",
             "drop that option; run --fix once for each host",
         )
-    audits, failures, unreached = (
-        _audit_fleet(inputs, fleet) if fleet else (*_audit_all(inputs, uris), None)
-    )
+    found = audit_hosts(inputs, uris, fleet, terminal(yes=False))
+    audits = found.audits
     if output:
         files = (vm.file for audit in audits for vm in audit.scene.vms)
         spare_inputs(output, [host_source, policy, fleet, *waiver_files, *files])
     if fix:
         sys.exit(_fix(audits[0], inputs, output_format, output))
-    _deliver(_formatted(audits, failures, unreached, output_format), output)
-    click.echo(f"audited {auditview.summary(audits)}", err=True)
-    _notices(audits, inputs)
-    if output_format == "table" and len(audits) == 1 and not fleet and _may_be_fixed(audits[0]):
-        click.echo("next: add --fix -o fix.json, for a plan that mends what it can", err=True)
+    _deliver(_formatted(found, output_format), output)
+    say(f"audited {auditview.summary(audits)}")
+    notice(*audit_notices(audits, inputs))
+    if output_format == "table" and len(audits) == 1 and not fleet and audits[0].may_be_fixed:
+        say("next: add --fix -o fix.json, for a plan that mends what it can")
     faults = any(audit.report.faults for audit in audits)
-    sys.exit(SystemFailureError.exit_status if failures else int(faults))
+    sys.exit(SystemFailureError.exit_status if found.failures else int(faults))
 
 
-def _audit_fleet(
-    inputs: AuditInputs, fleet: Path
-) -> tuple[list[Audit], dict[str, str], dict[str, str] | None]:
-    from vmplace.workflow.fleet_audit import audit_fleet
-
-    with working("auditing the hosts"):
-        found = audit_fleet(inputs, fleet)
-    for text in found.failures.values():
-        notice(text)
-    return found
-
-
-def _audit_all(inputs: AuditInputs, uris: Sequence[str]) -> tuple[list[Audit], dict[str, str]]:
-    """In a fleet, a host that is down does not stop the others."""
-    audits, failures = [], {}
-    for uri in uris or (None,):
-        try:
-            audits.append(audit_host(inputs, uri))
-        except SystemFailureError as error:
-            if uri is None:
-                offline = "or audit files, as in: vmplace audit FILE... --host SRC"
-                raise error.reworded(error.message, f"{error.hint}; {offline}") from error
-            if len(uris) == 1:
-                raise
-            failures[uri] = error.message
-            notice(f"{error.message}; {error.hint}")
-    if not failures:
-        check_names(inputs, audits)
-    return audits, failures
-
-
-def _formatted(
-    audits: Sequence[Audit],
-    failures: Mapping[str, str],
-    unreached: Mapping[str, str] | None,
-    output_format: str,
-) -> str:
+def _formatted(found: Audits, output_format: str) -> str:
+    audits, failures, unreached = found
     if output_format == "table":
         return audittext.audit_text(audits)
     if output_format == "html":
@@ -192,32 +155,16 @@ def _deliver(text: str, output: Path | None) -> None:
         write_files({output: click.unstyle(text)})
 
 
-def _notices(audits: Sequence[Audit], inputs: AuditInputs) -> None:
-    if inputs.host_source and not inputs.targets and audits[0].uri is None:
-        notice("only the host was audited; name domain XML files, or pass --connect URI")
-    for waiver in inputs.waivers:
-        used = (
-            waiver.covers(w.finding, a.scene.host.name) for a in audits for w in a.report.waived
-        )
-        if not any(used):
-            notice(f"{waiver.where}: this waiver of {waiver.rule} matches no finding")
-
-
-def _may_be_fixed(audit: Audit) -> bool:
-    whole = all(vm.fragment is None for vm in audit.scene.vms)
-    return whole and any_remedy(audit.report.faults)
-
-
 def _fix(audit: Audit, inputs: AuditInputs, output_format: str, output: Path | None) -> int:
     """Deliver the plan as JSON, unless a table is asked for or there is room for both."""
     from vmplace.inventory.planfile import dump_plan
-    from vmplace.planner.moves.result import has_moved
+    from vmplace.report import auditfix
     from vmplace.report.plantable import plan_table
     from vmplace.workflow.fixing import plan_fix
 
     with working("looking for the fewest moves"):
         fix = plan_fix(audit, inputs.waivers)
-    click.echo(f"audited {auditview.summary([audit])}", err=True)
+    say(f"audited {auditview.summary([audit])}")
     if fix.plan is None:
         notice("no plan was found that helps" if fix.left else "no plan: no domain needs to move")
     else:
@@ -227,24 +174,14 @@ def _fix(audit: Audit, inputs: AuditInputs, output_format: str, output: Path | N
             _deliver(dump_plan(fix.plan), output)
         if as_table:
             click.echo(plan_table(fix.plan))
-        for verb, moved in (("moves", True), ("completes or repins", False)):
-            if names := [vm.name for vm in fix.plan.vms if has_moved(vm) == moved]:
-                click.echo(f"the plan {verb} {name_list(names)}", err=True)
+        say(*auditfix.changed_lines(fix.plan))
         notice(*fix.plan.notices)
-        live = " --live" if any(vm.running for vm in audit.scene.vms) else ""
-        short = any(finding.rule == "hugepage-node-shortfall" for finding in fix.left)
-        options = live + " --allocate-hugepages" * short
-        saved = shlex.quote(str(output or "PLAN.json"))
-        if audit.uri is None:
-            click.echo(f"to write the mended XML: vmplace plan {saved} --out-dir DIR", err=True)
-        if output is None:
-            click.echo("no file was written; -o PLAN.json saves the plan", err=True)
-        click.echo(f"next: vmplace apply {saved}{options}", err=True)
+        say(*auditfix.next_steps(audit, fix, output))
     obstacles, more = abridged(fix.obstacles, _MOST_OBSTACLES)
     notice(*obstacles)
     if more:
         notice(f"{count_of(more, 'more domain')} cannot move {SEE_FULL}")
     if fix.left:
-        click.echo(f"\nthis leaves {count_of(len(fix.left), 'finding')}:\n", err=True)
-        click.echo("\n".join(audittext.finding_lines(fix.left)).rstrip(), err=True)
+        say(f"\nthis leaves {count_of(len(fix.left), 'finding')}:\n")
+        say("\n".join(audittext.finding_lines(fix.left)).rstrip())
     return int(bool(fix.left))

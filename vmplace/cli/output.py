@@ -14,10 +14,10 @@ from vmplace.errors import NotConfirmedError
 from vmplace.workflow.operator import Operator
 
 
-def say(text: str) -> None:
-    """Write a line to standard error. That nobody reads it is no reason to stop a change."""
+def say(*lines: str) -> None:
+    """Write lines to standard error. That nobody reads them is no reason to stop a change."""
     try:
-        click.echo(text, err=True)
+        click.echo("".join(f"{line}\n" for line in lines), nl=False, err=True)
     except OSError:
         drop_unwritten()
 
@@ -33,8 +33,7 @@ def drop_unwritten() -> None:
 
 def notice(*texts: str) -> None:
     """Tell the user things that are not part of the result, on a line each."""
-    for text in texts:
-        say(f"{click.style('notice:', fg='yellow')} {text}")
+    say(*(f"{click.style('notice:', fg='yellow')} {text}" for text in texts))
 
 
 @contextmanager

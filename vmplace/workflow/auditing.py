@@ -1,11 +1,13 @@
 """Gathering a host, its state and its domains, and auditing them."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
+from typing import NamedTuple
 
+from vmplace.audit.catalog import any_remedy
 from vmplace.audit.findings import Report
 from vmplace.audit.run import audit
 from vmplace.audit.scene import Scene
@@ -20,8 +22,10 @@ from vmplace.inventory.lenient import read_files, read_guests
 from vmplace.inventory.source import Source, opened, read_inventory
 from vmplace.inventory.state import state_of
 from vmplace.model.state import ExistingDomain
+from vmplace.notice import Notice
 from vmplace.runtime.process import Region, Thread, read_process, read_threads
 from vmplace.runtime.system import ARCHIVED, System, local_system, read_system
+from vmplace.workflow.operator import Operator
 from vmplace.xmlparse import Element
 
 _SAMPLE_SECONDS = 1.0  # over which this machine's interrupts are counted
@@ -52,6 +56,75 @@ class Audit:
     def definitions(self) -> Mapping[str, Element]:
         """Each VM's definition as a tree, which only a fix needs."""
         return {name: parse_domain(xml, name) for name, xml in self.xml.items()}
+
+    @property
+    def may_be_fixed(self) -> bool:
+        """Whether `--fix` has whole domains to work on, and a remedy for one of the findings."""
+        whole = all(vm.fragment is None for vm in self.scene.vms)
+        return whole and any_remedy(self.report.faults)
+
+
+class Audits(NamedTuple):
+    """The audits of one host or several."""
+
+    audits: list[Audit]
+    failures: Mapping[str, str]  # the error for each URI that was not reached
+    unreached: Mapping[str, str] | None = None  # with a fleet file, the host's name for each
+
+
+def waivers_in(paths: Sequence[Path]) -> list[Waiver]:
+    """The waivers of all these files."""
+    if not paths:
+        return []
+    from vmplace.inventory.waiverfile import read_waivers  # YAML is slow to import
+
+    return [waiver for path in paths for waiver in read_waivers(path)]
+
+
+def audit_hosts(
+    inputs: AuditInputs, uris: Sequence[str], fleet: Path | None, operator: Operator
+) -> Audits:
+    """Audit a fleet, or else each connection. Among several hosts, one may be down."""
+    if fleet:
+        from vmplace.workflow.fleet_audit import audit_fleet
+
+        with operator.working("auditing the hosts"):
+            found = audit_fleet(inputs, fleet)
+        for uri, text in found.failures.items():
+            operator.notice(Notice("unreachable", text, uri))
+    else:
+        found = _audit_each(inputs, uris, operator)
+    if not found.failures:
+        check_names(inputs, found.audits)
+    return found
+
+
+def _audit_each(inputs: AuditInputs, uris: Sequence[str], operator: Operator) -> Audits:
+    audits, failures = [], {}
+    for uri in uris or (None,):
+        try:
+            audits.append(audit_host(inputs, uri))
+        except SystemFailureError as error:
+            if uri is None:
+                offline = "or audit files, as in: vmplace audit FILE... --host SRC"
+                raise error.reworded(error.message, f"{error.hint}; {offline}") from error
+            if len(uris) == 1:
+                raise
+            failures[uri] = error.message
+            operator.notice(error.as_notice())
+    return Audits(audits, failures)
+
+
+def audit_notices(audits: Sequence[Audit], inputs: AuditInputs) -> Iterator[Notice]:
+    """A notice for each sign that the audit did not cover what the user meant."""
+    if inputs.host_source and not inputs.targets and audits[0].uri is None:
+        text = "only the host was audited; name domain XML files, or pass --connect URI"
+        yield Notice("host-only", text)
+    waived = [(w.finding, audit.scene.host.name) for audit in audits for w in audit.report.waived]
+    for waiver in inputs.waivers:
+        if not any(waiver.covers(finding, host) for finding, host in waived):
+            text = f"{waiver.where}: this waiver of {waiver.rule} matches no finding"
+            yield Notice("unused-waiver", text)
 
 
 def audit_host(inputs: AuditInputs, uri: str | None = None) -> Audit:

@@ -2,25 +2,16 @@
 
 from dataclasses import replace
 from pathlib import Path
-from typing import NamedTuple
 
 from vmplace.errors import UsageError
 from vmplace.inventory.domains import sort_targets
 from vmplace.inventory.fleet import read_distinct
 from vmplace.model.fleet import Fleet, FleetHost
 from vmplace.spec.fleet import read_fleet_file
-from vmplace.workflow.auditing import Audit, AuditInputs, check_names, judged, observe
+from vmplace.workflow.auditing import AuditInputs, Audits, judged, observe
 
 
-class FleetAudit(NamedTuple):
-    """The audits, and for each URI that was not reached, the error and the host's name."""
-
-    audits: list[Audit]
-    failures: dict[str, str]
-    unreached: dict[str, str]
-
-
-def audit_fleet(inputs: AuditInputs, path: Path) -> FleetAudit:
+def audit_fleet(inputs: AuditInputs, path: Path) -> Audits:
     """The audit of each host among the others."""
     names, paths = sort_targets(inputs.targets)
     if paths:
@@ -28,7 +19,6 @@ def audit_fleet(inputs: AuditInputs, path: Path) -> FleetAudit:
             f"{paths[0]} belongs to no host of the fleet", "list it under existing: of its host"
         )
     file = read_fleet_file(path)
-
     only = frozenset(names)
     found, causes = read_distinct(file, inputs.policy, lambda source: observe(source, names))
     reached = (entry for entry in file.hosts if entry.name in found)
@@ -37,8 +27,6 @@ def audit_fleet(inputs: AuditInputs, path: Path) -> FleetAudit:
         replace(seen, scene=replace(seen.scene, fleet=fleet), only=only) for seen in found.values()
     )
     audits = [judged(seen, inputs.waivers) for seen in among]
-    if not causes:
-        check_names(inputs, audits)
     unreached = {file.entry(name).uri or name: name for name in causes}
     failures = {uri: f"{name} is left out: {causes[name]}" for uri, name in unreached.items()}
-    return FleetAudit(audits, failures, unreached)
+    return Audits(audits, failures, unreached)
