@@ -27,6 +27,11 @@ class Define:
     wanted: str = field(repr=False)
     stored: str | None = field(default=None, repr=False)  # the outcome: what libvirt made of it
 
+    @classmethod
+    def over(cls, guest: Guest, root: Element) -> "Define":
+        """The step that gives an existing domain this definition."""
+        return cls(guest.name, guest.uuid, _definition(guest), to_text(root))
+
     def do(self, connection: Connection) -> "Define":
         """Define the domain, unless someone has changed it since it was read."""
         guest = find_guest(connection, self.uuid)

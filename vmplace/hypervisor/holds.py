@@ -4,9 +4,8 @@ from collections.abc import Collection
 from dataclasses import dataclass
 
 from vmplace.domain.hold import NAMESPACE, PREFIX, hold_xml, is_held
-from vmplace.domain.read import parse_domain
-from vmplace.hypervisor.connection import Connection, failing, libvirt
-from vmplace.hypervisor.inventory import Guest, find_guest
+from vmplace.hypervisor.connection import Connection, libvirt
+from vmplace.hypervisor.inventory import Guest, acting_on, find_guest
 from vmplace.hypervisor.steps import PreemptedError, Undo
 from vmplace.notice import Notice
 
@@ -22,7 +21,7 @@ class Hold:
     def do(self, connection: Connection) -> "Hold":
         """Set or lift it, unless someone else just has."""
         guest = find_guest(connection, self.uuid)
-        if guest is None or on_hold(guest) == self.after:
+        if guest is None or is_held(guest.definition()) == self.after:
             raise PreemptedError(f'"{self.name}" was changed by someone else just now')
         _set(connection, guest, self.after)
         return self
@@ -30,7 +29,7 @@ class Hold:
     def assess(self, connection: Connection, stopping: Collection[str] = ()) -> Undo | None:
         """Nothing if it is as before, or if the domain is gone."""
         guest = find_guest(connection, self.uuid)
-        if guest is None or on_hold(guest) != self.after:
+        if guest is None or is_held(guest.definition()) != self.after:
             return None
         return Undo(self.name, "lift its hold" if self.after else "put it on hold again")
 
@@ -41,15 +40,10 @@ class Hold:
         return None
 
 
-def on_hold(guest: Guest) -> bool:
-    """Whether a domain of the connection is on hold."""
-    return is_held(parse_domain(guest.xml, guest.name))
-
-
 def _set(connection: Connection, guest: Guest, held: bool) -> None:
     api = libvirt()
-    entry = hold_xml(parse_domain(guest.xml, guest.name)) if held else None
+    entry = hold_xml(guest.definition()) if held else None
     flags = api.VIR_DOMAIN_AFFECT_CONFIG if guest.persistent else api.VIR_DOMAIN_AFFECT_LIVE
-    with failing(f'{"record" if held else "lift"} the hold of "{guest.name}"'):
-        domain = connection.raw.lookupByUUIDString(guest.uuid)
+    action = f'{"record" if held else "lift"} the hold of "{guest.name}"'
+    with acting_on(connection, guest.uuid, action) as domain:
         domain.setMetadata(api.VIR_DOMAIN_METADATA_ELEMENT, entry, PREFIX, NAMESPACE, flags)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from vmplace.hypervisor import notes
 from vmplace.hypervisor.connection import Connection, failing
+from vmplace.hypervisor.inventory import capabilities_of
 from vmplace.xmlparse import parse_xml
 
 _NAME = "id"
@@ -28,7 +29,7 @@ class Identity:
 def identity_of(connection: Connection) -> Identity:
     """The identity as it is now. Nothing is changed."""
     with failing(f"identify the host behind {connection.uri}"):
-        root = parse_xml(connection.raw.getCapabilities().encode(), connection.uri)
+        root = parse_xml(capabilities_of(connection), connection.uri)
         hostname = connection.raw.getHostname()
     return Identity(root.findtext("host/uuid") or "", hostname, id_of(connection))
 

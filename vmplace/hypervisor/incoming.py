@@ -7,7 +7,7 @@ from lxml import etree
 
 from vmplace.domain.edit import add
 from vmplace.hypervisor.connection import libvirt
-from vmplace.idset import format_ids
+from vmplace.idset import IdSet, format_ids
 
 # From 11.0 until a fix of June 2025, XMLDesc waits 30 s for the migration to end, and then fails.
 HIDES_ITS_XML = range(11_000_000, 11_005_000)
@@ -32,21 +32,22 @@ def outline(domain: Any) -> bytes:
 
     It lacks the page size, so the guest counts on ordinary pages besides any huge ones in use.
     """
-    api, root = libvirt(), etree.Element("domain", type="kvm")
-    pins = domain.vcpuPinInfo(api.VIR_DOMAIN_AFFECT_LIVE)
+    live, root = libvirt().VIR_DOMAIN_AFFECT_LIVE, etree.Element("domain", type="kvm")
+    pins = domain.vcpuPinInfo(live)
     add(root, "name", domain.name())
     add(root, "uuid", domain.UUIDString())
     add(root, "memory", domain.maxMemory(), unit="KiB")
     add(root, "vcpu", len(pins))
     cputune = add(root, "cputune")
     for vcpu, pin in enumerate(pins):
-        add(cputune, "vcpupin", vcpu=vcpu, cpuset=_cpuset(pin))
-    add(cputune, "emulatorpin", cpuset=_cpuset(domain.emulatorPinInfo(api.VIR_DOMAIN_AFFECT_LIVE)))
-    numa = domain.numaParameters(api.VIR_DOMAIN_AFFECT_LIVE)
+        add(cputune, "vcpupin", vcpu=vcpu, cpuset=format_ids(ids_in(pin)))
+    add(cputune, "emulatorpin", cpuset=format_ids(ids_in(domain.emulatorPinInfo(live))))
+    numa = domain.numaParameters(live)
     if nodes := numa.get("numa_nodeset"):
         add(add(root, "numatune"), "memory", mode=_MEMORY_MODES[numa["numa_mode"]], nodeset=nodes)
     return etree.tostring(root)
 
 
-def _cpuset(cpu_map: Sequence[bool]) -> str:
-    return format_ids(cpu for cpu, allowed in enumerate(cpu_map) if allowed)
+def ids_in(cpu_map: Sequence[bool]) -> IdSet:
+    """The CPUs that one of libvirt's CPU maps allows."""
+    return frozenset(cpu for cpu, allowed in enumerate(cpu_map) if allowed)

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -18,7 +19,7 @@ from vmplace.hypervisor.connection import Connection, embed_root, failing, libvi
 from vmplace.hypervisor.incoming import HIDES_ITS_XML, is_incoming, outline
 from vmplace.hypervisor.xen import ask_xen
 from vmplace.model.placement import Placement
-from vmplace.xmlparse import parse_xml
+from vmplace.xmlparse import Element, parse_xml
 
 
 @dataclass(frozen=True, repr=False)  # its XML may hold passwords
@@ -41,6 +42,10 @@ class Guest:
     def number(self) -> int:
         """libvirt's id, which is higher for a guest that started later. 0 if it is shut off."""
         return int((self.run_id or "0").partition(":")[0])
+
+    def definition(self) -> Element:
+        """Its stored definition, parsed anew, so the caller may change it."""
+        return parse_domain(self.xml, f'domain "{self.name}"')
 
     def placement(self) -> Placement:
         """Where it runs now. `inventory.domains.from_guest` reads all of it."""
@@ -98,6 +103,13 @@ def _read_guest(connection: Connection, domain: Any) -> Guest:
     )
 
 
+@contextmanager
+def acting_on(connection: Connection, uuid: str, action: str) -> Iterator[Any]:
+    """libvirt's domain with this UUID. Errors in the block become "cannot `action`: reason"."""
+    with failing(action):
+        yield connection.raw.lookupByUUIDString(uuid)
+
+
 def if_supported(call: Any, *args: Any) -> Any:
     """The result of a libvirt call, or None from a driver that does not have it."""
     try:
@@ -125,7 +137,7 @@ def _pid(uri: str, name: str) -> int | None:
 def read_host(connection: Connection) -> Host:
     """The host behind a connection. Under Xen, this machine's sysfs would show only Domain-0."""
     with failing(f"read the host behind {connection.uri}"):
-        reported = _reported_host(connection)
+        reported = reported_host(connection)
         near = connection.local and reported.hypervisor != "xen"
         host = prefer_local(reported) if near else reported
         if host is reported:
@@ -151,13 +163,19 @@ def read_host(connection: Connection) -> Host:
 def read_node(connection: Connection, node: int) -> Node | None:
     """One node with its pools of huge pages as they are now, if the host still has it."""
     with failing(f"read the huge pages of node {node}"):
-        found = _reported_host(connection).node.get(node)
+        found = reported_host(connection).node.get(node)
         return found and _with_free_pages(connection, found)
 
 
-def _reported_host(connection: Connection) -> Host:
-    capabilities = connection.raw.getCapabilities().encode()
-    return read_capabilities(capabilities, f"the capabilities of {connection.uri}")
+def capabilities_of(connection: Connection) -> bytes:
+    """libvirt's description of the host, as XML."""
+    with failing(f"read the capabilities of {connection.uri}"):
+        return str(connection.raw.getCapabilities()).encode()
+
+
+def reported_host(connection: Connection) -> Host:
+    """The host as libvirt's capabilities describe it, which may be out of date."""
+    return read_capabilities(capabilities_of(connection), f"the capabilities of {connection.uri}")
 
 
 def _with_free_pages(connection: Connection, node: Node) -> Node:

@@ -8,7 +8,6 @@ import heapq
 import json
 import os
 import re
-import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
@@ -27,7 +26,7 @@ from vmplace.formats.codec import dump_document, from_json, load_document, to_js
 from vmplace.formats.stored import JOURNAL
 from vmplace.hypervisor.connection import Access, connect
 from vmplace.hypervisor.definitions import Define
-from vmplace.hypervisor.history import folder_of, folders_of, label, state_dir
+from vmplace.hypervisor.history import folder_of, folders_of, label, state_dir, utc_now
 from vmplace.hypervisor.holds import Hold
 from vmplace.hypervisor.hostrecord import RecordPolicy
 from vmplace.hypervisor.identity import give_id, identity_of
@@ -219,8 +218,7 @@ class Journals:
         entry = JournalFile(
             entries[-1].number + 1 if entries else 1, command, "running", self.folder
         )
-        now = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime())
-        journal = Journal(now, changes, os.urandom(8).hex())
+        journal = Journal(utc_now(), changes, os.urandom(8).hex())
         entry.write(journal)
         with _state_access(self.folder):
             for old in [e for e in entries if e.command == command and e.finished][:-KEPT]:

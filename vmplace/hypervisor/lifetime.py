@@ -8,7 +8,7 @@ from vmplace.errors import OvertakenError
 from vmplace.hypervisor.comparison import same_definition
 from vmplace.hypervisor.connection import Connection, failing
 from vmplace.hypervisor.definitions import moved_away, name_taken, saved_states, undefine
-from vmplace.hypervisor.inventory import Guest, find_guest
+from vmplace.hypervisor.inventory import Guest, acting_on, find_guest
 from vmplace.hypervisor.steps import PreemptedError, Undo
 from vmplace.notice import Notice
 
@@ -26,7 +26,7 @@ class Autostart:
         guest = find_guest(connection, self.uuid)
         if guest is None or guest.autostart == self.after:
             raise PreemptedError(f'"{self.name}" was changed by someone else just now')
-        _set_autostart(connection, self.name, self.uuid, self.after)
+        set_autostart(connection, self.name, self.uuid, self.after)
         return self
 
     def assess(self, connection: Connection, stopping: Collection[str] = ()) -> Undo | None:
@@ -38,13 +38,14 @@ class Autostart:
 
     def undo(self, connection: Connection) -> Notice | None:
         """Switch it back."""
-        _set_autostart(connection, self.name, self.uuid, not self.after)
+        set_autostart(connection, self.name, self.uuid, not self.after)
         return None
 
 
-def _set_autostart(connection: Connection, name: str, uuid: str, on: bool) -> None:
-    with failing(f'set the autostart of "{name}"'):
-        connection.raw.lookupByUUIDString(uuid).setAutostart(int(on))
+def set_autostart(connection: Connection, name: str, uuid: str, on: bool) -> None:
+    """Say whether a domain starts with its host."""
+    with acting_on(connection, uuid, f'set the autostart of "{name}"') as domain:
+        domain.setAutostart(int(on))
 
 
 def why_it_stays(connection: Connection, guest: Guest) -> str | None:
@@ -110,7 +111,7 @@ class Prune:
         with failing(f'restore "{self.name}"'):
             connection.raw.defineXML(self.before)
         if self.autostart:
-            _set_autostart(connection, self.name, self.uuid, True)
+            set_autostart(connection, self.name, self.uuid, True)
         return None
 
     def _is_as_before(self, guest: Guest) -> bool:

@@ -23,6 +23,7 @@ from vmplace.formats.codec import dump_document, from_json, load_document
 from vmplace.formats.stored import LOCK
 from vmplace.hypervisor import notes
 from vmplace.hypervisor.connection import Connection, embed_root, failing, libvirt
+from vmplace.hypervisor.history import utc_now
 from vmplace.notice import Notice
 
 VERSION = 1
@@ -72,9 +73,8 @@ def this_process() -> Holder:
     user = f"user {os.getuid()}"
     with suppress(KeyError):
         user = pwd.getpwuid(os.getuid()).pw_name
-    now = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime())
     user = os.environ.get("SUDO_USER") or user
-    return Holder(user, os.uname().nodename, os.getpid(), now, _pid_space())
+    return Holder(user, os.uname().nodename, os.getpid(), utc_now(), _pid_space())
 
 
 def _pid_space() -> str:

@@ -1,14 +1,15 @@
 """Moving a running guest's threads and memory. The stored definition is not touched."""
 
 import os
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 from vmplace.errors import LibvirtFailedError
 from vmplace.hypervisor.connection import Connection, failing, libvirt
-from vmplace.hypervisor.inventory import Guest, find_guest, if_supported
+from vmplace.hypervisor.incoming import ids_in
+from vmplace.hypervisor.inventory import Guest, acting_on, find_guest, if_supported
 from vmplace.hypervisor.steps import PreemptedError, Undo
 from vmplace.idset import EMPTY, IdSet, format_ids
 from vmplace.model.placement import Placement
@@ -96,8 +97,7 @@ class Repin:
 
     def _set(self, connection: Connection, pins: Pins) -> None:
         live = libvirt().VIR_DOMAIN_AFFECT_LIVE
-        with failing(f'move the running "{self.name}"'):
-            domain = connection.raw.lookupByUUIDString(self.uuid)
+        with acting_on(connection, self.uuid, f'move the running "{self.name}"') as domain:
             for vcpu, cpus in pins.vcpus.items():
                 domain.pinVcpu(vcpu, _cpu_map(cpus))  # always live, in every driver
             if pins.emulator:
@@ -137,7 +137,7 @@ def plan_repin(connection: Connection, guest: Guest, wanted: Pins) -> Repin | No
 def online_cpus(connection: Connection) -> IdSet:
     """The host's CPUs that are online at this moment, by its sysfs."""
     with failing(f"read the CPUs behind {connection.uri}"):
-        return _ids(connection.raw.getCPUMap()[1])
+        return ids_in(connection.raw.getCPUMap()[1])
 
 
 def _observe(connection: Connection, guest: Guest) -> tuple[Pins, Pins]:
@@ -158,19 +158,15 @@ def _observe(connection: Connection, guest: Guest) -> tuple[Pins, Pins]:
 def _affinities(domain: Any, pid: int | None) -> Pins:
     live = libvirt().VIR_DOMAIN_AFFECT_LIVE
     vcpus, maps = domain.vcpus()
-    emulator = _ids(if_supported(domain.emulatorPinInfo, live) or ())
+    emulator = ids_in(if_supported(domain.emulatorPinInfo, live) or ())
     if pid and emulator:
         with suppress(OSError):
             emulator = frozenset(os.sched_getaffinity(pid))
     return Pins(
-        {vcpu[0]: _ids(cpus) for vcpu, cpus in zip(vcpus, maps, strict=True)},
+        {vcpu[0]: ids_in(cpus) for vcpu, cpus in zip(vcpus, maps, strict=True)},
         emulator,
-        {thread: _ids(cpus) for thread, cpus in if_supported(domain.ioThreadInfo, live) or ()},
+        {thread: ids_in(cpus) for thread, cpus in if_supported(domain.ioThreadInfo, live) or ()},
     )
-
-
-def _ids(cpu_map: Sequence[bool]) -> IdSet:
-    return frozenset(cpu for cpu, allowed in enumerate(cpu_map) if allowed)
 
 
 def _cpu_map(cpus: IdSet) -> tuple[bool, ...]:

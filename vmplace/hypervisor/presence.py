@@ -6,10 +6,8 @@ from pathlib import Path
 from typing import Any, NamedTuple, cast
 
 from vmplace.domain.attached import Kind, Resource
-from vmplace.host.capabilities import read_capabilities
 from vmplace.hypervisor.connection import Connection, embed_root, failing, libvirt
-from vmplace.hypervisor.inventory import if_supported
-from vmplace.idset import IdSet
+from vmplace.hypervisor.inventory import capabilities_of, if_supported
 from vmplace.xmlparse import Element, parse_xml
 
 _NETWORK_SOCKETS = ("/run/libvirt/libvirt-sock", "/run/libvirt/virtnetworkd-sock")
@@ -110,19 +108,9 @@ def under_snapshots(connection: Connection, uuid: str) -> set[str]:
     return {source.get("file") or source.get("dev") or "" for source in sources}
 
 
-def known_cpus(connection: Connection) -> IdSet:
-    """The CPUs in libvirt's capabilities, which may be out of date."""
-    return read_capabilities(_capabilities(connection), connection.uri).cpus
-
-
 def guest_types(connection: Connection) -> set[tuple[str | None, str | None]] | None:
     """Each domain type and architecture that QEMU's driver has an emulator for, or None."""
     if not connection.qemu:
         return None
-    arches = parse_xml(_capabilities(connection), connection.uri).iterfind("guest/arch")
+    arches = parse_xml(capabilities_of(connection), connection.uri).iterfind("guest/arch")
     return {(d.get("type"), arch.get("name")) for arch in arches for d in arch.iterfind("domain")}
-
-
-def _capabilities(connection: Connection) -> bytes:
-    with failing(f"read the capabilities of {connection.uri}"):
-        return str(connection.raw.getCapabilities()).encode()

@@ -5,7 +5,9 @@ from contextlib import suppress
 
 from vmplace.domain.adopt import adopt
 from vmplace.errors import InputError, NotOursError, OnHoldError, UnchangeableError
+from vmplace.host.model import Host
 from vmplace.inventory.state import Inventory
+from vmplace.model.domain import Domain
 from vmplace.model.request import VmRequest
 from vmplace.model.stated import lift_hint
 from vmplace.planner.moves.domains import present_policy
@@ -35,14 +37,17 @@ def movable_request(inventory: Inventory, name: str, *, transient: bool = False)
         raise UnchangeableError(
             f'"{name}" is transient, so it has no definition to change', "define it"
         ).about(name)
-    placement = domain.stored.placement
-    policy = None if domain.stored.placed_by_vmplace else present_policy(state.host, placement)
+    request = as_it_is(state.host, domain.stored, domain.file)
+    return adopt(inventory.definitions[name], request, domain.stored)
+
+
+def as_it_is(host: Host, domain: Domain, file: str | None = None) -> VmRequest:
+    """A request to place a domain with the CPU policy and the memory mode that it has on `host`."""
+    name, placement = domain.name, domain.placement
+    policy = None if domain.placed_by_vmplace else present_policy(host, placement)
     modes = {cell.mode for cell in placement.cells}
     mode = modes.pop() if len(modes) == 1 and placement.memory_nodes else None
-    request = VmRequest.of(
-        name, cpus=policy, memory_mode=mode, domain=domain.file or name, file=domain.file
-    )
-    return adopt(inventory.definitions[name], request, domain.stored)
+    return VmRequest.of(name, cpus=policy, memory_mode=mode, domain=file or name, file=file)
 
 
 def movable_requests(inventory: Inventory, names: Iterable[str]) -> list[VmRequest]:

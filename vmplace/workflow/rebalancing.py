@@ -8,7 +8,6 @@ from urllib.parse import urlsplit
 
 from vmplace.domain.memory import bind_memory
 from vmplace.domain.pins import place_threads
-from vmplace.domain.write import to_text
 from vmplace.errors import OvertakenError
 from vmplace.hypervisor.connection import Connection, connect
 from vmplace.hypervisor.definitions import Define
@@ -115,4 +114,4 @@ def _redefine(guest: Guest, new: Placement) -> Define | None:
     )
     place_threads(found.root, stored, new)
     bind_memory(found.root, stored, new)
-    return Define(guest.name, guest.uuid, guest.xml.decode(), to_text(found.root))
+    return Define.over(guest, found.root)

@@ -12,7 +12,7 @@ from vmplace.domain.migrating import cpu_model_xml
 from vmplace.domain.read import parse_domain
 from vmplace.domain.storage import Medium, Store, stores
 from vmplace.hypervisor.connection import Connection, failing, libvirt
-from vmplace.hypervisor.inventory import Guest, if_supported
+from vmplace.hypervisor.inventory import Guest, acting_on, if_supported
 from vmplace.hypervisor.migration.volumes import Sight, Storage
 from vmplace.xmlparse import Element, parse_xml
 
@@ -46,7 +46,6 @@ class Departure:
     hindrances: tuple[str, ...]  # snapshots and jobs, each in a few words
     storage: tuple[Held, ...]
     origin: Connection
-    host_uuid: str | None
     host_cpu: frozenset[str]  # its host's model and features, if the guest is given all of those
 
     @property
@@ -61,12 +60,11 @@ class Departure:
 
 
 def read_departure(connection: Connection, guest: Guest) -> Departure:
-    """It needs a writable connection, as the XML has the guest's secrets."""
+    """Read a domain for migration. The connection must be writable, to show its secrets."""
     api, source = libvirt(), f'domain "{guest.name}"'
-    root = parse_domain(guest.xml, source)
+    root = guest.definition()
     stored, live = root if guest.persistent else None, None
-    with failing(f'read "{guest.name}"'):
-        domain = connection.raw.lookupByUUIDString(guest.uuid)
+    with acting_on(connection, guest.uuid, f'read "{guest.name}"') as domain:
         if guest.running:
             xml = domain.XMLDesc(api.VIR_DOMAIN_XML_MIGRATABLE | api.VIR_DOMAIN_XML_SECURE)
             root = live = parse_domain(xml.encode(), source)
@@ -85,7 +83,6 @@ def read_departure(connection: Connection, guest: Guest) -> Departure:
             hindrances=tuple(name for name, found in hindrances.items() if found),
             storage=tuple(held_by(connection, guest)),
             origin=connection,
-            host_uuid=host_uuid(connection),
             host_cpu=host_cpu(connection, root) if guest.running else frozenset(),
         )
 
@@ -102,16 +99,9 @@ def held_by(connection: Connection, guest: Guest) -> Iterator[Held]:
     running = stores(parse_domain(guest.live_xml, guest.name)) if guest.live_xml else []
     yield from (Held(store, storage.look(store), True, False) for store in running)
     seen = {store.name for store in running}
-    for top in stores(parse_domain(guest.xml, guest.name)):
+    for top in stores(guest.definition()):
         for store, sight in () if top.name in seen else storage.chain(top):
             yield Held(store, sight, False, guest.running)
-
-
-def host_uuid(connection: Connection) -> str | None:
-    """The UUID by which libvirt tells hosts apart."""
-    with failing(f"read the capabilities of {connection.uri}"):
-        capabilities = connection.raw.getCapabilities().encode()
-    return parse_xml(capabilities, connection.uri).findtext("host/uuid")
 
 
 def _machine(root: Element) -> tuple[str | None, ...]:

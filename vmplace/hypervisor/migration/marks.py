@@ -9,7 +9,6 @@ from collections.abc import Collection
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from vmplace.domain.read import parse_domain
 from vmplace.domain.record import read_intent
 from vmplace.errors import CannotMigrateError, DamagedRecordError, InputError
 from vmplace.formats.codec import dump_document, from_json, load_document
@@ -98,7 +97,7 @@ def refuse_if_migrating(connection: Connection, names: Collection[str]) -> None:
 def keep_policy(source: Connection, uuid: str) -> None:
     """Before a domain leaves, copy the policy that it records into its host's own record."""
     if guest := find_guest(source, uuid):
-        _, policy = read_intent(parse_domain(guest.xml, f'domain "{guest.name}"'))
+        _, policy = read_intent(guest.definition())
         update_record(source, lambda r: replace(r, policies=worth_keeping([*r.policies, policy])))
 
 

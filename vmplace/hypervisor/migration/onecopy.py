@@ -10,12 +10,12 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from vmplace.domain.adopt import fingerprint
-from vmplace.domain.read import parse_domain
 from vmplace.errors import SystemFailureError, UnfinishedError
 from vmplace.files import write_files
 from vmplace.hypervisor.connection import Connection, failing
 from vmplace.hypervisor.definitions import undefine
 from vmplace.hypervisor.inventory import find_guest
+from vmplace.hypervisor.lifetime import set_autostart
 from vmplace.hypervisor.lock import check_lock
 from vmplace.hypervisor.migration import marks
 from vmplace.hypervisor.migration.copies import Copy, Verdict, judge, observe
@@ -100,8 +100,7 @@ def _set_autostart(connection: Connection, migration: Migration, on: bool) -> No
     guest = find_guest(connection, migration.uuid) if migration.autostart else None
     if guest and guest.persistent and guest.autostart != on:
         check_lock(connection)
-        with failing(f'set the autostart of "{migration.name}" on {connection.uri}'):
-            connection.raw.lookupByUUIDString(migration.uuid).setAutostart(int(on))
+        set_autostart(connection, migration.name, migration.uuid, on)
 
 
 def _undefine(
@@ -113,8 +112,7 @@ def _undefine(
         return
     if guest.running:
         raise _undecided(migration, Verdict.UNCLEAR, Copy.RESTARTED, Copy.RUNNING)
-    root = parse_domain(guest.xml, f'domain "{guest.name}"')
-    if notice and (digest := fingerprint(root)) != migration.fingerprint:
+    if notice and (digest := fingerprint(guest.definition())) != migration.fingerprint:
         path = folder() / f"{migration.uuid}.edited.{digest[:12]}.xml"
         write_files({path: guest.xml.decode()}, private=[path])
         text = f'"{guest.name}" was edited on {migration.source.name} meanwhile; that is now {path}'

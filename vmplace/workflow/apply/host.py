@@ -8,8 +8,9 @@ from vmplace.errors import InUseError, WrongHostError
 from vmplace.host.load import local_host
 from vmplace.host.model import Host, cpus_of
 from vmplace.hypervisor.connection import Connection
+from vmplace.hypervisor.inventory import reported_host
 from vmplace.hypervisor.pinning import online_cpus
-from vmplace.hypervisor.presence import guest_types, known_cpus
+from vmplace.hypervisor.presence import guest_types
 from vmplace.idset import IdSet, format_ids
 from vmplace.model.plan import Plan
 from vmplace.model.state import HostState
@@ -23,7 +24,7 @@ def check_topology(connection: Connection) -> None:
     """libvirt reads the host's CPUs once, when its daemon starts, and pins guests by that list."""
     if not connection.qemu:
         return
-    known, online = known_cpus(connection), online_cpus(connection)
+    known, online = reported_host(connection).cpus, online_cpus(connection)
     unlisted = online - known
     if unlisted and connection.local:  # libvirt never lists a CPU that is on no node
         unlisted -= cpus_of(core for core in local_host().cores if core.node is None)

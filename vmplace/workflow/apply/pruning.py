@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from vmplace.domain.hold import is_held
 from vmplace.domain.ownership import read_spec_id
 from vmplace.errors import UsageError, WouldLoseDataError
 from vmplace.hypervisor.connection import Connection
-from vmplace.hypervisor.holds import on_hold
 from vmplace.hypervisor.inventory import Guest
 from vmplace.hypervisor.lifetime import Prune, why_it_stays
 from vmplace.inventory.source import RawInventory
@@ -64,7 +64,7 @@ def choose_prunes(connection: Connection, found: RawInventory, plan: Plan) -> Pr
 
 
 def _why_it_stays(connection: Connection, guest: Guest) -> str | None:
-    if on_hold(guest):
+    if is_held(guest.definition()):
         return f"it is on hold; {lift_hint(guest.name)}"
     return why_it_stays(connection, guest)
 

@@ -15,13 +15,13 @@ from vmplace.domain.write import place_domain
 from vmplace.errors import DoesNotFitError
 from vmplace.host.model import Host
 from vmplace.idset import EMPTY
+from vmplace.inventory.movable import as_it_is
 from vmplace.model.placement import Placement
 from vmplace.model.plan import Plan
 from vmplace.model.policy import next_record
 from vmplace.model.request import Spec, VmRequest
 from vmplace.model.state import HostState
 from vmplace.notice import Notice
-from vmplace.planner.moves.domains import present_policy
 from vmplace.planner.plan import spanning_if_needed, try_plan
 from vmplace.xmlparse import Element
 
@@ -96,18 +96,8 @@ def arrival_of(departure: "Departure", source: Host, state: HostState, plan: Pla
 
 
 def _request(root: Element, host: Host, forget: tuple[str, ...]) -> VmRequest:
-    """It keeps its way of holding CPUs, and its memory mode."""
     domain = read_domain(root, "the domain")
-    at, modes = domain.placement, {cell.mode for cell in domain.placement.cells}
-    request = VmRequest(
-        domain.name,
-        cpus=None if domain.placed_by_vmplace else present_policy(host, at),
-        memory_mode=modes.pop() if len(modes) == 1 and at.memory_nodes else None,
-        domain=domain.name,
-        forget=forget,
-        keep_topology=True,
-    )
-    return adopt(root, request)
+    return adopt(root, replace(as_it_is(host, domain), forget=forget, keep_topology=True), domain)
 
 
 def _with_stored_intent(departure: "Departure") -> Element:

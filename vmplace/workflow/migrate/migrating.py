@@ -26,7 +26,8 @@ from vmplace.errors import (
 from vmplace.hypervisor.comparison import same_placement
 from vmplace.hypervisor.connection import Connection, failing
 from vmplace.hypervisor.definitions import Define
-from vmplace.hypervisor.inventory import Guest, find_guest
+from vmplace.hypervisor.history import utc_now
+from vmplace.hypervisor.inventory import Guest, acting_on, find_guest
 from vmplace.hypervisor.journal import Changes, JournalFile, journals_of
 from vmplace.hypervisor.lock import LostLockError, check_lock
 from vmplace.hypervisor.migration import marks
@@ -92,7 +93,7 @@ def carry_out(move: Transfer, hosts: Hosts, *, may_return: bool = True) -> None:
     migration = Migration(
         name=guest.name,
         uuid=guest.uuid,
-        time=time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime()),
+        time=utc_now(),
         source=source.endpoint,
         destination=destination.endpoint,
         options=move.options,
@@ -142,14 +143,12 @@ def carry_out(move: Transfer, hosts: Hosts, *, may_return: bool = True) -> None:
 
 def _make_volumes(move: Transfer, made: list[Any]) -> None:
     """Create the file of each copied disk, as libvirt would write into any file that it finds."""
+    link, uuid = move.route.link, move.departure.guest.uuid
     for passage in move.passages:
         if passage.mirrored and passage.fate is Fate.COPIED and passage.pool:
-            with failing(f"read the size of {passage.store.name}"):
-                domain = move.route.link.source.raw.lookupByUUIDString(move.departure.guest.uuid)
+            with acting_on(link.source, uuid, f"read the size of {passage.store.name}") as domain:
                 size = domain.blockInfo(passage.store.target)[0]
-            made.append(
-                create_volume(move.route.link.destination, passage.pool, passage.store, size)
-            )
+            made.append(create_volume(link.destination, passage.pool, passage.store, size))
 
 
 def _tidy(move: Transfer, grown: JournalFile | None, made: list[Any], operator: Operator) -> None:
@@ -265,9 +264,8 @@ def _read_back(connection: Connection, uuid: str, arrival: Arrival) -> None:
     if (guest := find_guest(connection, uuid)) is None:
         return
     changes, stored = Changes(), arrival.stored
-    if stored is not None and not same_placement(stored, parse_domain(guest.xml, guest.name)):
-        before = guest.xml.decode() if guest.persistent else None
-        changes = Changes(definitions=(Define(guest.name, uuid, before, to_text(stored)),))
+    if stored is not None and not same_placement(stored, guest.definition()):
+        changes = Changes(definitions=(Define.over(guest, stored),))
     pins = pins_of(arrival.placements[0])
     if arrival.live is not None and (repin := plan_repin(connection, guest, pins)):
         changes = replace(changes, repins=(repin,))
