@@ -65,7 +65,10 @@ def _sizes_with_mounts(connection: Connection, host: Host) -> tuple[int, ...] | 
 
 
 def _cgroup_version(connection: Connection) -> int | None:
-    """A remote host shows its version only in the CPU weight of a guest that does not set one."""
+    """The host's version of cgroups, if a running guest betrays it.
+
+    A remote host shows its version only in the CPU weight of a guest that does not set one.
+    """
     try:
         for domain in connection.raw.listAllDomains(libvirt().VIR_CONNECT_LIST_DOMAINS_RUNNING):
             if parse_xml(domain.XMLDesc().encode(), "a domain").find("cputune/shares") is None:

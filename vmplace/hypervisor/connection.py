@@ -204,7 +204,10 @@ def _within(timeout: float | None, uri: str, opener: Callable[[], Any]) -> Any:
 
 @functools.cache
 def _embedded(uri: str) -> Any:
-    """An embedded driver cannot be shut down, so it stays open until the process ends."""
+    """Open an embedded driver, once.
+
+    An embedded driver cannot be shut down, so it stays open until the process ends.
+    """
     start_event_loop()
     raw = libvirt().open(uri)
     atexit.register(raw.close)  # its finaliser would run after the libvirt module is torn down

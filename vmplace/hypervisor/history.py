@@ -73,7 +73,10 @@ def label(folders: Sequence[Path], host: Identity) -> None:
 
 
 def _labels() -> Iterator[tuple[Path, Identity]]:
-    """A folder whose label cannot be read is left to its URI, like one that has none."""
+    """Each folder of journals, with the host that its label names.
+
+    A folder whose label cannot be read is left to its URI, like one that has none.
+    """
     for path in sorted(state_dir().glob(f"*{_SUFFIX}")):
         with suppress(InputError):
             document = load_document(read_bytes(path), "identity", VERSION, str(path))

@@ -27,7 +27,7 @@ class Hold:
         return self
 
     def assess(self, connection: Connection, stopping: Collection[str] = ()) -> Undo | None:
-        """Nothing if it is as before, or if the domain is gone."""
+        """The undo that switches the hold back. None if it is as before, or the domain is gone."""
         guest = find_guest(connection, self.uuid)
         if guest is None or is_held(guest.definition()) != self.after:
             return None

@@ -106,7 +106,7 @@ class RecordPolicy:
         return self
 
     def assess(self, connection: Connection, stopping: Collection[str] = ()) -> Undo | None:
-        """Nothing if the record is as before, or has been removed."""
+        """The undo that restores the old policy. None if it is in place, or the record is gone."""
         present = read_record(connection).policies
         if present in (self.before, ()):
             return None

@@ -53,7 +53,7 @@ class Images:
         return self._names[source]
 
     def header(self, source: str) -> Image | None:
-        """None if the image is missing or cannot be read."""
+        """What an image's header says. None if the image is missing or cannot be read."""
         path = self.real_name(source)
         if self._local and path.startswith("/"):
             with suppress(OSError):

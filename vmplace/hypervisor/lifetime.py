@@ -30,7 +30,7 @@ class Autostart:
         return self
 
     def assess(self, connection: Connection, stopping: Collection[str] = ()) -> Undo | None:
-        """Nothing if it is as before, or if the domain is gone."""
+        """The undo that switches autostart back. None if it is as before, or the domain is gone."""
         guest = find_guest(connection, self.uuid)
         if guest is None or not guest.persistent or guest.autostart != self.after:
             return None
@@ -83,7 +83,7 @@ class Prune:
         return replace(self, done=True)
 
     def assess(self, connection: Connection, stopping: Collection[str] = ()) -> Undo | None:
-        """Nothing if it is defined as before, or if this step was never reached."""
+        """The undo that defines the domain again. None if it is as before, or was never removed."""
         guest, action = find_guest(connection, self.uuid), "define it again"
         if guest is None and (away := moved_away(connection, self.name, self.uuid)):
             return away

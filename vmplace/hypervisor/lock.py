@@ -108,7 +108,10 @@ class _Lease:
                 self._renew()
 
     def _renew(self) -> None:
-        """After a stall, a waiter may have decided already to take over. It gets time for that."""
+        """Give the lock a new value.
+
+        After a stall, a waiter may have decided already to take over. It gets time for that.
+        """
         began = time.monotonic()
         self.secret.setValue(str(next(self._counter)).encode())
         if time.monotonic() - self._renewed > LEASE_SECONDS * 0.9:
@@ -224,7 +227,10 @@ def _try_to_take(connection: Connection) -> Any:
 
 
 def _value_of(secret: Any) -> bytes | None:
-    """None until the first renewal, as libvirt reports a secret without a value as missing."""
+    """The lock's value, which its holder changes as a sign of life.
+
+    None until the first renewal, as libvirt reports a secret without a value as missing.
+    """
     with notes.unless_gone():
         return bytes(secret.value())
     return None

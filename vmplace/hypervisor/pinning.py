@@ -69,7 +69,7 @@ class Repin:
         return self
 
     def assess(self, connection: Connection, stopping: Collection[str] = ()) -> Undo | None:
-        """Nothing if the pins are as before, or ended with the run that had them."""
+        """The undo that restores the old pins. None if it has them, or has stopped since."""
         present, before = self._present(connection), self.before.parts()
         if present is None or all(ids == before[part] for part, ids in present.items()):
             return None

@@ -32,7 +32,7 @@ _UNLISTED = Absence("is not among those that libvirt lists, and may not exist", 
 
 
 def look_for(connection: Connection, resource: Resource, user: str | None = None) -> Absence | None:
-    """None if the resource is there. `user` is the UUID of a defined domain that has it."""
+    """Why the host lacks a resource, or None. `user` is the UUID of a defined domain with it."""
     kind, name = resource
     if connection.local and kind not in (Kind.NETWORK, Kind.VOLUME):
         return _on_this_machine(kind, name)
@@ -76,7 +76,7 @@ def _stat(path: str) -> Absence | None:
 
 
 def _ask(raw: Any, kind: Kind, name: str, user: str | None) -> Absence | None:
-    """Each lookup raises if it finds nothing."""
+    """Ask libvirt for a resource. Each lookup raises if it finds nothing."""
     if kind is Kind.NETWORK:
         return None if raw.networkLookupByName(name).isActive() else Absence("is not active")
     if kind is Kind.VOLUME:

@@ -57,7 +57,7 @@ class Start:
                 domain.resume()
 
     def assess(self, connection: Connection, stopping: Collection[str] = ()) -> Undo | None:
-        """Nothing if the guest is off, or if someone else has started it again."""
+        """The undo that stops the guest. None if it is off, or someone else has started it again."""
         if not self.is_on(connection):
             return None
         with failing(f'read "{self.name}"'):

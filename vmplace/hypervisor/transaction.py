@@ -106,7 +106,7 @@ def commit(
 
 
 def _spare_migrating(connection: Connection, command: str, changes: Changes) -> None:
-    """Only a migration itself may change a domain that it has marked."""
+    """Refuse to change a domain that is migrating, unless the migration itself does so."""
     if command != "migrate":
         refuse_if_migrating(connection, {step.name for step in changes.steps})
 

@@ -111,7 +111,7 @@ def start_twin(
 
 
 def _destroy(connection: Connection, uuid: str, name: str) -> None:
-    """By UUID, as Ctrl-C can come between the start and the return of its handle."""
+    """Destroy a twin by its UUID, as Ctrl-C can come before the start has returned a handle."""
     gone = (libvirt().VIR_ERR_NO_DOMAIN, libvirt().VIR_ERR_OPERATION_INVALID)
     with failing(f"destroy {name}", f"run: virsh destroy {uuid}"):
         try:

@@ -31,15 +31,16 @@ def barred_pools(state: HostState, pools: Collection[CpuPool]) -> dict[str, Pool
 
 
 def _device_limits(host: Host, domain: ExistingDomain) -> Iterator[IdSet]:
-    """A guest that is to be near a device stays where its plan put it, or goes to the device."""
+    """The nodes that `near` leaves a guest: those of its devices, and those of its plan."""
     devices = filter(None, map(host.device, domain.stored.constraints.near))
     if homes := frozenset(device.node for device in devices if device.node is not None):
         yield homes | host.nodes_of(domain.stored.placement.cpus)
 
 
 def _group_limits(state: HostState, group: Group) -> Iterator[tuple[str, IdSet]]:
-    """Each member stays within its node or socket, so the rule holds whichever of them move.
+    """The nodes that a rule by node or socket leaves each of its members.
 
+    Each member stays within its node or socket, so the rule holds whichever of them move.
     A member that is not confined yet goes where the rule wants it.
     """
     host, members = state.host, (state.by_name[n] for n in group.vms if n in state.by_name)

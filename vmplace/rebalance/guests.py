@@ -107,7 +107,7 @@ def resident_kib(activity: Activity) -> dict[int, int]:
 
 
 def held_kib(placement: Placement, activity: Activity, layout: PoolLayout) -> dict[int, int]:
-    """A bound guest holds all that it may come to use; an unbound one only what it has."""
+    """A guest's memory by node: all that it may come to use if it is bound, else what it has."""
     if not placement.memory_nodes:
         return resident_kib(activity)
     use = memory_use(layout.host, placement, layout.per_vm_kib)

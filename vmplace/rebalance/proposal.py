@@ -167,7 +167,10 @@ def _pool_cpus(free: FreeResources) -> dict[CpuPool, IdSet]:
 
 
 def _free_kib(seen: Observed, layout: PoolLayout, free: FreeResources) -> dict[int, int]:
-    """Room both on paper and in fact, since a bound guest that finds its node full is killed."""
+    """Each node's free memory: the less of what plans leave and what the kernel has.
+
+    Both count, because a bound guest that finds its node full is killed.
+    """
     on_paper, in_fact = Counter(free.plain), Counter(seen.available_kib)
     for (node, _), kib in free.spanning_use().items():
         on_paper[node] -= kib

@@ -83,7 +83,10 @@ def observe(connection: Connection, migration: Migration, *, source: bool) -> Co
 
 
 def _on_source(domain: Any, migration: Migration) -> Copy:
-    """The job is read before the state, which can change for as long as there is a job."""
+    """The state of the source's copy.
+
+    The job is read before the state, which can change for as long as there is a job.
+    """
     api = libvirt()
     job = domain.jobStats().get("operation") if domain.isActive() else None
     state, reason = domain.state()

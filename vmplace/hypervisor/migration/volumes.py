@@ -105,7 +105,10 @@ class Storage:
         )
 
     def _list_anew(self, pool: Any) -> bool:
-        """libvirt lists a pool when it starts, and knows nothing of files that came since."""
+        """Refresh a pool, once, and say whether that worked.
+
+        libvirt lists a pool when it starts, and knows nothing of files that came since.
+        """
         if pool.name() not in self._listed:
             self._listed[pool.name()] = False
             pool.refresh()

@@ -101,7 +101,7 @@ def _request(root: Element, host: Host, forget: tuple[str, ...]) -> VmRequest:
 
 
 def _with_stored_intent(departure: "Departure") -> Element:
-    """A running guest has the metadata that it started with. Its definition has the latest."""
+    """The domain as it runs, with the metadata of its definition, which is the more recent."""
     if departure.live is None or departure.stored is None:
         return departure.root
     root, record = clone(departure.live), clone(departure.stored).find(ENTRY)

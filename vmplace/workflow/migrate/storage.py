@@ -119,7 +119,7 @@ def _to_copy(departure: Departure, options: MigrationOptions) -> list[Held]:
 
 
 def _needed(departure: Departure, copied: Sequence[Held]) -> list[Held]:
-    """A copy has all of its disk's data, so it needs no image under it."""
+    """The storage that the destination needs. A copied disk needs no image under it."""
     flat = {held.store.target for held in copied}
     return [h for h in departure.storage if h.store.own or h.store.target not in flat or h.pending]
 
@@ -133,9 +133,10 @@ def _is_written(held: Held, options: MigrationOptions) -> bool:
 
 
 def _is_same(held: Held, there: Sight) -> bool:
-    """Two mounts of one export can still differ, through a link that leads out of it.
+    """Whether both hosts reach the same storage, by its WWID or by its place on a server.
 
-    libvirt looks for that in the disks that a running guest writes. Others must look alike.
+    Two mounts of one export can still differ, through a link that leads out of it. libvirt looks
+    for that in the disks that a running guest writes. Other files must agree in size and times.
     """
     here = held.sight
     if here.wwids & there.wwids:
