@@ -7,8 +7,7 @@ from typing import Any
 
 import click
 
-from vmplace.cli.fleet_option import fleet_option
-from vmplace.cli.options import format_option, plan_options, yes_option
+from vmplace.cli.options import fleet_option, format_option, plan_options, yes_option
 from vmplace.cli.output import notice, say
 from vmplace.cli.recovery import recovering_terminal
 from vmplace.cli.sections import PlanCommand

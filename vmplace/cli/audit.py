@@ -7,9 +7,9 @@ import click
 from click.core import ParameterSource
 
 from vmplace.audit.catalog import RULES, find_rule
-from vmplace.cli.fleet_option import fleet_option
 from vmplace.cli.options import (
     PATH,
+    fleet_option,
     format_option,
     host_option,
     names_or_files,
@@ -156,7 +156,10 @@ def _deliver(text: str, output: Path | None) -> None:
 
 
 def _fix(audit: Audit, inputs: AuditInputs, output_format: str, output: Path | None) -> int:
-    """Deliver the plan as JSON, unless a table is asked for or there is room for both."""
+    """Make a fix and deliver its plan. Returns the exit status.
+
+    The plan is printed as JSON, or as a table with `--format table` or when `-o` takes the JSON.
+    """
     from vmplace.inventory.planfile import dump_plan
     from vmplace.report import auditfix
     from vmplace.report.plantable import plan_table

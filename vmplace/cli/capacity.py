@@ -6,8 +6,7 @@ from pathlib import Path
 
 import click
 
-from vmplace.cli.fleet_option import fleet_option
-from vmplace.cli.options import format_option, plan_options
+from vmplace.cli.options import fleet_option, format_option, plan_options
 from vmplace.cli.output import notice, working
 from vmplace.cli.sections import PlanCommand
 from vmplace.errors import SystemFailureError

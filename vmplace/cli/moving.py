@@ -8,8 +8,7 @@ from typing import Any
 
 import click
 
-from vmplace.cli.fleet_option import fleet_option
-from vmplace.cli.options import forget_option, parsed, policy_option, yes_option
+from vmplace.cli.options import fleet_option, forget_option, parsed, policy_option, yes_option
 from vmplace.cli.output import notice
 from vmplace.cli.recovery import recovering_terminal
 from vmplace.errors import UsageError

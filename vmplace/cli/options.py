@@ -86,6 +86,9 @@ connect_option = click.option(
     callback=_last_host,
     help="The libvirt connection, such as qemu:///system.",
 )
+fleet_option = click.option(
+    "--fleet", type=PATH, metavar="FILE", help="A file that lists several hosts, with labels."
+)
 node_memory_option = click.option(
     "--node-memory",
     "node_memory_kib",

@@ -4,8 +4,7 @@ from pathlib import Path
 
 import click
 
-from vmplace.cli.fleet_option import fleet_option
-from vmplace.cli.options import PATH, format_option, plan_options
+from vmplace.cli.options import PATH, fleet_option, format_option, plan_options
 from vmplace.cli.output import notice, say, terminal
 from vmplace.cli.sections import PlanCommand
 from vmplace.errors import DoesNotFitError, UsageError

@@ -10,12 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 from urllib.parse import parse_qs, urlsplit
 
-from vmplace.errors import (
-    DuplicateError,
-    SystemFailureError,
-    UnreachableError,
-    VmplaceError,
-)
+from vmplace.errors import DuplicateError, SystemFailureError, UnreachableError, VmplaceError
 from vmplace.inventory.source import Source, opened, read_inventory
 from vmplace.inventory.state import Inventory
 from vmplace.model.fleet import Fleet, FleetHost
@@ -130,7 +125,7 @@ def _daemon(connection: "Connection") -> object:
 
 
 def _refuse_one_host_twice(daemons: list[tuple[HostEntry, object]]) -> None:
-    """Its cores would be given out twice, and VMs that are to be apart would share it."""
+    """Refuse two entries for one daemon, as that host's cores would be given out twice."""
     first: dict[object, HostEntry] = {}
     for entry, daemon in daemons:
         if daemon and (other := first.setdefault(daemon, entry)) is not entry:
@@ -162,8 +157,9 @@ def _attempt(read: Callable[[HostEntry], _Result], entry: HostEntry) -> _Result 
 def _in_threads(
     entries: list[HostEntry], read: Callable[[HostEntry], _Result], seconds: int
 ) -> dict[str, _Result | Exception]:
-    """A libvirt call cannot be cancelled, so a thread that is past its time is left behind.
+    """Read each host in a thread of its own, with `seconds` to answer.
 
+    A libvirt call cannot be cancelled, so a thread that is past its time is left behind.
     That rules out ThreadPoolExecutor, which waits for its threads when the program ends.
     """
     done: queue.SimpleQueue[tuple[str, _Result | Exception]] = queue.SimpleQueue()

@@ -29,7 +29,7 @@ def read_plan(data: bytes, source: str) -> Plan:
     """The plan in a document, checked against its own host, as it may have been edited."""
     plan = from_json(Plan, load_document(data, "plan", VERSION, source), source, PLAN)
     check_host(plan.host, source)
-    for fault in _faults(plan):
+    if fault := next(_faults(plan), None):
         raise MalformedError(f"{source} is damaged: {fault}", "make the plan again")
     return replace(plan, vms=tuple(map(_with_file, plan.vms)))
 

@@ -33,7 +33,7 @@ _SAMPLE_SECONDS = 1.0  # over which this machine's interrupts are counted
 
 @dataclass(frozen=True)
 class AuditInputs:
-    """What the user gave, but for the connection."""
+    """The arguments and options of `audit` that are the same for each connection."""
 
     targets: Sequence[str] = ()  # names of domains, XML files and folders of them
     host_source: str | None = None
@@ -200,7 +200,7 @@ def _processes(
 
 
 def _system(host: Host, source: Host | str | None, local: bool, sample: bool) -> System:
-    """This machine's state counts only if the host was read from its files, too."""
+    """The kernel's state: this machine's if the host was read from its files, or else a dump's."""
     if local and host.cmdline is not None:
         return local_system(host, _SAMPLE_SECONDS if sample else 0)
     if not isinstance(source, str) or source.lower() in NAMES:

@@ -126,7 +126,8 @@ def _require_one_source(
 def _planned(
     connection: Connection, inputs: PlanInputs, host: Machine, say: Callable[[str], None]
 ) -> Iterable[Element]:
-    plan = plan_from(inputs, connection)
+    on_paper = inputs.host_source is not None and not inputs.uri  # as for `plan`
+    plan = plan_from(inputs, None if on_paper else connection)
     if {frozenset(core.cpus) for core in plan.host.cores} != {cpu.siblings for cpu in host.cpus}:
         raise WrongHostError(
             f"the plan is for {plan.host.name}, whose cores are not this machine's", _ELSEWHERE

@@ -345,12 +345,13 @@ def test_an_edit_made_while_apply_asks_is_not_overwritten(embed, apply, monkeypa
 
 
 def test_cores_taken_past_the_lock_undo_the_apply(embed, apply, monkeypatch):
-    def take_every_core(*_, **__):
-        cpus = ",".join(map(str, local_host().cpus))
-        pinned = f"<cputune><vcpupin vcpu='0' cpuset='{cpus}'/></cputune>"
+    (cpu,) = re.findall(r'<vcpupin vcpu="0" cpuset="(\d+)"', apply(*NEW, "--dry-run").stdout)
+
+    def take_its_core(*_, **__):
+        pinned = f"<cputune><vcpupin vcpu='0' cpuset='{cpu}'/></cputune>"
         embed.raw.defineXML(small_domain("rival", pinned)).setAutostart(1)
 
-    monkeypatch.setattr("vmplace.cli.output.confirm", take_every_core)
+    monkeypatch.setattr("vmplace.cli.output.confirm", take_its_core)
     assert '"rival" took cores' in apply(*NEW, status=2).stderr
     assert [guest.name for guest in list_guests(embed)] == ["rival"]
 
@@ -369,7 +370,7 @@ def test_two_applies_at_once_take_different_cores(embed, tmp_path):
             proposal = plan_and_propose(c, plan_request(inputs), ApplyOptions())
             with suppress(threading.BrokenBarrierError):
                 both_planned.wait(1)
-            carry_out(c, journals, proposal)
+            carry_out(c, journals, proposal, print)
 
     with ThreadPoolExecutor() as pool:
         list(pool.map(run, "ab"))

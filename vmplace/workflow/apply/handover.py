@@ -41,7 +41,10 @@ class Handover:
         return [(t, now) for t in self.targets if (now := t.running_as(live=self.live))]
 
     def check_cores(self) -> Iterator[Notice]:
-        """Sharing a core only slows running guests, so a live repin goes ahead with a notice."""
+        """Refuse to start a guest on cores that another still runs on.
+
+        Sharing a core only slows running guests, so a live repin goes ahead with a notice.
+        """
         for holder, now in self._running:
             if now.pins == holder.domain.placement.pins:
                 continue
@@ -63,7 +66,10 @@ class Handover:
                 yield text
 
     def check_memory(self, growth: Sequence[Grow]) -> Iterator[Notice]:
-        """A node that is overfilled has the kernel kill a guest, so a live move is refused too."""
+        """Refuse to start or move a guest into memory that another still holds.
+
+        On a node that is overfilled, the kernel kills a guest.
+        """
         holders = [(t, now) for t, now in self._running if now.cells != t.domain.placement.cells]
         if not holders:
             return

@@ -21,7 +21,10 @@ _MEMORY_SLACK = 0.99  # the kernel keeps a little more or less of a node at each
 
 
 def check_topology(connection: Connection) -> None:
-    """libvirt reads the host's CPUs once, when its daemon starts, and pins guests by that list."""
+    """Refuse a host whose online CPUs are not the ones that libvirt knows.
+
+    libvirt reads the host's CPUs once, when its daemon starts, and pins guests by that list.
+    """
     if not connection.qemu:
         return
     known, online = reported_host(connection).cpus, online_cpus(connection)
@@ -38,7 +41,7 @@ def check_topology(connection: Connection) -> None:
 
 
 def check_emulators(connection: Connection, targets: Sequence[Target]) -> None:
-    """libvirt does not define a domain of a type and architecture that it has no emulator for."""
+    """Refuse a domain of a type and architecture that libvirt has no emulator for."""
     offered = guest_types(connection) if targets else None
     for target in targets:
         kind = target.domain.type, target.domain.arch
@@ -54,7 +57,7 @@ def check_emulators(connection: Connection, targets: Sequence[Target]) -> None:
 
 def check_host(plan: Plan, host: Host, uri: str) -> None:
     """The plan's host must be the connection's, as it is now."""
-    for difference in _host_differences(plan.host, host):
+    if difference := next(_host_differences(plan.host, host), None):
         raise WrongHostError(
             f'the plan is for a host ("{plan.host.name}") that is not the one behind {uri} as it '
             f"is now: {difference}",

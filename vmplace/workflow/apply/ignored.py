@@ -32,7 +32,8 @@ def check_disks(connection: Connection, target: Target) -> Iterator[Notice]:
     name, request = target.name, target.vm.request
     lacking = lacking_disks(target.root, request)
     added = {disk.path for disk in lacking_disks(target.old.root, request) if disk not in lacking}
-    for path in sorted(added and added & under_snapshots(connection, target.domain.uuid or "")):
+    frozen = added and added & under_snapshots(connection, target.domain.uuid or "")
+    if path := min(frozen, default=None):
         raise WouldLoseDataError(
             f'a snapshot of "{name}" rests on {path}, so a write to that disk would destroy it',
             f"in the spec, write the path that `virsh domblklist {name}` shows in its place",
@@ -50,7 +51,7 @@ def check_disks(connection: Connection, target: Target) -> Iterator[Notice]:
 
 
 def check_transient(target: Target) -> Iterator[Notice]:
-    """A transient guest has no next start, so it never gets what cannot change live."""
+    """Name each change that a transient guest will never get, as it has no next start."""
     if not target.transient:
         return
     if target.vm.request.autostart:

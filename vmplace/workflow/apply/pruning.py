@@ -70,7 +70,7 @@ def _why_it_stays(connection: Connection, guest: Guest) -> str | None:
 
 
 def refuse_unasked(pruning: Pruning) -> None:
-    """For a run that asks nobody: a slip in a spec must not clear a host."""
+    """Refuse to prune all of a spec's VMs without asking, as a slip in the spec would do that."""
     if pruning.sweeping:
         names = ", ".join(step.name for step in pruning.steps)
         raise WouldLoseDataError(

@@ -56,7 +56,7 @@ def check_host_share(state: HostState, plan: Plan, growth: Sequence[Grow]) -> No
 
 
 def check_may_grow(connection: Connection, growth: Sequence[Grow]) -> None:
-    """Growing a pool takes root, but a session's daemon or an embedded driver runs as its user."""
+    """Refuse to grow a pool through a session's daemon or an embedded driver that is not root."""
     if connection.local and not connection.is_system and os.geteuid() != 0:
         raise UnsupportedError(
             f"growing the pool of {growth[0].name} takes root, which {connection.uri} lacks",

@@ -76,7 +76,7 @@ def public_xml(
 def absent_trees(plan: Plan, present: Collection[str]) -> dict[str, Element]:
     """The XML of each VM whose name is not `present`. Each must be new, or come from a file."""
     absent = tuple(vm for vm in plan.vms if vm.name not in present)
-    for vm in filter(is_on_connection, absent):
+    if vm := next(filter(is_on_connection, absent), None):
         raise StaleError(
             f'the plan is stale: there is no domain "{vm.name}" any more', "make the plan again"
         ).about(vm.name)

@@ -87,7 +87,7 @@ def _locate(origin: str, guests: "Mapping[str, Guest] | None") -> DomainWithXml:
 
 @contextmanager
 def _naming_obstacles(inventory: Inventory, spec: Spec) -> Iterator[None]:
-    """A refusal also names the domains that the user may not expect to be in the way."""
+    """Add to a refusal's hint the domains that the user may not expect to be in the way."""
     try:
         yield
     except (DoesNotFitError, InputError) as error:
@@ -160,7 +160,7 @@ def _try(inventory: Inventory, spec: Spec, may_move: Sequence[VmRequest]) -> Pla
 
 
 def may_make_way(inventory: Inventory, move_others: bool) -> list[VmRequest]:
-    """vmplace's own shared VMs always make way. Other domains do so only with `move_others`."""
+    """The domains that a plan may move: vmplace's shared VMs, and with `move_others` the rest."""
     holding = (domain for domain in inventory.state.domains if domain.holds_resources)
     names = (d.name for d in holding if move_others or d.stored.cpu_policy == "shared")
     return movable_requests(inventory, names)

@@ -60,7 +60,7 @@ def _file_name(name: str) -> str:
 
 
 def _spare_bases(plan: Plan, paths: Iterable[Path]) -> None:
-    """A base is not the VM made from it, so it must not be replaced by one."""
+    """Refuse to write a VM's XML over the base that it was made from."""
     for base in {vm.request.base for vm in plan.vms if vm.request.base and vm.request.is_new}:
         if Path(base).resolve() in {path.resolve() for path in paths}:
             raise WouldLoseDataError(

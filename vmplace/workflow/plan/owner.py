@@ -8,7 +8,7 @@ from vmplace.model.plan import Plan, PlannedVm
 
 
 def check_owner(vm: PlannedVm, plan: Plan, others: Inventory) -> None:
-    """Two specs may use one name by chance. The second must not remake the first one's VM."""
+    """Refuse to change a VM that another spec made, as two specs may use one name by chance."""
     domain = others.state.by_name.get(vm.name)
     owner = domain.stored.spec_id if domain else None
     if domain is None or plan.spec_id is None or owner in (None, plan.spec_id):

@@ -56,6 +56,7 @@ def plan_for_boot(inputs: PlanInputs, *, replacing: bool = False) -> Plan:
 
 
 def _beside_others(request: PlanRequest, found: RawInventory, replacing: bool) -> Plan:
+    """The plan that leaves other programs their huge pages, and their isolated CPUs if it can."""
     host = found.host
 
     def place_on(seen: Host) -> Plan:
