@@ -9,6 +9,7 @@ import pytest
 import vmplace as api
 from tests.support.applying import lose_libvirt_after
 from tests.support.embed import small_domain
+from tests.support.said import Code, raising
 
 ROOT = Path(__file__).parents[1]
 ROUTER = ROOT / "examples/router"
@@ -77,7 +78,7 @@ def test_apply_checks_recovers_prunes_and_is_silent(embed, vmplace, tmp_path, ca
     assert [name for _, name, made in apply("a", "b") if made] == ["apply 1", "a", "b"]
     plan = api.plan(api.probe(uri=embed.uri), api.parse_spec(text("a", "b")), uri=embed.uri)
     assert not api.apply(plan, uri=embed.uri).changed
-    with pytest.raises(api.InputError, match="would undefine a, b"):
+    with raising(Code("would-lose-data")):
         apply("c", prune=True)
     assert ("prune", "b", True) in apply("a", prune=True)
     vmplace("rollback", "-c", embed.uri, "--yes")

@@ -2,6 +2,7 @@ import os
 
 import pytest
 
+from tests.support.said import Code, raising
 from vmplace.errors import InputError, SystemFailureError
 from vmplace.files import decode, read_bytes, write_files
 
@@ -45,7 +46,7 @@ def test_a_private_file_is_closed_to_others_even_if_it_was_open(tmp_path):
 
 def test_reading_stops_at_the_limit(tmp_path):
     (tmp_path / "big").write_bytes(bytes(2049))
-    with pytest.raises(InputError, match="limit of 2 KiB"):
+    with raising(Code("past-limit", "2 KiB")):
         read_bytes(tmp_path / "big", 2048)
 
 

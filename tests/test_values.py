@@ -4,6 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from tests.support.said import Code, raising
 from vmplace.errors import InputError
 from vmplace.idset import format_ids, ids_of_mask, parse_ids
 from vmplace.units import GIB, MIB, format_exact, format_size, parse_size
@@ -34,10 +35,11 @@ def test_sizes_are_binary(text):
 
 
 @pytest.mark.parametrize(
-    ("text", "message"), [("48", "no unit"), ("1,5G", "not a size"), ("5000T", "past the limit")]
+    ("text", "message"),
+    [("48", Code("bad-value")), ("1,5G", "not a size"), ("5000T", Code("past-limit"))],
 )
 def test_bad_sizes(text, message):
-    with pytest.raises(InputError, match=message):
+    with raising(message):
         parse_size(text)
 
 

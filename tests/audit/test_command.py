@@ -8,6 +8,7 @@ from lxml import html
 from tests.audit.domains import HOST, ONE_NODE, cores, pool_xml, scene, xml
 from tests.host.dumps import capabilities_xml, lscpu_text
 from tests.support.embed import small_domain
+from tests.support.said import Code
 from vmplace.audit.catalog import RULES
 from vmplace.capacity.taken import free_resources
 from vmplace.host.snapshot import dump_snapshot
@@ -106,7 +107,7 @@ def test_an_unreadable_domain_does_not_stop_the_others(run):
 def test_with_no_readable_domain_it_is_bad_input(run):
     assert "not well-formed" in run(["<domain><name>"], status=2).stderr
     Path("domains/0.xml").unlink()
-    assert "holds no .xml files" in run([], status=2).stderr
+    assert Code("not-found") in run([], status=2).stderr
 
 
 def test_files_of_one_name_are_told_apart_and_one_file_counts_once(run):
@@ -172,10 +173,10 @@ def test_a_waiver_must_cover_every_domain_and_the_host(run, scope, status):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("", "not a waiver file"),
+        ("", Code("wrong-format")),
         ("waivers: [{rule: unpinned}]", "has no reason"),
         ("waivers: [{rule: unpinned, reason: ' '}]", "reason has no value"),
-        ("waivers:\n- {rule: unpined, reason: x}", 'line 2: rule: there is no rule "unpined"'),
+        ("waivers:\n- {rule: unpined, reason: x}", Code("not-found", "line 2", "unpined")),
         ("waivers: [{rule: unpinned, reason: x, domain: a}]", 'did you mean "domains"'),
         ("version: 2\nwaivers: []", "version"),
     ],
@@ -235,7 +236,7 @@ def test_a_fleet_is_audited_past_a_host_that_is_down(vmplace, embed, tmp_path):
     document = report(vmplace("audit", *uris, "--format", "json", status=4))
     assert [host["domains"] for host in document["hosts"]] == [["db"], ["test"]]
     assert [entry["uri"] for entry in document["unreachable"]] == [down]
-    assert "one host" in vmplace("audit", *uris, "--fix", status=2).stderr
+    assert Code("usage") in vmplace("audit", *uris, "--fix", status=2).stderr
 
 
 def test_the_map_shows_every_core_that_a_plan_would_keep_off():

@@ -9,6 +9,7 @@ import pytest
 from tests.audit.domains import with_pools
 from tests.support.hosts import make_host
 from tests.support.planning import plan_on, vm
+from tests.support.said import Code
 from vmplace.errors import DoesNotFitError
 from vmplace.host.model import Pages
 from vmplace.model.placement import Cell, Placement
@@ -56,7 +57,7 @@ def test_huge_pages_on_two_nodes_are_counted_in_the_pools_that_have_them():
     host = with_pools([4, 20], free=[0, 0], host=HOST)
     plan = fits([bound("wide", 24, [0, 1], GIB)], on(2, 1), host=host)
     assert plan.pages == (Pages(0, GIB, 4), Pages(1, GIB, 20))
-    assert not any("does not know" in notice for notice in plan.notices)
+    assert Code("pages-in-use") not in plan.notices
 
 
 def test_preferred_memory_is_not_confined():

@@ -6,6 +6,7 @@ import pytest
 import yaml
 
 from tests.support.emulation import CHECKOUT
+from tests.support.said import Code
 
 EPYC, RYZEN = ("--host", "epyc-7601"), ("--host", "ryzen-7950x3d")
 TABLE = ("--format", "table")
@@ -53,8 +54,8 @@ def test_a_guessed_memory_size_is_named(vmplace, tmp_path):
     rows = "".join(f"{cpu} 0 0 {cpu}\n" for cpu in range(4))
     (tmp_path / "host.txt").write_text(f"CPU NODE SOCKET CORE\n{rows}")
     options = ("plan", "--vms", 1, "--host", tmp_path / "host.txt")
-    assert "is a guess" in vmplace(*options).stderr
-    assert "is a guess" not in vmplace(*options, "--memory", "4GiB").stderr
+    assert Code("memory-guessed") in vmplace(*options).stderr
+    assert Code("memory-guessed") not in vmplace(*options, "--memory", "4GiB").stderr
 
 
 def test_a_refusal_names_the_core_that_the_host_keeps_only_if_that_would_do(vmplace):
@@ -65,7 +66,7 @@ def test_a_refusal_names_the_core_that_the_host_keeps_only_if_that_would_do(vmpl
 
 def test_the_huge_pages_of_other_domains_are_no_notice_of_a_plan_without_any(vmplace, db):
     said = vmplace("plan", "--vms", 1, "--hugepages", "none", "--existing", db, *EPYC).stderr
-    assert "needs huge pages" not in said
+    assert Code("needs-pages") not in said
 
 
 def test_export_holds_no_vm_for_pools_that_are_unknown(vmplace, db):

@@ -7,8 +7,8 @@ import sys
 import click
 import pytest
 
+from tests.support.said import Code, raising
 from vmplace.cli.output import confirm
-from vmplace.errors import InputError
 
 PLAN = ["plan", "--vms", "1", "--host", "ryzen-7950x3d"]
 
@@ -59,5 +59,5 @@ def test_a_misspelt_command(vmplace):
 
 def test_a_question_with_standard_input_closed(monkeypatch):
     monkeypatch.setattr(sys, "stdin", None)
-    with pytest.raises(InputError, match="no terminal"):
+    with raising(Code("not-confirmed")):
         confirm("Go?", yes=False)

@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 from tests.support.embed import small_domain
+from tests.support.said import Code
 
 EPYC = ("--host", "epyc-7601")
 
@@ -59,13 +60,13 @@ def test_an_audit_is_never_saved_over_what_it_reads(vmplace, output):
     Path("link").symlink_to("domains/db.xml")
     before = Path(output).read_text()
     inputs = ("domains", "--host", "host.json", "--waivers", "waivers.yaml")
-    assert "would overwrite" in vmplace("audit", *inputs, "-o", output, status=2).stderr
+    assert Code("would-lose-data") in vmplace("audit", *inputs, "-o", output, status=2).stderr
     assert Path(output).read_text() == before
 
 
 def test_a_built_harness_replaces_no_pipe(vmplace):
     os.mkfifo("pipe")
-    assert "not a regular file" in vmplace("bench", "build", "-o", "pipe", status=2).stderr
+    assert Code("usage") in vmplace("bench", "build", "-o", "pipe", status=2).stderr
     assert Path("pipe").is_fifo()
 
 

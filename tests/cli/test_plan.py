@@ -14,6 +14,7 @@ from click.shell_completion import BashComplete
 from lxml import etree
 
 from tests.support.embed import small_domain
+from tests.support.said import Code
 from vmplace.cli.main import main
 from vmplace.cli.plan import command
 from vmplace.hypervisor import connection
@@ -84,7 +85,9 @@ def test_sizes_and_policy(planned):
 
 
 def test_without_huge_pages_there_are_no_pools_to_make(vmplace):
-    assert "huge" not in vmplace("plan", "--vms", 2, *EPYC, "--hugepages", "none").stderr
+    assert (
+        Code("needs-pages") not in vmplace("plan", "--vms", 2, *EPYC, "--hugepages", "none").stderr
+    )
 
 
 def test_the_host_s_share(planned):
@@ -143,7 +146,7 @@ def test_each_vm_needs_its_own_disk(vmplace):
         f"{Path.cwd()}/{f}" for f in ("a2.img", "os.iso")
     ]
     Path("s.yaml").write_text("vms: {name: a, count: 2, disk: a.img}")
-    assert 'given to "a1" and again to "a2"' in vmplace("plan", "s.yaml", *EPYC, status=2).stderr
+    assert Code("in-use", "a1", "a2") in vmplace("plan", "s.yaml", *EPYC, status=2).stderr
 
 
 def test_existing_domains_are_planned_around(planned):
@@ -183,7 +186,7 @@ def test_secrets_reach_private_files_only(vmplace):
     for output_format in ("xml", "json", "table", "html", "cmdline"):
         result = vmplace("plan", "--domain", "old.xml", *EPYC, "--format", output_format)
         assert "hunter2" not in result.output
-        assert ("passwords of old are hidden" in result.stderr) == (output_format == "xml")
+        assert (Code("secrets-hidden", "old") in result.stderr) == (output_format == "xml")
     vmplace("plan", "--domain", "old.xml", *EPYC, "--out-dir", "out")
     assert [p.name for p in Path("out").iterdir() if "hunter2" in p.read_text()] == ["old.xml"]
     assert stat.S_IMODE(Path("out/old.xml").stat().st_mode) == 0o600
@@ -208,7 +211,7 @@ def test_out_dir_holds_what_the_formats_print(vmplace):
         "cmdline.txt": vmplace(*arguments, "--format", "cmdline").stdout,
     }
     again = vmplace("plan", "--vms", 1, *EPYC, "--out-dir", "a/b")
-    assert "also holds vm2.xml, not from this plan" in again.stderr
+    assert Code("stray-files", "vm2.xml") in again.stderr
 
 
 def test_out_dir_is_all_or_nothing(vmplace):
@@ -229,19 +232,17 @@ def test_a_saved_plan_is_used_as_it_is(vmplace):
     vmplace(*arguments, "--out-dir", "out")
     assert vmplace("plan", "out/plan.json", *EPYC).stdout == vmplace(*arguments).stdout
     refused = vmplace("plan", "out/plan.json", "--reserve-cores", 0, "--memory", "1G", status=2)
-    assert "cannot be changed with --memory, --reserve-cores" in refused.stderr
-    assert (
-        "another host" in vmplace("plan", "out/plan.json", "--host", "altra-q80", status=2).stderr
-    )
+    assert Code("usage", "--memory", "--reserve-cores") in refused.stderr
+    assert Code("usage") in vmplace("plan", "out/plan.json", "--host", "altra-q80", status=2).stderr
     Path("old.xml").write_text(WITH_PASSWORD.replace("1024", "2048"))
-    assert "has changed since" in vmplace("plan", "out/plan.json", status=2).stderr
+    assert Code("stale") in vmplace("plan", "out/plan.json", status=2).stderr
 
 
 def test_this_machine_without_libvirt(vmplace, monkeypatch):
     monkeypatch.setattr(connection, "default_available", lambda: False)
     result = vmplace("plan", "--vms", 4, "--memory", "64MiB")
     assert len(domains(result.stdout)) == 4
-    assert "were not counted" in result.stderr
+    assert Code("domains-not-counted") in result.stderr
 
 
 @pytest.mark.parametrize("command", ["plan", "capacity"])
@@ -266,13 +267,13 @@ def test_domains_that_cannot_be_counted_stop_a_plan(
     ("arguments", "status", "says"),
     [
         ("", 2, "no VMs to plan"),
-        ("--vms 0", 2, "--vms: 0 is out of range"),
-        ("--vms 4097", 2, "past the limit of 4096"),
-        ("--vms 1 --memory 4096", 2, "has no unit"),
+        ("--vms 0", 2, Code("bad-value", "--vms", "0")),
+        ("--vms 4097", 2, Code("past-limit", "4096")),
+        ("--vms 1 --memory 4096", 2, Code("bad-value")),
         ("--vms 1 --reserve-cpus 0 --reserve-cores 1", 2, "set in 2 ways"),
         ("--vms 2 --vm vm3", 2, 'no VM named "vm3"'),
         ("--vms 2 --vm vm1 --format json", 2, "drop --vm"),
-        ("absent.yaml", 2, "cannot read absent.yaml"),
+        ("absent.yaml", 2, Code("unreadable", "absent.yaml")),
         (".", 2, "pass plan.json"),
         (f"{BILLING}", 2, "is XML, not a spec"),
         (f"--vms 1 --out-dir {BILLING}", 2, "is a file"),
@@ -328,4 +329,4 @@ def test_a_long_hint_is_cut_on_the_screen_and_whole_in_json(vmplace):
 
 def test_a_fleet_names_its_own_hosts(vmplace):
     result = vmplace("plan", "--vms", "1", "--fleet", "f.yaml", "--host", "epyc-7601", status=2)
-    assert "--host is for one host" in result.stderr
+    assert Code("usage", "--host") in result.stderr

@@ -6,6 +6,7 @@ import pytest
 
 from tests.host.dumps import lscpu_text
 from tests.support.hosts import make_host
+from tests.support.said import Code
 from vmplace.host.load import load_host, local_host
 from vmplace.units import GIB
 
@@ -47,7 +48,7 @@ def test_a_snapshot_never_replaces_its_source_or_a_link(vmplace, tmp_path):
 def test_node_memory_fills_in_only_what_is_unknown(vmplace, tmp_path):
     path = tmp_path / "host.txt"
     path.write_text(TABLE)
-    assert "give it with --node-memory" in vmplace("probe", "--host", path).stderr
+    assert Code("no-node-memory", "--node-memory") in vmplace("probe", "--host", path).stderr
     filled = probe(vmplace, "--host", path, "--node-memory", "64G")
     assert [node["memory_kib"] for node in filled["nodes"]] == [64 * GIB] * 2
     assert not any("give it with" in note for note in filled["unknown"])

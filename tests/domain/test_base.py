@@ -2,6 +2,7 @@ import pytest
 from lxml import etree
 
 from tests.domain.helpers import build, cells, domain, plan_of, read, schema_errors
+from tests.support.said import Code, raising
 from vmplace.domain.notices import domain_notices
 from vmplace.domain.read import parse_domain
 from vmplace.domain.write import new_domain, to_text
@@ -127,7 +128,7 @@ def test_a_base_may_hold_nothing_but_devices():
 
 
 def test_a_base_that_does_not_suit_the_plan():
-    with pytest.raises(InputError, match='of type "xen", but the plan is for kvm'):
+    with raising(Code("unsupported", "xen")):
         build(base_xml=domain(type="xen"))
     with pytest.raises(InputError, match="its <hard_limit> is 2 GiB"):
         build(base_xml=domain("<memtune><hard_limit unit='G'>2</hard_limit></memtune>", gib=1))

@@ -8,6 +8,7 @@ from tests.audit.domains import ARGUMENT, cores, hostdev, xml
 from tests.audit.domains import HOST as PLAIN
 from tests.domain.helpers import build, reread, schema_errors
 from tests.support.pcihosts import GPU, at, gpu_server, switch
+from tests.support.said import Code
 from vmplace.domain.pci import bus_of, passed_through, read_device_cells
 from vmplace.domain.read import parse_domain
 from vmplace.domain.write import to_text
@@ -38,7 +39,7 @@ def adopt(vmplace, tmp_path):
         (tmp_path / "a.xml").write_text(text)
         (tmp_path / "host.json").write_text(dump_snapshot(host))
         done = vmplace("plan", how, tmp_path / "a.xml", "--host", tmp_path / "host.json", *options)
-        return parse_domain(done.stdout.encode(), "a"), " ".join(done.stderr.split())
+        return parse_domain(done.stdout.encode(), "a"), done.stderr
 
     return run
 
@@ -82,19 +83,19 @@ def test_libvirt_keeps_the_tree(embed, vcpus):
 def test_an_adopted_guest_gets_buses_or_is_told_what_it_would_gain(adopt):
     wide = {"pins": (), "vcpus": 56, "nodes": None, "emulator": None}
     root, said = adopt(xml(**wide, devices=hostdev(0x13) + hostdev(0x33)), HOST)
-    assert list(read_device_cells(root).values()) == [0, 1] and "cannot see" not in said
+    assert list(read_device_cells(root).values()) == [0, 1] and Code("devices-not-told") not in said
 
     address = "<address type='pci' domain='0' bus='0' slot='{}' function='0'/></hostdev>"
     devices = [hostdev(bus).replace("</hostdev>", address.format(bus)) for bus in (0x13, 0x14)]
     root, said = adopt(xml(**wide, devices="".join(devices)), HOST)
     assert root.xpath("devices/hostdev/address/@slot") == ["19", "20"]
-    assert "cannot see the node of 0000:13:00.0, 0000:14:00.0 or see the shared switch" in said
+    assert Code("devices-not-told", "0000:13:00.0, 0000:14:00.0", "switch") in said
 
 
 def test_a_cache_element_stays_or_a_notice_says_why_not(adopt):
     passthrough = "<cache mode='passthrough'/>"
     root, said = adopt(xml(cpu=passthrough), PLAIN)
-    assert root.find("cpu/cache") is not None and "loses" not in said
+    assert root.find("cpu/cache") is not None and Code("loses-element") not in said
     root, said = adopt(xml(pins=cores(1, 2, 3, 4, 5, 6), cpu=passthrough), PLAIN)
     assert root.find("cpu/cache") is None and "loses its <cache>, as the host's description" in said
 

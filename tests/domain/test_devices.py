@@ -11,6 +11,7 @@ from tests.domain.helpers import build, domain, read
 from tests.support.embed import small_domain
 from tests.support.pcihosts import at, changed, gpu_server
 from tests.support.planning import plan_on, vm
+from tests.support.said import Code
 from vmplace.domain.pins import place_threads
 from vmplace.domain.startable import check_startable
 from vmplace.errors import InputError
@@ -87,15 +88,15 @@ def test_an_entrys_short_form_drops_the_options_of_the_defaults(vmplace, tmp_pat
     ("keys", "says"),
     [
         ("disk: {format: raw}", "this entry of disk has no path"),
-        ("disk: {path: a, fromat: raw}", 'unknown key "fromat" in disk'),
-        ("disk: {path: a, format: qcow3}", 'format: "qcow3" is not one of'),
+        ("disk: {path: a, fromat: raw}", Code("invalid-spec", "fromat")),
+        ("disk: {path: a, format: qcow3}", Code("bad-value", "qcow3")),
         ("disk: {path: a, io: native, cache: writeback}", "native does not work with cache"),
         ("disk: {path: a.iso, bus: virtio}", "is a CD-ROM"),
-        ("network: {source: n, mac: 52:54:00}", 'mac: "52:54:00" is not a MAC'),
+        ("network: {source: n, mac: 52:54:00}", Code("bad-value", "52:54:00")),
         ("network: {source: n, mac: 01:00:5e:00:00:01}", "multicast"),
         ("network: {source: n, model: e1000, queues: 2}", "takes no queues"),
         ("count: 2, network: {source: n, mac: 52:54:00:00:00:01}", "cannot share a mac"),
-        ("network: [&n {source: n, mac: 52:54:00:00:00:01}, *n]", "is used twice"),
+        ("network: [&n {source: n, mac: 52:54:00:00:00:01}, *n]", Code("duplicate")),
         ("secure_boot: true", "only UEFI has"),
     ],
 )
@@ -113,7 +114,7 @@ def test_a_mac_that_another_domain_has_is_refused_unless_they_take_turns(vmplace
     existing = ("--existing", tmp_path / "b.xml")
     assert 'which "b" has too' in planned(vmplace, path, *existing, status=2).stderr
     path = spec("network: {source: n, mac: 52:54:00:00:00:0A}, share_devices: true")
-    assert 'which "b" has too' in planned(vmplace, path, *existing).stderr
+    assert Code("shared-mac", "b") in planned(vmplace, path, *existing).stderr
 
 
 def test_xen_refuses_what_it_would_ignore(vmplace, spec):
@@ -210,7 +211,7 @@ def test_apply_gives_no_vm_a_device_that_the_host_uses(use):
     check_chosen_devices(HostState(changed(gpu_server(), PF, host_use="console")), plan)
     with pytest.raises(InputError) as caught:
         check_chosen_devices(HostState(changed(gpu_server(), PF, host_use=use)), plan)
-    assert "nodedev-detach pci_0000_15_00_0" in caught.value.hint
+    assert caught.value == Code("in-use", "pci_0000_15_00_0")
 
 
 @pytest.mark.libvirt

@@ -8,6 +8,7 @@ import pytest
 from tests.domain.helpers import HOST, build, domain, placed, plan_of, read, schema_errors
 from tests.support.hosts import make_host
 from tests.support.planning import vm
+from tests.support.said import Code, raising
 from vmplace.domain.startable import check_startable
 from vmplace.domain.write import new_domain, to_text
 from vmplace.errors import InputError
@@ -104,9 +105,9 @@ def test_an_unknown_limit_is_a_notice_past_288():
 def test_more_vcpus_than_the_domains_own_machine_type_takes_are_refused():
     host = replace(ZEN5, max_vcpus={"q35": 1024, "pc-q35-7.2": 288})
     old = domain(vcpu="<vcpu>300</vcpu>", machine="pc-q35-7.2")
-    with pytest.raises(InputError, match=r"pc-q35-7\.2 machine takes 288"):
+    with raising(Code("past-limit", "pc-q35-7.2", "288")):
         check_startable(host, [read(old)])
-    with pytest.raises(InputError, match="q35 machine takes 288"):
+    with raising(Code("past-limit", "q35", "288")):
         plan_of(vm("big", 300), host=replace(host, max_vcpus={"q35": 288}))
 
 
@@ -271,5 +272,5 @@ def test_two_guests_cannot_run_with_parts_of_one_group():
     a, b = map(read, written(plan_of(*vms, host=without_groups(host))))
     assert check_startable(host, [a], {"a"}) == []
     for arguments in (([a, b], {"a", "b"}), ([a], {"a"}, [b])):
-        with pytest.raises(InputError, match="only one running guest can have a group"):
+        with raising(Code("in-use")):
             check_startable(host, *arguments)

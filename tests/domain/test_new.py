@@ -11,6 +11,7 @@ from lxml import etree
 from tests.domain.helpers import HOST, build, plan_of, read, reread, schema_errors
 from tests.support.hosts import make_host
 from tests.support.planning import plan_for
+from tests.support.said import Code, raising
 from tests.support.strategies import cases
 from vmplace.domain.read import parse_domain
 from vmplace.domain.write import new_domain, place_domain, to_text
@@ -147,5 +148,5 @@ def test_an_expander_bus_follows_its_device_into_a_flat_guest():
 
 
 def test_text_that_xml_cannot_hold_is_refused():
-    with pytest.raises(InputError, match="a character that XML cannot hold"):
+    with raising(Code("bad-value")):
         build(disks=("/images/\x07.raw",))

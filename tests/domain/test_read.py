@@ -1,6 +1,7 @@
 import pytest
 
 from tests.domain.helpers import cells, domain, read
+from tests.support.said import Code, raising
 from vmplace.domain.read import parse_domain
 from vmplace.errors import InputError
 from vmplace.model.placement import Topology
@@ -219,5 +220,5 @@ def test_bad_values_are_named(fields, message):
 
 
 def test_other_xml_is_not_a_domain():
-    with pytest.raises(InputError, match="its root element is <network>"):
+    with raising(Code("wrong-format", "<network>")):
         parse_domain(b"<network/>", "net.xml")

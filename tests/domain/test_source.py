@@ -5,11 +5,11 @@ from dataclasses import replace
 import pytest
 
 from tests.domain.helpers import HOST, adopted, build, cells, domain, placed, plan_of, read
+from tests.support.said import Code, Said, raising
 from vmplace.domain.notices import domain_notices
 from vmplace.domain.source import source_of
 from vmplace.domain.startable import check_startable
 from vmplace.domain.write import to_text
-from vmplace.errors import InputError
 from vmplace.units import GIB, MIB
 
 APPARMOR = replace(HOST, security_driver="apparmor")
@@ -31,7 +31,7 @@ def first_release(created="", backing=PAGES + MEMFD):
 
 def notices(root, host, **fields):
     plan = plan_of(adopted(root, **fields), host=host)
-    return "\n".join(domain_notices(root, plan.vms[0], plan))
+    return Said.of(domain_notices(root, plan.vms[0], plan))
 
 
 def settled(root, host, **fields):
@@ -66,8 +66,8 @@ def test_a_memfd_that_works_stays_until_there_is_a_mount():
 def test_a_users_memfd_stays_unless_apparmor_denies_it():
     own = backed(PAGES + MEMFD)
     assert source_of(settled(own, OPEN)) == source_of(settled(own, HOST)) == "memfd"
-    assert "memfd" not in notices(own, OPEN)
-    assert "does not start under AppArmor" in notices(own, HOST)
+    assert not {n.code for n in notices(own, OPEN).notices} & {"keeps-memfd", "loses-memfd"}
+    assert Code("keeps-memfd") in notices(own, HOST)
     assert source_of(settled(own, APPARMOR)) is None
     assert "AppArmor denies" in notices(own, APPARMOR)
     exempt = backed(PAGES + MEMFD, "<seclabel type='none' model='apparmor'/>")
@@ -111,7 +111,7 @@ def test_shared_cells_with_and_without_huge_pages_avoid_memfd():
 )
 def test_a_size_without_a_mount_is_refused_with_what_to_do(mounted, known, hint):
     host = replace(HOST, mounted_page_kib=mounted, libvirt_page_kib=known)
-    with pytest.raises(InputError, match="2 MiB pages, and libvirt knows no hugetlbfs") as error:
+    with raising(Code("cannot-start", "2 MiB")) as error:
         check_startable(host, [read(backed(PAGES))])
     assert hint in error.value.hint
     assert check_startable(host, [read(backed(PAGES + MEMFD)), read(domain())]) == []

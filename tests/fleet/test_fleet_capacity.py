@@ -6,6 +6,7 @@ import random
 import pytest
 
 from tests.fleet.fleets import Site, vm
+from tests.support.said import Code
 
 
 def capacity(site, vcpus, gib, *options):
@@ -68,4 +69,4 @@ def test_the_loss_of_a_host_keeps_the_rules(vmplace, tmp_path):
 @pytest.mark.parametrize("options", [["--vcpus", "2"], ["--vcpus=2", "--memory=1GiB", "--vms=3"]])
 def test_it_takes_a_size_and_no_count(vmplace, options):
     result = vmplace("capacity", "--host", "epyc-7601", *options, status=2)
-    assert "vmplace capacity --vcpus 8" in result.stderr
+    assert Code("usage", "--vcpus", "8") in result.stderr

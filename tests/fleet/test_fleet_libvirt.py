@@ -13,6 +13,7 @@ import pytest
 from tests.fleet.fleets import capabilities, vm
 from tests.support.daemons import daemons
 from tests.support.guides import guide_script
+from tests.support.said import Code
 from vmplace.errors import SystemFailureError
 from vmplace.inventory.fleet import read_each
 from vmplace.spec.fleet import FleetFile, HostEntry
@@ -75,7 +76,7 @@ def test_apply_defines_each_vm_once(run, hosts):
 @pytest.mark.parametrize("command", [("plan",), ("audit",), ("apply", "--yes")])
 def test_two_spellings_of_one_host_are_refused(run, hosts, command):
     again = [{"name": "c", "connect": f"{hosts[0].uri}&mode=direct"}]
-    assert '"c" is the same host as "a"' in run(*command, more=again, status=2).stderr
+    assert Code("duplicate", "c", "a") in run(*command, more=again, status=2).stderr
     assert domains(hosts) == [[], []]
 
 
@@ -113,14 +114,14 @@ def test_a_host_that_hangs_is_given_up(run):
     with socket.create_server(("127.0.0.1", 0)) as silent:
         uri = f"qemu+tcp://127.0.0.1:{silent.getsockname()[1]}/system"
         result = run("plan", more=[{"name": "c", "connect": uri}], timeout=10, status=4)
-    assert "c (no answer within 10 s)" in result.stderr
+    assert Code("unreachable", "10 s") in result.stderr
 
 
 def test_a_host_on_paper_cannot_be_applied_to(run, hosts, tmp_path):
     (tmp_path / "c.xml").write_text(capabilities([(8, 32)]))
     spec = SPEC | {"vms": [vm("web", 1, 1, count=3)]}
     result = run("apply", "--yes", more=[{"name": "c", "host": "c.xml"}], spec=spec, status=2)
-    assert '"c" is on paper' in result.stderr
+    assert Code("wrong-host", "c") in result.stderr
     assert domains(hosts) == [[], []]
 
 
@@ -138,7 +139,7 @@ def test_hosts_are_read_side_by_side():
 
 
 def test_prune_is_refused(run):
-    assert "--prune cannot go with --fleet" in run("apply", "--prune", status=2).stderr
+    assert Code("usage", "--prune", "--fleet") in run("apply", "--prune", status=2).stderr
 
 
 def test_the_guide(hosts, tmp_path):

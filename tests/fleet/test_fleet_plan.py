@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from tests.fleet.fleets import Site, vm
+from tests.support.said import Code
 from vmplace.limits import MAX_FLEET_VMS, MAX_HOSTS
 from vmplace.spec.fleet import HostEntry, read_fleet_file
 
@@ -47,15 +48,15 @@ def test_the_sample_of_version_1_opens_whole():
         ("hosts: [{name: ../a, host: x}]", "not safe as a file name"),
         (
             "hosts:\n- {name: a, host: x}\n- {name: A, host: y}",
-            'line 3: the name "a" is used twice',
+            Code("duplicate", "3", "a"),
         ),
-        ("hosts: [{name: a, connect: x}, {name: b, connect: x}]", 'connection "x" is used twice'),
+        ("hosts: [{name: a, connect: x}, {name: b, connect: x}]", Code("duplicate", "x")),
         ("hosts: [{name: a, host: x, labels: {node: 1}}]", "cannot be the name of a label"),
         ("hosts: [{name: a, host: x, labels: [r1]}]", "takes keys with values"),
         ("hosts: [{name: a, host: missing.xml}]", 'line 1: host "a": '),
         ("hosts:\n" + "- {}\n" * (MAX_HOSTS + 1), f"the limit is {MAX_HOSTS}"),
     ],
-    ids=lambda text: text[:40],
+    ids=lambda text: str(text)[:40],
 )
 def test_a_bad_fleet_file_is_refused(site, text, message):
     site.file.write_text(text)
@@ -131,7 +132,7 @@ def test_a_recorded_rule_binds_later_plans(site):
     both = site.run(
         "plan", vms=[{"domain": "db1"}], together={"vms": ["db1", "db2"], "by": "host"}, status=2
     )
-    assert "are to be apart by host" in both.stderr
+    assert Code("contradiction") in both.stderr
 
 
 def test_a_broken_rule_is_refused_and_reported(site):
@@ -139,14 +140,14 @@ def test_a_broken_rule_is_refused_and_reported(site):
     site.create(**spec)
     (site.folder / "b/db2.xml").rename(site.folder / "a/db2.xml")
     result = site.run("plan", **spec, status=3)
-    assert "db1, db2 are to be apart by host, but share a" in result.stderr
+    assert Code("does-not-fit", "db1", "db2") in result.stderr
     assert ("fleet-rule-broken", "a", "db1", "db2") in findings(site)
 
 
 def test_a_domain_on_two_hosts_is_refused_and_reported(site):
     site.create(vms=[vm("db")])
     (site.folder / "c/db.xml").write_text((site.folder / "a/db.xml").read_text())
-    assert "a and c both have" in site.run("plan", vms=[vm("db")], status=2).stderr
+    assert Code("duplicate") in site.run("plan", vms=[vm("db")], status=2).stderr
     assert ("domain-on-two-hosts", "c", "db") in findings(site)
 
 

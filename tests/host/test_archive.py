@@ -6,6 +6,7 @@ import pytest
 
 from tests.host.dumps import CPU, Link, sysfs_files, tar_bytes
 from tests.support.hosts import make_host
+from tests.support.said import Code, raising
 from vmplace.errors import InputError
 from vmplace.host import archive
 from vmplace.host.detect import open_dump, read_data
@@ -78,19 +79,19 @@ def test_one_compressed_file_is_not_an_archive():
     ("name", "kind", "message"),
     [
         ("var/log/messages", tarfile.REGTYPE, "8 GiB unpacked"),
-        ("proc/cpuinfo", tarfile.REGTYPE, "32 MiB for one"),
-        ("long-name", tarfile.GNUTYPE_LONGNAME, "32 MiB for one"),
+        ("proc/cpuinfo", tarfile.REGTYPE, Code("past-limit", "32 MiB")),
+        ("long-name", tarfile.GNUTYPE_LONGNAME, Code("past-limit", "32 MiB")),
     ],
 )
 def test_a_huge_member_is_refused_from_its_header(name, kind, message):
     member = tarfile.TarInfo(name)
     member.type, member.size = kind, 2**40
-    with pytest.raises(InputError, match=message):
+    with raising(message):
         read_data(member.tobuf(tarfile.GNU_FORMAT), "x")
 
 
 @pytest.mark.parametrize("limit", ["MAX_MEMBERS", "MAX_KEPT_BYTES", "MAX_DEPTH"])
 def test_limits(monkeypatch, limit):
     monkeypatch.setattr(archive, limit, 5)
-    with pytest.raises(InputError, match="past the limit"):
+    with raising(Code("past-limit")):
         read_data(tar_bytes(FILES), "x")

@@ -1,7 +1,7 @@
 import pytest
 
 from tests.support.capabilities import XML, read
-from vmplace.errors import InputError
+from tests.support.said import Code, raising
 from vmplace.host.model import Core, Node, Pool
 from vmplace.units import GIB, MIB
 
@@ -39,21 +39,21 @@ def test_old_xen_lists_only_ids():
 def test_a_cpu_in_two_cells_counts_in_the_first():
     host = with_cpus(*["<cpu id='0' siblings='0'/>"] * 2)
     assert list(host.node_cores) == [0]
-    assert "several nodes" in host.unknown[0]
+    assert host.unknown[0] == Code("cpus-in-several-nodes")
 
 
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        ("<memory unit='GiB'>8", "<memory unit='GiB'>lots", "line 7 is damaged: <memory>"),
+        ("<memory unit='GiB'>8", "<memory unit='GiB'>lots", Code("malformed", "7", "<memory>")),
         ("unit='GiB'>8", "unit='pages'>8", "line 7 has the unknown unit"),
-        ("siblings='1,9'", "siblings='9-1'", "line 14: the range"),
-        ("<cpu id='1' ", "<cpu ", "<cpu> id is missing"),
-        ("<cpu id='1' ", "<cpu id='16384' ", "past the limit"),
+        ("siblings='1,9'", "siblings='9-1'", Code("bad-value", "14")),
+        ("<cpu id='1' ", "<cpu ", Code("malformed", "<cpu>")),
+        ("<cpu id='1' ", "<cpu id='16384' ", Code("past-limit")),
         ("<cell id='3'>", "<cell id='16'>", "nodes are not listed once each"),
         ("cells", "rooms", "no NUMA cells"),
     ],
 )
 def test_damage_is_named(old, new, message):
-    with pytest.raises(InputError, match=message):
+    with raising(message):
         read(XML.replace(old, new))

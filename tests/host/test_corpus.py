@@ -5,8 +5,8 @@ import json
 import pytest
 from click.testing import CliRunner
 
+from tests.support.said import Code, raising
 from vmplace.cli.main import main
-from vmplace.errors import InputError
 from vmplace.host.load import load_host
 from vmplace.host.snapshot import dump_snapshot, summary
 from vmplace.units import GIB
@@ -30,7 +30,7 @@ def test_counts(hosts, expected):
 
 
 def test_numactl_is_refused(corpus):
-    with pytest.raises(InputError, match="does not list siblings"):
+    with raising(Code("wrong-format")):
         load_host(str(next((corpus / "hosts/numactl").iterdir())))
 
 

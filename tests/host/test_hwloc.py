@@ -2,7 +2,7 @@ import subprocess
 
 import pytest
 
-from vmplace.errors import InputError
+from tests.support.said import Code, raising
 from vmplace.host.detect import read_data
 from vmplace.host.load import local_host
 from vmplace.host.model import Core, Device, Node, Pool
@@ -145,11 +145,11 @@ def test_core_kinds():
         ("", "lists no CPUs"),
         (thing("Machine"), "lists no online CPUs"),
         (thing("Machine", core(0), core(0)), "CPU 0 more than once"),
-        (thing("Machine", core("one")), "os_index is 'one'"),
+        (thing("Machine", core("one")), Code("malformed", "os_index")),
         (thing("Machine", core(0), complete_cpuset="all"), "not a mask"),
-        (thing("Machine", core(0), complete_cpuset="0x1" + "," * 600), "up to 16384 CPUs"),
+        (thing("Machine", core(0), complete_cpuset="0x1" + "," * 600), Code("malformed", "16384")),
     ],
 )
 def test_damage_is_named(machine, message):
-    with pytest.raises(InputError, match=message):
+    with raising(message):
         read(machine)

@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 
 from tests.host.dumps import capabilities_xml, lscpu_text, sysfs_files, tar_bytes, write_folder
 from tests.support.hosts import make_host
+from tests.support.said import Code, raising
 from vmplace.errors import InputError
 from vmplace.host.bundled import NAMES
 from vmplace.host.detect import read_data
@@ -94,12 +95,12 @@ def test_text_as_people_save_it(form, frame):
     [
         (b"", "is empty"),
         (b" \r\n", "is empty"),
-        (b"vms: [{name: db}]\n", "not a description of a host"),
-        (b"\x7fELF\x02\x01\x01\0\0\0\xff", "binary data"),
-        (b"\x28\xb5\x2f\xfd....", "compressed with zstd"),
+        (b"vms: [{name: db}]\n", Code("wrong-format")),
+        (b"\x7fELF\x02\x01\x01\0\0\0\xff", Code("wrong-format")),
+        (b"\x28\xb5\x2f\xfd....", Code("wrong-format")),
         ("CPU CORE\n0 0\n".encode("utf-16"), "not UTF-8"),
         (b"<domain/>", "holds <domain>"),
-        (b'{"lscpu": []}', "not a vmplace host"),
+        (b'{"lscpu": []}', Code("wrong-format")),
         (b'{"a":' * 10**5, "not valid JSON"),
         (b'<!DOCTYPE a [<!ENTITY e "x">]>\n<capabilities>&e;</capabilities>', "entities"),
         (b"<capabilities>" + b"<a>" * 10**4, "not well-formed"),
@@ -107,14 +108,14 @@ def test_text_as_people_save_it(form, frame):
     ids=range(11),
 )
 def test_foreign_files(data, message):
-    with pytest.raises(InputError, match=message):
+    with raising(message):
         read_data(data, "x")
 
 
 def test_an_oversized_file(tmp_path):
     with (tmp_path / "big").open("wb") as stream:
         stream.truncate(MAX_FILE_BYTES + 1)
-    with pytest.raises(InputError, match="larger than the limit"):
+    with raising(Code("past-limit")):
         load_host(str(tmp_path / "big"))
 
 
@@ -125,7 +126,7 @@ def test_a_named_pipe_in_a_folder_does_not_hang(tmp_path):
 
 
 def test_a_mistyped_name():
-    with pytest.raises(InputError, match="neither a file nor a bundled host") as raised:
+    with raising(Code("not-found")) as raised:
         load_host("epyc7601")
     assert "epyc-7601" in raised.value.hint
 

@@ -2,7 +2,7 @@ import subprocess
 
 import pytest
 
-from vmplace.errors import InputError
+from tests.support.said import Code, raising
 from vmplace.host.detect import read_data
 from vmplace.host.load import local_host
 from vmplace.host.model import Core
@@ -98,10 +98,10 @@ def test_lost_rows_raise_a_doubt():
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        (PLAIN, "plain `lscpu`, which does not list siblings"),
-        ("available: 1 nodes (0)\nnode 0 cpus: 0 1\n", "`numactl -H`, which does not list"),
+        (PLAIN, Code("wrong-format", "lscpu")),
+        ("available: 1 nodes (0)\nnode 0 cpus: 0 1\n", Code("wrong-format", "numactl -H")),
         ("CPU NODE\n0 0\n", "no CORE column"),
-        ("0,0,0,0\n1,1,0,0\n", "no header"),
+        ("0,0,0,0\n1,1,0,0\n", Code("wrong-format")),
         (EXTENDED[:-30], "line 6 has 5 columns"),
         (PARSABLE[: PARSABLE.index(",1\n2,0")], "line 4 has 8 columns"),
         (EXTENDED.replace("  2    0", "  ...\n  2    0"), "line 4 is not a row"),
@@ -109,7 +109,7 @@ def test_lost_rows_raise_a_doubt():
     ],
 )
 def test_refusals_name_the_command_to_run(text, message):
-    with pytest.raises(InputError, match=message) as raised:
+    with raising(message) as raised:
         read(text)
     assert "lscpu -e" in raised.value.hint
 
@@ -121,12 +121,12 @@ def test_refusals_name_the_command_to_run(text, message):
         (PARSABLE.replace("4,4,,", "#N/A,4,0,0,"), "line 7 is damaged: CPU"),
         (EXTENDED * 2, "CPU 0 more than once"),
         ("CPU CORE\n", "no online CPUs"),
-        ("CPU CORE\n" + "0 0\n" * 20000, "too many lines"),
+        ("CPU CORE\n" + "0 0\n" * 20000, Code("past-limit")),
     ],
     ids=["word", "spreadsheet error", "twice", "no rows", "too long"],
 )
 def test_damage_is_named(text, message):
-    with pytest.raises(InputError, match=message):
+    with raising(message):
         read(text)
 
 

@@ -5,6 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from tests.support.said import Code, raising
 from vmplace.errors import InputError
 from vmplace.host.bundled import NAMES
 from vmplace.host.load import load_host
@@ -50,14 +51,14 @@ def test_round_trip(name):
 @pytest.mark.parametrize(
     ("path", "value", "message"),
     [
-        (["version"], 2, "format version 2"),
-        (["format"], "vmplace-plan", "not a vmplace host"),
+        (["version"], 2, Code("newer-version", "2")),
+        (["format"], "vmplace-plan", Code("wrong-format")),
         (["cores"], [], "no node has a CPU"),
         (["nodes"], [], "node 0, which is not listed"),
         (["cores", 0, "cpus"], [], "not ascending"),
         (["cores", 0, "cpus"], [0, 1], "CPU 1 is in two cores"),
         (["cores", 0, "cpus"], [-1], "not ascending"),
-        (["cores", 0, "cpus"], [10**9], "past the limit"),
+        (["cores", 0, "cpus"], [10**9], Code("past-limit")),
         (["cores", 0, "l3"], 7, "L3 group 7"),
         (["cores", 0, "socket"], -1, "negative socket"),
         (["cores", 0, "kind"], "big", "one of fast, slow"),
@@ -70,7 +71,7 @@ def test_round_trip(name):
     ],
 )
 def test_damage_is_named(path, value, message):
-    with pytest.raises(InputError, match=message):
+    with raising(message):
         read_snapshot(changed(path, value), "x")
 
 

@@ -4,8 +4,8 @@ import pytest
 
 from tests.host.dumps import CPU, NODE, Link, sysfs_files, without, write_folder
 from tests.support.hosts import make_host
+from tests.support.said import Code, raising
 from tests.support.sysfs import FILES, HOST, read
-from vmplace.errors import InputError
 from vmplace.host.bootargs import isolated_by
 from vmplace.host.load import load_host
 from vmplace.host.model import Device, Pool
@@ -13,10 +13,6 @@ from vmplace.idset import format_ids
 from vmplace.units import GIB, MIB
 
 ONE_NODE = sysfs_files(make_host(sockets=1, nodes=1, l3=1, cores=4))
-
-
-def noted(host, words):
-    return any(words in note for note in host.unknown)
 
 
 def test_files_may_end_in_nuls():
@@ -31,7 +27,7 @@ def test_offline_cpus_are_left_out_of_stale_lists():
 
 def test_an_online_cpu_that_is_not_described_is_noted():
     host = read(without(FILES, "cpu15/"))
-    assert noted(host, "CPUs 15 are online but not described")
+    assert Code("cpus-not-described", 15) in host.unknown
     assert not host.offline
 
 
@@ -44,7 +40,7 @@ def test_cpus_in_no_node():
     host = read(without(FILES, "node0/"))
     assert [core.node for core in host.cores] == [None] * 4 + [1] * 4
     assert host.node[1].distances == {1: 10}
-    assert noted(host, "CPUs 0-3,8-11 are in no NUMA node")
+    assert Code("cpus-without-node", "0-3,8-11") in host.unknown
 
 
 def test_a_cpu_in_every_node_follows_its_own_link():
@@ -60,7 +56,7 @@ def test_sockets_without_ids_come_from_their_lists_or_else_from_nodes():
     assert read(FILES | unnumbered | lists).sockets == (0,)
     host = read(FILES | unnumbered)
     assert host.cores == HOST.cores
-    assert noted(host, "sockets are not listed")
+    assert Code("no-sockets") in host.unknown
 
 
 @pytest.mark.parametrize("missing", ["meminfo", NODE])
@@ -74,14 +70,14 @@ def test_one_node_takes_the_whole_hosts_memory_and_pools(missing):
 def test_several_nodes_never_share_out_the_hosts_memory():
     host = read(without(FILES, "meminfo") | {"proc/meminfo": "MemTotal: 4096 kB"})
     assert [node.memory_kib for node in host.nodes] == [None, None]
-    assert noted(host, "--node-memory")
+    assert Code("no-node-memory") in host.unknown
 
 
 def test_pools_give_the_page_sizes():
     pool = f"{NODE}/node1/hugepages/hugepages-524288kB"
     host = read(FILES | {f"{pool}/nr_hugepages": 4, f"{pool}/free_hugepages": 1})
     assert (host.node[1].pools, host.huge_page_kib) == ((Pool(512 * MIB, 4, 1),), (512 * MIB,))
-    assert not noted(host, "huge page")
+    assert Code("no-page-sizes") not in host.unknown
 
 
 @pytest.mark.parametrize(
@@ -101,7 +97,7 @@ def test_architecture_and_its_usual_pages(cpuinfo, arch, vendor, sizes):
 
 def test_without_proc_the_modalias_names_the_cpu():
     host = read(FILES | {f"{CPU}/modalias": "cpu:type:x86,ven0002fam0017mod0001:feature:,0000"})
-    assert (host.vendor, noted(host, "architecture")) == ("AMD", False)
+    assert (host.vendor, Code("no-architecture") in host.unknown) == ("AMD", False)
     assert read(FILES | {f"{CPU}/modalias": "cpu:type:aarch64:feature:,0000"}).arch == "aarch64"
 
 
@@ -185,7 +181,7 @@ def test_a_renamed_sys_folder_borrows_nothing_from_beside_it(tmp_path):
 def test_a_folder_of_several_hosts_is_refused(tmp_path):
     for name in "ab":
         write_folder(tmp_path / name, ONE_NODE)
-    with pytest.raises(InputError, match="several hosts: a/ and b/"):
+    with raising(Code("wrong-format", "a/", "b/")):
         load_host(str(tmp_path))
 
 
@@ -195,13 +191,13 @@ def test_a_folder_of_several_hosts_is_refused(tmp_path):
         (without(FILES, "thread_siblings"), "no CPU with its siblings"),
         (FILES | {f"{NODE}/node0/cpulist": "0-x"}, "node0/cpulist"),
         (without(FILES, "cpulist") | {f"{NODE}/node0/cpumap": "zz"}, "not a mask"),
-        (FILES | {f"{NODE}/node0/distance": "10 far"}, "node0/distance is 'far'"),
+        (FILES | {f"{NODE}/node0/distance": "10 far"}, Code("malformed", "node0/distance")),
         (FILES | {f"{CPU}/online": "0-99999"}, "past the limit"),
-        ({"etc/motd": "hello"}, "does not hold sys/devices/system/cpu"),
+        ({"etc/motd": "hello"}, Code("wrong-format", "sys/devices/system/cpu")),
     ],
 )
 def test_damage_is_named(files, message):
-    with pytest.raises(InputError, match=message):
+    with raising(message):
         read(files)
 
 

@@ -7,7 +7,8 @@ import pytest
 
 from tests.support.hosts import make_host
 from tests.support.planning import cpus_of, nodes_of, plan_on, vm
-from vmplace.errors import DoesNotFitError, InputError
+from tests.support.said import Code, raising
+from vmplace.errors import DoesNotFitError
 from vmplace.host.load import load_host
 from vmplace.host.model import Device, Node
 from vmplace.idset import parse_ids
@@ -126,14 +127,14 @@ def test_real_time_takes_the_cores_that_are_isolated_already():
 @pytest.mark.parametrize(
     ("fields", "message"),
     [
-        ({"near": ("eth9",)}, "near eth9, which synthetic does not have"),
-        ({"nodes": frozenset([8])}, "names node 8"),
-        ({"core_kind": "slow"}, "asks for slow cores"),
+        ({"near": ("eth9",)}, Code("not-on-host", "eth9")),
+        ({"nodes": frozenset([8])}, Code("not-on-host", "8")),
+        ({"core_kind": "slow"}, Code("not-on-host")),
         ({"page_kib": 16 * GIB}, "16G pages"),
-        ({"page_kib": GIB, "gib": 1.5}, "not a whole number of 1G pages"),
-        ({"count": 5000}, "past the limit"),
+        ({"page_kib": GIB, "gib": 1.5}, Code("invalid-spec", "1G")),
+        ({"count": 5000}, Code("past-limit")),
     ],
 )
 def test_requests_that_the_host_cannot_mean(fields, message):
-    with pytest.raises(InputError, match=message):
+    with raising(message):
         plan_on(HOST, vm("vm", 2, **fields))

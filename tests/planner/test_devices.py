@@ -10,6 +10,7 @@ from tests.support.hosts import make_host
 from tests.support.papersite import Site
 from tests.support.pcihosts import GPU, NIC, at, changed, gpu_server, switch
 from tests.support.planning import nodes_of, plan_on, vm
+from tests.support.said import Code, raising
 from vmplace import probe
 from vmplace.errors import DoesNotFitError, InputError
 from vmplace.host.pci import Device
@@ -80,7 +81,7 @@ def test_virtual_functions_of_an_uplink_but_never_the_uplink():
     plan = plan_on(host, entry)
     assert sorted(sum(given(plan).values(), ())) == [f.address for f in functions[:6]]
     assert set(map(min, nodes_of(plan).values())) == {5}
-    with pytest.raises(DoesNotFitError, match=r"0000:81:00.0 has virtual functions"):
+    with raising(Code("too-few-devices", "0000:81:00.0")):
         plan_on(host, vm("a", 2, 1, queries=(DeviceQuery("nic"),)))
 
 
@@ -99,11 +100,13 @@ def test_a_device_that_cannot_be_had_is_passed_over_and_named(fields, why):
 
 
 def test_a_device_that_the_host_lacks_is_an_error_unless_it_lists_none():
-    with pytest.raises(InputError, match=r"0000:99:00.0 through, which the host does not have"):
+    with raising(Code("not-on-host", "0000:99:00.0")):
         plan_on(HOST, vm("a", 2, 1, hostdevs=at(0x99)))
-    with pytest.raises(InputError, match="lists no such device"):
+    with raising(Code("not-on-host")):
         plan_on(HOST, vm("a", 2, 1, queries=(DeviceQuery("nvme"),)))
-    assert "is unknown" in plan_on(make_host(), vm("a", 2, 1, hostdevs=at(0x99))).notices[0]
+    assert plan_on(make_host(), vm("a", 2, 1, hostdevs=at(0x99))).notices[0] == Code(
+        "device-node-unknown"
+    )
 
 
 def test_a_group_that_cannot_be_passed_whole_is_an_error():
@@ -146,7 +149,7 @@ def test_the_choice_stays_on_the_next_run(vmplace, tmp_path):
     assert run("{name: other, hostdev: {vendor: 0x10DE, device: 2330}}")["other"] == list(at(0x23))
     assert set(run(late.replace("2", "3"))["z"]) == {*first["z"], *at(0x24)}
     refusal = site.plan("vms: [{name: last, hostdev: {class: gpu}}]", status=3)
-    assert '0000:13:00.0 belongs to "z"' in refusal
+    assert Code("too-few-devices", "0000:13:00.0", "z") in refusal
 
 
 @pytest.mark.parametrize("count", [1, 2, 4, 8])

@@ -9,6 +9,7 @@ from tests.audit.domains import xml
 from tests.support.hosts import make_host
 from tests.support.papersite import Site
 from tests.support.planning import cpus_of, nodes_of, plan_on, vm
+from tests.support.said import Code
 from vmplace import probe
 from vmplace.host.model import Core
 from vmplace.host.pci import Device
@@ -60,9 +61,9 @@ def test_two_cores_come_from_different_groups_if_the_vms_fit_better_so():
 def test_a_host_with_vms_keeps_its_cores(vmplace, tmp_path):
     site = Site(vmplace, tmp_path, "ryzen-7950x3d")
     games = "vms: [{name: games, vcpus: 16, largest_l3: true}]"
-    assert "the host's own work goes on CPUs 8,24" in site.plan(games)
+    assert Code("host-cpus-chosen", "8,24") in site.plan(games)
     text = (site.domains / "games.xml").read_text()
-    assert "the host keeps" not in site.plan(games)
+    assert Code("host-cpus-chosen") not in site.plan(games)
     assert (site.domains / "games.xml").read_text() == text
     site.plan("vms: [{name: small}]")
     (site.domains / "games.xml").unlink()

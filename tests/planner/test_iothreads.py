@@ -7,6 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from tests.support.said import Code
 from vmplace.host.load import load_host
 from vmplace.host.storage import controllers_of
 from vmplace.idset import parse_ids
@@ -157,7 +158,7 @@ def test_a_refusal_counts_the_threads_and_offers_to_share(plan):
     error = plan(f"{{name: db, vcpus: 12, nodes: 0, {TWO}}}", status=3)
     assert "needs 8 cores" in error
     assert "12 vCPUs and 2 I/O threads" in error
-    assert "cpus: shared, under iothreads" in error
+    assert Code("does-not-fit", "cpus: shared") in error
 
 
 @pytest.mark.parametrize(

@@ -6,6 +6,7 @@ import pytest
 
 from tests.support.hosts import make_host
 from tests.support.planning import cpus_of, nodes_of, plan_on, vm
+from tests.support.said import Code
 from vmplace.host.load import load_host
 from vmplace.host.model import Pages, Pool
 from vmplace.idset import parse_ids
@@ -71,7 +72,7 @@ def test_more_vms_than_cores_share_pools():
     plan = plan_on(make_host(1, 1, 1, 2, 1), vm("vm", count=4))
     assert {planned.policy for planned in plan.vms} == {"shared"}
     assert list(cpus_of(plan).values()) == [{0, 1}] * 4
-    assert "shared pools" in plan.notices[0]
+    assert plan.notices[0] == Code("too-few-cores")
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from tests.support.embed import small_domain
-from vmplace.errors import SystemFailureError
+from tests.support.said import Code, raising
 from vmplace.hypervisor.journal import journals_of
 from vmplace.workflow.rebalancing import RebalanceOptions, carry_out, observe
 
@@ -28,7 +28,7 @@ def test_without_apply_it_only_looks(embed, vmplace, state_dir):
 def test_nothing_moves_if_a_guest_has_started_since_the_measurement(embed):
     seen = observe(embed, RebalanceOptions(0.1))
     embed.raw.createXML(small_domain("late"))
-    with pytest.raises(SystemFailureError, match='"late" was started'):
+    with raising(Code("overtaken", "late")):
         carry_out(embed, journals_of(embed.uri), seen, {})
 
 

@@ -3,6 +3,7 @@ from dataclasses import replace
 import pytest
 
 from tests.support.hosts import make_host
+from tests.support.said import Code
 from vmplace.host.load import load_host
 from vmplace.host.model import Device
 from vmplace.idset import parse_ids
@@ -98,7 +99,7 @@ def test_guests_are_not_parted_from_memory_that_cannot_move(fields, reason):
     assert placements == {}
     assert proposal.notices[0].startswith("a, b: ")
     assert reason in proposal.notices[0]
-    assert proposal.notices[1].startswith("node 0 stays over the target")
+    assert proposal.notices[1] == Code("over-target", "node 0")
 
 
 @pytest.mark.parametrize(("balancing", "memory"), [(True, "follows"), (False, "stays")])
@@ -178,7 +179,7 @@ def test_recorded_constraints_keep_guests_on_a_busy_node(constraints):
     bound = [guest(name, constraints=constraints) for name in "ab"]
     proposal, placements = run(*bound, host=host)
     assert placements == {}
-    assert "a, b: its recorded constraints limit where it may go" in proposal.notices
+    assert Code("constrained") in proposal.notices
     assert list(run(*bound, guest("c"), host=host)[1]) == ["c"]
 
 

@@ -8,6 +8,7 @@ from click import unstyle
 from lxml import html
 
 from tests.support.embed import small_domain
+from tests.support.said import Code
 from vmplace.host.model import Pool
 from vmplace.model.plan import Concession, Score
 from vmplace.report.planpage import plan_page
@@ -85,7 +86,7 @@ def test_pools_are_asked_for_only_where_they_lack():
         nodes = tuple(replace(node, pools=(Pool(GIB, count),)) for node in plan.host.nodes)
         return replace(plan, host=replace(plan.host, nodes=nodes))
 
-    assert "1 more of 1 GiB" in pool_notice(with_pages(3))
+    assert pool_notice(with_pages(3)) == Code("needs-pages", "1", "1 GiB")
     assert pool_notice(with_pages(4)) is None
 
 

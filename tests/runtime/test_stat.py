@@ -7,6 +7,7 @@ from lxml import html
 
 from tests.support.embed import small_domain
 from tests.support.hosts import make_host
+from tests.support.said import Code
 from vmplace.model.placement import Cell, Placement
 from vmplace.report.statchart import MAX_POINTS, History, stat_chart
 from vmplace.runtime.counters import Rates, available_kib, rates, read_counters
@@ -105,4 +106,4 @@ def test_a_real_guest(embed, vmplace, tmp_path):
 @pytest.mark.parametrize("command", ["stat", "rebalance"])
 def test_guests_of_another_machine_cannot_be_watched(vmplace, command):
     result = vmplace(command, "--connect", "test:///default", status=2)
-    assert "not processes of this machine" in result.stderr
+    assert Code("wrong-host") in result.stderr

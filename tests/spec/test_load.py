@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 import yaml
 
+from tests.support.said import Code
 from vmplace.errors import InputError
 from vmplace.host.model import Pages
 from vmplace.model.constraints import Group
@@ -185,8 +186,8 @@ BOMB = "x-0: &a0 [x, x]\n" + "".join(
 BAD_FILES = {
     "": "is empty",
     "# nothing\n---\n": "is empty",
-    "vms: []": "no VMs to plan",
-    "- name: a": "is not a spec",
+    "vms: []": Code("usage"),
+    "- name: a": Code("wrong-format"),
     "<domain type='kvm'/>": "is XML, not a spec",
     "vms:\n  - {name: a, vcp": "not valid YAML",
     "vms:\n\t- name: a": "line 2: not valid YAML|there is a tab",
@@ -194,20 +195,20 @@ BAD_FILES = {
     "vms:\n  - name: a\n    memory:": "line 3: memory has no value",
     "vms:\n  - name: a\n    vcpu: 4": 'line 3: unknown key "vcpu" in vms|did you mean "vcpus"?',
     "vm:\n  - name: a": 'line 1: unknown key "vm"|did you mean "vms"?',
-    "vms:\n  - name: a\n    name: b": 'line 3: the key "name" is given twice, first on line 2',
-    "vms:\n  - name: a\n  - name: a": 'line 3: the name "a" is used twice; see s.yaml, line 2',
-    "vms: [{name: a, count: 3}, {name: a2}]": 'the name "a2" is used twice',
+    "vms:\n  - name: a\n    name: b": Code("invalid-spec", "3", "name", "2"),
+    "vms:\n  - name: a\n  - name: a": Code("duplicate", "3", "a", "s.yaml", "2"),
+    "vms: [{name: a, count: 3}, {name: a2}]": Code("duplicate", "a2"),
     "vms: [{name: a, ram: 4GiB}]": 'unknown key "ram"|did you mean "memory"?',
-    "vms: [{name: a, ram: 4G, vcpus: 2, cores: 2, nic: x}]": 'unknown there: "cores", "nic")',
+    "vms: [{name: a, ram: 4G, vcpus: 2, cores: 2, nic: x}]": Code("invalid-spec", "cores", "nic"),
     "vms: [{name: a, cpuset: 2-5}]": 'unknown key "cpuset"|vmplace chooses the CPUs',
     "vms: [{name: a, cpus: 2-5}]": "not one of the choices|vmplace chooses the CPUs",
     "vms: [{name: a, cpus: 4}]": "not one of the choices|use vcpus",
     "hosts: [{name: a}]": 'unknown key "hosts"|pass it with --fleet',
     "vms:\n  - name: a\n    vcpus:4\n    memory: 1GiB": "line 3: not valid YAML|a space after",
     "vms: [{vcpus: 2}]": "has no name",
-    "vms: [db]": 'takes keys with values, such as name: ..., not "db"',
+    "vms: [db]": Code("invalid-spec", "db"),
     "vms: [{name: a}]\n---\nvms: [{name: b}]": "line 3: a second YAML document",
-    "vms: [{name: a, count: 4096}, {name: b}]": "4097 VMs are past the limit",
+    "vms: [{name: a, count: 4096}, {name: b}]": Code("past-limit", "4097"),
     "vms: [{domain: a, disk: x}]": "disk is for new VMs",
     "vms: [{domain: a, name: b}]": "name is for new VMs",
     "vms: !!python/object/apply:os.getcwd []": "is not supported",
@@ -215,55 +216,57 @@ BAD_FILES = {
     "vms: [{<<: x}]": "merges only mappings",
     "{[a]: b}": "a key must be a word",
     "version: 2": "upgrade vmplace",
-    "defaults: {count: 2}": 'unknown key "count" in defaults',
+    "defaults: {count: 2}": Code("invalid-spec", "count"),
     "reserve: {cpus: 0-1,64-65}": "put a list of ids in quotes",
-    "reserve: {memory: 100%}": "not a share below 100%",
-    "reserve: {memory: 10}": "has no unit",
+    "reserve: {memory: 100%}": Code("bad-value", "100%"),
+    "reserve: {memory: 10}": Code("bad-value"),
     "vms: {name: a}\nreserve: {cpus: 0, cores_per_node: 1}": "share of CPUs is set in 2 ways",
     "vms: {name: a}\nreserve: {memory: 1G, memory_per_node: 1G}": "share of memory is set in 2",
-    "vms: {name: a}\nreserve: {cpus: 0-3}\nset_aside: {name: x, cpus: 3-4}": "CPUs 3 are set aside",
+    "vms: {name: a}\nreserve: {cpus: 0-3}\nset_aside: {name: x, cpus: 3-4}": Code(
+        "contradiction", "3"
+    ),
     "set_aside: {name: x}": "holds nothing",
     "set_aside: {name: x, hugepages: {node: 0, size: 1G}}": "has no count",
     "apart: {vms: [a, a]}": "one twice",
-    "vms: {name: a}\napart: {vms: [a, b]}\ntogether: {vms: [b, a]}": "together on one node",
+    "vms: {name: a}\napart: {vms: [a, b]}\ntogether: {vms: [b, a]}": Code("contradiction"),
     "vms: \x00": "control characters",
     b"\xff\xfev\x00": "not UTF-8",
     "vms: " + "[" * 100_000: "nest",
     "vms: " + "[" * 40 + "]" * 40: "nested past the limit of 32",
-    "#" * (2 * 2**20 + 1): "larger than the limit",
+    "#" * (2 * 2**20 + 1): Code("past-limit"),
     BOMB: "aliases expand the file past the limit",
 }
 BAD_KEYS = {
-    "memory: 4096": 'memory: the size "4096" has no unit',
-    "memory: 0G": "too little memory",
+    "memory: 4096": Code("bad-value", "4096"),
+    "memory: 0G": Code("bad-value"),
     "memory: [1G]": "takes one value, not a list",
-    "vcpus: 0": "out of range",
-    "vcpus: 2.5": "not a whole number",
+    "vcpus: 0": Code("bad-value"),
+    "vcpus: 2.5": Code("bad-value"),
     "vcpus: null": "has no value",
     "count: lots": "or max",
-    "weight: nan": "not a number above 0",
+    "weight: nan": Code("bad-value", "0"),
     "cpus: sharde": 'did you mean "shared"?',
-    "hugepages: 3M": "not a huge page size",
+    "hugepages: 3M": Code("bad-value"),
     "hugepages: yes": "write 1G, 2M or none",
-    "realtime: maybe": "neither true nor false",
+    "realtime: maybe": Code("bad-value"),
     "near: 41:00": "not a PCI address",
-    "nodes: 1024": "past the limit",
+    "nodes: 1024": Code("past-limit"),
     "network: vlan:5": "bridge:NAME",
     'disk: "rbd://pool/a"': "not a path",
-    'disk: "a\\nb"': "control character",
+    'disk: "a\\nb"': Code("bad-value"),
     "realtime: true, cpus: shared": "needs its own cores",
     "emulator: core, cpus: auto": "owns no core",
     "nodes: 0, cpus: auto": "numad picks the nodes",
     "each: 2": "each without per",
     "count: max": "add vcpus",
     "count: max, per: node": "both decide the number",
-    "memory: 1.5G, hugepages: 1G": "not a whole number of 1 GiB pages",
+    "memory: 1.5G, hugepages: 1G": Code("invalid-spec", "1 GiB"),
 }
 UNSAFE_NAMES = ["../a", "a/b", ".a", "-a", "a b", "a\\nb", "a" * 65]
 BAD = {
     **BAD_FILES,
-    **{f"vms:\n  - {{name: a, {keys}}}": f"line 2|{says}" for keys, says in BAD_KEYS.items()},
-    **{f'vms: {{name: "{name}"}}': "not safe as a file name" for name in UNSAFE_NAMES},
+    **{f"vms:\n  - {{name: a, {keys}}}": says for keys, says in BAD_KEYS.items()},
+    **{f'vms: {{name: "{name}"}}': Code("bad-value", "name") for name in UNSAFE_NAMES},
 }
 
 
@@ -271,5 +274,13 @@ BAD = {
 def test_bad_input_names_its_cause(text):
     with pytest.raises(InputError) as caught:
         load(text)
-    for part in BAD[text].split("|"):
-        assert part in f"{caught.value.message}\n{caught.value.hint}"
+    if isinstance(BAD[text], Code):
+        assert caught.value == BAD[text]
+    else:  # what matters is how the message or the hint explains the mistake
+        assert all(part in caught.value.as_notice() for part in BAD[text].split("|"))
+
+
+@pytest.mark.parametrize("keys", BAD_KEYS)
+def test_a_bad_key_is_found_by_its_line(keys):
+    with pytest.raises(InputError, match="line 2"):
+        load(f"vms:\n  - {{name: a, {keys}}}")

@@ -56,16 +56,27 @@ def _words_of_the_source():
 
 @contextmanager
 def raising(expected):
-    """Like `pytest.raises`, for an error that equals a `Code`."""
-    with pytest.raises(VmplaceError) as caught:
+    """Like `pytest.raises`, for an error that equals a `Code`.
+
+    Where a test is about the details in a message, `expected` may be a pattern instead.
+    """
+    pattern = expected if isinstance(expected, str) else None
+    with pytest.raises(VmplaceError, match=pattern) as caught:
         yield caught
-    assert caught.value == expected, f"{caught.value.code}: {caught.value.as_notice()}"
+    assert pattern or caught.value == expected, f"{caught.value.code}: {caught.value.as_notice()}"
 
 
 class Said(str):
     """A command's standard error. It contains a `Code` if it has such a notice or error."""
 
     notices = ()
+
+    @classmethod
+    def of(cls, notices, text=None):
+        """These notices. Unless the text is given, it has a line for each."""
+        said = cls("\n".join(notices) if text is None else text)
+        said.notices = notices
+        return said
 
     def __contains__(self, item):
         return item in self.notices if isinstance(item, Code) else super().__contains__(item)
@@ -94,6 +105,6 @@ def run_command(arguments, input=None):
 
     with mock.patch.object(Notice, "__new__", noted), mock.patch.object(entry, "_fail", failing):
         done = CliRunner().invoke(entry.main, [*map(str, arguments)], input, catch_exceptions=False)
-    said = Said(done.stderr)
-    said.notices = [*failures, *(notice for notice in dict.fromkeys(made) if notice in said)]
+    shown = [notice for notice in dict.fromkeys(made) if notice in done.stderr]
+    said = Said.of([*failures, *shown], done.stderr)
     return Run(done.exit_code, done.stdout, said, done.output)

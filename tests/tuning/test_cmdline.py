@@ -5,8 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.support.hosts import make_host
+from tests.support.said import Code, raising
 from tests.tuning.plans import SMALL, guest, plan_of, small_host
-from vmplace.errors import InputError
 from vmplace.host.bootargs import MAX_LENGTH, parse_bootargs
 from vmplace.model.request import SetAside
 from vmplace.tuning.cmdline import (
@@ -44,7 +44,9 @@ def test_pools_are_counted_per_node_and_the_default_size_is_left_alone():
 def test_kernels_without_node_counts_get_enough_for_every_node(fields, legacy, count):
     plan = plan_of(host=small_host(**fields), pages=PAGES)
     assert f"hugepages={count} " in kernel_cmdline(plan, legacy=legacy)
-    assert ("10 GiB too much" in " ".join(cmdline_notices(plan, legacy=legacy))) == (count == "16")
+    assert (Code("pages-spread", "10 GiB") in cmdline_notices(plan, legacy=legacy)) == (
+        count == "16"
+    )
 
 
 @pytest.mark.parametrize(("kernel", "count"), [("5.18.0", "8"), ("5.19.0", "24:2")])
@@ -77,7 +79,7 @@ def test_the_kernel_makes_the_pools_and_the_host_keeps_its_share(gib, sizes, dou
     assert args.conflicts == ()
     assert legacy or made == needs
     if any(made.get(key, 0) < count for key, count in needs.items()):
-        assert "left off the command line" in " ".join(cmdline_notices(plan, legacy=legacy))
+        assert Code("pages-left-to-unit") in cmdline_notices(plan, legacy=legacy)
     for node in host.nodes:
         pooled = sum(size * count for (n, size), count in made.items() if n == node.id)
         assert pooled <= node.memory_kib - 3 * GIB
@@ -145,7 +147,7 @@ def test_a_long_line_is_shortened_and_one_too_long_is_refused():
     assert kernel_cmdline(plan) == f"hugepagesz=2M hugepages=2560000 {OFF}"
     scattered = replace(plan, isolate=frozenset(range(1, 1024, 2)))
     assert f"of the {MAX_LENGTH} bytes" in cmdline_notices(scattered)[-1]
-    with pytest.raises(InputError, match="the kernel reads 2047"):
+    with raising(Code("past-limit", "2047")):
         merge_cmdline(boot_needs(scattered))
 
 

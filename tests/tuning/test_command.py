@@ -1,5 +1,7 @@
 import json
 
+from tests.support.said import Code
+
 
 def test_it_writes_only_into_the_folder_and_prints_the_commands(vmplace, tmp_path):
     out = tmp_path / "host"
@@ -30,7 +32,7 @@ def test_dom0_on_the_reference_host(vmplace, tmp_path):
 def test_a_folder_that_cannot_be_made_is_a_clear_error(vmplace, tmp_path):
     (tmp_path / "file").touch()
     options = ("--vms", 4, "--host", "epyc-7601", "--out-dir", tmp_path / "file")
-    assert "cannot write" in vmplace("host-config", *options, status=4).stderr
+    assert Code("file-system") in vmplace("host-config", *options, status=4).stderr
 
 
 def test_json_describes_the_folder_and_needs_none(vmplace, tmp_path):

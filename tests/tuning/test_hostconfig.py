@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 from tests.support.hostconfigs import KVM, ODD_NAME, PRESENT, XEN, written
+from tests.support.said import Code
 from tests.tuning.plans import guest, plan_of, small_host
 from vmplace.host.bootargs import parse_bootargs, split_words
 from vmplace.tuning.hostconfig import host_config
@@ -192,6 +193,6 @@ def test_a_later_vm_gets_into_a_pool_by_its_pins(xen, pins, domains):
 
 
 def test_vms_that_can_have_no_cpupool_are_named():
-    assert "no cpupool for wide," in host_config(XEN).boot.notices[0]
+    assert host_config(XEN).boot.notices[0] == Code("no-cpupool", "wide")
     overlapped = replace(XEN, taken=(guest("old", cpus=(5,)),))
-    assert "no cpupool for web1, wide," in host_config(overlapped).boot.notices[0]
+    assert host_config(overlapped).boot.notices[0] == Code("no-cpupool", "web1", "wide")

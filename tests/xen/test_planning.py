@@ -7,9 +7,10 @@ import pytest
 
 from tests.audit.domains import domain, xml
 from tests.support.planning import cpus_of, nodes_of, placements, plan_on, vm
+from tests.support.said import Code, raising
 from tests.xen.reported import FREE_KIB, pool, xen_host
 from vmplace.domain.startable import check_startable
-from vmplace.errors import DoesNotFitError, InputError
+from vmplace.errors import DoesNotFitError
 from vmplace.host.snapshot import dump_snapshot
 from vmplace.idset import parse_ids
 from vmplace.units import GIB, MIB
@@ -21,7 +22,7 @@ def test_a_guest_goes_where_memory_is_free_outside_the_dma_zone():
     assert nodes_of(plan_on(xen_host(), vm("db", 2, 2))) == {"db": {1}}
     with pytest.raises(DoesNotFitError) as refused:
         plan_on(xen_host(), vm("db", 2, 2, nodes=frozenset({0})))
-    assert "Xen has room now for 653" in refused.value.hint
+    assert refused.value == Code("does-not-fit", "653")
 
 
 def test_guests_of_open_size_get_no_more_than_is_free():
@@ -45,14 +46,14 @@ def test_a_guest_that_the_plan_does_not_know_is_counted():
     assert nodes_of(plan) == {"a": {0}}
     with pytest.raises(DoesNotFitError):
         plan_on(host, vm("a", 1, 1))
-    assert any("of node 1 counts as taken" in notice for notice in plan.notices)
+    assert Code("xen-memory-taken", "1") in plan.notices
 
 
 def test_a_dom0_without_a_size_does_not_stop_the_plan_that_gives_it_one():
     host = xen_host(free_kib={0: 64 * MIB, 1: 64 * MIB}, dom0_kib=7 * GIB, dom0_balloons=True)
     plan = plan_on(host, vm("db", 2, 3))
     assert nodes_of(plan) == {"db": {1}}
-    assert "Dom0 has no fixed size and holds 7 GiB" in plan.notices[0]
+    assert plan.notices[0] == Code("dom0-balloons", "Dom0", "7 GiB")
 
 
 @pytest.mark.parametrize("cpus", ["dedicated", "shared"])
@@ -66,8 +67,8 @@ def test_a_refusal_names_the_cpupools():
     host = xen_host(pool("Pool-0", "0-6"), OWN)
     with pytest.raises(DoesNotFitError) as refused:
         plan_on(host, vm("db", 6, 0.25, cpus="dedicated"))
-    assert "CPUs 7-9 are in vmplace's cpupools" in refused.value.hint
-    assert 'CPUs 10-11 are outside cpupool "Pool-0"' in refused.value.hint
+    assert refused.value == Code("does-not-fit", "7-9")
+    assert refused.value == Code("does-not-fit", "10-11", "Pool-0")
 
 
 def test_vmplaces_own_cpupool_is_for_shared_vms_and_they_keep_to_it():
@@ -87,7 +88,7 @@ def test_a_start_that_xen_would_refuse_is_refused_first():
     assert check_startable(xen_host(pool("Pool-0", "0-6"), OWN), later, {"later"}) == []
     by_name_only = xen_host(pool("Pool-0", "0-6"), replace(OWN, takes_by_pins=False))
     assert "cannot start" in check_startable(by_name_only, later)[0]
-    with pytest.raises(InputError, match='pins to 7-9 are in cpupool "vmplace-node1"'):
+    with raising(Code("cannot-start", "7-9", "vmplace-node1")):
         check_startable(by_name_only, later, {"later"})
 
 

@@ -43,7 +43,7 @@ def path_scalar(parse: Callable[[str, Path], object], schema: Schema) -> Kind:
         try:
             return parse(node.value, folder)
         except InputError as error:
-            raise node.error(f"{key}: {error.message}", error.hint) from error
+            raise error.reworded(f"{node.where}: {key}: {error.message}") from error
 
     return Kind(read, schema)
 

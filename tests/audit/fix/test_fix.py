@@ -9,6 +9,7 @@ from tests.audit.domains import HOST, HUGE, cores, domain, hostdev, pool_xml, wi
 from tests.audit.fix.fixing import NOVA, fixed
 from tests.support.embed import small_domain
 from tests.support.hosts import make_host
+from tests.support.said import Code
 from vmplace.host.model import Core, Device
 from vmplace.host.snapshot import dump_snapshot
 from vmplace.inventory.planfile import read_plan
@@ -258,7 +259,7 @@ def test_memory_follows_the_vcpus_if_its_own_node_has_no_cores():
         running=True,
     )
     assert (result.vms.keys(), changed(result, "a")) == ({"a"}, {Aspect.MEMORY_BINDING})
-    assert 'the memory of "a" moves only when' in " ".join(result.fix.plan.notices)
+    assert Code("memory-waits", "a") in result.fix.plan.notices
 
 
 def test_cpus_are_repinned_where_no_node_has_room_for_the_memory():

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.said import Code
 from vmplace.idset import parse_ids
 
 WEB = "vms: [{name: web, vcpus: 2, memory: 1GiB, cpus: shared}]"
@@ -137,4 +138,4 @@ def test_domains_that_vmplace_must_leave_alone_never_move(plan, old, new):
     Path("o/s.xml").write_text(Path("o/s.xml").read_text().replace(old, new))
     spec = BIG.replace("max_nodes: 1", "nodes: 0")
     assert "--move-others" not in plan("epyc-9655", spec, status=3)
-    assert '"s" may not move' in plan("epyc-9655", spec, "--move-others", status=3)
+    assert Code("does-not-fit", "s") in plan("epyc-9655", spec, "--move-others", status=3)

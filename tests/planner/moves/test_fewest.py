@@ -7,6 +7,7 @@ import pytest
 from tests.support.exact_moves import pinned
 from tests.support.hosts import make_host
 from tests.support.planning import nodes_of, vm
+from tests.support.said import Code
 from vmplace.model.constraints import Group
 from vmplace.model.domain import Domain
 from vmplace.model.placement import Cell, Placement
@@ -74,7 +75,7 @@ def test_a_stopped_domain_moves_before_a_running_one(running, stopped):
     others = [on("a", [8]), on("b", [16])]
     plan = fewest_moves(state(others, running), spec(BIG), may_move=others)
     assert list(moved(plan)) == [stopped]
-    assert not any("shutdown" in notice for notice in plan.notices)
+    assert Code("memory-waits") not in plan.notices
 
 
 def test_the_plan_says_whose_memory_waits_for_a_restart():
@@ -82,7 +83,7 @@ def test_the_plan_says_whose_memory_waits_for_a_restart():
     plan = fewest_moves(
         state(others, running="a"), spec(BIG.changed(nodes=frozenset([1]))), may_move=others
     )
-    assert any("memory of a leaves node 1 only at a shutdown" in text for text in plan.notices)
+    assert Code("memory-waits", "1") in plan.notices
 
 
 def test_one_move_can_need_another():

@@ -4,10 +4,9 @@ import re
 from dataclasses import replace
 
 import pytest
-from click.testing import CliRunner
 
 from tests.hypervisor.guests import stored
-from vmplace.cli.main import main
+from tests.support.said import Code, run_command
 from vmplace.host.load import load_host
 from vmplace.hypervisor import abilities, inventory
 from vmplace.hypervisor.comparison import same_definition
@@ -35,12 +34,12 @@ def test_real_domains_are_placed_once_and_restored(corpus, embed, apply, rollbac
             continue  # it needs KVM, firmware or an emulator that this machine lacks
         name, before = domain.name(), stored(embed, domain.name())
         command = ["apply", "--domain", name, "-c", embed.uri, "--yes"]
-        result = CliRunner().invoke(main, command, catch_exceptions=False)
+        result = run_command(command)
         assert result.exit_code in (0, 2, 3), (path.name, result.stderr)
         if result.exit_code == 0:
             placed += 1
-            assert "did not keep" not in result.stderr, path.name
-            assert "nothing to change" in CliRunner().invoke(main, command).stderr, path.name
+            assert Code("elements-dropped") not in result.stderr, path.name
+            assert "nothing to change" in run_command(command).stderr, path.name
             (step,) = journals_of(embed.uri).entries()[-1].read().changes.definitions
             assert not replace(step, stored=None).assess(embed).conflict, path.name
             rollback()
@@ -55,7 +54,7 @@ def test_real_domains_are_placed_once_and_restored(corpus, embed, apply, rollbac
 def test_new_domains_are_read_back_and_recognised_after_a_kill(embed, vmplace, profile):
     command = ["apply", "--profile", profile, "--hypervisor", "qemu", "-c", embed.uri, "--yes"]
     command += ["--vms", "2"] if profile in ("realtime", "oversubscribed", "auto-numa") else []
-    assert "did not keep" not in vmplace(*command).stderr
+    assert Code("elements-dropped") not in vmplace(*command).stderr
     assert "nothing to change" in vmplace(*command).stderr
     (entry,) = journals_of(embed.uri).entries()
     for step in entry.read().changes.definitions:
@@ -67,9 +66,9 @@ def test_a_real_file_is_the_same_as_the_domain_made_from_it(corpus, embed, tmp_p
     for path in sorted((corpus / "domains").glob("*.xml")):
         (tmp_path / "d.xml").write_text(re.sub("<emulator>.*</emulator>", "", path.read_text()))
         command = ["apply", "--domain", str(tmp_path / "d.xml"), "-c", embed.uri, "--yes"]
-        if CliRunner().invoke(main, command).exit_code == 0:
+        if run_command(command).exit_code == 0:
             compared += 1
-            again = CliRunner().invoke(main, command)
+            again = run_command(command)
             assert "nothing to change" in again.stderr, (path.name, again.stderr)
             (domain,) = embed.raw.listAllDomains()
             domain.undefineFlags(libvirt().VIR_DOMAIN_UNDEFINE_KEEP_NVRAM)

@@ -8,6 +8,7 @@ import pytest
 from tests.hypervisor.guests import NEW, PASSWORD, THREE, database, edit, images
 from tests.support.embed import small_domain
 from tests.support.faults import CHANGES, around_libvirt
+from tests.support.said import Code
 from vmplace.domain.attached import Kind, Resource
 from vmplace.errors import InputError
 from vmplace.host.load import local_host
@@ -261,7 +262,7 @@ def test_no_guest_starts_on_cores_that_another_has_not_left(embed, apply, refuse
     spec = write(f"vms: [{a}, {{name: b, {SMALL}, cpus: dedicated}}]")
     assert "pass --live" in refused(spec, "--start")
     assert '"a" runs on cores of "b" until' in apply(spec).stderr
-    assert "runs on cores" not in apply(spec, "--start", "--live").stderr
+    assert Code("cores-shared-until-restart") not in apply(spec, "--start", "--live").stderr
     assert running(embed) == ["a", "b"]
 
 

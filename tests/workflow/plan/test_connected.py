@@ -8,6 +8,7 @@ import pytest
 from lxml import etree
 
 from tests.support.embed import small_domain
+from tests.support.said import Code
 
 pytestmark = pytest.mark.libvirt
 SMALL = ("--vcpus", 2, "--memory", "64MiB", "--hugepages", "none")
@@ -74,7 +75,7 @@ def test_a_domain_by_name_keeps_its_password_in_files_only(plan, raw, tmp_path):
     raw.defineXML(small_domain("old", devices="<graphics type='vnc' passwd='hunter2'/>"))
     printed = plan("--domain", "old")
     assert "<vcpupin" in printed.stdout and "hunter2" not in printed.output
-    assert "do not define this XML" in printed.stderr
+    assert Code("secrets-hidden") in printed.stderr
     plan("--domain", "old", "--out-dir", tmp_path)
     assert "hunter2" in Path(tmp_path, "old.xml").read_text()
     assert 'did you mean "old"?' in plan("--domain", "olde", status=2).stderr

@@ -9,6 +9,7 @@ import pytest
 import yaml
 
 from tests.support.embed import small_domain
+from tests.support.said import Code
 from tests.support.sites import HOST, definition, redefine
 from vmplace.domain.read import parse_domain, read_domain
 from vmplace.hypervisor.connection import libvirt
@@ -295,7 +296,7 @@ def test_odd_names_survive_and_secrets_stay_out(vmplace, embed, large_host, writ
     assert sorted(plan(vmplace, spec, "-c", embed.uri)["stated"]) == sorted(names)
     vmplace("apply", spec, "-c", embed.uri, "--check")
     assert list(entries(vmplace("export", "no", "-c", embed.uri).stdout)) == ["no"]
-    assert "no domain named" in vmplace("export", "nul", "-c", embed.uri, status=2).stderr
+    assert Code("not-found") in vmplace("export", "nul", "-c", embed.uri, status=2).stderr
 
 
 @pytest.mark.libvirt
@@ -317,7 +318,7 @@ def test_a_file_that_the_connection_lacks_is_not_defined(vmplace, embed, large_h
 
 @pytest.mark.libvirt
 def test_a_connection_without_domains_is_refused(vmplace, embed):
-    assert "no domains to export" in vmplace("export", "-c", embed.uri, status=2).stderr
+    assert Code("not-found") in vmplace("export", "-c", embed.uri, status=2).stderr
 
 
 @pytest.mark.libvirt

@@ -9,10 +9,10 @@ import yaml
 
 import vmplace as api
 from tests.support.embed import small_domain
+from tests.support.said import Code, raising
 from tests.support.sites import HOST, copied, definition, redefine
 from vmplace.domain.hold import is_held
 from vmplace.domain.read import parse_domain
-from vmplace.errors import InputError
 
 SAMPLES = Path(__file__).parents[2] / "formats"
 PINNED = "<cputune><vcpupin vcpu='0' cpuset='2'/></cputune>"
@@ -51,7 +51,7 @@ def test_a_spec_may_hold_all_that_it_lists(vmplace, write, tmp_path, output):
     [
         ("{name: a, hold: true}", "line 1: hold is for a domain that exists"),
         ("{name: a, placement: keep}", "line 1: placement is for a domain that exists"),
-        ("{domain: a1.xml, hold: maybe}", 'line 1: hold: "maybe" is neither'),
+        ("{domain: a1.xml, hold: maybe}", Code("bad-value", "line 1", "maybe")),
         ("{domain: a1.xml, hold: true}, {domain: a1.xml}", "is used twice"),
         ("{domain: a1.xml, hold: true}, {name: a, count: max, vcpus: 2}", "is also a VM of"),
         ("{domain: {name: a/b}}", "is not a domain's name"),
@@ -103,7 +103,7 @@ def test_a_hold_binds_an_admin_who_has_no_spec(
         assert "hold: false" in vmplace(*arguments, "--domain", "a", *connect, status=2).stderr
     vmplace("apply", tmp_path / "early/plan.json", *connect, "--yes", status=2)
     apply("{domain: a, autostart: false, placement: keep}", status=2)
-    with pytest.raises(InputError, match="on hold"):
+    with raising(Code("on-hold")):
         api.apply(api.parse_spec("vms: [{domain: a}]"), uri=embed.uri)
     vmplace("audit", "--fix", "-o", tmp_path / "fix.json", *connect, status=None)
     vmplace("apply", tmp_path / "fix.json", *connect, "--yes")

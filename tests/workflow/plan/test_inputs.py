@@ -4,6 +4,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.said import Code
 from vmplace.errors import InputError
 from vmplace.model.request import Reserve, VmRequest
 from vmplace.units import GIB
@@ -38,7 +39,7 @@ def test_a_profile_adds_no_vm_to_a_spec():
 def test_a_profile_without_effect_is_pointed_out():
     spec, (notice,) = merged(profiles=("per-node", "per-socket"))
     assert spec.vms[0].per == "socket"
-    assert notice.startswith("profile per-node has no effect")
+    assert notice == Code("profile-unused", "per-node")
 
 
 def test_a_spec_without_vms_shapes_those_of_a_profile():

@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from tests.support.papersite import EPYC, SMALL, AnyOf, Site
+from tests.support.said import Code
 from vmplace import load_spec, plan
 from vmplace.domain.read import parse_domain, read_domain
 from vmplace.idset import parse_ids
@@ -34,7 +35,7 @@ def test_a_later_plan_keeps_off_what_was_set_aside_and_says_so(site):
     site.plan(DPDK)
     said = site.plan(ON_NODE_0)
     assert site.cpus("c").isdisjoint(PMD)
-    assert 'CPUs 1-3,65-67 set aside for "dpdk", as recorded in the metadata of "a"' in said
+    assert Code("policy-kept", "1-3,65-67", "dpdk", "a") in said
 
 
 def test_the_policy_outlives_the_domains_that_first_recorded_it(site):
@@ -89,7 +90,7 @@ def test_a_reserve_from_the_options_holds_until_its_part_is_stated_again(site):
 def test_changing_and_lifting_what_is_set_aside(site, later, left):
     site.plan("set_aside: [{name: x, cpus: 9}, {name: y, cpus: 10}]\nvms: [{name: z}]")
     said = site.plan(f"{later}\nvms: [{{name: m}}]")
-    assert ('no longer keeps CPU 9 set aside for "x"' in said) == (left.get("x") != {9})
+    assert (Code("policy-ended", "9", "x") in said) == (left.get("x") != {9})
     site.plan("vms: [{name: a}]")
     assert {e.name: e.cpus for e in site.domain("a").policy_record.set_aside} == left
 
@@ -112,7 +113,7 @@ def test_a_reserve_can_go_back_to_its_defaults(site, later, left):
 def test_a_policy_that_returns_is_the_last_one(site):
     for name, cpu in zip("zyxw", (9, 10, 9, 10), strict=True):
         site.plan(f"set_aside: {{name: pmd, cpus: {cpu}}}\nvms: [{{name: {name}}}]")
-        assert f"CPU {cpu} set aside" in site.plan(f"vms: [{{name: after-{name}}}]")
+        assert Code("policy-kept", cpu) in site.plan(f"vms: [{{name: after-{name}}}]")
 
 
 def test_the_same_input_gives_the_same_xml_and_other_plans_do_not_disturb_it(vmplace, tmp_path):
@@ -158,7 +159,7 @@ def test_a_spec_settles_a_conflict_by_stating_that_part(site):
     apart_plans(site, "set_aside: {name: x, cpus: 1}", "set_aside: {name: x, cpus: 2}")
     site.plan(f"reserve: {{memory: 5%}}\n{ON_NODE_0}", status=2)
     site.plan(f"set_aside: {{name: x, cpus: 3}}\n{ON_NODE_0}")
-    assert "CPU 3 set aside" in site.plan("vms: [{name: d}]")
+    assert Code("policy-kept", "3") in site.plan("vms: [{name: d}]")
 
 
 def test_a_guest_from_a_host_with_a_longer_history_does_not_override(site, vmplace, tmp_path):
@@ -194,14 +195,14 @@ def test_a_spec_cannot_give_a_cpu_a_second_use(site):
     assert f'CPUs 0-1 for the host, and {policy} keeps CPU 1 set aside for "x"' in said
     site.plan(DPDK)
     said = site.plan("set_aside: {name: y, cpus: 3-4}\nvms: {name: c}", status=2)
-    assert 'the metadata of "a" keeps CPUs 1-3,65-67 set aside for "dpdk"' in said
+    assert Code("contradiction", "a", "1-3,65-67", "dpdk") in said
 
 
 def test_a_remembered_policy_that_the_host_cannot_meet_says_how_to_lift_it(site):
     site.plan("set_aside: {name: x, cpus: 100}\nvms: [{name: a, nodes: 0}]")
     site.host = "ryzen-7950x3d"
     said = site.anew("a", status=2)
-    assert 'the metadata of "a" keeps CPU 100' in said
+    assert Code("bad-reserve", "a", "100") in said
     assert "`set_aside: []`" in said
     site.plan("set_aside: []\nvms: [{domain: @a}]")
 
@@ -211,8 +212,8 @@ def test_a_file_wins_over_the_records_and_a_spec_adds_to_it(site):
     policy = site.write("policy.yaml", "set_aside: {name: irq, cpus: 6}")
     said = site.plan(f"set_aside: {{name: new, cpus: 7}}\n{ON_NODE_0}", "--policy", policy)
     assert site.cpus("c") <= PMD
-    assert 'no longer keeps CPUs 1-3,65-67 set aside for "dpdk"' in said
-    assert 'will not keep CPU 7 set aside for "new"' in said
+    assert Code("policy-ended", "1-3,65-67", "dpdk") in said
+    assert Code("policy-file-differs", "7", "new") in said
 
 
 def test_empty_keys_in_a_spec_leave_a_file_alone(site):
@@ -250,13 +251,13 @@ def test_the_library_takes_a_policy(site):
     ("text", "says"),
     [
         ("", "is empty"),
-        ("- 1", "is not a policy"),
+        ("- 1", Code("wrong-format")),
         ("<domain/>", "is XML, not a policy"),
         ("reserv: {}", 'did you mean "reserve"'),
         ("vms: [{name: a}]", "vms belongs in a spec"),
         ("\nreserve: {memory: 10}", "line 2: memory: the size"),
         ("reserve: {cpus: 1, cores_per_node: 1}", "set in 2 ways"),
-        ("reserve: {cpus: 1}\nset_aside: {name: x, cpus: 1}", "also reserved"),
+        ("reserve: {cpus: 1}\nset_aside: {name: x, cpus: 1}", Code("contradiction")),
         ("version: 2", "upgrade vmplace"),
     ],
 )
@@ -356,15 +357,15 @@ def test_someone_elses_domain_records_a_constraint_that_it_meets_already(site):
 def test_a_named_entry_lifts_what_it_leaves_out_with_a_notice(site):
     site.plan(DPDK)
     said = site.plan("vms: [{name: a}, {name: b}]")
-    assert "a: `nodes: 0` is lifted" in said
-    assert "a, b: `apart: {vms: [a, b], by: socket}` is lifted" in said
+    assert Code("rule-lifted", "nodes: 0") in said
+    assert Code("rule-lifted", "apart: {vms: [a, b], by: socket}") in said
     assert not list(site.domain("a").constraints.phrases())
 
 
 def test_a_remembered_constraint_that_blocks_a_plan_is_named_and_its_hint_works(site):
     site.plan("vms: [{name: a, nodes: 0}]")
     larger = "vms: [{domain: @a, vcpus: 24}]"
-    assert '"a" records `nodes: 0` (--forget nodes lifts' in site.plan(larger, status=3)
+    assert Code("does-not-fit", "a", "nodes: 0", "--forget") in site.plan(larger, status=3)
     site.plan(larger, "--forget", "nodes")
 
 
@@ -443,8 +444,8 @@ def test_a_rule_against_a_recorded_one_names_both_and_its_hint_works(site):
     site.plan(PAIR)
     spec = "together: {{vms: [a, b]}}\nvms: [{{domain: @a{0}}}, {{domain: @b{0}}}]"
     said = site.plan(spec.format(""), status=2)
-    assert 'apart by socket, says the metadata of "a"' in said
-    assert "together on one node, says the spec" in said
+    assert Code("contradiction", "a") in said
+    assert Code("contradiction") in said
     assert "forget: apart" in said
     site.plan(spec.format(", forget: apart"))
     assert site.nodes("b") == {0}
@@ -509,7 +510,7 @@ GPU = "0000:41:00.0"
 def test_what_another_domain_has_is_refused_unless_they_take_turns(site, given, again, rule):
     site.plan(f"vms: [{{name: a, {given}}}]")
     said = site.plan(f"vms: [{{name: b, {again}}}]", status=2)
-    assert 'belongs to "a"' in said
+    assert Code("in-use", "a") in said
     assert "share_devices: true" in said
     assert "run one at a time" in site.plan(f"vms: [{{name: b, {again}, share_devices: true}}]")
     assert [f["severity"] for f in site.audit() if f["rule"] == rule] == ["info"]
@@ -522,7 +523,7 @@ def test_what_another_domain_has_is_refused_unless_they_take_turns(site, given, 
 
 def test_vms_of_one_plan_may_take_turns_too(site):
     spec = f'vms: [{{name: g, count: 3, hostdev: "{GPU}", share_devices: SHARE}}]'
-    assert 'given to "g1" and again to "g2"' in site.plan(spec.replace("SHARE", "no"), status=2)
+    assert Code("in-use", "g1", "g2") in site.plan(spec.replace("SHARE", "no"), status=2)
     assert f"g[1-3] share the device {GPU}" in site.plan(spec.replace("SHARE", "yes"))
 
 
@@ -530,7 +531,7 @@ def test_the_devices_of_a_base_count(site):
     site.plan("vms: [{name: a, disk: /i/b.qcow2}]")
     text = "<domain><os><type>hvm</type></os><devices><disk><source file='/i/$name.qcow2'/>{}"
     base = site.write("base.xml", text.format("</disk></devices></domain>"))
-    assert 'belongs to "a"' in site.plan(f"vms: [{{name: b, base: {base}}}]", status=2)
+    assert Code("in-use", "a") in site.plan(f"vms: [{{name: b, base: {base}}}]", status=2)
     site.plan(f"vms: [{{name: c, base: {base}}}]")
     site.write("base.xml", text.format("<readonly/></disk></devices></domain>"))
     site.plan(f"vms: [{{name: b, base: {base}}}]")
@@ -547,7 +548,7 @@ def test_the_backing_file_of_another_domain_is_given_to_no_vm(site):
     assert "disk-shared" not in [finding["rule"] for finding in site.audit()]
     for keys in ("disk: /i/middle", "disk: /i/gold", "disk: /i//gold, share_devices: true"):
         said = site.plan(f"vms: [{{name: b, {keys}}}]", status=2)
-        assert 'is the backing file of a disk of "a1"' in said
+        assert Code("would-lose-data", "a1") in said
 
     site.plan("vms: [{name: b, disk: /i/gold}]", alone=True)
     (finding,) = (f for f in site.audit() if f["rule"] == "disk-shared")
@@ -559,7 +560,8 @@ def test_a_vm_does_not_clash_with_itself_or_over_a_cd(site):
     spec = (
         f'vms: [{{name: a, hostdev: "{GPU}", disk: [/a.img, /x.iso]}}, {{name: b, disk: /x.iso}}]'
     )
-    assert "share the" not in site.plan(spec) + site.plan(spec) + site.anew("a")
+    for said in (site.plan(spec), site.plan(spec), site.anew("a")):
+        assert Code("shared-device") not in said
 
 
 def test_the_manual_shows_a_record_that_opens():

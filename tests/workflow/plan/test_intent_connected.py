@@ -6,6 +6,7 @@ import subprocess
 import pytest
 
 from tests.support.embed import small_domain
+from tests.support.said import Code
 from vmplace.domain.read import parse_domain, read_domain
 
 pytestmark = pytest.mark.libvirt
@@ -43,13 +44,13 @@ def test_libvirt_keeps_the_record_and_applying_again_changes_nothing(embed, appl
     assert dict(web.constraints.phrases()).keys() == {"nodes", "together"}
     assert "nothing to change" in apply(spec)
     assert "nothing to change" in vmplace("apply", "--domain", "web2", "-c", embed.uri, "-y").stderr
-    assert "keeps 7% of each node's memory" in apply("vms: {name: later}")
+    assert Code("policy-kept", "7%") in apply("vms: {name: later}")
     assert stored(embed, "later").policy_record == web.policy_record
 
 
 def test_a_rollback_brings_the_earlier_policy_back(embed, apply, vmplace):
     apply("reserve: {memory: 7%}\nvms: {name: a}")
-    assert "no longer keeps 7%" in apply("reserve: {memory: 9%}\nvms: {name: b}")
+    assert Code("policy-ended", "7%") in apply("reserve: {memory: 9%}\nvms: {name: b}")
     assert "nothing to change" in apply("vms: {name: a}")
     vmplace("rollback", "--connect", embed.uri, "--yes")
     assert "keeps 7%" in apply("vms: {name: c}")
@@ -74,7 +75,7 @@ def test_a_saved_plan_is_not_applied_over_what_is_set_aside(embed, vmplace, tmp_
     host_policy.parent.mkdir()
     host_policy.write_text(f"set_aside: {{name: pmd, cpus: '{cpus}'}}")
     said = vmplace("apply", saved, "--connect", embed.uri, "--yes", status=2).stderr
-    assert f'{host_policy} sets aside for "pmd"' in said
+    assert Code("bad-reserve", host_policy, "pmd") in said
     assert not embed.raw.listAllDomains()
 
 
@@ -84,10 +85,10 @@ def test_a_disk_is_not_given_to_a_second_domain(embed, apply, vmplace, tmp_path)
     apply("vms: {name: web, count: 3, disk: $name.qcow2}")
     (tmp_path / "link.qcow2").symlink_to("web2.qcow2")
     for path in ("web2.qcow2", "link.qcow2"):
-        assert 'belongs to "web2"' in apply(f"vms: {{name: other, disk: {path}}}", status=2)
+        assert Code("in-use", "web2") in apply(f"vms: {{name: other, disk: {path}}}", status=2)
     from_file = tmp_path / "other.xml"
     from_file.write_text(small_domain("other", devices=disk(tmp_path / "web2.qcow2")))
-    assert 'belongs to "web2"' in apply(f"vms: {{domain: {from_file}}}", status=2)
+    assert Code("in-use", "web2") in apply(f"vms: {{domain: {from_file}}}", status=2)
     assert len(embed.raw.listAllDomains()) == 3
 
     embed.raw.defineXML(from_file.read_text())
@@ -103,4 +104,4 @@ def test_a_saved_plan_does_not_take_the_disk_of_a_domain_defined_since(embed, vm
     (tmp_path / "plan.json").write_text(vmplace(*words).stdout)
     embed.raw.defineXML(small_domain("other", devices=disk(path)))
     said = vmplace("apply", tmp_path / "plan.json", "-c", embed.uri, "--dry-run", status=2).stderr
-    assert 'belongs to "other"' in said
+    assert Code("in-use", "other") in said

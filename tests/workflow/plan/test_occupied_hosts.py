@@ -11,6 +11,7 @@ import pytest
 
 import vmplace
 from tests.audit.domains import HOST, pool_xml, xml
+from tests.support.said import Code
 from tests.support.strategies import random_host, random_spec
 from vmplace.audit.run import audit
 from vmplace.audit.scene import Scene
@@ -146,4 +147,4 @@ def test_setting_aside_cores_that_a_domain_is_on_gets_a_notice(tmp_path):
     (tmp_path / "a.xml").write_text(xml())
     spec = vmplace.parse_spec("{set_aside: [{name: dpdk, cpus: '2'}], vms: [{name: b, vcpus: 2}]}")
     notices = vmplace.plan(HOST, spec, existing=[tmp_path]).notices
-    assert any('set aside for "dpdk" are in use by a,' in notice for notice in notices)
+    assert Code("set-aside-in-use", "dpdk") in notices

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.said import Code, raising
 from vmplace.errors import InputError
 from vmplace.inventory.planfile import dump_plan, read_plan
 from vmplace.report.planpage import plan_page
@@ -46,9 +47,9 @@ FIRST = ("vms", 0, "placement")
 @pytest.mark.parametrize(
     ("path", "value", "says"),
     [
-        (("version",), 2, "format version 2"),
-        (("format",), "vmplace-host", "not a vmplace plan"),
-        (("host_cpus",), "999", "has no CPUs 999"),
+        (("version",), 2, Code("newer-version", "2")),
+        (("format",), "vmplace-host", Code("wrong-format")),
+        (("host_cpus",), "999", Code("malformed", "999")),
         ((*FIRST, "name"), "../../x", "unsafe name"),
         ((*FIRST, "name"), "vm2", "two with one name"),
         ((*FIRST, "pins"), ["900", "901"], "which its host lacks"),
@@ -60,7 +61,7 @@ FIRST = ("vms", 0, "placement")
     ],
 )
 def test_a_damaged_plan_is_refused(path, value, says):
-    with pytest.raises(InputError, match=says):
+    with raising(says):
         read_plan(edited(path, value), "plan.json")
 
 
