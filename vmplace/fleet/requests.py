@@ -3,7 +3,7 @@
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 
-from vmplace.errors import DuplicateError, InvalidSpecError, NotFoundError, suggest
+from vmplace.errors import InvalidSpecError, NotFoundError, suggest
 from vmplace.fleet.rules import check_labels
 from vmplace.model.constraints import Group
 from vmplace.model.fleet import Fleet, FleetHost
@@ -49,16 +49,10 @@ def sort_requests(fleet: Fleet, spec: Spec, moving: Collection[str]) -> Requests
     staying: dict[str, list[VmRequest]] = {}
     arriving = []
     for vm in (vm for vms in entries.values() for vm in vms):
-        homes = () if vm.name in moving else fleet.homes.get(vm.name, ())
-        if len(homes) > 1:
-            raise DuplicateError(
-                f'{homes[0].name} and {homes[1].name} both have a domain named "{vm.name}"',
-                "if it is migrating, wait for that to end; else undefine the unused one",
-            ).about(vm.name)
-        if homes:
-            if not (vm.cpus or vm.domain) and _policy(homes[0], vm.name) == "shared":
+        if vm.name not in moving and (home := fleet.home_of(vm.name)):
+            if not (vm.cpus or vm.domain) and _policy(home, vm.name) == "shared":
                 vm = replace(vm, cpus="shared")  # as when there were more VMs than cores
-            staying.setdefault(homes[0].name, []).append(vm)
+            staying.setdefault(home.name, []).append(vm)
         elif vm.vcpus and vm.memory_kib:
             arriving.append(vm)
         else:

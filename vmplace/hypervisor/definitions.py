@@ -59,7 +59,7 @@ class Define:
         )
 
     def assess(self, connection: Connection, stopping: Collection[str] = ()) -> Undo | None:
-        """The undo that restores the old definition. None if it is in place, or was never replaced."""
+        """The undo that restores the old definition. None if that is what libvirt has."""
         guest = find_guest(connection, self.uuid)
         if guest is None and (away := moved_away(connection, self.name, self.uuid)):
             return away

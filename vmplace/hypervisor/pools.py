@@ -45,7 +45,7 @@ class Grow:
         return replace(self, granted=True)
 
     def assess(self, connection: Connection, stopping: Collection[str] = ()) -> Undo | None:
-        """The undo that shrinks the pool. None if it is no larger than before, as after a reboot."""
+        """The undo that shrinks the pool. None if it is no larger than before."""
         total = self._pool(connection).total
         if total <= self.before:
             return None

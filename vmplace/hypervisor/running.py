@@ -57,7 +57,7 @@ class Start:
                 domain.resume()
 
     def assess(self, connection: Connection, stopping: Collection[str] = ()) -> Undo | None:
-        """The undo that stops the guest. None if it is off, or someone else has started it again."""
+        """The undo that stops the guest. None if it is off, or was started again since."""
         if not self.is_on(connection):
             return None
         with failing(f'read "{self.name}"'):

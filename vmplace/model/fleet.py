@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from vmplace.arithmetic import lists_by_key
+from vmplace.errors import DuplicateError
 from vmplace.host.model import Host
 from vmplace.model.constraints import Group
 from vmplace.model.state import HostState
@@ -80,6 +81,16 @@ class Fleet:
     def breaches(self) -> list[Breach]:
         """How the domains break the rules that they record."""
         return [found for group in self.as_one.groups for found in breaches_of(group, self.homes)]
+
+    def home_of(self, name: str) -> FleetHost | None:
+        """The host that has a domain, if one does. Raises DuplicateError if several do."""
+        homes = self.homes.get(name, [])
+        if len(homes) > 1:
+            raise DuplicateError(
+                f'{homes[0].name} and {homes[1].name} both have a domain named "{name}"',
+                "if it is migrating, wait for that to end; else undefine the unused one",
+            ).about(name)
+        return homes[0] if homes else None
 
     def closing(self, name: str) -> "Fleet":
         """The same fleet, with one host closed to more VMs."""

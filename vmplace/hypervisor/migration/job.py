@@ -26,23 +26,6 @@ _HINTS = {
 }
 
 
-def send(
-    link: Link,
-    migration: Migration,
-    parameters: Mapping[str, object],
-    watch: Callable[[Progress], None],
-    *,
-    unchecked: bool = False,
-) -> None:
-    """Migrate a running guest. If `watch` raises, or at Ctrl-C, the job is cancelled.
-
-    The source keeps its definition: libvirt's own flag for removing it deletes TPM state.
-    `unchecked` turns off libvirt's own check that the guest's files are on a shared file system.
-    """
-    flags = libvirt().VIR_MIGRATE_UNSAFE * unchecked
-    _run(link, migration, parameters, flags, watch)
-
-
 def post_copy_obstacle(link: Link) -> str | None:
     """Why a post-copy migration between these hosts could not be resumed if it broke off."""
     with failing("read the hosts' versions of libvirt"):
@@ -56,7 +39,7 @@ def post_copy_obstacle(link: Link) -> str | None:
 
 def resume_post_copy(link: Link, migration: Migration) -> None:
     """Join the two halves of a guest whose post-copy migration broke off."""
-    _run(link, migration, {}, libvirt().VIR_MIGRATE_POSTCOPY_RESUME, lambda _: None)
+    send(link, migration, {}, libvirt().VIR_MIGRATE_POSTCOPY_RESUME, lambda _: None)
 
 
 def migrate(
@@ -91,13 +74,17 @@ def _uri_from(link: Link) -> str:
     return f"{address}?{kept}" if kept else address
 
 
-def _run(
+def send(
     link: Link,
     migration: Migration,
     parameters: Mapping[str, object],
     flags: int,
     watch: Callable[[Progress], None],
 ) -> None:
+    """Migrate a running guest. If `watch` raises, or at Ctrl-C, the job is cancelled.
+
+    The source keeps its definition: libvirt's own flag for removing it deletes TPM state.
+    """
     flags |= libvirt().VIR_MIGRATE_PERSIST_DEST * (migration.fingerprint is not None)
     with failing(f'find "{migration.name}"'):
         domain = link.source.raw.lookupByUUIDString(migration.uuid)

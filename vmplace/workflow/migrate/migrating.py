@@ -24,7 +24,7 @@ from vmplace.errors import (
     VmplaceError,
 )
 from vmplace.hypervisor.comparison import same_placement
-from vmplace.hypervisor.connection import Connection, failing
+from vmplace.hypervisor.connection import Connection, failing, libvirt
 from vmplace.hypervisor.definitions import Define
 from vmplace.hypervisor.history import utc_now
 from vmplace.hypervisor.inventory import Guest, acting_on, find_guest
@@ -228,7 +228,9 @@ def _send(move: Transfer, migration: Migration, operator: Operator) -> None:
     live = parse_domain(move.departure.guest.live_xml or b"", migration.name)
     unchecked = move.options.shared_storage and not relabels_files(live)
     try:
-        send(move.route.link, migration, parameters, watch, unchecked=unchecked)
+        send(
+            move.route.link, migration, parameters, libvirt().VIR_MIGRATE_UNSAFE * unchecked, watch
+        )
     finally:
         operator.show(Progress(migration.name))
 

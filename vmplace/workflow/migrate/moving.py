@@ -3,11 +3,12 @@
 The operator is shown a `Schedule` before each question, and `Progress` while a guest is sent.
 """
 
+from typing import cast
+
 from vmplace.errors import (
     BadValueError,
     CannotMigrateError,
     DoesNotFitError,
-    DuplicateError,
     InputError,
     StaleError,
     SystemFailureError,
@@ -21,7 +22,7 @@ from vmplace.hypervisor.migration.channel import needs_channel
 from vmplace.hypervisor.migration.record import Endpoint, unfinished_migrations
 from vmplace.inventory.domains import check_names
 from vmplace.inventory.fleet import read_fleet
-from vmplace.model.fleet import Fleet
+from vmplace.model.fleet import Fleet, FleetHost
 from vmplace.notice import Notice
 from vmplace.phrases import count_of, name_list
 from vmplace.spec.fleet import read_fleet_file
@@ -82,13 +83,7 @@ def _home_in(fleet: Fleet, name: str) -> str:
         message = f'no host that answers has "{name}"; {host}: {cause}'
         raise UnreachableError(message, "try again").about(name)
     check_names([name], fleet.homes)
-    first, *others = fleet.homes[name]
-    if others:
-        raise DuplicateError(
-            f'{first.name} and {others[0].name} both have a domain named "{name}"',
-            "if it is migrating, wait for that to end; else undefine the unused one",
-        ).about(name)
-    return first.name
+    return cast(FleetHost, fleet.home_of(name)).name
 
 
 def drain(host: str, order: Order, operator: Operator) -> None:
