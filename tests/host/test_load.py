@@ -97,7 +97,7 @@ def test_text_as_people_save_it(form, frame):
         (b" \r\n", "is empty"),
         (b"vms: [{name: db}]\n", Code("wrong-format")),
         (b"\x7fELF\x02\x01\x01\0\0\0\xff", Code("wrong-format")),
-        (b"\x28\xb5\x2f\xfd....", Code("wrong-format")),
+        (b"\x28\xb5\x2f\xfd....", Code("wrong-format", "zstd")),
         ("CPU CORE\n0 0\n".encode("utf-16"), "not UTF-8"),
         (b"<domain/>", "holds <domain>"),
         (b'{"lscpu": []}', Code("wrong-format")),

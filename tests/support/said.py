@@ -8,8 +8,8 @@ with raising(Code("not-on-host", "node 9")): ...
 import functools
 import re
 from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
 from unittest import mock
 
 import pytest
@@ -82,7 +82,8 @@ class Said(str):
         return item in self.notices if isinstance(item, Code) else super().__contains__(item)
 
 
-class Run(NamedTuple):
+@dataclass
+class Run:
     """A command that has ended."""
 
     exit_code: int

@@ -15,6 +15,7 @@ from lxml import etree
 from tests.hypervisor.guests import NEW, PASSWORD, SPEC, database, edit, stored
 from tests.support.embed import small_domain
 from tests.support.faults import CHANGES, around_libvirt, snapshot
+from tests.support.said import Code
 from vmplace.host.load import local_host
 from vmplace.hypervisor.connection import connect, embed_root
 from vmplace.hypervisor.inventory import list_guests
@@ -122,8 +123,8 @@ def test_a_domain_made_earlier_is_updated_in_place(embed, apply):
 
 def test_a_lower_count_names_the_vms_that_it_leaves_behind(embed, apply):
     embed.raw.defineXML(small_domain("vm7"))
-    assert "not in this plan" not in apply(*NEW, "--cpus", "shared", "--vms", "3").stderr
-    assert "not in this plan: vm2, vm3; " in apply(*NEW, "--cpus", "shared").stderr
+    assert Code("left-behind") not in apply(*NEW, "--cpus", "shared", "--vms", "3").stderr
+    assert Code("left-behind", "vm2", "vm3") in apply(*NEW, "--cpus", "shared").stderr
     assert len(list_guests(embed)) == 4
 
 
@@ -168,7 +169,7 @@ def test_libvirts_test_driver_takes_a_live_apply(vmplace, tmp_path):
 
 def test_start_says_that_it_leaves_an_adopted_guest_off(embed, apply):
     domain = embed.raw.defineXML(database())
-    assert '--start leaves "db" off' in apply("--domain", "db", "--start").stderr
+    assert Code("not-started", "--start", "db") in apply("--domain", "db", "--start").stderr
     assert not domain.isActive()
 
 
@@ -261,7 +262,7 @@ def test_a_managed_save_image_is_refused(embed, apply):
 
 
 def test_a_plan_for_another_host_is_refused(embed, apply):
-    assert "leave out --host" in apply(*NEW, "--host", "epyc-7601", status=2).stderr
+    assert Code("wrong-host", "--host") in apply(*NEW, "--host", "epyc-7601", status=2).stderr
     assert not list_guests(embed)
 
 
@@ -310,7 +311,7 @@ def test_a_saved_plan_outlives_a_new_password_and_other_pools(embed, apply, save
 def test_an_element_that_libvirt_drops_is_reported(apply, tmp_path):
     (tmp_path / "db.xml").write_text(database(devices="<teleporter><range/></teleporter>"))
     result = apply("--domain", tmp_path / "db.xml")
-    assert 'libvirt did not keep <devices/teleporter> of "db"' in result.stderr
+    assert Code("elements-dropped", "<devices/teleporter>", "db") in result.stderr
 
 
 def test_a_placement_that_libvirt_drops_fails_the_apply(embed, apply, monkeypatch):
@@ -329,7 +330,7 @@ def test_a_guest_that_cannot_start_undoes_the_apply(embed, apply, tmp_path, stat
     (tmp_path / "bad.qcow2").write_bytes(b"QFI\xfb, and then damage")
     (tmp_path / "spec.yaml").write_text(SPEC.replace("none}", "none, disk: bad.qcow2}"))
     result = apply(tmp_path / "spec.yaml", "--start", status=4)
-    assert 'cannot start "web"' in result.stderr and "was undone" in result.stderr
+    assert Code("libvirt-failed", "web") in result.stderr and "was undone" in result.stderr
     assert f"{embed_root(embed.uri)}/log/qemu/web.log" in result.stderr
     assert snapshot(embed) == before and not list(state_dir.glob("*/*"))
 
@@ -340,7 +341,7 @@ def test_an_edit_made_while_apply_asks_is_not_overwritten(embed, apply, monkeypa
     monkeypatch.setattr(
         "vmplace.cli.output.confirm", lambda *_, **__: edited.append(edit(embed, "db"))
     )
-    assert "changed by someone else" in apply("--domain", "db", status=4).stderr
+    assert Code("preempted") in apply("--domain", "db", status=4).stderr
     assert [stored(embed, "db")] == edited
 
 

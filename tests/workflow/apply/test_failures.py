@@ -16,6 +16,7 @@ from tests.support.applying import arguments, lose_libvirt_after, run
 from tests.support.embed import fresh_root
 from tests.support.emulation import CHECKOUT
 from tests.support.faults import AT_ONCE, CHANGES, around_libvirt, failing_at, failure, snapshot
+from tests.support.said import Code
 from vmplace.hypervisor.connection import libvirt
 from vmplace.hypervisor.journal import journals_of
 
@@ -75,7 +76,7 @@ def test_a_guest_that_will_not_stop_keeps_its_definition(embed, rollback, tmp_pa
     run(arguments(tmp_path, embed.uri))
     during = snapshot(embed)
     with mock.patch.object(type(embed.raw.lookupByName("web")), "destroy", side_effect=failure()):
-        assert 'cannot power off "web"' in rollback("--force", status=4).stderr
+        assert Code("unfinished", "web") in rollback("--force", status=4).stderr
     assert snapshot(embed) == during
     rollback()
     assert snapshot(embed) == before

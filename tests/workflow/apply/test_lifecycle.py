@@ -12,6 +12,7 @@ from lxml import etree
 from tests.hypervisor.guests import database, edit, images, stored
 from tests.support.applying import lose_libvirt_after, run
 from tests.support.faults import CHANGES, around_libvirt, failing_at, snapshot
+from tests.support.said import Code
 from vmplace.host.load import local_host
 from vmplace.hypervisor.comparison import _in_order, same_definition
 from vmplace.hypervisor.journal import journals_of
@@ -83,7 +84,7 @@ def test_devices_follow_the_entry_and_those_added_by_hand_stay(
     apply(spec("domain: a"), "--check")
     full = stored(embed, "a")
 
-    assert "no longer lists the disk" in apply(spec("name: a, disk: /hand.img")).stderr
+    assert Code("devices-removed") in apply(spec("name: a, disk: /hand.img")).stderr
     apply(spec("a"))
     assert devices(embed) == [["hand.img"], ["a"], ["0x7e"]] and "00:00:99" in stored(embed, "a")
     rollback()
@@ -144,7 +145,7 @@ def test_prune_takes_only_what_its_id_made_and_no_file(embed, apply, rollback, s
     firmware = f"<loader readonly='yes' type='pflash'>/code.fd</loader><nvram>{nvram}</nvram></os>"
     edit(embed, "old", "</os>", firmware)
     before, fewer = state(embed), spec("a", "domain: held, hold: true")
-    assert "until you pass --prune" in apply(fewer, "--check", status=1).stderr
+    assert Code("left-behind", "--prune") in apply(fewer, "--check", status=1).stderr
     assert "undefine it" in apply(fewer, "--check", "--prune", status=1).stdout
 
     apply(fewer, "--prune")
@@ -221,7 +222,7 @@ def test_a_vm_that_is_edited_while_apply_runs_is_not_pruned(embed, apply, spec):
         return call()
 
     with around_libvirt(around):
-        assert "someone else" in apply(spec("a"), "--prune", status=4).stderr
+        assert Code("preempted") in apply(spec("a"), "--prune", status=4).stderr
     assert names(embed) == ["a", "old1", "old2"] and stored(embed, "old2") == edited[0]
 
 

@@ -6,7 +6,7 @@ import pytest
 
 from tests.support.hosts import make_host
 from tests.support.planning import plan_for, state_of
-from vmplace.errors import DoesNotFitError
+from tests.support.said import Code, raising
 from vmplace.host.model import Pages, Pool
 from vmplace.model.placement import Cell, Placement
 from vmplace.model.request import SetAside, Spec, VmRequest
@@ -87,5 +87,5 @@ def test_growth_stops_at_the_hosts_share(other_pool_gib, ordinary_gib, fits):
     if fits:
         check_host_share(in_use(host, running), plan, growth)
     else:
-        with pytest.raises(DoesNotFitError, match="of the host's share"):
+        with raising(Code("too-few-pages")):
             check_host_share(in_use(host, running), plan, growth)

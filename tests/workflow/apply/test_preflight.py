@@ -93,14 +93,16 @@ def test_what_libvirt_dropped_from_a_file_is_no_difference(apply, write):
 def test_a_password_that_is_not_set_is_named_but_not_shown(apply, write):
     apply("--domain", write(database(), "db.xml"))
     said = apply("--domain", write(database().replace(PASSWORD, "another"), "db.xml")).stderr
-    assert "keeps its password" in said and "nothing to change" not in said
+    assert Code("password-kept") in said and "nothing to change" not in said
     assert PASSWORD not in said and "another" not in said
 
 
 @pytest.mark.parametrize("device", ["disk: a.qcow2", "network: lan", "network: 'bridge:br9'"])
 def test_a_device_that_an_existing_vm_gains_is_looked_for(apply, write, device):
     apply(write(f"vms: [{{name: a, {SHARED}}}]"))
-    assert "cannot start yet" in apply(write(f"vms: [{{name: a, {SHARED}, {device}}}]")).stderr
+    assert (
+        Code("resource-missing") in apply(write(f"vms: [{{name: a, {SHARED}, {device}}}]")).stderr
+    )
 
 
 def test_a_disk_under_a_snapshot_is_not_lacking_and_an_ejected_cd_is_only_named(
@@ -208,7 +210,7 @@ def test_of_two_vms_that_take_turns_only_one_runs(embed, apply, write, tmp_path)
     games = f"{{name: games, {SHARED}, disk: one.qcow2, share_devices: true}}"
     both = write(f"vms: [{games}, {{name: work, {SHARED}, disk: one.qcow2}}]")
     said = apply(both, "--start").stderr
-    assert 'leaves "games" off, as "work" starts with its disk' in said and "but not 1" in said
+    assert Code("not-started", "games", "work") in said and "but not 1" in said
     alone = write(f"vms: [{games}]", "games.yaml")
     for spec in (both, alone):
         said = apply(spec, "--start").stderr
@@ -235,7 +237,7 @@ def test_what_a_transient_guest_never_gets_is_not_said_to_wait(embed, apply):
     embed.raw.createXML(database())
     for _ in range(2):
         result = apply("--domain", "db", "--live")
-        assert "is transient, and keeps its" in result.stderr
+        assert Code("transient") in result.stderr
         assert "next VM start" not in result.stdout and "nothing to change" not in result.stderr
 
 
@@ -244,7 +246,7 @@ def test_a_transient_guest_that_is_in_place_is_told_that_it_cannot_autostart(emb
     apply(write(f"vms: [{{{entry}}}]"), "--start")
     embed.raw.lookupByName("a").undefine()
     said = apply(write(f"vms: [{{{entry}, autostart: true}}]")).stderr
-    assert "cannot start with the host" in said and "nothing to change" not in said
+    assert Code("transient") in said and "nothing to change" not in said
 
 
 def test_a_disk_that_is_shared_through_a_link_is_named(apply, write, tmp_path):
@@ -261,7 +263,7 @@ def test_no_guest_starts_on_cores_that_another_has_not_left(embed, apply, refuse
     domain.pinVcpu(0, tuple(not allowed for allowed in domain.vcpus()[1][0]))
     spec = write(f"vms: [{a}, {{name: b, {SMALL}, cpus: dedicated}}]")
     assert "pass --live" in refused(spec, "--start")
-    assert '"a" runs on cores of "b" until' in apply(spec).stderr
+    assert Code("cores-shared-until-restart", "a", "b") in apply(spec).stderr
     assert Code("cores-shared-until-restart") not in apply(spec, "--start", "--live").stderr
     assert running(embed) == ["a", "b"]
 
@@ -279,7 +281,7 @@ def test_no_guest_starts_in_memory_that_another_has_not_left(embed, apply, refus
     apply(spec(a=1400), "--start")
     error = refused(spec(a=32, b=1400), "--start", "--live")
     assert "short by 600 MiB until the restart of a" in error
-    assert 'do not start "b" yet' in apply(spec(a=32, b=1400)).stderr
+    assert Code("memory-short-until-restart", "b") in apply(spec(a=32, b=1400)).stderr
     embed.raw.lookupByName("a").destroy()
     apply(spec(a=32, b=1400), "--start")
     assert running(embed) == ["a", "b"]

@@ -6,6 +6,7 @@ import pytest
 
 from tests.hypervisor.guests import NEW, PASSWORD, SPEC, THREE, database, edit, images, stored
 from tests.support.faults import around_libvirt, snapshot
+from tests.support.said import Code
 from vmplace.hypervisor.inventory import list_guests
 from vmplace.hypervisor.journal import journals_of
 
@@ -65,11 +66,11 @@ def test_a_chosen_apply_is_undone_alone(embed, apply, rollback):
     before = stored(embed, "db")
     apply("--domain", "db")
     apply(*NEW)
-    assert "apply 2 came later" in rollback(1).stderr
+    assert Code("later-runs", "2") in rollback(1).stderr
     assert stored(embed, "db") == before and len(list_guests(embed)) == 2
     first, second = rollback("--list").stdout.splitlines()[1:]
     assert "undone" in first and "1 changed domain (db)" in first and "in effect" in second
-    assert "no journal 3" in rollback(3, status=2).stderr
+    assert Code("not-found", "3") in rollback(3, status=2).stderr
 
 
 def test_a_later_edit_stops_all_of_it(embed, applied, rollback):
@@ -81,7 +82,7 @@ def test_a_later_edit_stops_all_of_it(embed, applied, rollback):
 
 def test_keep_edits_undoes_the_rest(embed, applied, rollback):
     edited = edit(embed, "db")
-    assert "db was left as it is" in rollback("--keep-edits").stderr
+    assert Code("left-as-it-is", "db") in rollback("--keep-edits").stderr
     assert snapshot(embed) == {"db": applied["db"] | {"xml": edited}}
 
 
