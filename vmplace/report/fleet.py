@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 
-from vmplace.formats.codec import dump_document, to_json
 from vmplace.phrases import count_of, name_list
 from vmplace.report.plansummary import summary
 from vmplace.report.table import table
@@ -49,6 +48,7 @@ def fleet_json(planned: FleetPlan) -> str:
 
     Each host has its `name`, the names of its `vms`, and the `plan` that its plan.json holds.
     """
+    from vmplace.formats.codec import dump_document, to_json
     from vmplace.formats.stored import PLAN
     from vmplace.inventory.planfile import VERSION
 
