@@ -3,6 +3,7 @@
 import subprocess
 import sys
 from pathlib import Path
+from urllib.parse import parse_qs, urlsplit
 
 import pytest
 
@@ -12,6 +13,7 @@ from vmplace.host.load import local_host
 from vmplace.hypervisor.bindings import install_hint
 from vmplace.hypervisor.connection import connect
 from vmplace.hypervisor.inventory import list_guests, read_host
+from vmplace.hypervisor.ssh import shielded
 
 
 @pytest.mark.parametrize("command", [["apply", "--vms", "1"], ["rollback"]])
@@ -23,6 +25,14 @@ def test_without_the_libvirt_module(command, tmp_path):
     )
     assert done.returncode == 4
     assert done.stderr.endswith(f"hint: {install_hint()}\n") and "Traceback" not in done.stderr
+
+
+@pytest.mark.parametrize("name", ["SIGINT", "SIGTERM", "SIGHUP"])
+def test_ssh_outlasts_a_signal_even_if_it_installs_a_handler(name):
+    program = f"from signal import *; signal({name}, lambda *_: exit(9)); raise_signal({name})"
+    with shielded(f"qemu+ssh://host/system?command={sys.executable}") as uri:
+        (script,) = parse_qs(urlsplit(uri).query)["command"]
+        assert subprocess.run([script, "-c", program]).returncode == 0
 
 
 @pytest.mark.libvirt

@@ -3,6 +3,8 @@
 libvirt starts ssh in the caller's process group, so Ctrl-C would end the connection just when
 vmplace needs it to undo its changes. ssh keeps ignoring a signal that was ignored at its start, so
 libvirt is given a small script to run in its place, which ignores the signals and becomes ssh.
+An ssh that joins a ControlMaster installs its handlers regardless, so the script also blocks the
+signals where `env` can do that (coreutils 8.31).
 """
 
 import os
@@ -35,7 +37,9 @@ def shielded(uri: str) -> Iterator[str]:
             "#!/bin/sh",
             f"echo $$ >{shlex.quote(str(pid_file))}",
             "trap '' INT TERM HUP",
-            f'exec {shlex.quote(program)} "$@"\n',
+            "block='env --block-signal=INT,TERM,HUP'",
+            "$block true 2>/dev/null || block=",
+            f'exec $block {shlex.quote(program)} "$@"\n',
         ]
         script.write_bytes(os.fsencode("\n".join(lines)))
         script.chmod(0o700)
