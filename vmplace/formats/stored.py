@@ -11,6 +11,7 @@ HOST = Layout(
     "cmdline kernel hypervisor libvirt_version unknown",
     "qemu_version security_driver cgroup_version max_vcpus mounted_page_kib libvirt_page_kib",
     "on_shutdown denies_realtime xen hooked tsc pool_shares",
+    "l3_ids l3_way_kib cpu_features",
     tsc=Layout("frequency_hz scaling"),
     pool_shares=Layout("own kept", own=_PAGES, kept=_PAGES),
     hooked=_PAGES,
@@ -47,7 +48,7 @@ _REQUEST = Layout(
     # Earlier releases stored false where a spec left the key out, so that reads as the default.
     # `migratable_choice` has all three values, and wins.
     migratable=Converted(bool, lambda asked: asked or None, bool),
-    unstored="max_sizes bare_first existing.file",
+    unstored="max_sizes bare_first devices.switched existing.file",
     device_queries=Layout("class=kind vendor device vf_of count"),
     disk_options=Layout("format cache io bus"),
     network_options=Layout("model mac queues"),

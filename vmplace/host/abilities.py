@@ -14,6 +14,7 @@ _DEFAULT_MACHINES = {
 
 # The shares of a guest that sets none, and the most that can be set. libvirt does not scale them.
 _CGROUP_V1, _CGROUP_V2, _XEN = (1024, 10_000), (100, 10_000), (256, 65_535)
+_HAS_MAXPHYSADDR = 8_007_000
 _LEAST_SHARES = 2  # cgroup v2 takes 1, but cgroup v1 does not
 
 
@@ -29,6 +30,7 @@ def with_abilities(host: Host, asked: Host) -> Host:
         libvirt_page_kib=asked.libvirt_page_kib,
         hooked=asked.hooked,
         tsc=asked.tsc,
+        l3_way_kib=asked.l3_way_kib,
     )
 
 
@@ -43,9 +45,19 @@ def has_mount(host: Host, page_kib: int) -> bool | None:
     return page_kib in sizes if page_kib else bool(sizes)
 
 
+def can_set_address_bits(host: Host) -> bool:
+    """Whether libvirt knows `<maxphysaddr>`."""
+    return (host.libvirt_version or _HAS_MAXPHYSADDR) >= _HAS_MAXPHYSADDR
+
+
 def cpu_shares(weight: float, host: Host, *, xen: bool) -> int:
     """The `<shares>` that give `weight` times the CPU time of a guest that sets none."""
     return _scaled(weight, _XEN if xen else _CGROUP_V1 if host.cgroup_version == 1 else _CGROUP_V2)
+
+
+def shares_range(host: Host) -> range:
+    """The `<shares>` that a QEMU guest can start with."""
+    return range(1, 10_001) if host.cgroup_version == 2 else range(_LEAST_SHARES, 262_145)
 
 
 def stands_for_weight(shares: int | None, weight: float) -> bool:

@@ -8,6 +8,7 @@ from dataclasses import replace
 
 from vmplace.errors import InputError, MalformedError
 from vmplace.host import gaps
+from vmplace.host.cpumodels import TELLING_FEATURES
 from vmplace.host.model import Host, Hypervisor, Node, Pool, SecurityDriver, Tsc
 from vmplace.host.snapshot import check_counts
 from vmplace.host.survey import AGAIN, Cpu, Survey, build_host, huge_sizes, whole_number
@@ -42,6 +43,7 @@ def capabilities_host(root: Element, source: str) -> Host:
     native = [guest for guest in root.iterfind("guest/arch") if guest.get("name") == arch]
     offered = {domain.get("type") for guest in native for domain in guest.iterfind("domain")}
     cpus, notes = reader.cpus(cells, banks)
+    features = (feature.get("name", "") for feature in root.iterfind("host/cpu/feature"))
     survey = Survey(
         cpus=cpus,
         nodes=[reader.node(cell) for cell in cells],
@@ -55,6 +57,8 @@ def capabilities_host(root: Element, source: str) -> Host:
     )
     return replace(
         build_host(survey, source),
+        cpu_features=tuple(sorted(TELLING_FEATURES.intersection(features))),
+        l3_way_kib=reader.way_kib(root.find("host/cache/bank[@level='3']/control[@granularity]")),
         security_driver=_security_driver(root),
         max_vcpus=reader.max_vcpus(native, survey.hypervisor),
         tsc=reader.tsc(root.find("host/cpu/counter[@name='tsc']")),
@@ -89,7 +93,9 @@ class _Reader:
             socket = self._number(element, "socket_id") if "socket_id" in element.attrib else node
             bank = l3_of.get(number)
             size = None if bank is None else self.size_kib(bank)
-            found[number] = Cpu(number, self._core(element, node), socket, node, bank, size)
+            l3_id = self._number(bank, "id") if bank is not None and bank.get("id") else None
+            core = self._core(element, node)
+            found[number] = Cpu(number, core, socket, node, bank, size, l3_id=l3_id)
         return list(found.values()), sorted(notes)
 
     def node(self, cell: Element) -> Node:
@@ -117,6 +123,9 @@ class _Reader:
         if counter is None or not (hertz := self._number(counter, "frequency")):
             return None
         return Tsc(hertz, {"yes": True, "no": False}.get(counter.get("scaling", "")))
+
+    def way_kib(self, control: Element | None) -> int | None:
+        return None if control is None else self._kib(control, self._number(control, "granularity"))
 
     def size_kib(self, element: Element) -> int:
         return self._kib(element, self._number(element, "size"))

@@ -129,6 +129,7 @@ class _Reader:
                     l3=l3,
                     l3_kib=None if l3 is None else self._number(l3, "cache_size", "0") // 1024,
                     traits=Traits(kind.kind, kind.capacity, kind.max_mhz, holders.get("L2Cache")),
+                    l3_id=self._number(l3) if l3 is not None and l3.get("os_index") else None,
                 )
             )
         if not sockets:

@@ -18,6 +18,8 @@ RUN_LSCPU = "run `(export LC_ALL=C; lscpu; lscpu -e) > host.txt` on the host, an
 
 _CACHE = re.compile(r"l\d[di]?")
 _COLUMN = re.compile(r"core|socket|node|cluster|online|cache|l\d[di]?(:l\d[di]?)*|m(ax|in)?mhz")
+# From util-linux 2.37, the table has the kernel's cache ids, and the summary counts instances.
+_SHOWS_KERNEL_IDS = re.compile(r"^[ \t]*L3.{0,60}\([0-9]+ instances?\)", re.MULTILINE)
 _BLANK = ("", "-")
 _MAINFRAME = {"book", "drawer", "polarization"}
 _MAX_PREAMBLE = 2000  # lines above the header
@@ -68,6 +70,8 @@ def read_lscpu(text: str, header: int, source: str) -> Host:
             f"{source} has no CORE column, so it does not list siblings", RUN_LSCPU
         )
     cpus = [_cpu(row, numactl) for row in rows if _is_online(row, columns)]
+    if _SHOWS_KERNEL_IDS.search(text):
+        cpus = [replace(cpu, l3_id=cpu.l3 if isinstance(cpu.l3, int) else None) for cpu in cpus]
     notes = [] if "socket" in columns else [NO_SOCKETS]
     if "core" not in columns:
         text = "cores are not listed; assuming that siblings share an L1 cache"

@@ -131,6 +131,9 @@ class Host:
     vendor: str = ""  # "AMD", "Intel", or as the source gives it
     model: str = ""
     l3_kib: Mapping[int, int | None] = field(default_factory=dict)  # size of each L3 group
+    l3_ids: Mapping[int, int] = field(default_factory=dict)  # the kernel's id of each, if known
+    l3_way_kib: int | None = None  # the step in which resctrl divides an L3 cache
+    cpu_features: tuple[str, ...] = ()  # telling ones that libvirt lists on top of `model`
     huge_page_kib: tuple[int, ...] = ()  # supported sizes, ascending
     offline: IdSet = EMPTY
     isolated: IdSet = EMPTY  # taken out of load balancing; `isolcpus=managed_irq` alone is not
@@ -160,6 +163,22 @@ class Host:
     def is_amd_design(self) -> bool:
         """Whether its CPUs describe their topology as AMD's do. Hygon's are built on those."""
         return self.vendor in ("AMD", "Hygon")
+
+    @property
+    def is_red_hat(self) -> bool:
+        """Whether it runs Red Hat's kernel, whose software has more than its versions say."""
+        return ".el" in (self.kernel or "")
+
+    @cached_property
+    def cache_ids(self) -> Mapping[int, int]:
+        """The kernel's id of each L3 group. Empty if those are unknown.
+
+        x86 takes the ids of both caches and sockets from the APIC id, so a cache that spans a whole
+        socket has that socket's id.
+        """
+        pairs = {(core.l3, core.socket) for core in self.cores if core.l3 is not None}
+        per_socket = self.arch == "x86_64" and len(pairs) == len(self.sockets) == len(self.l3_kib)
+        return self.l3_ids or (dict(pairs) if per_socket else {})
 
     @cached_property
     def core_of(self) -> Mapping[int, Core]:

@@ -115,6 +115,9 @@ def _other_faults(host: Host) -> Iterator[str]:
         yield "an L3 group has no cores"
     if not all(kib is None or 0 < kib <= MAX_SIZE_KIB for kib in host.l3_kib.values()):
         yield "an L3 group has an impossible size"
+    ids = {cache_id for cache_id in host.l3_ids.values() if 0 <= cache_id < 2**32}
+    if host.l3_ids and (host.l3_ids.keys() != host.l3_kib.keys() or len(ids) < len(host.l3_ids)):
+        yield "the L3 groups do not have one id each"
     sizes = host.huge_page_kib
     if not _ascending(sizes) or any(k.bit_count() != 1 or k > MAX_SIZE_KIB for k in sizes):
         yield "the huge page sizes are not ascending powers of two"
@@ -138,6 +141,8 @@ def _other_faults(host: Host) -> Iterator[str]:
 def _ability_faults(host: Host) -> Iterator[str]:
     if host.cgroup_version not in (None, 1, 2):
         yield "the cgroup version is neither 1 nor 2"
+    if not 0 <= (host.l3_way_kib or 0) <= MAX_SIZE_KIB:
+        yield "the step of its L3 caches has an impossible size"
     if not all(vcpus > 0 for vcpus in host.max_vcpus.values()):
         yield "a machine type takes no vCPUs"
     if host.tsc and not 0 < host.tsc.frequency_hz < 2**64:

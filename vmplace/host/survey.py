@@ -43,6 +43,7 @@ class Cpu:
     l3: Hashable | None = None
     l3_kib: int | None = None
     traits: Traits = field(default_factory=Traits)
+    l3_id: int | None = None  # the kernel's
 
 
 @dataclass(frozen=True)
@@ -83,6 +84,7 @@ def build_host(survey: Survey, source: str) -> Host:
         vendor=_VENDORS.get(survey.vendor, survey.vendor),
         model=_one_line(survey.model),
         l3_kib=l3_kib,
+        l3_ids=_l3_ids(survey.cpus, cores),
         huge_page_kib=_page_sizes(survey),
         offline=survey.offline - online,
         isolated=(survey.isolated or EMPTY) & online,
@@ -143,6 +145,14 @@ def _cores(cpus: Iterable[Cpu]) -> tuple[tuple[Core, ...], dict[int, int | None]
     return cores, dict(enumerate(sizes.values()))
 
 
+def _l3_ids(cpus: Iterable[Cpu], cores: Iterable[Core]) -> dict[int, int]:
+    """The kernel's id of each L3 group, if the source gives each group an id of its own."""
+    given = {cpu.id: cpu.l3_id for cpu in cpus}
+    found = {core.l3: given[core.cpus[0]] for core in cores if core.l3 is not None}
+    ids = {l3: number for l3, number in found.items() if number is not None and number < 2**32}
+    return ids if len(set(ids.values())) == len(found) else {}
+
+
 def _ordered(nodes: Sequence[Node]) -> tuple[Node, ...]:
     """The nodes by id. A source in which every node has zero memory does not know their sizes."""
     if not any(node.memory_kib for node in nodes):
@@ -188,13 +198,13 @@ def _topology_gaps(host: Host) -> Iterable[Notice]:
 
 def _other_gaps(survey: Survey, host: Host) -> Iterable[Notice]:
     if survey.arch is None:
-        yield Notice("no-architecture", "the architecture is unknown; assuming x86_64")
+        yield gaps.NO_ARCH
     if host.arch == "x86_64" and not host.vendor and len(host.cpus) > len(host.cores):
         text = "the CPU vendor is unknown; on AMD, a guest sees its siblings only with topoext"
         yield Notice("no-vendor", text)
     if survey.huge_page_kib is None:
         assumed = " and ".join(map(format_size, host.huge_page_kib)) or "none"
-        yield Notice("no-page-sizes", f"huge page sizes are not listed; assuming {assumed}")
+        yield Notice(gaps.NO_PAGE_SIZES.code, f"{gaps.NO_PAGE_SIZES}; assuming {assumed}")
     timed = any(cpu.traits.max_mhz or cpu.traits.capacity for cpu in survey.cpus)
     alike = all(core.kind == "fast" for core in host.cores)
     if survey.isolated is None and len(host.sockets) == 1 and alike and not timed:

@@ -164,7 +164,8 @@ class _Reader:
             l2=self._sharers(levels.get("2")),
         )
         l3_kib = int(size[1]) * (1024 if size[2] == "M" else 1) if size else None
-        return Cpu(cpu, cpu, socket, node, self._sharers(levels.get("3")), l3_kib, traits)
+        l3_id = self.dump.number(f"{levels['3']}/id") if "3" in levels else None
+        return Cpu(cpu, cpu, socket, node, self._sharers(levels.get("3")), l3_kib, traits, l3_id)
 
     def _sharers(self, cache: str | None) -> IdSet | None:
         if cache is None:
