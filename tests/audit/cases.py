@@ -138,12 +138,6 @@ fires(
 )
 fires(
     rule,
-    "no huge pages of 16 MiB",
-    xml(backing=HUGE.replace("'1' unit='G'", "'16' unit='M'")),
-    host=with_pools([8]),
-)
-fires(
-    rule,
     "after the next boot the pool has 2",
     xml(backing=HUGE),
     host=with_pools([8], cmdline=BOOT),

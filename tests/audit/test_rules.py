@@ -2,10 +2,13 @@ from dataclasses import replace
 
 import pytest
 
-from tests.audit.cases import FIRES, SPARED, running
+from tests.audit import cases, start_cases
+from tests.audit.cases import running
 from tests.audit.domains import HOST, HUGE, cores, found, pool_xml, scene, vm, with_pools, xml
 from vmplace.audit.catalog import RULES
 from vmplace.audit.run import audit
+
+FIRES, SPARED = cases.FIRES + start_cases.FIRES, cases.SPARED + start_cases.SPARED
 
 
 def of_rule(rule, case):
@@ -14,8 +17,8 @@ def of_rule(rule, case):
     return [finding for finding in report.findings if finding.rule == rule]
 
 
-def ids(cases):
-    return [f"{rule}: {text}" for rule, text, _ in cases]
+def ids(rows):
+    return [f"{rule}: {text}" for rule, text, _ in rows]
 
 
 @pytest.mark.parametrize(("rule", "evidence", "case"), FIRES, ids=ids(FIRES))

@@ -166,8 +166,6 @@ def test_a_named_cpu_model_gets_no_feature_and_no_host_cache():
     ("fields", "asked", "reason"),
     [
         ({"type": "lxc"}, {}, 'its type is "lxc"'),
-        ({"body": "<cputune><cachetune><cache/></cachetune></cputune>"}, {}, "<cachetune>"),
-        ({"body": "<cputune><memorytune><node/></memorytune></cputune>"}, {}, "<memorytune>"),
         (
             {
                 "body": "<commandline xmlns='http://libvirt.org/schemas/domain/qemu/1.0'>"
@@ -200,8 +198,8 @@ def test_refusals_name_the_domain_and_the_reason(fields, asked, reason):
 
 
 def test_another_architecture_is_a_notice():
-    root = domain()
-    plan = plan_of(adopted(root), host=make_host(arch="aarch64"))
+    root = domain(type="qemu")
+    plan = plan_of(adopted(root), host=make_host(arch="aarch64", vendor="ARM"))
     assert domain_notices(root, plan.vms[0], plan) == [
         '"vm" is a guest for x86_64, which this aarch64 host can only emulate'
     ]
@@ -221,7 +219,7 @@ def test_one_page_size_for_all_frees_cells_that_had_their_own():
 
 
 def test_a_balloon_that_stays_on_huge_pages_gets_a_notice():
-    root = domain()
+    root = domain("<cpu mode='host-model'/>")
     plan = plan_of(adopted(root, page_kib=2 * MIB))
     assert domain_notices(root, plan.vms[0], plan) == [
         '"vm" keeps its balloon, which frees no huge pages; set its model to none'

@@ -131,4 +131,5 @@ def test_a_base_that_does_not_suit_the_plan():
     with raising(Code("unsupported", "xen")):
         build(base_xml=domain(type="xen"))
     with pytest.raises(InputError, match="its <hard_limit> is 2 GiB"):
-        build(base_xml=domain("<memtune><hard_limit unit='G'>2</hard_limit></memtune>", gib=1))
+        limit = "<memtune><hard_limit unit='G'>2</hard_limit></memtune>"
+        build(base_xml=domain(limit, gib=1), page_kib=0)

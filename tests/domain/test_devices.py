@@ -13,9 +13,9 @@ from tests.support.pcihosts import at, changed, gpu_server
 from tests.support.planning import plan_on, vm
 from tests.support.said import Code
 from vmplace.domain.pins import place_threads
-from vmplace.domain.startable import check_startable
 from vmplace.errors import InputError
 from vmplace.model.state import HostState
+from vmplace.startable.checks import check_startable
 from vmplace.workflow.apply.host import check_chosen_devices
 from vmplace.xmlparse import parse_xml
 

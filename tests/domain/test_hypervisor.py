@@ -9,7 +9,6 @@ from tests.domain.helpers import HOST, build, domain, placed, plan_of, read, sch
 from tests.support.hosts import make_host
 from tests.support.planning import vm
 from tests.support.said import Code, raising
-from vmplace.domain.startable import check_startable
 from vmplace.domain.write import new_domain, to_text
 from vmplace.errors import InputError
 from vmplace.host.abilities import with_abilities
@@ -19,6 +18,7 @@ from vmplace.model.placement import Topology
 from vmplace.model.request import Spec
 from vmplace.model.state import ExistingDomain, HostState
 from vmplace.planner.plan import make_plan
+from vmplace.startable.checks import check_startable
 from vmplace.units import GIB, MIB
 
 ZEN1, ZEN5 = load_host("epyc-7601"), load_host("epyc-9655")
@@ -105,9 +105,9 @@ def test_an_unknown_limit_is_a_notice_past_288():
 def test_more_vcpus_than_the_domains_own_machine_type_takes_are_refused():
     host = replace(ZEN5, max_vcpus={"q35": 1024, "pc-q35-7.2": 288})
     old = domain(vcpu="<vcpu>300</vcpu>", machine="pc-q35-7.2")
-    with raising(Code("past-limit", "pc-q35-7.2", "288")):
+    with raising(Code("cannot-start", "too-many-vcpus", "pc-q35-7.2", "288")):
         check_startable(host, [read(old)])
-    with raising(Code("past-limit", "q35", "288")):
+    with raising(Code("cannot-start", "too-many-vcpus", "q35", "288")):
         plan_of(vm("big", 300), host=replace(host, max_vcpus={"q35": 288}))
 
 
@@ -213,7 +213,7 @@ def test_caches_are_not_passed_through_where_siblings_may_be_offline(threads, fi
 def test_a_plan_says_which_page_sizes_need_a_mount(page_kib, mounted, notices):
     host = replace(HOST, mounted_page_kib=mounted)
     plan = plan_of(vm("a", 2, 2, count=2, page_kib=page_kib), host=host)
-    assert len(told(plan, "need a hugetlbfs mount")) == notices
+    assert plan.notices.count(Code("hugetlbfs-mount-missing", "a1", "a2")) == notices
 
 
 @pytest.mark.parametrize(("size", "notices"), [("1G", 1), ("2M", 0), ("none", 0)])
@@ -272,5 +272,5 @@ def test_two_guests_cannot_run_with_parts_of_one_group():
     a, b = map(read, written(plan_of(*vms, host=without_groups(host))))
     assert check_startable(host, [a], {"a"}) == []
     for arguments in (([a, b], {"a", "b"}), ([a], {"a"}, [b])):
-        with raising(Code("in-use")):
+        with raising(Code("cannot-start", "iommu-group-split")):
             check_startable(host, *arguments)

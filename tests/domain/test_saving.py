@@ -8,13 +8,13 @@ import pytest
 
 from tests.domain.helpers import HOST, build, domain, placed, read, reread, schema_errors
 from vmplace.domain.read import parse_domain
-from vmplace.domain.startable import check_startable
 from vmplace.domain.write import to_text
 from vmplace.errors import InputError
 from vmplace.host.model import Tsc
 from vmplace.host.snapshot import dump_snapshot
 from vmplace.model.diff import Aspect, When, domain_diff
 from vmplace.model.saving import INVARIANT_TSC
+from vmplace.startable.checks import check_startable
 
 HZ = 2_400_000_000
 KNOWN = replace(HOST, tsc=Tsc(HZ, scaling=False))

@@ -8,8 +8,8 @@ from tests.domain.helpers import HOST, adopted, build, cells, domain, placed, pl
 from tests.support.said import Code, Said, raising
 from vmplace.domain.notices import domain_notices
 from vmplace.domain.source import source_of
-from vmplace.domain.startable import check_startable
 from vmplace.domain.write import to_text
+from vmplace.startable.checks import check_startable
 from vmplace.units import GIB, MIB
 
 APPARMOR = replace(HOST, security_driver="apparmor")

@@ -7,12 +7,12 @@ import pytest
 
 from tests.audit.domains import HOST, domain, xml
 from tests.host.dumps import sysfs_files, tar_bytes, write_folder
-from vmplace.domain.startable import check_startable
 from vmplace.errors import InputError
 from vmplace.host.load import load_host
 from vmplace.host.realtime import denies_realtime
 from vmplace.host.shutdown import read_on_shutdown
 from vmplace.host.tree import Dump, Folder
+from vmplace.startable.checks import check_startable
 
 WANTS = "etc/systemd/system/multi-user.target.wants"
 ENABLED = {f"{WANTS}/libvirt-guests.service": "", f"{WANTS}/sshd.service": ""}

@@ -9,10 +9,10 @@ from tests.audit.domains import domain, xml
 from tests.support.planning import cpus_of, nodes_of, placements, plan_on, vm
 from tests.support.said import Code, raising
 from tests.xen.reported import FREE_KIB, pool, xen_host
-from vmplace.domain.startable import check_startable
 from vmplace.errors import DoesNotFitError
 from vmplace.host.snapshot import dump_snapshot
 from vmplace.idset import parse_ids
+from vmplace.startable.checks import check_startable
 from vmplace.units import GIB, MIB
 
 OWN = pool("vmplace-node1", "7-9", takes=("web1",), takes_by_pins=True)

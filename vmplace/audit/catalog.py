@@ -5,6 +5,7 @@ from importlib import import_module
 
 from vmplace.audit.findings import SEVERITIES, Finding
 from vmplace.audit.rule import Rule
+from vmplace.audit.rules.start import START_RULES
 from vmplace.errors import NotFoundError, suggest
 
 # The modules of `vmplace.audit.rules`. Rules of one severity are reported in this order.
@@ -26,7 +27,10 @@ _SUBJECTS = (
 )
 _MODULES = [import_module(f"vmplace.audit.rules.{subject}") for subject in _SUBJECTS]
 _DECLARED = [one for module in _MODULES for one in vars(module).values() if isinstance(one, Rule)]
-RULES = {rule.id: rule for rule in sorted(_DECLARED, key=lambda r: SEVERITIES.index(r.severity))}
+RULES = {
+    rule.id: rule
+    for rule in sorted((*START_RULES, *_DECLARED), key=lambda r: SEVERITIES.index(r.severity))
+}
 
 
 def any_remedy(findings: Iterable[Finding]) -> bool:

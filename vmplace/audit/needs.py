@@ -5,6 +5,7 @@ from collections.abc import Callable
 from vmplace.audit.rule import Need
 from vmplace.audit.scene import Scene
 from vmplace.host import gaps
+from vmplace.host.abilities import has_mount
 from vmplace.host.model import Host
 from vmplace.notice import Notice
 
@@ -12,6 +13,7 @@ _KERNEL_UNKNOWN = (
     "the kernel's settings are unknown; "
     "audit on the host itself, or give --host a copy of its /sys and /proc"
 )
+_SNAPSHOT = "or give --host a snapshot from `vmplace probe -o` there"
 
 
 def need(reason: str, is_met: Callable[[Scene], object]) -> Need:
@@ -38,6 +40,16 @@ def _can_read_processes(scene: Scene) -> bool:
     return not running or not running.isdisjoint(scene.threads)
 
 
+def _knows_mounts(scene: Scene) -> bool:
+    wanted = any(vm.placement.on_huge_pages for vm in scene.vms)
+    return not wanted or has_mount(scene.host, 0) is not None
+
+
+def _knows_groups(scene: Scene) -> bool:
+    wanted = any(vm.domain.hostdevs for vm in scene.vms)
+    return not wanted or any(device.iommu_group is not None for device in scene.host.devices)
+
+
 memory = described(
     "has no memory sizes; give them with --node-memory",
     lambda host: all(node.memory_kib is not None for node in host.nodes),
@@ -59,4 +71,21 @@ connection = need(
 )
 processes = need(
     "the guests' processes cannot be read; audit as root on the host itself", _can_read_processes
+)
+cache_ids = need(
+    "the host's description does not give the ids of its L3 caches",
+    lambda s: s.host.cache_ids or not any(vm.domain.settings.cache_shares for vm in s.vms),
+)
+security_driver = described(
+    "does not name libvirt's security driver; use --connect", lambda host: host.security_driver
+)
+mounts = need("the host's description does not list its hugetlbfs mounts", _knows_mounts)
+iommu_groups = need("the host's description does not list IOMMU groups", _knows_groups)
+cpupools = need(
+    f"the cpupools are unknown; audit as root on the host itself, {_SNAPSHOT}",
+    lambda s: (s.host.xen and s.host.xen.cpupools) or not any(vm.xen for vm in s.vms),
+)
+xen_memory = need(
+    f"the nodes' free memory is unknown; --connect to the host, {_SNAPSHOT}",
+    lambda scene: scene.host.xen or not any(vm.xen for vm in scene.vms),
 )

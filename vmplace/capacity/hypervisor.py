@@ -1,95 +1,17 @@
-"""What a domain asks of its hypervisor, against what that one can do.
+"""Settings of a domain that do not have their effect on this host."""
 
-Each fault is an error with its hint. The planner and apply decide which to raise, and which to
-show as a notice.
-"""
-
-import re
-from collections.abc import Iterator
-
-from vmplace.errors import CannotStartError, InputError, PastLimitError, UnsupportedError
-from vmplace.host.abilities import cpu_shares, format_version, has_mount, stands_for_weight
-from vmplace.host.bootargs import default_page_kib
+from vmplace.host.abilities import cpu_shares, stands_for_weight
+from vmplace.host.cpumodels import can_have_topoext
 from vmplace.host.model import Host
 from vmplace.model.domain import Domain
-from vmplace.model.placement import Placement
-from vmplace.units import format_exact, format_size
-
-_PREFERS_MANY = 9_000_000  # the first libvirt that takes `preferred` with several nodes
-_KERNEL_PREFERS_MANY = (5, 15)
-_RESTART = (
-    "restart libvirt's daemon (systemctl restart libvirtd, or virtqemud); guests keep running"
-)
 
 
-def past_limits(host: Host, domain: Domain) -> Iterator[InputError]:
-    """The hypervisor's limits that a domain exceeds, which no other place would cure."""
-    if domain.type == "xen":
-        return
-    vcpus, most = len(domain.placement.pins), vcpu_limit(host, domain)
-    if most is not None and vcpus > most:
-        yield PastLimitError(
-            f'"{domain.name}" has {vcpus} vCPUs, and a {domain.machine} machine takes {most} on '
-            f"{host.name}",
-            f"give it at most {most} vCPUs, or use a newer QEMU and machine type",
-        ).about(domain.name)
-    if prefers_several_nodes(domain.placement) and (old := _too_old_to_prefer_many(host)):
-        yield UnsupportedError(
-            f'"{domain.name}" prefers several nodes for its memory, and {old} can prefer only one',
-            "use another memory_mode, or keep it on one node with max_nodes: 1",
-        ).about(domain.name)
-
-
-def vcpu_limit(host: Host, domain: Domain) -> int | None:
-    """The most vCPUs that the domain's machine type takes on this host, if that is known."""
-    native = domain.arch in (None, host.arch)
-    return host.max_vcpus.get(domain.machine or "") if native else None
-
-
-def prefers_several_nodes(placement: Placement) -> bool:
-    """Whether a cell's memory has the `preferred` mode over more than one node."""
-    return any(cell.mode == "preferred" and len(cell.nodes) > 1 for cell in placement.cells)
-
-
-def _too_old_to_prefer_many(host: Host) -> str | None:
-    if host.libvirt_version and host.libvirt_version < _PREFERS_MANY:
-        return f"libvirt {format_version(host.libvirt_version)}"
-    release = re.match(r"([0-9]{1,4})\.([0-9]{1,4})", host.kernel or "")
-    backports = ".el" in (host.kernel or "")  # Red Hat's kernels have more than their number says
-    if release and not backports and tuple(map(int, release.groups())) < _KERNEL_PREFERS_MANY:
-        return f"Linux {release[0]}"
-    return None
-
-
-def hugetlbfs_sizes(domain: Domain) -> list[int]:
-    """The page sizes for which the domain needs a mount. 0 is the host's default size."""
-    if domain.memfd or domain.type == "xen":
-        return []
-    return sorted({cell.page_kib for cell in domain.placement.cells if cell.page_kib is not None})
-
-
-def missing_mounts(host: Host, domain: Domain) -> Iterator[InputError]:
-    """The domain's page sizes that libvirt is known to have no hugetlbfs mount for."""
-    for page_kib in hugetlbfs_sizes(domain):
-        if has_mount(host, page_kib) is False:
-            kib = page_kib or default_page_kib(host)
-            yield CannotStartError(
-                f'"{domain.name}" is on {format_size(kib)} pages, and libvirt knows no hugetlbfs '
-                "mount of that size",
-                _mount_hint(host, kib),
-            ).about(domain.name)
-
-
-def _mount_hint(host: Host, page_kib: int) -> str:
-    size = format_exact(page_kib)
-    listed = "if qemu.conf sets hugetlbfs_mount, or the connection is a session, list it there"
-    if page_kib in (host.mounted_page_kib or ()):
-        return f"one is mounted, but libvirt looks only when it starts: {_RESTART}; {listed}"
-    folder = f"/dev/hugepages{size}"
+def model_hides_siblings(host: Host, domain: Domain) -> bool:
+    """Whether a guest on AMD has siblings or dies, and a named CPU model that cannot show them."""
+    named = domain.type == "kvm" and domain.cpu_mode == "custom" and not domain.cpu_argument
+    shown = "topoext" in domain.cpu_features or can_have_topoext(domain.cpu_model)
     return (
-        "install the files of `vmplace host-config` and reboot; or on the host, "
-        f"`mkdir -p {folder} && mount -t hugetlbfs -o pagesize={size} none {folder}`, then "
-        f"{_RESTART}; {listed}. Or plan with another --hugepages"
+        host.is_amd_design and named and domain.placement.seen_topology.needs_topoext and not shown
     )
 
 

@@ -56,8 +56,9 @@ def adopt(root: Element, request: VmRequest, domain: Domain | None = None) -> Vm
         vcpus=request.vcpus or len(current.pins),
         memory_kib=request.memory_kib or current.memory_kib,
         page_kib=_page_size(current) if request.page_kib is None else request.page_kib,
-        iothreads=max(request.iothreads, len(current.iothreads)),
+        iothreads=request.iothreads or len(current.iothreads),
         hostdevs=domain.hostdevs,
+        switched=domain.switched,
         os=domain.os if request.os == "other" else request.os,
         domain=request.domain or domain.name,
         current=current,
@@ -155,12 +156,6 @@ def _unsafe(root: Element, domain: Domain) -> Iterator[tuple[str, str]]:
         yield "libvirt allows no / in a name", "rename it"
     if is_hidden(root):
         yield "this copy has its secrets hidden", "name the domain itself, or its original XML"
-    for tag, path in (("cachetune", "cache"), ("memorytune", "node")):
-        if root.find(f"cputune/{tag}/{path}") is not None:
-            yield (
-                f"its <{tag}> reserves shares of particular host caches or memory controllers",
-                f"remove <{tag}>, place the domain, and add it again for the new CPUs",
-            )
     for option in qemu_arguments(root):
         if option.startswith("-") and option.lstrip("-") in _PLACEMENT_OPTIONS:
             yield (

@@ -14,6 +14,7 @@ from vmplace.domain.fields import number, size_kib
 from vmplace.domain.machine import Machine
 from vmplace.domain.pci import BUS_NUMBERS, bus_of, passed_through
 from vmplace.errors import PastLimitError
+from vmplace.host.abilities import can_set_address_bits
 from vmplace.host.model import Host
 from vmplace.host.pci import Device
 from vmplace.units import GIB
@@ -22,7 +23,6 @@ from vmplace.xmlparse import Element
 _SLOTS = 32  # of one bus
 _USUAL_WINDOW_KIB = 32 * GIB  # what QEMU gives 64-bit BARs unasked
 _ASSUMED_BAR_KIB = 256 * GIB  # of a server's GPU, where the host's description has no BARs
-_HAS_MAXPHYSADDR = 8_007_000
 
 Card = Sequence[Device]  # the functions that share a slot in the guest
 
@@ -151,7 +151,7 @@ def _widen_window(root: Element, host: Host, machine: Machine) -> None:
         set_size(hole, 1 << (needed - 1).bit_length())
     # A named CPU model has 40 bits of address, where the host's own has all of the host's.
     narrow = machine.type == "kvm" and machine.cpu_mode not in ("host-passthrough", "maximum")
-    settable = (host.libvirt_version or _HAS_MAXPHYSADDR) >= _HAS_MAXPHYSADDR
+    settable = can_set_address_bits(host)
     if narrow and settable and root.find("cpu/maxphysaddr") is None:
         add(ensure(root, "cpu"), "maxphysaddr", mode="passthrough")
 

@@ -65,9 +65,9 @@ def ids(element: Element | None, name: str) -> IdSet:
     return found
 
 
-def size_kib(element: Element, name: str | None = None) -> int:
+def size_kib(element: Element, name: str | None = None, *, unit: str = "KiB") -> int:
     """A size, rounded up to KiB. `KB`, `MB` and `GB` are decimal; `k`, `M` and `GiB` binary."""
-    unit = element.get("unit") or "KiB"
+    unit = element.get("unit") or unit
     if unit.lower() not in _BYTES:
         raise malformed(element, f'has the unknown unit "{unit[:20]}"', "use KiB, MiB or GiB")
     kib: int = -(-number(element, name) * _BYTES[unit.lower()] // 1024)

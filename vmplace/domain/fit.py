@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from vmplace.domain.machine import Machine
 from vmplace.domain.record import Record
-from vmplace.host.abilities import cpu_shares
+from vmplace.host.abilities import cpu_shares, shares_range
 from vmplace.host.model import Host
 from vmplace.idset import EMPTY
 from vmplace.model.placement import DEFAULT_HUGE_PAGES, Cell, Placement
@@ -64,7 +64,8 @@ def _shares(
     weighted = request.weight != 1 and vm.policy in ("shared", "auto")
     if weighted or (vm.placement.shares is not None and request.current is None):
         return cpu_shares(request.weight, host, xen=machine.xen)
-    return old.shares if before.weight == 1 else None
+    own, allowed = old.shares if before.weight == 1 else None, shares_range(host)
+    return min(max(own, allowed[0]), allowed[-1]) if own and not machine.xen else own
 
 
 def _on_xen(placement: Placement, *, cells: bool) -> Placement:

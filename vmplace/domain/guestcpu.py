@@ -60,6 +60,17 @@ def require_topoext(root: Element) -> None:
         add(ensure(root, "cpu"), "feature", policy="require", name="topoext")
 
 
+def drop_topoext(root: Element) -> None:
+    """Stop requiring `topoext`, which only AMD's and Hygon's CPUs have."""
+    features = root.iterfind("cpu/feature[@name='topoext']")
+    remove(feature for feature in features if feature.get("policy") in (None, "require"))
+
+
+def set_address_bits(root: Element, bits: int) -> None:
+    """Give the guest this address width, which is then the same on every host that it moves to."""
+    assign(ensure(root, "cpu/maxphysaddr"), mode="emulate", bits=bits, limit=None)
+
+
 def hint_dedicated(root: Element, on: bool) -> None:
     """Tell the guest that its vCPUs are never preempted, or stop telling it."""
     if on:

@@ -4,10 +4,8 @@ from vmplace.domain.edit import add, assign, ensure, prune, remove, set_size
 from vmplace.domain.effective import is_xen, target_cell
 from vmplace.domain.fields import attribute, size_kib
 from vmplace.domain.read import has_shared_memory, vhostuser_devices
-from vmplace.errors import UnsupportedError
 from vmplace.idset import format_ids
 from vmplace.model.placement import Placement
-from vmplace.units import format_size
 from vmplace.xmlparse import Element
 
 
@@ -20,8 +18,6 @@ def place_size(root: Element, old: Placement, new: Placement) -> None:
         set_size(ensure(root, "memory"), new.memory_kib)
     if resized or (is_xen(root) and new.guest_numa and new != old):  # vNUMA bars ballooned starts
         set_size(ensure(root, "currentMemory"), new.memory_kib)
-    if resized:
-        _check_limits(root, new)
 
 
 def bind_memory(root: Element, old: Placement, new: Placement) -> None:
@@ -81,16 +77,6 @@ def drop_balloon(root: Element, placement: Placement) -> None:
 
 def _bindings(placement: Placement) -> object:
     return [(cell.nodes, cell.mode) for cell in placement.cells], placement.automatic
-
-
-def _check_limits(root: Element, placement: Placement) -> None:
-    for limit in (*root.iterfind("maxMemory"), *root.iterfind("memtune/hard_limit")):
-        if 0 < size_kib(limit) < placement.memory_kib:
-            raise UnsupportedError(
-                f'"{placement.name}" is to have {format_size(placement.memory_kib)}, '
-                f"but its <{limit.tag}> is {format_size(size_kib(limit))}",
-                f"raise <{limit.tag}> in its XML, or ask for less memory",
-            ).about(placement.name)
 
 
 def _set_flag(root: Element, tag: str, on: bool) -> None:

@@ -1,8 +1,8 @@
 """What a user should know about a domain or base XML that is placed all the same."""
 
 from collections.abc import Iterator
-from contextlib import suppress
 
+from vmplace.capacity.hypervisor import model_hides_siblings
 from vmplace.domain.base import STORAGE_AND_DEVICES, exclusive_resources
 from vmplace.domain.buses import unshared_switches
 from vmplace.domain.effective import is_xen, read_placement
@@ -18,9 +18,12 @@ from vmplace.domain.read import (
 from vmplace.domain.record import Record, read_record
 from vmplace.domain.source import choose_source, denies_huge_memfd, source_of
 from vmplace.domain.write import place_domain
-from vmplace.errors import InputError
+from vmplace.model.domain import Domain
 from vmplace.model.plan import Plan, PlannedVm
 from vmplace.notice import Notice
+from vmplace.phrases import named
+from vmplace.startable.checks import OF_XML, faults
+from vmplace.startable.reason import Start
 from vmplace.xmlparse import Element
 
 _WHY_REMOVED = {
@@ -30,14 +33,19 @@ _WHY_REMOVED = {
     "features/kvm/hint-dedicated": "its vCPUs no longer have CPUs to themselves",
 }
 # These are the placement itself, which the plan shows, or have a notice of their own.
-_SHOWN = ("metadata", "cputune/vcpupin", "memoryBacking/source")
+_SHOWN = ("metadata", "cputune/vcpupin", "memoryBacking/source", "cpu/feature")
 
 
 def domain_notices(original: Element, vm: PlannedVm, plan: Plan) -> list[Notice]:
     """Notices for a VM, given the XML it starts from: its present definition or its base."""
     machine, host = machine_of(original, plan.host.arch), plan.host
-    found = []
-    if machine.arch != host.arch and (machine.arch, host.arch) != ("i686", "x86_64"):
+    found, unmended = [], []
+    told_by_planner = vm.request.domain and machine.type != "qemu"
+    if (
+        not told_by_planner
+        and machine.arch != host.arch
+        and (machine.arch, host.arch) != ("i686", "x86_64")
+    ):
         text = f"is a guest for {machine.arch}, which this {host.arch} host can only emulate"
         found.append(Notice("other-architecture", text))
     if machine.xen != (plan.hypervisor == "xen"):
@@ -65,12 +73,15 @@ def domain_notices(original: Element, vm: PlannedVm, plan: Plan) -> list[Notice]
         ):
             text = "gets huge pages, which DPDK needs for its vhost-user interface"
             found.append(Notice("gets-huge-pages", text))
-        with suppress(InputError):  # whatever writes its XML reports that
-            placed = place_domain(original, vm, plan)
-            found += [*_removed(original, placed), *_left_alone(placed, vm, plan)]
+        placed = place_domain(original, vm, plan)
+        after = read_domain(placed, vm.name)
+        found += [*_removed(original, placed), *_mended(domain, after)]
+        found += _left_alone(placed, after, vm, plan)
+        unmended = [fault.notice() for fault in faults(Start(host, after), OF_XML)]
     return [
         *(notice.prefixed(f'"{vm.name}" ', vm.name) for notice in found),
         *source_notices(original, vm, plan),
+        *unmended,
     ]
 
 
@@ -89,7 +100,25 @@ def _removed(old: Element, new: Element, path: str = "") -> Iterator[Notice]:
             yield from dict.fromkeys(text for pair in pairs for text in _removed(*pair, inner))
 
 
-def _left_alone(placed: Element, vm: PlannedVm, plan: Plan) -> Iterator[Notice]:
+def _mended(old: Domain, new: Domain) -> Iterator[Notice]:
+    """The owner's own settings that placing changes, so that the guest starts and keeps them."""
+    if old.settings.cache_shares != new.settings.cache_shares:
+        caches = named("L3 cache", {share.cache_id for share in new.settings.cache_shares})
+        text = f"reserves its share of cache and bandwidth in {caches} from its next start"
+        yield Notice("reservation-moved", text)
+    if old.settings.address_bits != new.settings.address_bits:
+        yield Notice("gets-address-bits", "gets a <maxphysaddr> that reaches all its memory")
+    if "topoext" in old.cpu_features and "topoext" not in new.cpu_features:
+        yield Notice("topoext-removed", "loses the CPU feature topoext, which this host lacks")
+    if gone := old.placement.iothreads.keys() - new.placement.iothreads.keys():
+        text = f"loses {named('I/O thread', gone)}, as asked; its other threads serve the devices"
+        yield Notice("iothreads-removed", text)
+    before, after = old.placement.shares, new.placement.shares
+    if old.weight == new.weight == 1 and before and after and before != after:
+        yield Notice("shares-limited", f"gets <shares> of {after}, as this host refuses {before}")
+
+
+def _left_alone(placed: Element, domain: Domain, vm: PlannedVm, plan: Plan) -> Iterator[Notice]:
     """What a domain would gain from changes that are its owner's to make."""
     told, host = read_device_cells(placed), plan.host
     hidden = [a for a, cell in vm.placement.device_cells.items() if told.get(a) != cell]
@@ -105,6 +134,12 @@ def _left_alone(placed: Element, vm: PlannedVm, plan: Plan) -> Iterator[Notice]:
             f"devices keep their addresses, as a guest takes a moved one for a new one; {way}"
         )
         yield Notice("devices-not-told", text)
+    if model_hides_siblings(host, domain):
+        text = (
+            "will not see its sibling threads or L3 groups, as its CPU model cannot have topoext; "
+            "give it an EPYC model, or the CPU mode host-model"
+        )
+        yield Notice("cpu-model-hides-siblings", text)
     argument = cpu_argument(placed)
     needed = host.is_amd_design and vm.placement.seen_topology.needs_topoext
     if (

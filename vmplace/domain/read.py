@@ -14,6 +14,7 @@ from vmplace.domain.pci import passed_through
 from vmplace.domain.qemuargs import cpu_argument
 from vmplace.domain.record import read_intent, read_record
 from vmplace.domain.saving import fixed_tsc_hz, save_blockers
+from vmplace.domain.settings import read_settings
 from vmplace.errors import InputError, WrongFormatError
 from vmplace.model.domain import Domain
 from vmplace.model.request import GuestOs
@@ -126,6 +127,8 @@ def _domain(root: Element) -> Domain:
         memfd=attribute(root, "memoryBacking/source", "type") == "memfd",
         confined=is_confined(root),
         emulated_iommu=root.find("devices/iommu") is not None,
+        switched=is_switched_in_user_space(root),
+        settings=read_settings(root),
         disks=writable_disks(root),
         backing_files=backing_files(root),
         qcow2_disks=tuple(d for d, kind in declared_formats(root).items() if kind == "qcow2"),

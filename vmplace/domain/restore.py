@@ -7,14 +7,18 @@ from vmplace.domain.edit import assign, ensure, prune, remove, set_size
 from vmplace.domain.effective import is_xen, read_placement
 from vmplace.domain.fields import number, size_kib
 from vmplace.domain.pins import place_threads
+from vmplace.domain.resctrl import follow_vcpus
+from vmplace.host.model import Host
 from vmplace.idset import EMPTY
 from vmplace.model.placement import Placement
 from vmplace.xmlparse import Element
 
 
-def restore(root: Element, new: Placement, current_memory_kib: int | None) -> None:
+def restore(root: Element, new: Placement, current_memory_kib: int | None, host: Host) -> None:
     """Give a domain this placement, and at its start this much of its memory, or else all."""
     old = read_placement(root)
+    if new.pins != old.pins:
+        follow_vcpus(root, old, new, host)
     place_threads(root, old, new)
     resized = len(new.pins) != len(old.pins)  # then `place_threads` has plugged in every vCPU
     if new.disabled != (EMPTY if resized else old.disabled):

@@ -5,6 +5,7 @@ a second time changes nothing, even after libvirt has put the XML in its own for
 """
 
 from dataclasses import replace
+from functools import partial
 
 from lxml import etree
 
@@ -21,6 +22,7 @@ from vmplace.domain.ownership import claim
 from vmplace.domain.pci import place_buses
 from vmplace.domain.pins import place_threads
 from vmplace.domain.qemuargs import cpu_argument
+from vmplace.domain.read import read_domain
 from vmplace.domain.record import (
     Record,
     read_intent,
@@ -29,17 +31,24 @@ from vmplace.domain.record import (
     write_intent,
     write_record,
 )
+from vmplace.domain.resctrl import follow_vcpus
 from vmplace.domain.restore import restore
 from vmplace.domain.saving import make_savable, tie_to_host
 from vmplace.domain.skeleton import follow_entry, unplaced_domain
 from vmplace.domain.source import choose_source, has_own_memfd, set_source
+from vmplace.host.abilities import can_set_address_bits
 from vmplace.host.model import Host
 from vmplace.idset import EMPTY
 from vmplace.model.constraints import Constraints
 from vmplace.model.placement import Placement
 from vmplace.model.plan import Plan, PlannedVm
 from vmplace.model.request import VmRequest
+from vmplace.startable.addresses import missing_address_bits
+from vmplace.startable.checks import refuse_new_faults
+from vmplace.startable.reason import Start
 from vmplace.xmlparse import Element
+
+_SERVER_ADDRESS_BITS = 46  # that the CPUs of servers have had since 2012
 
 
 def new_domain(vm: PlannedVm, plan: Plan, base: Element | None = None) -> Element:
@@ -48,17 +57,19 @@ def new_domain(vm: PlannedVm, plan: Plan, base: Element | None = None) -> Elemen
     claim(root, plan.spec_id)
     _place(root, vm, plan)
     _plug_in_devices(root, vm, plan)
+    refuse_new_faults(_with_wide_addresses(root, vm, plan.host), None)
     sign(root)
     return root
 
 
 def place_domain(root: Element, vm: PlannedVm, plan: Plan) -> Element:
     """A copy of an existing domain in which only the placement and its entry's devices differ."""
-    placed = clone(root)
+    placed, read_before = clone(root), partial(read_domain, root, vm.name)
     if vm.request.hold is not None:
         set_hold(placed, vm.request.hold)
     if vm.request.existing.stated:
-        restore(placed, vm.placement, vm.request.existing.current_memory_kib)
+        restore(placed, vm.placement, vm.request.existing.current_memory_kib, plan.host)
+        refuse_new_faults(Start(plan.host, read_domain(placed, vm.name)), read_before)
         return placed
     disown(placed)
     _place(placed, vm, plan)
@@ -67,7 +78,9 @@ def place_domain(root: Element, vm: PlannedVm, plan: Plan) -> Element:
         follow_entry(placed, vm, machine_of(placed, plan.host.arch))
     if not vm.request.keep_topology:
         _plug_in_devices(placed, vm, plan)
+    after = _with_wide_addresses(placed, vm, plan.host)
     if to_text(placed) != to_text(root):  # a signature alone is no reason to redefine a domain
+        refuse_new_faults(after, read_before)
         sign(placed)
     return placed
 
@@ -85,6 +98,7 @@ def _place(root: Element, vm: PlannedVm, plan: Plan) -> None:
         record = replace(record, migratable=False, emulator=None)
     old = read_placement(root)
     new = fit_to_domain(vm, old, before, machine, plan.host)
+    follow_vcpus(root, old, new, plan.host)
     if vm.request.keep_topology and vm.request.domain:
         _move_only(root, old, new)
         record = replace(record, own_memfd=has_own_memfd(root, before))
@@ -105,7 +119,7 @@ def _place(root: Element, vm: PlannedVm, plan: Plan) -> None:
         set_source(root, source)
         place_buses(root, new.device_cells, cells_changed=not guestcpu.same_cells(old, new))
         if machine.x86:
-            _tune_x86(root, new, machine, plan.host)
+            _tune_x86(root, new, machine, plan.host, placed_before=before.policy is not None)
             record = _follow_migratable(root, vm.request, record, plan.host)
         if record.created and (record != before or new.on_huge_pages != old.on_huge_pages):
             _suit_policy(root, new, record, machine)
@@ -146,11 +160,25 @@ def _leave_record(root: Element, record: Record, vm: PlannedVm, plan: Plan, *, m
         write_intent(root, constraints, host)
 
 
-def _tune_x86(root: Element, placement: Placement, machine: Machine, host: Host) -> None:
+def _tune_x86(
+    root: Element, placement: Placement, machine: Machine, host: Host, *, placed_before: bool
+) -> None:
     hidden = host.is_amd_design and placement.seen_topology.needs_topoext
     if hidden and machine.type == "kvm" and machine.cpu_mode != "custom" and not cpu_argument(root):
         guestcpu.require_topoext(root)
+    elif placed_before and host.vendor and not host.is_amd_design:
+        guestcpu.drop_topoext(root)
     guestcpu.route_interrupts(root, placement, machine, host.libvirt_version)
+
+
+def _with_wide_addresses(root: Element, vm: PlannedVm, host: Host) -> Start:
+    """Give a guest the address bits that its memory needs, and return the finished domain."""
+    start = Start(host, read_domain(root, vm.name))
+    bits = None if vm.request.keep_topology else missing_address_bits(start)
+    if not (bits and bits <= _SERVER_ADDRESS_BITS and can_set_address_bits(host)):
+        return start
+    guestcpu.set_address_bits(root, bits)
+    return Start(host, read_domain(root, vm.name))
 
 
 def _follow_migratable(root: Element, request: VmRequest, record: Record, host: Host) -> Record:

@@ -1,6 +1,6 @@
 """How many more VMs of one size a host takes, and whether a fleet could do without a host."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
@@ -80,16 +80,32 @@ def count_on(host: FleetHost, spec: Spec, planner: Planner = plan_on) -> HostCou
 
 
 def loss_of(
-    fleet: Fleet, host: FleetHost, vms: Sequence[VmRequest], settings: Spec, planner: Planner
+    fleet: Fleet,
+    host: FleetHost,
+    vms: Sequence[VmRequest],
+    settings: Spec,
+    planner: Planner,
+    obstacles: Mapping[str, Mapping[str, str]],
 ) -> Loss:
-    """Whether `vms`, which stand for a host's domains, could all start on the other hosts."""
+    """Whether `vms`, which stand for a host's domains, could all start on the other hosts.
+
+    `obstacles` says why a VM cannot run on a host, by the names of the VM and then of the host.
+    """
     if bound := tuple(vm.name for vm in vms if vm.devices.hostdevs):
         reason = f"{count_of(len(bound), 'VM')} cannot leave the host's passed-through devices"
         return Loss(host.name, len(vms), False, True, bound, reason)
     if not vms:
         return Loss(host.name, 0, True, True)
     spec = replace(settings, vms=tuple(vms))
-    choice = choose_hosts(fleet, spec, moving={vm.name for vm in vms}, planner=planner)
+
+    def veto(vm: VmRequest, other: FleetHost) -> str | None:
+        return obstacles[vm.name].get(other.name)
+
+    barred = any(obstacles[vm.name].keys() - {host.name} for vm in vms)  # a veto slows the search
+    moving = {vm.name for vm in vms}
+    choice = choose_hosts(
+        fleet, spec, moving=moving, veto=veto if barred else None, planner=planner
+    )
     if not choice.left_out:
         return Loss(host.name, len(vms), True, True)
     reason = choice.error().message

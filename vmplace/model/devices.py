@@ -97,6 +97,7 @@ class Devices:
     hostdevs: tuple[str, ...] = ()  # PCI addresses to pass through; the VM is placed near them
     queries: tuple[DeviceQuery, ...] = ()  # more devices to pass through, by their kind
     chosen: tuple[str, ...] = ()  # those of `hostdevs` that the planner chose for these
+    switched: bool = False  # its XML has an interface that a switch such as OVS-DPDK serves
     firmware: Firmware | None = None  # None: the base's, or else the architecture's usual one
     secure_boot: bool | None = None  # None: on for Windows, and else as libvirt chooses
     tpm: bool = False

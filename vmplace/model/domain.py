@@ -7,6 +7,7 @@ from vmplace.model.constraints import Constraints
 from vmplace.model.placement import Placement
 from vmplace.model.policy import PolicyRecord
 from vmplace.model.request import GuestOs
+from vmplace.model.settings import Settings
 
 
 @dataclass(frozen=True)
@@ -39,6 +40,8 @@ class Domain:
     memfd: bool = False  # its memory comes from memfd, which needs no hugetlbfs mount
     confined: bool = True  # no <seclabel> exempts it from AppArmor
     emulated_iommu: bool = False  # the guest has an <iommu> device
+    switched: bool = False  # a switch such as OVS-DPDK serves one of its interfaces
+    settings: Settings = field(default_factory=Settings)
     disks: tuple[str, ...] = ()  # the sources of those that it writes to, and does not share
     # The images under its disks. libvirt lists them for a running guest, and after a snapshot.
     backing_files: tuple[str, ...] = field(default=(), compare=False)

@@ -21,6 +21,7 @@ from vmplace.planner.request.proportion import GUESSED_KIB_PER_VCPU
 from vmplace.planner.request.resolve import ResolvedVm, natural
 from vmplace.planner.request.shape import cores_in_all
 from vmplace.planner.request.sizing import count_that_fits, fewest_vcpus, size_vcpus
+from vmplace.planner.request.vswitch import misses_switch
 from vmplace.planner.shared import CpuPools
 from vmplace.planner.solver import cost
 from vmplace.planner.solver.problem import Demand, Problem
@@ -112,9 +113,29 @@ def _arrange_adopted(task: Task, free: FreeResources) -> Arrangement:
     if task.moving is not None:
         return _run_stages(task, free, task.moving)
     adopted = {vm.name for vm in task.vms if vm.request.domain and vm.dedicated}
-    staying = _run_stages(task, free, moving=())
+    staying = _joining_switch(task, free) or _run_stages(task, free, moving=())
     stuck = staying.left_out and adopted & staying.stayed
     return _run_stages(task, free, moving=adopted) if stuck else staying
+
+
+def _joining_switch(task: Task, free: FreeResources) -> Arrangement | None:
+    """An arrangement in which adopted domains move to their virtual switch, as far as they can."""
+    nodes_of = free.host.nodes_of
+    away = {
+        vm.name: vm
+        for vm in task.vms
+        if vm.adopted and misses_switch(vm, nodes_of(vm.adopted.cpus))
+    }
+    while away:
+        found = _run_stages(task, free, moving=away)
+        if found.left_out:
+            return None
+        at = {name: frozenset(found.allocations[name].nodes) for name in away}
+        joined = {name: vm for name, vm in away.items() if not misses_switch(vm, at[name])}
+        if len(joined) == len(away):
+            return found
+        away = joined
+    return None
 
 
 def _run_stages(task: Task, free: FreeResources, moving: Collection[str]) -> Arrangement:

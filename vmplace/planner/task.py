@@ -12,6 +12,7 @@ from vmplace.capacity.taken import (
     free_resources,
     with_host_cpus_clear,
 )
+from vmplace.capacity.vswitch import switch_nodes
 from vmplace.capacity.xen import charge_xen_memory
 from vmplace.errors import NotOnHostError
 from vmplace.host.model import Host, Hypervisor
@@ -26,6 +27,7 @@ from vmplace.planner.intent import recalled_groups
 from vmplace.planner.request.expand import existing_members, expand_group, expand_spec
 from vmplace.planner.request.proportion import in_proportion
 from vmplace.planner.request.resolve import ResolvedVm, natural, resolve
+from vmplace.planner.request.vswitch import near_switch
 from vmplace.planner.shared import CpuPools
 
 
@@ -88,6 +90,9 @@ def prepare(state: HostState, spec: Spec) -> Task:
         )
         notices.append(Notice("too-few-cores", text))
         vms = [_as_shared(vm, host, hypervisor) if vm.dedicated else vm for vm in vms]
+    if polling := switch_nodes(host, state.policy):
+        vms = [near_switch(vm, host, polling) for vm in vms]
+        max_entries = [near_switch(entry, host, polling) for entry in max_entries]
     vms = in_proportion(vms, free)
     known = [p.name for p in others] + [entry.entry for entry in max_entries]
     known += [domain.name for domain in domains if domain.ignored]

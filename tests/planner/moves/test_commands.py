@@ -128,7 +128,8 @@ def test_a_domain_that_moves_keeps_its_policy_and_its_constraints(plan):
         ("<metadata>", NOVA),
         (
             "</cputune>",
-            "<cachetune vcpus='0'><cache id='0' level='3' size='1'/></cachetune></cputune>",
+            "</cputune><q:commandline xmlns:q='http://libvirt.org/schemas/domain/qemu/1.0'>"
+            "<q:arg value='-smp'/><q:arg value='24'/></q:commandline>",
         ),
     ],
     ids=["managed", "not adoptable"],

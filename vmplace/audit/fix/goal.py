@@ -58,7 +58,7 @@ def _own_faults(draft: Draft, name: str) -> list[Finding]:
     findings = [f for f in draft.against.get(name, ()) if f.domains == (name,)]
     wanted = rules.WRONG_CORES | rules.WRONG_NODE
     if not findings or draft.is_pooled(name):
-        return [f for f in findings if f.rule == "device-remote-node"]
+        return [f for f in findings if f.rule in rules.AWAY_FROM_IO]
     vm = draft.vms[name]
     if vm.cpus <= draft.host.cpus and vm.cpus.isdisjoint(draft.set_aside):
         wanted -= rules.CLOSED_CPU

@@ -19,8 +19,10 @@ HELPERS = FLOATING_THREADS | {"mixed-core-types"}
 SCATTERED = frozenset({"memory-remote", "guest-numa-mismatch", "socket-straddle"})
 # Binding the memory to the nodes of the vCPUs is enough.
 BINDING = frozenset({"memory-unbound", "bind-to-unusable-node", "memory-remote"})
+# The VM is not on the node of its device or of its virtual switch.
+AWAY_FROM_IO = frozenset({"device-remote-node", "vswitch-remote-node"})
 # The VM has to go to another node, with its memory.
-WRONG_NODE = frozenset({"node-memory-overcommit", "device-remote-node"})
+WRONG_NODE = frozenset({"node-memory-overcommit"}) | AWAY_FROM_IO
 # Other cores help, and the guest need not be told anything new.
 WRONG_CORES = OVERLAP | CLOSED_CPU | SCATTERED | {"mixed-core-types", "smt-sibling-mismatch"}
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from vmplace.audit.holders import Holders
-from vmplace.audit.rule import Hit, Rule, each_vm
+from vmplace.audit.rule import Hit, Rule
 from vmplace.audit.scene import Scene
 from vmplace.idset import EMPTY, IdSet
 from vmplace.model.state import ExistingDomain
@@ -86,26 +86,3 @@ def _on_own_vcpus(scene: Scene, vm: ExistingDomain) -> Iterator[str]:
         if met := vm.dedicated & (cpus or scene.balanced) & scene.host.cpus:
             how = "shares" if cpus else "is not pinned, so it shares"
             yield f"{who} {how} {named('CPU', met)} with the vCPUs"
-
-
-@Rule(
-    "emulator-misses-node",
-    "error",
-    cost='With libvirt 8.10 to 9.1 and QEMU 7.2 or later, the start fails with "Setting CPU '
-    'affinity failed".',
-    fix="Add a CPU of each of the guest's memory nodes to <emulatorpin>.",
-    spares="Pages allocated on demand; `restrictive` mode; an unpinned emulator; CPU-less nodes; "
-    "a libvirt known to be before 8.10, or 9.2 or later; a guest that has started as defined.",
-    remedy="move",
-)
-@each_vm
-def emulator_misses_node(scene: Scene, vm: ExistingDomain) -> Iterator[str]:
-    """Huge or preallocated pages are bound to nodes where the emulator has no CPU to fill them."""
-    reached = scene.footprint(vm.placement.emulator).nodes
-    filled = vm.placement.nodes_filled_locally(scene.host.libvirt_version)
-    missed = EMPTY.union(*(nodes for nodes in filled if not nodes & reached)) & scene.full_nodes
-    if missed and reached and not vm.running:
-        yield (
-            f"its preallocated pages are on {named('node', missed)}, "
-            f"but the emulator has CPUs only on {named('node', reached)}"
-        )

@@ -8,44 +8,19 @@ from vmplace.arithmetic import grouped
 from vmplace.audit import needs
 from vmplace.audit.rule import Rule, each_vm
 from vmplace.audit.scene import Scene
+from vmplace.capacity.hypervisor import model_hides_siblings
+from vmplace.host.cpumodels import can_have_topoext
 from vmplace.idset import EMPTY, IdSet
-from vmplace.model.placement import XAPIC_IDS
 from vmplace.model.state import ExistingDomain
-from vmplace.phrases import count_of, listed, named
+from vmplace.phrases import count_of, named
 from vmplace.planner.guest.caches import hidden_l3_groups
+from vmplace.planner.guest.topology import PROCESSOR_GROUP
 
-_ADDS_IOMMU = 10_010_000  # this libvirt adds the IOMMU by itself, past 255 vCPUs
 _WINDOWS_SOCKETS = 2
-_HAVE_TOPOEXT = ("EPYC", "Dhyana")  # QEMU's models that include it
 
 
 def _is_x86(scene: Scene, vm: ExistingDomain) -> bool:
     return (vm.domain.arch or scene.host.arch) in ("x86_64", "i686")
-
-
-@Rule(
-    "large-guest-prereqs",
-    "error",
-    cost="The guest does not start, or cannot bring up its higher CPUs.",
-    fix="Use a q35 machine with <ioapic driver='qemu'/> and an Intel <iommu> whose driver has "
-    "intremap='on' eim='on'.",
-    spares="Other architectures; a missing IOMMU on a libvirt that adds it (10.10 or later).",
-    remedy="rewrite",
-)
-@each_vm
-def large_guest_prereqs(scene: Scene, vm: ExistingDomain) -> Iterator[str]:
-    """An x86 guest has over 255 vCPUs or APIC ids, but not the interrupt settings for them."""
-    domain, vcpus, ids = vm.domain, len(vm.placement.pins), vm.placement.seen_topology.apic_ids
-    if max(vcpus, ids) <= XAPIC_IDS or not _is_x86(scene, vm):
-        return
-    added = vcpus > XAPIC_IDS and (scene.host.libvirt_version or 0) >= _ADDS_IOMMU
-    has = {
-        "a q35 machine": "q35" in (domain.machine or ""),
-        "a split I/O APIC": domain.split_irqchip or added,
-        "an IOMMU with extended interrupts": domain.extended_interrupts or added,
-    }
-    if lacking := [what for what, present in has.items() if not present]:
-        yield f"its {vcpus} vCPUs have APIC ids up to {ids - 1}, but it lacks {listed(lacking)}"
 
 
 @Rule(
@@ -96,9 +71,12 @@ def _single_cores(scene: Scene, vm: ExistingDomain) -> dict[int, int]:
     "warning",
     cost="The guest sees each thread as a core of its own, and each socket as one L3 group, "
     "whatever <topology> says.",
-    fix="Add <feature policy='require' name='topoext'/> to <cpu>, or +topoext to a -cpu argument.",
+    fix="With the host's own CPU, add <feature policy='require' name='topoext'/> to <cpu>, or "
+    "+topoext to a -cpu argument. Change a named CPU model to an EPYC model, as no other has the "
+    "description that topoext announces.",
     spares="One thread per core and one die per socket; `host-model` and QEMU's EPYC models, "
-    "which include it; a `-cpu` argument that has it; software emulation.",
+    "which include it; a `-cpu` argument that has it; software emulation; a topology that "
+    "vmplace wrote for a named model, which `cpu-model-hides-siblings` reports.",
     needs=(needs.vendor,),
     remedy="rewrite",
 )
@@ -108,17 +86,34 @@ def amd_topoext_missing(scene: Scene, vm: ExistingDomain) -> Iterator[str]:
     domain, shape = vm.domain, vm.placement.seen_topology
     if not scene.host.is_amd_design or domain.type != "kvm" or not shape.needs_topoext:
         return
+    if domain.placed_by_vmplace and model_hides_siblings(scene.host, domain):
+        return
     has = (
         f"{shape.threads} threads per core"
         if shape.threads > 1
         else f"{shape.dies} dies per socket"
     )
-    named_model = domain.cpu_mode == "custom" and (domain.cpu_model or "").startswith(_HAVE_TOPOEXT)
+    named_model = domain.cpu_mode == "custom" and can_have_topoext(domain.cpu_model)
     if "topoext" in domain.cpu_features_off:
         yield f"it has {has}, but topoext is turned off"
     elif not ("topoext" in domain.cpu_features or named_model or domain.cpu_mode == "host-model"):
         lacks = "its -cpu argument lacks" if domain.cpu_argument else "does not require"
         yield f"it has {has}, but {lacks} topoext"
+
+
+@Rule(
+    "cpu-model-hides-siblings",
+    "info",
+    cost="The guest sees each thread as a core of its own, and each socket as one L3 group.",
+    fix="Give it an EPYC model, or the CPU mode host-model. vmplace never changes a CPU model.",
+    spares="One thread per core and one die per socket; Intel hosts; software emulation.",
+    needs=(needs.vendor,),
+)
+@each_vm
+def cpu_model_hides_siblings(scene: Scene, vm: ExistingDomain) -> Iterator[str]:
+    """vmplace placed a guest on AMD whose named CPU model cannot show it siblings or dies."""
+    if vm.domain.placed_by_vmplace and model_hides_siblings(scene.host, vm.domain):
+        yield f"its CPU model, {vm.domain.cpu_model or 'qemu64'}, cannot have topoext"
 
 
 @Rule(
@@ -241,6 +236,24 @@ def windows_socket_limit(scene: Scene, vm: ExistingDomain) -> Iterator[str]:
         if sockets > _WINDOWS_SOCKETS:
             why = "" if vm.placement.topology else ", one for each vCPU, as it has no <topology>"
             yield f"Windows sees {sockets} sockets{why}"
+
+
+@Rule(
+    "windows-cell-limit",
+    "warning",
+    cost="Windows cuts the cell into processor groups, not always evenly, and many programs use "
+    "only one group.",
+    fix=f"Give the guest equal cells of at most {PROCESSOR_GROUP} vCPUs, as "
+    "`vmplace plan --domain` does.",
+    spares="Other systems; vCPUs that are not plugged in; VMs that float.",
+    remedy="move",
+)
+@each_vm
+def windows_cell_limit(scene: Scene, vm: ExistingDomain) -> Iterator[str]:
+    """A pinned Windows guest has more vCPUs in one cell than a processor group holds."""
+    for name, cell in vm.cells() if vm.domain.os != "other" and vm.dedicated else ():
+        if (count := len(cell.vcpus.intersection(vm.pins))) > PROCESSOR_GROUP:
+            yield f"{name} has {count} vCPUs, and a processor group holds {PROCESSOR_GROUP}"
 
 
 @Rule(

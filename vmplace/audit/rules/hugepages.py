@@ -13,6 +13,7 @@ from vmplace.host.model import Pool
 from vmplace.idset import IdSet
 from vmplace.model.state import ExistingDomain
 from vmplace.phrases import count_of, listed, named
+from vmplace.startable.memory import lacks_page_size
 from vmplace.units import format_size
 
 _Pools = Mapping[int, Mapping[int, int]]  # pages, by size and then by node
@@ -113,7 +114,7 @@ def hugepage_node_shortfall(scene: Scene) -> Iterator[Hit | Gap]:
             yield moment
             continue
         for size, claims in _claims(scene, moment.vms, moment.default_kib).items():
-            if size in moment.unknown:
+            if size in moment.unknown or lacks_page_size(scene.host, size):
                 continue
             groups: dict[tuple[tuple[str, ...], bool], list[str]] = defaultdict(list)
             for short in shortages(claims, moment.pools.get(size, {})):
@@ -128,8 +129,6 @@ def hugepage_node_shortfall(scene: Scene) -> Iterator[Hit | Gap]:
 
 
 def _shortfall(scene: Scene, moment: _Moment, size: int, short: Shortage) -> str:
-    if size not in scene.host.huge_page_kib:
-        return f"the host has no huge pages of {format_size(size)}"
     anywhere = short.nodes == scene.host.memory_nodes and len(short.nodes) > 1
     where = "the host" if anywhere else named("node", short.nodes)
     pages = f"{count_of(short.need, 'page')} of {format_size(size)}"

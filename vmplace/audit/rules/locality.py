@@ -4,16 +4,18 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
 
-from vmplace.arithmetic import fewest_to_reach, lists_by_key
+from vmplace.arithmetic import fewest_to_reach, grouped, lists_by_key
 from vmplace.audit import needs
 from vmplace.audit.rule import Hit, Rule, each_vm
 from vmplace.audit.scene import Scene
 from vmplace.capacity.taken import reserve_of
+from vmplace.capacity.vswitch import switch_nodes
 from vmplace.errors import InputError
 from vmplace.idset import EMPTY, IdSet
 from vmplace.model.placement import Cell
 from vmplace.model.state import ExistingDomain
 from vmplace.phrases import count_of, named
+from vmplace.startable.caches import cache_ids_of, cpus_of_vcpus
 
 _GUEST_SHARE = 0.9  # of a socket's memory
 
@@ -157,6 +159,51 @@ def device_remote_node(scene: Scene, vm: ExistingDomain) -> Iterator[str]:
     for address, node in _device_nodes(scene, vm).items():
         if vm.pinned and nodes and node not in nodes:
             yield f"{address} is on node {node}, but the vCPUs are on {named('node', nodes)}"
+
+
+@Rule(
+    "vswitch-remote-node",
+    "warning",
+    cost="The switch copies every packet across the interconnect, which lowers the packet rate.",
+    fix="Move the VM to a node of the switch, or set aside a core for the switch on the VM's node.",
+    spares="A policy that sets no CPUs aside under a name with ovs, vswitch, vpp, dpdk or pmd; a "
+    "VM with some vCPUs on such a node; a VM with a passed-through device, whose node counts.",
+    remedy="move",
+)
+def vswitch_remote_node(scene: Scene) -> Iterator[Hit]:
+    """A guest with a vhost-user interface has no vCPU on a node where the virtual switch runs."""
+    polling = switch_nodes(scene.host, scene.state.policy)
+    for vm in (vm for vm in scene.vms if polling and vm.domain.switched and vm.pinned):
+        nodes = scene.footprint(vm.cpus).nodes
+        if nodes and nodes.isdisjoint(polling) and not _device_nodes(scene, vm):
+            message = f"its switch runs on {named('node', polling)}"
+            yield Hit((vm.name,), f"{message}, but its vCPUs are on {named('node', nodes)}")
+
+
+@Rule(
+    "cache-reservation-unused",
+    "warning",
+    cost="The guest does not get its share of the cache that it runs in, and keeps others from a "
+    "part of a cache that it does not use.",
+    fix="Name the L3 caches of its vCPUs, by their <bank> ids in `virsh capabilities`, as "
+    "`vmplace plan --domain` does. A running guest's reservation moves only at its next start.",
+    spares="Unpinned vCPUs; caches of other levels; a host whose cache ids are unknown.",
+    needs=(needs.cache_ids,),
+    remedy="rewrite",
+)
+@each_vm
+def cache_reservation_unused(scene: Scene, vm: ExistingDomain) -> Iterator[str]:
+    """A `<cachetune>` or `<memorytune>` names an L3 cache that none of its vCPUs run in."""
+    host = scene.host
+    shares = (share for share in vm.domain.settings.cache_shares if share.level == 3)
+    for (tag, vcpus), some in grouped(shares, lambda share: (share.tag, share.vcpus)).items():
+        used = cache_ids_of(host, cpus_of_vcpus(vm.placement, vcpus, host))
+        reserved = {share.cache_id for share in some}.intersection(host.cache_ids.values())
+        if used and (unused := reserved - used):
+            yield (
+                f"its <{tag}> names {named('L3 cache', unused)}, but its vCPUs are in "
+                f"{named('cache', used)}"
+            )
 
 
 @Rule(

@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 
 from vmplace.audit import needs
-from vmplace.audit.rule import Hit, Rule, each_vm
+from vmplace.audit.rule import Hit, Rule
 from vmplace.audit.scene import Scene
 from vmplace.capacity.memory import confining_nodes, overcommitted
 from vmplace.host.model import Node
@@ -23,25 +23,6 @@ def _total_and_pooled_kib(nodes: Sequence[Node]) -> tuple[int, int]:
 
 def _huge_kib(vm: ExistingDomain) -> int:
     return sum(cell.memory_kib for cell in vm.placement.cells if cell.huge)
-
-
-@Rule(
-    "bind-to-unusable-node",
-    "error",
-    cost="The guest does not start, or gets none of its memory from that node.",
-    fix="Bind the memory to nodes that have some. In <memnode>, nodeset names host nodes.",
-    spares="Nodes that have memory but no CPUs.",
-    xen=True,
-    remedy="move",
-)
-@each_vm
-def bind_to_unusable_node(scene: Scene, vm: ExistingDomain) -> Iterator[str]:
-    """Memory is bound to a node that is absent or has no memory."""
-    unusable = vm.placement.memory_nodes - scene.host.memory_nodes
-    if absent := unusable.difference(scene.host.node):
-        yield f"its memory is bound to {named('node', absent)}, which the host does not have"
-    if empty := unusable - absent:
-        yield f"its memory is bound to {named('node', empty)}, where the host has no memory"
 
 
 @Rule(
@@ -157,19 +138,3 @@ def memory_oversubscribed(scene: Scene) -> Iterator[Hit]:
     if (need := sum(plain.values())) > room:
         message = f"the guests have {format_size(need)} of ordinary memory"
         yield Hit(tuple(plain), f"{message}, and the host {format_size(room)}")
-
-
-@Rule(
-    "vhostuser-not-shared",
-    "error",
-    cost="The backend cannot read guest memory: the guest fails to start, or the device is dead.",
-    fix="Add <access mode='shared'/> to <memoryBacking>, and drop any memAccess='private'.",
-    spares="memAccess='shared' on every cell.",
-    remedy="rewrite",
-)
-@each_vm
-def vhostuser_not_shared(scene: Scene, vm: ExistingDomain) -> Iterator[str]:
-    """A vhost-user or virtiofs device is in a guest whose memory is not all shared."""
-    if vm.domain.vhostuser and not vm.domain.shared_memory:
-        devices = " and a ".join(dict.fromkeys(vm.domain.vhostuser))
-        yield f"it has a {devices}, but not all of its memory is shared"

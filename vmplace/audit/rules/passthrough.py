@@ -3,41 +3,11 @@
 from collections.abc import Iterator
 
 from vmplace.audit import needs
-from vmplace.audit.rule import Hit, Rule, each_vm
+from vmplace.audit.rule import Rule, each_vm
 from vmplace.audit.scene import Scene
-from vmplace.capacity.iommu import split_groups
 from vmplace.host.pci import Weight
 from vmplace.idset import EMPTY
 from vmplace.model.state import ExistingDomain
-
-
-def _groups(scene: Scene) -> str | None:
-    passing = any(vm.domain.hostdevs for vm in scene.vms)
-    if passing and all(device.iommu_group is None for device in scene.host.devices):
-        return "the host's description does not list IOMMU groups"
-    return None
-
-
-@Rule(
-    "iommu-group-split",
-    "error",
-    cost='The guest does not start: QEMU says that the group "is not viable", or is busy.',
-    fix="Pass every device of the group to one VM, or bind the rest to vfio-pci. Of a card "
-    "with SR-IOV, pass either the physical function or virtual ones.",
-    spares="Bridges in the group; members that have no driver, or vfio-pci; VMs that take turns "
-    "with `share_devices`.",
-    needs=(_groups,),
-)
-def iommu_group_split(scene: Scene) -> Iterator[Hit]:
-    """A passed-through device shares its IOMMU group or SR-IOV card with the host or another VM."""
-    passing = [vm for vm in scene.vms if vm.domain.hostdevs]
-    rivals = [v.domain for v in passing if not (v.dormant or v.stored.constraints.share_devices)]
-    for vm in passing:
-        others = () if vm.stored.constraints.share_devices else rivals
-        for error in split_groups(scene.host, vm.domain, others):
-            yield Hit(
-                (vm.name,), error.message, vm.dormant, f"{error.hint[0].upper()}{error.hint[1:]}."
-            )
 
 
 @Rule(

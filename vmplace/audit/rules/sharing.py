@@ -14,27 +14,6 @@ from vmplace.phrases import count_of, listed, named
 
 
 @Rule(
-    "cpu-unavailable",
-    "error",
-    cost="libvirt checks pins only at start, so the guest fails to start or gets fewer CPUs.",
-    fix="Pin to CPUs that are online, or bring these online.",
-    spares="The pins of vCPUs that are not plugged in; CPUs that `^` takes out of a set.",
-    xen=True,
-    remedy="move",
-)
-@each_vm
-def cpu_unavailable(scene: Scene, vm: ExistingDomain) -> Iterator[str]:
-    """A vCPU, the emulator or an I/O thread is pinned to a CPU that is absent or offline."""
-    host = scene.host
-    for who, cpus in {"a vCPU": vm.cpus, **vm.helpers}.items():
-        missing = cpus - host.cpus
-        if offline := missing & host.offline:
-            yield f"{who} is pinned to offline {named('CPU', offline)}"
-        if absent := missing - host.offline:
-            yield f"{who} is pinned to {named('CPU', absent)}, which the host does not have online"
-
-
-@Rule(
     "vcpu-pin-overlap",
     "warning",
     cost="The vCPUs take turns: each gets half the CPU under load, and stalls for whole slices.",

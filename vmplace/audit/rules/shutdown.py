@@ -4,7 +4,6 @@ from collections.abc import Iterator
 
 from vmplace.audit.rule import Hit, Rule
 from vmplace.audit.scene import Scene
-from vmplace.host.tsc import REFRESH_TSC, tsc_obstacle
 from vmplace.model.saving import MAKE_SAVABLE, SHUT_DOWN_INSTEAD
 
 
@@ -31,18 +30,3 @@ def killed_at_shutdown(scene: Scene) -> Iterator[Hit]:
         if blockers := vm.domain.save_blockers:
             message = f"libvirt-guests cannot save it, as it has {' and '.join(blockers)}"
             yield Hit((vm.name,), message, vm.dormant)
-
-
-@Rule(
-    "tsc-mismatch",
-    "error",
-    cost="libvirt refuses to start the guest, or to restore it from a saved image.",
-    fix=f"To give it this host's frequency, {REFRESH_TSC}.",
-    spares="A frequency within 250 ppm of the host's; a host that can scale its TSC, or whose "
-    "description does not give one.",
-)
-def tsc_mismatch(scene: Scene) -> Iterator[Hit]:
-    """A guest's TSC has a fixed frequency that the host cannot give it."""
-    for vm in scene.vms:
-        if obstacle := tsc_obstacle(scene.host, vm.stored.tsc_hz):
-            yield Hit((vm.name,), obstacle, vm.dormant)

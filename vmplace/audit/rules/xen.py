@@ -2,62 +2,18 @@
 
 from collections.abc import Iterable, Iterator
 
-from vmplace.audit.rule import Gap, Hit, Rule
+from vmplace.audit import needs
+from vmplace.audit.rule import Hit, Rule
 from vmplace.audit.scene import Scene
 from vmplace.capacity.memory import Claim, shortages
-from vmplace.capacity.xen import cpupool_obstacle, in_use_kib, usable_kib
+from vmplace.capacity.xen import in_use_kib, usable_kib
 from vmplace.host.model import XenState
 from vmplace.idset import EMPTY
 from vmplace.model.state import ExistingDomain
 from vmplace.phrases import named
 from vmplace.units import MIB, format_size
 
-_SNAPSHOT = "or give --host a snapshot from `vmplace probe -o` there"
 _SLACK_KIB = 16 * MIB  # node sizes are worked out from totals that libvirt rounds
-
-
-def _has_xen(scene: Scene) -> bool:
-    return any(vm.xen for vm in scene.vms)
-
-
-def _cpupools(scene: Scene) -> str | None:
-    if _has_xen(scene) and not (scene.host.xen and scene.host.xen.cpupools):
-        return f"the cpupools are unknown; audit as root on the host itself, {_SNAPSHOT}"
-    return None
-
-
-def _free_memory(scene: Scene) -> str | None:
-    if _has_xen(scene) and not scene.host.xen:
-        return f"the nodes' free memory is unknown; --connect to the host, {_SNAPSHOT}"
-    return None
-
-
-@Rule(
-    "pin-outside-cpupool",
-    "error",
-    cost="The guest does not start, as Xen refuses a pin that holds no CPU of the guest's cpupool.",
-    fix="Pin it to CPUs of the first cpupool, in which libvirt builds every guest. For a shared VM "
-    "in one of vmplace's cpupools, install the files of `vmplace host-config` again.",
-    spares="A guest that vmplace's hook moves into its cpupool; one that runs in a cpupool that "
-    "has its pins; a host with a libxl hook of its own that handles cpupools.",
-    needs=(_cpupools,),
-    xen=True,
-    remedy="move",
-)
-def pin_outside_cpupool(scene: Scene) -> Iterator[Hit | Gap]:
-    """A Xen guest's vCPU is pinned to CPUs that are in another cpupool, or in none."""
-    xen = scene.host.xen
-    if xen is None:
-        return
-    if xen.other_hook:
-        yield Gap("one of the host's own libxl hooks may move guests into cpupools")
-        return
-    for vm in (vm for vm in scene.vms if vm.xen):
-        runs_in = next((pool.cpus for pool in xen.cpupools if vm.name in pool.domains), EMPTY)
-        if runs_in and all(not pin or pin & runs_in for pin in vm.pins.values()):
-            continue
-        if obstacle := cpupool_obstacle(scene.host, vm.placement):
-            yield Hit((vm.name,), obstacle, vm.dormant)
 
 
 @Rule(
@@ -69,7 +25,7 @@ def pin_outside_cpupool(scene: Scene) -> Iterator[Hit | Gap]:
     "NAME`, and restart it. `xl debug-keys u; xl dmesg` shows where each guest's pages are.",
     spares="A guest that is pinned to every node, or not at all; memory that a balloon has given "
     "back; a running guest's memory a second time.",
-    needs=(_free_memory,),
+    needs=(needs.xen_memory,),
     xen=True,
 )
 def xen_memory_spills(scene: Scene) -> Iterator[Hit]:

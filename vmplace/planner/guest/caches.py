@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 
+from vmplace.host.cpumodels import generation_of
 from vmplace.host.model import Core, Host
 from vmplace.model.placement import Placement, Topology
 from vmplace.units import MIB
@@ -77,13 +78,14 @@ def is_zen1(host: Host) -> bool:
 
     On these a Linux guest ignores its topology, and takes each run of 8 APIC ids as one L3 group.
     """
-    return (
-        host.is_amd_design
-        and not _ZEN2_APU.search(host.model)
-        and len(host.l3_kib) > 1
-        and max(host.l3_threads.values()) <= _ZEN1_APIC_IDS
-        and all((kib or 0) <= _ZEN1_L3_KIB for kib in host.l3_kib.values())
-    )
+    if not (host.is_amd_design and len(host.l3_kib) > 1) or _ZEN2_APU.search(host.model):
+        return False
+    if None in host.l3_kib.values():  # later CPUs have groups of as few threads, in larger caches
+        known = generation_of(host.model)
+        small = host.vendor == "Hygon" or (known is not None and known.model == "EPYC")
+    else:
+        small = all((kib or 0) <= _ZEN1_L3_KIB for kib in host.l3_kib.values())
+    return small and max(host.l3_threads.values()) <= _ZEN1_APIC_IDS
 
 
 def whole_groups_first(cores: Sequence[Core]) -> list[Core]:

@@ -18,6 +18,7 @@ from vmplace.planner.guest.topology import PROCESSOR_GROUP
 from vmplace.planner.guest.unchanged import untruths
 from vmplace.planner.request.resolve import WINDOWS_VCPUS, PageChoice, ResolvedVm
 from vmplace.planner.request.shape import cores_in_all
+from vmplace.planner.request.vswitch import misses_switch
 from vmplace.planner.solver import cost
 from vmplace.units import format_exact, format_size
 
@@ -223,7 +224,8 @@ def _devices(case: Case) -> Iterator[Concession]:
     vm, nodes = case.vm, case.alloc.nodes
     for affinity in () if case.placement.automatic else vm.affinities:
         sockets = {core.socket for core in case.host.cores_of(case.placement.cpus)}
-        if steps := affinity.steps_from(nodes, sockets):
+        served = affinity.switch and not misses_switch(vm, frozenset(nodes))
+        if not served and (steps := affinity.steps_from(nodes, sockets)):
             where = "the same socket" if steps == 1 else "another socket"
             if case.stayed:
                 cause = "is not where it runs now"
@@ -234,7 +236,8 @@ def _devices(case: Case) -> Iterator[Concession]:
             else:
                 cause = "has no room for it"
             text = f"node {affinity.node}, with {affinity.name}, {cause}; it is on {where}"
-            yield Concession(text, ("device-remote-node",))
+            rule = "vswitch-remote-node" if affinity.switch else "device-remote-node"
+            yield Concession(text, (rule,))
 
 
 def _memory(case: Case) -> Iterator[Concession]:
@@ -296,4 +299,6 @@ def _windows(case: Case) -> Iterator[Concession]:
     if system == "windows" and len(placement.pins) > WINDOWS_VCPUS:
         yield Concession(f"Windows Pro uses only {WINDOWS_VCPUS} vCPUs")
     if system != "other" and any(len(cell.vcpus) > PROCESSOR_GROUP for cell in placement.cells):
-        yield Concession("a cell is larger than one of Windows' processor groups")
+        yield Concession(
+            "a cell is larger than one of Windows' processor groups", ("windows-cell-limit",)
+        )

@@ -5,8 +5,8 @@ from dataclasses import replace
 
 from vmplace.capacity import hypervisor
 from vmplace.capacity.hostdevs import HOST_USES
-from vmplace.capacity.iommu import group_faults, split_groups
-from vmplace.host.abilities import cpu_shares, default_machine, has_mount
+from vmplace.capacity.iommu import split_groups
+from vmplace.host.abilities import cpu_shares, default_machine
 from vmplace.host.bootargs import service_cpus
 from vmplace.idset import format_ids
 from vmplace.model.domain import Domain
@@ -16,7 +16,10 @@ from vmplace.model.state import HostState
 from vmplace.notice import Notice
 from vmplace.phrases import name_list
 from vmplace.planner.guest.caches import is_zen1, zen1_misleads
-from vmplace.units import format_size
+from vmplace.startable.checks import OF_PLACEMENT, faults, refuse_or_tell
+from vmplace.startable.cpus import vcpu_limit
+from vmplace.startable.memory import prefers_several_nodes
+from vmplace.startable.reason import Start, Stops
 
 _OLD_Q35_VCPUS = 288  # the most before QEMU 8.1
 
@@ -24,15 +27,16 @@ _OLD_Q35_VCPUS = 288  # the most before QEMU 8.1
 def suit_hypervisor(plan: Plan, state: HostState) -> Plan:
     """The plan with notices about its hypervisor. Raises InputError past that one's limits."""
     domains = [_as_domain(vm, plan, state) for vm in plan.vms]
-    for domain in domains:
-        for error in hypervisor.past_limits(plan.host, domain):
-            raise error
-    notices = [*_about_weights(plan, state)]
+    planned = {domain.name for domain in domains}
+    others = [d.domain for d in state.domains if not d.stopped_stranger and d.name not in planned]
+    holders = [domain for domain in (*domains, *others) if domain.hostdevs]
+    found = (f for d in domains for f in faults(Start(plan.host, d, holders), OF_PLACEMENT))
+    notices = [*refuse_or_tell(found, Stops.PLAN), *_about_weights(plan, state)]
     if plan.hypervisor != "xen":
         notices += [
             *_about_vcpus(plan, domains),
-            *_about_memory(plan, domains),
-            *_about_devices(plan, domains, state),
+            *_about_memory(domains),
+            *_about_devices(plan, domains, holders, state),
             *_about_zen1(plan),
             *_about_partition(plan),
         ]
@@ -91,7 +95,7 @@ def _about_weights(plan: Plan, state: HostState) -> Iterator[Notice]:
 
 def _about_vcpus(plan: Plan, domains: Sequence[Domain]) -> Iterator[Notice]:
     for domain in domains:
-        vcpus, most = len(domain.placement.pins), hypervisor.vcpu_limit(plan.host, domain)
+        vcpus, most = len(domain.placement.pins), vcpu_limit(plan.host, domain)
         if vcpus == most:
             text = f'"{domain.name}" has {most} vCPUs, the most that {domain.machine} takes here'
             yield Notice("most-vcpus", text, domain.name)
@@ -104,27 +108,18 @@ def _about_vcpus(plan: Plan, domains: Sequence[Domain]) -> Iterator[Notice]:
             yield Notice("needs-new-q35", text, domain.name)
 
 
-def _about_memory(plan: Plan, domains: Sequence[Domain]) -> Iterator[Notice]:
-    host = plan.host
-    if names := [d.name for d in domains if hypervisor.prefers_several_nodes(d.placement)]:
+def _about_memory(domains: Sequence[Domain]) -> Iterator[Notice]:
+    if names := [d.name for d in domains if prefers_several_nodes(d.placement)]:
         text = (
             f"the memory of {name_list(names)} prefers several nodes, which needs libvirt 9.0, "
             "Linux 5.15 and libnuma 2.0.15; QEMU 7.2 prefers only the first of them"
         )
         yield Notice("prefers-several-nodes", text, *names)
-    for page_kib in sorted({kib for d in domains for kib in hypervisor.hugetlbfs_sizes(d)} - {0}):
-        if has_mount(host, page_kib) is False:
-            text = (
-                f"{format_size(page_kib)} pages need a hugetlbfs mount, which this host lacks; "
-                "`vmplace host-config` makes one"
-            )
-            yield Notice("needs-mount", text)
 
 
-def _about_devices(plan: Plan, domains: Sequence[Domain], state: HostState) -> Iterator[Notice]:
-    planned = {domain.name for domain in domains}
-    others = [d.domain for d in state.domains if not d.stopped_stranger and d.name not in planned]
-    holders = [domain for domain in (*domains, *others) if domain.hostdevs]
+def _about_devices(
+    plan: Plan, domains: Sequence[Domain], holders: Sequence[Domain], state: HostState
+) -> Iterator[Notice]:
     in_turn = {d.name for d in state.domains if d.stored.constraints.share_devices}
     in_turn.update(vm.name for vm in plan.vms if vm.request.constraints.share_devices)
     for vm, domain in zip(plan.vms, domains, strict=True):
@@ -135,7 +130,6 @@ def _about_devices(plan: Plan, domains: Sequence[Domain], state: HostState) -> I
             rivals = [] if vm.name in in_turn else [h for h in holders if h.name not in in_turn]
             for error in split_groups(plan.host, domain, rivals):
                 raise error
-        yield from (e.as_notice() for e in group_faults(plan.host, domain, holders))
         for device in filter(None, map(plan.host.device, gained)):
             if device.host_use:
                 use = HOST_USES[device.host_use]

@@ -32,15 +32,8 @@ def in_all(free: FreeResources, vms: Sequence[ResolvedVm], limit: float | None) 
             f"the VMs need {count_of(cores, 'core')}; {len(free.cores)} free, "
             f"short by {cores - len(free.cores)}"
         )
-    nodes = set(free.host.node_cores).union(*(vm.memory_nodes for vm in vms))
-    room = free.total_room(nodes, (page for vm in vms for page in vm.pages))
-    needed = sum((vm.memory_kib or MIN_CELL_KIB) + free.per_vm_kib for vm in vms)
-    if needed > room:
-        least = "" if all(vm.memory_kib for vm in vms) else "at least "
-        return (
-            f"the VMs need {least}{format_size(needed)} of memory, with QEMU's own; there is "
-            f"{format_size(room)} free, short by {format_size(needed - room)}"
-        )
+    if cause := _of_all_memory(free, vms):
+        return cause
     load = round(sum(vm.load for vm in vms if not vm.dedicated), 6)
     cpus = cpus_of(free.cores | free.floated) - free.host.isolated
     if limit and load > (most := len(cpus) * limit):
@@ -49,6 +42,12 @@ def in_all(free: FreeResources, vms: Sequence[ResolvedVm], limit: float | None) 
             f"{count_of(len(cpus), 'free CPU')} can carry {most:g}, short by {load - most:g}"
         )
     return None
+
+
+def lacks_cores(free: FreeResources, vms: Sequence[ResolvedVm]) -> bool:
+    """Whether more cores could help: the VMs would have the memory, each alone and in all."""
+    cores = [core for core in free.host.cores if core.node is not None]
+    return not _of_all_memory(free, vms) and not any(_of_memory(free, vm, cores) for vm in vms)
 
 
 def of_apart(free: FreeResources, vms: Sequence[ResolvedVm], groups: Sequence[Group]) -> str | None:
@@ -61,6 +60,19 @@ def of_apart(free: FreeResources, vms: Sequence[ResolvedVm], groups: Sequence[Gr
                 f"{count} VMs are to be kept apart by {group.level}; there are free cores on "
                 f"{count_of(units, group.level)}, short by {count - units}"
             )
+    return None
+
+
+def _of_all_memory(free: FreeResources, vms: Sequence[ResolvedVm]) -> str | None:
+    nodes = set(free.host.node_cores).union(*(vm.memory_nodes for vm in vms))
+    room = free.total_room(nodes, (page for vm in vms for page in vm.pages))
+    needed = sum((vm.memory_kib or MIN_CELL_KIB) + free.per_vm_kib for vm in vms)
+    if needed > room:
+        least = "" if all(vm.memory_kib for vm in vms) else "at least "
+        return (
+            f"the VMs need {least}{format_size(needed)} of memory, with QEMU's own; there is "
+            f"{format_size(room)} free, short by {format_size(needed - room)}"
+        )
     return None
 
 

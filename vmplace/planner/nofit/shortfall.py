@@ -6,7 +6,8 @@ from dataclasses import replace
 from vmplace.capacity.stopped import IGNORE_STOPPED, held_while_stopped
 from vmplace.capacity.xen import xen_obstacles
 from vmplace.errors import DoesNotFitError, UnprovenError
-from vmplace.host.model import Core
+from vmplace.host.model import Core, Host
+from vmplace.idset import format_ids
 from vmplace.phrases import count_of
 from vmplace.planner.nofit import causes
 from vmplace.planner.request.resolve import MIN_CELL_KIB, ResolvedVm
@@ -47,6 +48,9 @@ class Shortfall(Arranged):
         if stopped := _stopped_in_the_way(task):
             cause += f"; {held_while_stopped(stopped)}"
             hints.insert(0, IGNORE_STOPPED)
+        if (offline := task.free.host.offline) and causes.lacks_cores(free, moving):
+            cause += f"; the host has {count_of(len(offline), 'CPU')} offline"
+            hints[:0] = _bringing_online(task.free.host)
         return no_room(cause, "; ".join(hints), proven=bool(proven)).about(culprit.name)
 
 
@@ -56,6 +60,12 @@ def no_room(cause: str, hint: str, *, proven: bool) -> DoesNotFitError:
         return DoesNotFitError(f"{cause} (no placement exists)", hint)
     verdict = "the search found no placement, but has not proven that none exists"
     return UnprovenError(f"{cause} ({verdict})", hint)
+
+
+def _bringing_online(host: Host) -> list[str]:
+    """The hint for offline CPUs, unless they may be siblings that SMT was turned off for."""
+    smt_off = host.most_threads == 1 and len(host.offline) % len(host.cpus) == 0
+    return [] if smt_off else [f"bring those online with `chcpu -e {format_ids(host.offline)}`"]
 
 
 def _stopped_in_the_way(task: Task) -> list[str]:

@@ -47,6 +47,7 @@ class Affinity(NamedTuple):
     sockets: IdSet  # those of the node
     required: bool  # the VM may not leave its socket
     weight: int = Weight.MOST
+    switch: bool = False  # any one of the affinities to the virtual switch is enough
 
     def steps_from(self, nodes: Collection[int], sockets: Collection[int]) -> int:
         """0 for a VM on its node, 1 for one elsewhere on its socket, and 2 beyond."""
@@ -254,7 +255,7 @@ def resolve(
     affinities = _affinities(request, host)
     if memory_nodes and not cpu_nodes and request.memory_mode != "interleave":
         node = min(memory_nodes)
-        affinities += (_affinity(host, f"the memory of node {node}", node, Weight.MOST),)
+        affinities += (affinity_to(host, f"the memory of node {node}", node, Weight.MOST),)
     controllers = _controllers(request, host)
     # A disk's controller draws the whole VM only where nothing else does.
     affinities = affinities or tuple({c.node: c for c in reversed(controllers) if c}.values())
@@ -318,7 +319,7 @@ def _affinities(request: VmRequest, host: Host) -> tuple[Affinity, ...]:
         if device is not None and device.node is not None and device.node in host.node:
             required = name in request.constraints.near
             weight = Weight.MOST if required else host.pci.weight(device)
-            found.append(_affinity(host, name, device.node, weight, required))
+            found.append(affinity_to(host, name, device.node, weight, required))
     return tuple(found)
 
 
@@ -328,14 +329,14 @@ def _controllers(request: VmRequest, host: Host) -> list[Affinity | None]:
         return []
     names = request.iothread_near or request.devices.disk_controllers or [""]
     known = {
-        name: _affinity(host, name, device.node, Weight.DISK)
+        name: affinity_to(host, name, device.node, Weight.DISK)
         for name in names
         if (device := host.device(name)) and device.node is not None and device.node in host.node
     }
     return [known.get(name) for name in islice(cycle(names), request.iothreads)]
 
 
-def _affinity(host: Host, name: str, node: int, weight: int, required: bool = False) -> Affinity:
+def affinity_to(host: Host, name: str, node: int, weight: int, required: bool = False) -> Affinity:
     """An affinity to a node, or to the nearest node with CPUs if that one has none."""
     nearest = host.cpu_node(node)
     sockets = frozenset(core.socket for core in host.node_cores[nearest])

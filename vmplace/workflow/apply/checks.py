@@ -9,7 +9,6 @@ from dataclasses import dataclass, replace
 
 from vmplace.capacity.devices import exclusives
 from vmplace.capacity.sharing import check_exclusives
-from vmplace.domain.startable import check_realtime, check_startable
 from vmplace.hypervisor.connection import Connection
 from vmplace.hypervisor.images import Images
 from vmplace.hypervisor.journal import journals_of
@@ -18,6 +17,7 @@ from vmplace.model.plan import Plan
 from vmplace.model.saving import shutdown_notices
 from vmplace.model.state import HostState
 from vmplace.notice import Notice
+from vmplace.startable.checks import check_realtime, check_startable
 from vmplace.workflow.apply import domains, ignored, room, starts
 from vmplace.workflow.apply.formats import check_formats
 from vmplace.workflow.apply.handover import Handover

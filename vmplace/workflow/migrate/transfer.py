@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 
 from vmplace.capacity.crowding import lacking_memory, rivals
 from vmplace.domain.read import read_domain
-from vmplace.domain.startable import check_startable
 from vmplace.domain.storage import flattened
 from vmplace.errors import DoesNotFitError, TooFewPagesError
 from vmplace.hypervisor.migration.facts import Departure
@@ -16,6 +15,8 @@ from vmplace.model.plan import Plan
 from vmplace.model.state import HostState
 from vmplace.notice import Notice
 from vmplace.phrases import name_list
+from vmplace.startable.checks import check_startable
+from vmplace.startable.reason import Start
 from vmplace.workflow.apply import room
 from vmplace.workflow.apply.host import check_topology
 from vmplace.workflow.migrate import checks
@@ -67,9 +68,11 @@ def plan_transfer(
     assert root is not None
     starting = [departure.name] if departure.guest.running else []
     running = [domain.live for domain in state.domains if domain.live]
+    now, name = departure.live, departure.name
+    runs_as = None if now is None else Start(route.source.host, read_domain(now, name))
     notices = (
         *arrival.notices,
-        *check_startable(state.host, [read_domain(root, departure.name)], starting, running),
+        *check_startable(state.host, [read_domain(root, name)], starting, running, runs_as),
         *checks.doubts(target, departure, passages, options),
     )
     uri = options.migrate_uri and options.migrate_uri.replace("{host}", target.name)

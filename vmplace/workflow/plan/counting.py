@@ -15,6 +15,7 @@ from vmplace.model.fleet import Fleet, FleetHost
 from vmplace.model.request import Existing, Spec, VmRequest
 from vmplace.notice import Notice
 from vmplace.planner.moves.domains import present_policy
+from vmplace.workflow.plan.cpus import cpu_obstacles
 from vmplace.workflow.plan.fleet import HostPlanner, read_fleet_for, spec_data
 from vmplace.workflow.plan.inputs import PlanInputs, spec_from
 from vmplace.workflow.plan.neighbours import with_originals
@@ -72,11 +73,20 @@ def measure_capacity(inputs: PlanInputs, fleet_file: Path | None) -> Capacity:
         except VmplaceError as error:
             raise on_host(host.name, error) from error
     settings = replace(spec, vms=(), groups=())
-    losses = (
-        loss_of(fleet, host, _restarted(inventories[host.name]), settings, planner.bare)
-        for host in fleet.hosts
-    )
-    checked = tuple(losses) if fleet_file else None
+    checked = None
+    if fleet_file:
+        unfit = cpu_obstacles(found)
+        checked = tuple(
+            loss_of(
+                fleet,
+                host,
+                _restarted(inventories[host.name]),
+                settings,
+                planner.bare,
+                unfit[host.name],
+            )
+            for host in fleet.hosts
+        )
     return Capacity(spec.vms[0], tuple(counts), checked, fleet.unreachable, tuple(notices))
 
 

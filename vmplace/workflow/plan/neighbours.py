@@ -203,15 +203,16 @@ def _completed(vm: VmRequest, originals: Mapping[str, Element]) -> VmRequest:
     if not (origin := vm.domain or vm.base):
         return vm
     root = originals[origin]
-    done = adopt(root, vm) if vm.domain else replace(vm, preallocated=is_preallocated(root))
+    done = (
+        adopt(root, vm)
+        if vm.domain
+        else vm.changed(
+            preallocated=is_preallocated(root), switched=is_switched_in_user_space(root)
+        )
+    )
     plain = done.page_kib == NO_HUGE_PAGES if vm.domain else vm.cpus in ("shared", "auto")
     unasked = vm.page_kib is None and not vm.keep_topology
-    if (
-        plain
-        and unasked
-        and is_switched_in_user_space(root)
-        and not (done.memory_kib or 0) % _PAGE_KIB
-    ):
+    if plain and unasked and done.devices.switched and not (done.memory_kib or 0) % _PAGE_KIB:
         return replace(done, page_kib=_PAGE_KIB)
     return done
 

@@ -98,7 +98,7 @@ class Statements:
                 )
                 raise InvalidSpecError(message, _OTHERWISE)
         root = clone(self.present.definitions[name])
-        restore(root, wanted, self.stated[name].current_memory_kib)
+        restore(root, wanted, self.stated[name].current_memory_kib, host)
         if missed := diff(read_domain(root, name).placement, wanted).changes:
             raise UnsupportedError(
                 f'"{name}" differs from the spec in its {listed([a.value for a in missed])}, which '
