@@ -7,6 +7,7 @@ import pytest
 
 from tests.support.embed import small_domain
 from tests.support.harness import WRONG_TRIAD, altered_harness
+from tests.support.said import Code
 from vmplace.bench.build import find_harness
 from vmplace.host.load import load_host
 
@@ -41,7 +42,7 @@ def test_the_table_has_every_mode_and_small_arrays_are_called_out(vmplace):
 def test_only_the_given_cpus_are_used(vmplace):
     runs = json.loads(vmplace(*QUICK, "--on-cpus", CPU, "--format", "json").stdout)["runs"]
     assert {run["cpus"] for run in runs} == {str(CPU)}
-    assert "cannot run on CPU 9999" in vmplace(*QUICK, "--on-cpus", 9999, status=2).stderr
+    assert Code("not-on-host", "9999") in vmplace(*QUICK, "--on-cpus", 9999, status=2).stderr
 
 
 def test_a_wrong_result_fails(vmplace, tmp_path):
@@ -84,7 +85,7 @@ def test_the_harness_is_compiled_once(monkeypatch):
 
 def test_a_file_that_is_no_harness_is_named(vmplace, tmp_path):
     (tmp_path / "text").write_text("hello")
-    assert "cannot run" in vmplace(*QUICK, "--harness", tmp_path / "text", status=2).stderr
+    assert Code("unreadable") in vmplace(*QUICK, "--harness", tmp_path / "text", status=2).stderr
     assert "no usable answer" in vmplace(*QUICK, "--harness", "/bin/true", status=4).stderr
 
 

@@ -7,6 +7,7 @@ import pytest
 
 from tests.support.harness import machine_of
 from tests.support.hosts import make_host
+from tests.support.said import Code, raising
 from vmplace.bench.stream import Timings
 from vmplace.errors import DoesNotFitError
 from vmplace.formats.codec import dump_document
@@ -229,7 +230,7 @@ def test_twins_must_fit_in_the_pages_that_running_vms_have_left():
         require_room([PLACEMENT], host(2048, 511))
     unbound = Placement("web", (ids(),), (Cell(ids(0), GIB, page_kib=0),))
     require_room([PLACEMENT, unbound], host(1024, 512))
-    with pytest.raises(DoesNotFitError, match="the twins need 3 GiB of 2 MiB pages on node 0-1"):
+    with raising(Code("does-not-fit", "3 GiB", "2 MiB", "0-1")):
         require_room([PLACEMENT, unbound], host(1023, 512))
 
 

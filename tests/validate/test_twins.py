@@ -14,6 +14,7 @@ from lxml import html
 from tests.support.embed import fresh_root, small_domain
 from tests.support.harness import WRONG_TRIAD, altered_harness
 from tests.support.kernel import guest_kernel
+from tests.support.said import Code
 from vmplace.bench.machine import read_machine
 from vmplace.hypervisor.connection import embed_root
 from vmplace.hypervisor.twin import Twin
@@ -113,7 +114,7 @@ def test_a_panic_ends_in_an_error_with_the_console_s_last_lines(validate, tmp_pa
 def test_a_hang_ends_at_the_time_limit(validate, tmp_path):
     hanging = altered_harness(tmp_path, "serve.c", "    prepare();", "    pause();")
     assert (
-        "gave no answer in 2 s"
+        Code("no-answer", "2 s")
         in validate(*ONE, "--harness", hanging, "--timeout", 2, status=4).stderr
     )
 
@@ -209,13 +210,13 @@ def test_a_twin_that_cannot_run_here_is_refused(validate, tmp_path, old, new, st
         ((), "nothing to validate"),
         (("--vms", 8, "--host", "epyc-7601"), "cores are not this machine's"),
         (("db",), "--guest db"),
-        (("--guest", "bd"), 'no domain named "bd"'),
+        (("--guest", "bd"), Code("not-found", "bd")),
         (("--guest", "db", "--guest", "db"), "twice"),
         (("--guest", "db", "--vms", 1), "cannot go with"),
         (("--guest", "db", "--vm", "web"), 'no VM named "web"'),
         (("--guest", "db", "--together"), "two VMs"),
-        (("--guest", "db", "--ssh", "root@127.0.0.1"), "twins need no --ssh"),
-        (("--guest", "db", "--threshold", "0.9"), "not a whole number"),
+        (("--guest", "db", "--ssh", "root@127.0.0.1"), Code("not-found", "--ssh")),
+        (("--guest", "db", "--threshold", "0.9"), Code("bad-value")),
         (("--guest", "db", "-c", "test:///default"), "not the QEMU driver of this machine"),
     ],
 )

@@ -9,6 +9,7 @@ from contextlib import contextmanager
 import pytest
 
 from tests.support.faults import around_libvirt, failure
+from tests.support.said import Code
 from vmplace.domain.read import parse_domain, read_domain
 from vmplace.hypervisor.connection import connect, libvirt
 from vmplace.hypervisor.incoming import outline
@@ -72,7 +73,7 @@ def test_a_destination_that_fills_up_on_the_way_cancels_it(site, slow, vmplace, 
 
     with at_the_job(meanwhile=fill):
         said = vmplace(*site.migrate(), "--bandwidth", 1, status=3).stderr
-    assert "took the cores" in said
+    assert Code("crowded-out") in said
     assert "has no room" in said
     check_stayed(site, state_dir)
 
@@ -84,7 +85,7 @@ def test_a_guest_whose_cores_were_taken_as_it_arrived_gets_others(site, vmplace)
         site.define(site.b, "theirs", site.core_of(site.b), start=False).setAutostart(1)
 
     with at_the_job(after=take_its_core):
-        assert "other cores than planned" in vmplace(*site.migrate()).stderr
+        assert Code("placed-again") in vmplace(*site.migrate()).stderr
     assert site.copies() == {"b": "running"}
     assert site.core_of(site.b) != site.core_of(site.b, "theirs")
 
@@ -97,7 +98,7 @@ def test_it_goes_back_if_there_are_no_others(site, vmplace, state_dir):
             site.define(site.b, f"theirs{core}", core, start=False).setAutostart(1)
 
     with at_the_job(after=fill):
-        assert "so it is back on" in vmplace(*site.migrate(), status=3).stderr
+        assert Code("crowded-out") in vmplace(*site.migrate(), status=3).stderr
     check_stayed(site, state_dir)
 
 
@@ -133,7 +134,7 @@ def test_ctrl_c_and_the_time_limit_cancel_it(site, slow, vmplace, state_dir):
     check_stayed(site, state_dir)
 
     late = vmplace(*site.migrate(), "--bandwidth", 1, "--timeout", 1, status=4)
-    assert "took over 1 s" in late.stderr
+    assert Code("timed-out", "1 s") in late.stderr
     check_stayed(site, state_dir)
 
 
@@ -250,7 +251,7 @@ def test_an_edit_made_on_the_way_is_kept_in_a_file(site, vmplace, state_dir):
         domain.setMetadata(libvirt().VIR_DOMAIN_METADATA_TITLE, "late edit", None, None)
 
     with at_the_job(after=edit):
-        assert "was edited" in vmplace(*site.migrate()).stderr
+        assert Code("edited-meanwhile") in vmplace(*site.migrate()).stderr
     [kept] = (state_dir / "migrations").iterdir()
     assert "late edit" in kept.read_text()
 

@@ -2,6 +2,8 @@
 
 import pytest
 
+from tests.support.said import Code
+
 pytestmark = pytest.mark.libvirt
 
 
@@ -32,4 +34,4 @@ def test_an_export_stops_no_drain_and_is_for_one_host(site, vmplace):
     vmplace(*site.drain())
     assert "a" not in site.copies()
     vmplace("apply", spec, "-c", site.a.uri, "--yes", status=2)
-    assert "one host" in vmplace("apply", spec, "--fleet", site.fleet, "--yes", status=2).stderr
+    assert Code("usage") in vmplace("apply", spec, "--fleet", site.fleet, "--yes", status=2).stderr

@@ -5,6 +5,7 @@ import re
 import pytest
 
 from tests.support.faults import around_libvirt
+from tests.support.said import Code
 from vmplace.hypervisor.connection import libvirt
 
 pytestmark = [pytest.mark.libvirt, pytest.mark.xdist_group("migration")]
@@ -53,7 +54,7 @@ def test_a_paused_guest_stays_paused_and_keeps_its_pending_edit(site, vmplace):
     domain.suspend()
     larger = re.sub(r"8192</(memory|currentMemory)", r"16384</\1", domain.XMLDesc(2))
     site.a.raw.defineXML(larger)
-    assert "edits for its next start" in vmplace(*site.migrate(), "--peer-to-peer").stderr
+    assert Code("edits-placed-apart") in vmplace(*site.migrate(), "--peer-to-peer").stderr
     assert site.copies() == {"b": "paused"}
     arrived = site.b.raw.lookupByName("vm")
     assert "8192</memory" in arrived.XMLDesc()
@@ -112,7 +113,7 @@ def test_refusals_come_before_any_change(site, vmplace):
 
 
 def test_bad_usage(site, vmplace):
-    assert "is not a URI" in vmplace("migrate", "vm", "--to", "kvm2", status=2).stderr
+    assert Code("bad-value") in vmplace("migrate", "vm", "--to", "kvm2", status=2).stderr
     both = vmplace(*site.migrate(), "--copy-storage", "--shared-storage", status=2)
     assert "must not be copied" in both.stderr
     site.define(site.a, "vm", start=False)
@@ -180,4 +181,4 @@ def test_drain_moves_nothing_without_room_for_all_and_names_what_stays(site, vmp
     assert len(site.a.raw.listAllDomains()) == 2
 
     site.write_fleet()
-    assert "a still has local\n" in vmplace(*site.drain(), status=2).stderr
+    assert Code("input", "local") in vmplace(*site.drain(), status=2).stderr

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from vmplace.errors import SystemFailureError
+from tests.support.said import Code, raising
 from vmplace.hypervisor.connection import connect, libvirt
 from vmplace.hypervisor.migration.copies import Copy, Verdict, judge, observe
 from vmplace.hypervisor.migration.record import read_migration, unfinished_migrations
@@ -27,7 +27,7 @@ def test_version_1_opens_whole():
 def test_a_damaged_record_is_not_passed_over():
     LIVE.write()
     LIVE.path.write_text(SAMPLE.read_text()[:200])
-    with pytest.raises(SystemFailureError, match="not valid JSON"):
+    with raising(Code("damaged-record")):
         unfinished_migrations()
 
 
