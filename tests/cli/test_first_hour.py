@@ -112,7 +112,7 @@ def test_the_hook_alone_asks_for_no_reboot(vmplace, tmp_path):
     options = ("--hugepages", "2M", "--hook", "--out-dir", tmp_path)
     result = vmplace("host-config", *domain, *options, *RYZEN)
     assert "No reboot is needed" in result.stdout and "then reboot" not in result.stdout
-    assert "kernel arguments" not in result.stderr
+    assert Code("cmdline-unknown") not in result.stderr
 
 
 @pytest.mark.parametrize("group", [(), ("bench",)])

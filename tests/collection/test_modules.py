@@ -77,6 +77,7 @@ def test_a_vm_that_leaves_the_spec_is_pruned(module):
         fewer = module("apply", spec_content=spec % 2, **inputs)
     assert [(c["kind"], c["name"], c["made"]) for c in fewer["changes"]] == [("prune", "w3", True)]
     assert "<name>w3</name>" in fewer["diff"][0]["before"] and not fewer["diff"][0]["after"]
+    assert len(fewer["notice_codes"]) == len(fewer["notices"])
 
 
 @pytest.mark.libvirt
@@ -85,6 +86,7 @@ def test_a_failure_has_the_commands_message_and_hint(module, uri):
     failed = module("apply", spec_content=huge, policy_content=POLICY, uri=uri, failed=True)
     assert (failed["rc"], failed["changed"]) == (3, False) and '"big"' in failed["msg"]
     assert failed["hint"]
+    assert (failed["code"], failed["subjects"]) == ("does-not-fit", ["big"])
     policy = module("apply", spec_content=SPEC, policy_content="vms: []", uri=uri, failed=True)
     assert policy["msg"].startswith("policy_content, line 1: vms belongs in a spec")
     assert "cannot find" in module("probe_facts", executable="/no/vmplace", failed=True)["msg"]

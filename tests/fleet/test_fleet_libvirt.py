@@ -98,11 +98,11 @@ def test_apply_says_where_it_stopped_and_goes_on_from_there(run, hosts):
 def test_nothing_is_created_while_a_host_is_down(run, hosts, tmp_path):
     down = [{"name": "c", "connect": f"qemu+unix:///session?socket={tmp_path}/none"}]
     result = run("apply", "--yes", more=down, status=4)
-    assert "cannot reach c" in result.stderr
+    assert Code("unreachable", "c") in result.stderr
     assert domains(hosts) == [[], []]
     run("apply", "--yes")
     result = run("apply", "--yes", more=down)  # all VMs are accounted for
-    assert "c is left out" in result.stderr
+    assert Code("unreachable", "c") in result.stderr
     for command in (["audit"], ["capacity", "--vcpus=1", "--memory=1GiB", "--cpus=shared"]):
         result = run(*command, "--format", "json", more=down, status=4)
         document = json.loads(result.stdout)

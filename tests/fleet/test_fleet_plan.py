@@ -202,7 +202,7 @@ def test_a_refusal_without_proof_says_so(site):
     result = site.run(
         "plan", vms=[vm("x", 10, count=5, max_nodes=1), vm("y", 12, count=4, max_nodes=1)], status=3
     )
-    assert "has not proven" in result.stderr
+    assert Code("unproven") in result.stderr
 
 
 def test_one_host_cannot_keep_vms_apart_by_host(vmplace, tmp_path):

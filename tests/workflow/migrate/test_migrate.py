@@ -181,4 +181,4 @@ def test_drain_moves_nothing_without_room_for_all_and_names_what_stays(site, vmp
     assert len(site.a.raw.listAllDomains()) == 2
 
     site.write_fleet()
-    assert Code("input", "local") in vmplace(*site.drain(), status=2).stderr
+    assert Code("cannot-migrate", "local") in vmplace(*site.drain(), status=2).stderr

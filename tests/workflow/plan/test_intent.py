@@ -512,19 +512,19 @@ def test_what_another_domain_has_is_refused_unless_they_take_turns(site, given, 
     said = site.plan(f"vms: [{{name: b, {again}}}]", status=2)
     assert Code("in-use", "a") in said
     assert "share_devices: true" in said
-    assert "run one at a time" in site.plan(f"vms: [{{name: b, {again}, share_devices: true}}]")
+    assert Code("shared-device") in site.plan(f"vms: [{{name: b, {again}, share_devices: true}}]")
     assert [f["severity"] for f in site.audit() if f["rule"] == rule] == ["info"]
     site.plan(f"vms: [{{name: c, {again}}}]", status=2)
 
     site.plan(f"vms: [{{name: b, {again}}}]", alone=True)
     assert [f["severity"] for f in site.audit() if f["rule"] == rule] == ["error"]
-    assert "a, b share the" in site.anew("b")
+    assert Code("shared-device", "a", "b") in site.anew("b")
 
 
 def test_vms_of_one_plan_may_take_turns_too(site):
     spec = f'vms: [{{name: g, count: 3, hostdev: "{GPU}", share_devices: SHARE}}]'
     assert Code("in-use", "g1", "g2") in site.plan(spec.replace("SHARE", "no"), status=2)
-    assert f"g[1-3] share the device {GPU}" in site.plan(spec.replace("SHARE", "yes"))
+    assert Code("shared-device", "g1", "g2", "g3", GPU) in site.plan(spec.replace("SHARE", "yes"))
 
 
 def test_the_devices_of_a_base_count(site):

@@ -9,7 +9,6 @@ from vmplace.errors import (
     BadValueError,
     CannotMigrateError,
     DoesNotFitError,
-    InputError,
     StaleError,
     SystemFailureError,
     UnreachableError,
@@ -110,7 +109,7 @@ def drain(host: str, order: Order, operator: Operator) -> None:
         more = "; --partial moves those that fit" if schedule.transfers else ""
         hint = f"`vmplace capacity --fleet` shows the room{more}"
         raise DoesNotFitError(message, hint).about(*staying)
-    kind = SystemFailureError if failed or waiting else InputError
+    kind = SystemFailureError if failed or waiting else CannotMigrateError
     raise kind(message, "see to those, or shut them down, and run the drain again").about(*staying)
 
 
