@@ -349,6 +349,16 @@ spares(rule, "whole cores", xml(), B)
 spares(rule, "pools on sibling threads", pool_xml("a", "1-7"), pool_xml("b", "33-39"))
 spares(rule, "what is an overlap already", xml(), xml("b", (2,), threads=1))
 
+rule = "l3-not-own"
+OWN_L3 = """<metadata><v:placement xmlns:v='urn:vmplace:domain' version='1' policy='dedicated'
+  own_l3='yes'/></metadata>"""
+owner = xml(pins=(4, 36), extra=OWN_L3)
+fires(rule, "b has threads in the L3 groups of a (CPUs 6,38)", owner, xml("b", (6, 38)))
+fires(rule, "CPU 7", owner, xml("b", (1, 33), emulator="7"))
+fires(rule, "CPUs 6-7", owner, pool_xml("b", "1-3,6-7"))
+spares(rule, "a VM in another group", owner, xml("b", (1, 33)))
+spares(rule, "a group that nobody asked for", xml(pins=(4, 36)), xml("b", (6, 38)))
+
 rule = "shared-on-dedicated"
 fires(rule, "b floats over the cores of a (CPU 2)", xml(), pool_xml("b", "2-7"))
 fires(rule, "CPU 33", xml(pins=(1,), threads=1), pool_xml("b", "33-39"))

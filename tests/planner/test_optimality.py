@@ -4,7 +4,7 @@ import math
 
 import pytest
 
-from tests.support.exact import cost_of, open_case, optimum, small_case
+from tests.support.exact import cost_of, mixed_case, open_case, optimum, small_case
 from tests.support.planning import plan_for
 from tests.support.planted import HUGE, SHAPES, planted_case, spec_of, spread
 from vmplace.errors import DoesNotFitError
@@ -15,8 +15,10 @@ from vmplace.errors import DoesNotFitError
     [
         (small_case, 50),
         (open_case, 25),
+        (mixed_case, 30),
         pytest.param(small_case, 500, marks=pytest.mark.slow),
         pytest.param(open_case, 200, marks=pytest.mark.slow),
+        pytest.param(mixed_case, 500, marks=pytest.mark.slow),
     ],
 )
 def test_small_cases_against_an_exact_solver(make_case, count):

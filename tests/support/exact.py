@@ -2,6 +2,7 @@
 
 Every VM has an even number of vCPUs and whole GiB. In a `small_case` the host's cores are given. In
 an `open_case` the model chooses them, and GPUs for VMs that are small enough for one node.
+A `mixed_case` has VMs with floating vCPUs, and VMs with L3 groups of their own.
 """
 
 import itertools
@@ -18,8 +19,8 @@ from vmplace.model.devices import DeviceQuery
 from vmplace.model.request import Reserve, Spec, VmRequest
 from vmplace.units import GIB, MIB
 
-L3, UNEVEN, DISTANCE, SLOW, NODE, SOCKET = 1, 2**6, 2**9, 2**21, 2**29, 2**34
-PATH, FAR = 2**39, 2**45
+L3, UNEVEN, DISTANCE, HOSTS_L3, SLOW, NODE, SOCKET = 1, 2**6, 2**9, 2**21, 2**24, 2**32, 2**37
+PATH, FAR = 2**42, 2**48
 QEMU_MIB, HOST_MIB, LEAST_MIB = 300, 1024, 256
 
 
@@ -35,6 +36,11 @@ class SmallCase:
             *(domain.cpus for domain in self.taken)
         )
         return [core for core in self.host.cores if closed.isdisjoint(core.cpus)]
+
+    @property
+    def partial_l3(self):
+        """The L3 groups in which the host or another domain has a core."""
+        return {core.l3 for core in set(self.host.cores).difference(self.free_cores)}
 
     @property
     def free_mib(self):
@@ -77,6 +83,21 @@ def small_case(seed):
     rule, level = rng.choice(["apart", "together"]), rng.choice(["node", "socket"])
     groups = (Group(rule, level, ("vm0", "vm1")),) if rng.random() < 0.15 else ()
     return SmallCase(host, Spec(tuple(vms), reserve, groups=groups), taken)
+
+
+def mixed_case(seed):
+    """A small case in which some VMs have two floating vCPUs, and up to two others own_l3."""
+    rng, case = random.Random(seed), small_case(seed)
+    owners = rng.choice([0, 0, 1, 1, 2])
+    vms = list(case.spec.vms[: max(2, len(case.spec.vms) - owners)])  # idle cores need room
+    for i, vm in enumerate(vms):
+        if i < owners:
+            vms[i] = vm.changed(own_l3=True)
+        elif i == owners or rng.random() < 0.4:
+            own = max(2, vm.vcpus - 2)
+            kib = min(vm.memory_kib, max(4, _most_gib(case, own)) * GIB)
+            vms[i] = replace(vm, vcpus=own + 2, memory_kib=kib, shared_vcpus=frozenset([0, 1]))
+    return replace(case, spec=replace(case.spec, vms=tuple(vms)))
 
 
 def open_case(seed):
@@ -147,7 +168,7 @@ def cost_of(case, plan, unit):
     """The same measure, taken from a plan's pins and cells."""
     host, total = case.host, sum(_device_cost(case.host, vm) for vm in plan.vms)
     for vm in (planned.placement for planned in plan.vms):
-        cores = host.cores_of(vm.cpus)
+        cores = host.cores_of(vm.dedicated_cpus)
         nodes = Counter(core.node for core in cores)
         least = len(cores) // len(nodes)
         least_mib = vm.memory_kib // MIB * least // len(cores) // unit * unit
@@ -159,6 +180,7 @@ def cost_of(case, plan, unit):
             SOCKET * len({core.socket for core in cores})
             + NODE * len(nodes)
             + SLOW * len(vm.pins) * any(core.kind == "slow" for core in cores)
+            + HOSTS_L3 * (vm.own_l3 and any(core.l3 in case.partial_l3 for core in cores))
             + DISTANCE * (far + sum(_to_memory(host, node) for node in nodes))
             + UNEVEN * uneven
             + L3 * len({core.l3 for core in cores})
@@ -179,6 +201,10 @@ def _device_cost(host, vm):
     return FAR * steps + PATH * sum(itertools.starmap(_path, itertools.combinations(gpus, 2)))
 
 
+def _dedicated(vm):
+    return vm.vcpus - len(vm.shared_vcpus)
+
+
 def _to_memory(host, node):
     return 0 if host.node[node].memory_kib else host.distance(node, host.memory_node(node))
 
@@ -190,6 +216,7 @@ class _Model:
             (c.socket, c.node, c.l3, (c.kind, len(c.cpus))) for c in case.free_cores
         )
         self.cores, self.mib, self.uses = {b: [] for b in self.bins}, {}, {}
+        self.case, self.pools, self.kept, self.groups = case, {}, {}, {}
         self.holders = {gpu: [] for gpu in self.host.devices}
         self.model.minimize(sum(self.add_vm(vm) + self.add_gpus(vm) for vm in case.spec.vms))
         for holders in self.holders.values():
@@ -199,6 +226,8 @@ class _Model:
             self.model.add_exactly_one(kept.values())
             for place, flag in kept.items():
                 self.cores[place].append(flag)
+        self.add_pools()
+        self.add_own_l3()
         for place, size in self.bins.items():
             self.model.add(sum(self.cores[place]) <= size)
         for node, amounts in self.mib.items():
@@ -214,6 +243,29 @@ class _Model:
 
     def flag(self):
         return self.model.new_bool_var("")
+
+    def add_pools(self):
+        """Each node of a mixed VM has two CPUs left of its kind, not isolated and in no own L3."""
+        balanced = Counter(
+            (c.socket, c.node, c.l3, (c.kind, len(c.cpus)))
+            for c in self.case.free_cores
+            if self.host.isolated.isdisjoint(c.cpus)
+        )
+        for (node, kind), needed in self.pools.items():
+            places = [p for p in balanced if p[1] == node and p[3][0] == kind]
+            kept = {place: self.model.new_int_var(0, balanced[place], "") for place in places}
+            for place, count in kept.items():
+                self.cores[place].append(count)
+            self.model.add(sum(count * place[3][1] for place, count in kept.items()) >= 2 * needed)
+            self.kept |= kept
+
+    def add_own_l3(self):
+        taken = {c.l3 for at in self.case.taken for c in self.host.cores_of(at.thread_cpus)}
+        for owner in (vm.name for vm in self.case.spec.vms if vm.constraints.own_l3):
+            for l3, owned in self.groups[owner].items():
+                others = [groups[l3] for name, groups in self.groups.items() if name != owner]
+                others += [count for place, count in self.kept.items() if place[2] == l3]
+                self.model.add(sum(others) + (l3 in taken) == 0).only_enforce_if(owned)
 
     def touched(self, counts, level):
         """For each socket, node, L3 group or grade: its cores, and whether there are any."""
@@ -237,7 +289,13 @@ class _Model:
         self.uses[vm.name, "socket"], self.uses[vm.name, "node"] = sockets, nodes
         model.add_exactly_one(grades.values())
         for grade, chosen in grades.items():
-            model.add(of_grade[grade] == vm.vcpus // grade[1] * chosen)
+            model.add(of_grade[grade] == _dedicated(vm) // grade[1] * chosen)
+            for node, used in nodes.items() if vm.shared_vcpus else ():
+                needed = self.pools.setdefault((node, grade[0]), self.flag())
+                model.add_bool_or([~chosen, ~used, needed])
+        self.groups[vm.name], beside_host = groups, self.flag()
+        for l3 in self.case.partial_l3 & groups.keys() if vm.constraints.own_l3 else ():
+            model.add_implication(groups[l3], beside_host)
         far = sum(_to_memory(host, node) * used for node, used in nodes.items())
         for a, b in itertools.combinations(nodes, 2):
             both = self.flag()
@@ -247,6 +305,7 @@ class _Model:
             SOCKET * sum(sockets.values())
             + NODE * sum(nodes.values())
             + SLOW * vm.vcpus * sum(used for grade, used in grades.items() if grade[0] == "slow")
+            + HOSTS_L3 * beside_host
             + DISTANCE * far
             + UNEVEN * self.add_cells(vm, on_node, nodes, grades)
             + L3 * sum(groups.values())
@@ -290,7 +349,7 @@ class _Model:
             qemu = model.new_int_var(0, QEMU_MIB, "")
             self.mib.setdefault(self.host.memory_node(node), []).append(cells[node] * unit + qemu)
             for (k, span), (grade, graded) in itertools.product(spans.items(), grades.items()):
-                cores = vm.vcpus // grade[1]
+                cores = _dedicated(vm) // grade[1]
                 when = [used, span, graded]
                 model.add(qemu >= QEMU_MIB // k).only_enforce_if(when[:2])
                 model.add(on_node[node] >= cores // k).only_enforce_if([*when, ~uneven])

@@ -8,7 +8,7 @@ _RULES_BY_ELEMENTS = {
     "cputune": "cpu-unavailable vm-on-set-aside rt-starves-emulator vcpu-pin-overlap "
     "core-shared-across-vms no-housekeeping-cpu range-on-isolated-cpus emulator-on-vcpu "
     "mixed-core-types llc-straddle irq-on-dedicated cpu-governor isolation-splits-core "
-    "rt-not-isolated shared-on-dedicated",
+    "rt-not-isolated shared-on-dedicated l3-not-own",
     "cputune vcpu": "unpinned vcpus-exceed-cpus",
     "cputune memory": "socket-straddle",
     "cputune cpu": "smt-sibling-mismatch guest-numa-mismatch guest-l3-mismatch",

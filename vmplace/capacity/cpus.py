@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from vmplace.arithmetic import grouped
 from vmplace.host.model import Core, CoreKind, Host, cpus_of
 from vmplace.idset import EMPTY, IdSet
 from vmplace.model.constraints import Constraints
@@ -39,14 +40,39 @@ class Confinement(NamedTuple):
 def owned_cores(host: Host, placement: Placement) -> set[Core]:
     """The cores that a dedicated VM holds for itself.
 
-    Those are the cores of its one-to-one pins, also of vCPUs that are not plugged in yet, and the
-    cores of its emulator and I/O threads, unless their pin only names whole nodes.
+    Those are the cores of its dedicated vCPUs, also of vCPUs that are not plugged in yet. So are
+    the cores of its emulator and I/O threads, unless their pin only names whole nodes or its pool.
     """
     if not placement.dedicated_cpus:
         return set()
-    helpers = EMPTY.union(*placement.helper_pins)
+    helpers = EMPTY.union(*placement.helper_pins) - placement.pool_cpus
     whole = [cpus for node in host.nodes_of(helpers) if (cpus := host.node_cpus(node)) <= helpers]
     return host.cores_of(helpers.difference(*whole) | placement.dedicated_cpus)
+
+
+def own_l3_cpus(host: Host, placement: Placement) -> IdSet:
+    """The CPUs of the L3 groups that a VM with `own_l3` keeps every other VM out of."""
+    if not (placement.own_l3 and placement.dedicated_cpus):
+        return EMPTY
+    groups = {core.l3_group for core in floated_cores(host, placement)}
+    return cpus_of(core for group in groups for core in host.l3_cores[group])
+
+
+def confined_cpus(host: Host, placement: Placement) -> IdSet:
+    """The CPUs that any thread of a VM is pinned to. A pin to every CPU counts as no pin."""
+    pins = {*placement.pins, *placement.helper_pins}
+    return EMPTY.union(*(pin for pin in pins if not pin >= host.cpus))
+
+
+def crowded_vcpus(host: Host, placement: Placement) -> dict[int, list[int]]:
+    """The dedicated vCPUs of one VM that take turns on a host CPU, by that CPU.
+
+    On POWER8, the threads of one guest core are all pinned to one CPU, and yet run at once.
+    """
+    own = placement.own_cpus
+    threads = placement.seen_topology.threads if host.runs_guest_cores else 1
+    by_cpu = grouped(own, own.__getitem__).items()
+    return {cpu: vcpus for cpu, vcpus in by_cpu if vcpus[0] // threads != vcpus[-1] // threads}
 
 
 def iothread_cpus(host: Host, domain: ExistingDomain) -> IdSet:
@@ -61,18 +87,16 @@ def floated_cores(host: Host, placement: Placement) -> set[Core]:
 
 
 def share_a_core(host: Host, one: Placement, other: Placement) -> bool:
-    """Whether either VM confines a vCPU to a core where the other has a dedicated one.
+    """Whether either VM confines a vCPU to a core that the other has to itself.
 
     A pin to every CPU is the same as no pin: it holds no core, and so shares none.
     """
     return any(
-        not host.cores_of(a.dedicated_cpus).isdisjoint(floated_cores(host, b))
+        host.cores_of(own_l3_cpus(host, a) or a.dedicated_cpus) & floated_cores(host, b)
         for a, b in ((one, other), (other, one))
     )
 
 
 def pinned_within(host: Host, placement: Placement, cpus: IdSet) -> IdSet:
     """The CPUs that any thread of a VM is pinned to on the cores of `cpus`."""
-    pins = {*placement.pins, *placement.helper_pins}
-    pinned = EMPTY.union(*(pin for pin in pins if not pin >= host.cpus))
-    return pinned & host.whole_cores(cpus)
+    return confined_cpus(host, placement) & host.whole_cores(cpus)

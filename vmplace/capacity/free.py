@@ -9,7 +9,8 @@ from vmplace.arithmetic import grouped, split
 from vmplace.capacity.bins import MemoryBins
 from vmplace.capacity.memory import MemoryClaims, MemoryUse, likely_use
 from vmplace.capacity.reserve import HostReserve
-from vmplace.host.model import Core, CoreKind, Host, Node, Pool
+from vmplace.host.model import Core, CoreKind, Host, Node, Pool, cpus_of
+from vmplace.idset import EMPTY, IdSet
 from vmplace.model.constraints import Group
 
 UNKNOWN_KIB = 2**50  # stands for a node's size where the host's description does not give it
@@ -36,14 +37,21 @@ class NodeAllocation(NamedTuple):
 
 
 class Allocation(NamedTuple):
-    """The cores and memory that one VM holds."""
+    """The cores, the pool and the memory that one VM holds.
+
+    A dedicated VM has cores, a shared VM has a pool, and a mixed VM has both.
+    """
 
     parts: tuple[NodeAllocation, ...]
     page_kib: int = 0  # 0: ordinary pages
     emulator_core: Core | None = None  # a core for the emulator alone
-    pool_kind: CoreKind | None = None  # the kind of core that a shared VM floats on
+    pool_kind: CoreKind | None = None  # the kind of core that its floating vCPUs run on
     pool_nodes: tuple[int, ...] = ()  # and their nodes
     iothread_cores: tuple[Core, ...] = ()  # a core for each I/O thread, in the order of their ids
+    pool_cores: tuple[Core, ...] = ()  # those of a mixed VM's pool that no later VM may own
+    pool_load: float = 0  # what a mixed VM adds to the pool of each of its `pool_nodes`
+    own_l3: IdSet = EMPTY  # the L3 groups that it has to itself
+    idle_cores: tuple[Core, ...] = ()  # the cores that this leaves without a VM
 
     @property
     def helper_cores(self) -> list[Core]:
@@ -54,6 +62,17 @@ class Allocation(NamedTuple):
     def cores(self) -> list[Core]:
         """The cores of its vCPUs, in vCPU order."""
         return [core for part in self.parts for core in part.cores]
+
+    def with_pool(self, nodes: Iterable[int], held: Iterable[Core], load: float) -> "Allocation":
+        """The allocation of a mixed VM that floats on these nodes, and is sure of some cores."""
+        kind, cores = self.cores[0].kind, tuple(held)
+        return self._replace(pool_kind=kind, pool_nodes=(*nodes,), pool_cores=cores, pool_load=load)
+
+    def with_own_l3(self, groups: Collection[int], free: "FreeResources") -> "Allocation":
+        """The allocation with these L3 groups to itself, and so with their other free cores."""
+        spare = free.cores.difference(self.cores, self.helper_cores)
+        idle = (c for group in sorted(groups) for c in free.host.l3_cores[group] if c in spare)
+        return self._replace(own_l3=frozenset(groups), idle_cores=tuple(idle))
 
     @property
     def memory_kib(self) -> int:
@@ -89,6 +108,8 @@ class FreeResources:
         # Cores that a stopped domain holds, but on which an existing VM of the plan may stay.
         self.overlapped: frozenset[Core] = frozenset()
         self.dedicated_only: frozenset[Core] = frozenset()  # closed to shared VMs
+        self.used_l3: set[int] = set()  # the L3 groups in which some VM has a thread
+        self.l3_owners: dict[int, str] = {}  # the VM with `own_l3` that has each group
         self.load: dict[tuple[int, CoreKind], float] = defaultdict(float)  # of shared vCPUs
         self.homes: dict[str, set[tuple[int, int]]] = {}  # each VM's (socket, node) pairs
         self.used: Counter[tuple[int, int]] = Counter()  # KiB, by node and page size
@@ -110,7 +131,17 @@ class FreeResources:
     def copy(self) -> "FreeResources":
         """A copy that can be changed on its own."""
         other = copy.copy(self)
-        for name in ("cores", "floated", "load", "homes", "used", "idle", "plain"):
+        for name in (
+            "cores",
+            "floated",
+            "used_l3",
+            "l3_owners",
+            "load",
+            "homes",
+            "used",
+            "idle",
+            "plain",
+        ):
             setattr(other, name, copy.copy(getattr(self, name)))
         return other
 
@@ -237,12 +268,32 @@ class FreeResources:
         self.floated -= self.overlapped & owned
         self.overlapped -= owned
         self.note_home(name, allocation.cores)
+        self.used_l3.update(core.l3_group for core in owned)
+        self.leave_to_pools(allocation.pool_cores)
+        for node in allocation.pool_nodes if allocation.cores else ():
+            self.load[node, allocation.cores[0].kind] += allocation.pool_load
+        self.close_l3(name, allocation.own_l3)
+
+    def close_l3(self, owner: str, groups: Iterable[int]) -> None:
+        """Close these L3 groups to every VM but their owner."""
+        for group in groups:
+            self.l3_owners[group] = owner
+            self.used_l3.add(group)
+            self.cores.difference_update(self.host.l3_cores[group])
+            self.floated.difference_update(self.host.l3_cores[group])
+            self.overlapped = self.overlapped.difference(self.host.l3_cores[group])
+
+    def closed_l3_cpus(self, name: str) -> IdSet:
+        """The CPUs of the L3 groups that other VMs than this one have to themselves."""
+        groups = (group for group, owner in self.l3_owners.items() if owner != name)
+        return cpus_of(core for group in groups for core in self.host.l3_cores[group])
 
     def leave_to_pools(self, cores: Iterable[Core]) -> None:
         """Close those of these cores that are free to dedicated VMs, but not to shared ones."""
         free = self.cores.intersection(cores)
         self.cores -= free
         self.floated |= free
+        self.used_l3.update(core.l3_group for core in free)
 
     def note_home(self, name: str, cores: Iterable[Core]) -> None:
         """Note where a VM runs, for the rules that keep VMs apart or together."""
@@ -263,11 +314,19 @@ class FreeResources:
             if node is not None:
                 self.load[node, kind] += load * count / len(cores)
 
-    def bins(self) -> list[list[Core]]:
-        """The free cores, in lists that differ in nothing that placement cares about."""
-        free = (core for core in self.host.cores if core in self.cores)
-        found = grouped(free, lambda core: (core.node, core.socket, core.l3, grade(core)))
+    def bins(self, for_pools: bool = False) -> list[list[Core]]:
+        """The free cores, in lists that differ in nothing that placement cares about.
+
+        With `for_pools`, isolated cores have lists of their own, as no pool can have them.
+        """
         isolated = self.host.isolated
+
+        def likeness(core: Core) -> object:
+            quiet = for_pools and len(isolated.intersection(core.cpus))
+            return core.node, core.socket, core.l3, grade(core), quiet
+
+        free = (core for core in self.host.cores if core in self.cores)
+        found = grouped(free, likeness)
         return sorted(
             found.values(), key=lambda cores: all(isolated.isdisjoint(c.cpus) for c in cores)
         )

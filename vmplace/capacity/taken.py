@@ -5,7 +5,13 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from vmplace.arithmetic import ceil_div
-from vmplace.capacity.cpus import floated_cores, iothread_cpus, owned_cores
+from vmplace.capacity.cpus import (
+    confined_cpus,
+    floated_cores,
+    iothread_cpus,
+    own_l3_cpus,
+    owned_cores,
+)
 from vmplace.capacity.free import FreeResources
 from vmplace.capacity.memory import MemoryClaims, memory_claims
 from vmplace.capacity.reserve import HostReserve, check_reserved, host_reserve
@@ -125,12 +131,14 @@ def _charge_stopped(
     other domains leave.
     """
     host, open_before = free.host, free.cores | free.floated
-    unowned_before = set(free.cores)
+    unowned_before, used_before = set(free.cores), set(free.used_l3)
     _charge_cores(free, stopped)
+    own_l3 = host.l3_groups_of(cpu for at in present for cpu in own_l3_cpus(host, at))
+    free.used_l3 -= own_l3 - used_before
     in_use = host.cores_of(cpu for at in present for cpu in at.thread_cpus)
     free.overlapped = frozenset((unowned_before - free.cores) & in_use)
     free.floated |= open_before.difference(free.cores) & host.cores_of(
-        cpu for at in present if at.floating for cpu in at.cpus
+        cpu for at in present if at.floating or at.shared_vcpus for cpu in at.pool_cpus
     )
     left = free.copy()
     for at in present:
@@ -155,11 +163,16 @@ def _charge_cores(free: FreeResources, domains: Sequence[ExistingDomain]) -> Non
             # Its emulator may be on a core of the host's, which pools can still use.
             shared = (free.reserve.cpus & cpus_of(owned)) - placement.dedicated_cpus
             free.floated -= owned - host.cores_of(shared)
+            free.close_l3(domain.name, host.l3_groups_of(own_l3_cpus(host, placement)))
         free.note_home(
             domain.name, host.cores_of(EMPTY.union(*(p.cpus for p in domain.placements)))
         )
         if not (stored := domain.stored.placement).dedicated_cpus:
             free.add_load(host.cores_of(stored.cpus), len(stored.pins))
+        elif stored.shared_vcpus:
+            free.add_load(host.cores_of(stored.pool_cpus), len(stored.shared_vcpus))
+    pinned = {confined_cpus(host, at) for domain in domains for at in domain.placements}
+    free.used_l3 |= host.l3_groups_of(EMPTY.union(*pinned))
 
 
 def charge_unknown_users(

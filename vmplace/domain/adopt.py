@@ -196,6 +196,13 @@ def _unmet(
         )
     if adopted.dedicated_iothreads and adopted.cpus in ("shared", "auto"):
         yield "it owns no cores, so its I/O threads cannot", "give it cpus: dedicated"
+    if adopted.constraints.own_l3 and adopted.cpus in ("shared", "auto"):
+        yield "it would own no cores, but it has own_l3", "lift that with --forget own_l3"
+    if current.realtime_vcpus & adopted.shared_vcpus:
+        yield (
+            "its real-time vCPUs would starve the other guests on shared CPUs",
+            "leave those out of shared_vcpus, or remove its <vcpusched>",
+        )
     if current.realtime_vcpus and adopted.cpus in ("shared", "auto"):
         yield (
             "its real-time vCPUs would starve the other guests on shared CPUs",

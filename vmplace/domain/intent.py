@@ -24,6 +24,7 @@ _CONSTRAINTS = Attributes(
     max_nodes=whole(1, MAX_NODES),
     core_kind=one_of(CoreKind),
     largest_l3=flag(),
+    own_l3=flag(),
     share_devices=flag(),
     per_l3=flag(),
 )

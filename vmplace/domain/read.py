@@ -1,6 +1,7 @@
 """Domain XML into a `Domain`."""
 
 import re
+from dataclasses import replace
 
 from lxml import etree
 
@@ -91,7 +92,7 @@ def _domain(root: Element) -> Domain:
     current = root.find("currentMemory")
     current_kib = 0 if current is None else min(size_kib(current), placement.memory_kib)
     return Domain(
-        placement=placement,
+        placement=replace(placement, own_l3=True) if constraints.own_l3 else placement,
         uuid=root.findtext("uuid", "").strip() or None,
         type=root.get("type", "kvm"),
         arch=attribute(root, "os/type", "arch"),

@@ -96,7 +96,7 @@ def _place(root: Element, vm: PlannedVm, plan: Plan) -> None:
     record = replace(record_of(vm, created=before.created), savable_cpu=before.savable_cpu)
     if machine.xen:  # having no cells says it there, and there is no emulator to place
         record = replace(record, migratable=False, emulator=None)
-    old = read_placement(root)
+    old = read_placement(root).on(plan.host)
     new = fit_to_domain(vm, old, before, machine, plan.host)
     follow_vcpus(root, old, new, plan.host)
     if vm.request.keep_topology and vm.request.domain:
@@ -121,9 +121,11 @@ def _place(root: Element, vm: PlannedVm, plan: Plan) -> None:
         if machine.x86:
             _tune_x86(root, new, machine, plan.host, placed_before=before.policy is not None)
             record = _follow_migratable(root, vm.request, record, plan.host)
-        if record.created and (record != before or new.on_huge_pages != old.on_huge_pages):
+        restyled = bool(new.shared_vcpus) != bool(old.shared_vcpus)
+        repaged = new.on_huge_pages != old.on_huge_pages
+        if record.created and (record != before or repaged or restyled):
             _suit_policy(root, new, record, machine)
-        elif not record.dedicated:
+        elif not record.dedicated or (restyled and new.shared_vcpus):
             guestcpu.hint_dedicated(root, False)
     _leave_record(
         root, record, vm, plan, moved=new != old or (before.created and not before.policy)
@@ -198,4 +200,4 @@ def _suit_policy(root: Element, placement: Placement, record: Record, machine: M
     if record.dedicated or placement.locked or placement.on_huge_pages:
         memory.drop_balloon(root, placement)
     if machine.x86 and machine.type == "kvm":
-        guestcpu.hint_dedicated(root, record.dedicated)
+        guestcpu.hint_dedicated(root, record.dedicated and not placement.shared_vcpus)

@@ -139,14 +139,14 @@ class _Chooser:
             room = room_of(host.state, spec)
         except VmplaceError as error:
             raise on_host(host.name, error) from error
-        others = any(move_others or d.stored.cpu_policy == "shared" for d in host.state.domains)
+        others = any(move_others or d.pool_makes_way for d in host.state.domains)
         return replace(room, movable=True) if spec.vms or others else room
 
     def _with_policies(self, vms: Sequence[VmRequest]) -> list[VmRequest]:
         """As on one host, VMs own cores by default, unless there are more of them than cores."""
         owning = [vm for vm in vms if vm.cpus not in ("shared", "auto")]
         cores = sum(sum(room.cores) + sum(room.pool_cores) for room in self.rooms)
-        bound = any(vm.cpus or vm.realtime or vm.emulator in ("core", "sibling") for vm in owning)
+        bound = any(vm.cpus or vm.needs_cores for vm in owning)
         if len(owning) > cores and not bound:
             text = (
                 f"{len(owning)} VMs and only {cores} free cores: the VMs float in shared pools "

@@ -85,6 +85,9 @@ class HostRoom:
             )
         if vm.dedicated:
             cores: float = cores_in_all(vm, self.threads, host.arch)
+            if vm.own_l3:  # it takes at least the smallest group whole
+                groups = Counter(core.l3_group for core in vm.usable_cores(self.free))
+                cores = max(cores, min(groups.values(), default=0))
         else:
             cores = vm.load / self.threads / (vcpus_per_cpu or math.inf)
         allowed = (any(map(vm.confinement.allows, host.node_cores[node])) for node in self.nodes)

@@ -29,7 +29,7 @@ HOST = Layout(
 
 _PLACEMENT = Layout(
     "name pins cells guest_numa topology disabled emulator iothreads realtime_vcpus locked",
-    "preallocated floating automatic shares cache_passthrough device_cells",
+    "preallocated floating automatic shares cache_passthrough device_cells core_pins own_l3",
     cells=Layout("vcpus memory_kib nodes mode page_kib distances"),
     topology=Layout("sockets dies clusters cores threads"),
 )
@@ -45,6 +45,7 @@ _REQUEST = Layout(
     "autostart device_queries=devices.queries chosen_devices=devices.chosen",
     "hold existing.stated existing.current_memory_kib",
     "migratable_choice=migratable",
+    "shared_vcpus core_pins constraints.own_l3",
     # Earlier releases stored false where a spec left the key out, so that reads as the default.
     # `migratable_choice` has all three values, and wins.
     migratable=Converted(bool, lambda asked: asked or None, bool),

@@ -1,5 +1,6 @@
 """The immutable description of a host. Ids are the kernel's own: sparse and in any order."""
 
+import re
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -17,6 +18,7 @@ CoreKind = Literal["fast", "slow"]
 Hypervisor = Literal["kvm", "qemu", "xen"]
 
 _LOCAL, _REMOTE = 10, 20  # the kernel's distances where firmware gives none
+_POWER8_THREADS = 8
 SecurityDriver = Literal["apparmor", "selinux", "none"]
 OnShutdown = Literal["suspend", "shutdown", "nothing"]
 
@@ -30,6 +32,11 @@ class Core:
     node: int | None  # None where firmware puts the core in no node
     l3: int | None = None  # a key of Host.l3_kib; None where caches are unknown or absent
     kind: CoreKind = "fast"  # every core of a uniform host is "fast"
+
+    @property
+    def l3_group(self) -> int:
+        """Its L3 group. Where caches are unknown, each socket is one, with an id below 0."""
+        return -2 - self.socket if self.l3 is None else self.l3
 
     def __hash__(self) -> int:
         return hash(self.cpus)  # unique on a host, and sets of cores are the planner's hot path
@@ -254,6 +261,29 @@ class Host:
     def most_threads(self) -> int:
         """The threads of its widest core."""
         return max(len(core.cpus) for core in self.cores)
+
+    @cached_property
+    def runs_guest_cores(self) -> bool:
+        """Whether one online CPU runs all the threads of a guest core, as under KVM on POWER8.
+
+        KVM there needs SMT off on the host, and wakes a core's offline threads for the guest.
+        """
+        later = re.search("POWER ?(9|1[0-9])", self.model, re.IGNORECASE)
+        power8 = self.arch.startswith("ppc64") and not later
+        return power8 and self.most_threads == 1 and self.hypervisor != "qemu"
+
+    def guest_threads(self, core_threads: int) -> int:
+        """The most vCPUs of one guest core that a host core with this many CPUs runs at once."""
+        return _POWER8_THREADS if self.runs_guest_cores else core_threads
+
+    @cached_property
+    def l3_cores(self) -> Mapping[int, Sequence[Core]]:
+        """The cores of each `Core.l3_group`."""
+        return grouped(self.cores, lambda core: core.l3_group)
+
+    def l3_groups_of(self, cpus: Iterable[int]) -> set[int]:
+        """The L3 groups that hold any of these CPUs."""
+        return {core.l3_group for core in self.cores_of(cpus)}
 
     @cached_property
     def l3_threads(self) -> Mapping[int | None, int]:

@@ -62,6 +62,7 @@ class Constraints:
     max_nodes: int | None = None
     core_kind: CoreKind | None = None
     largest_l3: bool = False  # prefer the L3 groups with the most cache
+    own_l3: bool = False  # no other VM runs in its L3 groups
     share_devices: bool = False  # it takes turns with other domains that have its devices or disks
     per_l3: bool = False  # it was made with `per: l3`, so a shared VM's pool is one L3 group
     memberships: tuple[Membership, ...] = ()  # the groups that its metadata records
@@ -87,6 +88,7 @@ class Constraints:
             "max_nodes": self.max_nodes,
             "core_kind": self.core_kind,
             "largest_l3": self.largest_l3 and "true",
+            "own_l3": self.own_l3 and "true",
             "share_devices": self.share_devices and "true",
         }
         yield from ((key, f"{key}: {value}") for key, value in values.items() if value)

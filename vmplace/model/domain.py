@@ -1,7 +1,8 @@
 """What a domain's XML says, as far as placement and the audit care. It holds no secret."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
+from vmplace.host.model import Host
 from vmplace.idset import EMPTY, IdSet
 from vmplace.model.constraints import Constraints
 from vmplace.model.placement import Placement
@@ -63,6 +64,11 @@ class Domain:
     def name(self) -> str:
         """The domain's name."""
         return self.placement.name
+
+    def on(self, host: Host) -> "Domain":
+        """The domain with the `core_pins` that it has on this host."""
+        placement = self.placement.on(host)
+        return self if placement is self.placement else replace(self, placement=placement)
 
     @property
     def placed_by_vmplace(self) -> bool:

@@ -1,10 +1,13 @@
 """Where one VM's threads and memory are. The planner makes these; the audit reads them back."""
 
+from collections import Counter
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import cycle
 from typing import Literal
 
+from vmplace.host.model import Host
 from vmplace.idset import EMPTY, IdSet
 
 MemoryMode = Literal["strict", "preferred", "interleave", "restrictive"]
@@ -13,6 +16,7 @@ MemoryMode = Literal["strict", "preferred", "interleave", "restrictive"]
 # A request's page size is another matter: there 0 is NO_HUGE_PAGES. Saved plans hold both numbers.
 DEFAULT_HUGE_PAGES = 0
 
+_MOST_CORE_THREADS = 8
 XAPIC_IDS = 255  # the APIC ids that need no interrupt remapping; id 255 is the broadcast
 
 
@@ -98,6 +102,9 @@ class Placement:
     shares: int | None = None  # CPU weight against other VMs
     cache_passthrough: bool = False
     device_cells: Mapping[str, int] = field(default_factory=dict)  # guest cell, by PCI address
+    # Those of `pins` that give vCPUs all the threads of a core of their own. See `on`.
+    core_pins: tuple[IdSet, ...] = field(default=(), compare=False)
+    own_l3: bool = field(default=False, compare=False)  # no other VM may run in its L3 groups
 
     @property
     def memory_kib(self) -> int:
@@ -150,13 +157,66 @@ class Placement:
         filled = (c for c in self.cells if self.preallocated or c.huge)
         return [cell.nodes for cell in filled if cell.mode != "restrictive"]
 
+    def on(self, host: Host) -> "Placement":
+        """The placement with its `core_pins`, which only the host's siblings can tell from pools.
+
+        A `HostState` does this for its domains. Do it for a placement that is read from XML alone.
+        """
+        if not (self._narrow_pins or self.core_pins):
+            return self
+        core_of = host.core_of
+        found = tuple(
+            pin
+            for pin in self._narrow_pins
+            if min(pin) in core_of and pin.issubset(core_of[min(pin)].cpus)
+        )
+        return self if found == self.core_pins else replace(self, core_pins=found)
+
+    @cached_property
+    def _narrow_pins(self) -> list[IdSet]:
+        """The pins that could each give a core to its vCPUs, as they have a CPU for every vCPU.
+
+        Beside one-to-one pins, a wider pin is a pool. So is the only pin of a guest that is told
+        of no siblings.
+        """
+        users = Counter(self.pins)
+        is_pool = len(users) == 1 and self.seen_topology.threads == 1
+        if self.floating or is_pool or any(len(pin) == 1 for pin in users):
+            return []
+        return [pin for pin, count in users.items() if count <= len(pin) <= _MOST_CORE_THREADS]
+
+    @cached_property
+    def own_pins(self) -> Mapping[int, IdSet]:
+        """The pin of each dedicated vCPU: one CPU, or the threads of one core. The others float."""
+        pins, cores = () if self.floating else self.pins, set(self.core_pins)
+        return {vcpu: pin for vcpu, pin in enumerate(pins) if len(pin) == 1 or pin in cores}
+
     @cached_property
     def own_cpus(self) -> Mapping[int, int]:
-        """The host CPU of each vCPU that is pinned one to one."""
-        pins = () if self.floating else self.pins
-        return {vcpu: min(pin) for vcpu, pin in enumerate(pins) if len(pin) == 1}
+        """One host CPU for each dedicated vCPU. Those pinned to a core are dealt its threads."""
+        threads = {pin: cycle(sorted(pin)) for pin in self.core_pins}
+        pins = self.own_pins.items()
+        return {vcpu: next(threads[pin]) if pin in threads else min(pin) for vcpu, pin in pins}
 
     @cached_property
     def dedicated_cpus(self) -> IdSet:
-        """The host CPUs that a vCPU is pinned to one to one."""
-        return frozenset(self.own_cpus.values())
+        """The host CPUs of the dedicated vCPUs."""
+        return EMPTY.union(*self.own_pins.values())
+
+    @cached_property
+    def shared_vcpus(self) -> IdSet:
+        """The vCPUs that float beside dedicated ones, which make it a *mixed* VM.
+
+        A real-time vCPU, and one that is neither pinned nor plugged in, only lacks its core.
+        """
+        if not self.own_pins:
+            return EMPTY
+        others = (v for v, pin in enumerate(self.pins) if pin or v not in self.disabled)
+        return frozenset(others).difference(self.own_pins, self.realtime_vcpus)
+
+    @cached_property
+    def pool_cpus(self) -> IdSet:
+        """The host CPUs that its floating vCPUs are pinned to."""
+        if not self.own_pins:
+            return self.cpus
+        return EMPTY.union(*(pin for v, pin in enumerate(self.pins) if v not in self.own_pins))

@@ -10,6 +10,7 @@ from vmplace.model.constraints import Constraints, Group
 from vmplace.model.devices import Devices
 from vmplace.model.placement import MemoryMode, Placement
 from vmplace.model.stated import Stated
+from vmplace.phrases import count_of
 from vmplace.units import MIB
 
 CpuPolicy = Literal["dedicated", "one-per-core", "shared", "auto"]
@@ -22,8 +23,9 @@ Max = Literal["max"]  # a size that asks for all that fits
 
 # The keys of a spec that a domain's metadata remembers, and that `forget` can lift.
 REMEMBERED_KEYS = (
-    *("nodes", "near", "max_nodes", "core_kind", "largest_l3", "share_devices"),
+    *("nodes", "near", "max_nodes", "core_kind", "largest_l3", "own_l3", "share_devices"),
     *("apart", "together", "realtime", "migratable", "emulator", "weight", "iothreads"),
+    "shared_vcpus",
 )
 
 
@@ -66,6 +68,8 @@ class VmRequest:
     max_sizes: tuple[str, ...] = field(default=(), compare=False)
 
     cpus: CpuPolicy | None = None  # None: dedicated, or shared if there are more VMs than cores
+    shared_vcpus: IdSet = EMPTY  # these float in a pool, while the other vCPUs own cores
+    core_pins: bool = False  # each dedicated vCPU is pinned to all the threads of its core
     page_kib: int | None = None  # a huge page size, NO_HUGE_PAGES, or None for by the rules
     memory_mode: MemoryMode | None = None  # None: strict, or restrictive for a shared VM
     emulator: EmulatorPolicy | None = None  # None: an idle sibling if there is one, else "host"
@@ -135,6 +139,24 @@ class VmRequest:
         if self.domain and self.current and not self.current.guest_numa:
             return False  # it may be a PV guest, which cannot have them
         return not self.is_made_savable
+
+    @property
+    def needs_cores(self) -> bool:
+        """Whether it asks for something that only a VM with cores of its own can have."""
+        for_helpers = self.emulator in ("core", "sibling") or self.dedicated_iothreads
+        return bool(self.realtime or for_helpers or self.shared_vcpus or self.constraints.own_l3)
+
+    @property
+    def shared_vcpus_fault(self) -> tuple[str, str] | None:
+        """The problem and the hint, if `shared_vcpus` does not go with the number of vCPUs."""
+        if not (self.shared_vcpus and self.vcpus):
+            return None
+        if (last := max(self.shared_vcpus)) >= self.vcpus:
+            problem = f"has vCPU {last} in shared_vcpus, but only {count_of(self.vcpus, 'vCPU')}"
+            return problem, f"name vCPUs of the guest, from 0 to {self.vcpus - 1}, not host CPUs"
+        if len(self.shared_vcpus) == self.vcpus:
+            return "has all its vCPUs in shared_vcpus", "write cpus: shared instead"
+        return None
 
     def names(self, count: int) -> list[str]:
         """The names of the VMs, if the entry has `count` of them."""

@@ -83,6 +83,19 @@ class ExistingDomain:
         """The parts of its placement that a restart would change, as messages call them."""
         return [a.value for a in domain_diff(self.live, self.stored).changes] if self.live else []
 
+    @property
+    def pool_makes_way(self) -> bool:
+        """Whether vmplace gave it a pool, from which later plans may take cores for other VMs."""
+        at = self.stored.placement
+        mixed = self.stored.placed_by_vmplace and at.shared_vcpus and not at.own_l3
+        return bool(mixed) or self.stored.cpu_policy == "shared"
+
+    def on(self, host: Host) -> "ExistingDomain":
+        """The domain with the `core_pins` that it has on this host."""
+        stored, live = self.stored.on(host), self.live and self.live.on(host)
+        same = stored is self.stored and live is self.live
+        return self if same else replace(self, stored=stored, live=live)
+
     def as_defined(self) -> "ExistingDomain":
         """The domain with its stored definition, and shut off if that places it differently."""
         if self.live is None:
@@ -114,13 +127,13 @@ class ExistingDomain:
 
     @cached_property
     def own(self) -> Mapping[int, int]:
-        """The host CPU of each plugged vCPU that is pinned one to one."""
+        """One host CPU for each plugged vCPU that is dedicated, as in `Placement.own_cpus`."""
         return {vcpu: cpu for vcpu, cpu in self.placement.own_cpus.items() if vcpu in self.pins}
 
     @cached_property
     def dedicated(self) -> IdSet:
-        """The host CPUs on which a plugged vCPU is pinned one to one."""
-        return frozenset(self.own.values())
+        """The host CPUs of the plugged vCPUs that are dedicated."""
+        return EMPTY.union(*(self.pins[vcpu] for vcpu in self.own))
 
     @cached_property
     def own_iothreads(self) -> Mapping[int, IdSet]:
@@ -158,6 +171,9 @@ class HostState:
     # The CPUs that a plan chose for the host, where the default ones would have served VMs worse.
     chosen_cpus: IdSet = EMPTY
     on_host: tuple[PolicyRecord, ...] = ()  # the policy that the host itself records
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "domains", tuple(d.on(self.host) for d in self.domains))
 
     @cached_property
     def by_name(self) -> Mapping[str, ExistingDomain]:

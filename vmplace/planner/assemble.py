@@ -16,7 +16,7 @@ from vmplace.model.diff import Aspect, diff
 from vmplace.model.placement import Placement
 from vmplace.model.plan import NodeBudget, Plan, PlannedVm, Score
 from vmplace.notice import Notice
-from vmplace.phrases import listed, name_list, named
+from vmplace.phrases import count_of, listed, name_list, named
 from vmplace.planner.guest.explain import Case, concessions, reasons
 from vmplace.planner.guest.hypervisor import suit_hypervisor
 from vmplace.planner.guest.threads import with_scheduling, with_threads
@@ -77,6 +77,7 @@ def assemble(task: Task, found: Arrangement) -> Plan:
             *_about_stopped(task, planned),
             *_about_choices(task),
             *_guessed_memory(task),
+            *_idle_for_l3(found, planned),
             *_away_from_devices(planned),
             *_spare_huge_pages(before, pages),
         ),
@@ -90,6 +91,19 @@ def _guessed_memory(task: Task) -> Iterator[Notice]:
         yield Notice("memory-guessed", text, *unsized)
 
 
+def _idle_for_l3(found: Arrangement, planned: Sequence[PlannedVm]) -> Iterator[Notice]:
+    """The number of cores that `own_l3` leaves without a thread."""
+    idle = {
+        vm.name: sum(vm.placement.thread_cpus.isdisjoint(core.cpus) for core in alloc.idle_cores)
+        for vm in planned
+        if (alloc := found.allocations[vm.name]).own_l3
+    }
+    if idle:
+        cores = count_of(sum(idle.values()), "core")
+        text = f"own_l3 leaves {cores} idle in the L3 groups of {name_list(idle)}"
+        yield Notice("own-l3-idle-cores", text, *idle)
+
+
 def _unused(free: FreeResources, vms: Sequence[PlannedVm]) -> IdSet:
     """The CPUs of the cores that no VM owns or floats on, and that the kernel does not isolate."""
     closed = free.host.isolated.union(*(vm.placement.cpus for vm in vms))
@@ -101,13 +115,13 @@ def _placement(
 ) -> Placement:
     host = pools.free.host
     if vm.dedicated:
-        placement = dedicated_guest(vm, alloc, host, hypervisor)
+        placement = dedicated_guest(vm, alloc, host, hypervisor, partial(pools.beside, vm, alloc))
     else:
         placement = shared_guest(vm, alloc, pools.cpus(vm, alloc), host, hypervisor)
     placement = as_the_guest_sees_it(placement, vm.request)
     if hypervisor == "xen":
         return replace(placement, disabled=with_scheduling(vm, placement).disabled)
-    return with_threads(vm, alloc, with_scheduling(vm, placement), host, pools.free.reserve.cpus)
+    return with_threads(vm, alloc, with_scheduling(vm, placement), pools.free)
 
 
 def _stays(current: Placement | None, placement: Placement, hypervisor: Hypervisor) -> bool:

@@ -14,29 +14,34 @@ from vmplace.model.constraints import Group
 from vmplace.planner.memory import even_out
 from vmplace.planner.request.resolve import MIN_CELL_KIB, ResolvedVm, node_of
 from vmplace.planner.request.shape import memory_unit
-from vmplace.planner.solver.cost import l3_of
+from vmplace.planner.solver.beside import PoolDraws, needs_beside
 from vmplace.planner.solver.problem import Problem
 from vmplace.planner.solver.search import Solution, Work, search
 from vmplace.planner.solver.state import Candidate, core_needs
 
 
 def allocate(
-    free: FreeResources, vms: Sequence[ResolvedVm], groups: Sequence[Group], trial: bool = False
+    free: FreeResources,
+    vms: Sequence[ResolvedVm],
+    groups: Sequence[Group],
+    trial: bool = False,
+    limit: float | None = None,
 ) -> tuple[dict[str, Allocation], Work]:
     """Allocations, taken from `free`, for the VMs that fit.
 
-    A `trial` asks only whether all of them fit, and spends little on that.
+    A `trial` asks only whether all of them fit, and spends little on that. `limit` is the most
+    floating vCPUs for each CPU of a mixed VM's pool.
     """
     if not vms:
         return {}, Work(proven=True)
     # Until its memory is sized, a VM counts on the page size that has the most room.
     roomiest = {pages: (free.roomiest(pages),) for pages in {vm.pages for vm in vms}}
     asked = [vm if vm.memory_kib else replace(vm, pages=roomiest[vm.pages]) for vm in vms]
-    found, work = _search(free.copy(), asked, groups, trial)
+    found, work = _search(free.copy(), asked, groups, trial, limit)
     if len(found) < len(vms) and any(len(vm.pages) > 1 for vm in vms):
         # Smaller pages let memory be cut finer, and may have a pool of their own.
         asked = [replace(vm, pages=vm.pages[-1:]) for vm in vms]
-        finer, more = _search(free.copy(), asked, groups, trial)
+        finer, more = _search(free.copy(), asked, groups, trial, limit)
         several_pools = len({page for (_, page), kib in free.idle.items() if kib > 0}) > 1
         proven = work.proven and more.proven and not several_pools
         found, work = max(found, finer, key=len), Work(proven, work.steps + more.steps)
@@ -48,14 +53,20 @@ def allocate(
 
 
 def _search(
-    free: FreeResources, vms: Sequence[ResolvedVm], groups: Sequence[Group], trial: bool
+    free: FreeResources,
+    vms: Sequence[ResolvedVm],
+    groups: Sequence[Group],
+    trial: bool,
+    limit: float | None,
 ) -> tuple[dict[str, Allocation], Work]:
     named = {vm.name: _take_named_memory(vm, free) for vm in vms if vm.memory_nodes}
     vms = [vm for vm in vms if named.get(vm.name, True)]
-    problem = Problem(free, vms, groups)
+    problem = Problem(free, vms, groups, limit)
     solution, work = search(problem, trial)
     solution = _in_host_order(problem, solution)
-    counts, helper_bins = _divide_cores(problem, solution.candidates)
+    pools = PoolDraws(problem, BinFlow(problem.sizes))
+    counts, helper_bins = _divide_cores(problem, solution.candidates, pools)
+    for_pools = {pool: _pick_for_pool(problem, draw) for pool, draw in pools.draws.items()}
     found = {}
     # Existing VMs pick their cores first, and then real-time ones, which prefer isolated cores.
     for i in sorted(
@@ -74,6 +85,12 @@ def _search(
             emulator_core=helpers[-1] if vm.emulator_cores else None,
             iothread_cores=tuple(helpers[: vm.iothread_cores]),
         )
+        if vm.own_l3:
+            l3 = {problem.l3[b] for some in solution.candidates[i].bins for b in some}
+            found[vm.name] = found[vm.name].with_own_l3(l3, free)
+        elif used := pools.pools_of(vm, at.zones):
+            held = (core for pool in used for core in for_pools.get(pool, ()))
+            found[vm.name] = found[vm.name].with_pool([pool.node for pool in used], held, vm.load)
     return found, work
 
 
@@ -106,20 +123,25 @@ def _in_host_order(problem: Problem, solution: Solution) -> Solution:
 
 
 def _divide_cores(
-    problem: Problem, candidates: Mapping[int, Candidate]
+    problem: Problem, candidates: Mapping[int, Candidate], pools: PoolDraws
 ) -> tuple[dict[int, Counter[int]], dict[int, list[int]]]:
     """Each VM's number of cores in each bin, and the bin of each of its helpers' cores.
 
     The search chose bins but not numbers. They are made as even as the other VMs allow: first
     between nodes, then between L3 groups.
     """
-    flow = BinFlow([len(cores) for cores in problem.bins])
+    flow = pools.flow
     draws, helpers, by_node = {}, {}, {}
     for i, candidate in candidates.items():
-        needs = core_needs(problem.demands[i], candidate)
-        draws[i] = [_take(flow, amount, bins) for amount, bins, _ in needs]
-        if problem.demands[i].vm.helper_cores:
-            helpers[i] = [draws[i].pop()], needs[-1][1]
+        vm, at = problem.demands[i].vm, candidate.zone_set
+        draws[i] = [_take(flow, amount, bins) for amount, bins, _ in core_needs(candidate)]
+        needs = needs_beside(problem, vm, at.variant, candidate.bins)
+        beside = [_take(flow, amount, bins) for amount, bins, _ in needs]
+        if vm.helper_cores:
+            helpers[i] = beside[:1], needs[0][1]
+    with_pools = [
+        i for i, at in candidates.items() if pools.add(problem.demands[i].vm, at.zone_set.zones)
+    ]
     for i, (own, bins) in helpers.items():
         if (vm := problem.demands[i].vm).iothread_cores:
             flow.give_back(own.pop())
@@ -136,8 +158,8 @@ def _divide_cores(
     for i, (own, bins) in helpers.items():
         if problem.demands[i].vm.emulator_cores:
             own[-1] = _off_isolated(problem, flow, own[-1], bins, chain(*candidates[i].bins))
-    counts: dict[int, Counter[int]] = {i: Counter() for i in candidates}
-    for i in candidates:
+    counts: dict[int, Counter[int]] = {i: Counter() for i in with_pools}
+    for i in with_pools:
         for draw in draws[i]:
             counts[i].update(draw.amounts())
     return counts, {i: [min(+draw.amounts()) for draw in own] for i, (own, _) in helpers.items()}
@@ -188,10 +210,22 @@ def _level(flow: BinFlow, draws: list[Draw], places: Sequence[Sequence[int]]) ->
     return [_take(flow, size, bins) for size, bins in zip(sizes, places, strict=True)]
 
 
+def _pick_for_pool(problem: Problem, draw: Draw) -> list[Core]:
+    """Take the cores of a pool's draw out of the bins: the last that no existing VM is on."""
+    now = (demand.vm.request.current for demand in problem.demands)
+    avoided = EMPTY.union(*(at.dedicated_cpus for at in now if at))
+    cores: list[Core] = []
+    for b, count in (+draw.amounts()).items():
+        problem.bins[b].sort(key=lambda core: avoided.isdisjoint(core.cpus))
+        cores += (problem.bins[b].pop() for _ in range(count))
+    return cores
+
+
 def _pick(problem: Problem, vm: ResolvedVm, counts: Mapping[int, int]) -> list[Core]:
     """Take cores out of the bins: those it has now, then isolated ones, and the boot CPU last."""
     isolated = problem.quiet
-    own = vm.request.current.cpus if vm.request.current else frozenset()
+    now = vm.request.current
+    own = now.dedicated_cpus or now.cpus if now else EMPTY
     cores = []
     for b, count in counts.items():
         problem.bins[b].sort(
@@ -204,7 +238,7 @@ def _pick(problem: Problem, vm: ResolvedVm, counts: Mapping[int, int]) -> list[C
         )
         cores += problem.bins[b][:count]
         del problem.bins[b][:count]
-    return sorted(cores, key=lambda core: (core.socket, l3_of(core), core.cpus))
+    return sorted(cores, key=lambda core: (core.socket, core.l3_group, core.cpus))
 
 
 def _pick_helpers(

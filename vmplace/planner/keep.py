@@ -4,14 +4,17 @@ from collections import Counter
 from collections.abc import Sequence
 
 from vmplace.arithmetic import grouped
+from vmplace.capacity.cpus import crowded_vcpus
 from vmplace.capacity.free import Allocation, FreeResources, NodeAllocation, grade
 from vmplace.capacity.memory import memory_use, page_size
-from vmplace.host.model import Core
+from vmplace.capacity.pools import CpuPool, lacking_pool_cpus, own_pool
+from vmplace.host.model import Core, Host
+from vmplace.idset import EMPTY
 from vmplace.model.constraints import Group
 from vmplace.model.placement import Placement
 from vmplace.planner.memory import evenly, with_memory
 from vmplace.planner.request.resolve import ResolvedVm, node_of
-from vmplace.planner.request.shape import chunk_sizes, cores_needed, shape_on
+from vmplace.planner.request.shape import anchors, chunk_sizes, cores_needed, shape_on
 from vmplace.planner.shared import CpuPools
 
 
@@ -20,12 +23,13 @@ def present_allocation(
 ) -> Allocation | None:
     """A dedicated VM's present cores, with memory on their nodes, or None if it has to move."""
     current, host, free = vm.request.current, free.host, free.for_staying()
-    if not current or not _same_size(vm, current) or len(current.dedicated_cpus) != vm.vcpus:
+    if not current or not _same_size(vm, current) or not has_its_style(vm, current, host):
         return None
-    if not current.cpus <= host.cpus or any(len(pin) != 1 for pin in current.pins):
+    if not current.dedicated_cpus <= host.cpus:
         return None
     vcpus = [vcpu for cell in vm.fixed_cells for vcpu in sorted(cell.vcpus)] or range(vm.vcpus)
-    cores = list(dict.fromkeys(host.core_of[min(current.pins[vcpu])] for vcpu in vcpus))
+    own = current.own_cpus
+    cores = list(dict.fromkeys(host.core_of[own[vcpu]] for vcpu in vcpus if vcpu in own))
     if not all(core in free.cores and grade(core) == grade(cores[0]) for core in cores):
         return None
     parts = [NodeAllocation(n, tuple(some), 0) for n, some in grouped(cores, node_of).items()]
@@ -40,6 +44,10 @@ def present_allocation(
         if not (spare := host.cores_of(current.emulator) & free.cores - taken):
             return None
         alloc = alloc._replace(emulator_core=min(spare, key=lambda core: core.cpus))
+    floats_on = {node_of(host.core_of[own[vcpu]]) for vcpu in anchors(vm, shape).values()}
+    if not (whole := _with_room_beside(vm, current, alloc, sorted(floats_on), free)):
+        return None
+    alloc = whole
     if not vm.fixed_cells:
         return _with_present_memory(vm, current, alloc, free)
     sizes = chunk_sizes(vm.fixed_cells, shape, len(parts))
@@ -47,6 +55,41 @@ def present_allocation(
         return None
     alloc = with_memory(alloc, (kib for _, kib in sizes), vm.pages[0])
     return alloc if free.holds(alloc) else None
+
+
+def has_its_style(vm: ResolvedVm, current: Placement, host: Host) -> bool:
+    """Whether the vCPUs that are to own CPUs each have their own now, and no others have."""
+    dedicated = set(range(vm.vcpus)) - vm.request.shared_vcpus
+    return current.own_pins.keys() == dedicated and not crowded_vcpus(host, current)
+
+
+def staying_order(vm: ResolvedVm) -> tuple[bool, ...]:
+    """A sort key for who keeps a contested core: vmplace's own VMs, then those that hold least."""
+    return bool(vm.adopted), vm.own_l3, vm.shares_a_pool
+
+
+def _with_room_beside(
+    vm: ResolvedVm, current: Placement, alloc: Allocation, nodes: list[int], free: FreeResources
+) -> Allocation | None:
+    """The allocation with its own L3 groups, or a pool on these nodes, if it can have them."""
+    host, kind = free.host, alloc.cores[0].kind
+    if vm.own_l3:
+        pool = current.pool_cpus if current.own_l3 else EMPTY
+        groups = host.l3_groups_of(current.dedicated_cpus | pool)
+        alloc = alloc.with_own_l3(groups, free)
+        has_pools = all(len(own_pool(host, alloc, node)) > 1 for node in nodes)
+        return alloc if has_pools and free.used_l3.isdisjoint(groups) else None
+    held: list[Core] = []
+    for node in nodes:
+        lacking = lacking_pool_cpus(free, CpuPool(node, kind), 0, None)
+        spare = free.cores.intersection(host.node_cores[node]) - {*alloc.cores, *alloc.helper_cores}
+        for core in sorted(spare, key=lambda c: (current.pool_cpus.isdisjoint(c.cpus), c.cpus)):
+            if lacking > 0 and core.kind == kind and (cpus := set(core.cpus) - host.isolated):
+                held.append(core)
+                lacking -= len(cpus)
+        if lacking > 0:
+            return None
+    return alloc.with_pool(nodes, held, vm.load) if nodes else alloc
 
 
 def present_pool(vm: ResolvedVm, pools: CpuPools) -> Allocation | None:
@@ -95,7 +138,7 @@ def _with_present_memory(
     vm: ResolvedVm, current: Placement, alloc: Allocation, free: FreeResources
 ) -> Allocation | None:
     """The allocation with the memory as it is now or, if that will not do, divided afresh."""
-    host = free.host
+    host, own = free.host, current.own_cpus
     pages = {page_size(host, cell) for cell in current.cells}
     now: Counter[int | None] = Counter()  # KiB by node; None for cells whose vCPUs span nodes
     if vm.memory_nodes:
@@ -104,7 +147,7 @@ def _with_present_memory(
         alloc = alloc._replace(parts=alloc.parts + named)
     else:
         for cell in current.cells:
-            nodes = host.nodes_of(min(current.pins[vcpu]) for vcpu in cell.vcpus)
+            nodes = host.nodes_of(own[vcpu] for vcpu in cell.vcpus if vcpu in own)
             now[min(nodes) if len(nodes) == 1 else None] += cell.memory_kib
     on_its_nodes = set(now) == (vm.memory_nodes or set(alloc.nodes))
     if on_its_nodes and len(pages) == 1 and pages <= set(vm.pages):

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from vmplace.arithmetic import grouped, largest, split
 from vmplace.capacity.free import Allocation, FreeResources, NodeAllocation
-from vmplace.capacity.pools import pool_cores
+from vmplace.capacity.pools import own_pool, pool_cores
 from vmplace.host.model import Core, CoreKind, cpus_of
 from vmplace.idset import IdSet
 from vmplace.limits import MAX_VMS
@@ -99,12 +99,23 @@ class CpuPools:
 
     def cores(self, vm: ResolvedVm, alloc: Allocation) -> list[Core]:
         """The cores that a VM with this allocation floats on."""
+        if vm.dedicated:
+            kind = alloc.cores[0].kind
+            return [c for c in self._cores.cores if c.kind == kind and c.node in alloc.pool_nodes]
         pools = self._pools(vm).get(alloc.pool_kind or "fast", {})
         return [core for node in alloc.nodes if node in pools for core in pools[node].cores]
 
     def cpus(self, vm: ResolvedVm, alloc: Allocation) -> IdSet:
         """The CPUs that a VM with this allocation floats on."""
         return self._cpus(self.cores(vm, alloc))
+
+    def beside(self, vm: ResolvedVm, alloc: Allocation, node: int) -> IdSet:
+        """The CPUs for the floating vCPUs of a mixed VM's cell on this node."""
+        host = self.free.host
+        if vm.own_l3:
+            return next(filter(None, (own_pool(host, alloc, at) for at in (node, *alloc.nodes))))
+        cpus = self.cpus(vm, alloc)
+        return cpus & host.node_cpus(node) or cpus
 
     def widest(self, vm: ResolvedVm) -> int:
         """The most CPUs that the VM could float on."""
@@ -244,16 +255,18 @@ class CpuPools:
         return alloc if self.free.holds(alloc) else None
 
     def hold_back(self, vm: ResolvedVm, alloc: Allocation, ratio: float, leave: int) -> None:
-        """Close to dedicated VMs the cores that a shared VM needs.
+        """Close to dedicated VMs the cores that a VM's floating vCPUs need.
 
         Its pool keeps a core on each node, two CPUs, and what the limit on load asks. While more
         than `leave` cores are free, it also keeps a CPU for each of this VM's vCPUs, and for every
         `ratio` vCPUs of all its VMs.
         """
         free, cores = self.free, self.cores(vm, alloc)
-        load = sum(free.load[node, alloc.pool_kind or "fast"] for node in alloc.nodes)
+        if vm.dedicated and (now := vm.adopted):
+            cores.sort(key=lambda core: now.pool_cpus.isdisjoint(core.cpus))
+        load = sum(free.load[node, alloc.pool_kind or "fast"] for node in alloc.pool_nodes)
         least = max(2, load / self.limit)
-        enough = max(least, vm.vcpus, load / ratio)
+        enough = max(least, vm.pool_vcpus, load / ratio)
         held = len(self._cpus([core for core in cores if core in free.floated]))
         for turn, one_of_each_node in enumerate(zip_longest(*grouped(cores, node_of).values())):
             for core in one_of_each_node:

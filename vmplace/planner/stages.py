@@ -14,7 +14,7 @@ from vmplace.arithmetic import largest
 from vmplace.capacity.free import Allocation, FreeResources
 from vmplace.limits import MAX_VMS
 from vmplace.planner.dedicated import allocate
-from vmplace.planner.keep import present_allocation, present_pool
+from vmplace.planner.keep import present_allocation, present_pool, staying_order
 from vmplace.planner.memory import size_memory
 from vmplace.planner.request.expand import member
 from vmplace.planner.request.proportion import GUESSED_KIB_PER_VCPU
@@ -155,7 +155,7 @@ def _in_either_order(
     task: Task, free: FreeResources, moving: Collection[str], late: Sequence[ResolvedVm] = ()
 ) -> Arrangement:
     mixed = len({vm.dedicated for vm in (*task.vms, *task.max_entries, *late)}) == 2
-    takes_all = any(vm.dedicated for vm in (*task.max_entries, *_auto_sized(task.vms)))
+    takes_all = _takes_all(task)
     order = _SharedVms.BEFORE_AUTO_SIZED if mixed and takes_all else _SharedVms.LAST
     found = _Stages(task, free, moving, late).run(order)
     if mixed and any(takes_all or not vm.dedicated for vm in found.left_out):
@@ -163,6 +163,11 @@ def _in_either_order(
         found.proven = False
         return found if again.left_out else again
     return found
+
+
+def _takes_all(task: Task) -> bool:
+    """Whether some dedicated VM or entry takes all the cores that it can."""
+    return any(vm.dedicated for vm in (*task.max_entries, *_auto_sized(task.vms)))
 
 
 def _memory_nodes_now(vm: ResolvedVm) -> int:
@@ -197,6 +202,7 @@ class _Stages:
         self._allocate([vm for vm in found.left_out if vm.dedicated and vm.vcpus])
         if shared is _SharedVms.BEFORE_AUTO_SIZED:
             self._place_shared()
+        if _takes_all(self.task) and shared is not _SharedVms.FIRST:
             self._hold_back_pools(_USUAL_RATIO)
         if auto_sized := _auto_sized([vm for vm in found.left_out if vm.dedicated]):
             self._allocate_largest(size_vcpus(self.free, auto_sized))
@@ -222,7 +228,7 @@ class _Stages:
         """Keep each existing VM whose place meets its request. vmplace's own VMs choose first."""
         kept = self.found.allocations
         existing = [vm for vm in self.task.vms if vm.request.current and vm.name not in self.moving]
-        for vm in sorted(existing, key=lambda vm: bool(vm.adopted)):
+        for vm in sorted(existing, key=staying_order):
             if vm.dedicated and (alloc := present_allocation(vm, self.free, self.groups)):
                 self.free.take(vm.name, alloc)
                 kept[vm.name] = alloc
@@ -234,9 +240,9 @@ class _Stages:
         self.found.stayed = set(kept)
 
     def _hold_back_pools(self, ratio: float = math.inf) -> None:
-        """Close to dedicated VMs the cores that the shared VMs placed so far need."""
+        """Close to dedicated VMs the cores that the floating vCPUs placed so far need."""
         found, pools, arch = self.found, self._pools(), self.free.host.arch
-        if shared := [name for name in found.allocations if not found.vms[name].dedicated]:
+        if shared := [name for name in found.allocations if found.vms[name].shares_a_pool]:
             threads = min((len(core.cpus) for core in self.free.cores), default=1)
             waiting = (vm for vm in (*found.left_out, *self.task.max_entries) if vm.dedicated)
             leave = sum(cores_in_all(vm, threads, arch) for vm in waiting)
@@ -262,8 +268,10 @@ class _Stages:
         self.found.vms |= {vm.name: vm for vm in vms}
         return list(vms)
 
-    def _allocate(self, vms: Sequence[ResolvedVm]) -> None:
-        found, work = allocate(self.free, self._with_sizes(vms), self.groups, self.task.trial)
+    def _allocate(self, vms: Sequence[ResolvedVm], ratio: float | None = None) -> None:
+        limit = self.task.spec.vcpus_per_cpu or ratio
+        sized = self._with_sizes(vms)
+        found, work = allocate(self.free, sized, self.groups, self.task.trial, limit)
         self.found.allocations |= found
         self.found.proven = self.found.proven and work.proven
         self.found.steps += work.steps
@@ -306,7 +314,8 @@ class _Stages:
         most_nodes = max((len(at.nodes) for at in own), default=entry.request.constraints.max_nodes)
         narrow = entry.within(most_nodes)
         if entry.dedicated:
-            self._allocate(self._new_members(entry, count_that_fits(self.free, narrow)))
+            count = count_that_fits(self.free, narrow)
+            self._allocate(self._new_members(entry, count), _USUAL_RATIO)
         else:
             count = self._pools().count_that_fits(narrow)
             # They are placed as they were counted. Only an entry's first VM may overload a pool.

@@ -78,6 +78,9 @@ def prepare(state: HostState, spec: Spec) -> Task:
     if not host.l3_kib and any(request.per == "l3" for request in spec.vms):
         text = f"{host.name} has no known L3 groups, so VMs are placed per node instead"
         notices.append(Notice("no-l3-groups", text))
+    if not host.l3_kib and (names := [vm.entry for vm in (*vms, *max_entries) if vm.own_l3]):
+        text = f"{host.name} has no known L3 groups, so own_l3 keeps other VMs off whole sockets"
+        notices.append(Notice("own-l3-by-socket", text, *dict.fromkeys(names)))
     present = {vm.name: [vm.request.current] for vm in vms if vm.request.current}
     for domain in (d for d in domains if d.live and d.name in present):
         present[domain.name].append(domain.placement)
@@ -125,7 +128,7 @@ def _must_share(free: FreeResources, vms: Sequence[ResolvedVm]) -> bool:
 
 def _can_float(vm: ResolvedVm, pools: CpuPools) -> bool:
     request, current = vm.request, vm.request.current
-    if request.cpus or request.realtime or vm.helper_cores:
+    if request.cpus or request.needs_cores:
         return False
     if current and (current.realtime_vcpus or (current.dedicated_cpus and not request.domain)):
         return False

@@ -3,9 +3,9 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 
-from vmplace.capacity.cpus import owned_cores
+from vmplace.capacity.cpus import own_l3_cpus, owned_cores
 from vmplace.capacity.memory import MemoryClaims, claims_of, likely_use
-from vmplace.host.model import Host
+from vmplace.host.model import Host, cpus_of
 from vmplace.idset import IdSet
 from vmplace.model.placement import Placement
 from vmplace.model.request import SetAside
@@ -26,14 +26,13 @@ def labelled(placements: Mapping[str, Placement], most: float) -> list[tuple[str
 def cpu_owners(
     host: Host, vms: Iterable[tuple[str, Placement]], reserved: IdSet, aside: Sequence[SetAside]
 ) -> dict[int, str]:
-    """Who holds each CPU. A pin goes over the rest of a core, and that over a pool."""
+    """Who holds each CPU. A pin goes over the rest of a core or L3 group, and that over a pool."""
     pools: set[IdSet] = set()
     cores: dict[int, str] = {}
     pins: dict[int, str] = {}
     for label, placement in vms:
-        if not placement.dedicated_cpus:
-            pools.update(placement.pins)
-        for cpu in (cpu for core in owned_cores(host, placement) for cpu in core.cpus):
+        pools.add(placement.pool_cpus)
+        for cpu in cpus_of(owned_cores(host, placement)) | own_l3_cpus(host, placement):
             cores[cpu] = label if cores.get(cpu, label) == label else _OVERLAP
         pins |= {cpu: _OVERLAP if cpu in pins else label for cpu in placement.dedicated_cpus}
     owners = {cpu: SHARED for pool in pools for cpu in pool}

@@ -95,9 +95,14 @@ def _folded(plan: Plan) -> Iterable[list[PlannedVm]]:
 def _shape(vm: PlannedVm) -> tuple[str, ...]:
     placement = vm.placement
     pages = sorted({cell.page_kib for cell in placement.cells if cell.page_kib is not None})
-    notes = [note for note, on in (("realtime", vm.request.realtime), ("kept", vm.kept)) if on]
+    notes = {
+        f"{len(placement.shared_vcpus)} shared": placement.shared_vcpus,
+        "own L3": placement.own_l3,
+        "realtime": vm.request.realtime,
+        "kept": vm.kept,
+    }
     return (
-        ", ".join((vm.policy, *notes)),
+        ", ".join((vm.policy, *filter(notes.get, notes))),
         str(len(placement.pins)),
         format_size(placement.memory_kib),
         ",".join(format_exact(kib) if kib else "default" for kib in pages) or "-",
@@ -107,7 +112,10 @@ def _shape(vm: PlannedVm) -> tuple[str, ...]:
 def _vm_row(vms: list[PlannedVm], plan: Plan) -> Sequence[str]:
     first = vms[0].placement
     cpus = EMPTY.union(*(vm.placement.cpus for vm in vms))
-    cores = plan.host.cores_of(cpus)
+    own = EMPTY.union(*(vm.placement.dedicated_cpus for vm in vms))
+    cores, where = plan.host.cores_of(own or cpus), format_ids(own or cpus) or "any"
+    if own and cpus - own:
+        where += f", pool {format_ids(cpus - own)}"
     nodes = _ids(plan.host.nodes_of(cpus))
     if first.memory_nodes and first.memory_nodes != plan.host.nodes_of(cpus):
         nodes += f", memory {format_ids(first.memory_nodes)}"
@@ -117,7 +125,7 @@ def _vm_row(vms: list[PlannedVm], plan: Plan) -> Sequence[str]:
         _ids(frozenset(core.socket for core in cores)),
         nodes,
         _ids(frozenset(core.l3 for core in cores if core.l3 is not None)),
-        format_ids(cpus) or "any",
+        where,
         format_ids(EMPTY.union(*(vm.placement.emulator for vm in vms))) or "any",
     )
 

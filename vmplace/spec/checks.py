@@ -49,24 +49,43 @@ def check_request(vm: VmRequest, where: str) -> None:
         raise InvalidSpecError(f'{where}: "{vm.name}" {problem}', hint).about(vm.name)
 
 
+def _needing_cores(vm: VmRequest, policy: str) -> Iterator[tuple[str, str]]:
+    """The settings that a VM cannot have under a policy that gives it no cores."""
+    if vm.realtime:
+        yield (
+            f"is realtime, which needs its own cores, but has {policy}",
+            "drop cpus, or give it realtime: false",
+        )
+    if vm.emulator in ("sibling", "core"):
+        yield (
+            f"has emulator: {vm.emulator}, but with {policy} it owns no core",
+            "give it emulator: host",
+        )
+    if vm.dedicated_iothreads:
+        yield (
+            f"has dedicated iothreads, but with {policy} it owns no core",
+            "give iothreads only a count, or drop the VM's cpus",
+        )
+    if vm.shared_vcpus:
+        yield (
+            f"has shared_vcpus, but with {policy} all its vCPUs float",
+            "drop cpus to have the other vCPUs own cores, or give it shared_vcpus: none",
+        )
+    if vm.constraints.own_l3:
+        yield (
+            f"has own_l3, but with {policy} it owns no core",
+            "drop cpus, or give it own_l3: false",
+        )
+
+
 def _contradictions(vm: VmRequest) -> Iterator[tuple[str, str]]:
     policy = f"cpus: {vm.cpus}"
     if vm.cpus in ("shared", "auto"):
-        if vm.realtime:
-            yield (
-                f"is realtime, which needs its own cores, but has {policy}",
-                "drop cpus, or give it realtime: false",
-            )
-        if vm.emulator in ("sibling", "core"):
-            yield (
-                f"has emulator: {vm.emulator}, but with {policy} it owns no core",
-                "give it emulator: host",
-            )
-        if vm.dedicated_iothreads:
-            yield (
-                f"has dedicated iothreads, but with {policy} it owns no core",
-                "give iothreads only a count, or drop the VM's cpus",
-            )
+        yield from _needing_cores(vm, policy)
+    if vm.shared_vcpus and not (vm.vcpus or vm.domain):
+        yield "has shared_vcpus and no number of vCPUs", "add vcpus, as a number"
+    if fault := vm.shared_vcpus_fault:
+        yield fault
     if vm.cpus == "auto" and (vm.constraints.nodes or vm.constraints.near):
         yield f"has {policy}, where numad picks the nodes", "drop nodes and near, or drop cpus"
     if vm.domain and vm.max_sizes:

@@ -169,6 +169,12 @@ _SHAPE = (
         "decides. Default: dedicated, or shared if there are more VMs than free cores.",
     ),
     Setting(
+        "shared_vcpus",
+        ids(_cpus_or_none),
+        "The vCPUs that float in a pool, such as 0-3, while the others own cores on the same "
+        "nodes. Default: none; an existing domain keeps those that float now.",
+    ),
+    Setting(
         "hugepages",
         scalar(scalars.parse_hugepages, {"anyOf": [_SIZE, {"enum": ["none", "no", "off", False]}]}),
         "The size of one huge page, such as 1G or 2M, or none. Default: the largest that "
@@ -219,6 +225,12 @@ _SHAPE = (
         "largest_l3",
         _SWITCH,
         "Prefer the L3 groups with the most cache. Without vcpus, take the largest group's cores.",
+    ),
+    Setting(
+        "own_l3",
+        _SWITCH,
+        "No other VM runs in its L3 groups, in this plan or in later ones. Their other cores stay "
+        "idle.",
     ),
     Setting("weight", _POSITIVE, "The load of a shared VM's vCPU, against others. Default: 1."),
     Setting("os", choice(get_args(GuestOs)), "The guest system, for Windows' limits on sockets."),

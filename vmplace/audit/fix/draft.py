@@ -9,10 +9,10 @@ from vmplace.audit.catalog import RULES
 from vmplace.audit.findings import Finding
 from vmplace.audit.fix.rules import Mark, at_fault, badness, because, is_minor, marks
 from vmplace.audit.scene import Scene
-from vmplace.capacity.cpus import Confinement
+from vmplace.capacity.cpus import Confinement, own_l3_cpus
 from vmplace.errors import InputError, UnchangeableError
 from vmplace.host.model import Host, Hypervisor
-from vmplace.idset import IdSet
+from vmplace.idset import EMPTY, IdSet
 from vmplace.model.diff import When, diff
 from vmplace.model.domain import Domain
 from vmplace.model.placement import Placement
@@ -91,6 +91,15 @@ class Draft:
     def _grouped(self) -> frozenset[str]:
         """The domains that are recorded to be apart from others, or together with them."""
         return frozenset(name for group in self.scene.state.groups for name in group.vms)
+
+    @cached_property
+    def _own_l3(self) -> Mapping[str, IdSet]:
+        owners = (vm for vm in self.scene.vms if vm.stored.constraints.own_l3)
+        return {vm.name: own_l3_cpus(self.host, vm.stored.placement) for vm in owners}
+
+    def others_l3(self, name: str) -> IdSet:
+        """The CPUs of the L3 groups that other domains than this one have to themselves."""
+        return EMPTY.union(*(cpus for owner, cpus in self._own_l3.items() if owner != name))
 
     def at_fault(self, rules: Collection[str]) -> Iterator[tuple[str, list[Finding]]]:
         """Each domain that may change and is at fault under these rules, with those findings."""

@@ -57,22 +57,30 @@ def _own_faults(draft: Draft, name: str) -> list[Finding]:
     """The findings about this VM alone that other cores would clear."""
     findings = [f for f in draft.against.get(name, ()) if f.domains == (name,)]
     wanted = rules.WRONG_CORES | rules.WRONG_NODE
-    if not findings or draft.is_pooled(name):
+    if name not in draft.against or draft.is_pooled(name):
         return [f for f in findings if f.rule in rules.AWAY_FROM_IO]
     vm = draft.vms[name]
-    if vm.cpus <= draft.host.cpus and vm.cpus.isdisjoint(draft.set_aside):
+    cpus = vm.dedicated if vm.placement.shared_vcpus else vm.cpus
+    if cpus <= draft.host.cpus and cpus.isdisjoint(draft.set_aside):
         wanted -= rules.CLOSED_CPU
     if not _has_false_siblings(draft, vm):  # hidden siblings need a topology, not other cores
         wanted -= {"smt-sibling-mismatch"}
-    if any(len(pool) > 1 for pool in vm.pools):  # pins to whole cores, or to a pool for some vCPUs
+    # A mixed VM's pool is repinned like any other. These vCPUs are to have a CPU or a core each.
+    pins = [pin for vcpu, pin in vm.pins.items() if vcpu not in vm.placement.shared_vcpus]
+    if any(len(pin) > 1 for pin in pins):
         wanted |= {"range-on-isolated-cpus"}
     own = [f for f in findings if f.rule in wanted and f.rule != "node-memory-overcommit"]
-    return own + [f for f in draft.against[name] if f.rule == "shared-on-dedicated"]
+    intrudes = {
+        "shared-on-dedicated": len(pins) > len(vm.own),
+        "l3-not-own": not vm.dedicated.isdisjoint(draft.others_l3(name)),
+    }
+    return own + [finding for finding in draft.against[name] if intrudes.get(finding.rule)]
 
 
 def _has_false_siblings(draft: Draft, vm: ExistingDomain) -> bool:
     threads = vm.placement.seen_topology.threads
-    pairs = {(vcpu // threads, draft.scene.footprint(pin).cores) for vcpu, pin in vm.pins.items()}
+    own = (vcpu for vcpu in vm.pins if vcpu not in vm.placement.shared_vcpus)
+    pairs = {(vcpu // threads, draft.scene.footprint(vm.pins[vcpu]).cores) for vcpu in own}
     return len(pairs) > len({guest_core for guest_core, _ in pairs})
 
 
@@ -143,7 +151,8 @@ def state_for_moves(draft: Draft, yielding: Collection[str]) -> HostState:
         if not (tied or vm.stored.hostdevs or vm.edits):
             at = replace(at, cells=tuple(replace(cell, memory_kib=0) for cell in at.cells))
         if vm.name in yielding:
-            pins = (EMPTY,) * len(at.pins) if draft.is_pooled(vm.name) else at.pins
+            floating = range(len(at.pins)) if draft.is_pooled(vm.name) else at.shared_vcpus
+            pins = tuple(EMPTY if vcpu in floating else pin for vcpu, pin in enumerate(at.pins))
             at = replace(
                 at, pins=pins, emulator=EMPTY, iothreads=dict.fromkeys(at.iothreads, EMPTY)
             )

@@ -10,6 +10,7 @@ from vmplace.audit.findings import Finding
 from vmplace.audit.fix import rules
 from vmplace.audit.fix.draft import Change, Draft, Obstacles
 from vmplace.audit.fix.goal import Goal, choose_goal, state_for_moves
+from vmplace.capacity.cpus import own_l3_cpus
 from vmplace.capacity.memory import page_size
 from vmplace.capacity.taken import free_resources, reserve_of
 from vmplace.errors import DoesNotFitError, InputError
@@ -139,9 +140,10 @@ def _wider(
 
 def _fewest_cores(draft: Draft, name: str, dense: bool = False) -> int:
     """The cores that a dedicated VM needs at the least."""
-    vcpus = len(draft.vms[name].placement.pins)
+    at, host = draft.vms[name].placement, draft.host
+    vcpus = len(at.pins) - len(at.shared_vcpus)
     one_each = draft.request(name).cpus == "one-per-core" and not dense
-    return vcpus if one_each else ceil_div(vcpus, draft.host.most_threads)
+    return vcpus if one_each else ceil_div(vcpus, host.guest_threads(host.most_threads))
 
 
 def _cores_short(draft: Draft, attempt: _Attempt) -> int:
@@ -254,10 +256,12 @@ def _has_emulator_core(draft: Draft, name: str) -> bool:
 def _with_sound_helpers(draft: Draft, vm: PlannedVm, plan: Plan) -> PlannedVm:
     """A VM that stays on its nodes keeps the emulator and I/O thread pins that nothing faults."""
     host, old, new = draft.host, draft.vms[vm.name].placement, vm.placement
-    taken = new.cpus.union(*(other.placement.thread_cpus for other in plan.vms if other is not vm))
+    others = [other.placement for other in plan.vms if other is not vm]
+    taken = new.dedicated_cpus.union(*(at.thread_cpus for at in others)) - plan.host_cpus
+    taken = taken.union(*(own_l3_cpus(host, at) for at in others))
     stays = len({(host.nodes_of(at.cpus), at.memory_nodes) for at in (old, new)}) == 1
     faulted = any(f.rule in rules.HELPERS for f in draft.against.get(vm.name, ()))
-    free = all(pin and (taken - plan.host_cpus).isdisjoint(pin) for pin in old.helper_pins)
+    free = all(pin and taken.isdisjoint(pin) for pin in old.helper_pins)
     if faulted or old.helper_pins == new.helper_pins or not (stays and free and new.dedicated_cpus):
         return vm
     return replace(

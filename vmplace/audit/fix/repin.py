@@ -6,6 +6,7 @@ Only the vCPUs that are on a wrong core move, and a running guest takes the chan
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
+from itertools import cycle
 
 from vmplace.audit.fix import rules
 from vmplace.audit.fix.draft import Change, Draft, Obstacles
@@ -78,11 +79,12 @@ def _repin_all(
 def _can_repin(draft: Draft, name: str, anywhere: bool) -> bool:
     """Whether a VM's vCPUs can be given other cores without the planner.
 
-    Only the planner keeps a VM in one L3 group, or true to the caches that it is told of.
+    Only the planner keeps a VM to its L3 groups, or true to the caches that it is told of.
     """
     request = draft.request(name)
     by_cache = request.constraints.largest_l3 or draft.vms[name].placement.cache_passthrough
-    return not (draft.is_pooled(name) or request.constraints.per_l3 or (by_cache and not anywhere))
+    by_group = request.constraints.per_l3 or request.constraints.own_l3
+    return not (draft.is_pooled(name) or by_group or (by_cache and not anywhere))
 
 
 def _repinned(old: Placement, new: Placement) -> str:
@@ -96,7 +98,8 @@ class _Cores:
     def __init__(self, draft: Draft, yielding: Collection[str]) -> None:
         self.host = host = draft.host
         state = state_for_moves(draft, yielding)
-        self.closed = host.cores_of(free_resources(state).reserve.cpus | draft.set_aside)
+        kept = free_resources(state).reserve.cpus
+        self.closed = host.cores_of(kept | draft.set_aside | draft.others_l3(""))
         self.users: dict[Core, set[str]] = defaultdict(set)
         pools, helpers = {}, set()
         for domain in state.domains:
@@ -133,19 +136,31 @@ class _Repin:
         self.limits, self.old = draft.confinement(name), draft.vms[name].placement
         self.scattered = not rules.SCATTERED.isdisjoint(broken)
         self.anywhere = anywhere and not (rules.OVERLAP | rules.CLOSED_CPU).isdisjoint(broken)
-        self.present = self.scene.footprint(self.old.cpus)
-        self.isolated = not self.old.cpus.isdisjoint(self.host.isolated)
+        self.cpus = self.old.dedicated_cpus if self.old.shared_vcpus else self.old.cpus
+        self.present = self.scene.footprint(self.cpus)
+        self.isolated = not self.cpus.isdisjoint(self.host.isolated)
+        self.pool = floated_cores(self.host, self.old) - self.host.cores_of(self.cpus)
         self.keeps_nodes = draft.keeps_nodes(name)
 
     def placement(self) -> Placement | None:
         """The VM on cores of one kind that are open to it, or None if there are too few."""
-        have = Counter(core.kind for core in self.host.cores_of(self.old.cpus))
+        have = Counter(core.kind for core in self.host.cores_of(self.cpus))
         kinds = [kind for kind, _ in have.most_common()] or ["fast", "slow"]
         for kind in [self.limits.kind] if self.limits.kind else kinds:
-            pins, used = list(self.old.pins), set[Core]()
+            pins, used = list(self.old.pins), set(self.pool)
             if all(self._place_cell(cell, kind, pins, used) for cell in self.old.cells):
-                return replace(self.old, pins=tuple(pins), automatic=False, floating=False)
+                new = replace(self.old, pins=tuple(pins), automatic=False, floating=False)
+                return self._in_its_style(new)
         return None
+
+    def _in_its_style(self, new: Placement) -> Placement:
+        """The VM pinned to whole cores if it was, unless some are isolated, where that fails."""
+        own = {v: self.host.whole_cores(new.pins[v]) for v in range(len(new.pins))}
+        own = {vcpu: pin for vcpu, pin in own.items() if vcpu not in self.old.shared_vcpus}
+        if not self.old.core_pins or any(pin & self.host.isolated for pin in own.values()):
+            return new.on(self.host)
+        pins = tuple(own.get(vcpu, pin) for vcpu, pin in enumerate(new.pins))
+        return replace(new, pins=pins).on(self.host)
 
     def _place_cell(self, cell: Cell, kind: str, pins: list[IdSet], used: set[Core]) -> bool:
         guest_cores = self._guest_cores(cell)
@@ -157,7 +172,8 @@ class _Repin:
                 core
                 for node in nodes
                 for core in self.host.node_cores.get(node, ())
-                if core.kind == kind and len(core.cpus) >= threads and core not in used
+                if core.kind == kind and core not in used
+                if self.host.guest_threads(len(core.cpus)) >= threads
                 if self.limits.allows(core) and self.cores.open_to(self.name, core)
             ]
             if len(candidates) >= len(guest_cores):
@@ -181,7 +197,7 @@ class _Repin:
         old, threads = self.old, self.old.seen_topology.threads
         found: dict[object, _GuestCore] = defaultdict(list)
         seen = set()
-        for vcpu in sorted(cell.vcpus):
+        for vcpu in sorted(cell.vcpus - old.shared_vcpus):
             cpu = old.own_cpus.get(vcpu)
             if threads > 1:
                 found[vcpu // threads].append(vcpu)
@@ -194,7 +210,7 @@ class _Repin:
 
     def _node_choices(self, cell: Cell) -> Iterator[Sequence[int]]:
         """The lists of nodes that a cell's vCPUs may go to, best first."""
-        cpus = EMPTY.union(*(self.old.pins[vcpu] for vcpu in cell.vcpus))
+        cpus = EMPTY.union(*(self.old.pins[vcpu] for vcpu in cell.vcpus - self.old.shared_vcpus))
         now = Counter(core.node for core in self.host.cores_of(cpus) if core.node is not None)
         memory = EMPTY if cell.mode == "interleave" else cell.nodes & self.scene.full_nodes
         choices: list[Sequence[int]] = [sorted(now)]
@@ -243,7 +259,8 @@ class _Repin:
         for vcpu in vcpus:
             if (cpu := self.old.own_cpus.get(vcpu)) in threads:
                 threads.remove(cpu)
+                pins[vcpu] = frozenset([cpu])
             else:
                 moving.append(vcpu)
-        for vcpu, cpu in zip(moving, threads, strict=False):
+        for vcpu, cpu in zip(moving, cycle(threads or core.cpus)):  # POWER8 has one for all
             pins[vcpu] = frozenset([cpu])

@@ -7,8 +7,10 @@ from vmplace.audit.findings import Finding
 
 # Two VMs have dedicated vCPUs on one core. One of them has to leave it.
 OVERLAP = frozenset({"vcpu-pin-overlap", "core-shared-across-vms"})
-# The first domain's pool, emulator or I/O threads are on dedicated vCPUs of the domains after it.
-INTRUSION = frozenset({"shared-on-dedicated", "emulator-on-vcpu", "rt-starves-emulator"})
+# The first domain's pool, emulator or I/O threads are on what the domains after it own.
+INTRUSION = frozenset(
+    {"shared-on-dedicated", "emulator-on-vcpu", "rt-starves-emulator", "l3-not-own"}
+)
 # Some thread is on a CPU that it may not have. That may be a vCPU, or only the emulator.
 CLOSED_CPU = frozenset({"cpu-unavailable", "vm-on-set-aside"})
 # These can be about a pool, the emulator or an I/O thread, which a new pin is enough for.

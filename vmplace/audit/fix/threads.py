@@ -13,7 +13,8 @@ from vmplace.audit.findings import Finding
 from vmplace.audit.fix import rules
 from vmplace.audit.fix.draft import Change, Draft, Obstacles
 from vmplace.audit.fix.goal import state_for_moves
-from vmplace.capacity.cpus import Confinement, iothread_cpus, owned_cores
+from vmplace.capacity.cpus import Confinement, iothread_cpus, own_l3_cpus, owned_cores
+from vmplace.capacity.pools import what_is_left
 from vmplace.capacity.taken import free_resources
 from vmplace.host.model import CoreKind, cpus_of
 from vmplace.idset import EMPTY, IdSet
@@ -51,13 +52,14 @@ def repin_threads(draft: Draft, obstacles: Obstacles) -> dict[str, Change]:
 def _is_about_helpers(draft: Draft, finding: Finding) -> bool:
     if finding.rule not in rules.CLOSED_CPU:
         return finding.rule in rules.FLOATING_THREADS
-    cpus = EMPTY.union(*draft.vms[finding.domains[0]].helpers.values())
+    vm = draft.vms[finding.domains[0]]
+    cpus = EMPTY.union(*vm.helpers.values(), *(vm.pools if vm.placement.shared_vcpus else ()))
     return not (cpus <= draft.host.cpus and cpus.isdisjoint(draft.set_aside))
 
 
 def _pool_change(old: Placement) -> str:
     """Words for a change of pool. They name no CPUs, as a later step may change it again."""
-    return "its CPU pool changes" if old.cpus else "it gets a CPU pool"
+    return "its CPU pool changes" if old.pool_cpus else "it gets a CPU pool"
 
 
 class _Cpus:
@@ -78,12 +80,14 @@ class _Cpus:
         self.for_pools = shared - self.host.isolated - self.closed
         self.open = self.host.cpus - self.dedicated - self.closed
         threads = (iothread_cpus(self.host, domain) for domain in state.domains)
-        self.open_to_pools = self.open.difference(self.host.isolated, *threads)
+        self.open_to_pools = self.open.difference(self.host.isolated, draft.others_l3(""), *threads)
         self._pool = cache(self._pool_for)
         self._load: Counter[int] = Counter()  # the vCPUs that were put on each socket
 
     def with_pool(self, old: Placement, request: VmRequest, broken: Collection[str]) -> Placement:
         """A shared VM with its pool cut back to the CPUs that are open to it."""
+        if old.shared_vcpus:
+            return self._with_pool_beside(old)
         if request.cpus != "shared":
             return old
         pools = set(old.pins)
@@ -109,6 +113,22 @@ class _Cpus:
             floating=True,
             automatic=False,
         )
+
+    def _with_pool_beside(self, old: Placement) -> Placement:
+        """A mixed VM whose floating vCPUs have an open pool, on the nodes of their cells' cores."""
+        own, pins = old.own_cpus, list(old.pins)
+        private = own_l3_cpus(self.host, old) & self.open - self.host.isolated
+        kinds = self.scene.footprint(old.dedicated_cpus).kinds
+        alike = cpus_of(core for core in self.host.cores if core.kind in kinds)
+        allowed = alike & (private or self.for_pools)
+        for cell in old.cells:
+            cpus = [own[vcpu] for vcpu in cell.vcpus if vcpu in own] or old.dedicated_cpus
+            floating, home = cell.vcpus & old.shared_vcpus, self.host.nodes_of(cpus)
+            for vcpu in floating:
+                pool = old.pins[vcpu] or self.scene.balanced
+                if not pool <= self.open_to_pools | private:
+                    pins[vcpu] = self._pool(pool, home, allowed, len(floating)) or pins[vcpu]
+        return replace(old, pins=tuple(pins))
 
     def _one_socket(self, at: Placement) -> IdSet:
         """For a pool with unbound memory, the nodes of the least loaded socket that holds it."""
@@ -142,8 +162,7 @@ class _Cpus:
         """What is left of a pool or, if that is too little, all that its nodes have for pools."""
         nodes = home or self.scene.footprint(old).nodes or frozenset(self.host.node_cores)
         offered = allowed & self.host.cpus_on(nodes)
-        left = offered & old if old else offered
-        pool = left if len(left) >= max(2, min(vcpus, len(old))) else offered
+        pool = what_is_left(old, offered, vcpus)
         return pool if len(pool) > 1 else EMPTY  # a pool of one CPU would be a one-to-one pin
 
     def with_helpers(self, old: Placement, request: VmRequest) -> Placement:
@@ -153,7 +172,8 @@ class _Cpus:
         def spare(within: IdSet) -> IdSet:
             return balanced(host, idle & within) or self._take_core(within)
 
-        helpers = HelperCpus(host, old, self.host_cpus, self.dedicated - idle | self.closed, spare)
+        closed = self.dedicated - idle | self.closed | self.draft.others_l3(old.name)
+        helpers = HelperCpus(host, old, self.host_cpus, closed, spare)
         local = helpers.usable & host.cpus_on(helpers.nodes)
 
         @cache

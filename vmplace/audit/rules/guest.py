@@ -60,9 +60,10 @@ def smt_sibling_mismatch(scene: Scene, vm: ExistingDomain) -> Iterator[str]:
 
 def _single_cores(scene: Scene, vm: ExistingDomain) -> dict[int, int]:
     """The host core of each vCPU that stays on one. A pool of one core is still a pool."""
-    if len(set(vm.pins.values())) == 1:
+    if len(set(vm.pins.values())) == 1 and not vm.placement.core_pins:
         return {}
-    cores = {vcpu: scene.footprint(pin).cores for vcpu, pin in vm.pins.items()}
+    shared = vm.placement.shared_vcpus
+    cores = {v: scene.footprint(pin).cores for v, pin in vm.pins.items() if v not in shared}
     return {vcpu: min(found) for vcpu, found in cores.items() if len(found) == 1}
 
 

@@ -103,7 +103,7 @@ def socket_straddle(scene: Scene) -> Iterator[Hit]:
         used = scene.footprint(vm.cpus)
         if len(used.sockets) < 2 or len(used.nodes) < 2 or not vm.pinned or _spread(scene, vm):
             continue
-        cores, kib = len(used.cores), vm.placement.memory_kib
+        cores, kib = len(scene.footprint(vm.dedicated or vm.cpus).cores), vm.placement.memory_kib
         if any(cores <= most and kib <= most_kib for most, most_kib in room):
             message = f"its {cores} cores are on {named('socket', used.sockets)}"
             yield Hit((vm.name,), f"{message}, though one socket could hold them and its memory")

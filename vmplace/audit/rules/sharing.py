@@ -1,13 +1,13 @@
 """Who runs on which CPU."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
-from vmplace.arithmetic import grouped
 from vmplace.audit import needs
 from vmplace.audit.holders import Holders
 from vmplace.audit.rule import Hit, Rule, each_vm
 from vmplace.audit.scene import Scene
-from vmplace.capacity.cpus import iothread_cpus
+from vmplace.capacity.cpus import confined_cpus, crowded_vcpus, iothread_cpus, own_l3_cpus
 from vmplace.idset import EMPTY
 from vmplace.model.state import ExistingDomain
 from vmplace.phrases import count_of, listed, named
@@ -18,12 +18,14 @@ from vmplace.phrases import count_of, listed, named
     "warning",
     cost="The vCPUs take turns: each gets half the CPU under load, and stalls for whole slices.",
     fix="Give each vCPU a CPU of its own, or let the VMs float in a shared pool.",
-    spares="VMs that float in one pool; vCPUs that are not plugged in.",
+    spares="VMs that float in one pool; vCPUs that are not plugged in; a guest's siblings that are "
+    "pinned to all threads of one core, or on POWER8 to its one online CPU.",
     xen=True,
     remedy="move",
 )
 def vcpu_pin_overlap(scene: Scene) -> Iterator[Hit]:
-    """Two vCPUs, of one VM or of two, are each pinned to the same single CPU."""
+    """Two dedicated vCPUs are pinned to the same CPU. A dedicated vCPU is pinned to one CPU, or to
+    the threads of one core."""
 
     def evidence(a: ExistingDomain, b: ExistingDomain) -> str:
         both = a.dedicated & b.dedicated & scene.host.cpus
@@ -36,9 +38,10 @@ def vcpu_pin_overlap(scene: Scene) -> Iterator[Hit]:
 
 def _overlap_within(scene: Scene) -> Iterator[Hit]:
     for vm in scene.vms:
-        if len(vm.dedicated) < len(vm.own):
-            on = grouped(vm.own, vm.own.__getitem__)
-            phrases = [f"{named('vCPU', v)} share CPU {cpu}" for cpu, v in on.items() if len(v) > 1]
+        crowded = crowded_vcpus(scene.host, vm.placement) if len(vm.dedicated) < len(vm.own) else {}
+        plugged = {cpu: [v for v in vcpus if v in vm.own] for cpu, vcpus in crowded.items()}
+        phrases = [f"{named('vCPU', v)} share CPU {cpu}" for cpu, v in plugged.items() if v[1:]]
+        if phrases:
             yield Hit((vm.name,), listed(phrases, "; "))
 
 
@@ -97,6 +100,29 @@ def shared_on_dedicated(scene: Scene) -> Iterator[Hit]:
 
 
 @Rule(
+    "l3-not-own",
+    "warning",
+    cost="That VM evicts the owner's data from the cache, which own_l3 was set to prevent.",
+    fix="Pin the first VM's threads outside those L3 groups, or lift the rule with "
+    "`--forget own_l3`.",
+    spares="The host's own work; unpinned threads, which `shared-on-dedicated` reports.",
+    xen=True,
+    remedy="move",
+)
+def l3_not_own(scene: Scene) -> Iterator[Hit]:
+    """A VM has a thread pinned in an L3 group of a VM that was placed with `own_l3`."""
+    host, owners = scene.host, (vm for vm in scene.vms if vm.stored.constraints.own_l3)
+    own = {vm: own_l3_cpus(host, replace(vm.placement, own_l3=True)) for vm in owners}
+    holders = Holders(scene.vms, lambda vm: own.get(vm, EMPTY))
+    for vm in scene.vms if own else ():
+        reach = confined_cpus(host, vm.placement)
+        if found := holders.foremost(holders.others(vm, reach))[0]:
+            where = named("CPU", reach & own[found[0]])
+            message = f"{vm.name} has threads in the L3 groups of {found[0].name} ({where})"
+            yield Hit((vm.name, *(o.name for o in found)), message, vm.dormant or found[0].dormant)
+
+
+@Rule(
     "no-housekeeping-cpu",
     "warning",
     cost="The host's services, interrupts and QEMU's own threads take their time from the guests.",
@@ -131,7 +157,7 @@ def no_housekeeping_cpu(scene: Scene) -> Iterator[Hit]:
 @each_vm
 def range_on_isolated_cpus(scene: Scene, vm: ExistingDomain) -> Iterator[str]:
     """A thread is pinned to several CPUs, and `isolcpus` has some of them."""
-    ranges = [("a vCPU", pool) for pool in vm.pools] + list(vm.helpers.items())
+    ranges = [*(("a vCPU", pin) for pin in dict.fromkeys(vm.pins.values())), *vm.helpers.items()]
     for who, cpus in ranges:
         if len(cpus) > 1 and (isolated := cpus & scene.host.isolated):
             some = "all" if isolated == cpus else f"with {named('CPU', isolated)}"

@@ -100,7 +100,7 @@ def zen1_misleads(host: Host, placement: Placement) -> bool:
     if not placement.dedicated_cpus or not topology.needs_topoext:
         return False
     pairs = {
-        (topology.apic_id(vcpu) // _ZEN1_APIC_IDS, host.core_of[min(pin)].l3)
-        for vcpu, pin in enumerate(placement.pins)
+        (topology.apic_id(vcpu) // _ZEN1_APIC_IDS, host.core_of[cpu].l3)
+        for vcpu, cpu in placement.own_cpus.items()
     }
     return any(len(set(side)) < len(pairs) for side in zip(*pairs, strict=True))

@@ -36,14 +36,14 @@ class HelperCpus:
         """The best pin for a helper, or none if it would have to share a dedicated vCPU's CPU.
 
         A helper gets the CPUs that are its `own`, and the host's CPUs on the VM's other nodes. If
-        there are none, it floats with a shared VM's vCPUs. That of a dedicated VM goes to the
+        there are none, it joins the VM's floating vCPUs. If the VM has none, it goes to the
         host's nearest CPUs, or else to spare ones.
         """
         host, at = self.host, self.at
         cpus = own | self.host_cpus & host.cpus_on(self.nodes - host.nodes_of(own))
         return (
             cpus
-            or (EMPTY if at.dedicated_cpus else at.cpus & self.usable)
+            or at.pool_cpus & self.usable
             or self._nearest_host_cpus()
             or self.spare(self.usable & host.cpus_on(self.nodes))
             or self.spare(self.usable)

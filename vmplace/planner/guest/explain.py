@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from vmplace.arithmetic import fewest_to_reach, grouped
+from vmplace.capacity.cpus import crowded_vcpus
 from vmplace.capacity.free import Allocation
 from vmplace.host.model import Host
 from vmplace.idset import EMPTY, IdSet, format_ids
@@ -40,7 +41,7 @@ class Case(NamedTuple):
 def reasons(case: Case) -> tuple[Notice, ...]:
     """The decisions about a VM, each with its reason."""
     where = _why_cores(case) if case.vm.dedicated else _why_pool(case)
-    return (*where, *_why_asked(case), *_why_memory_and_emulator(case))
+    return (*where, *_why_style(case), *_why_asked(case), *_why_memory_and_emulator(case))
 
 
 def concessions(case: Case) -> tuple[Concession, ...]:
@@ -79,6 +80,18 @@ def _why_cores(case: Case) -> Iterator[Notice]:
         yield Notice("even-l3-groups", text)
     if case.host.hybrid:
         yield Notice("one-kind-of-core", f"only {cores[0].kind} cores, so that its vCPUs are alike")
+
+
+def _why_style(case: Case) -> Iterator[Notice]:
+    at = case.placement
+    if at.shared_vcpus:
+        where = "the spare cores of its L3 groups" if at.own_l3 else "cores that no VM owns"
+        who = named("vCPU", at.shared_vcpus) + (" float" if len(at.shared_vcpus) > 1 else " floats")
+        yield Notice("shared-vcpus", f"{who} on {where}, beside the dedicated vCPUs")
+    if at.core_pins:
+        yield Notice("core-pins", "each vCPU is pinned to all threads of its core, as it was")
+    if at.own_l3:
+        yield Notice("own-l3", "no other VM runs in its L3 groups")
 
 
 def _what_stays(case: Case) -> Notice:
@@ -165,6 +178,8 @@ def _spread(case: Case) -> Iterator[Concession]:
         yield Concession("runs on slow cores, as too few fast ones are free")
     if asked.largest_l3 and min(cost.l3_kib(case.host, c) for c in cores) < max(sizes, default=0):
         yield Concession("not all its cores have the largest L3")
+    if not case.alloc.own_l3.isdisjoint(case.host.l3_groups_of(case.host_cpus)):
+        yield Concession("the host's own work still runs in its L3 group")
 
 
 def _fewest_groups(case: Case) -> int:
@@ -178,10 +193,13 @@ def _fewest_groups(case: Case) -> int:
 
 def _guest(case: Case) -> Iterator[Concession]:
     placement, nodes = case.placement, len(case.alloc.nodes)
-    if len(placement.cpus) < len(placement.pins):
+    guest_cores = {vcpu // placement.seen_topology.threads for vcpu in placement.own_pins}
+    if 0 < (cpus := len(placement.pool_cpus)) < len(placement.shared_vcpus):
+        yield Concession(f"has more floating vCPUs than the {count_of(cpus, 'CPU')} of its pool")
+    if crowded_vcpus(case.host, placement):
         text = "its topology has more threads than the host's cores, so vCPUs share CPUs"
         yield Concession(text, ("smt-sibling-mismatch", "vcpu-pin-overlap"))
-    elif len(case.alloc.cores) * placement.seen_topology.threads != len(placement.pins):
+    elif len(case.alloc.cores) != len(guest_cores):
         text = "the guest is not told of its real siblings, as its vCPUs do not divide into cores"
         yield Concession(text, ("smt-sibling-mismatch",))
     if nodes > 1 and len(placement.cells) == 1:

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from vmplace.capacity.free import Allocation
+from vmplace.capacity.free import Allocation, FreeResources
 from vmplace.host.model import Core, Host
 from vmplace.idset import EMPTY, IdSet
 from vmplace.model.placement import Placement
@@ -26,21 +26,22 @@ def with_scheduling(vm: ResolvedVm, placement: Placement) -> Placement:
     if request.realtime:
         # vCPU 0 keeps the ordinary scheduler, for the guest's own housekeeping.
         vcpus = placement.realtime_vcpus or frozenset(range(min(1, vm.vcpus - 1), vm.vcpus))
+        vcpus = vcpus - request.shared_vcpus or frozenset(placement.own_pins)
         placement = replace(placement, realtime_vcpus=vcpus, locked=True)
     return placement
 
 
 def with_threads(
-    vm: ResolvedVm, alloc: Allocation, placement: Placement, host: Host, host_cpus: IdSet
+    vm: ResolvedVm, alloc: Allocation, placement: Placement, free: FreeResources
 ) -> Placement:
     """Add the pins of the emulator and the I/O threads."""
-    current, count = vm.request.current, vm.request.iothreads
+    host, current, count = free.host, vm.request.current, vm.request.iothreads
     numbers = sorted(current.iothreads)[:count] if current else []
     first = max(numbers, default=0) + 1
     numbers += range(first, first + count - len(numbers))
     if placement.automatic:
         return replace(placement, iothreads=dict.fromkeys(numbers, EMPTY))
-    helpers = HelperCpus(host, placement, host_cpus)
+    helpers = HelperCpus(host, placement, free.reserve.cpus, free.closed_l3_cpus(vm.name))
     cpus = helpers.best(_own(vm, alloc, placement, host)) or ordinary_cpus(placement)
     emulator = cpus | helpers.to_start(cpus)
     iothreads = dict.fromkeys(numbers, cpus)

@@ -1,14 +1,15 @@
 """What the guest is told: its cells, its CPU topology, and the host CPU of each vCPU."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
-from itertools import groupby
+from itertools import cycle, groupby
 
 from vmplace.arithmetic import ceil_div, split
 from vmplace.capacity.free import Allocation, NodeAllocation
+from vmplace.capacity.pools import what_is_left
 from vmplace.host.abilities import cpu_shares
-from vmplace.host.model import Core, Host, Hypervisor
-from vmplace.idset import IdSet
+from vmplace.host.model import Core, Host, Hypervisor, cpus_of
+from vmplace.idset import EMPTY, IdSet
 from vmplace.model.placement import XAPIC_IDS, Cell, MemoryMode, Placement, Topology
 from vmplace.planner.guest.caches import (
     can_pass_caches,
@@ -17,28 +18,31 @@ from vmplace.planner.guest.caches import (
     whole_groups_first,
 )
 from vmplace.planner.request.resolve import PageChoice, ResolvedVm
-from vmplace.planner.request.shape import Shape, chunks, memory_unit, shape_on
+from vmplace.planner.request.shape import Shape, anchors, chunks, memory_unit, shape_on
 
 PROCESSOR_GROUP = 64  # the most vCPUs that Windows puts in one group
 _RESTRICTIVE_SINCE = 7_003_000
 
 
 def dedicated_guest(
-    vm: ResolvedVm, alloc: Allocation, host: Host, hypervisor: Hypervisor
+    vm: ResolvedVm,
+    alloc: Allocation,
+    host: Host,
+    hypervisor: Hypervisor,
+    pool_on: Callable[[int], IdSet],
 ) -> Placement:
-    """The pins, cells and topology of a VM that owns its cores."""
+    """The pins, cells and topology of a VM that owns cores. `pool_on` gives a node's pool."""
     shape = shape_on(vm, len(alloc.cores[0].cpus), host.arch, len(alloc.cores))
     parts = [part for part in alloc.parts if part.cores]
     current = vm.request.current
-    stays = current is not None and host.cores_of(current.cpus) == set(alloc.cores)
+    stays = current and host.cores_of(current.dedicated_cpus or current.cpus) == set(alloc.cores)
     if is_zen1(host) and not stays:
         parts = [part._replace(cores=tuple(whole_groups_first(part.cores))) for part in parts]
     lay_out = _fixed_cells if vm.fixed_cells else _new_cells
     laid = lay_out(vm, alloc, parts, shape)
-    pins: dict[int, int] = {}
-    for _, _, vcpus in laid:
-        for core, numbers in vcpus:
-            pins.update((v, core.cpus[i % len(core.cpus)]) for i, v in enumerate(numbers))
+    # The kernel balances no load between isolated CPUs, so there each vCPU gets one thread.
+    isolated = vm.request.realtime or host.isolated & cpus_of(alloc.cores)
+    pins = _pins(vm, laid, vm.request.core_pins and not isolated, pool_on)
     mode = vm.request.memory_mode or "strict"
     cells = [
         replace(cell, nodes=vm.memory_nodes or frozenset([host.memory_node(node)]), mode=mode)
@@ -55,19 +59,23 @@ def dedicated_guest(
         )
     if guest_numa and len(cells) > 1:
         cells = [replace(c, distances=_distances(host, nodes, i)) for i, c in enumerate(cells)]
-    cpus = [pins[vcpu] for vcpu in range(vm.vcpus)]
-    topology = _topology(
-        vm, host, hypervisor, [host.core_of[c] for c in cpus], cells, shape.threads
-    )
-    return Placement(
+    beside = anchors(vm, shape)  # for the topology, a floating vCPU counts as on that one's core
+    cores = [host.core_of[min(pins[beside.get(vcpu, vcpu)])] for vcpu in range(vm.vcpus)]
+    topology = _topology(vm, host, hypervisor, cores, cells, shape.threads)
+    own = (pin for vcpu, pin in enumerate(pins) if vcpu not in shape.floating)
+    placement = Placement(
         name=vm.name,
-        pins=tuple(frozenset([cpu]) for cpu in cpus),
+        pins=pins,
+        core_pins=tuple(pin for pin in dict.fromkeys(own) if len(pin) > 1),
+        own_l3=vm.own_l3,
         cells=tuple(cells),
         guest_numa=guest_numa,
         topology=topology,
-        cache_passthrough=hypervisor == "kvm" and _owns_caches(vm, host, cpus, topology),
         device_cells=_device_cells(vm, host, nodes) if guest_numa and len(cells) > 1 else {},
     )
+    cpus = list(placement.own_cpus.values())
+    passes = hypervisor == "kvm" and not beside and _owns_caches(vm, host, cpus, topology)
+    return replace(placement, cache_passthrough=True) if passes else placement
 
 
 def shared_guest(
@@ -102,10 +110,27 @@ def shared_guest(
 _Laid = list[tuple[Cell, int, list[tuple[Core, list[int]]]]]  # each cell, its node and its cores
 
 
+def _pins(
+    vm: ResolvedVm, laid: _Laid, whole: bool, pool_on: Callable[[int], IdSet]
+) -> tuple[IdSet, ...]:
+    """Each vCPU's pin: a thread of its core, the `whole` core, or else its cell's pool."""
+    pins, now = {}, vm.adopted.pins if vm.adopted else ()
+    for cell, node, cores in laid:
+        for core, vcpus in cores:
+            for vcpu, cpu in zip(vcpus, cycle(core.cpus)):
+                pins[vcpu] = frozenset(core.cpus if whole else [cpu])
+        floating = cell.vcpus & vm.request.shared_vcpus
+        pool = pool_on(node) if floating else EMPTY
+        for vcpu in floating:
+            present = now[vcpu] if vcpu < len(now) else EMPTY
+            pins[vcpu] = what_is_left(present, pool, len(floating))
+    return tuple(pins[vcpu] for vcpu in range(vm.vcpus))
+
+
 def _new_cells(
     vm: ResolvedVm, alloc: Allocation, parts: Sequence[NodeAllocation], shape: Shape
 ) -> _Laid:
-    vcpus = iter(shape.cores(range(vm.vcpus)))
+    vcpus, beside = iter(shape.cores(range(vm.vcpus))), anchors(vm, shape)
     laid: _Laid = []
     for part in parts:
         # Windows cuts a cell with more vCPUs than a processor group, and not always evenly.
@@ -118,6 +143,7 @@ def _new_cells(
         for size, kib in zip(sizes, split(part.memory_kib, sizes, unit), strict=True):
             pairs = [(next(cores), next(vcpus)) for _ in range(size)]
             numbers = frozenset(vcpu for _, numbers in pairs for vcpu in numbers)
+            numbers |= {vcpu for vcpu, anchor in beside.items() if anchor in numbers}
             kib = alloc.memory_kib if vm.memory_nodes else kib
             laid.append((Cell(numbers, kib, page_kib=_page(vm, alloc)), part.node, pairs))
     return laid
@@ -128,7 +154,7 @@ def _fixed_cells(
 ) -> _Laid:
     cells = vm.fixed_cells
     laid = {}
-    for part, chunk in zip(parts, chunks(cells, len(parts)), strict=True):
+    for part, chunk in zip(parts, chunks(cells, shape, len(parts)), strict=True):
         cores = iter(part.cores)
         for i in chunk:
             pairs = [(next(cores), vcpus) for vcpus in shape.cores(sorted(cells[i].vcpus))]

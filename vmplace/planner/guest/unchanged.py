@@ -57,7 +57,7 @@ def _nodes_of(cells: tuple[Cell, ...], planned: Placement) -> list[IdSet]:
 
 def untruths(host: Host, placement: Placement) -> Iterator[Concession]:
     """What a dedicated guest is still told that is not true of its new place."""
-    cpus = [min(pin) for pin in placement.pins]
+    cpus = [placement.own_cpus.get(vcpu, min(pin)) for vcpu, pin in enumerate(placement.pins)]
     cores, topology = [host.core_of[cpu] for cpu in cpus], placement.seen_topology
     homes = [host.nodes_of(cpus[vcpu] for vcpu in cell.vcpus) for cell in placement.cells]
     for number, nodes in enumerate(homes if len(homes) > 1 else ()):

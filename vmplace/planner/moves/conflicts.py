@@ -10,7 +10,7 @@ from vmplace.host.model import Core, Host
 from vmplace.model.constraints import Group
 from vmplace.model.placement import Placement
 from vmplace.phrases import named
-from vmplace.planner.keep import present_allocation, present_pool
+from vmplace.planner.keep import has_its_style, present_allocation, present_pool, staying_order
 from vmplace.planner.moves.cover import Conflict, cover
 from vmplace.planner.request.resolve import ResolvedVm
 from vmplace.planner.request.shape import cores_in_all
@@ -36,7 +36,7 @@ def displaced(task: Task, leaving: Collection[str], rank: Mapping[str, int]) -> 
     free, reasons = task.free.copy(), {}
     existing = [vm for vm in task.vms if vm.request.current and vm.name not in leaving]
     adopted = {}
-    for vm in sorted((vm for vm in existing if vm.dedicated), key=lambda v: bool(v.request.domain)):
+    for vm in sorted((vm for vm in existing if vm.dedicated), key=staying_order):
         allocation = present_allocation(vm, free, task.groups)
         if allocation is None:
             reasons[vm.name] = _why_not_there(vm, free.for_staying())
@@ -64,10 +64,14 @@ def _why_not_there(vm: ResolvedVm, free: FreeResources) -> str:
         return "its size changes"
     if not vm.dedicated:
         return "its pool no longer meets its request" if current.floating else "it has no pool yet"
-    if len(current.dedicated_cpus) != vm.vcpus:
+    if not has_its_style(vm, current, host):
+        if vm.request.shared_vcpus:
+            return "it does not have the dedicated and floating vCPUs that it asks for"
         return "its vCPUs do not each have a CPU of their own"
-    if closed := {cpu for cpu in current.cpus if host.core_of.get(cpu) not in free.cores}:
+    if closed := {cpu for cpu in current.dedicated_cpus if host.core_of.get(cpu) not in free.cores}:
         return f"it may not have {named('CPU', closed)}"
+    if vm.own_l3 and not free.used_l3.isdisjoint(host.l3_groups_of(current.dedicated_cpus)):
+        return "other VMs run in its L3 groups"
     if vm.policy == "dedicated" and _has_idle_siblings(vm, current, host):
         return "its vCPUs do not fill whole cores"
     return "its present place does not meet its request"
@@ -75,7 +79,7 @@ def _why_not_there(vm: ResolvedVm, free: FreeResources) -> str:
 
 def _has_idle_siblings(vm: ResolvedVm, current: Placement, host: Host) -> bool:
     """Whether it is on more cores than it would be given."""
-    cores = host.cores_of(current.cpus)
+    cores = host.cores_of(current.dedicated_cpus)
     return len(cores) > cores_in_all(vm, min(len(core.cpus) for core in cores), host.arch)
 
 
@@ -98,7 +102,7 @@ def _fewest_losers(
 def _over_cores(places: _Places) -> Iterator[tuple[Conflict, str]]:
     users: dict[Core, list[str]] = defaultdict(list)
     for name, allocation in places.items():
-        for core in (*allocation.cores, *allocation.helper_cores):
+        for core in (*allocation.cores, *allocation.helper_cores, *allocation.idle_cores):
             users[core].append(name)
     for names in dict.fromkeys(tuple(names) for names in users.values() if names[1:]):
         yield Conflict.over_one(names), "it shares a core with {rival}"

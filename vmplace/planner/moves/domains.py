@@ -22,7 +22,8 @@ def move_cost(domain: ExistingDomain) -> tuple[object, ...]:
 
 def present_policy(host: Host, placement: Placement) -> CpuPolicy:
     """The way in which a domain that vmplace did not place holds its CPUs. A move keeps it."""
-    pins = [placement.pins[vcpu] for vcpu in placement.plugged]
+    placement = placement.on(host)
+    pins = [placement.pins[v] for v in placement.plugged if v not in placement.shared_vcpus]
     if any(not pin or (len(pin) > 1 and len(host.cores_of(pin)) != 1) for pin in set(pins)):
         own = any(len(pin) == 1 for pin in pins) or placement.realtime_vcpus
         return "dedicated" if own else "shared"

@@ -50,7 +50,10 @@ def fewest_moves(
     `may_move` has the adopted requests of domains that may make room. They are in the plan only
     if they move or, being vmplace's own shared VMs, if their pools change. `under_way` has those
     of guests that vmplace has redefined since they started; one that still runs on the cores of a
-    VM of the spec is in the plan, as it is defined. With `improve`, a domain that the spec adopts
+    VM of the spec is in the plan, as it is defined. It also has those of mixed VMs, which are in
+    the plan if their pools shrink.
+
+    With `improve`, a domain that the spec adopts
     also moves if that gives a better plan.
     """
     movers = movers_of(state, spec, must_move.keys(), may_move, under_way)

@@ -15,7 +15,9 @@ def moves_might_help(shortfall: Shortfall) -> bool:
     task = shortfall.task
     others = {at.name: at.dedicated_cpus for at in task.others}  # one placement of each domain
     pinned = EMPTY.union(*others.values())
-    new = sum(vm.vcpus for vm in task.vms if vm.dedicated and not vm.request.current)
+    new = sum(
+        vm.vcpus - vm.pool_vcpus for vm in task.vms if vm.dedicated and not vm.request.current
+    )
     return len(pinned) + new <= len(task.free.host.cpus)
 
 

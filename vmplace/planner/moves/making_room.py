@@ -6,7 +6,7 @@ from dataclasses import replace
 from itertools import islice
 
 from vmplace.arithmetic import ceil_div
-from vmplace.capacity.cpus import floated_cores, owned_cores
+from vmplace.capacity.cpus import floated_cores, own_l3_cpus, owned_cores
 from vmplace.capacity.free import FreeResources
 from vmplace.capacity.memory import MemoryUse, likely_use, memory_claims
 from vmplace.host.model import Core
@@ -130,14 +130,16 @@ def _planned_occupant(vm: ResolvedVm, start: Attempt, pools: CpuPools) -> Occupa
     for node, page_kib, kib in free.needs(allocation):
         memory[free.memory_node[node], page_kib] += kib
     runs_on = allocation.cores or pools.cores(start.found.vms[vm.name], allocation)
-    held = {*runs_on, *allocation.helper_cores} if vm.dedicated else free.floated & set(runs_on)
+    owned = {*runs_on, *allocation.helper_cores, *allocation.idle_cores}
+    held = owned if vm.dedicated else free.floated & set(runs_on)
     return Occupant(vm, frozenset(held), memory, runs_on)
 
 
 def _taken_occupant(vm: ResolvedVm, attempts: Attempts, free: FreeResources) -> Occupant:
     """A domain that counts as taken, both where it runs and where it is defined."""
     host, placements = free.host, attempts.state.by_name[vm.name].placements
-    cores = (owned_cores(host, at) | floated_cores(host, at) for at in placements)
+    cores = [owned_cores(host, at) | floated_cores(host, at) for at in placements]
+    cores += (host.cores_of(own_l3_cpus(host, at)) for at in placements)
     memory = likely_use(host, memory_claims(host, placements, free.per_vm_kib))
     runs_on = host.cores_of(cpu for placement in placements for cpu in placement.cpus)
     return Occupant(vm, frozenset[Core]().union(*cores), memory, runs_on)

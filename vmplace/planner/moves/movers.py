@@ -39,7 +39,8 @@ def movers_of(
     attempts = Attempts(state, spec)
     task = attempts.task()
     existing = {vm.name: vm.request for vm in task.vms if vm.request.current}
-    pending = _usable(_in_the_way(under_way, task), task)
+    mixed = (guest for guest in under_way if _only_its_pool_gives(state.by_name[guest.name]))
+    pending = _usable((*_in_the_way(under_way, task), *mixed), task)
     others = pending | _usable(may_move, task)
     rank = _ranks(state, [*existing.values(), *others.values()])
     pooled = (name for name in others if state.by_name[name].stored.cpu_policy == "shared")
@@ -55,6 +56,13 @@ def movers_of(
     slow = {name for name in shared & state.by_name.keys() if needs_restart(state.by_name[name])}
     movable = adopted | shared | {vm.name for vm in may_move if vm.name in rank}
     return Movers(attempts, rank, found, *map(frozenset, (adopted, shared - slow, movable)))
+
+
+def _only_its_pool_gives(domain: ExistingDomain) -> bool:
+    """Whether a domain is a mixed VM of vmplace's that runs on the cores of its definition."""
+    stored, live = domain.stored.placement, domain.placement
+    same = (stored.own_pins, stored.cells) == (live.own_pins, live.cells)
+    return domain.pool_makes_way and bool(stored.own_pins) and same
 
 
 def _usable(requests: Iterable[VmRequest], task: Task) -> dict[str, VmRequest]:

@@ -27,7 +27,7 @@ def plan_of(attempt: Attempt, reasons: Mapping[str, Notice], others: Collection[
     if untouched := _untouched(attempt, others):
         domains, free = [task.state.by_name[name] for name in untouched], task.free.copy()
         for name in untouched:
-            free.charge_allocation(found.allocations[name])
+            free.take(name, found.allocations[name])
         held = (*task.others, *(at for domain in domains for at in domain.placements))
         order = {domain.name: number for number, domain in enumerate(task.state.domains)}
         task = replace(task, free=free, others=tuple(sorted(held, key=lambda at: order[at.name])))
@@ -46,21 +46,26 @@ def has_moved(vm: PlannedVm) -> bool:
     now, new = vm.request.current, vm.placement
     if now is None or (now.floating and new.floating):
         return now is not None and now.memory_nodes != new.memory_nodes
+    if now.shared_vcpus and new.shared_vcpus:
+        return (now.own_pins, now.memory_nodes) != (new.own_pins, new.memory_nodes)
     return (now.pins, now.memory_nodes) != (new.pins, new.memory_nodes)
 
 
 def _untouched(attempt: Attempt, others: Collection[str]) -> set[str]:
-    """The shared VMs outside the spec whose pools stay as they are."""
+    """The shared and mixed VMs outside the spec whose pools stay as they are."""
     found = attempt.found
     pools, untouched = CpuPools(found.free), set()
     owned = cpus_of(c for at in found.allocations.values() for c in (*at.cores, *at.iothread_cores))
+    closed_l3 = found.free.closed_l3_cpus("")
     for name in found.stayed.intersection(others):
         domain, vm = attempt.task.state.by_name[name], found.vms[name]
-        if vm.dedicated or not all(owned.isdisjoint(at.thread_cpus) for at in domain.placements):
+        alloc = found.allocations[name]
+        closed = owned - cpus_of((*alloc.cores, *alloc.iothread_cores)) | closed_l3
+        if not vm.shares_a_pool or any(closed & at.thread_cpus for at in domain.placements):
             continue
-        now, new = domain.stored.placement.cpus, pools.cpus(vm, found.allocations[name])
+        now, new = domain.stored.placement.pool_cpus, pools.cpus(vm, alloc)
         # Without a record of the host's policy, the cores that look free may be set aside.
-        if new == now or (new > now and domain.stored.policy_record is None):
+        if new == now or (new > now and (vm.dedicated or domain.stored.policy_record is None)):
             untouched.add(name)
     return untouched
 
@@ -79,11 +84,11 @@ def _why(vm: PlannedVm, reasons: Mapping[str, Notice], stayed: Collection[str]) 
     elif vm.name not in stayed:
         text = "moves, as its present place does not meet its request"
         yield reasons.get(vm.name, Notice("moves", text))
-    elif new.floating:
-        if lost := now.cpus - new.cpus:
+    elif new.floating or new.shared_vcpus:
+        if lost := now.pool_cpus - new.pool_cpus:
             text = f"its pool shrinks by {named('CPU', lost)}, now dedicated, reserved or set aside"
             yield Notice("pool-shrinks", text)
-        if gained := new.cpus - now.cpus:
+        if gained := new.pool_cpus - now.pool_cpus:
             text = f"its pool grows by {named('CPU', gained)}, which no VM owns"
             yield Notice("pool-grows", text)
 

@@ -19,7 +19,8 @@ def alone(free: FreeResources, vm: ResolvedVm) -> str | None:
     cores = vm.usable_cores(free)
     if not vm.dedicated and not CpuPools(free).widest(vm):
         return f'"{vm.name}" is shared, but no core is left for a pool'
-    cause = (_of_cores(free, vm, cores) or _of_cells(free, vm, cores)) if vm.dedicated else None
+    checks = (_of_own_l3, _of_cores, _of_pool, _of_cells) if vm.dedicated else ()
+    cause = next(filter(None, (check(free, vm, cores) for check in checks)), None)
     return cause or _of_memory(free, vm, cores)
 
 
@@ -102,6 +103,29 @@ def _of_cores(free: FreeResources, vm: ResolvedVm, cores: Sequence[Core]) -> str
     return (
         f'"{vm.name}" needs {count_of(needed, "core")}{alike}{where} for its {users}; '
         f"{available} free{allowed}, short by {needed - available}"
+    )
+
+
+def _of_own_l3(free: FreeResources, vm: ResolvedVm, cores: Sequence[Core]) -> str | None:
+    """The cause, if the L3 groups in which no other VM runs have too few cores for a VM."""
+    needed = cores_in_all(vm, free.host.most_threads, free.host.arch) - vm.helper_cores
+    if not vm.own_l3 or needed <= len(cores) or not free.used_l3:
+        return None
+    return (
+        f'"{vm.name}" has own_l3, and needs {count_of(needed, "core")} in L3 groups where no '
+        f"other VM runs; {len(cores)} free there, short by {needed - len(cores)}"
+    )
+
+
+def _of_pool(free: FreeResources, vm: ResolvedVm, cores: Sequence[Core]) -> str | None:
+    """The cause, if a mixed VM's dedicated vCPUs would leave no core for its floating ones."""
+    if not vm.pool_vcpus or (vm.shares_a_pool and free.floated):
+        return None
+    if len(cores) > (needed := cores_in_all(vm, free.host.most_threads, free.host.arch)):
+        return None
+    return (
+        f'"{vm.name}" needs {count_of(needed, "core")} of its own and one more for its '
+        f"shared_vcpus; {len(cores)} free, short by {needed + 1 - len(cores)}"
     )
 
 

@@ -17,7 +17,6 @@ from vmplace.units import GIB, MIB, format_exact
 
 _ROUNDS = 8  # of leaving out what still does not fit
 _FEW_ENTRIES = 20  # the most that are tried one by one
-_OWN_CORES = ("core", "sibling")  # places for the emulator that a shared VM does not have
 
 
 def remedies(task: Task, found: Arrangement, culprit: ResolvedVm) -> str:
@@ -56,8 +55,8 @@ class _EntryChanges:
 
     def as_shared(self) -> str | None:
         """The change to shared CPUs, if that works. It gives up the most, so it is tried last."""
-        may = self.vm.dedicated and not (self.asked.realtime or self.asked.emulator in _OWN_CORES)
-        if may and not self.vm.iothread_cores and _passes(self.changed(cpus="shared")):
+        may = self.vm.dedicated and not self.vm.request.needs_cores
+        if may and _passes(self.changed(cpus="shared")):
             return f"let {self.whose} share cores (cpus: shared)"
         return None
 
@@ -72,6 +71,8 @@ class _EntryChanges:
             yield f"let {self.whose} be away from its device"
         if asked.constraints.nodes and _passes(self.changed(nodes=EMPTY)):
             yield f"let {self.whose} use any node (drop its `nodes`)"
+        if vm.own_l3 and _passes(self.changed(own_l3=False)):
+            yield f"let other VMs run in the L3 groups of {self.whose} (own_l3: false)"
         if vm.iothread_cores and _passes(self.changed(dedicated_iothreads=False)):
             yield f"give the I/O threads of {self.whose} no cores (cpus: shared, under iothreads)"
         finer = [size for size in self.host.huge_page_kib if MIB <= size < (asked.page_kib or 0)]

@@ -8,7 +8,7 @@ from vmplace.capacity.xen import xen_obstacles
 from vmplace.errors import DoesNotFitError, UnprovenError
 from vmplace.host.model import Core, Host
 from vmplace.idset import format_ids
-from vmplace.phrases import count_of
+from vmplace.phrases import count_of, name_list
 from vmplace.planner.nofit import causes
 from vmplace.planner.request.resolve import MIN_CELL_KIB, ResolvedVm
 from vmplace.planner.stages import Arranged, Arrangement, arrange
@@ -92,6 +92,10 @@ def _in_pieces(task: Task, found: Arrangement, vm: ResolvedVm) -> str:
     groups = (g for g in task.groups if vm.name in g.vms or vm.entry in g.vms)
     rules = [f"is to be kept {group.rule} by {group.level}" for group in groups]
     rules += [f"must be on the socket of {a.name}" for a in vm.affinities if a.required]
+    if vm.own_l3:
+        rules.append("is to have its L3 groups to itself")
+    if vm.dedicated and vm.pool_vcpus:
+        rules.append("needs a pool for its shared_vcpus on each of its nodes")
     if not vm.dedicated and task.spec.vcpus_per_cpu:
         rules.append(f"may not load a pool past {task.spec.vcpus_per_cpu:g} vCPUs per CPU")
     if cause := causes.alone(found.free, vm):
@@ -113,6 +117,8 @@ def _obstacles(task: Task, found: Arrangement) -> Iterator[str]:
     yield from xen_obstacles(task.free.host)
     if any(vm.request.domain for vm in found.left_out):
         yield "to resize an existing domain, give the size in its entry of a spec"
+    if owners := sorted({*task.free.l3_owners.values(), *(v.name for v in task.vms if v.own_l3)}):
+        yield f"own_l3 keeps other VMs out of the L3 groups of {name_list(owners)}"
     floated = task.free.floated - task.free.host.cores_of(task.free.reserve.cpus)
     if floated and _fits_on(task, floated):
         yield "cores that other domains float on count as taken"

@@ -24,6 +24,7 @@ from vmplace.model.placement import Cell, Placement
 from vmplace.model.plan import Score
 from vmplace.model.request import NO_HUGE_PAGES, CpuPolicy, VmRequest
 from vmplace.phrases import count_of
+from vmplace.planner.request.style import with_style
 from vmplace.units import MIB, format_exact, format_size
 
 XEN_VCPUS = 128  # the most in an HVM guest
@@ -72,6 +73,7 @@ class ResolvedVm:
     most_vcpus: int = MAX_VCPUS  # the limit on an automatic size
     proportional_memory: bool = False  # its entry gives vcpus, and leaves memory out
     iothread_nodes: tuple[int | None, ...] = ()  # the best node for each of its `iothread_cores`
+    guest_threads: int = 0  # the vCPUs that a core runs at once, where that is more than its CPUs
 
     @property
     def name(self) -> str:
@@ -102,9 +104,24 @@ class ResolvedVm:
         return self.policy in ("dedicated", "one-per-core")
 
     @property
+    def pool_vcpus(self) -> int:
+        """The number of its vCPUs that float."""
+        return len(self.request.shared_vcpus) if self.dedicated else self.vcpus
+
+    @property
+    def own_l3(self) -> bool:
+        """Whether no other VM may run in its L3 groups."""
+        return self.request.constraints.own_l3
+
+    @property
+    def shares_a_pool(self) -> bool:
+        """Whether it floats in its nodes' pools. With `own_l3`, it floats in its groups instead."""
+        return not self.dedicated or bool(self.request.shared_vcpus and not self.own_l3)
+
+    @property
     def load(self) -> float:
-        """What it adds to a CPU pool if it is shared."""
-        return self.vcpus * self.request.weight
+        """What its floating vCPUs add to a CPU pool."""
+        return self.pool_vcpus * self.request.weight
 
     @property
     def adopted(self) -> Placement | None:
@@ -159,11 +176,14 @@ class ResolvedVm:
         request, asked = self.request, self.request.constraints
         size = self.vcpus, self.memory_kib, self.policy, self.pages, self.helper_cores
         where = self.confinement, self.memory_nodes, self.affinities, self.iothread_nodes
-        return size, where, request.realtime, asked.largest_l3, asked.max_nodes
+        style = request.shared_vcpus, request.shared_vcpus and request.weight, self.own_l3
+        return size, where, style, request.realtime, asked.largest_l3, asked.max_nodes
 
     def usable_cores(self, free: FreeResources) -> list[Core]:
         """The free cores that it may run on, in the host's order. Shared VMs may join a pool."""
         cores = free.cores if self.dedicated else free.cores | free.floated
+        if self.own_l3:
+            cores = {core for core in cores if core.l3_group not in free.used_l3}
         allows = self.confinement.allows
         return [c for c in free.host.cores if c in cores and c.node is not None and allows(c)]
 
@@ -241,6 +261,7 @@ def resolve(
     """Check a request against the host, and look up what it names."""
     if request.memory_kib and not request.domain:
         request = replace(request, memory_kib=request.memory_kib + -request.memory_kib % MIB)
+    request = with_style(request, host, policy)
     if request.per == "l3" and not host.l3_kib:
         request = replace(request, per="node")
     if hypervisor == "xen":
@@ -270,6 +291,7 @@ def resolve(
         most_vcpus=most,
         proportional_memory=bool(request.vcpus and not (request.memory_kib or request.max_sizes)),
         iothread_nodes=nodes,
+        guest_threads=host.guest_threads(0),
     )
 
 

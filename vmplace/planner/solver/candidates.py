@@ -32,7 +32,7 @@ def candidates(
     """
     for tier in tiers:
         zone_sets = _distinct(state, tier)
-        if state.coarse:
+        if state.coarse and not demand.vm.own_l3:  # which would keep all its bins from the others
             yield from _with_all_bins(state, zone_sets, ceiling)
             continue
         # Nothing is cheaper than the solo cost, so only dearer candidates wait to be sorted.

@@ -16,7 +16,7 @@ from vmplace.units import MIB
     L3,  # for each L3 group that a VM uses
     UNEVEN,  # for a VM whose cells are not as equal as its size allows
     DISTANCE,  # times the distances between its nodes, and to their memory
-    SMALL_L3,  # for a VM that asks for the largest L3 and does not get it
+    SMALL_L3,  # for a VM that is not in the L3 groups that it prefers
     SLOW,  # for each vCPU on a slow core
     NODE,  # for each node
     SOCKET,  # for each socket
@@ -38,9 +38,10 @@ def of_spread(sockets: int, nodes: int, distance: int = 0, l3_groups: int = 0) -
 def of_allocation(vm: ResolvedVm, alloc: Allocation, fewest: Score, free: FreeResources) -> int:
     """The whole cost of a dedicated VM. `fewest` and `free` are as they were before the plan."""
     host, cores, span = free.host, alloc.cores, touched(alloc)
-    small_l3 = vm.request.constraints.largest_l3 and min(
-        l3_kib(host, core) for core in cores
-    ) < max(l3_kib(host, core) for core in vm.usable_cores(free))
+    small_l3 = False
+    if vm.request.constraints.largest_l3 or vm.own_l3:
+        best = in_best_l3(vm, [*vm.usable_cores(free), *cores], free)
+        small_l3 = not set(best).issuperset(cores)
     return (
         FAR * (vm.device_steps(alloc.nodes, {core.socket for core in cores}, fewest) or 0)
         + of_cores(vm, cores[0].kind, small_l3)
@@ -49,10 +50,26 @@ def of_allocation(vm: ResolvedVm, alloc: Allocation, fewest: Score, free: FreeRe
     )
 
 
+def in_best_l3(vm: ResolvedVm, cores: list[Core], free: FreeResources) -> list[Core]:
+    """Those of the cores that are in the L3 groups that a VM prefers.
+
+    With `own_l3`, those are the groups whose cores are all free, as neither the host nor what is
+    set aside then uses the cache. With `largest_l3`, they are the largest.
+    """
+    host = free.host
+    if vm.own_l3:
+        whole = {l3 for l3, some in host.l3_cores.items() if free.cores.issuperset(some)}
+        cores = [core for core in cores if core.l3_group in whole] or cores
+    if vm.request.constraints.largest_l3 and cores:
+        most = max(l3_kib(host, core) for core in cores)
+        cores = [core for core in cores if l3_kib(host, core) == most]
+    return cores
+
+
 def touched(alloc: Allocation) -> Score:
     """How many sockets, nodes and L3 groups a dedicated VM's vCPUs are on."""
     cores = alloc.cores
-    return Score(len({c.socket for c in cores}), len(alloc.nodes), len(set(map(l3_of, cores))))
+    return Score(len({c.socket for c in cores}), len(alloc.nodes), len({c.l3_group for c in cores}))
 
 
 def distances(host: Host, nodes: Collection[int]) -> int:
@@ -71,11 +88,6 @@ def is_uneven(alloc: Allocation) -> bool:
     return any(len(part.cores) < cores or part.memory_kib < kib for part in parts)
 
 
-def l3_of(core: Core) -> int:
-    """A core's L3 group. Where caches are unknown, each socket is one, with an id below 0."""
-    return -2 - core.socket if core.l3 is None else core.l3
-
-
 def l3_kib(host: Host, core: Core) -> int:
     """The size of a core's L3 cache, or 0 if that is unknown."""
-    return host.l3_kib.get(l3_of(core)) or 0
+    return host.l3_kib.get(core.l3_group) or 0

@@ -16,6 +16,7 @@ from typing import NamedTuple
 
 from vmplace.arithmetic import grouped
 from vmplace.capacity.free import FreeResources, Grade, grade
+from vmplace.capacity.pools import CpuPool
 from vmplace.host.bootargs import isolated_by, quiet_cpus
 from vmplace.host.model import Core
 from vmplace.idset import IdSet
@@ -42,7 +43,7 @@ class Region:
         by_zone = grouped(bins, problem.zone_of.__getitem__)
         self.zones = {z: tuple(by_zone[z]) for z in sorted(by_zone)}  # the bins in each zone
         self.grade = grade(problem.bins[bins[0]][0])
-        self.small_l3 = small_l3  # the VM asks for the largest L3, and some of these lack it
+        self.small_l3 = small_l3  # some of these are not in the L3 groups that the VM prefers
         cores = [core for b in bins for core in problem.bins[b]]
         self.cores = len(cores)
         kib = {(core.socket, core.node): problem.most_kib[node_of(core)] for core in cores}
@@ -51,7 +52,7 @@ class Region:
         self._node_kib = _running_totals({node: size for (_, node), size in kib.items()}.values())
         self._socket_cores = _running_totals(Counter(core.socket for core in cores).values())
         self._node_cores = _running_totals(Counter(core.node for core in cores).values())
-        self._l3_cores = _running_totals(Counter(map(cost.l3_of, cores)).values())
+        self._l3_cores = _running_totals(Counter(core.l3_group for core in cores).values())
 
     def fewest(self, vcpu_cores: int, helper_cores: int, kib: int) -> Score:
         """The fewest sockets, nodes and L3 groups that hold a VM, by taking the largest first."""
@@ -73,6 +74,12 @@ class Variant(NamedTuple):
     cores: int  # for its vCPUs
     cost: int  # of this kind of core
     fewest: Score
+    whole_bins: bool  # no other VM may have a core in its bins
+
+    @property
+    def grade(self) -> Grade:
+        """The grade of its cores."""
+        return self.region.grade
 
 
 @dataclass(eq=False)
@@ -99,14 +106,20 @@ class Problem:
     """Bins of cores in zones, bins of memory, and a demand for each VM."""
 
     def __init__(
-        self, free: FreeResources, vms: Sequence[ResolvedVm], groups: Sequence[Group] = ()
+        self,
+        free: FreeResources,
+        vms: Sequence[ResolvedVm],
+        groups: Sequence[Group] = (),
+        limit: float | None = None,
     ) -> None:
         self.free, self.host, self.groups = free, free.host, groups
         self.quiet = quiet_cpus(free.host)
-        self.bins = free.bins()
+        self.limit = limit  # the most floating vCPUs for each CPU of a mixed VM's pool
+        self.bins = free.bins(for_pools=any(vm.pool_vcpus for vm in vms))
+        self.sizes = [len(cores) for cores in self.bins]
         samples = [cores[0] for cores in self.bins]
         self._samples, self._bin_of = CoreIndex(samples), {c: b for b, c in enumerate(samples)}
-        self.l3 = list(map(cost.l3_of, samples))
+        self.l3 = [core.l3_group for core in samples]
         keys = [(node_of(core), core.socket, grade(core)) for core in samples]
         by_zone = grouped(range(len(keys)), keys.__getitem__)
         self.zones = [Zone(*key, tuple(bins)) for key, bins in sorted(by_zone.items())]
@@ -125,7 +138,7 @@ class Problem:
         # Shortcuts of the search hold only if no node spans sockets, if no L3 group spans zones,
         # or if no VM cares which zone it is in.
         self.whole_nodes = len({(zone.node, zone.grade) for zone in self.zones}) == len(self.zones)
-        self.private_l3 = len({(cost.l3_of(c), grade(c)) for c in samples}) == len(samples)
+        self.private_l3 = len({(c.l3_group, grade(c)) for c in samples}) == len(samples)
         self.symmetric = not groups and not any(map(_is_confined, vms))
         # Whether a VM's cost can only rise as it takes more bins of the same zones.
         self.l3_in_order = self.private_l3 or len(self.zones) == len(self.bins)
@@ -146,6 +159,17 @@ class Problem:
     def is_quiet(self, core: Core) -> bool:
         """Whether the kernel, or its command line, keeps the host's own work off a core."""
         return self._isolated.issuperset(core.cpus)
+
+    @cached_property
+    def pool_cpus(self) -> list[int]:
+        """For each bin, the CPUs that one of its cores would give a pool."""
+        return [len(set(cores[0].cpus) - self.host.isolated) for cores in self.bins]
+
+    @cached_property
+    def pool_bins(self) -> dict[CpuPool, list[int]]:
+        """The bins that could give each pool a core."""
+        pools = [CpuPool(node_of(cores[0]), cores[0].kind) for cores in self.bins]
+        return grouped((b for b, cpus in enumerate(self.pool_cpus) if cpus), pools.__getitem__)
 
     @cached_property
     def _isolated(self) -> IdSet:
@@ -192,13 +216,14 @@ class Problem:
         return min(map(min, rows)) if len(self.nodes) > 1 else 0
 
     def _regions_of(self, vm: ResolvedVm) -> list[Region]:
-        """Where a VM may go. With `largest_l3`, the bins that have it come first on their own."""
-        key, samples = (vm.confinement, vm.request.constraints.largest_l3), self._samples.cores
+        """Where a VM may go. The bins of the L3 groups that it prefers come first on their own."""
+        key = vm.confinement, vm.request.constraints.largest_l3, vm.own_l3
         if key not in self._regions:
-            best = allowed = [self._bin_of[core] for core in self._samples.allowed(vm)]
-            if vm.request.constraints.largest_l3 and allowed:
-                by_size = grouped(allowed, lambda b: cost.l3_kib(self.host, samples[b]))
-                best = by_size[max(by_size)]
+            samples, cores = self._samples.cores, self._samples.allowed(vm)
+            if vm.own_l3:
+                cores = [core for core in cores if core.l3_group not in self.free.used_l3]
+            allowed = [self._bin_of[core] for core in cores]
+            best = [self._bin_of[core] for core in cost.in_best_l3(vm, cores, self.free)]
             self._regions[key] = [
                 Region(self, bins, small_l3=choice is not best)
                 for choice in ([best] if best == allowed else [best, allowed])
@@ -232,7 +257,7 @@ class Problem:
             if cores + vm.helper_cores <= region.cores:
                 price = cost.of_cores(vm, kind, region.small_l3)
                 fewest = region.fewest(cores, vm.helper_cores, memory_kib + self.free.per_vm_kib)
-                variants.append(Variant(region, shape, cores, price, fewest))
+                variants.append(Variant(region, shape, cores, price, fewest, vm.own_l3))
         return variants
 
     def _least_cost(self, variant: Variant) -> int:
@@ -242,5 +267,6 @@ class Problem:
 
 
 def _is_confined(vm: ResolvedVm) -> bool:
-    largest_l3 = vm.request.constraints.largest_l3
-    return bool(vm.cpu_nodes or vm.affinities or largest_l3) or vm.unit is not None
+    """Whether zones or bins with equal room may still differ for a VM."""
+    by_l3 = vm.request.constraints.largest_l3 or vm.own_l3
+    return bool(vm.cpu_nodes or vm.affinities or by_l3 or vm.pool_vcpus) or vm.unit is not None

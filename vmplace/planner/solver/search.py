@@ -55,7 +55,7 @@ def search(problem: Problem, trial: bool = False) -> tuple[Solution, Work]:
     A `trial` stops as soon as every VM has a place.
     """
     searcher = _Search(problem)
-    proven = searcher.run(trial)
+    proven = searcher.run(trial) and searcher.state.pools.exact
     return searcher.best, Work(proven, searcher.state.steps)
 
 
@@ -95,7 +95,7 @@ class _Search:
         """Whether a VM has few places to choose from, so that it should choose first."""
         demand = self.demands[vm]
         few = sum(len(variant.region.zones) for variant in demand.variants) < len(self.zones)
-        return bool(demand.vm.affinities or demand.groups or few)
+        return bool(demand.vm.affinities or demand.groups or demand.vm.own_l3 or few)
 
     def _find_solo_costs(self) -> tuple[bool, bool]:
         """Step 1. Returns whether all these costs are certain, and whether some VM cannot fit."""

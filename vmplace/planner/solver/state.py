@@ -10,12 +10,12 @@ from vmplace.capacity.flow import BinFlow, Draw
 from vmplace.capacity.free import clash
 from vmplace.planner.request.shape import memory_unit
 from vmplace.planner.solver import cost
+from vmplace.planner.solver.beside import Need, PoolDraws, needs_beside
 from vmplace.planner.solver.problem import Demand, Problem, Variant
 
 _FULL = 1 << 20  # the load of a zone whose cores, or whose memory, are all in use
 
 Ceiling = Callable[[], int]  # the cost to stay under, which falls as better placements are found
-Need = tuple[int, tuple[int, ...], int]  # an amount, the bins that may give it, and its unit
 
 
 class NodeMinimum(NamedTuple):
@@ -58,7 +58,8 @@ class SearchState:
 
     def __init__(self, problem: Problem) -> None:
         self.problem, zones, free = problem, problem.zones, problem.free
-        self.cores = BinFlow([len(cores) for cores in problem.bins])
+        self.cores = BinFlow(problem.sizes)
+        self.pools = PoolDraws(problem, self.cores)
         self.memory = free.memory_bins(problem.nodes, problem.pages).flow
         self.candidates: dict[int, Candidate] = {}  # of the VMs that have a place
         self._draws: dict[int, tuple[list[Draw], list[Draw]]] = {}  # of their cores and memory
@@ -93,8 +94,11 @@ class SearchState:
         return claimable[bins[0]] if len(bins) == 1 else claimable[bins[0]] + claimable[bins[1]]
 
     def bins_with_room(self, at: ZoneSet, zone: int) -> list[int]:
-        """The bins of one of its zones from which a VM could get a core."""
-        return [b for b in at.variant.region.zones[zone] if self.cores.claimable[b]]
+        """The bins of one of its zones from which a VM could get a core, or all if it must."""
+        bins, claimable = at.variant.region.zones[zone], self.cores.claimable
+        if at.variant.whole_bins:
+            return [b for b in bins if claimable[b] == self.problem.sizes[b]]
+        return [b for b in bins if claimable[b]]
 
     def zones_of(self, vm: int) -> tuple[int, ...]:
         """The zones that a VM is in, if it has a place."""
@@ -145,8 +149,11 @@ class SearchState:
         memory = self.memory.take_all(self._memory_needs(demand, candidate.zone_set))
         if memory is None:
             return False
-        cores = self.cores.take_all(core_needs(demand, candidate, self.cores.claimable))
-        if cores is None:
+        needs = core_needs(candidate, self.cores.claimable)
+        needs += needs_beside(self.problem, demand.vm, candidate.zone_set.variant, candidate.bins)
+        cores = self.cores.take_all(needs)
+        if cores is None or not self.pools.add(demand.vm, candidate.zone_set.zones):
+            self.cores.give_back(*cores or ())
             self.memory.give_back(*memory)
             return False
         self.candidates[vm], self._draws[vm] = candidate, (cores, memory)
@@ -162,6 +169,7 @@ class SearchState:
         candidate, (cores, memory) = self.candidates.pop(vm), self._draws.pop(vm)
         self.memory_may_shift.discard(vm)
         self.cores.give_back(*cores)
+        self.pools.remove(self.problem.demands[vm].vm, candidate.zone_set.zones)
         self.memory.give_back(*memory)
         self._count(self.problem.demands[vm], candidate.zone_set, -1)
         for z in candidate.zone_set.zones:
@@ -208,8 +216,8 @@ class SearchState:
                 self._group_use[number][getattr(zone, problem.groups[number].level)] += sign
 
 
-def core_needs(demand: Demand, candidate: Candidate, claimable: Sequence[int] = ()) -> list[Need]:
-    """Each node's minimum, then the rest of the cores from any node, then the helpers' cores.
+def core_needs(candidate: Candidate, claimable: Sequence[int] = ()) -> list[Need]:
+    """The cores of a VM's vCPUs: each node's minimum, then the rest from any node.
 
     Given what the bins have, a node's minimum rises to what the other nodes cannot hold.
     """
@@ -224,7 +232,4 @@ def core_needs(demand: Demand, candidate: Candidate, claimable: Sequence[int] = 
         needs = [(size, bins, 1) for size, bins in zip(sizes, by_node, strict=True)]
         if total > sum(sizes):
             needs.append((total - sum(sizes), tuple(b for bins in candidate.bins for b in bins), 1))
-    if demand.vm.helper_cores:
-        anywhere = tuple(b for z in at.zones for b in at.variant.region.zones[z])
-        needs.append((demand.vm.helper_cores, anywhere, 1))
     return needs

@@ -23,6 +23,7 @@ from vmplace.model.request import Spec, VmRequest
 from vmplace.model.state import HostState
 from vmplace.notice import Notice
 from vmplace.planner.plan import spanning_if_needed, try_plan
+from vmplace.planner.request.style import with_style
 from vmplace.xmlparse import Element
 
 if TYPE_CHECKING:
@@ -97,7 +98,9 @@ def arrival_of(departure: "Departure", source: Host, state: HostState, plan: Pla
 
 def _request(root: Element, host: Host, forget: tuple[str, ...]) -> VmRequest:
     domain = read_domain(root, "the domain")
-    return adopt(root, replace(as_it_is(host, domain), forget=forget, keep_topology=True), domain)
+    asked = replace(as_it_is(host, domain), forget=forget, keep_topology=True)
+    request = adopt(root, asked, domain)
+    return with_style(request, host, request.cpus)
 
 
 def _with_stored_intent(departure: "Departure") -> Element:
@@ -116,4 +119,5 @@ def _shape(request: VmRequest, host: Host) -> object:
     at = request.current
     assert at is not None
     cells = [(cell.vcpus, cell.memory_kib, page_size(host, cell)) for cell in at.cells]
-    return cells, at.guest_numa, at.seen_topology, set(at.iothreads), at.locked, at.realtime_vcpus
+    vcpus = at.seen_topology, at.realtime_vcpus, request.shared_vcpus, request.core_pins
+    return cells, at.guest_numa, vcpus, set(at.iothreads), at.locked

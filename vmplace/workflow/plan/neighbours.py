@@ -22,6 +22,7 @@ from vmplace.inventory.source import RawInventory
 from vmplace.inventory.state import Inventory
 from vmplace.model.plan import Plan, PlannedVm
 from vmplace.model.request import NO_HUGE_PAGES, Spec, VmRequest
+from vmplace.model.state import ExistingDomain
 from vmplace.model.stated import lift_hint
 from vmplace.notice import Notice
 from vmplace.phrases import name_list
@@ -147,7 +148,7 @@ def try_among(inventory: Inventory, spec: Spec, may_move: Sequence[VmRequest]) -
 def _try(inventory: Inventory, spec: Spec, may_move: Sequence[VmRequest]) -> Plan | Shortfall:
     state = inventory.state
     ours = (d for d in state.domains if d.holds_resources and d.stored.placed_by_vmplace)
-    under_way = movable_requests(inventory, (domain.name for domain in ours if domain.edits))
+    under_way = movable_requests(inventory, (d.name for d in ours if d.edits or _is_mixed(d)))
 
     def plan(spec: Spec) -> Plan | Shortfall:
         settled, spec, sure = with_choices(state, spec)
@@ -157,6 +158,10 @@ def _try(inventory: Inventory, spec: Spec, may_move: Sequence[VmRequest]) -> Pla
         return replace(found, proven=found.proven and sure)
 
     return spanning_if_needed(plan, spec)
+
+
+def _is_mixed(domain: ExistingDomain) -> bool:
+    return domain.pool_makes_way and bool(domain.dedicated)
 
 
 def may_make_way(inventory: Inventory, move_others: bool) -> list[VmRequest]:

@@ -44,7 +44,7 @@ class Statements:
         state = replace(state, domains=tuple(domains))
         # vmplace's own shared VMs give up cores of their pools to new VMs, as they always do.
         holding = (d for d in state.domains if d.name in self.stated and d.holds_resources)
-        fixed = {domain.name for domain in holding if domain.stored.cpu_policy != "shared"}
+        fixed = {domain.name for domain in holding if not domain.pool_makes_way}
         return Inventory(state.with_held(fixed), {**self.present.definitions, **roots})
 
     def added_to(self, plan: Plan, fulfilled: Inventory) -> Plan:
