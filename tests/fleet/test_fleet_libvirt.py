@@ -150,3 +150,20 @@ def test_the_guide(hosts, tmp_path):
     subprocess.run(["bash", "-ec", script], cwd=tmp_path, env=env, check=True)
     running = [[d.name() for d in host.raw.listAllDomains() if d.isActive()] for host in hosts]
     assert sorted(running) == [["web1"], ["web2"]]
+
+
+@pytest.mark.libvirt
+def test_libvirts_verdict_on_a_cpu_model_counts_for_a_host_with_a_connection(
+    run, hosts, tmp_path, monkeypatch
+):
+    """Only a host with KVM compares CPUs, so the verdict itself is a stand-in."""
+    facts = "vmplace.hypervisor.migration.facts"
+    monkeypatch.setattr(f"{facts}.machine_refusal", lambda connection, root: None)
+    monkeypatch.setattr(f"{facts}.cpu_refusal", lambda connection, root: "too old")
+    guests = Path(__file__).parents[1] / "startable/guests/fleet-cpu"
+    text = (guests / "db.xml").read_text().replace("<vendor>Intel</vendor>", "")
+    (tmp_path / "db.xml").write_text(text)
+    paper = {"name": "kvm1", "host": str(guests / "kvm1.xml"), "existing": "db.xml"}
+    size = "--vcpus", "1", "--memory", "128M", "--cpus", "shared", "--format", "json"
+    losses = json.loads(run("capacity", *size, more=[paper]).stdout)["losses"]
+    assert [loss["host"] for loss in losses if "too old" in (loss["reason"] or "")] == ["kvm1"]

@@ -203,3 +203,15 @@ def test_a_host_absorbs_only_guests_that_its_cpu_can_run(case, old, new, absorbe
     options = "--vcpus", 2, "--memory", "2G", "--fleet", "fleet.yaml", "--format", "json"
     losses = json.loads(guest.run("capacity", *options).stdout)["losses"]
     assert {loss["host"]: loss["absorbed"] for loss in losses} == {"kvm1": absorbed, "kvm2": True}
+
+
+def test_a_new_vm_goes_only_to_a_host_that_can_run_its_base(case):
+    guest = case("fleet-cpu")
+    cpu = "<cpu><model>Icelake-Server</model></cpu>"
+    Path("base.xml").write_text(f"<domain type='kvm'><os><type>hvm</type></os>{cpu}</domain>")
+    Path("spec.yaml").write_text("vms: [{name: app, vcpus: 2, memory: 2GiB, base: base.xml}]")
+    options = "spec.yaml", "--fleet", "fleet.yaml"
+    hosts = json.loads(guest.run("capacity", *options, "--format", "json").stdout)["hosts"]
+    assert [host["limit"] for host in hosts] == ["cores", "unsuitable"]
+    guest.run("plan", *options, "--out-dir", "out")
+    assert Path("out/kvm1/app.xml").exists()

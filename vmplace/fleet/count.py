@@ -1,12 +1,12 @@
 """How many more VMs of one size a host takes, and whether a fleet could do without a host."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
 from vmplace.arithmetic import largest
 from vmplace.errors import DoesNotFitError, InputError
-from vmplace.fleet.choose import Planner, choose_hosts, plan_on, room_of
+from vmplace.fleet.choose import Planner, Veto, choose_hosts, plan_on, room_of
 from vmplace.limits import MAX_VMS
 from vmplace.model.fleet import Fleet, FleetHost
 from vmplace.model.plan import Plan
@@ -44,7 +44,9 @@ class Loss:
     reason: str | None = None
 
 
-def count_on(host: FleetHost, spec: Spec, planner: Planner = plan_on) -> HostCount:
+def count_on(
+    host: FleetHost, spec: Spec, planner: Planner = plan_on, veto: Veto | None = None
+) -> HostCount:
     """The number of VMs of the spec's one entry that the planner places, where one more fails."""
     (entry,) = spec.vms
     room = room_of(host.state, replace(spec, vms=(), groups=()))
@@ -52,6 +54,8 @@ def count_on(host: FleetHost, spec: Spec, planner: Planner = plan_on) -> HostCou
     none = HostCount(host.name, 0, "closed", cores, room.all_kib)
     if host.closed:
         return none
+    if why := veto and veto(entry, host):
+        return replace(none, limit="unsuitable", detail=why)
     try:
         need = room.need(entry, spec.vcpus_per_cpu)
     except InputError as error:
@@ -85,27 +89,17 @@ def loss_of(
     vms: Sequence[VmRequest],
     settings: Spec,
     planner: Planner,
-    obstacles: Mapping[str, Mapping[str, str]],
+    veto: Veto | None,
 ) -> Loss:
-    """Whether `vms`, which stand for a host's domains, could all start on the other hosts.
-
-    `obstacles` says why a VM cannot run on a host, by the names of the VM and then of the host.
-    """
+    """Whether `vms`, which stand for a host's domains, could all start on the other hosts."""
     if bound := tuple(vm.name for vm in vms if vm.devices.hostdevs):
         reason = f"{count_of(len(bound), 'VM')} cannot leave the host's passed-through devices"
         return Loss(host.name, len(vms), False, True, bound, reason)
     if not vms:
         return Loss(host.name, 0, True, True)
     spec = replace(settings, vms=tuple(vms))
-
-    def veto(vm: VmRequest, other: FleetHost) -> str | None:
-        return obstacles[vm.name].get(other.name)
-
-    barred = any(obstacles[vm.name].keys() - {host.name} for vm in vms)  # a veto slows the search
     moving = {vm.name for vm in vms}
-    choice = choose_hosts(
-        fleet, spec, moving=moving, veto=veto if barred else None, planner=planner
-    )
+    choice = choose_hosts(fleet, spec, moving=moving, veto=veto, planner=planner)
     if not choice.left_out:
         return Loss(host.name, len(vms), True, True)
     reason = choice.error().message

@@ -61,7 +61,7 @@ def test_a_pool_shrinks_for_a_dedicated_vm_and_grows_when_that_is_gone(plan, vmp
     assert cpus(vms["web"]) == whole - cpus(vms["db"])
     assert vms["web"]["makes_way"]
     assert "its pool shrinks" in vms["web"]["reasons"][0]
-    assert "0 errors" in vmplace("audit", "o", "--host", host, status=1).output  # no topoext
+    vmplace("audit", "o", "--host", host)
 
     again = plan(host, None, "--domain", "o/db.xml")
     assert list(again) == ["db"]

@@ -15,7 +15,7 @@ from vmplace.model.fleet import Fleet, FleetHost
 from vmplace.model.request import Existing, Spec, VmRequest
 from vmplace.notice import Notice
 from vmplace.planner.moves.domains import present_policy
-from vmplace.workflow.plan.cpus import cpu_obstacles
+from vmplace.workflow.plan.cpus import veto_of_bases, vetoes_of_domains
 from vmplace.workflow.plan.fleet import HostPlanner, read_fleet_for, spec_data
 from vmplace.workflow.plan.inputs import PlanInputs, spec_from
 from vmplace.workflow.plan.neighbours import with_originals
@@ -66,16 +66,17 @@ def measure_capacity(inputs: PlanInputs, fleet_file: Path | None) -> Capacity:
     spec, originals = with_originals(spec, {})
     spec = _under_free_name(spec, fleet)
     planner = HostPlanner(inventories, originals, inputs.move_others)
+    veto = veto_of_bases(found, spec, originals) if fleet_file else None
     counts = []
     for host in fleet.hosts:
         try:
-            counts.append(count_on(host, spec, planner.finished))
+            counts.append(count_on(host, spec, planner.finished, veto))
         except VmplaceError as error:
             raise on_host(host.name, error) from error
     settings = replace(spec, vms=(), groups=())
     checked = None
     if fleet_file:
-        unfit = cpu_obstacles(found)
+        vetoes = vetoes_of_domains(found)
         checked = tuple(
             loss_of(
                 fleet,
@@ -83,7 +84,7 @@ def measure_capacity(inputs: PlanInputs, fleet_file: Path | None) -> Capacity:
                 _restarted(inventories[host.name]),
                 settings,
                 planner.bare,
-                unfit[host.name],
+                vetoes[host.name],
             )
             for host in fleet.hosts
         )

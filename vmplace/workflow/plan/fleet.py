@@ -24,6 +24,7 @@ from vmplace.phrases import listed, some_names
 from vmplace.planner.intent import Memberships, memberships_after
 from vmplace.planner.nofit.shortfall import Shortfall
 from vmplace.planner.request.naming import with_existing_names
+from vmplace.workflow.plan.cpus import veto_of_bases
 from vmplace.workflow.plan.definitions import is_on_connection
 from vmplace.workflow.plan.holds import Holds, holds_of
 from vmplace.workflow.plan.inputs import PlanInputs, spec_from
@@ -56,7 +57,10 @@ def plan_fleet(inputs: PlanInputs, path: Path) -> FleetPlan:
         inputs.move_others,
         memberships_after(fleet.as_one, spec, names),
     )
-    choice = choose_hosts(fleet, spec, planner=planner.finished, move_others=inputs.move_others)
+    veto = veto_of_bases(found, spec, originals)
+    choice = choose_hosts(
+        fleet, spec, veto=veto, planner=planner.finished, move_others=inputs.move_others
+    )
     if choice.left_out:
         raise choice.error(may_ignore_stopped=True)
     everywhere = {n: root for i in found.inventories.values() for n, root in i.definitions.items()}
