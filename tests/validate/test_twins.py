@@ -234,5 +234,5 @@ def test_a_saved_plan_stands_for_the_guests_that_apply_started(validate, vmplace
     vmplace("plan", *ONE, "-c", embed.uri, "--out-dir", tmp_path / "out")
     plan = tmp_path / "out/plan.json"
     vmplace("apply", plan, "-c", embed.uri, "--yes", "--start")
-    assert Code("slows-guest") in validate(plan, status=2).stderr
-    assert Code("slows-guest") not in validate(plan, "--twin", status=2).stderr
+    assert Code("runs-in-guest") in validate(plan, status=2).stderr
+    assert Code("runs-in-guest") not in validate(plan, "--twin", status=2).stderr

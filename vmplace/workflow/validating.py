@@ -225,5 +225,5 @@ def _warnings(
     entered = [subject.running.name for subject in subjects if subject.running]
     for name in entered:
         text = f'the benchmark will run inside the running VM "{name}", on all of its CPUs'
-        yield Notice("slows-guest", text, name)
+        yield Notice("runs-in-guest", text, name)
     yield from core_owners(host, cpus, (g for g in guests.values() if g.name not in entered))
