@@ -10,7 +10,7 @@ from vmplace.arithmetic import grouped, split
 from vmplace.host.bootargs import default_page_kib
 from vmplace.host.model import Host, Pages
 from vmplace.idset import EMPTY, IdSet
-from vmplace.model.placement import DEFAULT_HUGE_PAGES, Cell, Placement
+from vmplace.model.placement import DEFAULT_HUGE_PAGES, Cell, MemoryDemand, Placement
 
 MemoryUse = Counter[tuple[int, int]]  # KiB by node and huge page size; ordinary pages have size 0
 MemoryClaims = Counter[tuple[IdSet, int]]  # likewise, by the set of nodes that it may be on
@@ -47,14 +47,14 @@ def memory_claims(host: Host, placements: Iterable[Placement], per_vm_kib: int =
 def claims_of(host: Host, placement: Placement, per_vm_kib: int = 0) -> MemoryClaims:
     """The `memory_claims` of one placement."""
     claims: MemoryClaims = Counter()
-    for cell in placement.cells:
-        page_kib = page_size(host, cell)
-        if nodes := confining_nodes(host, cell):
-            claims[nodes, page_kib] += cell.memory_kib
+    for demand in placement.demands:
+        page_kib = page_size(host, demand)
+        if nodes := confining_nodes(host, demand):
+            claims[nodes, page_kib] += demand.memory_kib
             continue
-        likely = _likely_nodes(host, placement, cell)
-        sizes = [1 if cell.mode == "interleave" else host.node[n].memory_kib or 1 for n in likely]
-        for node, kib in zip(likely, split(cell.memory_kib, sizes, page_kib or 1), strict=True):
+        likely, even = _likely_nodes(host, placement, demand), demand.mode == "interleave"
+        sizes = [1 if even else host.node[node].memory_kib or 1 for node in likely]
+        for node, kib in zip(likely, split(demand.memory_kib, sizes, page_kib or 1), strict=True):
             claims[frozenset([node]), page_kib] += kib
     used = sorted(EMPTY.union(*(nodes for nodes, _ in +claims))) if per_vm_kib else []
     for node, kib in zip(used, split(per_vm_kib, [1] * len(used)), strict=True):
@@ -91,22 +91,23 @@ def is_hooked(host: Host, placement: Placement) -> bool:
     return bool(needed) and all(made.get((p.node, p.page_kib), 0) >= p.count for p in needed)
 
 
-def _likely_nodes(host: Host, placement: Placement, cell: Cell) -> list[int]:
-    nodes: IdSet = frozenset(node for node in cell.nodes if node in host.node)
+def _likely_nodes(host: Host, placement: Placement, demand: MemoryDemand) -> list[int]:
+    nodes: IdSet = frozenset(node for node in demand.nodes if node in host.node)
     if not nodes:
-        pins = {placement.pins[vcpu] for vcpu in cell.vcpus} or {placement.cpus}
+        vcpus = placement.cells[demand.cell].vcpus
+        pins = {placement.pins[vcpu] for vcpu in vcpus} or {placement.cpus}
         nodes = host.nodes_of(EMPTY.union(*pins)) or frozenset(host.node_cores or host.node)
     return sorted({host.memory_node(node) for node in nodes})
 
 
-def page_size(host: Host, cell: Cell) -> int:
-    """A cell's huge page size, or 0."""
-    return default_page_kib(host) if cell.page_kib == DEFAULT_HUGE_PAGES else cell.page_kib or 0
+def page_size(host: Host, memory: Cell | MemoryDemand) -> int:
+    """The size of the huge pages that this memory is on, or 0."""
+    return default_page_kib(host) if memory.page_kib == DEFAULT_HUGE_PAGES else memory.page_kib or 0
 
 
-def confining_nodes(host: Host, cell: Cell) -> IdSet:
-    """The nodes that a cell's memory cannot leave. Preferred and interleaved memory spills."""
-    return cell.nodes & host.memory_nodes if cell.mode in ("strict", "restrictive") else EMPTY
+def confining_nodes(host: Host, memory: Cell | MemoryDemand) -> IdSet:
+    """The nodes that this memory cannot leave. Preferred and interleaved memory spills."""
+    return memory.nodes & host.memory_nodes if memory.mode in ("strict", "restrictive") else EMPTY
 
 
 def overcommitted(
@@ -117,10 +118,10 @@ def overcommitted(
     Ordinary pages must fit outside the pools of huge pages, and all memory in the whole nodes.
     """
     bound = [
-        (cell.huge, Claim(name, nodes, cell.memory_kib, name in dormant))
+        (demand.huge, Claim(name, nodes, demand.memory_kib, name in dormant))
         for name, placement in placements.items()
-        for cell in placement.cells
-        if (nodes := confining_nodes(host, cell))
+        for demand in placement.demands
+        if (nodes := confining_nodes(host, demand))
     ]
     sizes = {node.id: node.memory_kib or 0 for node in host.nodes}
     outside_pools = {node.id: max(0, sizes[node.id] - node.pooled_kib) for node in host.nodes}

@@ -106,11 +106,11 @@ def bound_shortages(
         room[pages.page_kib][pages.node] -= pages.count * pages.page_kib
     claims = defaultdict(list)
     for placements, off in ((active, False), (dormant, True)):
-        for name, cell in (
-            (p.name, cell) for p in placements if not is_hooked(host, p) for cell in p.cells
-        ):
-            if nodes := confining_nodes(host, cell):
-                claims[page_size(host, cell)].append(Claim(name, nodes, cell.memory_kib, off))
+        for at in (at for at in placements if not is_hooked(host, at)):
+            for demand in at.demands:
+                if nodes := confining_nodes(host, demand):
+                    claim = Claim(at.name, nodes, demand.memory_kib, off)
+                    claims[page_size(host, demand)].append(claim)
     for page_kib, group in claims.items():
         yield from ((page_kib, short) for short in shortages(group, room[page_kib]))
 

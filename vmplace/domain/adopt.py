@@ -40,6 +40,8 @@ def adopt(root: Element, request: VmRequest, domain: Domain | None = None) -> Vm
     """
     domain = domain or read_domain(root, request.domain or request.name)
     current, record = domain.placement, read_record(root)
+    if request.memory_kib == current.most_kib:  # as `export` and `<memory>` state virtio-mem
+        request = replace(request, memory_kib=None)
     if record.realtime and "realtime" in request.forget:  # vmplace set these, so it lifts them
         current = replace(current, realtime_vcpus=EMPTY, locked=False)
         domain = replace(domain, placement=current)

@@ -7,7 +7,7 @@ from vmplace.domain.pci import read_device_cells
 from vmplace.domain.record import read_record
 from vmplace.idset import EMPTY, IdSet
 from vmplace.limits import MAX_NODES, MAX_VCPUS
-from vmplace.model.placement import Cell, MemoryMode, Placement, Topology
+from vmplace.model.placement import Cell, MemoryDevice, MemoryMode, Placement, Topology
 from vmplace.xmlparse import Element
 
 REALTIME_SCHEDULERS = ("fifo", "rr")
@@ -68,6 +68,15 @@ def cell_elements(root: Element) -> list[Element]:
             raise malformed(cell, f"repeats id {i}", "number the cells from 0, without gaps")
         by_id[i] = cell
     return [by_id[i] for i in range(len(cells))]
+
+
+def memory_devices(root: Element, cells: int) -> list[list[Element]]:
+    """The DIMMs and virtio-mem devices that are plugged into each of this many guest cells."""
+    plugged: list[list[Element]] = [[] for _ in range(cells)]
+    for device in root.iterfind("devices/memory"):
+        if device.get("model") not in _NOT_RAM:
+            plugged[target_cell(device, cells)].append(device)
+    return plugged
 
 
 def target_cell(device: Element, cells: int) -> int:
@@ -139,29 +148,48 @@ def _topology(element: Element | None) -> Topology | None:
 
 def _cells(root: Element, count: int) -> tuple[Cell, ...]:
     elements = cell_elements(root)
-    sizes = _cell_sizes(root, elements)
+    sizes = [size_kib(cell, "memory") for cell in elements] or [_flat_kib(root)]
     vcpus = _cell_vcpus(elements, count)
     bindings = _bindings(root, len(elements))
     pages = _page_sizes(root, len(sizes))
     distances = _distances(elements) or [()] * len(sizes)
-    return tuple(
-        Cell(vcpus[i], sizes[i], *bindings[i], pages[i], distances[i]) for i in range(len(sizes))
-    )
+    plugged, cells = memory_devices(root, len(sizes)), []
+    for i, (nodes, mode) in enumerate(bindings):
+        devices = tuple(_memory_device(root, device, nodes) for device in plugged[i])
+        kib = sizes[i] + sum(device.memory_kib for device in devices)
+        cells.append(Cell(vcpus[i], kib, nodes, mode, pages[i], distances[i], devices))
+    return tuple(cells)
 
 
-def _cell_sizes(root: Element, cells: list[Element]) -> list[int]:
-    """Each cell's size with its memory devices. With cells, libvirt ignores `<memory>`."""
-    if not cells:
-        memory = root.find("memory")
-        if memory is None or (total := size_kib(memory)) == 0:
-            raise malformed(root, "has no memory", "give its size in a <memory> element")
-        return [total]
-    sizes = [size_kib(cell, "memory") for cell in cells]
-    for device in root.iterfind("devices/memory"):
-        size = device.find("target/size")
-        if size is not None and device.get("model") not in _NOT_RAM:
-            sizes[target_cell(device, len(cells))] += size_kib(size)
-    return sizes
+def _flat_kib(root: Element) -> int:
+    """A flat guest's size without its memory devices. With cells, libvirt ignores `<memory>`."""
+    memory = root.find("memory")
+    if memory is None or (total := size_kib(memory)) == 0:
+        raise malformed(root, "has no memory", "give its size in a <memory> element")
+    devices = (_size_at(device, "target/size") for device in memory_devices(root, 1)[0])
+    return max(total - sum(devices), 0)
+
+
+def _memory_device(root: Element, device: Element, cell_nodes: IdSet) -> MemoryDevice:
+    """A memory device. Of virtio-mem, what is requested counts, or more if the guest keeps more."""
+    size = present = _size_at(device, "target/size")
+    if device.get("model") == "virtio-mem":
+        present = min(size, max(_size_at(device, f"target/{t}") for t in ("requested", "current")))
+    mask, page = device.find("source/nodemask"), _size_at(device, "source/pagesize")
+    nodes = EMPTY if mask is None else ids(mask, None)
+    own_page = (_huge_or_none(root, page) or 0) if page else None
+    return MemoryDevice(present, size - present, EMPTY if nodes == cell_nodes else nodes, own_page)
+
+
+def _size_at(parent: Element, path: str) -> int:
+    element = parent.find(path)
+    return 0 if element is None else size_kib(element)
+
+
+def _huge_or_none(root: Element, page_kib: int) -> int | None:
+    """A page size, or None if it is the system's own, by which libvirt means ordinary pages."""
+    power = (attribute(root, "os/type", "arch") or "").startswith("ppc64")
+    return None if page_kib == 4 or (power and page_kib == 64) else page_kib
 
 
 def _cell_vcpus(cells: list[Element], count: int) -> list[IdSet]:
@@ -205,9 +233,9 @@ def _page_sizes(root: Element, cells: int) -> list[int | None]:
         return [None] * cells
     pages = hugepages.findall("page")
     rest = None if pages else 0
-    named: dict[int, int] = {}
+    named: dict[int, int | None] = {}
     for page in pages:
-        size, targets = size_kib(page, "size"), ids(page, "nodeset")
+        size, targets = _huge_or_none(root, size_kib(page, "size")), ids(page, "nodeset")
         if max(targets, default=0) >= cells:
             raise malformed(page, f"names cell {max(targets)}, which the guest does not have")
         named |= dict.fromkeys(targets, size)

@@ -52,10 +52,11 @@ def choice(entry: Element, name: str, choices: tuple[str, ...]) -> Any:
     return value
 
 
-def ids(element: Element | None, name: str) -> IdSet:
-    """The set of CPUs, nodes or cells in an attribute; empty if there is no such attribute."""
-    if element is None or (text := element.get(name)) is None:
+def ids(element: Element | None, name: str | None) -> IdSet:
+    """The set of CPUs, nodes or cells in an attribute or the text; empty if that is absent."""
+    if element is None or (text := element.get(name) if name else text_of(element)) is None:
         return EMPTY
+    name = name or "list"
     try:
         found = _cached_ids(text)
     except InputError as error:

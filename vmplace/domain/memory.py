@@ -1,10 +1,12 @@
 """Writing a guest's memory: its size, its host nodes and what backs it."""
 
+from itertools import chain, repeat
+
 from vmplace.domain.edit import add, assign, ensure, prune, remove, set_size
-from vmplace.domain.effective import is_xen, target_cell
+from vmplace.domain.effective import is_xen, memory_devices
 from vmplace.domain.fields import attribute, size_kib
 from vmplace.domain.read import has_shared_memory, vhostuser_devices
-from vmplace.idset import format_ids
+from vmplace.idset import EMPTY, IdSet, format_ids
 from vmplace.model.placement import Placement
 from vmplace.xmlparse import Element
 
@@ -21,18 +23,17 @@ def place_size(root: Element, old: Placement, new: Placement) -> None:
 
 
 def bind_memory(root: Element, old: Placement, new: Placement) -> None:
-    """Write `<numatune>`, and move memory devices that name host nodes with their cells."""
-    for device in root.iterfind("devices/memory"):
-        nodemask = device.find("source/nodemask")
-        if nodemask is not None and device.get("model") != "sgx-epc":
-            nodemask.text = format_ids(new.cells[target_cell(device, len(new.cells))].nodes)
-            remove([] if nodemask.text else [nodemask])
-            prune(device, "source")
+    """Write `<numatune>`, and the host nodes of each memory device that names any."""
+    for cell, elements in zip(new.cells, memory_devices(root, len(new.cells)), strict=True):
+        own_nodes = chain((device.nodes for device in cell.devices), repeat(EMPTY))
+        for element, own in zip(elements, own_nodes, strict=False):
+            if own or element.find("source/nodemask") is not None:
+                _set_nodemask(element, own or cell.nodes)
     if _bindings(new) == _bindings(old):
         return
     numatune = ensure(root, "numatune")
     remove(numatune.iterchildren("memory", "memnode"))
-    mode, nodes = new.cells[0].mode, new.memory_nodes
+    mode, nodes = new.cells[0].mode, EMPTY.union(*(cell.nodes for cell in new.cells))
     alike = all(cell.nodes and cell.mode == mode for cell in new.cells)
     several = new.guest_numa and len(new.cells) > 1
     if new.automatic:
@@ -75,8 +76,15 @@ def drop_balloon(root: Element, placement: Placement) -> None:
         add(ensure(root, "devices"), "memballoon", model="none")
 
 
-def _bindings(placement: Placement) -> object:
-    return [(cell.nodes, cell.mode) for cell in placement.cells], placement.automatic
+def _set_nodemask(device: Element, nodes: IdSet) -> None:
+    ensure(device, "source/nodemask").text = format_ids(nodes)
+    remove([] if nodes else device.findall("source/nodemask"))
+    prune(device, "source")
+
+
+def _bindings(at: Placement) -> object:
+    """All that decides `<numatune>`. Only a guest that is told of cells may have a `<memnode>`."""
+    return [(cell.nodes, cell.mode) for cell in at.cells], at.automatic, at.guest_numa
 
 
 def _set_flag(root: Element, tag: str, on: bool) -> None:

@@ -5,7 +5,7 @@ from lxml import etree
 from vmplace.domain.edit import add, assign, ensure, remove
 from vmplace.domain.fields import attribute, number
 from vmplace.host.model import Tsc
-from vmplace.model.saving import HOST_DEVICE, INVARIANT_TSC, XEN_CELLS
+from vmplace.model.saving import CONFIDENTIAL, HOST_DEVICE, INVARIANT_TSC, XEN_CELLS
 from vmplace.xmlparse import Element
 
 # USB devices are unplugged for a save, and so is a NIC that is teamed with a virtio one.
@@ -25,10 +25,16 @@ def save_blockers(root: Element) -> tuple[str, ...]:
         INVARIANT_TSC: _has_hosts_tsc(root),
         HOST_DEVICE: _HOST_DEVICES(root),
         XEN_CELLS: root.get("type") == "xen" and root.xpath("cpu/numa/cell"),
+        CONFIDENTIAL: is_confidential(root),
         "shared memory that it is not the master of": _PEER_MEMORY(root),
         "a transient disk": _TRANSIENT_DISKS(root),
     }
     return tuple(name for name, found in blockers.items() if found)
+
+
+def is_confidential(root: Element) -> bool:
+    """Whether the host cannot read the guest's memory, as with AMD SEV or Intel TDX."""
+    return root.find("launchSecurity") is not None
 
 
 def fixed_tsc_hz(root: Element) -> int | None:

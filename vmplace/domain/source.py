@@ -66,7 +66,7 @@ def _memfd_stays(root: Element, new: Placement, record: Record, host: Host) -> b
         return False
     if has_own_memfd(root, record):
         return True
-    sizes = {cell.page_kib for cell in new.cells if cell.page_kib is not None}
+    sizes = {demand.page_kib for demand in new.demands if demand.page_kib is not None}
     return host.security_driver is not None and not all(_mounted(host, kib) for kib in sizes)
 
 

@@ -30,7 +30,10 @@ HOST = Layout(
 _PLACEMENT = Layout(
     "name pins cells guest_numa topology disabled emulator iothreads realtime_vcpus locked",
     "preallocated floating automatic shares cache_passthrough device_cells core_pins own_l3",
-    cells=Layout("vcpus memory_kib nodes mode page_kib distances"),
+    cells=Layout(
+        "vcpus memory_kib nodes mode page_kib distances devices",
+        devices=Layout("memory_kib growth_kib nodes page_kib"),
+    ),
     topology=Layout("sockets dies clusters cores threads"),
 )
 _REQUEST = Layout(

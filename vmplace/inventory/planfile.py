@@ -83,7 +83,9 @@ def _vm_faults(vm: PlannedVm, plan: Plan) -> Iterator[str]:
         yield "lacks the fingerprint of its definition"
     if not 1 <= vcpus <= MAX_VCPUS or not cells:
         yield "has no memory, or an impossible number of vCPUs"
-    if any(not 0 <= c.memory_kib <= MAX_SIZE_KIB or (c.page_kib or 0) < 0 for c in cells):
+    if any(min(d.memory_kib, d.growth_kib, d.page_kib or 0) < 0 for d in placement.demands) or any(
+        cell.most_kib > MAX_SIZE_KIB for cell in cells
+    ):
         yield "has an impossible memory size"
     if sorted(vcpu for cell in cells for vcpu in cell.vcpus) != list(range(vcpus)):
         yield "has cells that do not hold each vCPU once"

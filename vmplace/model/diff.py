@@ -6,7 +6,7 @@ from enum import Enum
 
 from vmplace.arithmetic import ceil_div
 from vmplace.model.domain import Domain
-from vmplace.model.placement import DEFAULT_HUGE_PAGES, Placement
+from vmplace.model.placement import DEFAULT_HUGE_PAGES, Cell, Placement
 from vmplace.model.saving import INVARIANT_TSC
 from vmplace.units import MIB
 
@@ -75,7 +75,7 @@ def memory_obstacle(domain: Domain, *, cgroups: bool = True) -> MemoryObstacle |
     placement = domain.placement
     obstacles = {
         MemoryObstacle.HUGE_PAGES: placement.on_huge_pages,
-        MemoryObstacle.LOCKED: placement.locked or bool(domain.hostdevs),
+        MemoryObstacle.LOCKED: placement.locked or bool(domain.hostdevs) or domain.confidential,
         MemoryObstacle.UNBOUND: not placement.memory_nodes,
         MemoryObstacle.MODE: placement.cells[0].mode != "restrictive",
         MemoryObstacle.CELLS: placement.guest_numa,  # a cell's own binding never changes live
@@ -159,6 +159,10 @@ def _differing(old: Placement, new: Placement) -> list[Aspect]:
     return [aspect for aspect in Aspect if ours.get(aspect) != theirs.get(aspect)]
 
 
+def _binding(cell: Cell) -> object:
+    return cell.nodes, cell.mode, *(device.nodes for device in cell.devices if device.nodes)
+
+
 def _aspects(placement: Placement, other: Placement) -> dict[Aspect, object]:
     """Each aspect in a form that compares with `other`'s, so that a change shows only once."""
     cells = placement.cells
@@ -166,7 +170,7 @@ def _aspects(placement: Placement, other: Placement) -> dict[Aspect, object]:
     by_cell = list if len(cells) == len(other.cells) else set
     mib = [ceil_div(cell.memory_kib, MIB) for cell in cells]  # as libvirt rounds at start
     return {
-        Aspect.MEMORY_BINDING: by_cell((cell.nodes, cell.mode) for cell in cells),
+        Aspect.MEMORY_BINDING: by_cell(map(_binding, cells)),
         Aspect.PAGE_SIZE: by_cell(cell.page_kib for cell in cells),
         Aspect.MEMORY_SIZE: mib if by_cell is list else sum(mib),
         Aspect.VCPU_COUNT: (len(placement.pins), placement.disabled),

@@ -8,6 +8,7 @@ from vmplace.model.constraints import Constraints
 from vmplace.model.placement import Placement
 from vmplace.model.policy import PolicyRecord
 from vmplace.model.request import GuestOs
+from vmplace.model.saving import CONFIDENTIAL
 from vmplace.model.settings import Settings
 
 
@@ -69,6 +70,11 @@ class Domain:
         """The domain with the `core_pins` that it has on this host."""
         placement = self.placement.on(host)
         return self if placement is self.placement else replace(self, placement=placement)
+
+    @property
+    def confidential(self) -> bool:
+        """Whether its memory is encrypted or hidden from the host, which pins it in place."""
+        return CONFIDENTIAL in self.save_blockers
 
     @property
     def placed_by_vmplace(self) -> bool:

@@ -1,11 +1,11 @@
 """Where one VM's threads and memory are. The planner makes these; the audit reads them back."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import cycle
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from vmplace.host.model import Host
 from vmplace.idset import EMPTY, IdSet
@@ -66,20 +66,68 @@ class Topology:
 
 
 @dataclass(frozen=True)
-class Cell:
-    """A guest NUMA cell, or all of a flat guest."""
+class MemoryDevice:
+    """A DIMM or a virtio-mem device: memory that is plugged into a guest cell."""
 
-    vcpus: IdSet  # empty in a cell that has only memory
-    memory_kib: int  # with the memory devices that are plugged into it
-    nodes: IdSet = EMPTY  # host nodes that its memory is bound to; empty when unbound
-    mode: MemoryMode = "strict"
-    page_kib: int | None = None  # a huge page size, DEFAULT_HUGE_PAGES, or None for ordinary
-    distances: tuple[int, ...] = ()  # to each guest cell, as the guest is told; may be empty
+    memory_kib: int  # what the guest has of it now: a whole DIMM, or what virtio-mem is asked for
+    growth_kib: int = 0  # what a virtio-mem device can add to that
+    nodes: IdSet = EMPTY  # the host nodes that it is bound to, if they are not its cell's
+    page_kib: int | None = None  # its own huge page size, 0 for ordinary pages, or None: its cell's
+
+
+class MemoryDemand(NamedTuple):
+    """A piece of a guest's memory as the host must supply it: a cell's own, or a device's."""
+
+    memory_kib: int  # what is present
+    growth_kib: int  # what may be added while the guest runs; nothing is kept free for that
+    nodes: IdSet  # these three mean what they do in a `Cell`
+    mode: MemoryMode
+    page_kib: int | None
+    cell: int  # the number of its guest cell
+    device: int | None = None  # its index among that cell's `devices`
 
     @property
     def huge(self) -> bool:
         """Whether it is on huge pages."""
         return self.page_kib is not None
+
+
+@dataclass(frozen=True)
+class Cell:
+    """A guest NUMA cell, or all of a flat guest."""
+
+    vcpus: IdSet  # empty in a cell that has only memory
+    memory_kib: int  # with what is present of its `devices`
+    nodes: IdSet = EMPTY  # host nodes that its memory is bound to; empty when unbound
+    mode: MemoryMode = "strict"
+    page_kib: int | None = None  # a huge page size, DEFAULT_HUGE_PAGES, or None for ordinary
+    distances: tuple[int, ...] = ()  # to each guest cell, as the guest is told; may be empty
+    devices: tuple[MemoryDevice, ...] = ()  # in the order of the XML
+
+    @property
+    def huge(self) -> bool:
+        """Whether it is on huge pages. A device may have pages of its own."""
+        return self.page_kib is not None
+
+    @property
+    def own_kib(self) -> int:
+        """Its memory without its devices, which is what `<cell>` states."""
+        return self.memory_kib - sum(device.memory_kib for device in self.devices)
+
+    @property
+    def most_kib(self) -> int:
+        """Its memory once every virtio-mem device is full."""
+        return self.memory_kib + sum(device.growth_kib for device in self.devices)
+
+    def demands(self, number: int) -> Iterator[MemoryDemand]:
+        """What the cell of this number asks of the host: its own memory, then each device's."""
+        yield MemoryDemand(self.own_kib, 0, self.nodes, self.mode, self.page_kib, number)
+        for i, device in enumerate(self.devices):
+            page = self.page_kib if device.page_kib is None else device.page_kib or None
+            nodes = device.nodes or self.nodes
+            yield MemoryDemand(
+                device.memory_kib, device.growth_kib, nodes, self.mode, page, number, i
+            )
 
 
 @dataclass(frozen=True)
@@ -108,13 +156,23 @@ class Placement:
 
     @property
     def memory_kib(self) -> int:
-        """All of the guest's memory."""
+        """All the memory that the guest has now."""
         return sum(cell.memory_kib for cell in self.cells)
 
     @property
+    def most_kib(self) -> int:
+        """Its memory once every virtio-mem device is full, which is what `<memory>` states."""
+        return sum(cell.most_kib for cell in self.cells)
+
+    @cached_property
+    def demands(self) -> tuple[MemoryDemand, ...]:
+        """Its memory as the host sees it. Whatever counts pages or bindings goes by these."""
+        return tuple(demand for i, cell in enumerate(self.cells) for demand in cell.demands(i))
+
+    @property
     def on_huge_pages(self) -> bool:
-        """Whether any cell is on huge pages."""
-        return any(cell.huge for cell in self.cells)
+        """Whether any of its memory is on huge pages."""
+        return any(demand.huge for demand in self.demands)
 
     @property
     def seen_topology(self) -> Topology:
@@ -144,7 +202,7 @@ class Placement:
     @property
     def memory_nodes(self) -> IdSet:
         """The host nodes that any memory is bound to."""
-        return EMPTY.union(*(cell.nodes for cell in self.cells))
+        return EMPTY.union(*(demand.nodes for demand in self.demands))
 
     def nodes_filled_locally(self, libvirt_version: int | None) -> list[IdSet]:
         """The nodes of each cell that will not start unless the emulator has a CPU on them.
@@ -154,8 +212,8 @@ class Placement:
         """
         if libvirt_version and not 8_010_000 <= libvirt_version < 9_002_000:
             return []
-        filled = (c for c in self.cells if self.preallocated or c.huge)
-        return [cell.nodes for cell in filled if cell.mode != "restrictive"]
+        filled = (d for d in self.demands if self.preallocated or d.huge)
+        return [demand.nodes for demand in filled if demand.mode != "restrictive"]
 
     def on(self, host: Host) -> "Placement":
         """The placement with its `core_pins`, which only the host's siblings can tell from pools.

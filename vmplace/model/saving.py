@@ -10,6 +10,7 @@ from vmplace.phrases import name_list
 INVARIANT_TSC = "the host's invariant TSC"
 HOST_DEVICE = "a passed-through device"
 XEN_CELLS = "NUMA cells under Xen"
+CONFIDENTIAL = "confidential memory"
 CURABLE = frozenset([INVARIANT_TSC, XEN_CELLS])  # the causes that `migratable` decides
 
 MAKE_SAVABLE = (

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 
 from vmplace.errors import InputError, OnHoldError
-from vmplace.model.placement import Placement
+from vmplace.model.placement import Cell, Placement
 
 
 @dataclass(frozen=True)
@@ -21,8 +21,7 @@ class Stated:
             return now
         cells = wanted.cells
         if len(cells) == len(now.cells):
-            pairs = zip(cells, now.cells, strict=True)
-            cells = tuple(replace(cell, distances=old.distances) for cell, old in pairs)
+            cells = tuple(map(_over, cells, now.cells))
         return replace(
             now,
             pins=wanted.pins,
@@ -35,6 +34,12 @@ class Stated:
             automatic=wanted.automatic,
             realtime_vcpus=now.realtime_vcpus.intersection(range(len(wanted.pins))),
         )
+
+
+def _over(stated: Cell, now: Cell) -> Cell:
+    """A stated cell with its present distances and devices. A spec states virtio-mem as full."""
+    kib = now.memory_kib if stated.memory_kib == now.most_kib else stated.memory_kib
+    return replace(stated, memory_kib=kib, distances=now.distances, devices=now.devices)
 
 
 def held_error(name: str) -> InputError:

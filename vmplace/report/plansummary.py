@@ -54,7 +54,7 @@ def concessions(plan: Plan) -> list[Notice]:
 
 def mount_notice(plan: Plan) -> Notice | None:
     """For XML that is to be defined by hand: the page sizes that not every host has mounted."""
-    sizes = {cell.page_kib or 0 for vm in plan.vms for cell in vm.placement.cells}
+    sizes = {demand.page_kib or 0 for vm in plan.vms for demand in vm.placement.demands}
     unusual = sorted(sizes - {0, default_page_kib(plan.host)})
     if unknown := [format_size(kib) for kib in unusual if has_mount(plan.host, kib) is None]:
         text = (

@@ -94,7 +94,7 @@ def _folded(plan: Plan) -> Iterable[list[PlannedVm]]:
 
 def _shape(vm: PlannedVm) -> tuple[str, ...]:
     placement = vm.placement
-    pages = sorted({cell.page_kib for cell in placement.cells if cell.page_kib is not None})
+    pages = sorted({d.page_kib for d in placement.demands if d.page_kib is not None})
     notes = {
         f"{len(placement.shared_vcpus)} shared": placement.shared_vcpus,
         "own L3": placement.own_l3,

@@ -59,7 +59,7 @@ def stated_keys(domain: Domain) -> dict[str, object]:
     cells = [
         {
             "vcpus": _ids(c.vcpus),
-            "memory": size_text(c.memory_kib),
+            "memory": size_text(c.most_kib),
             **({} if alike else _backing(c)),
         }
         for c in at.cells
@@ -76,7 +76,7 @@ def stated_keys(domain: Domain) -> dict[str, object]:
         "current_memory": size_text(current) if current and current != at.memory_kib else None,
         "numad": at.automatic or None,
     }
-    return {"vcpus": len(at.pins), "memory": size_text(at.memory_kib), "placement": placement}
+    return {"vcpus": len(at.pins), "memory": size_text(at.most_kib), "placement": placement}
 
 
 def _backing(cell: Cell) -> dict[str, object]:

@@ -166,7 +166,7 @@ def xen_arguments(plan: Plan, *, replacing: bool = False) -> Arguments:
 
 def transparent_hugepage(plan: Plan) -> str | None:
     """`never` when every guest is on huge pages. None leaves the host's setting."""
-    huge = all(cell.huge for guest in guests(plan) for cell in guest.cells)
+    huge = all(demand.huge for guest in guests(plan) for demand in guest.demands)
     chosen = _host_chose(plan, "transparent_hugepage", "never")
     return "never" if huge and guests(plan) and not chosen else None
 

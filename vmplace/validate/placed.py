@@ -53,23 +53,23 @@ def _pinned_threads(
 def _memory_faults(placement: Placement, regions: Sequence[Region]) -> Iterator[str]:
     for region in regions:
         known = region.cell is not None and region.cell < len(placement.cells)
-        cells = [c for i, c in enumerate(placement.cells) if i == region.cell or not known]
+        demands = [d for d in placement.demands if d.cell == region.cell or not known]
         what = f"cell {region.cell}" if known and placement.guest_numa else "its memory"
-        nodes = EMPTY.union(*(cell.nodes for cell in cells))
+        nodes = EMPTY.union(*(demand.nodes for demand in demands))
         stray = Counter({n: kib for n, kib in region.node_kib.items() if n not in nodes})
-        bound = all(cell.nodes for cell in cells)
+        bound = all(demand.nodes for demand in demands)
         if bound and stray.total() > _STRAY_SHARE * sum(region.node_kib.values()):
             yield (
                 f"{what} has {format_size(stray.total())} on node {format_ids(stray)}; "
                 f"planned node {format_ids(nodes)}"
             )
-        found, planned = region.page_kib if region.huge else None, {c.page_kib for c in cells}
+        found, planned = region.page_kib if region.huge else None, {d.page_kib for d in demands}
         if (
             region.node_kib
             and found not in planned
             and not (found and DEFAULT_HUGE_PAGES in planned)
         ):
-            yield f"{what} is on {_pages(found)}; planned {_pages(cells[0].page_kib)}"
+            yield f"{what} is on {_pages(found)}; planned {_pages(demands[0].page_kib)}"
 
 
 def _pages(page_kib: int | None) -> str:

@@ -76,7 +76,14 @@ def _bound(draft: Draft, name: str) -> Placement | None:
         scattered = len(near) > 1 and ("guest-numa-mismatch", name) in draft.marks
         return usable if usable and (near <= usable or on_purpose or scattered) else near
 
-    cells = tuple(replace(cell, nodes=nodes_for(cell)) for cell in vm.placement.cells)
+    def rebound(cell: Cell) -> Cell:
+        """A device keeps those of its own nodes that have memory, or else follows its cell."""
+        nodes = nodes_for(cell)
+        usable = ((device, device.nodes & host.memory_nodes) for device in cell.devices)
+        devices = (replace(d, nodes=EMPTY if own == nodes else own) for d, own in usable)
+        return replace(cell, nodes=nodes, devices=tuple(devices))
+
+    cells = tuple(map(rebound, vm.placement.cells))
     if vm.xen or cells == vm.placement.cells:  # Xen's memory follows the pins
         return None
     new = replace(vm.placement, cells=cells, automatic=False)

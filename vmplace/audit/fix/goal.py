@@ -149,7 +149,9 @@ def state_for_moves(draft: Draft, yielding: Collection[str]) -> HostState:
         at = vm.stored.placement
         tied = at.memory_nodes or at.dedicated_cpus or at.on_huge_pages or at.locked
         if not (tied or vm.stored.hostdevs or vm.edits):
-            at = replace(at, cells=tuple(replace(cell, memory_kib=0) for cell in at.cells))
+            at = replace(
+                at, cells=tuple(replace(cell, memory_kib=0, devices=()) for cell in at.cells)
+            )
         if vm.name in yielding:
             floating = range(len(at.pins)) if draft.is_pooled(vm.name) else at.shared_vcpus
             pins = tuple(EMPTY if vcpu in floating else pin for vcpu, pin in enumerate(at.pins))

@@ -37,11 +37,12 @@ def _claims(
     """Claims on pages, by size."""
     claims = defaultdict(list)
     for vm in vms:
-        for cell in vm.placement.cells:
-            if cell.huge:
-                size = cell.page_kib or default_kib
-                nodes = confining_nodes(scene.host, cell) or scene.host.memory_nodes
-                claims[size].append(Claim(vm.name, nodes, -(-cell.memory_kib // size), vm.dormant))
+        for demand in vm.placement.demands:
+            if demand.huge and demand.memory_kib:
+                size = demand.page_kib or default_kib
+                nodes = confining_nodes(scene.host, demand) or scene.host.memory_nodes
+                pages = -(-demand.memory_kib // size)
+                claims[size].append(Claim(vm.name, nodes, pages, vm.dormant))
     return claims
 
 

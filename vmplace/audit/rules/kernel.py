@@ -131,7 +131,7 @@ def background_page_movers(scene: Scene) -> Iterator[Hit]:
 
 
 def _merges(vm: ExistingDomain) -> bool:
-    return vm.domain.mergeable and any(not cell.huge for cell in vm.placement.cells)
+    return vm.domain.mergeable and any(not demand.huge for demand in vm.placement.demands)
 
 
 @Rule(

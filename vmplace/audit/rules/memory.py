@@ -22,7 +22,7 @@ def _total_and_pooled_kib(nodes: Sequence[Node]) -> tuple[int, int]:
 
 
 def _huge_kib(vm: ExistingDomain) -> int:
-    return sum(cell.memory_kib for cell in vm.placement.cells if cell.huge)
+    return sum(demand.memory_kib for demand in vm.placement.demands if demand.huge)
 
 
 @Rule(
@@ -55,10 +55,10 @@ def node_memory_overcommit(scene: Scene) -> Iterator[Hit]:
 
 def _held_kib(scene: Scene, vm: ExistingDomain) -> Counter[str]:
     """A VM's ordinary pages that the host cannot count on getting back, by the reason why."""
-    plain = [cell for cell in vm.placement.cells if not cell.huge]
-    if vm.placement.locked or vm.domain.hostdevs:  # VFIO pins every page, for DMA
-        return Counter({"locked guest memory": sum(cell.memory_kib for cell in plain)})
-    bound = (cell.memory_kib for cell in plain if confining_nodes(scene.host, cell))
+    plain = [demand for demand in vm.placement.demands if not demand.huge]
+    if vm.placement.locked or vm.domain.hostdevs or vm.domain.confidential:  # each pins its pages
+        return Counter({"locked guest memory": sum(demand.memory_kib for demand in plain)})
+    bound = (demand.memory_kib for demand in plain if confining_nodes(scene.host, demand))
     return Counter({"strictly bound guest memory": sum(bound)})
 
 

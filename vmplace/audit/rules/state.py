@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 
+from vmplace.arithmetic import grouped
 from vmplace.audit import needs
 from vmplace.audit.rule import Gap, Hit, Rule, each_vm
 from vmplace.audit.scene import Scene
@@ -68,7 +69,7 @@ def _page_fix(vm: ExistingDomain, stray: Mapping[IdSet, Counter[int]]) -> str:
 
     migratepages moves all that a process has on a node, so it suits only a single binding.
     """
-    if len({cell.nodes for cell in vm.placement.cells}) > 1 or vm.pid is None:
+    if len({demand.nodes for demand in vm.placement.demands}) > 1 or vm.pid is None:
         return "Restart the guest, to bring its pages back."
     ((nodes, found),) = stray.items()
     command = f"migratepages {vm.pid} {format_ids(found)} {format_ids(nodes)}"
@@ -104,7 +105,9 @@ def _stray_pages(
     scene: Scene, vm: ExistingDomain, regions: Sequence[Region]
 ) -> dict[IdSet, Counter[int]]:
     """For each binding, the KiB on each node outside it."""
-    bound = [confining_nodes(scene.host, cell) for cell in vm.placement.cells]
+    by_cell = grouped(vm.placement.demands, lambda demand: demand.cell).values()
+    confined = ([confining_nodes(scene.host, demand) for demand in own] for own in by_cell)
+    bound = [EMPTY.union(*nodes) if all(nodes) else EMPTY for nodes in confined]
     anywhere = EMPTY.union(*bound) if all(bound) else EMPTY
     stray: dict[IdSet, Counter[int]] = {}
     for region in regions:

@@ -42,7 +42,7 @@ def on_source(departure: Departure, options: MigrationOptions) -> Iterator[Obsta
     if not domain.running:
         for state in host_state(departure.root):
             yield Obstacle(f"is shut off, so its {state} would stay behind", START_FIRST)
-    elif options.post_copy and any((c.page_kib or 0) >= GIB for c in domain.placement.cells):
+    elif options.post_copy and any((d.page_kib or 0) >= GIB for d in domain.placement.demands):
         yield Obstacle("is on 1 GiB pages, on which post-copy stalls", "pass --auto-converge")
     yield from storage.on_source(departure, options)
 

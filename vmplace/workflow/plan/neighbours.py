@@ -15,6 +15,7 @@ from vmplace.domain.macs import check_macs
 from vmplace.domain.notices import domain_notices, source_notices
 from vmplace.domain.pci import passed_through
 from vmplace.domain.read import is_switched_in_user_space
+from vmplace.domain.saving import is_confidential
 from vmplace.errors import DoesNotFitError, InputError
 from vmplace.inventory.domains import DomainWithXml, from_guest, locate, read_xml
 from vmplace.inventory.movable import movable_requests
@@ -208,18 +209,25 @@ def _completed(vm: VmRequest, originals: Mapping[str, Element]) -> VmRequest:
     if not (origin := vm.domain or vm.base):
         return vm
     root = originals[origin]
-    done = (
-        adopt(root, vm)
-        if vm.domain
-        else vm.changed(
-            preallocated=is_preallocated(root), switched=is_switched_in_user_space(root)
-        )
-    )
-    plain = done.page_kib == NO_HUGE_PAGES if vm.domain else vm.cpus in ("shared", "auto")
+    done = adopt(root, vm) if vm.domain else _on_base(vm, root)
+    floats = not vm.domain and vm.cpus in ("shared", "auto")
+    plain = floats or done.page_kib == NO_HUGE_PAGES
     unasked = vm.page_kib is None and not vm.keep_topology
     if plain and unasked and done.devices.switched and not (done.memory_kib or 0) % _PAGE_KIB:
         return replace(done, page_kib=_PAGE_KIB)
     return done
+
+
+def _on_base(vm: VmRequest, base: Element) -> VmRequest:
+    """The request for a new VM from this base.
+
+    A confidential guest gets huge pages only if its entry or its base asks for them. Under SEV-SNP
+    and TDX, its private memory is a second allocation that never comes from a pool.
+    """
+    unasked = vm.page_kib is None and base.find("memoryBacking/hugepages") is None
+    page_kib = NO_HUGE_PAGES if unasked and is_confidential(base) else vm.page_kib
+    switched = is_switched_in_user_space(base)
+    return vm.changed(preallocated=is_preallocated(base), switched=switched, page_kib=page_kib)
 
 
 def _devices_of(base: Element) -> list[Exclusive]:

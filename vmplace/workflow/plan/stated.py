@@ -74,11 +74,12 @@ class Statements:
     def _differs(self, name: str) -> bool:
         """Whether its definition is not as stated."""
         stated, now = self.stated[name], self._domain(name).stored
-        if (at := stated.placement) is None:
+        if stated.placement is None:
             return False
+        at = self._wanted(name)
         current = now.current_memory_kib or now.placement.memory_kib
-        ballooned = current != (stated.current_memory_kib or at.memory_kib)
-        return ballooned or self._wanted(name) != now.placement
+        ballooned = current != min(stated.current_memory_kib or at.memory_kib, at.memory_kib)
+        return ballooned or at != now.placement
 
     def _strays(self, name: str) -> bool:
         """Whether its autostart is not as stated, or it does not run as it is defined."""
