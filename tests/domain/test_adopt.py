@@ -174,14 +174,6 @@ def test_a_named_cpu_model_gets_no_feature_and_no_host_cache():
             {},
             "-numa in its <qemu:commandline>",
         ),
-        (
-            {
-                "body": cells("0-1", "2-3"),
-                "devices": dimm("<source><pagesize>2048</pagesize></source>"),
-            },
-            {},
-            "2 MiB pages of its own",
-        ),
         ({"body": cells("0-3", "")}, {"memory_kib": GIB}, "cells without vCPUs"),
         ({"vcpu": "<vcpu current='1'>4</vcpu>"}, {"vcpus": 8}, "hotpluggable vCPUs"),
         ({}, {"disks": ("/a.raw",)}, "keeps its devices"),

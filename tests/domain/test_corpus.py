@@ -45,14 +45,13 @@ def test_most_are_placed_and_the_rest_refused_for_a_true_reason(outcomes, pairs)
     assert len(pairs) >= 72
     for name in outcomes.keys() - pairs.keys():
         root, error = outcomes[name]
-        evidence = "cputune/cachetune" if "cachetune" in error.message else "//source/pagesize"
-        assert root.xpath(evidence), f"{name}: {error}"
+        assert root.xpath("cputune/cachetune"), f"{name}: {error}"
 
 
 def test_each_is_pinned_with_its_size_and_all_else_unchanged(pairs):
     for name, (root, after) in pairs.items():
         old, new = read(root), read(after).placement
-        also = "| memory | self::*[vcpu = 1]/vcpu" + (
+        also = "| memory | devices/memory/source/nodemask | self::*[vcpu = 1]/vcpu" + (
             _SHARING if old.vhostuser and not old.shared_memory else ""
         )
         assert without_placement(after, also) == without_placement(root, also), name

@@ -42,7 +42,7 @@ def test_every_field_of_a_request_has_a_key():
     from_the_domain |= {"disk_options", "network_options", "memberships", "per_l3"}
     declared |= {"dedicated_iothreads", "iothread_near", "disk_controllers"}  # from iothreads
     declared |= {"queries", "chosen"}  # from hostdev
-    from_the_domain |= {"bare_first", "file"}
+    from_the_domain |= {"bare_first", "file", "far_demands", "core_pins", "switched"}
     declared |= {"max_sizes"}  # from vcpus and memory
     declared |= {"keep_topology"}  # from --keep-topology
     declared = declared - {"placement"} | {"stated", "current_memory_kib"}

@@ -1,5 +1,7 @@
 """Synthetic hosts."""
 
+from dataclasses import replace
+
 from vmplace.host.model import Core, Host, Node
 from vmplace.units import GIB, MIB
 
@@ -38,3 +40,20 @@ def make_host(sockets=2, nodes=4, l3=2, cores=4, threads=2, gib=32, alternate=Fa
         ),
     }
     return Host(**defaults | fields)
+
+
+def with_far_nodes(host, *homes, gib=64, distance=14):
+    """The host with a node without CPUs, such as CXL memory, beside each of these sockets."""
+    first = len(host.nodes)
+    socket = {core.node: core.socket for core in host.cores} | dict(enumerate(homes, first))
+
+    def between(a, b):
+        if a == b or max(a, b) < first:
+            return 10 if a == b else host.distance(a, b)
+        return distance + (0 if socket[a] == socket[b] else 20) + (10 if min(a, b) >= first else 0)
+
+    sizes = {node.id: node for node in host.nodes} | {
+        node: Node(node, gib * GIB) for node in range(first, first + len(homes))
+    }
+    nodes = (replace(n, distances={b: between(n.id, b) for b in sizes}) for n in sizes.values())
+    return replace(host, nodes=tuple(nodes))

@@ -36,6 +36,15 @@ class NodeAllocation(NamedTuple):
     memory_kib: int  # on the node's own memory or, if it has none, the nearest
 
 
+class ExtraAllocation(NamedTuple):
+    """Memory of a VM that is on a node without CPUs, or on another page size than the rest."""
+
+    cell: int  # the guest cell that it belongs to
+    node: int
+    page_kib: int
+    memory_kib: int
+
+
 class Allocation(NamedTuple):
     """The cores, the pool and the memory that one VM holds.
 
@@ -52,6 +61,7 @@ class Allocation(NamedTuple):
     pool_load: float = 0  # what a mixed VM adds to the pool of each of its `pool_nodes`
     own_l3: IdSet = EMPTY  # the L3 groups that it has to itself
     idle_cores: tuple[Core, ...] = ()  # the cores that this leaves without a VM
+    extras: tuple[ExtraAllocation, ...] = ()  # the memory that is not in `parts`
 
     @property
     def helper_cores(self) -> list[Core]:
@@ -76,7 +86,7 @@ class Allocation(NamedTuple):
 
     @property
     def memory_kib(self) -> int:
-        """All of the guest's memory."""
+        """The guest's memory, without its `extras`."""
         return sum(part.memory_kib for part in self.parts)
 
     @property
@@ -237,16 +247,30 @@ class FreeResources:
         """(node, page size, KiB) for the guest's memory, and for QEMU's on each of its nodes."""
         for part in allocation.parts:
             yield part.node, allocation.page_kib, part.memory_kib
+        for extra in allocation.extras:
+            yield extra.node, extra.page_kib, extra.memory_kib
         nodes = allocation.nodes
         for node, kib in zip(nodes, split(self.per_vm_kib, [1] * len(nodes)), strict=True):
             yield node, 0, kib
 
     def holds(self, allocation: Allocation) -> bool:
         """Whether there is memory for the allocation."""
+        if allocation.extras:
+            left = self.after(allocation.extras)
+            return left is not None and left.holds(allocation._replace(extras=()))
         wanted: Counter[int] = Counter()
         for node, _, kib in self.needs(allocation):
             wanted[self.memory_node[node]] += kib
         return self.has_memory(wanted, allocation.page_kib)
+
+    def after(self, extras: Iterable[ExtraAllocation]) -> "FreeResources | None":
+        """A copy in which this memory is used, or None if there is no room for it."""
+        left = self.copy()
+        for _, node, page_kib, kib in extras:
+            if kib > left.room(node, page_kib):
+                return None
+            left.charge(node, page_kib, kib)
+        return left
 
     def has_memory(self, wanted: Mapping[int, int], page_kib: int) -> bool:
         """Whether these nodes have this many KiB each, all at once."""

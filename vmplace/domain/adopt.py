@@ -5,8 +5,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from vmplace.domain.edit import assign, clone, remove
-from vmplace.domain.effective import target_cell
-from vmplace.domain.fields import size_kib, text_of
+from vmplace.domain.fields import text_of
 from vmplace.domain.guestcpu import cell_mapping
 from vmplace.domain.machine import machine_of
 from vmplace.domain.qemuargs import qemu_arguments
@@ -45,7 +44,9 @@ def adopt(root: Element, request: VmRequest, domain: Domain | None = None) -> Vm
     if record.realtime and "realtime" in request.forget:  # vmplace set these, so it lifts them
         current = replace(current, realtime_vcpus=EMPTY, locked=False)
         domain = replace(domain, placement=current)
-    cells_because = _why_cells_stay(root, current, keeps_pages=request.page_kib is None)
+    # With `far_memory`, the entry gives the cell without vCPUs, and `memory` is the rest.
+    near = current.without_far_cells() if request.far_memory_kib else current
+    cells_because = _why_cells_stay(root, near, keeps_pages=request.page_kib is None)
     topology_because = _why_topology_stays(root)
     if request.keep_topology:
         cells_because = topology_because = "to keep its topology (--keep-topology)"
@@ -56,8 +57,8 @@ def adopt(root: Element, request: VmRequest, domain: Domain | None = None) -> Vm
         count=1,
         numbered=False,
         vcpus=request.vcpus or len(current.pins),
-        memory_kib=request.memory_kib or current.memory_kib,
-        page_kib=_page_size(current) if request.page_kib is None else request.page_kib,
+        memory_kib=request.memory_kib or near.memory_kib,
+        page_kib=_page_size(near) if request.page_kib is None else request.page_kib,
         iothreads=request.iothreads or len(current.iothreads),
         hostdevs=domain.hostdevs,
         switched=domain.switched,
@@ -164,19 +165,6 @@ def _unsafe(root: Element, domain: Domain) -> Iterator[tuple[str, str]]:
                 f"{option} in its <qemu:commandline> overrides libvirt's placement",
                 "say the same with libvirt's own elements",
             )
-    yield from _unsafe_memory_devices(root, domain.placement)
-
-
-def _unsafe_memory_devices(root: Element, current: Placement) -> Iterator[tuple[str, str]]:
-    for device in root.iterfind("devices/memory"):
-        cell = current.cells[target_cell(device, len(current.cells))]
-        page = device.find("source/pagesize")
-        if page is not None and size_kib(page) != (cell.page_kib or 4):
-            yield (
-                f"its {device.get('model')} device has {format_size(size_kib(page))} pages of its "
-                "own, and pools are planned for one page size in each cell",
-                "remove the device's <pagesize>, or give the same size in <hugepages>",
-            )
 
 
 def _unmet(
@@ -187,6 +175,8 @@ def _unmet(
     keep = "leave its size out of the request, or resize it with `virsh edit` first"
     if adopted.vcpus != len(current.pins) and (cells or topology):
         yield f"its {len(current.pins)} vCPUs must stay, as it has {cells or topology}", keep
+    if asked.far_memory_kib and cells:
+        yield f"its cells must stay, as it has {cells}", "leave far_memory out of its entry"
     if adopted.memory_kib != current.memory_kib and cells:
         yield f"its {format_size(current.memory_kib)} must stay, as it has {cells}", keep
     if given.disks or given.networks or asked.base or set(given.hostdevs) - set(domain.hostdevs):

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from vmplace.domain.machine import Machine
 from vmplace.domain.record import Record
+from vmplace.errors import UnsupportedError
 from vmplace.host.abilities import cpu_shares, shares_range
 from vmplace.host.model import Host
 from vmplace.idset import EMPTY
@@ -31,6 +32,11 @@ def fit_to_domain(
         new = replace(new, topology=replace(new.topology, sockets=sockets, dies=1))
     if machine.xen:
         return _on_xen(new, cells=machine.x86 and vm.request.may_have_xen_cells)
+    if vm.request.far_memory_kib and not machine.numa:
+        raise UnsupportedError(
+            f'"{vm.name}" has far_memory, but its machine type can have no cells',
+            "leave far_memory out, or use another machine type",
+        ).about(vm.name)
     return new if machine.numa or old.guest_numa else _flat(new)
 
 
@@ -52,7 +58,8 @@ def _keeping_settings(
         scheduled = new.realtime_vcpus or (EMPTY if new.floating else still_there)
         new = replace(new, locked=new.locked or old.locked, realtime_vcpus=scheduled)
     if request.page_kib is None and all(cell.page_kib == DEFAULT_HUGE_PAGES for cell in old.cells):
-        new = replace(new, cells=tuple(replace(c, page_kib=DEFAULT_HUGE_PAGES) for c in new.cells))
+        cells = (replace(c, page_kib=DEFAULT_HUGE_PAGES) if c.vcpus else c for c in new.cells)
+        new = replace(new, cells=tuple(cells))
     return new
 
 

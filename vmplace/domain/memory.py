@@ -33,9 +33,9 @@ def bind_memory(root: Element, old: Placement, new: Placement) -> None:
         return
     numatune = ensure(root, "numatune")
     remove(numatune.iterchildren("memory", "memnode"))
-    mode, nodes = new.cells[0].mode, EMPTY.union(*(cell.nodes for cell in new.cells))
+    several = new.guest_numa and (len(new.cells) > 1 or new.cells[0].nodes != new.memory_nodes)
+    mode, nodes = new.cells[0].mode, new.memory_nodes if several else new.cells[0].nodes
     alike = all(cell.nodes and cell.mode == mode for cell in new.cells)
-    several = new.guest_numa and len(new.cells) > 1
     if new.automatic:
         add(numatune, "memory", mode=mode, placement="auto")
     elif alike and (mode != "preferred" or len(nodes) == 1 or not several):
@@ -84,7 +84,12 @@ def _set_nodemask(device: Element, nodes: IdSet) -> None:
 
 def _bindings(at: Placement) -> object:
     """All that decides `<numatune>`. Only a guest that is told of cells may have a `<memnode>`."""
-    return [(cell.nodes, cell.mode) for cell in at.cells], at.automatic, at.guest_numa
+    return (
+        [(cell.nodes, cell.mode) for cell in at.cells],
+        at.memory_nodes,
+        at.automatic,
+        at.guest_numa,
+    )
 
 
 def _set_flag(root: Element, tag: str, on: bool) -> None:

@@ -16,6 +16,7 @@ from vmplace.domain.read import (
     vhostuser_devices,
 )
 from vmplace.domain.record import Record, read_record
+from vmplace.domain.saving import has_private_memory
 from vmplace.domain.source import choose_source, denies_huge_memfd, source_of
 from vmplace.domain.write import place_domain
 from vmplace.model.domain import Domain
@@ -54,6 +55,12 @@ def domain_notices(original: Element, vm: PlannedVm, plan: Plan) -> list[Notice]
     elif machine.type == "kvm" and plan.hypervisor == "qemu":
         text = "stays a kvm domain, as its XML says, though the plan is for qemu"
         found.append(Notice("stays-kvm", text))
+    if vm.placement.on_huge_pages and has_private_memory(original):
+        text = (
+            "is on huge pages, but its private memory never comes from a pool, so it may take its "
+            "size in ordinary memory as well; give it hugepages: none"
+        )
+        found.append(Notice("private-memory", text))
     if vm.request.domain is None:
         found += _from_another_domain(original, vm)
     else:

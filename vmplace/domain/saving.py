@@ -37,6 +37,11 @@ def is_confidential(root: Element) -> bool:
     return root.find("launchSecurity") is not None
 
 
+def has_private_memory(root: Element) -> bool:
+    """Whether the guest's memory comes from guest_memfd, beside what its XML backs it with."""
+    return attribute(root, "launchSecurity", "type") in ("sev-snp", "tdx")
+
+
 def fixed_tsc_hz(root: Element) -> int | None:
     """The frequency that a KVM guest's TSC has on every host, if its XML fixes one."""
     timer = root.find(f"{_TSC_TIMER}[@frequency]")

@@ -77,7 +77,9 @@ def count_on(
         return replace(none, count=count, limit="unsuitable", detail=detail)
     memory_kib = (entry.memory_kib or 0) + need.own_kib
     no_cores = (count + 1) * need.cores > cores + 1e-6 or not cores
-    no_memory = (count + 1) * memory_kib > room.all_kib
+    far_kib = room.free.total_room(host.state.host.far_nodes, {0, *room.free.page_sizes})
+    no_far_memory = (count + 1) * entry.far_memory_kib > far_kib
+    no_memory = no_far_memory or (count + 1) * (memory_kib + entry.far_memory_kib) > room.all_kib
     limits: tuple[Limit, ...] = ("layout", "cores", "memory", "cores and memory")
     limit = "limit" if count == MAX_VMS else limits[no_cores + 2 * no_memory]
     return replace(none, count=count, limit=limit)

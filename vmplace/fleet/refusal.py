@@ -110,7 +110,8 @@ def why_left_out(
 def _size(vm: VmRequest) -> str:
     most = vm.constraints.max_nodes
     span = f" on {count_of(most, 'node')} at most" if most else ""
-    return f"{count_of(vm.vcpus or 0, 'vCPU')} and {format_size(vm.memory_kib or 0)}{span}"
+    far = f", with {format_size(vm.far_memory_kib)} of far memory" if vm.far_memory_kib else ""
+    return f"{count_of(vm.vcpus or 0, 'vCPU')} and {format_size(vm.memory_kib or 0)}{span}{far}"
 
 
 def _besides(obstacles: Mapping[str, str]) -> str:

@@ -95,7 +95,7 @@ class HostRoom:
         own_kib = self.free.per_vm_kib
         return Need(
             cores,
-            own_kib + (0 if vm.memory_nodes else vm.memory_kib),
+            own_kib + vm.local_kib,
             nodes,
             min(request.constraints.max_nodes or len(nodes), len(nodes)),
             memory_unit(vm.pages[-1], vm.memory_kib),

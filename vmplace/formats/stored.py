@@ -47,6 +47,7 @@ _REQUEST = Layout(
     "keep_topology dedicated_iothreads iothread_near devices.disk_controllers",
     "autostart device_queries=devices.queries chosen_devices=devices.chosen",
     "hold existing.stated existing.current_memory_kib",
+    "far_memory_kib existing.far_demands",
     "migratable_choice=migratable",
     "shared_vcpus core_pins constraints.own_l3",
     # Earlier releases stored false where a spec left the key out, so that reads as the default.

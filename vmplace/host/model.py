@@ -214,6 +214,11 @@ class Host:
         return frozenset(node.id for node in self.nodes if node.memory_kib != 0)
 
     @cached_property
+    def far_nodes(self) -> IdSet:
+        """The nodes with memory and no CPUs, such as CXL or HBM, that are no CPU's main memory."""
+        return self.memory_nodes.difference(self.node_cores, map(self.memory_node, self.node_cores))
+
+    @cached_property
     def knows_memory(self) -> bool:
         """Whether the size of every node with cores is known."""
         return all(self.node[node].memory_kib is not None for node in self.node_cores)

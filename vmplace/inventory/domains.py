@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from vmplace.domain.pasted import xml_in
 from vmplace.domain.read import parse_domain, read_domain
-from vmplace.errors import DuplicateError, NotFoundError, UsageError, suggest
+from vmplace.errors import DuplicateError, InputError, NotFoundError, UsageError, suggest
 from vmplace.files import read_bytes
 from vmplace.model.state import ExistingDomain
 from vmplace.xmlparse import Element
@@ -73,10 +73,22 @@ def xml_files(paths: Iterable[Path]) -> Iterator[Path]:
     return iter(found.values())
 
 
-def from_files(paths: Iterable[Path]) -> dict[str, DomainWithXml]:
-    """The domains in these files, and in the `.xml` files of these folders, by name."""
+def from_files(
+    paths: Collection[Path], left_out: list[InputError] | None = None
+) -> dict[str, DomainWithXml]:
+    """The domains in these files, and in the `.xml` files of these folders, by name.
+
+    If `left_out` is given, a folder's file that cannot be read only adds its error to that list.
+    """
     found: dict[str, DomainWithXml] = {}
-    for read in map(from_file, xml_files(paths)):
+    for file in xml_files(paths):
+        try:
+            read = from_file(file)
+        except InputError as error:
+            if left_out is None or file in paths:
+                raise
+            left_out.append(error)
+            continue
         first = found.setdefault(read.existing.name, read).existing
         if first is not read.existing:
             raise DuplicateError(

@@ -169,6 +169,11 @@ class Placement:
         """Its memory as the host sees it. Whatever counts pages or bindings goes by these."""
         return tuple(demand for i, cell in enumerate(self.cells) for demand in cell.demands(i))
 
+    def without_far_cells(self) -> "Placement":
+        """The placement without the cells that have no vCPUs, such as that of `far_memory`."""
+        cells = tuple(cell for cell in self.cells if cell.vcpus)
+        return self if len(cells) == len(self.cells) else replace(self, cells=cells)
+
     @property
     def on_huge_pages(self) -> bool:
         """Whether any of its memory is on huge pages."""

@@ -26,6 +26,7 @@ REMEMBERED_KEYS = (
     *("nodes", "near", "max_nodes", "core_kind", "largest_l3", "own_l3", "share_devices"),
     *("apart", "together", "realtime", "migratable", "emulator", "weight", "iothreads"),
     "shared_vcpus",
+    "far_memory",
 )
 
 
@@ -36,6 +37,7 @@ class Existing:
     current: Placement | None = None  # where it is now
     fixed_cells: bool = False  # the cells of `current` must stay, as other XML refers to them
     fixed_topology: bool = False  # likewise its CPU topology
+    far_demands: IdSet = EMPTY  # those of `current.demands` that are on nodes without CPUs
     fingerprint: str | None = None  # of its definition when the plan was made
     file: str | None = None  # the absolute path of its XML; None if it is on the connection
     stated: bool = False  # the spec states its placement, which is written with no tuning
@@ -64,6 +66,7 @@ class VmRequest:
     # A size that is None is in proportion to the other. If both are, the VMs fill the host.
     vcpus: int | None = None
     memory_kib: int | None = None
+    far_memory_kib: int = 0  # a further cell, on the nearest node without CPUs
     # The sizes that are given as `max`, which are None and become all that fits.
     max_sizes: tuple[str, ...] = field(default=(), compare=False)
 

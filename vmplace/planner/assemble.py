@@ -7,7 +7,6 @@ from functools import partial
 
 from vmplace.arithmetic import ceil_div, grouped
 from vmplace.capacity.free import Allocation, FreeResources
-from vmplace.capacity.memory import memory_use
 from vmplace.capacity.policy import ovs_settings
 from vmplace.capacity.stopped import stopped_notice
 from vmplace.host.model import Hypervisor, Pages, cpus_of
@@ -18,6 +17,7 @@ from vmplace.model.plan import NodeBudget, Plan, PlannedVm, Score
 from vmplace.notice import Notice
 from vmplace.phrases import count_of, listed, name_list, named
 from vmplace.planner.guest.explain import Case, concessions, reasons
+from vmplace.planner.guest.far import far_concessions, with_far_memory
 from vmplace.planner.guest.hypervisor import suit_hypervisor
 from vmplace.planner.guest.threads import with_scheduling, with_threads
 from vmplace.planner.guest.topology import dedicated_guest, shared_guest
@@ -43,13 +43,17 @@ def assemble(task: Task, found: Arrangement) -> Plan:
         placement = _placement(vm, alloc, pools, task.hypervisor)
         fewest = demands[name].fewest if vm.dedicated else Score()
         case = case_of(vm, alloc, placement, fewest, name in found.stayed)
-        request = replace(vm.request, memory_kib=alloc.memory_kib)
+        request = replace(vm.request, memory_kib=vm.memory_kib or alloc.memory_kib)
         kept = _stays(request.current, placement, task.hypervisor)
         planned.append(
             PlannedVm(request, vm.policy, placement, reasons(case), concessions(case), kept)
         )
-    at_bound = (arranged.cost_of(name) <= demand.bound for name, demand in demands.items())
-    pages = _pages(found, planned)
+    at_bound = (
+        arranged.cost_of(name) <= demand.bound
+        and not any(far_concessions(found.vms[name], found.allocations[name], before.host))
+        for name, demand in demands.items()
+    )
+    pages = _pages(found.free)
     realtime = (found.allocations[vm.name] for vm in planned if vm.request.realtime)
     budgets, policy = _budgets(before, found.free), task.state.policy
     quiet = (before.host.whole_cores(item.cpus) for item in policy.set_aside if item.isolate)
@@ -118,7 +122,7 @@ def _placement(
         placement = dedicated_guest(vm, alloc, host, hypervisor, partial(pools.beside, vm, alloc))
     else:
         placement = shared_guest(vm, alloc, pools.cpus(vm, alloc), host, hypervisor)
-    placement = as_the_guest_sees_it(placement, vm.request)
+    placement = as_the_guest_sees_it(with_far_memory(vm, alloc, placement, host), vm.request)
     if hypervisor == "xen":
         return replace(placement, disabled=with_scheduling(vm, placement).disabled)
     return with_threads(vm, alloc, with_scheduling(vm, placement), pools.free)
@@ -134,12 +138,9 @@ def _total(scores: Iterable[Score]) -> Score:
     return Score(*map(sum, zip(*map(astuple, scores), strict=True)))
 
 
-def _pages(found: Arrangement, planned: Sequence[PlannedVm]) -> tuple[Pages, ...]:
+def _pages(free: FreeResources) -> tuple[Pages, ...]:
     """The huge pages that the host needs for the plan and for what is there already."""
-    used = found.free.used + found.free.spanning_use()
-    for vm in planned:
-        if found.vms[vm.name].fixed_cells and not found.allocations[vm.name].page_kib:
-            used.update(memory_use(found.free.host, vm.placement))  # a page size for each cell
+    used = free.used + free.spanning_use()
     return tuple(
         Pages(node, page_kib, ceil_div(kib, page_kib))
         for (node, page_kib), kib in sorted(used.items())

@@ -11,6 +11,7 @@ from vmplace.capacity.free import Allocation, FreeResources, NodeAllocation
 from vmplace.host.model import Core
 from vmplace.idset import EMPTY
 from vmplace.model.constraints import Group
+from vmplace.planner.extras import drawn_to_far_nodes, with_all_extras
 from vmplace.planner.memory import even_out
 from vmplace.planner.request.resolve import MIN_CELL_KIB, ResolvedVm, node_of
 from vmplace.planner.request.shape import memory_unit
@@ -45,6 +46,9 @@ def allocate(
         several_pools = len({page for (_, page), kib in free.idle.items() if kib > 0}) > 1
         proven = work.proven and more.proven and not several_pools
         found, work = max(found, finer, key=len), Work(proven, work.steps + more.steps)
+    found = with_all_extras(vms, found, free)
+    if any(vm.extras for vm in vms):  # the search did not weigh every place for those
+        work = work._replace(proven=False)
     for name, alloc in found.items():
         free.take(name, alloc)
     for vm in (vm for vm in vms if vm.name in found and vm.memory_kib):
@@ -60,7 +64,7 @@ def _search(
     limit: float | None,
 ) -> tuple[dict[str, Allocation], Work]:
     named = {vm.name: _take_named_memory(vm, free) for vm in vms if vm.memory_nodes}
-    vms = [vm for vm in vms if named.get(vm.name, True)]
+    vms = drawn_to_far_nodes([vm for vm in vms if named.get(vm.name, True)], free)
     problem = Problem(free, vms, groups, limit)
     solution, work = search(problem, trial)
     solution = _in_host_order(problem, solution)
@@ -98,7 +102,7 @@ def _take_named_memory(vm: ResolvedVm, free: FreeResources) -> Allocation | None
     """Take the memory of a VM that names the nodes for it, if they have it."""
     nodes, interleaved = sorted(vm.memory_nodes), vm.request.memory_mode == "interleave"
     for page in vm.pages:
-        memory_kib = vm.memory_kib or len(nodes) * max(page, MIN_CELL_KIB)
+        memory_kib = vm.near_kib if vm.memory_kib else len(nodes) * max(page, MIN_CELL_KIB)
         unit = memory_unit(page, memory_kib)
         if interleaved and memory_kib % (unit * len(nodes)) and page != vm.pages[-1]:
             continue

@@ -8,10 +8,11 @@ from vmplace.capacity.cpus import crowded_vcpus
 from vmplace.capacity.free import Allocation, FreeResources, NodeAllocation, grade
 from vmplace.capacity.memory import memory_use, page_size
 from vmplace.capacity.pools import CpuPool, lacking_pool_cpus, own_pool
-from vmplace.host.model import Core, Host
+from vmplace.host.model import Core, CoreKind, Host
 from vmplace.idset import EMPTY
 from vmplace.model.constraints import Group
 from vmplace.model.placement import Placement
+from vmplace.planner.extras import with_extras
 from vmplace.planner.memory import evenly, with_memory
 from vmplace.planner.request.resolve import ResolvedVm, node_of
 from vmplace.planner.request.shape import anchors, chunk_sizes, cores_needed, shape_on
@@ -22,7 +23,7 @@ def present_allocation(
     vm: ResolvedVm, free: FreeResources, groups: Sequence[Group]
 ) -> Allocation | None:
     """A dedicated VM's present cores, with memory on their nodes, or None if it has to move."""
-    current, host, free = vm.request.current, free.host, free.for_staying()
+    current, host, free = vm.present, free.host, free.for_staying()
     if not current or not _same_size(vm, current) or not has_its_style(vm, current, host):
         return None
     if not current.dedicated_cpus <= host.cpus:
@@ -49,12 +50,14 @@ def present_allocation(
         return None
     alloc = whole
     if not vm.fixed_cells:
-        return _with_present_memory(vm, current, alloc, free)
+        whole = with_extras(vm, alloc, free, stays=True)
+        return whole and _with_present_memory(vm, current, whole, free)
     sizes = chunk_sizes(vm.fixed_cells, shape, len(parts))
     if vm.memory_nodes or [len(part.cores) for part in parts] != [count for count, _ in sizes]:
         return None
     alloc = with_memory(alloc, (kib for _, kib in sizes), vm.pages[0])
-    return alloc if free.holds(alloc) else None
+    whole = with_extras(vm, alloc, free, stays=True)
+    return whole if whole and free.holds(whole) else None
 
 
 def has_its_style(vm: ResolvedVm, current: Placement, host: Host) -> bool:
@@ -94,23 +97,37 @@ def _with_room_beside(
 
 def present_pool(vm: ResolvedVm, pools: CpuPools) -> Allocation | None:
     """A shared VM's present nodes, or None if it has to move."""
-    current, free = vm.request.current, pools.free
+    current, free = vm.present, pools.free
     if not current or not current.floating or not _same_size(vm, current):
         return None
     nodes = tuple(sorted(free.host.nodes_of(current.cpus)))
     kind = min((core.kind for core in free.host.cores_of(current.cpus)), default=None)
+    if not (alloc := _pool_with_present_memory(vm, current, pools, nodes, kind or "fast")):
+        return None
+    pool = pools.cores(vm, alloc)
+    if {core.node for core in pool} != set(nodes) or not _allowed(vm, free, pools.groups, pool):
+        return None
+    return alloc if pool and (not vm.adopted or free.holds(alloc)) else None
+
+
+def _pool_with_present_memory(
+    vm: ResolvedVm, current: Placement, pools: CpuPools, nodes: tuple[int, ...], kind: CoreKind
+) -> Allocation | None:
+    """A shared VM on these nodes, if its memory is there and on the pages that it is to have."""
+    free = pools.free
     memory_nodes = vm.memory_nodes or {free.memory_node[node] for node in nodes}
     use = memory_use(free.host, current)
+    if vm.extras:
+        near = {node for node, _ in use} - vm.far_nodes
+        stays = near == memory_nodes or not vm.near_kib
+        return pools.with_memory(vm, nodes, kind, stays=True) if stays else None
     if set(use) != {(node, vm.pages[0]) for node in memory_nodes}:
         return None
     parts = tuple(NodeAllocation(node, (), kib) for (node, _), kib in sorted(use.items()))
     alloc = Allocation(parts, vm.pages[0], pool_kind=kind, pool_nodes=nodes)
     if len(parts) > 1 and not free.holds(alloc):  # its memory is wherever its nodes have room
-        alloc = pools.with_memory(vm, nodes, kind or "fast") or alloc
-    pool = pools.cores(vm, alloc)
-    if {core.node for core in pool} != set(nodes) or not _allowed(vm, free, pools.groups, pool):
-        return None
-    return alloc if pool and (not vm.adopted or free.holds(alloc)) else None
+        return pools.with_memory(vm, nodes, kind) or alloc
+    return alloc
 
 
 def _iothread_cores(
@@ -153,6 +170,7 @@ def _with_present_memory(
     if on_its_nodes and len(pages) == 1 and pages <= set(vm.pages):
         sizes = (0 if vm.memory_nodes and part.cores else now[part.node] for part in alloc.parts)
         same = with_memory(alloc, sizes, pages.pop())
-        if not vm.adopted or free.holds(same):
+        whole_pages = not any(part.memory_kib % (same.page_kib or 1) for part in same.parts)
+        if whole_pages and (not vm.adopted or free.holds(same)):
             return same
     return evenly(alloc, vm.memory_kib, vm.pages, free)

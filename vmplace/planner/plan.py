@@ -53,6 +53,6 @@ def _may_span(vm: VmRequest) -> VmRequest:
 
     Pools are planned for one page size in a VM whose cells are not fixed.
     """
-    if vm.keep_topology and vm.current and len({c.page_kib for c in vm.current.cells}) == 1:
+    if vm.keep_topology and vm.current and len({d.page_kib for d in vm.current.demands}) == 1:
         return vm.changed(fixed_cells=False)
     return vm

@@ -14,6 +14,7 @@ from vmplace.host.model import Core, CoreKind, cpus_of
 from vmplace.idset import IdSet
 from vmplace.limits import MAX_VMS
 from vmplace.model.constraints import Group
+from vmplace.planner.extras import drawn_to_far_nodes, with_extras
 from vmplace.planner.request.resolve import MIN_CELL_KIB, CoreIndex, ResolvedVm, node_of
 from vmplace.planner.request.shape import memory_unit
 from vmplace.planner.solver import cost
@@ -185,6 +186,9 @@ class CpuPools:
 
     def _choose(self, vm: ResolvedVm, pack: bool = False) -> Allocation | None:
         """The best pool on the fewest nodes that has a CPU for each vCPU, or else any CPU."""
+        if not (drawn := drawn_to_far_nodes([vm], self.free)):
+            return None
+        vm = drawn[0]
         kinds = self._pools(vm).values()
         most = min(vm.request.constraints.max_nodes or math.inf, max(map(len, kinds), default=0))
         for least_cpus in (min(max(vm.vcpus, 2), self.widest(vm)), 1):
@@ -221,9 +225,7 @@ class CpuPools:
         """Whether all of these pools together have the memory, and the CPU time to spare."""
         spare = (self.limit * p.cpus - self.free.load[node, p.kind] for node, p in pools.items())
         has_time = round(sum(max(vcpus, 0) for vcpus in spare) - vm.load, 6) >= 0
-        return (
-            has_time and self.free.total_room(vm.memory_nodes or pools, vm.pages) >= vm.memory_kib
-        )
+        return has_time and self.free.total_room(vm.memory_nodes or pools, vm.pages) >= vm.near_kib
 
     def _node_sets(self, vm: ResolvedVm, pools: _ByNode, count: int) -> Iterator[tuple[int, ...]]:
         """The nodes with the most memory, and each node with its nearest neighbours."""
@@ -232,7 +234,7 @@ class CpuPools:
             return
         far, socket = self.free.host.remoteness, {n: p.cores[0].socket for n, p in pools.items()}
         roomy = sorted(pools, key=lambda node: -self.free.room(node, vm.pages[0]))
-        needed = 0 if vm.memory_nodes else vm.memory_kib
+        needed = vm.local_kib
         if count <= len(pools) and self.free.total_room(roomy[:count], vm.pages) >= needed:
             yield tuple(sorted(roomy[:count]))
             for seed in pools:
@@ -240,11 +242,11 @@ class CpuPools:
                 yield tuple(sorted(near[:count]))
 
     def with_memory(
-        self, vm: ResolvedVm, nodes: tuple[int, ...], kind: CoreKind
+        self, vm: ResolvedVm, nodes: tuple[int, ...], kind: CoreKind, *, stays: bool = False
     ) -> Allocation | None:
         """The VM in these nodes' pools, with its memory divided by their room, if it fits."""
         page, holders = vm.pages[0], sorted(vm.memory_nodes) or list(nodes)
-        memory_kib = vm.memory_kib or len(holders) * max(page, MIN_CELL_KIB)
+        memory_kib = vm.near_kib if vm.memory_kib else len(holders) * max(page, MIN_CELL_KIB)
         unit, overhead = memory_unit(page, memory_kib), self.free.per_vm_kib // len(nodes)
         weights = [max(self.free.room(node, page) - overhead, 0) // unit for node in holders]
         if vm.request.memory_mode == "interleave" or not any(weights):
@@ -252,7 +254,8 @@ class CpuPools:
         sizes = zip(holders, split(memory_kib, weights, unit), strict=True)
         parts = tuple(NodeAllocation(node, (), kib) for node, kib in sizes)
         alloc = Allocation(parts, page, pool_kind=kind, pool_nodes=nodes)
-        return alloc if self.free.holds(alloc) else None
+        whole = with_extras(vm, alloc, self.free, stays=stays)
+        return whole if whole and self.free.holds(whole) else None
 
     def hold_back(self, vm: ResolvedVm, alloc: Allocation, ratio: float, leave: int) -> None:
         """Close to dedicated VMs the cores that a VM's floating vCPUs need.

@@ -27,6 +27,7 @@ def capacity_table(found: Capacity) -> str:
     header = ("host", "more VMs", "free cores", "free memory", "runs out first")
     vm = found.vm
     size = f"{count_of(vm.vcpus or 0, f'{vm.cpus} vCPU')} and {format_size(vm.memory_kib or 0)}"
+    size += f", with {format_size(vm.far_memory_kib)} of far memory" if vm.far_memory_kib else ""
     total = f"Room for {count_of(found.total, 'more VM')} of {size}."
     return "\n".join([table(header, rows, right=(1, 2, 3)), "", total, *_losses(found)]) + "\n"
 
@@ -53,8 +54,9 @@ def capacity_json(found: Capacity) -> str:
     It has the `vm` that was asked for, the `total`, a count for each of the `hosts`, and for a
     fleet `absorbs_any_loss`, the `losses` of each host in turn, and the `unreachable` hosts.
     """
+    sizes = ("vcpus", "memory_kib", "cpus", "far_memory_kib")
     body = {
-        "vm": {"vcpus": found.vm.vcpus, "memory_kib": found.vm.memory_kib, "cpus": found.vm.cpus},
+        "vm": {key: getattr(found.vm, key) for key in sizes},
         "total": found.total,
         "hosts": found.hosts,
         "absorbs_any_loss": found.absorbs_any_loss,
@@ -71,6 +73,7 @@ def capacity_metrics(found: Capacity) -> str:
         "vcpus": str(vm.vcpus),
         "memory_bytes": str((vm.memory_kib or 0) * 1024),
         "cpus": str(vm.cpus),
+        **({"far_memory_bytes": str(vm.far_memory_kib * 1024)} if vm.far_memory_kib else {}),
     }
 
     def sample(host: str, value: int) -> Sample:

@@ -98,12 +98,24 @@ def _contradictions(vm: VmRequest) -> Iterator[tuple[str, str]]:
         yield "has secure_boot, which only UEFI has", "add firmware: uefi"
     if vm.count != 1 and any(options.mac for options in vm.devices.network_options):
         yield "is several VMs, which cannot share a mac", "give each an entry, or leave mac out"
-    if vm.memory_kib and vm.page_kib and vm.memory_kib % vm.page_kib:
-        page = format_size(vm.page_kib)
+    yield from _of_memory(vm)
+
+
+def _of_memory(vm: VmRequest) -> Iterator[tuple[str, str]]:
+    if vm.far_memory_kib and vm.cpus == "auto":
+        yield "has far_memory, but with cpus: auto numad picks the nodes", "drop one of the two"
+    if vm.far_memory_kib and vm.memory_mode in ("restrictive", "interleave"):
         yield (
-            f"has memory that is not a whole number of {page} pages",
-            f"make its memory a multiple of {page}, or use smaller huge pages",
+            f"has far_memory, but memory_mode: {vm.memory_mode} cannot keep a cell on its own node",
+            "drop memory_mode, or make it strict or preferred",
         )
+    for key, kib in (("memory", vm.memory_kib), ("far_memory", vm.far_memory_kib)):
+        if kib and vm.page_kib and kib % vm.page_kib:
+            page = format_size(vm.page_kib)
+            yield (
+                f"has {key} that is not a whole number of {page} pages",
+                f"make its {key} a multiple of {page}, or use smaller huge pages",
+            )
 
 
 def check_spec(spec: Spec, wheres: Sequence[str], most: int) -> None:

@@ -162,6 +162,13 @@ _SHAPE = (
         "memory_kib",
     ),
     Setting(
+        "far_memory",
+        scalar(scalars.parse_memory, _SIZE),
+        "More memory, in a guest cell without vCPUs, on the nearest host node without CPUs, such "
+        "as CXL memory. It is on ordinary pages unless hugepages gives a size.",
+        "far_memory_kib",
+    ),
+    Setting(
         "cpus",
         scalar(scalars.parse_cpu_policy, {"enum": list(get_args(CpuPolicy))}),
         "dedicated: whole cores, with a vCPU on each thread. one-per-core: whole cores, "
@@ -209,7 +216,8 @@ _SHAPE = (
     Setting(
         "nodes",
         ids(scalars.parse_nodes),
-        "Use only these host nodes. One without CPUs among them holds the memory.",
+        "Use only these host nodes. One without CPUs among them holds the memory, or with "
+        "far_memory only that.",
     ),
     Setting(
         "near",

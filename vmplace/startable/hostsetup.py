@@ -29,8 +29,8 @@ _RESTART = (
 )
 def hugetlbfs_mount_missing(start: Start) -> Iterator[Clause]:
     """A guest is on huge pages of a size for which libvirt knows no hugetlbfs mount."""
-    host, cells = start.host, () if start.domain.memfd else start.placement.cells
-    for page_kib in sorted({cell.page_kib for cell in cells if cell.page_kib is not None}):
+    host, demands = start.host, () if start.domain.memfd else start.placement.demands
+    for page_kib in sorted({d.page_kib for d in demands if d.page_kib is not None}):
         kib = page_kib or default_page_kib(host)
         if has_mount(host, page_kib) is False and not lacks_page_size(host, kib):
             yield (

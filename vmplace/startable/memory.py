@@ -4,9 +4,9 @@ import re
 from collections.abc import Iterator
 
 from vmplace.arithmetic import ceil_div
+from vmplace.capacity.memory import page_size
 from vmplace.host import gaps
 from vmplace.host.abilities import format_version
-from vmplace.host.bootargs import default_page_kib
 from vmplace.host.model import Host
 from vmplace.idset import EMPTY
 from vmplace.model.placement import Placement
@@ -22,7 +22,7 @@ _MOST_SLOTS = 256  # of ACPI
 
 def prefers_several_nodes(placement: Placement) -> bool:
     """Whether a cell's memory has the `preferred` mode over more than one node."""
-    return any(cell.mode == "preferred" and len(cell.nodes) > 1 for cell in placement.cells)
+    return any(d.mode == "preferred" and len(d.nodes) > 1 for d in placement.demands)
 
 
 def lacks_page_size(host: Host, page_kib: int) -> bool:
@@ -102,7 +102,7 @@ def emulator_misses_node(start: Start) -> Iterator[Clause]:
 def page_size_unavailable(start: Start) -> Iterator[Clause]:
     """A guest is on huge pages of a size that the host's CPU or kernel does not have."""
     host = start.host
-    for kib in sorted({cell.page_kib or 0 for cell in start.placement.cells} - {0}):
+    for kib in sorted({demand.page_kib or 0 for demand in start.placement.demands} - {0}):
         if lacks_page_size(host, kib):
             sizes = " and ".join(map(format_size, host.huge_page_kib))
             yield (
@@ -118,14 +118,16 @@ def page_size_unavailable(start: Start) -> Iterator[Clause]:
     spares="Sizes that are whole once libvirt has rounded them up to MiB; ordinary pages.",
 )
 def memory_not_whole_pages(start: Start) -> Iterator[Clause]:
-    """A guest, or one of its cells, is not a whole number of its huge pages."""
+    """A guest, a cell or a memory device is not a whole number of its huge pages."""
     at = start.placement
-    for number, cell in enumerate(at.cells):
-        page = cell.huge and (cell.page_kib or default_page_kib(start.host))
-        if page and ceil_div(cell.memory_kib, MIB) * MIB % page:
-            what = f"cell {number}" if at.guest_numa else "it"
+    for demand in (demand for demand in at.demands if demand.huge):
+        page, kib = page_size(start.host, demand), demand.memory_kib + demand.growth_kib
+        step = MIB if demand.device is None else 2 * MIB  # to which libvirt rounds a size up
+        if ceil_div(kib, step) * step % page:
+            what = f"cell {demand.cell}" if at.guest_numa else "it"
+            what = what if demand.device is None else "a memory device"
             yield (
-                f"{what} has {format_exact(cell.memory_kib)}, which is not a whole number of "
+                f"{what} has {format_exact(kib)}, which is not a whole number of "
                 f"{format_size(page)} pages"
             )
 
@@ -193,7 +195,7 @@ def memory_hard_limit(start: Start) -> Iterator[Clause]:
     """A guest's `<hard_limit>` is below its memory."""
     at, limit = start.placement, start.settings.hard_limit_kib
     locked = at.locked or start.domain.hostdevs  # libvirt then uses the limit for locking too
-    counted = sum(cell.memory_kib for cell in at.cells if locked or not cell.huge)
+    counted = sum(demand.memory_kib for demand in at.demands if locked or not demand.huge)
     if 0 < limit < counted:
         yield f"it has {format_size(counted)}, but its <hard_limit> is {format_size(limit)}"
 

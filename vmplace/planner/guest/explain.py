@@ -15,6 +15,7 @@ from vmplace.notice import Notice
 from vmplace.phrases import count_of, named
 from vmplace.planner.guest.caches import hidden_l3_groups
 from vmplace.planner.guest.emulator import idle_siblings
+from vmplace.planner.guest.far import far_concessions, far_reasons
 from vmplace.planner.guest.topology import PROCESSOR_GROUP
 from vmplace.planner.guest.unchanged import untruths
 from vmplace.planner.request.resolve import WINDOWS_VCPUS, PageChoice, ResolvedVm
@@ -143,6 +144,7 @@ def _why_memory_and_emulator(case: Case) -> Iterator[Notice]:
         size = format_exact(alloc.page_kib)
         text = f"{size} pages, the largest that fit and divide its memory evenly"
         yield Notice("page-size", text)
+    yield from far_reasons(case.vm, alloc, case.host)
     if alloc.iothread_cores:
         wanted = zip(alloc.iothread_cores, case.vm.iothread_nodes, strict=True)
         near = all(core.node == node for core, node in wanted)
@@ -202,9 +204,10 @@ def _guest(case: Case) -> Iterator[Concession]:
     elif len(case.alloc.cores) != len(guest_cores):
         text = "the guest is not told of its real siblings, as its vCPUs do not divide into cores"
         yield Concession(text, ("smt-sibling-mismatch",))
-    if nodes > 1 and len(placement.cells) == 1:
+    cells = len(placement.without_far_cells().cells)
+    if nodes > 1 and cells == 1:
         yield Concession("the guest is not told of its nodes", ("guest-numa-mismatch",))
-    elif len(placement.cells) > nodes:
+    elif cells > nodes:
         yield Concession("it has more cells than nodes", ("guest-numa-mismatch",))
     linux = case.vm.request.os == "other"
     if case.host.arch == "x86_64" and hidden_l3_groups(case.host, placement, linux=linux):
@@ -233,7 +236,8 @@ def _pool(case: Case) -> Iterator[Concession]:
         yield Concession(f"spans {len(case.alloc.nodes)} nodes", ("guest-numa-mismatch",))
     if len({core.socket for core in case.host.cores_of(cpus)}) > 1:
         yield Concession("its pool spans sockets", ("socket-straddle",))
-    if placement.guest_numa or placement.seen_topology.threads > 1:
+    told_of_cells = placement.guest_numa and not case.vm.far_nodes
+    if told_of_cells or placement.seen_topology.threads > 1:
         text = "it keeps cells or siblings that floating vCPUs do not have"
         yield Concession(text, ("guest-numa-mismatch", "smt-sibling-mismatch"))
 
@@ -261,8 +265,9 @@ def _devices(case: Case) -> Iterator[Concession]:
 def _memory(case: Case) -> Iterator[Concession]:
     vm, placement, nodes = case.vm, case.placement, case.placement.memory_nodes
     if nodes and not nodes >= set(case.alloc.nodes):
-        cause = "as asked" if vm.memory_nodes else "as its own has none"
+        cause = "as asked" if vm.memory_nodes or vm.far_nodes else "as its own has none"
         yield Concession(f"its memory is on node {format_ids(nodes)}, {cause}", ("memory-remote",))
+    yield from far_concessions(vm, case.alloc, case.host)
     if placement.cells[0].mode == "preferred":
         yield Concession("its memory may spill to other nodes", ("memory-unbound",))
     by_rule = vm.dedicated and vm.page_choice is PageChoice.PLANNER

@@ -58,7 +58,7 @@ def dedicated_guest(
             False,
         )
     if guest_numa and len(cells) > 1:
-        cells = [replace(c, distances=_distances(host, nodes, i)) for i, c in enumerate(cells)]
+        cells = [replace(c, distances=distances_from(host, nodes, i)) for i, c in enumerate(cells)]
     beside = anchors(vm, shape)  # for the topology, a floating vCPU counts as on that one's core
     cores = [host.core_of[min(pins[beside.get(vcpu, vcpu)])] for vcpu in range(vm.vcpus)]
     topology = _topology(vm, host, hypervisor, cores, cells, shape.threads)
@@ -85,7 +85,9 @@ def shared_guest(
     request, current = vm.request, vm.request.current
     automatic = vm.policy == "auto"
     movable = (host.libvirt_version or _RESTRICTIVE_SINCE) >= _RESTRICTIVE_SINCE
-    restrictive = movable and not automatic and not alloc.page_kib and hypervisor != "xen"
+    restrictive = (
+        movable and not automatic and not (alloc.page_kib or alloc.extras) and hypervisor != "xen"
+    )
     mode = request.memory_mode or ("restrictive" if restrictive else "strict")
     nodes = frozenset(() if automatic else (host.memory_node(part.node) for part in alloc.parts))
     cells = [
@@ -181,7 +183,7 @@ def _xen_can(vm: ResolvedVm, nodes: Sequence[int]) -> bool:
     return vm.request.may_have_xen_cells and list(nodes) == list(range(len(nodes)))
 
 
-def _distances(host: Host, nodes: Sequence[int], cell: int) -> tuple[int, ...]:
+def distances_from(host: Host, nodes: Sequence[int], cell: int) -> tuple[int, ...]:
     """The distances from one cell to every cell, within the range that libvirt accepts."""
     homes = [host.memory_node(node) for node in nodes]
     far = [min(max(host.distance(nodes[cell], home), 11), 254) for home in homes]

@@ -58,7 +58,7 @@ def displaced(task: Task, leaving: Collection[str], rank: Mapping[str, int]) -> 
 
 
 def _why_not_there(vm: ResolvedVm, free: FreeResources) -> str:
-    current, host = vm.request.current, free.host
+    current, host = vm.present, free.host
     assert current is not None
     if (vm.vcpus, vm.memory_kib) != (len(current.pins), current.memory_kib):
         return "its size changes"

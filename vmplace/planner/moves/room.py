@@ -12,7 +12,7 @@ from vmplace.capacity.free import FreeResources, Grade, grade
 from vmplace.capacity.memory import MemoryUse
 from vmplace.host.model import Core
 from vmplace.model.constraints import Group
-from vmplace.planner.request.resolve import MIN_CELL_KIB, ResolvedVm
+from vmplace.planner.request.resolve import ResolvedVm
 from vmplace.planner.request.shape import cores_in_all
 
 _Choice = tuple[int, Mapping[int, Sequence[int]]]  # the cores that a VM needs; the bins, by node
@@ -133,7 +133,7 @@ class Room:
 
     def _kib_needed(self, vm: ResolvedVm) -> int:
         """The memory that has to be beside its vCPUs."""
-        return self.free.per_vm_kib + (0 if vm.memory_nodes else vm.memory_kib or MIN_CELL_KIB)
+        return self.free.per_vm_kib + vm.least_local_kib
 
     def _divide(self, vm: ResolvedVm, cores: int, spare: Mapping[int, int]) -> dict[int, int]:
         """One core on each node that its memory needs, and the rest where memory is scarcest."""

@@ -7,7 +7,7 @@ from vmplace.arithmetic import ceil_div, grouped
 from vmplace.capacity.free import FreeResources, grade
 from vmplace.host.model import Core, cpus_of
 from vmplace.model.constraints import Group
-from vmplace.phrases import count_of
+from vmplace.phrases import count_of, named
 from vmplace.planner.request.resolve import MIN_CELL_KIB, ResolvedVm, node_of
 from vmplace.planner.request.shape import cores_in_all, shape_on
 from vmplace.planner.shared import CpuPools
@@ -21,7 +21,7 @@ def alone(free: FreeResources, vm: ResolvedVm) -> str | None:
         return f'"{vm.name}" is shared, but no core is left for a pool'
     checks = (_of_own_l3, _of_cores, _of_pool, _of_cells) if vm.dedicated else ()
     cause = next(filter(None, (check(free, vm, cores) for check in checks)), None)
-    return cause or _of_memory(free, vm, cores)
+    return cause or _of_memory(free, vm, cores) or _of_far_memory(free, [vm])
 
 
 def in_all(free: FreeResources, vms: Sequence[ResolvedVm], limit: float | None) -> str | None:
@@ -33,7 +33,7 @@ def in_all(free: FreeResources, vms: Sequence[ResolvedVm], limit: float | None) 
             f"the VMs need {count_of(cores, 'core')}; {len(free.cores)} free, "
             f"short by {cores - len(free.cores)}"
         )
-    if cause := _of_all_memory(free, vms):
+    if cause := _of_far_memory(free, vms) or _of_all_memory(free, vms):
         return cause
     load = round(sum(vm.load for vm in vms if not vm.dedicated), 6)
     cpus = cpus_of(free.cores | free.floated) - free.host.isolated
@@ -67,7 +67,7 @@ def of_apart(free: FreeResources, vms: Sequence[ResolvedVm], groups: Sequence[Gr
 def _of_all_memory(free: FreeResources, vms: Sequence[ResolvedVm]) -> str | None:
     nodes = set(free.host.node_cores).union(*(vm.memory_nodes for vm in vms))
     room = free.total_room(nodes, (page for vm in vms for page in vm.pages))
-    needed = sum((vm.memory_kib or MIN_CELL_KIB) + free.per_vm_kib for vm in vms)
+    needed = sum(_near_kib(vm) + free.per_vm_kib for vm in vms)
     if needed > room:
         least = "" if all(vm.memory_kib for vm in vms) else "at least "
         return (
@@ -140,18 +140,36 @@ def _of_cells(free: FreeResources, vm: ResolvedVm, cores: Sequence[Core]) -> str
                 f"needs {needed} cores on one node; the most is {most}, short by {needed - most}"
             )
     nodes = ceil_div(cores_in_all(vm, threads, free.host.arch) - vm.helper_cores, most)
-    if vm.memory_nodes or not 0 < vm.memory_kib < nodes * page:
+    if vm.memory_nodes or not 0 < vm.near_kib < nodes * page:
         return None
     return (
         f'"{vm.name}" spans at least {nodes} nodes and needs a {format_exact(page)} page on '
-        f"each; it has {vm.memory_kib // page}, short by {nodes - vm.memory_kib // page}"
+        f"each; it has {vm.near_kib // page}, short by {nodes - vm.near_kib // page}"
+    )
+
+
+def _near_kib(vm: ResolvedVm) -> int:
+    return vm.near_kib if vm.memory_kib else MIN_CELL_KIB
+
+
+def _of_far_memory(free: FreeResources, vms: Sequence[ResolvedVm]) -> str | None:
+    extras = [extra for vm in vms for extra in vm.extras if extra.far]
+    nodes = {node for vm in vms for node in vm.far_nodes}
+    needed = sum(extra.memory_kib for extra in extras)
+    if not extras or needed <= (room := free.total_room(nodes, {e.page_kib for e in extras})):
+        return None
+    who = f'"{vms[0].name}" needs' if len(vms) == 1 else "the VMs need"
+    return (
+        f"{who} {format_size(needed)} of far memory; there is {format_size(room)} free on "
+        f"{named('node', nodes)}, short by {format_size(needed - room)}"
     )
 
 
 def _of_memory(free: FreeResources, vm: ResolvedVm, cores: Sequence[Core]) -> str | None:
     nodes = sorted({free.memory_node[node] for node in vm.memory_nodes or map(node_of, cores)})
-    nodes.sort(key=lambda node: -free.total_room([node], vm.pages))
-    needed = vm.memory_kib or MIN_CELL_KIB
+    pages = {*vm.pages, *(extra.page_kib for extra in vm.extras)}
+    nodes.sort(key=lambda node: -free.total_room([node], pages))
+    needed = _near_kib(vm)
     limit, where, with_qemu = None, "", ""
     if not vm.memory_nodes:
         needed, with_qemu = needed + free.per_vm_kib, ", with QEMU's own"
@@ -161,7 +179,7 @@ def _of_memory(free: FreeResources, vm: ResolvedVm, cores: Sequence[Core]) -> st
                 vm.vcpus,
                 f" on the {count_of(vm.vcpus, 'node')} that its vCPUs can be on",
             )
-    room = free.total_room(nodes[:limit], vm.pages)
+    room = free.total_room(nodes[:limit], pages)
     if needed <= room:
         return None
     has = f"node {nodes[0]} has the most," if limit == 1 < len(nodes) else "there is"

@@ -49,9 +49,14 @@ class _EntryChanges:
         if not self.vm.fixed_cells:
             yield from self._smaller()
             yield from self._wider()
+        elif self.vm.far_nodes and _passes(self._without_far_demands()):
+            yield f"move the far memory of {self.whose} to its vCPUs' nodes (--forget far_memory)"
         fewer = partial(self.changed, numbered=_keeps_number(self.task, self.vm.entry))
         if count := most_that_works((self.asked.count or 0) - 1, lambda n: fewer(count=n)):
             yield _lower_count(self.task, self.vm.entry, count)
+
+    def _without_far_demands(self) -> Task | None:
+        return self.changed(forget=(*self.asked.forget, "far_memory"), far_demands=EMPTY)
 
     def as_shared(self) -> str | None:
         """The change to shared CPUs, if that works. It gives up the most, so it is tried last."""
@@ -94,7 +99,9 @@ class _EntryChanges:
             yield f"give {self.whose} {count_of(vcpus, 'vCPU')}"
         if memory_kib:
             yield f"give {self.whose} {format_exact(memory_kib)}iB"
-        if not (vcpus or memory_kib) and self.vm.memory_kib:
+        if far_kib := self._most_far_memory():
+            yield f"give {self.whose} far_memory: {format_exact(far_kib)}iB"
+        elif not (vcpus or memory_kib) and self.vm.memory_kib:
             vcpus = self._most_vcpus(self._memory_step())
             if vcpus and (memory_kib := self._most_memory(vcpus)):
                 size = f"{count_of(vcpus, 'vCPU')} and {format_exact(memory_kib)}iB"
@@ -115,6 +122,12 @@ class _EntryChanges:
 
     def _memory_step(self) -> int:
         return max(GIB if self.vm.memory_kib > 4 * GIB else 64 * MIB, self.vm.pages[-1])
+
+    def _most_far_memory(self) -> int:
+        asked = self.asked.far_memory_kib
+        step = max(GIB if asked > 4 * GIB else 64 * MIB, self.asked.page_kib or 0)
+        most = min(asked - 1, self.task.free.total_room(self.vm.far_nodes, self.vm.pages)) // step
+        return step * most_that_works(most, lambda n: self.changed(far_memory_kib=n * step))
 
     def _most_vcpus(self, memory_kib: int | None) -> int:
         """The most vCPUs that fit, in whole cores and no fewer than the memory needs; or 0."""

@@ -79,8 +79,8 @@ def member(
     current = entry.request.current or current
     request = entry.request.changed(name=name, count=1, numbered=False, current=current)
     vm = replace(entry, request=request, unit=unit)
-    if current:
-        return vm.resized(vm.vcpus or len(current.pins), vm.memory_kib or current.memory_kib)
+    if now := vm.present:
+        return vm.resized(vm.vcpus or len(now.pins), vm.memory_kib or now.memory_kib)
     return vm
 
 

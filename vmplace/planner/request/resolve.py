@@ -12,7 +12,6 @@ from typing import NamedTuple
 from vmplace.arithmetic import grouped
 from vmplace.capacity.cpus import Confinement
 from vmplace.capacity.free import FreeResources
-from vmplace.capacity.memory import page_size
 from vmplace.capacity.taken import check_page_size
 from vmplace.errors import InvalidSpecError, NotOnHostError, UnsupportedError, suggest
 from vmplace.host.abilities import default_machine
@@ -24,6 +23,8 @@ from vmplace.model.placement import Cell, Placement
 from vmplace.model.plan import Score
 from vmplace.model.request import NO_HUGE_PAGES, CpuPolicy, VmRequest
 from vmplace.phrases import count_of
+from vmplace.planner.request import demands
+from vmplace.planner.request.demands import Extra
 from vmplace.planner.request.style import with_style
 from vmplace.units import MIB, format_exact, format_size
 
@@ -49,10 +50,13 @@ class Affinity(NamedTuple):
     required: bool  # the VM may not leave its socket
     weight: int = Weight.MOST
     switch: bool = False  # any one of the affinities to the virtual switch is enough
+    as_near: IdSet = EMPTY  # other nodes that are no farther from it than `node`
 
     def steps_from(self, nodes: Collection[int], sockets: Collection[int]) -> int:
         """0 for a VM on its node, 1 for one elsewhere on its socket, and 2 beyond."""
-        return 0 if self.node in nodes else 2 if self.sockets.isdisjoint(sockets) else 1
+        if self.node in nodes or not self.as_near.isdisjoint(nodes):
+            return 0
+        return 2 if self.sockets.isdisjoint(sockets) else 1
 
 
 @dataclass(frozen=True)
@@ -74,6 +78,8 @@ class ResolvedVm:
     proportional_memory: bool = False  # its entry gives vcpus, and leaves memory out
     iothread_nodes: tuple[int | None, ...] = ()  # the best node for each of its `iothread_cores`
     guest_threads: int = 0  # the vCPUs that a core runs at once, where that is more than its CPUs
+    extras: tuple[Extra, ...] = ()  # its memory that the search does not place
+    far_nodes: IdSet = EMPTY  # the nodes that may hold its far memory
 
     @property
     def name(self) -> str:
@@ -87,8 +93,32 @@ class ResolvedVm:
 
     @property
     def memory_kib(self) -> int:
-        """Its memory."""
+        """The memory that its request gives. `far_memory` comes on top of this."""
         return self.request.memory_kib or 0
+
+    @property
+    def near_kib(self) -> int:
+        """Its memory without what is far."""
+        if self.extras and self.fixed_cells:
+            return sum(cell.memory_kib for cell in self.fixed_cells)
+        return self.memory_kib
+
+    @property
+    def local_kib(self) -> int:
+        """The memory that it needs on the nodes of its vCPUs. 0 if that is auto-sized."""
+        return 0 if self.memory_nodes else self.near_kib
+
+    @property
+    def least_local_kib(self) -> int:
+        """Likewise, but for auto-sized memory the size of a small cell."""
+        return self.local_kib if self.memory_kib or self.memory_nodes else MIN_CELL_KIB
+
+    @property
+    def present(self) -> Placement | None:
+        """Where it is now, as far as `memory_kib` sizes it: without a cell of `far_memory`."""
+        at = self.request.current
+        sized_apart = self.request.far_memory_kib or not (self.adopted or self.fixed_cells)
+        return at.without_far_cells() if at and sized_apart else at
 
     @property
     def proportional_vcpus(self) -> bool:
@@ -159,9 +189,14 @@ class ResolvedVm:
 
     @cached_property
     def fixed_cells(self) -> tuple[Cell, ...]:
-        """Its guest cells, if they must stay as they are because other XML refers to them."""
+        """Its guest cells, if they must stay as they are, each without its far memory."""
         current = self.request.current
-        return current.cells if current and self.request.existing.fixed_cells else ()
+        if current is None or not self.request.existing.fixed_cells:
+            return ()
+        cells = list(current.cells)
+        for number, kib, _, _ in (extra for extra in self.extras if extra.far):
+            cells[number] = replace(cells[number], memory_kib=cells[number].memory_kib - kib)
+        return tuple(cells)
 
     @cached_property
     def confinement(self) -> Confinement:
@@ -222,7 +257,8 @@ class ResolvedVm:
         """The same VM with another number of vCPUs, or size of memory."""
         old = self.request
         request = replace(old, vcpus=vcpus or old.vcpus, memory_kib=memory_kib or old.memory_kib)
-        pages = tuple(page for page in self.pages if not page or memory_kib % page == 0)
+        divided = 0 if self.fixed_cells else memory_kib  # fixed cells keep their pages
+        pages = tuple(page for page in self.pages if not page or divided % page == 0)
         return replace(self, request=request, pages=pages or (NO_HUGE_PAGES,))
 
 
@@ -266,13 +302,15 @@ def resolve(
         request = replace(request, per="node")
     if hypervisor == "xen":
         request = _for_xen(request)
+    request = demands.with_far_demands(request, host)
     kind = request.constraints.core_kind
     if kind and all(core.kind != kind for core in host.cores):
         raise NotOnHostError(
             f'"{request.name}" asks for {kind} cores; {host.name} has none',
             "leave the kind of core out",
         ).about(request.name)
-    cpu_nodes, memory_nodes = _nodes(request, host)
+    far_nodes = demands.far_nodes_for(request, host)
+    cpu_nodes, memory_nodes = _nodes(request, host, far_nodes)
     affinities = _affinities(request, host)
     if memory_nodes and not cpu_nodes and request.memory_mode != "interleave":
         node = min(memory_nodes)
@@ -285,9 +323,15 @@ def resolve(
     most = min(most, WINDOWS_VCPUS) if request.os == "windows" else most
     vm = ResolvedVm(request, request.name, policy, (), cpu_nodes, memory_nodes, affinities)
     nodes = tuple(controller.node if controller else None for controller in controllers)
+    pages = _pages(vm, host, hypervisor)
+    extras = demands.extras_of(request, host, pages[0])
+    for size in {extra.page_kib for extra in extras} - {NO_HUGE_PAGES}:
+        check_page_size(host, request.name, size)
     return replace(
         vm,
-        pages=_pages(vm, host, hypervisor),
+        pages=pages,
+        extras=extras,
+        far_nodes=far_nodes,
         most_vcpus=most,
         proportional_memory=bool(request.vcpus and not (request.memory_kib or request.max_sizes)),
         iothread_nodes=nodes,
@@ -299,6 +343,7 @@ def _for_xen(request: VmRequest) -> VmRequest:
     asked = {
         f"more than {XEN_VCPUS} vCPUs": not request.domain and (request.vcpus or 0) > XEN_VCPUS,
         "huge pages": request.page_kib,
+        "far_memory": request.far_memory_kib,
         "I/O threads": request.iothreads,
         "real-time scheduling": request.realtime,
         "placement by numad": request.cpus == "auto",
@@ -313,7 +358,7 @@ def _for_xen(request: VmRequest) -> VmRequest:
     return replace(request, emulator="host")
 
 
-def _nodes(request: VmRequest, host: Host) -> tuple[IdSet, IdSet]:
+def _nodes(request: VmRequest, host: Host, far_nodes: IdSet) -> tuple[IdSet, IdSet]:
     """The nodes for its vCPUs, and those for its memory if that does not follow them."""
     asked = request.constraints.nodes
     if absent := asked - host.node.keys():
@@ -321,6 +366,7 @@ def _nodes(request: VmRequest, host: Host) -> tuple[IdSet, IdSet]:
             f'"{request.name}" names node {format_ids(absent)}, which {host.name} does not have',
             f"its nodes are {format_ids(host.node)}",
         ).about(request.name)
+    asked = asked - far_nodes or demands.whole_far_nodes(request, host)
     with_cpus = frozenset(node for node in asked if node in host.node_cores)
     if request.memory_mode == "interleave":
         nodes = asked or host.node_cores
@@ -368,18 +414,17 @@ def affinity_to(host: Host, name: str, node: int, weight: int, required: bool = 
 def _pages(vm: ResolvedVm, host: Host, hypervisor: Hypervisor) -> tuple[int, ...]:
     request, size = vm.request, vm.request.page_kib
     if vm.adopted and vm.page_choice is PageChoice.DOMAIN:
-        sizes = {page_size(host, cell) for cell in vm.adopted.cells}
-        return (sizes.pop() if len(sizes) == 1 else NO_HUGE_PAGES,)
+        return (demands.main_page(vm.adopted, request.existing.far_demands, host),)
     if size is None:
         usual = host.usual_page_kib if vm.dedicated and hypervisor != "xen" else ()
         return tuple(kib for kib in usual if vm.memory_kib % kib == 0) or (NO_HUGE_PAGES,)
     if size != NO_HUGE_PAGES:
         check_page_size(host, request.name, size)
-        if request.memory_kib and request.memory_kib % size:
+        on_these = (d.memory_kib for d in demands.planned_demands(request) if d.page_kib == size)
+        if (kib := sum(on_these) or vm.memory_kib) % size:
             raise InvalidSpecError(
-                f'"{request.name}" has {format_size(request.memory_kib)}, which is not a whole '
+                f'"{request.name}" has {format_size(kib)}, which is not a whole '
                 f"number of {format_exact(size)} pages",
-                f"give it {format_exact(request.memory_kib + -request.memory_kib % size)}, "
-                "or smaller pages",
+                f"give it {format_exact(kib + -kib % size)}, or smaller pages",
             ).about(request.name)
     return (size,)

@@ -126,7 +126,7 @@ class _AlignedPlaces:
     ) -> bool:
         """Take the first pieces that hold one VM: only what it needs, or all of them if `whole`."""
         free, left = self.free, self.left
-        memory_kib = (0 if vm.memory_nodes else vm.memory_kib or MIN_CELL_KIB) + free.per_vm_kib
+        memory_kib = vm.least_local_kib + free.per_vm_kib
         bins: list[Core] = []
         for used, piece in enumerate(pieces, 1):
             bins += piece

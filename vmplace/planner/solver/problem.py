@@ -234,7 +234,7 @@ class Problem:
         return self._regions[key]
 
     def _demand(self, vm: ResolvedVm, groups: tuple[int, ...]) -> Demand:
-        memory_kib = 0 if vm.memory_nodes else vm.memory_kib
+        memory_kib = vm.local_kib
         variants = self._variants(vm, memory_kib, least_cores=1)
         if variants and all(v.fewest.nodes > v.cores for v in variants):
             # Its memory needs more nodes than it has cores, so it uses fewer threads of each.

@@ -77,7 +77,7 @@ def _single_zones(state: SearchState, demand: Demand, zones: Sequence[int]) -> I
 
 def _grows_later(demand: Demand) -> bool:
     """Whether its memory is auto-sized. The search then holds only a small cell on each node."""
-    return not (demand.memory_kib or demand.vm.memory_nodes)
+    return not (demand.vm.memory_kib or demand.vm.memory_nodes)
 
 
 def _tier(

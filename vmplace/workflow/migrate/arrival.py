@@ -16,13 +16,14 @@ from vmplace.errors import DoesNotFitError
 from vmplace.host.model import Host
 from vmplace.idset import EMPTY
 from vmplace.inventory.movable import as_it_is
-from vmplace.model.placement import Placement
+from vmplace.model.placement import Cell, Placement
 from vmplace.model.plan import Plan
 from vmplace.model.policy import next_record
 from vmplace.model.request import Spec, VmRequest
 from vmplace.model.state import HostState
 from vmplace.notice import Notice
 from vmplace.planner.plan import spanning_if_needed, try_plan
+from vmplace.planner.request.demands import with_far_demands
 from vmplace.planner.request.style import with_style
 from vmplace.xmlparse import Element
 
@@ -53,11 +54,15 @@ def unplaced(request: VmRequest) -> VmRequest:
     nowhere = replace(
         at,
         pins=(EMPTY,) * len(at.pins),
-        cells=tuple(replace(cell, nodes=EMPTY) for cell in at.cells),
+        cells=tuple(map(_unbound, at.cells)),
         emulator=EMPTY,
         iothreads=dict.fromkeys(at.iothreads, EMPTY),
     )
     return request.changed(current=nowhere)
+
+
+def _unbound(cell: Cell) -> Cell:
+    return replace(cell, nodes=EMPTY, devices=tuple(replace(d, nodes=EMPTY) for d in cell.devices))
 
 
 def plan_alone(state: HostState, request: VmRequest) -> Plan:
@@ -99,7 +104,7 @@ def arrival_of(departure: "Departure", source: Host, state: HostState, plan: Pla
 def _request(root: Element, host: Host, forget: tuple[str, ...]) -> VmRequest:
     domain = read_domain(root, "the domain")
     asked = replace(as_it_is(host, domain), forget=forget, keep_topology=True)
-    request = adopt(root, asked, domain)
+    request = with_far_demands(adopt(root, asked, domain), host)
     return with_style(request, host, request.cpus)
 
 

@@ -135,6 +135,10 @@ def _restarted(inventory: Inventory) -> list[VmRequest]:
             policy = present_policy(inventory.state.host, at)
             own = VmRequest(domain.name, vcpus=len(at.pins), memory_kib=at.memory_kib, cpus=policy)
         anew = own.changed(domain=None, existing=Existing(), memberships=())
+        far_nodes, demands = inventory.state.host.far_nodes, domain.stored.placement.demands
+        far_kib = sum(d.memory_kib for d in demands if d.nodes and d.nodes <= far_nodes)
+        if 0 < far_kib < (own.memory_kib or 0):
+            anew = anew.changed(memory_kib=(own.memory_kib or 0) - far_kib, far_memory_kib=far_kib)
         hostdevs = domain.stored.hostdevs
         requests.append(anew.changed(hostdevs=hostdevs))
     return requests

@@ -53,8 +53,10 @@ def export(source: Source, targets: Sequence[str]) -> Export:
             "pass --connect URI, or their XML files, as in ./db.xml",
         )
     check_names(names, found.guests)
-    files = from_files(paths)
+    unreadable: list[InputError] = []
+    files = from_files(paths, unreadable)
     readable, notices = _readable(found.guests.values())
+    notices += (error.as_notice().prefixed("a file is left out: ") for error in unreadable)
     # As in a plan, a domain of the connection stands in for a file of its name.
     state = inventory_of(found.host, (*files.values(), *readable), found.policy).state
     if conflict := next(iter(state.policy.conflicts), None):
