@@ -297,6 +297,20 @@ def test_a_dimm_has_its_own_pages(desk, backing, device, pages, cpus):
     assert "hugepage-node-shortfall" in desk.findings(placed)
 
 
+@pytest.mark.parametrize(("nodes", "rule"), [(1, "memory-remote"), (9, "bind-to-unusable-node")])
+def test_the_audit_finds_and_fixes_a_dimm_on_the_wrong_node(desk, vmplace, nodes, rule):
+    assert not desk.findings(guest(body=HOTPLUG, devices=dimm(2, nodes=2)))
+    assert rule in desk.findings(guest(body=HOTPLUG, devices=dimm(2, nodes=nodes)))
+    desk.run("audit", desk.folder / "vm.xml", "--fix", "-o", desk.folder / "fix.json")
+    fixed = vmplace("plan", desk.folder / "fix.json").stdout
+    assert demands(fixed) == [(8, {0}, None), (2, {0}, None)]
+
+
+def test_a_node_without_cpus_in_nodes_holds_all_cells_of_an_ordinary_guest(desk):
+    placed = desk.placed(guest([("0-3", 4096, 0), ("", 2048, 0)]), nodes="1,2")
+    assert [nodes for _, nodes, _ in demands(placed)] == [{2}, {2}]
+
+
 def test_pools_that_fill_a_node_hold_a_guest_with_two_page_sizes(desk):
     desk.host = with_pools(PLAIN, 0, Pool(2 * MIB, 8192), Pool(GIB, 40))
     xml = guest([("0-3", 40960, 0)], HOTPLUG + PAGES_1G, dimm(16, 2048))

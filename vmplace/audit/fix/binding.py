@@ -77,10 +77,10 @@ def _bound(draft: Draft, name: str) -> Placement | None:
         return usable if usable and (near <= usable or on_purpose or scattered) else near
 
     def rebound(cell: Cell) -> Cell:
-        """A device keeps those of its own nodes that have memory, or else follows its cell."""
+        """A device with nodes of its own is bound by the same rule as its cell."""
         nodes = nodes_for(cell)
-        usable = ((device, device.nodes & host.memory_nodes) for device in cell.devices)
-        devices = (replace(d, nodes=EMPTY if own == nodes else own) for d, own in usable)
+        own = ((d, d.nodes and nodes_for(replace(cell, nodes=d.nodes))) for d in cell.devices)
+        devices = (replace(d, nodes=EMPTY if bound == nodes else bound) for d, bound in own)
         return replace(cell, nodes=nodes, devices=tuple(devices))
 
     cells = tuple(map(rebound, vm.placement.cells))

@@ -50,13 +50,15 @@ def memory_remote(scene: Scene, vm: ExistingDomain) -> Iterator[str]:
     if vm.placement.automatic and not vm.pinned:
         return
     for name, cell in vm.cells():
-        memory = cell.nodes & scene.host.memory_nodes
-        if cell.mode == "interleave" or not memory & scene.full_nodes:
-            continue
-        if far := [n for n in _vcpu_nodes(scene, vm, cell) if not _is_near(scene, n, memory)]:
-            vcpus = "vCPUs" if all(vm.pins_of(cell)) else "unpinned vCPUs that may run"
-            bound = named("node", memory)
-            yield f"{name} has memory on {bound}, but {vcpus} on {named('node', far)}"
+        devices = ((f"a memory device of {name}", d.nodes) for d in cell.devices if d.nodes)
+        for what, nodes in dict.fromkeys([(name, cell.nodes), *devices]):
+            memory = nodes & scene.host.memory_nodes
+            if cell.mode == "interleave" or not memory & scene.full_nodes:
+                continue
+            if far := [n for n in _vcpu_nodes(scene, vm, cell) if not _is_near(scene, n, memory)]:
+                vcpus = "vCPUs" if all(vm.pins_of(cell)) else "unpinned vCPUs that may run"
+                bound = named("node", memory)
+                yield f"{what} has memory on {bound}, but {vcpus} on {named('node', far)}"
 
 
 @Rule(

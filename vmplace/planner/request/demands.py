@@ -57,14 +57,17 @@ def _far_now(request: VmRequest, host: Host) -> IdSet:
     at = request.current
     if not (at and request.domain) or request.far_memory_kib or "far_memory" in request.forget:
         return EMPTY
-    by_nodes = request.constraints.nodes or "nodes" in request.forget
-    cells = [cell for cell in at.cells if by_nodes and cell.vcpus]  # `nodes` binds these
-    return frozenset(
-        i
-        for i, demand in enumerate(at.demands)
-        if EMPTY < demand.nodes <= host.far_nodes
-        and not (at.cells[demand.cell] in cells and demand.nodes == at.cells[demand.cell].nodes)
-    )
+    asked = request.constraints.nodes
+    if asked & host.far_nodes and at.memory_nodes <= host.far_nodes:
+        return EMPTY  # `nodes` names these for all of its memory
+    by_nodes = bool(asked or "nodes" in request.forget)
+
+    def is_far(demand: MemoryDemand) -> bool:
+        cell = at.cells[demand.cell]
+        follows_nodes = by_nodes and cell.vcpus and demand.nodes == cell.nodes
+        return EMPTY < demand.nodes <= host.far_nodes and not follows_nodes
+
+    return frozenset(i for i, demand in enumerate(at.demands) if is_far(demand))
 
 
 def far_nodes_for(request: VmRequest, host: Host) -> IdSet:
