@@ -15,6 +15,7 @@ INPUTS = {
     "large-database": {"host_source": "xeon-8480"},
     "workstation": {"host_source": "ryzen-7950x3d", "profiles": ("desktop",)},
     "gpu-server": {"host_source": "xeon-8480-8gpu"},
+    "telco": {"host_source": "epyc-9655"},
     "router": {"host_source": "epyc-7601", "existing": (EXAMPLES / "router/running",)},
 }
 
@@ -31,7 +32,9 @@ def test_the_xml_is_valid(example):
         assert schema_errors(tree) == ""
 
 
-@pytest.mark.parametrize("title", ["A database", "One large", "A passthrough", "A GPU", "A DPDK"])
+@pytest.mark.parametrize(
+    "title", ["A database", "One large", "A passthrough", "A GPU", "A DPDK", "A telco"]
+)
 def test_the_output_shown_is_real_and_the_result_passes_the_audit(
     title, vmplace, tmp_path, monkeypatch
 ):

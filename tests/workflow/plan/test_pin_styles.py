@@ -179,3 +179,11 @@ def test_a_fix_clears_an_own_l3_group(plan, intruder):
     result = fixed(HOST, [Path("out/a.xml").read_text(), intruder])
     assert ("l3-not-own", ("b", "a")) in [(f.rule, f.domains) for f in result.before.report.faults]
     assert list(result.vms) == ["b"] and result.after.report.faults == ()
+
+
+def test_beside_a_pool_of_one_core_the_dedicated_vcpus_get_one_thread_each(plan):
+    host = make_host(sockets=1, nodes=1, l3=1)  # the host, two cores for the VM, one for its pool
+    text = xml("a", ("1,5", "1,5", "2,6", "2,6"), emulator="0")
+    placed = plan("[{domain: used/a.xml, shared_vcpus: 0}]", text, host=host)
+    assert (placed["a"].shared_vcpus, placed["a"].pool_cpus) == ({0}, {3, 7})
+    assert faults(host, Path("out/a.xml").read_text()) == []

@@ -198,6 +198,10 @@ def _guest(case: Case) -> Iterator[Concession]:
     guest_cores = {vcpu // placement.seen_topology.threads for vcpu in placement.own_pins}
     if 0 < (cpus := len(placement.pool_cpus)) < len(placement.shared_vcpus):
         yield Concession(f"has more floating vCPUs than the {count_of(cpus, 'CPU')} of its pool")
+    has_siblings = len(case.alloc.cores[0].cpus) > 1
+    if case.vm.request.core_pins and has_siblings and not placement.core_pins:
+        cause = "its cores are isolated, or its pool is one core"
+        yield Concession(f"each vCPU is pinned to one thread and not to its core, as {cause}")
     if crowded_vcpus(case.host, placement):
         text = "its topology has more threads than the host's cores, so vCPUs share CPUs"
         yield Concession(text, ("smt-sibling-mismatch", "vcpu-pin-overlap"))

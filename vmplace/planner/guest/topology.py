@@ -8,7 +8,7 @@ from vmplace.arithmetic import ceil_div, split
 from vmplace.capacity.free import Allocation, NodeAllocation
 from vmplace.capacity.pools import what_is_left
 from vmplace.host.abilities import cpu_shares
-from vmplace.host.model import Core, Host, Hypervisor, cpus_of
+from vmplace.host.model import Core, Host, Hypervisor
 from vmplace.idset import EMPTY, IdSet
 from vmplace.model.placement import XAPIC_IDS, Cell, MemoryMode, Placement, Topology
 from vmplace.planner.guest.caches import (
@@ -40,9 +40,9 @@ def dedicated_guest(
         parts = [part._replace(cores=tuple(whole_groups_first(part.cores))) for part in parts]
     lay_out = _fixed_cells if vm.fixed_cells else _new_cells
     laid = lay_out(vm, alloc, parts, shape)
-    # The kernel balances no load between isolated CPUs, so there each vCPU gets one thread.
-    isolated = vm.request.realtime or host.isolated & cpus_of(alloc.cores)
-    pins = _pins(vm, laid, vm.request.core_pins and not isolated, pool_on)
+    pins = _pins(vm, laid, pool_on)
+    if vm.request.core_pins:
+        pins = _on_whole_cores(vm, pins, host)
     mode = vm.request.memory_mode or "strict"
     cells = [
         replace(cell, nodes=vm.memory_nodes or frozenset([host.memory_node(node)]), mode=mode)
@@ -112,21 +112,31 @@ def shared_guest(
 _Laid = list[tuple[Cell, int, list[tuple[Core, list[int]]]]]  # each cell, its node and its cores
 
 
-def _pins(
-    vm: ResolvedVm, laid: _Laid, whole: bool, pool_on: Callable[[int], IdSet]
-) -> tuple[IdSet, ...]:
-    """Each vCPU's pin: a thread of its core, the `whole` core, or else its cell's pool."""
+def _pins(vm: ResolvedVm, laid: _Laid, pool_on: Callable[[int], IdSet]) -> tuple[IdSet, ...]:
+    """Each vCPU's pin: a thread of its core, or else its cell's pool."""
     pins, now = {}, vm.adopted.pins if vm.adopted else ()
     for cell, node, cores in laid:
         for core, vcpus in cores:
             for vcpu, cpu in zip(vcpus, cycle(core.cpus)):
-                pins[vcpu] = frozenset(core.cpus if whole else [cpu])
+                pins[vcpu] = frozenset([cpu])
         floating = cell.vcpus & vm.request.shared_vcpus
         pool = pool_on(node) if floating else EMPTY
         for vcpu in floating:
             present = now[vcpu] if vcpu < len(now) else EMPTY
             pins[vcpu] = what_is_left(present, pool, len(floating))
     return tuple(pins[vcpu] for vcpu in range(vm.vcpus))
+
+
+def _on_whole_cores(vm: ResolvedVm, pins: tuple[IdSet, ...], host: Host) -> tuple[IdSet, ...]:
+    """The pins with each dedicated vCPU on all threads of its core, where that is sound.
+
+    The kernel balances no load between isolated CPUs. And beside pins to whole cores, a pool of
+    one core would read as dedicated. In both cases, each vCPU keeps its one thread.
+    """
+    shared = vm.request.shared_vcpus
+    whole = tuple(pin if v in shared else host.whole_cores(pin) for v, pin in enumerate(pins))
+    isolated = vm.request.realtime or any(pin & host.isolated for pin in whole)
+    return pins if isolated or any(len(host.cores_of(pins[v])) == 1 for v in shared) else whole
 
 
 def _new_cells(

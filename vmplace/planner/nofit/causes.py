@@ -10,6 +10,7 @@ from vmplace.model.constraints import Group
 from vmplace.phrases import count_of, named
 from vmplace.planner.request.resolve import MIN_CELL_KIB, ResolvedVm, node_of
 from vmplace.planner.request.shape import cores_in_all, shape_on
+from vmplace.planner.request.totals import cores_beside_pools, l3_groups_for_owners
 from vmplace.planner.shared import CpuPools
 from vmplace.units import format_exact, format_size
 
@@ -19,8 +20,9 @@ def alone(free: FreeResources, vm: ResolvedVm) -> str | None:
     cores = vm.usable_cores(free)
     if not vm.dedicated and not CpuPools(free).widest(vm):
         return f'"{vm.name}" is shared, but no core is left for a pool'
-    checks = (_of_own_l3, _of_cores, _of_pool, _of_cells) if vm.dedicated else ()
+    checks = (_of_own_l3, _of_cores, _of_cells) if vm.dedicated else ()
     cause = next(filter(None, (check(free, vm, cores) for check in checks)), None)
+    cause = cause or _of_styles(free, [vm])
     return cause or _of_memory(free, vm, cores) or _of_far_memory(free, [vm])
 
 
@@ -33,7 +35,7 @@ def in_all(free: FreeResources, vms: Sequence[ResolvedVm], limit: float | None) 
             f"the VMs need {count_of(cores, 'core')}; {len(free.cores)} free, "
             f"short by {cores - len(free.cores)}"
         )
-    if cause := _of_far_memory(free, vms) or _of_all_memory(free, vms):
+    if cause := _of_far_memory(free, vms) or _of_styles(free, vms) or _of_all_memory(free, vms):
         return cause
     load = round(sum(vm.load for vm in vms if not vm.dedicated), 6)
     cpus = cpus_of(free.cores | free.floated) - free.host.isolated
@@ -106,6 +108,23 @@ def _of_cores(free: FreeResources, vm: ResolvedVm, cores: Sequence[Core]) -> str
     )
 
 
+def _of_styles(free: FreeResources, vms: Sequence[ResolvedVm]) -> str | None:
+    """The cause, if the VMs with `own_l3` or with `shared_vcpus` together need too much."""
+    needed, available = l3_groups_for_owners(free, vms)
+    if needed > available:
+        return (
+            f"the VMs with own_l3 need {count_of(needed, 'L3 group')}; no other VM runs in "
+            f"{available}, short by {needed - available}"
+        )
+    needed, available = cores_beside_pools(free, vms)
+    if needed > available:
+        return (
+            f"the VMs with shared_vcpus need {count_of(needed, 'core')}; {available} free beside a "
+            f"pool on each node, short by {needed - available}"
+        )
+    return None
+
+
 def _of_own_l3(free: FreeResources, vm: ResolvedVm, cores: Sequence[Core]) -> str | None:
     """The cause, if the L3 groups in which no other VM runs have too few cores for a VM."""
     needed = cores_in_all(vm, free.host.most_threads, free.host.arch) - vm.helper_cores
@@ -114,18 +133,6 @@ def _of_own_l3(free: FreeResources, vm: ResolvedVm, cores: Sequence[Core]) -> st
     return (
         f'"{vm.name}" has own_l3, and needs {count_of(needed, "core")} in L3 groups where no '
         f"other VM runs; {len(cores)} free there, short by {needed - len(cores)}"
-    )
-
-
-def _of_pool(free: FreeResources, vm: ResolvedVm, cores: Sequence[Core]) -> str | None:
-    """The cause, if a mixed VM's dedicated vCPUs would leave no core for its floating ones."""
-    if not vm.pool_vcpus or (vm.shares_a_pool and free.floated):
-        return None
-    if len(cores) > (needed := cores_in_all(vm, free.host.most_threads, free.host.arch)):
-        return None
-    return (
-        f'"{vm.name}" needs {count_of(needed, "core")} of its own and one more for its '
-        f"shared_vcpus; {len(cores)} free, short by {needed + 1 - len(cores)}"
     )
 
 

@@ -7,11 +7,11 @@ groups. Both are draws on the same flow as the vCPUs' cores, so no other VM can 
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
-from vmplace.arithmetic import ceil_div
+from vmplace.arithmetic import ceil_div, grouped
 from vmplace.capacity.flow import BinFlow, Draw
 from vmplace.capacity.pools import CpuPool, lacking_pool_cpus, least_pool_cpus
 from vmplace.planner.request.resolve import ResolvedVm
-from vmplace.planner.solver.problem import Problem, Variant
+from vmplace.planner.solver.problem import Problem, Variant, Zone
 
 Need = tuple[int, tuple[int, ...], int]  # an amount, the bins that may give it, and its unit
 
@@ -64,6 +64,10 @@ class PoolDraws:
         for pool in self.pools_of(vm, zones):
             self._change(pool, vm.load, -1)
 
+    def has_draw(self, zone: Zone) -> bool:
+        """Whether cores are held back for the pool of this zone."""
+        return CpuPool(zone.node, zone.grade[0]) in self.draws
+
     def pools_of(self, vm: ResolvedVm, zones: Iterable[int]) -> list[CpuPool]:
         """The pools that a VM in these zones floats in."""
         found = (self.problem.zones[z] for z in (zones if vm.shares_a_pool else ()))
@@ -78,11 +82,11 @@ class PoolDraws:
         if not (lacking and loads.total()):
             return True
         bins = problem.pool_bins.get(pool, [])
-        widths = sorted({problem.pool_cpus[b] for b in bins}, reverse=True)
-        self.exact = self.exact and len(widths) < 2
-        for width in widths:
-            wide = [b for b in bins if problem.pool_cpus[b] >= width]
-            if draw := self.flow.take(ceil_div(lacking, width), wide):
+        by_width = grouped(bins, problem.pool_cpus.__getitem__)
+        self.exact = self.exact and len(by_width) < 2
+        # The narrowest cores are tried first, as VMs have least use for them. A mixture comes last.
+        for width, some in (*sorted(by_width.items()), (min(by_width, default=1), bins)):
+            if draw := self.flow.take(ceil_div(lacking, width), some):
                 self.draws[pool] = draw
                 return True
         return False

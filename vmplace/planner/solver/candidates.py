@@ -5,7 +5,7 @@ They come cheapest first. One that only mirrors an earlier one, on equal zones o
 
 import heapq
 from collections.abc import Iterable, Iterator
-from itertools import combinations_with_replacement, count, islice, product
+from itertools import chain, combinations_with_replacement, count, islice, product
 from math import comb
 
 from vmplace.planner.solver import cost
@@ -87,8 +87,10 @@ def _likeness(state: SearchState, zone_set: ZoneSet) -> object:
         if memory.movable[ordinary] or any(cores.movable[b] for b in zone.bins):
             zones.append((-1, z))  # its load may still shift, so it is like no other
         else:
-            room = sorted(cores.room[b] for b in zone.bins)
-            zones.append((problem.first_equivalent[z], memory.room[ordinary], *room))
+            room = sorted((cores.room[b], problem.traits[b]) for b in zone.bins)
+            pooled = bool(state.pools.draws) and state.pools.has_draw(zone)
+            first = problem.first_equivalent[z]
+            zones.append((first, memory.room[ordinary], pooled, *chain(*room)))
     return zone_set.cost, id(zone_set.variant), *sorted(zones)
 
 
@@ -189,9 +191,9 @@ def _subsets(
         if sum(claimable[b] for b in ranked[i : i + size]) < cores:
             return
         if interchangeable and not movable[first]:
-            if claimable[first] == previous:
+            if (likeness := (claimable[first], state.problem.traits[first])) == previous:
                 continue
-            previous = claimable[first]
+            previous = likeness
         if size == 1:
             yield (first,)
         else:

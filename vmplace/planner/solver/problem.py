@@ -16,7 +16,7 @@ from typing import NamedTuple
 
 from vmplace.arithmetic import grouped
 from vmplace.capacity.free import FreeResources, Grade, grade
-from vmplace.capacity.pools import CpuPool
+from vmplace.capacity.pools import CpuPool, lacking_pool_cpus
 from vmplace.host.bootargs import isolated_by, quiet_cpus
 from vmplace.host.model import Core
 from vmplace.idset import IdSet
@@ -166,6 +166,27 @@ class Problem:
         return [len(set(cores[0].cpus) - self.host.isolated) for cores in self.bins]
 
     @cached_property
+    def traits(self) -> list[int]:
+        """For each bin, a number that is equal for bins that can trade places at equal room.
+
+        Bins differ only to a VM with `own_l3`, or with floating vCPUs.
+        """
+        vms, free = [demand.vm for demand in self.demands], self.free
+        own_l3, mixed = any(vm.own_l3 for vm in vms), any(vm.pool_vcpus for vm in vms)
+
+        def trait(b: int) -> object:
+            group, zone = self.l3[b], self.zones[self.zone_of[b]]
+            pool = CpuPool(zone.node, zone.grade[0])
+            return (
+                own_l3 and (self.sizes[b], len(self.host.l3_cores[group]), group in free.used_l3),
+                mixed and (self.pool_cpus[b], lacking_pool_cpus(free, pool, 0, None)),
+                mixed and self.limit and pool,
+            )
+
+        numbers: dict[object, int] = {}
+        return [numbers.setdefault(trait(b), len(numbers)) for b in range(len(self.bins))]
+
+    @cached_property
     def pool_bins(self) -> dict[CpuPool, list[int]]:
         """The bins that could give each pool a core."""
         pools = [CpuPool(node_of(cores[0]), cores[0].kind) for cores in self.bins]
@@ -267,6 +288,5 @@ class Problem:
 
 
 def _is_confined(vm: ResolvedVm) -> bool:
-    """Whether zones or bins with equal room may still differ for a VM."""
-    by_l3 = vm.request.constraints.largest_l3 or vm.own_l3
-    return bool(vm.cpu_nodes or vm.affinities or by_l3 or vm.pool_vcpus) or vm.unit is not None
+    by_size = vm.request.constraints.largest_l3
+    return bool(vm.cpu_nodes or vm.affinities or by_size) or vm.unit is not None

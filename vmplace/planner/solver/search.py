@@ -16,6 +16,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from vmplace.arithmetic import grouped
+from vmplace.planner.request.totals import cores_beside_pools, l3_groups_for_owners
 from vmplace.planner.solver import cost
 from vmplace.planner.solver.branching import Branching, TwoLevel, unplaced_cost
 from vmplace.planner.solver.candidates import candidates
@@ -55,7 +56,7 @@ def search(problem: Problem, trial: bool = False) -> tuple[Solution, Work]:
     A `trial` stops as soon as every VM has a place.
     """
     searcher = _Search(problem)
-    proven = searcher.run(trial) and searcher.state.pools.exact
+    proven = searcher.run(trial)
     return searcher.best, Work(proven, searcher.state.steps)
 
 
@@ -88,7 +89,8 @@ class _Search:
         if len(order) > _SHORT_LIST:
             self._improve(goal, steps)
         elif self._search_short_list(order, goal, steps):
-            return sure and self.state.complete and self.state.memory.exact
+            state = self.state
+            return sure and state.complete and state.memory.exact and state.pools.exact
         return self.best.cost <= (solo_costs if sure else sum(d.bound for d in self.demands))
 
     def _constrained(self, vm: int) -> bool:
@@ -117,7 +119,14 @@ class _Search:
         problem = self.problem
         memory_kib = sum(d.memory_kib + problem.free.per_vm_kib for d in self.demands)
         cores = sum(demand.cores for demand in self.demands)
-        return cores > sum(map(len, problem.bins)) or memory_kib > sum(problem.memory)
+        vms = [demand.vm for demand in self.demands]
+        sums = (
+            (cores, sum(problem.sizes)),
+            (memory_kib, sum(problem.memory)),
+            l3_groups_for_owners(problem.free, vms),
+            cores_beside_pools(problem.free, vms),
+        )
+        return any(needed > available for needed, available in sums)
 
     def _place_greedily(self, order: Sequence[int]) -> None:
         """Step 2. Once a VM finds no place, its equals are not tried."""
