@@ -216,3 +216,15 @@ def test_a_balloon_that_stays_on_huge_pages_gets_a_notice():
     assert domain_notices(root, plan.vms[0], plan) == [
         '"vm" keeps its balloon, which frees no huge pages; set its model to none'
     ]
+
+
+@pytest.mark.parametrize("vcpus", [["0-3"], ["0-1", "2-3"]])
+def test_one_page_element_is_left_when_the_cells_go(vcpus):
+    pages = "<page size='2' unit='M'/>" + "".join(
+        f"<page size='1' unit='G' nodeset='{cell}'/>" for cell in range(len(vcpus))
+    )
+    backing = f"<memoryBacking><hugepages>{pages}</hugepages></memoryBacking>"
+    after = placed(domain(backing + cells(*vcpus)))
+    assert [dict(page.attrib) for page in after.iter("page")] == [
+        {"size": "1048576", "unit": "KiB"}
+    ]

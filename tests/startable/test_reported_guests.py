@@ -72,14 +72,17 @@ def test_the_audit_finds_the_one_fault(case, name, rule, named):
     assert list(found) == [rule] and named in found[rule]["message"]
 
 
-@pytest.mark.parametrize("name", ["cachetune", "phys-bits", "shares-range", "windows-64"])
+MENDABLE = ["cachetune", "phys-bits", "shares-range", "windows-64", "cell-alignment"]
+
+
+@pytest.mark.parametrize("name", MENDABLE)
 def test_a_plan_mends_it(case, name):
     guest = case(name)
     guest.plan()
     assert guest.findings(file="placed.xml") == {}
 
 
-@pytest.mark.parametrize("name", ["cachetune", "phys-bits", "shares-range", "windows-64"])
+@pytest.mark.parametrize("name", MENDABLE)
 def test_so_does_a_fix(case, name):
     guest = case(name)
     guest.run("audit", "vm.xml", "--fix", "-o", "fix.json", *guest.with_host(()))

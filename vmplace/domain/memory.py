@@ -50,11 +50,12 @@ def back_memory(root: Element, old: Placement, new: Placement) -> None:
     """Write huge pages and locking, and share the memory with devices that need it."""
     sizes = [cell.page_kib for cell in new.cells]
     before = [cell.page_kib for cell in old.cells]
-    if len(set(sizes + before)) > 1 and sizes != before:
+    pages = root.findall("memoryBacking/hugepages/page")
+    renumbered = (len(sizes), new.guest_numa) != (len(before), old.guest_numa)
+    if (len(set(sizes + before)) > 1 and sizes != before) or (renumbered and len(pages) > 1):
         _set_pages(root, sizes)
-    elif len(sizes) != len(before):
-        for page in root.iterfind("memoryBacking/hugepages/page"):
-            assign(page, nodeset=None)
+    elif renumbered and pages:
+        assign(pages[0], nodeset=None)
     if new.locked != old.locked:
         _set_flag(root, "locked", new.locked)
     if vhostuser_devices(root) and not has_shared_memory(root):

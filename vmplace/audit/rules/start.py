@@ -24,6 +24,7 @@ _REMEDIES: dict[Reason, Remedy] = {
     cpus.shares_out_of_range: "rewrite",
     memory.bind_to_unusable_node: "move",
     memory.emulator_misses_node: "move",
+    memory.memory_not_whole_pages: "move",
     memory.vhostuser_not_shared: "rewrite",
     addresses.address_bits_too_few: "rewrite",
     caches.cache_reservation_invalid: "rewrite",
