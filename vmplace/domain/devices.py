@@ -26,7 +26,7 @@ def check_supported(request: VmRequest, machine: Machine) -> None:
         stated |= {key: True for key in ("cache", "io", "bus") if getattr(disk, key)}
     for network in request.devices.network_options:
         stated |= {key: True for key in ("model", "queues") if getattr(network, key)}
-    for key in (key for key in stated if machine.xen and stated[key]):
+    if key := next((key for key in stated if machine.xen and stated[key]), None):
         raise UnsupportedError(
             f'"{request.name}" has {key}, which vmplace does not set under Xen',
             "leave that out, or put what Xen needs in a base",

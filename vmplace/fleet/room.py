@@ -79,7 +79,9 @@ class HostRoom:
                 raise NotOnHostError(
                     f"{host.name} has no PCI device {address}", "see vmplace probe"
                 )
-        for query in (q for q in request.devices.queries if len(matching(host, q)) < q.count):
+        if query := next(
+            (q for q in request.devices.queries if len(matching(host, q)) < q.count), None
+        ):
             raise NotOnHostError(
                 f"{host.name} has too few of hostdev: {query}", "see vmplace probe"
             )

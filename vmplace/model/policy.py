@@ -60,10 +60,11 @@ class HostPolicy:
             own = spec.reserve.cpus.difference(*aside) or None
             spec = replace(spec, reserve=replace(spec.reserve, cpus=own))
         inherited = self.inherited_by(spec)
-        for conflict in inherited.conflicts:
+        if conflict := next(iter(inherited.conflicts), None):
             raise ContradictionError(conflict.message, SETTLE)
         stated = HostPolicy(spec.reserve, spec.set_aside)
-        for ours, theirs in _overlaps(stated, inherited):
+        if first := next(_overlaps(stated, inherited), None):
+            ours, theirs = first
             raise ContradictionError(
                 f"a CPU has two uses: the plan is to keep {_parts(stated)[ours]}, and "
                 f"{self.source} keeps {_parts(inherited)[theirs]}",

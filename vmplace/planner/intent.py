@@ -47,7 +47,8 @@ def _check_agreement(sources: Mapping[Group, str], entries: Mapping[str, VmReque
         replace(g, vms=(*g.vms, *(n for n, entry in entries.items() if entry.name in g.vms))): where
         for g, where in sources.items()
     }
-    for apart, together, (a, b) in contradictions(expanded):
+    if first := next(contradictions(expanded), None):
+        apart, together, (a, b) = first
         rule = apart.rule if expanded[apart] != "the spec" else together.rule
         raise ContradictionError(
             f'"{a}" and "{b}" are to be apart by {apart.level}, says {expanded[apart]}, and '

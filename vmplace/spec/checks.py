@@ -45,7 +45,8 @@ def check_entry(values: Mapping[str, object], where: str) -> None:
 
 def check_request(vm: VmRequest, where: str) -> None:
     """Refuse a VM whose settings cannot all hold."""
-    for problem, hint in _contradictions(vm):
+    if first := next(_contradictions(vm), None):
+        problem, hint = first
         raise InvalidSpecError(f'{where}: "{vm.name}" {problem}', hint).about(vm.name)
 
 
@@ -166,7 +167,8 @@ def check_set_aside(spec: Spec) -> None:
 
 
 def _check_groups(spec: Spec) -> None:
-    for apart, together, (a, b) in contradictions(spec.groups):
+    if first := next(contradictions(spec.groups), None):
+        apart, together, (a, b) = first
         raise ContradictionError(
             f'"{a}" and "{b}" are to be together on one {together.level}, '
             f"and apart by {apart.level}",

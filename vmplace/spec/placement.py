@@ -92,7 +92,8 @@ PLACEMENT = either(choice([KEEP]), record(_KEYS))
 
 def stated_by(values: Mapping[str, Any], where: str) -> Stated:
     """What an entry with `placement` states. `values` are the entry's own, without defaults."""
-    for problem, hint in _misuses(values):
+    if first := next(_misuses(values), None):
+        problem, hint = first
         raise InvalidSpecError(f"{where}: {problem}", hint)
     keys, domain, autostart = values["placement"], values["domain"], values.get("autostart")
     if keys == KEEP:

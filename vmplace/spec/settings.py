@@ -78,7 +78,8 @@ def _set_aside(values: dict[str, Any], node: Node) -> SetAside:
         ("has isolate and no CPUs", "add cpus: or cores:"): values.get("isolate")
         and not (values.get("cpus") or "cores" in values),
     }
-    for problem, hint in (fault for fault, found in faults.items() if found):
+    if first := next((fault for fault, found in faults.items() if found), None):
+        problem, hint = first
         raise node.error(f"this entry of set_aside {problem}", hint)
     values["pages"] = tuple(pool for pool in pages if isinstance(pool, Pages))
     return SetAside(**values, local_pages=local)

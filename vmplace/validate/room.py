@@ -25,7 +25,8 @@ def require_room(twins: Sequence[Placement], host: Machine) -> None:
         page = host.default_page_kib if cell.page_kib == DEFAULT_HUGE_PAGES else cell.page_kib
         needed[page][nodes] += cell.memory_kib
     for page, needs in needed.items():
-        for nodes, kib, free in short_sets(needs, needs, partial(_free_kib, host, page)):
+        if first := next(short_sets(needs, needs, partial(_free_kib, host, page)), None):
+            nodes, kib, free = first
             who = f'a twin of "{twins[0].name}" needs' if len(twins) == 1 else "the twins need"
             kind = f"{format_size(page)} pages" if page else "memory"
             way = (

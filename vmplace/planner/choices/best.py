@@ -20,7 +20,9 @@ def best_arrangement(state: HostState, spec: Spec, *, anew: bool = False) -> Ran
 
     With `anew`, adopted domains count as placed anew, so that the choices suit their best places.
     """
-    for entry in (vm for vm in spec.vms if vm.devices.queries and not (vm.count or vm.per)):
+    if entry := next(
+        (vm for vm in spec.vms if vm.devices.queries and not (vm.count or vm.per)), None
+    ):
         return _as_many_as_fit(state, spec, entry, anew)
     task = prepare(state, spec)
     if anew:

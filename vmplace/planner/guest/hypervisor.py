@@ -128,7 +128,7 @@ def _about_devices(
             a for a in vm.request.devices.hostdevs if a not in had and not vm.request.domain
         ]:
             rivals = [] if vm.name in in_turn else [h for h in holders if h.name not in in_turn]
-            for error in split_groups(plan.host, domain, rivals):
+            if error := next(split_groups(plan.host, domain, rivals), None):
                 raise error
         for device in filter(None, map(plan.host.device, gained)):
             if device.host_use:

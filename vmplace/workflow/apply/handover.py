@@ -101,7 +101,7 @@ class Handover:
             if short.dormant:
                 message = f'do not start "{short.domains[0]}" yet: {text}'
                 yield Notice("memory-short-until-restart", message, short.domains[0])
-            for name in (n for n in short.domains if n in self.starting or n in moved):
+            if name := next((n for n in short.domains if n in self.starting or n in moved), None):
                 verb, option = ("move", "--live") if name in moved else ("start", "--start")
                 hint = _RESTART.format(option=option, names=names)
                 hint += "; or pass --allocate-hugepages" if page_kib else ""

@@ -113,7 +113,7 @@ def choose(journals: Journals, number: int | None) -> JournalFile:
     see = "`vmplace rollback --list` shows the journals of this host"
     if number is None:
         applied = [entry for entry in reversed(entries) if entry.state == "applied"]
-        for entry in (*journals.unfinished(), *applied):
+        if entry := next(iter((*journals.unfinished(), *applied)), None):
             return entry
         raise NothingToUndoError(f"there is nothing to undo in {journals.folder}", see)
     for entry in entries:
