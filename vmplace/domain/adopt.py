@@ -105,7 +105,7 @@ def _as_before(request: VmRequest, record: Record, current: Placement) -> VmRequ
     """The request with what vmplace was asked for last time, unless the CPU policy changes."""
     if record.policy is None or request.cpus not in (None, record.policy):
         return request
-    mode = current.cells[0].mode
+    mode = next(cell.mode for cell in current.cells if cell.vcpus)  # a far cell may have its own
     chosen = mode in ("interleave", "preferred") or (mode == "restrictive" and record.dedicated)
     record = replace(record, **{k: v for k, v in vars(Record()).items() if k in request.forget})
     if request.dedicated_iothreads is None and record.iothreads:

@@ -250,6 +250,12 @@ def test_each_cell_keeps_its_kind_of_memory(desk, keys, nodes):
     assert [nodes for _, nodes, _ in demands(desk.placed(TWO_TIERS, **keys))] == nodes
 
 
+def test_the_mode_of_a_far_cell_does_not_spread_to_the_others(desk):
+    xml = guest([("", 2048, "2-3"), ("0-3", 4096, 0)]).replace("strict", "interleave", 1)
+    cells = read(desk.placed(xml, nodes=1)).placement.cells
+    assert [(cell.mode, cell.nodes) for cell in cells] == [("interleave", {2, 3}), ("strict", {1})]
+
+
 def test_a_cell_keeps_to_like_nodes_where_a_host_has_two_kinds(desk):
     desk.host = with_far_nodes(PLAIN, 0, 1, 1)
     hbm = {1: {4: 11}, 4: {1: 11}}

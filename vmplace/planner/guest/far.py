@@ -73,7 +73,7 @@ def _kept(vm: ResolvedVm, number: int, planned: Cell, far: IdSet) -> Cell:
     )
     pairs = zip(now.devices, others, strict=True)
     devices = tuple(replace(d, nodes=EMPTY if nodes == own else nodes) for d, nodes in pairs)
-    # libvirt takes restrictive for all cells or for none.
-    keeps_mode = own == far and not vm.request.memory_mode and now.mode != "restrictive"
-    mode = now.mode if far and keeps_mode else planned.mode
+    # A far cell without vCPUs keeps its mode, but libvirt takes restrictive for all cells or none.
+    keeps_mode = not (now.vcpus or vm.request.memory_mode or now.mode == "restrictive")
+    mode = now.mode if far and own == far and keeps_mode else planned.mode
     return replace(planned, memory_kib=now.memory_kib, nodes=own, mode=mode, devices=devices)
