@@ -42,7 +42,8 @@ def test_small_cases_against_an_exact_solver(make_case, count):
     # With devices and the host's cores open too, the search more often runs out of effort.
     slack = 2 if make_case is open_case else 1
     assert len(missed) <= math.ceil(0.01 * slack * placed)
-    assert proven >= math.floor((1 - 0.1 * slack) * placed)
+    unproven = 0.1 if make_case is small_case else 0.2
+    assert proven >= math.floor((1 - unproven) * placed)
 
 
 def as_good_as_the_witness(shape, seed):

@@ -18,8 +18,8 @@
         <quota>50000</quota>
         <vcpupin vcpu="0" cpuset="44"/>
         <vcpupin vcpu="1" cpuset="108"/>
-        <vcpupin vcpu="2" cpuset="45"/>
-        <vcpupin vcpu="3" cpuset="109"/>
+        <vcpupin vcpu="2" cpuset="41-43,45-47,105-107,109-111"/>
+        <vcpupin vcpu="3" cpuset="41-43,45-47,105-107,109-111"/>
         <emulatorpin cpuset="40,104"/>
         <iothreadpin iothread="4" cpuset="40,104"/>
         <vcpusched vcpus="1" scheduler="rr" priority="7"/>
