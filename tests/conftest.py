@@ -65,6 +65,12 @@ def no_default_connection(monkeypatch):
     monkeypatch.setattr("vmplace.hypervisor.connection._DEFINITIONS", ())
 
 
+@pytest.fixture(autouse=True)
+def not_this_machine(tmp_path, monkeypatch):
+    """Keep `enforce` away from this machine's cgroups, interrupts and units."""
+    monkeypatch.setattr("vmplace.hypervisor.enforcement.THIS_MACHINE", tmp_path / "machine")
+
+
 @pytest.fixture(scope="session")
 def corpus():
     """The folder of real hosts and domains, which is not part of the project."""

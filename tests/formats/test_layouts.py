@@ -16,6 +16,7 @@ from vmplace.bench.modes import StreamRun
 from vmplace.errors import InputError
 from vmplace.formats import stored
 from vmplace.formats.codec import Converted, Layout, from_json, to_json
+from vmplace.host.ledger import Ledger
 from vmplace.host.model import Host
 from vmplace.hypervisor.hostrecord import HostRecord
 from vmplace.hypervisor.identity import Identity
@@ -57,6 +58,7 @@ def gaps(kind, layout):
         (HostRecord, stored.HOST_RECORD),
         (Mark, stored.MARK),
         (Holder, stored.LOCK),
+        (Ledger, stored.LEDGER),
         (Identity, stored.IDENTITY),
     ],
 )

@@ -5,8 +5,11 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.layouts import lost
 from vmplace.formats.codec import to_json
 from vmplace.formats.stored import HOST_RECORD, IDENTITY, LOCK, MARK, MIGRATION
+from vmplace.host import ledger
+from vmplace.host.tree import Dump, Folder
 from vmplace.hypervisor import notes
 from vmplace.hypervisor.connection import connect
 from vmplace.hypervisor.history import folders_of
@@ -29,13 +32,21 @@ def test_a_record_and_a_mark():
     with connect("test:///default", readonly=False) as connection:
         notes.write_note(connection, "record", (SAMPLES / "record-v1.json").read_text())
         notes.write_note(connection, "migration-1", (SAMPLES / "mark-v1.json").read_text())
-        assert to_json(read_record(connection), HOST_RECORD) == body("record-v1.json")
+        assert not lost(body("record-v1.json"), to_json(read_record(connection), HOST_RECORD))
         assert to_json(marks_on(connection), MARK) == [body("mark-v1.json")]
 
 
 def test_a_migration():
     migration = read_migration(SAMPLES / "migration-v2.json")
     assert to_json(migration, MIGRATION) == body("migration-v2.json")
+
+
+def test_a_ledger(tmp_path):
+    text = (SAMPLES / "ledger-v1.json").read_text()
+    (tmp_path / ledger.PATH).parent.mkdir(parents=True)
+    (tmp_path / ledger.PATH).write_text(text)
+    again = ledger.ledger_text(ledger.read_ledger(Dump(Folder(tmp_path))))
+    assert not lost(json.loads(text), json.loads(again))
 
 
 def test_a_lock():

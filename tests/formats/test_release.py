@@ -11,6 +11,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.layouts import lost
 from vmplace import load_spec
 from vmplace.audit.waivers import Waiver
 from vmplace.domain.edit import clone
@@ -27,15 +28,6 @@ SAMPLES = Path(__file__).parent
 RELEASE = SAMPLES / "0.1.0"
 DOMAINS = sorted((RELEASE / "domains").iterdir())
 HOST = ("--host", RELEASE / "host.json", "--existing", RELEASE / "other.xml")
-
-
-def lost(old, new, path=""):
-    """The values of an old JSON document that a new one lacks or has changed. It may have more."""
-    if isinstance(old, dict) and isinstance(new, dict):
-        return [p for key in old for p in lost(old[key], new.get(key, ...), f"{path}.{key}")]
-    if isinstance(old, list) and isinstance(new, list) and len(old) == len(new):
-        return [p for i, item in enumerate(old) for p in lost(item, new[i], f"{path}[{i}]")]
-    return [] if old == new else [path]
 
 
 def test_a_lost_value_is_noticed():

@@ -1,4 +1,4 @@
-"""The fields of a record, as its stored layout names them."""
+"""The fields of a record, as its stored layout names them, and the values that a document lost."""
 
 import dataclasses
 
@@ -14,3 +14,12 @@ def stored_fields(kind, layout):
         else:
             found[field.name] = kind, field
     return found
+
+
+def lost(old, new, path=""):
+    """The values of an old JSON document that a new one lacks or has changed. It may have more."""
+    if isinstance(old, dict) and isinstance(new, dict):
+        return [p for key in old for p in lost(old[key], new.get(key, ...), f"{path}.{key}")]
+    if isinstance(old, list) and isinstance(new, list) and len(old) == len(new):
+        return [p for i, item in enumerate(old) for p in lost(item, new[i], f"{path}[{i}]")]
+    return [] if old == new else [path]

@@ -12,9 +12,11 @@ from vmplace.audit.findings import Finding, Skipped
 from vmplace.bench.latency import LatencyRun
 from vmplace.bench.machine import Machine
 from vmplace.bench.modes import StreamRun
+from vmplace.enforce.converge import Enforced
 from vmplace.fleet.count import HostCount, Loss
 from vmplace.formats import stored
 from vmplace.formats.codec import Converted
+from vmplace.host.ledger import Ledger
 from vmplace.host.model import Host
 from vmplace.host.snapshot import dump_snapshot
 from vmplace.hypervisor.hostrecord import HostRecord
@@ -32,6 +34,7 @@ from vmplace.report.auditdata import audit_json, audit_metrics
 from vmplace.report.bench import latency_json, stream_json
 from vmplace.report.capacity import capacity_json, capacity_metrics
 from vmplace.report.driftmetrics import drift_metrics
+from vmplace.report.enforced import enforced_json
 from vmplace.report.fleet import fleet_json
 from vmplace.report.hostconfigdata import host_config_json
 from vmplace.report.validation import validation_json
@@ -48,6 +51,7 @@ DOCUMENTS = {
     "audit": (audit_json, [Finding, Skipped], None),
     "capacity": (capacity_json, [HostCount, Loss], None),
     "host-config": (host_config_json, [], None),
+    "enforce": (enforced_json, [Enforced], None),
     "validation": (validation_json, [Validation], None),
     "stream": (stream_json, [StreamRun, Machine], None),
     "latency": (latency_json, [LatencyRun], None),
@@ -58,6 +62,7 @@ DOCUMENTS = {
     "mark": (None, [Mark], stored.MARK),
     "record": (None, [HostRecord], stored.HOST_RECORD),
     "lock": (None, [Holder], stored.LOCK),
+    "ledger": (None, [Ledger], stored.LEDGER),
     "identity": (None, [Identity], stored.IDENTITY),
 }
 PLAIN = {int: "integer", float: "number", str: "text", bool: "boolean", type(None): "null"}

@@ -7,7 +7,7 @@ import pytest
 
 from tests.support.hostconfigs import KVM, XEN, written
 from vmplace.files import write_files
-from vmplace.host.hook import PATH as HOOK
+from vmplace.host.hook import QEMU_HOOK as HOOK
 from vmplace.host.model import Pages
 from vmplace.host.tree import Dump, Folder
 from vmplace.runtime.system import read_system

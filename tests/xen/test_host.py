@@ -10,6 +10,8 @@ from tests.host.dumps import write_folder
 from tests.support.hostconfigs import ODD_NAME, XEN
 from tests.xen.reported import FREE_KIB, TOTAL_KIB, capabilities, pool, reported, xen_host
 from vmplace.errors import InputError
+from vmplace.host.hook import CPUPOOLS
+from vmplace.host.hook import LIBXL_HOOK as HOOK
 from vmplace.host.load import load_host
 from vmplace.host.model import XenCpupool, XenState
 from vmplace.host.snapshot import dump_snapshot, read_snapshot
@@ -19,7 +21,6 @@ from vmplace.hypervisor.xen import ask_xen, with_cpupools
 from vmplace.tuning.hostconfig import host_config
 from vmplace.units import GIB, MIB
 
-HOOK = "etc/libvirt/hooks/libxl.d/50-vmplace"
 LONG = "a-name-that-fills-its-column-2"
 XL = {
     "cpupool-list -c": f"""Name               CPU list
@@ -126,7 +127,7 @@ def cpupools(tmp_path, monkeypatch):
 
 
 def test_cpupools_with_their_guests_and_vmplaces_hook(cpupools):
-    state = cpupools({HOOK: host_config(XEN).files[HOOK]})
+    state = cpupools({path: host_config(XEN).files[path] for path in (HOOK, CPUPOOLS)})
     hook = {"takes": ("web1", ODD_NAME), "takes_by_pins": True}
     assert state.cpupools == (
         pool("Pool-0", "0-4,7", domains=("my db 2",)),
@@ -137,10 +138,10 @@ def test_cpupools_with_their_guests_and_vmplaces_hook(cpupools):
     assert not state.other_hook
 
 
-def test_the_first_releases_hook_knows_guests_only_by_name(cpupools):
+def test_an_earlier_releases_hook_counts_as_the_operators_own(cpupools):
     hook = "case $1 in\n    web1 | web2) pool=vmplace-node1 cpu=5 ;;\n    *) exit 0 ;;\nesac"
-    own = cpupools({HOOK: hook}).cpupools[1]
-    assert (own.takes, own.takes_by_pins) == (("web1", "web2"), False)
+    state = cpupools({HOOK: f"{hook}\nxl cpupool-migrate $1 $pool"})
+    assert state.other_hook and not state.cpupools[1].hooked
 
 
 def test_the_operators_own_hook_is_noticed(cpupools):

@@ -25,7 +25,7 @@ from vmplace.workflow.plan.preparing import configure_host
 @click.option(
     "--hook",
     is_flag=True,
-    help="For a workstation: a libvirt hook takes a VM's CPUs and huge pages only while it runs.",
+    help="For a workstation: a libvirt hook takes a VM's huge pages only while it runs.",
 )
 @click.option(
     "--replace-tuning",

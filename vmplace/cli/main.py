@@ -33,6 +33,7 @@ COMMANDS = (
     "rollback",
     "export",
     "host-config",
+    "enforce",
     "audit",
     "validate",
     "bench",

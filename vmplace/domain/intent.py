@@ -70,7 +70,7 @@ def read_policy_record(entry: Element) -> PolicyRecord | None:
         raise malformed(host, "has a damaged id or replaces", "remove it, and apply the spec again")
     entries = tuple(map(_set_aside, host.iterchildren(f"{NS}set_aside")))
     reserve = next(map(_RESERVE.read, host.iterchildren(f"{NS}reserve")), Reserve())
-    return PolicyRecord(own, replaces, reserve, entries)
+    return PolicyRecord(own, replaces, reserve, entries, host.get("enforce") != "no")
 
 
 def _set_aside(element: Element) -> SetAside:
@@ -101,6 +101,8 @@ def set_intent(entry: Element, constraints: Constraints, host: PolicyRecord | No
 
 def _add_policy(entry: Element, record: PolicyRecord) -> None:
     host = add(entry, f"{NS}host", id=record.id, replaces=" ".join(record.replaces) or None)
+    if not record.enforce:
+        host.set("enforce", "no")
     if record.reserve.stated():
         _RESERVE.write(add(host, f"{NS}reserve"), record.reserve)
     for item in record.set_aside:

@@ -125,6 +125,7 @@ def _domain(root: Element) -> Domain:
         weight=record.weight,
         host_cpus=record.host_cpus,
         dedicated_iothreads=bool(record.iothreads),
+        dedicated_emulator=record.emulator == "core",
         memfd=attribute(root, "memoryBacking/source", "type") == "memfd",
         confined=is_confined(root),
         emulated_iommu=root.find("devices/iommu") is not None,

@@ -11,7 +11,8 @@ HOST = Layout(
     "cmdline kernel hypervisor libvirt_version unknown",
     "qemu_version security_driver cgroup_version max_vcpus mounted_page_kib libvirt_page_kib",
     "on_shutdown denies_realtime xen hooked tsc pool_shares",
-    "l3_ids l3_way_kib cpu_features",
+    "l3_ids l3_way_kib cpu_features fences enforced",
+    fences=Layout("domain cpus kind invalid"),
     tsc=Layout("frequency_hz scaling"),
     pool_shares=Layout("own kept", own=_PAGES, kept=_PAGES),
     hooked=_PAGES,
@@ -26,6 +27,7 @@ HOST = Layout(
         "pci_id root_bus parent physical_function bars_kib speed_mbit host_use",
     ),
 )
+LEDGER = Layout("fenced altered refused", altered=Layout("before values"))
 
 _PLACEMENT = Layout(
     "name pins cells guest_numa topology disabled emulator iothreads realtime_vcpus locked",
@@ -71,7 +73,7 @@ _RESERVE = Layout(
     "cpus cores_per_node cores_per_socket memory_percent memory_kib total_memory_kib",
     "unused_cores per_vm_kib",
 )
-_POLICY = Layout("id replaces reserve set_aside", reserve=_RESERVE, set_aside=_SET_ASIDE)
+_POLICY = Layout("id replaces reserve set_aside enforce", reserve=_RESERVE, set_aside=_SET_ASIDE)
 _SCORE = Layout("sockets nodes l3_groups")
 PLAN = Layout(
     "host hypervisor vms host_cpus budgets pages score bound proven taken set_aside isolate",
@@ -90,7 +92,8 @@ PLAN = Layout(
 
 _PINS = Layout("vcpus emulator iothreads nodes")
 _CHANGES = Layout(
-    "pools definitions repins starts prunes autostarts holds policies",
+    "pools definitions repins starts prunes autostarts holds policies units",
+    units=Layout("domains"),
     pools=Layout("node page_kib before after granted"),
     definitions=Layout("name uuid before wanted stored"),
     repins=Layout("name uuid run_id before after", before=_PINS, after=_PINS),

@@ -74,6 +74,17 @@ class PoolShares:
 
 
 @dataclass(frozen=True)
+class Fence:
+    """The CPUs that the kernel now keeps for one running guest, and gives to nothing else."""
+
+    domain: str
+    cpus: IdSet
+    # Everything else is "confined" to other CPUs. Real-time vCPUs also have "isolated" partitions.
+    kind: Literal["confined", "isolated"] = "confined"
+    invalid: str | None = None  # the kernel's words for a partition of it that does not hold
+
+
+@dataclass(frozen=True)
 class Node:
     """A NUMA node. It may have no CPUs, or no memory."""
 
@@ -165,6 +176,8 @@ class Host:
     # The huge pages that the hook from `vmplace host-config --hook` makes for each guest's start.
     hooked: Mapping[str, tuple[Pages, ...]] = field(default_factory=dict)
     pool_shares: PoolShares | None = None
+    fences: tuple[Fence, ...] | None = None  # one for each running guest that has a fence
+    enforced: bool | None = None  # the units of `vmplace enforce` are installed
 
     @property
     def is_amd_design(self) -> bool:

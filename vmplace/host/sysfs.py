@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from vmplace.errors import InputError, MalformedError
 from vmplace.host.bootargs import isolated_by
+from vmplace.host.fences import read_enforced, read_fences
 from vmplace.host.hook import read_hooked
 from vmplace.host.identity import read_identity
 from vmplace.host.kinds import Traits
@@ -38,6 +39,8 @@ def read_sysfs(dump: Dump, source: str) -> Host:
         mounted_page_kib=mounted_page_sizes(mounts),
         hooked=read_hooked(dump),
         pool_shares=read_pool_shares(dump),
+        fences=read_fences(dump),
+        enforced=read_enforced(dump),
         on_shutdown=read_on_shutdown(dump),
         denies_realtime=denies_realtime(dump, host.kernel, host.cmdline),
     )

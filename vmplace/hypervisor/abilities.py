@@ -1,7 +1,9 @@
 """Asking libvirt what its capabilities XML leaves out. Nothing here changes anything."""
 
+from contextlib import suppress
 from dataclasses import replace
 
+from vmplace.errors import SystemFailureError
 from vmplace.host.abilities import default_machine
 from vmplace.host.model import Host
 from vmplace.hypervisor.connection import Connection, libvirt
@@ -26,7 +28,18 @@ def ask_abilities(connection: Connection, host: Host) -> Host:
         cgroup_version=host.cgroup_version or _cgroup_version(connection),
         max_vcpus=_within_kvm_limit(connection, host),
         libvirt_page_kib=_sizes_with_mounts(connection, host),
+        enforced=_enforced(connection, host),
     )
+
+
+def _enforced(connection: Connection, host: Host) -> bool | None:
+    """Where systemd's files cannot be seen, the host's note says whether it has the units."""
+    if connection.is_system and host.enforced is None:
+        from vmplace.hypervisor import notes  # it imports the module that imports this one
+
+        with suppress(SystemFailureError):
+            return notes.read_note(connection, notes.ENFORCED) is not None
+    return host.enforced if connection.is_system else None
 
 
 def _within_kvm_limit(connection: Connection, host: Host) -> dict[str, int]:

@@ -7,6 +7,7 @@ from typing import Any
 from vmplace.errors import DamagedRecordError, InputError
 from vmplace.formats.codec import dump_document, from_json, load_document, to_json
 from vmplace.formats.stored import HOST_RECORD
+from vmplace.host.tree import Dump
 from vmplace.hypervisor import notes
 from vmplace.hypervisor.connection import Connection
 from vmplace.hypervisor.lock import check_lock
@@ -71,13 +72,22 @@ def update_record(connection: Connection, change: Callable[[HostRecord], HostRec
             notes.remove_note(connection, _NAME)
 
 
-def _load(connection: Connection) -> tuple[HostRecord, dict[str, Any]]:
-    text, source = notes.read_note(connection, _NAME), f"the record of {connection.uri}"
+def record_on_disk(dump: Dump) -> HostRecord:
+    """The record of this machine's system daemon, which need not run."""
+    return _parse(notes.note_on_disk(dump, _NAME), "the host's record")[0]
+
+
+def _parse(text: str | None, source: str) -> tuple[HostRecord, dict[str, Any]]:
     if text is None:
         return HostRecord(), {}
+    document = load_document(text.encode(), "record", VERSION, source)
+    return from_json(HostRecord, document, source, HOST_RECORD), document
+
+
+def _load(connection: Connection) -> tuple[HostRecord, dict[str, Any]]:
+    text = notes.read_note(connection, _NAME)
     try:
-        document = load_document(text.encode(), "record", VERSION, source)
-        return from_json(HostRecord, document, source, HOST_RECORD), document
+        return _parse(text, f"the record of {connection.uri}")
     except InputError as error:
         raise DamagedRecordError(
             error.message,

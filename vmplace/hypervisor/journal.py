@@ -26,6 +26,7 @@ from vmplace.formats.codec import dump_document, from_json, load_document, to_js
 from vmplace.formats.stored import JOURNAL
 from vmplace.hypervisor.connection import Access, connect
 from vmplace.hypervisor.definitions import Define
+from vmplace.hypervisor.enforcement import InstallUnits
 from vmplace.hypervisor.history import folder_of, folders_of, label, state_dir, utc_now
 from vmplace.hypervisor.holds import Hold
 from vmplace.hypervisor.hostrecord import RecordPolicy
@@ -61,18 +62,20 @@ class Changes:
     autostarts: tuple[Autostart, ...] = ()
     holds: tuple[Hold, ...] = ()
     policies: tuple[RecordPolicy, ...] = ()
+    units: tuple[InstallUnits, ...] = ()
 
     @property
     def steps(self) -> tuple[Step, ...]:
         """All of them, in the order in which they are made."""
         stored: tuple[Step, ...] = (*self.prunes, *self.definitions, *self.autostarts, *self.holds)
-        return (*self.policies, *self.pools, *stored, *self.repins, *self.starts)
+        return (*self.policies, *self.pools, *self.units, *stored, *self.repins, *self.starts)
 
     def summary(self) -> str:
         """Such as `2 new domains, 2 starts`."""
         new = sum(step.before is None for step in self.definitions)
         counts = {
             "larger pool": len(self.pools),
+            "set of units": len(self.units),
             "pruned domain": len(self.prunes),
             "new domain": new,
             "changed domain": len(self.definitions) - new,

@@ -15,6 +15,7 @@ from weakref import WeakKeyDictionary
 
 from vmplace.errors import DamagedRecordError
 from vmplace.files import decode, write_files
+from vmplace.host.tree import Dump
 from vmplace.hypervisor.connection import Connection, embed_root, failing, libvirt
 from vmplace.hypervisor.inventory import if_supported
 from vmplace.xmlparse import parse_xml
@@ -23,6 +24,7 @@ DRIVER_HINT = (
     "vmplace keeps a host's lock and record as libvirt secrets; install libvirt's secret driver, "
     "and with modular daemons run: systemctl enable --now virtsecretd.socket virtsecretd-ro.socket"
 )
+ENFORCED = "enforced"  # a note that exists while the host has the units of `vmplace enforce`
 _PREFIX = "/vmplace/"
 _in_memory: "WeakKeyDictionary[Any, dict[str, str]]" = WeakKeyDictionary()
 
@@ -48,6 +50,13 @@ def read_note(connection: Connection, name: str) -> str | None:
     except OSError as error:
         message = f"cannot read {path}: {error.strerror}"
         raise DamagedRecordError(message, "check its permissions") from error
+
+
+def note_on_disk(dump: Dump, name: str) -> str | None:
+    """The text of a note of the system daemon, read from its file, as the daemon may not run."""
+    path = f"etc/libvirt/secrets/{_uuid_of(name)}.xml"
+    data = dump.tree.read(path)
+    return None if data is None else parse_xml(data, f"/{path}").findtext("description") or ""
 
 
 def list_notes(connection: Connection, prefix: str) -> list[str]:

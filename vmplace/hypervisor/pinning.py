@@ -8,6 +8,7 @@ from typing import Any
 
 from vmplace.errors import LibvirtFailedError
 from vmplace.hypervisor.connection import Connection, failing, libvirt
+from vmplace.hypervisor.enforcement import free_to_pin
 from vmplace.hypervisor.incoming import ids_in
 from vmplace.hypervisor.inventory import Guest, acting_on, find_guest, if_supported
 from vmplace.hypervisor.steps import PreemptedError, Undo
@@ -97,7 +98,11 @@ class Repin:
 
     def _set(self, connection: Connection, pins: Pins) -> None:
         live = libvirt().VIR_DOMAIN_AFFECT_LIVE
-        with acting_on(connection, self.uuid, f'move the running "{self.name}"') as domain:
+        cpus = pins.emulator.union(*pins.vcpus.values(), *pins.iothreads.values())
+        with (
+            free_to_pin(connection, self.name, cpus),
+            acting_on(connection, self.uuid, f'move the running "{self.name}"') as domain,
+        ):
             for vcpu, cpus in pins.vcpus.items():
                 domain.pinVcpu(vcpu, _cpu_map(cpus))  # always live, in every driver
             if pins.emulator:

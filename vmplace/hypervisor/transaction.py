@@ -14,6 +14,7 @@ from typing import Literal
 from vmplace.errors import SignalledError, UnfinishedError, VmplaceError
 from vmplace.hypervisor.connection import Connection, default_uri
 from vmplace.hypervisor.definitions import Define
+from vmplace.hypervisor.enforcement import InstallUnits
 from vmplace.hypervisor.holds import Hold
 from vmplace.hypervisor.hostrecord import RecordPolicy
 from vmplace.hypervisor.journal import Changes, Journal, JournalFile, Journals
@@ -135,6 +136,7 @@ def _changes(steps: Sequence[Step]) -> Changes:
         tuple(step for step in steps if isinstance(step, Autostart)),
         tuple(step for step in steps if isinstance(step, Hold)),
         tuple(step for step in steps if isinstance(step, RecordPolicy)),
+        tuple(step for step in steps if isinstance(step, InstallUnits)),
     )
 
 

@@ -1,13 +1,13 @@
 """What a Xen host's capabilities leave out: its real memory, what is free, and its cpupools."""
 
 import re
-import shlex
 import shutil
 import subprocess
 from dataclasses import replace
 from pathlib import Path
 
 from vmplace.errors import InputError
+from vmplace.host.hook import LIBXL_HOOK, read_cpupool_guests
 from vmplace.host.model import Host, XenCpupool, XenState
 from vmplace.host.shutdown import read_on_shutdown
 from vmplace.host.tree import Dump, Folder
@@ -18,7 +18,6 @@ from vmplace.notice import Notice
 from vmplace.units import MIB
 
 _HOOKS = "etc/libvirt/hooks"
-_OWN_HOOK = f"{_HOOKS}/libxl.d/50-vmplace"  # see templates/host/libxl-hook.sh.j2
 _NAME_WIDTH = 19  # of the first column of `xl cpupool-list`; a longer name runs into the second
 _XL_SECONDS = 30
 _FULL = 0.9  # of the host's memory; a Dom0 without a size starts with all but a sixteenth or less
@@ -60,12 +59,15 @@ def with_cpupools(state: XenState, files: Dump) -> XenState:
         pools = _cpupools(_xl("cpupool-list", "-c"), _xl("cpupool-list"), _xl("list", "-c"))
     except (OSError, subprocess.SubprocessError, InputError, ValueError):
         return state
-    own = files.text(_OWN_HOOK) or ""
+    takes = read_cpupool_guests(files)
     hooks = [f"{_HOOKS}/libxl.d/{name}" for name in files.names(f"{_HOOKS}/libxl.d")]
-    others = (path for path in (f"{_HOOKS}/libxl", *hooks) if path != _OWN_HOOK)
+    others = (path for path in (f"{_HOOKS}/libxl", *hooks) if path != LIBXL_HOOK or not takes)
     return replace(
         state,
-        cpupools=tuple(_with_hook(pool, own) for pool in pools),
+        cpupools=tuple(
+            replace(pool, takes=takes.get(pool.name, ()), takes_by_pins=pool.name in takes)
+            for pool in pools
+        ),
         other_hook=any("cpupool" in (files.text(path) or "") for path in others),
     )
 
@@ -97,14 +99,3 @@ def _cpupools(with_cpus: list[str], with_counts: list[str], domains: list[str]) 
         inside = tuple(sorted(domain for domain, pool in members if pool == name))
         pools.append(XenCpupool(name, parse_ids(cpus) if cpus else frozenset(), inside))
     return pools
-
-
-def _with_hook(pool: XenCpupool, hook: str) -> XenCpupool:
-    """The hook has a `case` branch for each pool that host-config made."""
-    for match in re.finditer(rf"(?m)^ *(.+)\) pool={re.escape(pool.name)} cpu=", hook):
-        if match[1].startswith("pins:"):
-            pool = replace(pool, takes_by_pins=True)
-        else:
-            names = tuple(word for word in shlex.split(match[1]) if word != "|")
-            pool = replace(pool, takes=names)
-    return pool

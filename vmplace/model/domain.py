@@ -59,6 +59,7 @@ class Domain:
     save_blockers: tuple[str, ...] = ()  # what keeps it from being saved or migrated
     tsc_hz: int | None = None  # the TSC frequency that its XML fixes, under KVM
     dedicated_iothreads: bool = field(default=False, compare=False)  # by vmplace's metadata
+    dedicated_emulator: bool = field(default=False, compare=False)  # likewise
     host_cpus: IdSet = field(default=EMPTY, compare=False)  # that its plan chose for the host
 
     @property

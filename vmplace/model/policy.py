@@ -46,6 +46,7 @@ class HostPolicy:
     conflicts: tuple[Conflict, ...] = field(default=(), compare=False)
     # What the host's own record holds. A `HostState` adds the domains' records to these.
     on_host: tuple["PolicyRecord", ...] = field(default=(), compare=False)
+    enforce: bool = True  # False: vmplace leaves the host's cgroups, interrupts and units alone
 
     @property
     def set_aside_cpus(self) -> IdSet:
@@ -73,7 +74,8 @@ class HostPolicy:
             )
         entries = (*inherited.set_aside, *(e for e in spec.set_aside if not e.lifts))
         reserve = replace(inherited.reserve, **spec.reserve.stated())
-        return HostPolicy(reserve, entries, self.source, self.remembered)
+        enforce = self.enforce if spec.enforce is None else spec.enforce
+        return HostPolicy(reserve, entries, self.source, self.remembered, enforce=enforce)
 
     def inherited_by(self, spec: Spec) -> "HostPolicy":
         """The parts of this policy that the spec neither states nor resets."""
@@ -92,7 +94,7 @@ class HostPolicy:
 
     def phrases(self) -> list[str]:
         """What it says, such as `CPUs 1-3 set aside for "dpdk"`. Defaults are left out."""
-        return list(_parts(self).values())
+        return [*_parts(self).values(), *([] if self.enforce else ["enforce: false"])]
 
 
 @dataclass(frozen=True)
@@ -103,11 +105,12 @@ class PolicyRecord:
     replaces: tuple[str, ...] = ()  # the ids of earlier records
     reserve: Reserve = field(default_factory=Reserve)
     set_aside: tuple[SetAside, ...] = ()
+    enforce: bool = True
 
     @property
     def policy(self) -> HostPolicy:
         """What it says."""
-        return HostPolicy(self.reserve, self.set_aside)
+        return HostPolicy(self.reserve, self.set_aside, enforce=self.enforce)
 
 
 def held_by_host(records: Iterable[PolicyRecord]) -> dict[str, PolicyRecord]:
@@ -133,13 +136,14 @@ def remembered_policy(records: Mapping[str, PolicyRecord]) -> HostPolicy:
     entries = dict.fromkeys(entry for policy in policies.values() for entry in policy.set_aside)
     source = "the metadata of " + " and ".join(dict.fromkeys(map(_holder, policies)))
     conflicts = (c for a, b in combinations(policies, 2) for c in _conflicts(a, b, policies))
-    return HostPolicy(reserve, tuple(entries), source, True, tuple(conflicts))
+    enforce = all(policy.enforce for policy in policies.values())
+    return HostPolicy(reserve, tuple(entries), source, True, tuple(conflicts), enforce=enforce)
 
 
 def next_record(policy: HostPolicy, records: Mapping[str, PolicyRecord]) -> PolicyRecord:
     """The record for a plan under this policy: the one in force, unless the plan changes it."""
     entries = tuple(sorted(policy.set_aside, key=lambda entry: entry.name))
-    policy = HostPolicy(policy.reserve, entries)
+    policy = HostPolicy(policy.reserve, entries, enforce=policy.enforce)
     if not records and policy == HostPolicy():
         return PolicyRecord("00000000")
     latest = list(_in_force(records).values())
@@ -150,8 +154,8 @@ def next_record(policy: HostPolicy, records: Mapping[str, PolicyRecord]) -> Poli
     replaces = tuple(earlier)[: max(_MOST_REPLACED, len(present))]
     from vmplace.model.policyid import policy_id  # hashlib is slow to import, and seldom needed
 
-    new_id = policy_id(policy.reserve, _entries(policy).values(), replaces)
-    return PolicyRecord(new_id, replaces, policy.reserve, entries)
+    new_id = policy_id(policy.reserve, _entries(policy).values(), replaces, policy.enforce)
+    return PolicyRecord(new_id, replaces, policy.reserve, entries, policy.enforce)
 
 
 def _in_force(records: Mapping[str, PolicyRecord]) -> dict[str, PolicyRecord]:

@@ -24,13 +24,16 @@ _RESERVE: Mapping[str, Callable[[Any], str]] = {
 }
 
 
-def policy_id(reserve: Reserve, entries: Iterable[SetAside], replaces: tuple[str, ...]) -> str:
+def policy_id(
+    reserve: Reserve, entries: Iterable[SetAside], replaces: tuple[str, ...], enforce: bool = True
+) -> str:
     """The id of a record. `entries` has one entry for each name, in the order of the names."""
     stated = reserve.stated()
     # Of the fields that decide one part of the reserve, only the last that is stated counts.
     last = {part: name for part, names in RESERVE_PARTS.items() for name in names if name in stated}
     parts = [_RESERVE[name](stated[name]) for name in last.values()]
     parts += map(_entry, entries)
+    parts += [] if enforce else ["not enforced"]
     return hashlib.sha256(repr((parts, replaces)).encode()).hexdigest()[:8]
 
 

@@ -247,6 +247,7 @@ class Spec:
     lifted: tuple[str, ...] = ()  # the names or files of domains that have `hold: false`
     stated: tuple[Stated, ...] = ()  # the entries with `placement`, which are not among `vms`
     record_policy: bool = True  # a policy that no domain records is written even to VMs that stay
+    enforce: bool | None = None  # None leaves it to the host's policy
     id: str | None = None  # what --prune knows this spec's VMs by
     ignore_stopped: bool = False  # its VMs may use what stopped domains are pinned or bound to
     # The devices that the planner has settled on for VMs with `device_queries`, by VM.

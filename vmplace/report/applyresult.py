@@ -33,9 +33,9 @@ class Change:
     """One thing that differs from the plan. `before` and `after` hold no secrets.
 
     The kinds of change are `pool`, `define`, `redefine`, `repin`, `start`, `autostart`, `hold`,
-    `prune`, `policy` where only the host's record changes, and `recover` for an earlier run that
-    was killed. What is pending is a `restart`, `kernel` arguments, or with `--check` but no
-    `--live`, a `repin`.
+    `prune`, `units` for those of `enforce`, `policy` where only the host's record changes, and
+    `recover` for an earlier run that was killed. What is pending is a `restart`, `kernel`
+    arguments, or with `--check` but no `--live`, a `repin`.
     """
 
     kind: str
@@ -134,9 +134,13 @@ def changes_of(proposal: Proposal) -> Iterator[Change]:
     changes = proposal.changes
     if changes.steps == changes.policies:  # otherwise it follows what the domains record
         yield from map(_policy, changes.policies)
+    lasting = "" if proposal.enforced else ", until a reboot"
     for grow in changes.pools:
-        text = f"grow the pool from {grow.before} to {grow.after}, until a reboot"
+        text = f"grow the pool from {grow.before} to {grow.after}{lasting}"
         yield Change("pool", grow.name, text, LIVE, str(grow.before), str(grow.after))
+    for units in changes.units:
+        text = "install them, to fence dedicated cores and to make the pools at every boot"
+        yield Change("units", units.name, text, LIVE)
     for prune in changes.prunes:
         before = public_xml(prune.name, prune.before)
         yield Change("prune", prune.name, "undefine it; its disks stay", LIVE, before)

@@ -7,6 +7,7 @@ import click
 
 from vmplace.errors import VmplaceError
 from vmplace.hypervisor.definitions import Define
+from vmplace.hypervisor.enforcement import InstallUnits
 from vmplace.hypervisor.holds import Hold
 from vmplace.hypervisor.hostrecord import RecordPolicy
 from vmplace.hypervisor.journal import JournalFile
@@ -29,6 +30,7 @@ _DONE = {
     Autostart: "set the autostart of",
     Hold: "set the hold of",
     Grow: "grew the pool of",
+    InstallUnits: "installed",
     Define: "defined",
     Repin: "repinned",
     Start: "started",

@@ -94,7 +94,7 @@ def _pool_setters(dump: Dump, paths: tuple[str, ...], depth: int = 0) -> Iterato
         text = dump.text(path) or ""
         # host-config's script and its unit match once each. A second match is someone's addition.
         own = path.endswith((_OWN_SCRIPT, _OWN_UNIT)) and _OWN_HEADING.search(text)
-        if path == hook.PATH and _OWN_HEADING.search(text):
+        if path == hook.QEMU_HOOK and dump.text(hook.PAGES):
             continue  # `Host.hooked` has what it does
         if len(_SETS_POOLS.findall(text)) > (1 if own else 0):
             yield f"/{path}"

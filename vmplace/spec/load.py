@@ -66,14 +66,15 @@ def _with_exported_holds(rows: tuple[Row, ...], text: str, source: str) -> tuple
 
 
 def read_policy_file(path: Path) -> HostPolicy:
-    """A host's policy: a file with a spec's `reserve` and `set_aside`."""
+    """A host's policy: a file with a spec's `reserve`, `set_aside` and `enforce`."""
     source = str(path)
     root = top_level(read_bytes(path), source, "policy")
     for key, node in cast(dict[str, Node], root.value).items():
         if key in SPEC.schema["properties"] and key not in POLICY.schema["properties"]:
             raise node.error(
                 f"{key} belongs in a spec, not in a policy",
-                "keep only reserve: and set_aside: here, and give the spec to plan or apply",
+                "keep only reserve:, set_aside: and enforce: here, and give the spec to plan or "
+                "apply",
             )
     values = POLICY.read(root, "the policy", Path())
     reserve = merged_reserve([Layer(source, reserve=values.get("reserve", {}))])
@@ -82,7 +83,7 @@ def read_policy_file(path: Path) -> HostPolicy:
         check_set_aside(Spec((), reserve, entries))
     except InputError as error:
         raise error.reworded(f"{source}: {error}") from error
-    return HostPolicy(reserve, entries, source)
+    return HostPolicy(reserve, entries, source, enforce=values.get("enforce", True))
 
 
 def top_level(data: bytes, source: str, kind: str) -> Node:

@@ -363,6 +363,12 @@ _HOST_POLICY = (
         many(record(_SET_ASIDE, _set_aside, ("name",)), _MOST),
         "CPUs and huge pages for something that is not a VM, such as DPDK.",
     ),
+    Setting(
+        "enforce",
+        _SWITCH,
+        "false: vmplace leaves the host's cgroups, interrupts and systemd units alone, and grows "
+        "no pool unasked. Default: true.",
+    ),
 )
 _ABOUT = (
     Setting("description", scalar(lambda text: " ".join(text.split()), TEXT), "For people."),

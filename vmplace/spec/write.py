@@ -39,6 +39,8 @@ def spec_text(
     lines += ["version: 1", f"reserve: {_flow(_reserve(policy.reserve))}"]
     if policy.set_aside:
         lines += ["set_aside:", *(f"  - {_flow(_set_aside(item))}" for item in policy.set_aside)]
+    if not policy.enforce:
+        lines.append("enforce: false")
     if not record:
         lines += _comment("Remove this line to have the next apply record the above in each VM.")
         lines.append("record_policy: false")

@@ -1,13 +1,13 @@
 """The files that prepare a host for a plan. Nothing here installs them."""
 
 import re
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from vmplace.errors import UsageError
 from vmplace.model.plan import Plan
 from vmplace.templating import render
 from vmplace.tuning.cmdline import boot_needs
-from vmplace.tuning.hook import hook_notices, hook_part
+from vmplace.tuning.hook import hook_part
 from vmplace.tuning.linux import linux_parts
 from vmplace.tuning.merge import BootChange, merge_cmdline
 from vmplace.tuning.parts import Part
@@ -49,7 +49,7 @@ def host_config(
 ) -> HostConfig:
     """The configuration for a plan. `legacy` is as for `kernel_cmdline`.
 
-    With `hook`, the plan's VMs take their CPUs and huge pages from the host only while they run.
+    With `hook`, the plan's VMs take their huge pages from the host only while they run.
     With `replacing`, the pools and isolation that the host has are not kept.
     """
     if hook and plan.hypervisor == "xen":
@@ -66,5 +66,4 @@ def host_config(
     if not hook:
         return HostConfig(boot, tuple(linux_parts(needs, boot)), xen=False, least_kib=least_kib)
     parts = tuple(linux_parts(needs, boot, hook_part(plan, needs.pools, boot)))
-    boot = replace(boot, notices=boot.notices + hook_notices(plan))
     return HostConfig(boot, parts, xen=False, least_kib=least_kib)

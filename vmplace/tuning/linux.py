@@ -25,12 +25,15 @@ _TUNED_FOLDERS = ("etc/tuned", "etc/tuned/profiles")
 
 
 def linux_parts(needs: BootNeeds, boot: BootChange, hook: Part | None = None) -> Iterator[Part]:
-    """Every part that the plan has a use for. A `hook` confines the host instead of a unit."""
+    """Every part that the plan has a use for. With a `hook`, the host is not confined for good.
+
+    Where the units of `vmplace enforce` are installed, what they do is left out.
+    """
     plan = replace(needs.plan, host_cpus=host_side(needs.plan, needs.shares))
     if boot.keys:
         yield grub_part("Kernel arguments, with a GRUB drop-in", "GRUB_CMDLINE_LINUX", boot)
         yield _grubby(boot)
-    if needs.pools.pages:
+    if needs.pools.pages and not (_is_enforced(plan) and _boot_makes(plan, needs.pools, boot)):
         yield _pools(plan, needs.pools, boot)
     if plan.vms or not hook:
         yield _settings(plan)
@@ -43,9 +46,19 @@ def linux_parts(needs: BootNeeds, boot: BootChange, hook: Part | None = None) ->
         yield _tuned(plan, boot)
 
 
+def _is_enforced(plan: Plan) -> bool:
+    return bool(plan.host.enforced) and (not plan.policy_record or plan.policy_record.enforce)
+
+
+def _boot_makes(plan: Plan, pools: Pools, boot: BootChange) -> bool:
+    """Whether the kernel's arguments give just these pools, with no surplus for a unit to free."""
+    booted = parse_bootargs(" ".join(boot.added), plan.host).pages
+    return page_counts(booted) == page_counts(pools.pages)
+
+
 def _guest_side(plan: Plan) -> IdSet:
-    """The CPUs to keep the host's work away from. None if it has no share to be kept in."""
-    return plan.host.cpus - plan.host_cpus if plan.host_cpus else EMPTY
+    """The CPUs to keep the host's work away from, unless it has no share or `enforce` does that."""
+    return plan.host.cpus - plan.host_cpus if plan.host_cpus and not _is_enforced(plan) else EMPTY
 
 
 def _grubby(boot: BootChange) -> Part:
@@ -156,7 +169,10 @@ def _confinement(plan: Plan) -> Part:
             "host/irqbalance.conf.j2", banned=_guest_side(plan)
         ),
     }
-    about = "Keeps services, logins, interrupts and kernel work queues on the reserved CPUs."
+    about = (
+        "Only for a host that will not have the units of `vmplace enforce`. Keeps services, "
+        "logins, interrupts and kernel work queues on the reserved CPUs."
+    )
     return service("confine", "Confinement of the host to its CPUs", about, files, "late")
 
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from vmplace.arithmetic import lists_by_key
 from vmplace.host.bootargs import key_of
+from vmplace.host.hook import CPUPOOLS, LIBXL_HOOK, cpupools_text
 from vmplace.idset import IdSet
 from vmplace.model.plan import Plan
 from vmplace.notice import Notice
@@ -71,7 +72,8 @@ def xen_parts(plan: Plan, boot: BootChange) -> Iterator[Part]:
         }
         files = {
             "etc/vmplace/cpupools.sh": render("host/cpupools.sh.j2", **names),
-            "etc/libvirt/hooks/libxl.d/50-vmplace": render("host/libxl-hook.sh.j2", **names),
+            CPUPOOLS: cpupools_text((name, p.name, p.cpus) for p in pools for name in p.domains),
+            LIBXL_HOOK: render("host/libxl-hook.sh.j2", **names),
         }
         about = (
             "Gives each node's shared VMs a scheduler of their own. libvirt cannot name a "

@@ -12,6 +12,7 @@ from lxml import etree
 
 from vmplace.domain.edit import add, assign, ensure, insert, remove
 from vmplace.domain.effective import cell_elements, read_placement
+from vmplace.domain.record import Record, read_record, write_record
 from vmplace.validate.results import Variant
 from vmplace.xmlparse import Element
 
@@ -47,6 +48,10 @@ def twin_definition(original: Element, uuid: str, variant: Variant = "fully plac
     add(devices, "memballoon", model="none")
     if variant != "fully placed":
         _unplace(twin, keep_topology=variant == "topology only")
+    elif (placed := read_record(original)).policy:  # so that it is fenced as its original is
+        write_record(
+            twin, Record(placed.policy, emulator=placed.emulator, iothreads=placed.iothreads)
+        )
     return twin
 
 

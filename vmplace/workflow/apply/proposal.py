@@ -32,6 +32,7 @@ from vmplace.notice import Notice
 from vmplace.tuning.cmdline import missing_arguments
 from vmplace.workflow.apply.checks import ApplyOptions, preflight
 from vmplace.workflow.apply.domains import check_newcomers
+from vmplace.workflow.apply.enforcing import enforce_now, unit_steps
 from vmplace.workflow.apply.formats import check_formats
 from vmplace.workflow.apply.holds import check_holds, check_stated, hold_steps, stated_repins
 from vmplace.workflow.apply.host import check_host, check_topology
@@ -54,6 +55,7 @@ class Proposal:
     unfinished: tuple[JournalFile, ...] = ()  # in a preview: those that a real run would recover
     pruning: Pruning = Pruning()  # noqa: RUF009 (it is frozen)
     targets: tuple[Target, ...] = ()
+    enforced: bool = False  # afterwards, `vmplace enforce` keeps the host as planned
 
     @property
     def drift(self) -> bool:
@@ -87,7 +89,9 @@ def _propose(
     defined = {t.name: t for t in targets if t.changed and not t.transient}
     looking = options.live or options.check
     repins = tuple(_repins(connection, raw, state, plan, targets)) if looking else ()
+    units, unenforced = unit_steps(connection, state, plan, targets, cleared.growth)
     changes = Changes(
+        units=units,
         pools=tuple(cleared.growth),
         definitions=tuple(_define(t, raw.guests.get(t.name)) for t in defined.values()),
         repins=repins if options.live else (),
@@ -113,11 +117,13 @@ def _propose(
         boot_arguments=_boot_arguments(plan, host, options.legacy_cmdline),
         notices=(
             *cleared.notices,
+            *unenforced,
             *_left_behind(plan, state, options),
             *_of_other_specs(plan, targets),
         ),
         unmade=(*cleared.unmade, *pruning.unmade),
         pruning=pruning,
+        enforced=bool(units or host.enforced) and (plan.policy_record or state.policy).enforce,
         targets=tuple(targets),
         stray_pins=() if options.live else repins,
     )
@@ -138,7 +144,8 @@ def carry_out(
         for target in proposal.targets:
             check_formats(images, target, defined=True)
 
-    return commit(connection, journals, "apply", proposal.changes, verify=verify, progress=progress)
+    done = commit(connection, journals, "apply", proposal.changes, verify=verify, progress=progress)
+    return replace(done, notices=(*done.notices, *enforce_now(connection)))
 
 
 def _real_host(connection: Connection, raw: RawInventory, plan: Plan) -> Host:
@@ -170,10 +177,9 @@ def _define(target: Target, guest: Guest | None) -> Define:
 
 
 def _autostart(target: Target) -> Autostart | None:
-    wanted, now = target.vm.request.autostart, bool(target.old and target.old.existing.autostart)
-    if wanted is None or wanted == now or target.transient:
+    if target.autostart == bool(target.old and target.old.existing.autostart):
         return None
-    return Autostart(target.name, target.domain.uuid or "", wanted)
+    return Autostart(target.name, target.domain.uuid or "", target.autostart)
 
 
 def _repins(

@@ -54,6 +54,12 @@ class Target:
         """Whether it runs without a stored definition."""
         return self.old is not None and not self.old.existing.persistent
 
+    @property
+    def autostart(self) -> bool:
+        """Whether it is to start at boot."""
+        wanted = None if self.transient else self.vm.request.autostart
+        return bool(self.old and self.old.existing.autostart) if wanted is None else wanted
+
     def running_as(self, *, live: bool) -> Placement | None:
         """Where it runs once the apply is done, with or without `--live`. None if it is off now."""
         if self.live_diff is None or self.old is None:

@@ -3,6 +3,7 @@ argument_specs:
   main:
     short_description: Prepare a host for a vmplace spec
     description:
+      - Installs the units of C(vmplace enforce), with M(vmplace.host.enforce).
       - Installs the boot arguments, huge page pools and settings that a spec needs, with M(vmplace.host.config).
       - Afterwards, the variable C(prepare_reboot_required) says whether a reboot is still due.
     options:
@@ -29,6 +30,10 @@ argument_specs:
       prepare_replace_tuning:
         description: Drop the host's own huge pages and CPU isolation, instead of adding to them.
         type: bool
+      prepare_enforce:
+        description: Install the units that fence dedicated cores and make the pools at every boot.
+        type: bool
+        default: true
       prepare_reboot:
         description: Reboot the host if that is due. Its running guests go down with it.
         type: bool

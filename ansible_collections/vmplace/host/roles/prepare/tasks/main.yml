@@ -1,4 +1,9 @@
 ---
+# First, because host-config then leaves out what the units do.
+- name: Install the units of vmplace enforce
+  vmplace.host.enforce:
+  when: prepare_enforce | bool
+
 - name: Install the host's configuration
   vmplace.host.config:
     spec: "{{ prepare_spec | default(omit) }}"

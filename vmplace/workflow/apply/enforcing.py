@@ -1,0 +1,92 @@
+"""What apply does so that its cores stay dedicated, and its pools outlast a reboot."""
+
+from collections.abc import Sequence
+
+from vmplace.capacity.memory import huge_pages_of
+from vmplace.errors import InputError, TooFewPagesError, VmplaceError
+from vmplace.hypervisor import enforcement
+from vmplace.hypervisor.connection import Connection
+from vmplace.hypervisor.enforcement import InstallUnits, is_this_host
+from vmplace.hypervisor.pools import Grow
+from vmplace.model.plan import Plan
+from vmplace.model.state import HostState
+from vmplace.notice import Notice
+from vmplace.phrases import some_names
+from vmplace.workflow.apply.targets import Target
+
+
+def unit_steps(
+    connection: Connection,
+    state: HostState,
+    plan: Plan,
+    targets: Sequence[Target],
+    growth: Sequence[Grow],
+) -> tuple[tuple[InstallUnits, ...], tuple[Notice, ...]]:
+    """The step that installs the units if the plan needs them, or else a notice of their lack.
+
+    A VM that starts at boot is refused if nothing would make its pages again before that.
+    """
+    dedicated = any(target.domain.placement.dedicated_cpus for target in targets)
+    wanted = (dedicated or growth) and (plan.policy_record or state.policy).enforce
+    if not (wanted and connection.qemu and connection.is_system) or state.host.enforced:
+        return (), ()
+    if not (obstacle := _obstacle(connection)):
+        domains = (*(domain.stored for domain in state.domains), *(t.domain for t in targets))
+        return (InstallUnits(tuple(sorted({domain.uuid or "" for domain in domains}))),), ()
+    if names := _starting_at_boot(state, targets, growth):
+        raise TooFewPagesError(
+            f"{some_names(names)} would start at boot, when the pools that apply grows are gone, "
+            f"as the host lacks the units of vmplace enforce ({obstacle.message})",
+            f"{obstacle.hint}; or make the pools with `vmplace host-config`, or drop autostart",
+        ).about(*names)
+    text = (
+        "the host lacks the units of vmplace enforce, so other work can run on dedicated cores, "
+        f"and grown pools end with a reboot: {obstacle.message}; {obstacle.hint}"
+    )
+    return (), (Notice("not-enforced", text),)
+
+
+def _obstacle(connection: Connection) -> InputError | None:
+    if not is_this_host(connection):
+        hint = "run `vmplace enforce --install` there"
+        return InputError("only root on the host itself can install them", hint)
+    from vmplace.enforce.units import check_installable
+
+    try:
+        check_installable(enforcement.THIS_MACHINE)
+    except InputError as error:
+        return error
+    return None
+
+
+def _starting_at_boot(
+    state: HostState, targets: Sequence[Target], growth: Sequence[Grow]
+) -> list[str]:
+    """The VMs with autostart that draw on a pool that grows."""
+    grown = {(step.node, step.page_kib) for step in growth}
+    return [
+        target.name
+        for target in targets
+        if target.autostart
+        and any(
+            (pages.node, pages.page_kib) in grown
+            for pages in huge_pages_of(state.host, target.domain.placement)
+        )
+    ]
+
+
+def enforce_now(connection: Connection) -> tuple[Notice, ...]:
+    """Where the units are, do their work at once, so that the fences stand when apply returns."""
+    if not is_this_host(connection):
+        return ()
+    from vmplace.enforce.converge import converge
+    from vmplace.enforce.units import are_present
+    from vmplace.inventory.ondisk import state_on_disk
+
+    if not are_present(enforcement.THIS_MACHINE):
+        return ()
+    try:
+        found = converge(enforcement.THIS_MACHINE, state_on_disk, retry=False)
+    except (VmplaceError, OSError) as error:  # the changes are made, and stay
+        return (Notice("not-enforced", f"`vmplace enforce` failed: {error}"),)
+    return (*found.failures, *(notice for notice in found.notices if notice.subjects))
