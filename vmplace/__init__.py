@@ -12,11 +12,14 @@ if TYPE_CHECKING:
         apply,
         audit_domains,
         domain_xml,
+        drain,
         kernel_cmdline,
         load_spec,
+        migrate,
         parse_spec,
         plan,
         probe,
+        undrain,
     )
     from vmplace.audit.findings import Report as AuditReport
     from vmplace.errors import DoesNotFitError, InputError, SystemFailureError, VmplaceError
@@ -24,6 +27,7 @@ if TYPE_CHECKING:
     from vmplace.model.plan import Plan
     from vmplace.model.request import Spec
     from vmplace.report.applyresult import ApplyResult
+    from vmplace.report.migration import MigrationResult
 
 __version__ = "0.2.0"
 
@@ -33,6 +37,7 @@ __all__ = [
     "DoesNotFitError",
     "Host",
     "InputError",
+    "MigrationResult",
     "Plan",
     "Spec",
     "SystemFailureError",
@@ -40,11 +45,14 @@ __all__ = [
     "apply",
     "audit_domains",
     "domain_xml",
+    "drain",
     "kernel_cmdline",
     "load_spec",
+    "migrate",
     "parse_spec",
     "plan",
     "probe",
+    "undrain",
 ]
 
 

@@ -188,6 +188,10 @@ class TooFewDevicesError(DoesNotFitError):
     """The host has too few free devices of the kinds that the VMs ask for."""
 
 
+class DrainedError(DoesNotFitError):
+    """The host is drained, and takes no VMs until `undrain`."""
+
+
 class UnreachableError(SystemFailureError):
     """A host or a guest does not answer."""
 

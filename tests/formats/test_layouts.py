@@ -18,6 +18,7 @@ from vmplace.formats import stored
 from vmplace.formats.codec import Converted, Layout, from_json, to_json
 from vmplace.host.ledger import Ledger
 from vmplace.host.model import Host
+from vmplace.hypervisor.drains import Drain
 from vmplace.hypervisor.hostrecord import HostRecord
 from vmplace.hypervisor.identity import Identity
 from vmplace.hypervisor.journal import Journal
@@ -56,6 +57,7 @@ def gaps(kind, layout):
         (Plan, stored.PLAN),
         (Journal, stored.JOURNAL),
         (HostRecord, stored.HOST_RECORD),
+        (Drain, stored.DRAIN),
         (Mark, stored.MARK),
         (Holder, stored.LOCK),
         (Ledger, stored.LEDGER),

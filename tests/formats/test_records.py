@@ -12,6 +12,7 @@ from vmplace.host import ledger
 from vmplace.host.tree import Dump, Folder
 from vmplace.hypervisor import notes
 from vmplace.hypervisor.connection import connect
+from vmplace.hypervisor.drains import read_away
 from vmplace.hypervisor.history import folders_of
 from vmplace.hypervisor.hostrecord import read_record
 from vmplace.hypervisor.identity import Identity
@@ -34,6 +35,17 @@ def test_a_record_and_a_mark():
         notes.write_note(connection, "migration-1", (SAMPLES / "mark-v1.json").read_text())
         assert not lost(body("record-v1.json"), to_json(read_record(connection), HOST_RECORD))
         assert to_json(marks_on(connection), MARK) == [body("mark-v1.json")]
+
+
+@pytest.mark.libvirt
+def test_the_domains_of_a_drained_host():
+    with connect("test:///default", readonly=False) as connection:
+        notes.write_note(connection, "drain", (SAMPLES / "drain-v1.json").read_text())
+        assert read_away(connection) is None
+        notes.write_note(connection, "record", (SAMPLES / "record-v1.json").read_text())
+        (away,) = read_away(connection)
+    assert (away.placement.name, away.placement.pins) == ("db", ({4}, {68}))
+    assert away.placement.memory_nodes == {0}
 
 
 def test_a_migration():

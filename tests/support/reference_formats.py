@@ -19,6 +19,7 @@ from vmplace.formats.codec import Converted
 from vmplace.host.ledger import Ledger
 from vmplace.host.model import Host
 from vmplace.host.snapshot import dump_snapshot
+from vmplace.hypervisor.drains import Drain
 from vmplace.hypervisor.hostrecord import HostRecord
 from vmplace.hypervisor.identity import Identity
 from vmplace.hypervisor.journal import Journal
@@ -37,6 +38,7 @@ from vmplace.report.driftmetrics import drift_metrics
 from vmplace.report.enforced import enforced_json
 from vmplace.report.fleet import fleet_json
 from vmplace.report.hostconfigdata import host_config_json
+from vmplace.report.migration import MigrationResult, migration_json
 from vmplace.report.validation import validation_json
 from vmplace.runtime.locality import Stat
 from vmplace.validate.results import Validation
@@ -57,10 +59,12 @@ DOCUMENTS = {
     "latency": (latency_json, [LatencyRun], None),
     "stat": (None, [Stat], None),
     "rebalance": (None, [Rebalancing], None),
+    "moves": (migration_json, [MigrationResult], None),
     "journal": (None, [Journal], stored.JOURNAL),
     "migration": (None, [Migration], stored.MIGRATION),
     "mark": (None, [Mark], stored.MARK),
     "record": (None, [HostRecord], stored.HOST_RECORD),
+    "drain": (None, [Drain], stored.DRAIN),
     "lock": (None, [Holder], stored.LOCK),
     "ledger": (None, [Ledger], stored.LEDGER),
     "identity": (None, [Identity], stored.IDENTITY),

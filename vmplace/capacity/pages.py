@@ -1,5 +1,6 @@
 """The memory that a plan needs of a host in use: its pools, and room beside running guests."""
 
+import shlex
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
@@ -10,6 +11,7 @@ from vmplace.capacity.memory import (
     MemoryUse,
     Shortage,
     confining_nodes,
+    huge_pages_of,
     is_hooked,
     memory_claims,
     page_size,
@@ -73,6 +75,19 @@ def _is_stopped_copy(domain: ExistingDomain, plan: Plan) -> bool:
 def _draws_anew(vm: PlannedVm) -> bool:
     """Whether a VM is new, or its memory changes in size, nodes or pages."""
     return vm.request.current is None or vm.request.current.cells != vm.placement.cells
+
+
+def start_commands(host: Host, placement: Placement) -> str:
+    """The virsh commands that start a guest. Huge pages that the host lacks are added first."""
+    commands = []
+    for pages in () if is_hooked(host, placement) else huge_pages_of(host, placement):
+        pools = (pool for pool in host.node[pages.node].pools if pool.page_kib == pages.page_kib)
+        free = sum(pool.total if pool.free is None else pool.free for pool in pools)
+        if (short := pages.count - free) > 0:
+            commands.append(
+                f"virsh allocpages {pages.page_kib} {short} --cellno {pages.node} --add"
+            )
+    return "; ".join([*commands, f"virsh start {shlex.quote(placement.name)}"])
 
 
 def ordinary_kib(state: HostState, plan: Plan) -> dict[int, int]:

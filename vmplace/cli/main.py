@@ -41,6 +41,7 @@ COMMANDS = (
     "rebalance",
     "migrate",
     "drain",
+    "undrain",
 )
 _INTERRUPTED, _PIPE_CLOSED = 130, 141  # as a shell reports SIGINT and SIGPIPE
 _OBJECTS_BETWEEN_COLLECTIONS = 100_000  # Python's own 700 would add a tenth to a small plan

@@ -4,9 +4,8 @@ import click
 
 from vmplace.cli.moving import migration_options
 from vmplace.cli.options import connect_option
-from vmplace.workflow.migrate.moving import migrate
-from vmplace.workflow.migrate.schedule import Order
-from vmplace.workflow.operator import Operator
+from vmplace.workflow.migrate.commands import migrate
+from vmplace.workflow.migrate.moving import Run
 
 
 @click.command("migrate")
@@ -16,7 +15,7 @@ from vmplace.workflow.operator import Operator
 )
 @connect_option
 @migration_options
-def command(name: str, to: str, uri: str | None, order: Order, operator: Operator) -> None:
+def command(run: Run, name: str, to: str, uri: str | None) -> None:
     """Move a domain to another host, and place it anew there.
 
     A running guest migrates live; of a stopped one, the definition moves. migrate checks, shows
@@ -27,4 +26,4 @@ def command(name: str, to: str, uri: str | None, order: Order, operator: Operato
       vmplace migrate db --to qemu+ssh://root@kvm2/system --dry-run
       vmplace migrate db --to kvm2 --fleet fleet.yaml --auto-converge
     """
-    migrate(name, to, uri, order, operator)
+    migrate(run, name, to, uri)

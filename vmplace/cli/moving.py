@@ -1,4 +1,4 @@
-"""What `migrate` and `drain` share: their options, and what they show."""
+"""What `migrate`, `drain` and `undrain` share: their options, and what they show."""
 
 import dataclasses
 import functools
@@ -8,20 +8,29 @@ from typing import Any
 
 import click
 
-from vmplace.cli.options import fleet_option, forget_option, parsed, policy_option, yes_option
+from vmplace.cli.options import (
+    Command,
+    fleet_option,
+    forget_option,
+    format_option,
+    parsed,
+    policy_option,
+    yes_option,
+)
 from vmplace.cli.output import notice
 from vmplace.cli.recovery import recovering_terminal
-from vmplace.errors import UsageError
-from vmplace.model.migration import MigrationOptions, Progress
-from vmplace.report.migration import moves_table
-from vmplace.report.plansummary import concessions
+from vmplace.errors import VmplaceError
+from vmplace.model.migration import DEFAULT_TIMEOUT, MOST_SECONDS_OR_MIB, MigrationOptions, Progress
+from vmplace.report.migration import given_up, migration_json, moves_table
 from vmplace.spec.scalars import parse_whole
-from vmplace.workflow.migrate.schedule import Order, Schedule
+from vmplace.workflow.migrate.moving import Run
+from vmplace.workflow.migrate.order import Order
+from vmplace.workflow.migrate.schedule import Schedule
 
 _BAR_WIDTH = 30
 
 
-def _flag(name: str, text: str) -> Any:
+def _flag(name: str, text: str) -> Callable[[Command], Command]:
     return click.option(name, is_flag=True, help=text)
 
 
@@ -30,9 +39,11 @@ def _paths(name: str, text: str) -> Any:
     return click.option(name, field, multiple=True, metavar="PATH", help=f"{text} Repeatable.")
 
 
+partial_option = _flag("--partial", "If there is no room for all, move those that fit.")
 _OPTIONS = (
     fleet_option,
     _flag("--dry-run", "Check and show the plan, and change nothing."),
+    _flag("--move-others", "Repin the fewest dedicated VMs of a destination, live, to make room."),
     _flag("--allocate-hugepages", "Grow the destination's pools of huge pages if they are short."),
     _flag("--auto-converge", "Slow down a guest that changes memory faster than it can be sent."),
     _flag(
@@ -60,38 +71,44 @@ _OPTIONS = (
         "bandwidth_mib",
         metavar="MIB",
         default="0",
-        callback=parsed(parse_whole, 0, 10**7),
+        callback=parsed(parse_whole, 0, MOST_SECONDS_OR_MIB),
         help="The most MiB to send in a second. Default: no limit.",
     ),
     click.option(
         "--timeout",
         metavar="SECONDS",
-        default="3600",
+        default=str(DEFAULT_TIMEOUT),
         show_default=True,
-        callback=parsed(parse_whole, 0, 10**7),
+        callback=parsed(parse_whole, 0, MOST_SECONDS_OR_MIB),
         help="Cancel a migration after this long, or begin --post-copy. 0 is no limit.",
     ),
     forget_option,
     policy_option,
+    format_option("table", "json"),
     yes_option,
 )
 
 
 def migration_options(command: Callable[..., None]) -> Callable[..., None]:
-    """Add the shared options, and pass them on as `order` and `operator`."""
+    """Add the shared options, and pass them on as a `Run`."""
 
     @functools.wraps(command)
-    def with_options(yes: bool, forget: tuple[str, ...] | None, **values: Any) -> None:
+    def with_options(
+        yes: bool, forget: tuple[str, ...] | None, output_format: str, **values: Any
+    ) -> None:
         options = MigrationOptions(**_take_fields(MigrationOptions, values))
-        if options.tls and options.plaintext:
-            raise UsageError("--tls encrypts, and --plaintext does not", "pass only one of the two")
-        if options.copy_storage and options.shared_storage:
-            raise UsageError(
-                "a disk that is shared must not be copied",
-                "pass only one of the two, or --shared-storage with --copy-disk for the others",
-            )
         order = Order(options, forget=forget or (), **_take_fields(Order, values))
-        command(order=order, operator=recovering_terminal(_show, yes=yes), **values)
+        as_data = output_format == "json"
+        show = functools.partial(_show, as_data=as_data, asking=not (yes or order.dry_run))
+        run = Run(order, recovering_terminal(show, yes=yes))
+        try:
+            command(run, **values)
+        except VmplaceError as error:
+            if as_data:
+                click.echo(migration_json(run, error), nl=False)
+            raise
+        if as_data:
+            click.echo(migration_json(run), nl=False)
 
     for option in reversed(_OPTIONS):
         option(with_options)
@@ -103,11 +120,12 @@ def _take_fields(kind: Any, values: dict[str, Any]) -> dict[str, Any]:
     return {f.name: values.pop(f.name) for f in dataclasses.fields(kind) if f.name in values}
 
 
-def _show(value: Schedule | Progress) -> None:
+def _show(value: Schedule | Progress, as_data: bool, asking: bool) -> None:
+    """With data on standard output, someone who is asked sees the plan on standard error."""
     if isinstance(value, Schedule):
-        rows = ((t.arrival.plan.vms[0], t.route.destination.endpoint.name) for t in value.transfers)
-        click.echo(moves_table(rows))
-        notice(*(text for plan in value.plans for text in concessions(plan)))
+        if asking or not as_data:
+            click.echo(moves_table(value), err=as_data)
+        notice(*given_up(value))
     elif sys.stderr.isatty():
         line = ""
         if value.total:

@@ -108,11 +108,12 @@ JOURNAL = Layout("time changes id", changes=_CHANGES)
 IDENTITY = Layout("uuid hostname id")
 LOCK = Layout("user machine pid time pid_space")
 HOST_RECORD = Layout(
-    "policies departed unfinished overtaken",
+    "policies departed unfinished overtaken drained",
     policies=_POLICY,
-    departed=Layout("uuid name to"),
+    departed=Layout("uuid name to home"),
     unfinished=Layout("journal command by starting"),
 )
+DRAIN = Layout("domains", domains=Layout("uuid placement", placement=_PLACEMENT))
 
 _ENDPOINT = Layout("name uri policy id", unstored="timeout")
 MIGRATION = Layout(

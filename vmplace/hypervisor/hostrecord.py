@@ -26,6 +26,7 @@ class Departed:
     uuid: str
     name: str
     to: str  # the destination's name in the fleet, or else its URI
+    home: bool = False  # `undrain` brought it back to the destination
 
 
 @dataclass(frozen=True)
@@ -49,6 +50,7 @@ class HostRecord:
     departed: tuple[Departed, ...] = ()  # the last 256, oldest first
     unfinished: Run | None = None  # the run that is under way, or that was killed
     overtaken: tuple[str, ...] = ()  # the journals of killed runs that another admin has built on
+    drained: str | None = None  # who drained the host and when; it takes no VMs until `undrain`
 
     def departure_of(self, uuid: str) -> Departed | None:
         """Where the domain with this UUID went, if the host remembers that."""

@@ -99,7 +99,7 @@ class Journal:
 
     time: str  # UTC, in ISO 8601
     changes: Changes
-    id: str = ""  # random; the host's record names an unfinished run by it
+    id: str = ""  # unique; the host's record names an unfinished run by it
 
 
 @dataclass(frozen=True, order=True)
@@ -215,13 +215,15 @@ class Journals:
         """Whether the journal with this id is finished. None if it is not among these."""
         return next((e.finished for e in reversed(self.entries()) if e.id == journal_id), None)
 
-    def begin(self, command: str, changes: Changes) -> tuple[JournalFile, Journal]:
-        """Write the next journal, and drop the oldest."""
+    def begin(
+        self, command: str, changes: Changes, journal_id: str = ""
+    ) -> tuple[JournalFile, Journal]:
+        """Write the next journal, and drop the oldest. By default its id is random."""
         entries = self.entries()
         entry = JournalFile(
             entries[-1].number + 1 if entries else 1, command, "running", self.folder
         )
-        journal = Journal(utc_now(), changes, os.urandom(8).hex())
+        journal = Journal(utc_now(), changes, journal_id or os.urandom(8).hex())
         entry.write(journal)
         with _state_access(self.folder):
             for old in [e for e in entries if e.command == command and e.finished][:-KEPT]:

@@ -54,6 +54,7 @@ def commit(
     *,
     verify: Callable[[], None] = lambda: None,
     progress: Callable[[Step], None] = lambda _: None,
+    journal_id: str = "",
 ) -> Committed:
     """Journal the changes, then make them. On any failure or signal, undo what was done.
 
@@ -79,7 +80,7 @@ def commit(
             progress(step)
 
     with _signals_held() as stop_if_signalled:
-        entry, journal = journals.begin(command, replace(changes, starts=()))
+        entry, journal = journals.begin(command, replace(changes, starts=()), journal_id)
         try:
             announce_run(connection, journal.id, command)
             run_until(len(steps) - len(changes.starts))

@@ -44,7 +44,7 @@ def read_fleet(path: Path, policy: Path | None = None) -> FleetInventory:
     file = read_fleet_file(path)
     found, failures = read_distinct(file, policy, lambda source: read_inventory(source).parsed())
     hosts = (
-        FleetHost(entry.name, found[entry.name].state, entry.labels, entry.closed)
+        FleetHost.of(found[entry.name].state, entry.labels, entry.closed)
         for entry in file.hosts
         if entry.name in found
     )

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from contextlib import suppress
 
+from vmplace.capacity.pages import start_commands
 from vmplace.domain.adopt import adopt
 from vmplace.errors import InputError, NotOursError, OnHoldError, UnchangeableError
 from vmplace.host.model import Host
@@ -31,7 +32,7 @@ def movable_request(inventory: Inventory, name: str, *, transient: bool = False)
     if domain.managed_save:
         raise UnchangeableError(
             f'"{name}" has a managed-save image, so its next start would ignore a change',
-            f"resume it first (virsh start {name})",
+            f"resume it first ({start_commands(state.host, domain.placement)})",
         ).about(name)
     if not (domain.persistent or transient):
         raise UnchangeableError(

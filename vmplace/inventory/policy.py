@@ -28,9 +28,11 @@ def find_policy(
         return from_file
     from vmplace.hypervisor.hostrecord import read_record
 
-    if not (recorded := read_record(connection).policies):
+    record = read_record(connection)
+    if not (record.policies or record.drained):
         return from_file
-    return replace(from_file or HostPolicy(remembered=True), on_host=recorded)
+    policy = from_file or HostPolicy(remembered=True)
+    return replace(policy, on_host=record.policies, drained=bool(record.drained))
 
 
 def _from_file(path: Path | None, this_machine: bool) -> HostPolicy | None:

@@ -37,6 +37,7 @@ def state_of(host: Host, domains: Iterable[ExistingDomain], policy: HostPolicy |
     existing = tuple({domain.name: domain for domain in domains}.values())
     chosen = EMPTY.union(*(d.stored.host_cpus for d in existing))
     state = HostState(host, existing, chosen_cpus=chosen, on_host=policy.on_host if policy else ())
+    state = replace(state, drained=True) if policy and policy.drained else state
     if policy is None or policy.remembered:
         policy = remembered_policy(state.policy_records)
     return replace(state, policy=resolved(policy, state))

@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from vmplace.arithmetic import lists_by_key
-from vmplace.errors import DuplicateError
+from vmplace.errors import DrainedError, DuplicateError
 from vmplace.host.model import Host
 from vmplace.model.constraints import Group
 from vmplace.model.state import HostState
@@ -22,9 +22,22 @@ class FleetHost:
     labels: Mapping[str, str] = field(default_factory=dict)
     closed: bool = False  # it keeps its VMs, and takes no more
 
+    @classmethod
+    def of(
+        cls, state: HostState, labels: Mapping[str, str] | None = None, closed: bool = False
+    ) -> "FleetHost":
+        """A host under the name in its state. A drained host is closed."""
+        return cls(state.host.name, state, labels or {}, closed or state.drained)
+
     def unit(self, level: str) -> str | None:
         """Its name for the level "host", or else its value of that label, if it has one."""
         return self.name if level == "host" else self.labels.get(level)
+
+
+def drained_error(host: str) -> DrainedError:
+    """The refusal to put a VM on a drained host."""
+    hint = "`vmplace undrain` brings its guests back and opens it; --leave-guests only opens it"
+    return DrainedError(f"the host {host} is drained, so it takes no VMs", hint).about(host)
 
 
 class Breach(NamedTuple):

@@ -3,15 +3,20 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from enum import Enum
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from vmplace.errors import CannotMigrateError, InputError
 from vmplace.model.saving import HOST_DEVICE, INVARIANT_TSC, MAKE_SAVABLE
 from vmplace.model.state import ExistingDomain
 from vmplace.model.stated import lift_hint
 
+DEFAULT_TIMEOUT = 3600  # seconds for one guest
+MOST_SECONDS_OR_MIB = 10**7  # of the time limit, and of the bandwidth
 REMOVE_FIRST = "end or remove that first"
 START_FIRST = "start it, and migrate it as it runs"
+
+# The first step of a hint. To `cure` is to take out of a definition what keeps it from being saved.
+Remedy = Literal["start", "shut-down", "restart", "cure", "lift-hold", "other"]
 
 
 class Obstacle(NamedTuple):
@@ -19,6 +24,7 @@ class Obstacle(NamedTuple):
 
     reason: str
     hint: str
+    remedy: Remedy = "other"
 
     def error(self, name: str) -> InputError:
         """The refusal to show."""
@@ -69,13 +75,14 @@ def migration_blockers(domain: ExistingDomain, *, live: bool = True) -> Iterator
     Without `live`, only what also keeps the definition of a stopped domain from moving.
     """
     if domain.on_hold:
-        yield Obstacle("is on hold", lift_hint(domain.name))
+        yield Obstacle("is on hold", lift_hint(domain.name), "lift-hold")
     for cause in domain.domain.save_blockers:
-        if live and cause == INVARIANT_TSC:
-            yield Obstacle(f"has {cause}", f"shut it down, and move it stopped. {MAKE_SAVABLE}")
-        elif live or cause == HOST_DEVICE:
-            yield Obstacle(f"has {cause}", REMOVE_FIRST)
+        if cause == HOST_DEVICE:
+            yield Obstacle(f"has {cause}", "detach the device from it first")
+        elif live:
+            cure = f". {MAKE_SAVABLE}" if cause == INVARIANT_TSC else ""
+            yield Obstacle(f"has {cause}", f"shut it down, and move it stopped{cure}", "shut-down")
     if domain.managed_save:
-        yield Obstacle("has a managed-save image, which would stay behind", START_FIRST)
+        yield Obstacle("has a managed-save image, which would stay behind", START_FIRST, "start")
     if domain.stored.managed_by:
         yield Obstacle(f"is managed by {domain.stored.managed_by}", "move it with that program")

@@ -171,6 +171,7 @@ class HostState:
     # The CPUs that a plan chose for the host, where the default ones would have served VMs worse.
     chosen_cpus: IdSet = EMPTY
     on_host: tuple[PolicyRecord, ...] = ()  # the policy that the host itself records
+    drained: bool = False  # it takes no new VMs until `undrain`
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "domains", tuple(d.on(self.host) for d in self.domains))

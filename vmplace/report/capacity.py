@@ -13,7 +13,7 @@ from vmplace.workflow.plan.counting import Capacity
 
 _LIMITS = {
     "layout": "room in one piece: what is left is on nodes that one VM cannot use together",
-    "closed": "(the host is closed)",
+    "closed": "(the host is closed or drained)",
     "limit": "(vmplace plans no more on one host)",
 }
 

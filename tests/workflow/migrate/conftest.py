@@ -68,14 +68,19 @@ class Site:
             if domain.name() == name
         }
 
-    def core_of(self, host, name="vm"):
-        """The core that a domain is pinned to, on which its definition and its thread agree."""
+    def cores_of(self, host, name="vm"):
+        """The cores that a domain is pinned to, on which its definition and its thread agree."""
         domain = host.raw.lookupByName(name)
         xml = domain.XMLDesc(libvirt().VIR_DOMAIN_XML_INACTIVE).encode()
-        [[cpu]] = read_domain(parse_domain(xml, name), name).placement.pins
+        [cpus] = read_domain(parse_domain(xml, name), name).placement.pins
         if domain.isActive():
-            assert [n for n, allowed in enumerate(domain.vcpus()[1][0]) if allowed] == [cpu]
-        return self.cpus.index(cpu)
+            assert {n for n, allowed in enumerate(domain.vcpus()[1][0]) if allowed} == cpus
+        return [core for core, cpu in enumerate(self.cpus) if cpu in cpus]
+
+    def core_of(self, host, name="vm"):
+        """The one core of a domain that owns one."""
+        [core] = self.cores_of(host, name)
+        return core
 
     def spawn(self, arguments, before=("-m", "vmplace"), **env):
         """vmplace in a process of its own."""

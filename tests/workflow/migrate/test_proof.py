@@ -16,6 +16,7 @@ from vmplace.hypervisor.inventory import list_guests
 from vmplace.hypervisor.migration import facts
 from vmplace.hypervisor.migration.job import post_copy_obstacle
 from vmplace.hypervisor.migration.record import Link
+from vmplace.hypervisor.migration.volumes import Storage
 from vmplace.model.migration import MigrationOptions, Obstacle
 from vmplace.workflow.migrate import storage
 from vmplace.workflow.migrate.storage import Fate, Target
@@ -62,7 +63,7 @@ def fates(tmp_path):
                 )
             [guest] = list_guests(hosts[0])
             departure = SimpleNamespace(
-                storage=tuple(facts.held_by(hosts[0], guest)),
+                storage=tuple(facts.held_by(Storage(hosts[0]), guest)),
                 root=(root := parse_domain(guest.xml, "vm")),
                 live=root,
             )

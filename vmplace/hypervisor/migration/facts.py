@@ -59,7 +59,7 @@ class Departure:
         return next(root for root in (self.live, self.stored) if root is not None)
 
 
-def read_departure(connection: Connection, guest: Guest) -> Departure:
+def read_departure(connection: Connection, guest: Guest, storage: Storage) -> Departure:
     """Read a domain for migration. The connection must be writable, to show its secrets."""
     api, source = libvirt(), f'domain "{guest.name}"'
     root = guest.definition()
@@ -81,7 +81,7 @@ def read_departure(connection: Connection, guest: Guest) -> Departure:
             stored=stored,
             paused=domain.state()[0] == api.VIR_DOMAIN_PAUSED,
             hindrances=tuple(name for name, found in hindrances.items() if found),
-            storage=tuple(held_by(connection, guest)),
+            storage=tuple(held_by(storage, guest)),
             origin=connection,
             host_cpu=host_cpu(connection, root) if guest.running else frozenset(),
         )
@@ -93,9 +93,8 @@ def _has_job(domain: Any, target: Element) -> bool:
     return False
 
 
-def held_by(connection: Connection, guest: Guest) -> Iterator[Held]:
+def held_by(storage: Storage, guest: Guest) -> Iterator[Held]:
     """A domain's storage. A running guest's XML has whole chains; a definition's may not."""
-    storage = Storage(connection)
     running = stores(parse_domain(guest.live_xml, guest.name)) if guest.live_xml else []
     yield from (Held(store, storage.look(store), True, False) for store in running)
     seen = {store.name for store in running}

@@ -15,7 +15,7 @@ from vmplace.formats.codec import dump_document, from_json, load_document
 from vmplace.formats.stored import MARK
 from vmplace.hypervisor import notes
 from vmplace.hypervisor.connection import Connection
-from vmplace.hypervisor.hostrecord import Departed, HostRecord, update_record
+from vmplace.hypervisor.hostrecord import Departed, HostRecord, read_record, update_record
 from vmplace.hypervisor.identity import id_of
 from vmplace.hypervisor.inventory import find_guest
 from vmplace.hypervisor.lock import check_lock, this_process
@@ -103,7 +103,8 @@ def keep_policy(source: Connection, uuid: str) -> None:
 
 def note_arrival(link: Link, migration: Migration) -> None:
     """Have the source remember where the domain went, and the destination that it is back."""
-    gone = Departed(migration.uuid, migration.name, migration.destination.name)
+    home = bool(read_record(link.destination).drained)  # a drained host takes only its own
+    gone = Departed(migration.uuid, migration.name, migration.destination.name, home)
 
     def others(record: HostRecord) -> tuple[Departed, ...]:
         return tuple(entry for entry in record.departed if entry.uuid != gone.uuid)

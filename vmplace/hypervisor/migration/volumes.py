@@ -45,7 +45,7 @@ class Storage:
 
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
-        self._listed: dict[str, bool] = {}
+        self._listed: dict[str, set[str] | None] = {}
 
     def look(self, store: Store) -> Sight:
         """What libvirt shows of it."""
@@ -82,11 +82,11 @@ class Storage:
         return self._pools_by_folder.get(folder), name
 
     def _in_pool(self, sight: Sight, pool: Any, name: str) -> Sight:
-        if not (pool and pool.isActive() and self._list_anew(pool)):
+        if not (pool and pool.isActive()) or (volumes := self._list_anew(pool)) is None:
             return sight
         about = _about(pool)
         sight = replace(sight, pool=pool.name(), block=about.get("type") not in _OF_FILES)
-        if name not in pool.listVolumes():
+        if name not in volumes:
             path = posixpath.join(about.findtext("target/path") or "", name)
             return replace(sight, path=path, exists=False)
         volume = parse_xml(pool.storageVolLookupByName(name).XMLDesc().encode(), name)
@@ -104,15 +104,15 @@ class Storage:
             backing=volume.findtext("backingStore/path"),
         )
 
-    def _list_anew(self, pool: Any) -> bool:
-        """Refresh a pool, once, and say whether that worked.
+    def _list_anew(self, pool: Any) -> set[str] | None:
+        """The names of a pool's volumes, after one refresh. None if that failed.
 
         libvirt lists a pool when it starts, and knows nothing of files that came since.
         """
         if pool.name() not in self._listed:
-            self._listed[pool.name()] = False
+            self._listed[pool.name()] = None
             pool.refresh()
-            self._listed[pool.name()] = True
+            self._listed[pool.name()] = set(pool.listVolumes())
         return self._listed[pool.name()]
 
     @cached_property

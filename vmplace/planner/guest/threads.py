@@ -46,12 +46,14 @@ def with_threads(
     emulator = cpus | helpers.to_start(cpus)
     iothreads = dict.fromkeys(numbers, cpus)
     if (old := vm.adopted) and not (vm.emulator_cores or vm.request.emulator == "sibling"):
-        # A thread that is pinned to some of the CPUs that it would get keeps its pin.
-        if host.nodes_of(old.emulator) == host.nodes_of(emulator) and old.emulator <= emulator:
+        # A thread that is pinned to some of the CPUs that it would get keeps its pin. One that
+        # floats in the VM's pool follows the pool when that grows.
+        pool = old.cpus if old.floating else None
+        near = host.nodes_of(old.emulator) == host.nodes_of(emulator)
+        if near and old.emulator <= emulator and old.emulator != pool:
             emulator = old.emulator
-        iothreads |= {
-            n: old.iothreads[n] for n in numbers if EMPTY < old.iothreads.get(n, EMPTY) <= cpus
-        }
+        pins = {n: old.iothreads.get(n, EMPTY) for n in numbers}
+        iothreads |= {n: pin for n, pin in pins.items() if EMPTY < pin <= cpus and pin != pool}
     for number, core in zip(numbers, alloc.iothread_cores, strict=False):
         now = current.iothreads.get(number, EMPTY) if current else EMPTY
         iothreads[number] = _pin_on(core, now, host)

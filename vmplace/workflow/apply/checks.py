@@ -69,7 +69,7 @@ def preflight(
     domains.check_uuids(state, targets)
     journals = journals_of(connection)
     for target in targets:
-        domains.check_domain(target, live=options.live, starting=target.name in names)
+        domains.check_domain(target, state.host, live=options.live, starting=target.name in names)
         check_formats(images, target, defined=target.old is not None)
         unmade += ignored.check_disks(connection, target)
         unmade += ignored.check_file(target, plan, journals)

@@ -5,9 +5,11 @@ from dataclasses import replace
 
 from vmplace.capacity.cpus import share_a_core
 from vmplace.capacity.memory import MemoryClaims, memory_claims
+from vmplace.capacity.pages import start_commands
 from vmplace.capacity.taken import free_resources
 from vmplace.domain.adopt import fingerprint
 from vmplace.errors import DuplicateError, NotOursError, StaleError, UnchangeableError
+from vmplace.host.model import Host
 from vmplace.inventory.domains import DomainWithXml
 from vmplace.model.placement import Placement
 from vmplace.model.plan import Plan, PlannedVm
@@ -17,7 +19,7 @@ from vmplace.workflow.apply.targets import Target
 _AGAIN = "make the plan again with --connect, or give its spec to apply"
 
 
-def check_domain(target: Target, *, live: bool, starting: bool) -> None:
+def check_domain(target: Target, host: Host, *, live: bool, starting: bool) -> None:
     """Refuse a domain that is not vmplace's to change, or would not take the change."""
     name, old = target.name, target.old
     if manager := target.domain.managed_by:
@@ -37,8 +39,8 @@ def check_domain(target: Target, *, live: bool, starting: bool) -> None:
     if old.existing.managed_save and (target.changed or starting):
         raise UnchangeableError(
             f'"{name}" has a managed-save image, so its next start would ignore the plan',
-            f"resume it (virsh start {name}) and apply again; or, to discard its saved "
-            f"memory, virsh managedsave-remove {name}",
+            f"resume it ({start_commands(host, old.existing.placement)}) and apply again; or, to "
+            f"discard its saved memory, virsh managedsave-remove {name}",
         ).about(name)
     if target.changed and target.transient and not live:
         raise UnchangeableError(

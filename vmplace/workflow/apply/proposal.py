@@ -16,7 +16,7 @@ from vmplace.hypervisor.images import Images
 from vmplace.hypervisor.inventory import Guest, list_guests, read_host
 from vmplace.hypervisor.journal import Changes, JournalFile, Journals
 from vmplace.hypervisor.lifetime import Autostart
-from vmplace.hypervisor.pinning import Repin, pins_of, plan_repin
+from vmplace.hypervisor.pinning import Repin
 from vmplace.hypervisor.running import Start
 from vmplace.hypervisor.steps import Step
 from vmplace.hypervisor.transaction import Committed, commit
@@ -37,7 +37,8 @@ from vmplace.workflow.apply.formats import check_formats
 from vmplace.workflow.apply.holds import check_holds, check_stated, hold_steps, stated_repins
 from vmplace.workflow.apply.host import check_host, check_topology
 from vmplace.workflow.apply.pruning import Pruning, choose_prunes, leaving
-from vmplace.workflow.apply.targets import Target, targets_of
+from vmplace.workflow.apply.targets import Target, repin_of, targets_of
+from vmplace.workflow.plan.place import refusal_if_drained
 from vmplace.workflow.plan.planning import PlanRequest
 
 
@@ -79,6 +80,8 @@ def _propose(
     """Check the plan against the host, and list its steps. Each kind of step has one line here."""
     host = _real_host(connection, raw, plan)
     check_host(plan, host, connection.uri)
+    if refusal := refusal_if_drained(raw, plan):
+        raise refusal
     plan = replace(plan, host=with_abilities(plan.host, host))
     before = inventory_of(host, raw.on_connection.values()).state
     pruning = choose_prunes(connection, raw, plan) if options.prune else Pruning()
@@ -185,15 +188,9 @@ def _autostart(target: Target) -> Autostart | None:
 def _repins(
     connection: Connection, raw: RawInventory, state: HostState, plan: Plan, targets: list[Target]
 ) -> Iterator[Repin]:
-    """The steps that move the threads of running guests to their planned or stated CPUs.
-
-    The threads are looked at even if the XML agrees, as they may have been moved without libvirt.
-    """
-    for target in targets:
-        wanted, diff = target.domain.placement, target.live_diff
-        if diff is not None and len(diff.after_live.pins) == len(wanted.pins):
-            pins = pins_of(wanted, memory=diff.after_live.memory_nodes == wanted.memory_nodes)
-            yield from filter(None, [plan_repin(connection, raw.guests[target.name], pins)])
+    """The steps that move the threads of running guests to their planned or stated CPUs."""
+    running = (target for target in targets if target.running)
+    yield from filter(None, (repin_of(connection, raw.guests[t.name], t) for t in running))
     yield from stated_repins(connection, state, plan, raw.guests)
 
 

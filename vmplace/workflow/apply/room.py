@@ -21,7 +21,12 @@ def pool_growth(state: HostState, plan: Plan, starting: Sequence[Placement]) -> 
 
 
 def check_growth(
-    connection: Connection, state: HostState, plan: Plan, growth: Sequence[Grow], *, allowed: bool
+    connection: Connection | None,
+    state: HostState,
+    plan: Plan,
+    growth: Sequence[Grow],
+    *,
+    allowed: bool,
 ) -> None:
     """Refuse pools that are too small, unless they are `allowed` to grow and can."""
     if not growth:
@@ -34,7 +39,8 @@ def check_growth(
             "`vmplace host-config`, or plan with --hugepages none",
         )
     check_host_share(state, plan, growth)
-    check_may_grow(connection, growth)
+    if connection:  # a host on paper has none
+        check_may_grow(connection, growth)
 
 
 def check_host_share(state: HostState, plan: Plan, growth: Sequence[Grow]) -> None:

@@ -14,7 +14,9 @@ from vmplace.domain.read import read_domain
 from vmplace.domain.write import place_domain, to_text
 from vmplace.errors import BadValueError
 from vmplace.hypervisor.connection import Connection
+from vmplace.hypervisor.inventory import Guest
 from vmplace.hypervisor.nvram import choose_nvram
+from vmplace.hypervisor.pinning import Repin, pins_of, plan_repin
 from vmplace.inventory.domains import DomainWithXml
 from vmplace.model.diff import Diff, domain_diff
 from vmplace.model.domain import Domain
@@ -75,7 +77,7 @@ def targets_of(
     targets = [
         _new_target(vm, new_xml[vm.name])
         if vm.name in new_xml
-        else _old_target(vm, plan, found[vm.name], cgroups=connection.is_system)
+        else old_target(vm, plan, found[vm.name], cgroups=connection.is_system)
         for vm in plan.vms
     ]
     remaining = {name: found[name].root for name in staying}
@@ -104,10 +106,22 @@ def _new_target(vm: PlannedVm, root: Element) -> Target:
     return Target(vm, root, read_domain(root, vm.name))
 
 
-def _old_target(vm: PlannedVm, plan: Plan, old: DomainWithXml, *, cgroups: bool) -> Target:
+def old_target(vm: PlannedVm, plan: Plan, old: DomainWithXml, *, cgroups: bool) -> Target:
     """A VM that libvirt has. Its XML starts from libvirt's, as a file may lack the secrets."""
     root = place_domain(old.root, vm, plan)
     choose_macs(root)
     domain, live = read_domain(root, vm.name), old.existing.live
     diff = domain_diff(live, domain, cgroups=cgroups) if live else None
     return Target(vm, root, domain, old, diff)
+
+
+def repin_of(connection: Connection, guest: Guest, target: Target) -> Repin | None:
+    """The step that moves a running guest's threads to their planned CPUs, if any are elsewhere.
+
+    The threads are looked at even if the XML agrees, as they may have been moved without libvirt.
+    """
+    wanted, diff = target.domain.placement, target.live_diff
+    if diff is None or len(diff.after_live.pins) != len(wanted.pins):
+        return None
+    memory = diff.after_live.memory_nodes == wanted.memory_nodes
+    return plan_repin(connection, guest, pins_of(wanted, memory=memory))

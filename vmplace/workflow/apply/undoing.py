@@ -108,11 +108,11 @@ def stop_guests(
 
 
 def choose(journals: Journals, number: int | None) -> JournalFile:
-    """The journal with this number, else an unfinished one, else the last that is in effect."""
+    """The journal with this number, else an unfinished one, else the last apply or rebalance."""
     entries = journals.entries()
     see = "`vmplace rollback --list` shows the journals of this host"
     if number is None:
-        applied = [entry for entry in reversed(entries) if entry.state == "applied"]
+        applied = [e for e in reversed(entries) if e.state == "applied" and e.command != "migrate"]
         if entry := next(iter((*journals.unfinished(), *applied)), None):
             return entry
         raise NothingToUndoError(f"there is nothing to undo in {journals.folder}", see)
@@ -135,6 +135,13 @@ def check_rollback(rollback: Rollback, on_conflict: OnConflict) -> None:
         raise CannotUndoError(
             f"{rollback.entry} did not finish, and another run has since built on what it left",
             "apply the spec again, which keeps those changes and makes the rest; to undo them "
+            f"all the same, run `{rollback.command}` with --force",
+        )
+    made_way = rollback.entry.command == "migrate" and rollback.entry.state == "applied"
+    if made_way and on_conflict != "overwrite" and any(u.restored_xml for u in rollback.undos):
+        raise CannotUndoError(
+            f"{rollback.entry} moved VMs for a migration, whose guest may have their old cores",
+            "migrate that guest away, which gives shared VMs their cores back; to undo the journal "
             f"all the same, run `{rollback.command}` with --force",
         )
     if on_conflict == "skip":

@@ -14,7 +14,7 @@ from vmplace.domain.read import read_domain
 from vmplace.domain.write import place_domain
 from vmplace.errors import DoesNotFitError
 from vmplace.host.model import Host
-from vmplace.idset import EMPTY
+from vmplace.idset import EMPTY, IdSet
 from vmplace.inventory.movable import as_it_is
 from vmplace.model.placement import Cell, Placement
 from vmplace.model.plan import Plan
@@ -42,27 +42,37 @@ class Arrival:
     notices: tuple[Notice, ...]
 
 
-def request_of(departure: "Departure", host: Host, forget: tuple[str, ...] = ()) -> VmRequest:
-    """The request to place a domain as it runs, or else as it is defined. `host` is its own."""
-    return _request(_with_stored_intent(departure), host, forget)
+def request_for(root: Element, host: Host, forget: tuple[str, ...] = ()) -> VmRequest:
+    """The request to place a domain without changing what its guest sees. `host` is its own."""
+    domain = read_domain(root, "the domain")
+    asked = replace(as_it_is(host, domain), forget=forget, keep_topology=True)
+    request = with_far_demands(adopt(root, asked, domain), host)
+    return with_style(request, host, request.cpus)
 
 
-def unplaced(request: VmRequest) -> VmRequest:
-    """The request without the CPUs and nodes that it has now, which mean nothing elsewhere."""
+def placed_as(request: VmRequest, old: Placement | None) -> VmRequest:
+    """The request with the place that its domain once had on the destination, or else with none.
+
+    The CPUs and nodes that it has now mean nothing on another host. An old place is of use only if
+    the domain has as many vCPUs and cells as it had then.
+    """
     at = request.current
     assert at is not None
-    nowhere = replace(
+    if old is None or (len(old.pins), len(old.cells)) != (len(at.pins), len(at.cells)):
+        cells = tuple(replace(cell, nodes=EMPTY) for cell in at.cells)
+        old = replace(at, pins=(EMPTY,) * len(at.pins), cells=cells, emulator=EMPTY, iothreads={})
+    there = replace(
         at,
-        pins=(EMPTY,) * len(at.pins),
-        cells=tuple(map(_unbound, at.cells)),
-        emulator=EMPTY,
-        iothreads=dict.fromkeys(at.iothreads, EMPTY),
+        pins=old.pins,
+        cells=tuple(_bound_to(c, was.nodes) for c, was in zip(at.cells, old.cells, strict=True)),
+        emulator=old.emulator,
+        iothreads={thread: old.iothreads.get(thread, EMPTY) for thread in at.iothreads},
     )
-    return request.changed(current=nowhere)
+    return request.changed(current=there)
 
 
-def _unbound(cell: Cell) -> Cell:
-    return replace(cell, nodes=EMPTY, devices=tuple(replace(d, nodes=EMPTY) for d in cell.devices))
+def _bound_to(cell: Cell, nodes: IdSet) -> Cell:
+    return replace(cell, nodes=nodes, devices=tuple(replace(d, nodes=nodes) for d in cell.devices))
 
 
 def plan_alone(state: HostState, request: VmRequest) -> Plan:
@@ -89,11 +99,11 @@ def arrival_of(departure: "Departure", source: Host, state: HostState, plan: Pla
     live = stored = None
     placements = [vm.placement]
     if departure.live is not None:
-        live = place_domain(_with_stored_intent(departure), vm, plan)
+        live = place_domain(with_stored_intent(departure), vm, plan)
     if departure.stored is not None:
-        request = _request(departure.stored, source, vm.request.forget)
+        request = request_for(departure.stored, source, vm.request.forget)
         if _shape(request, source) != _shape(vm.request, source):
-            vm = plan_alone(state, unplaced(request)).vms[0]
+            vm = plan_alone(state, placed_as(request, None)).vms[0]
             placements.append(vm.placement)
             text = f'"{vm.name}" has edits for its next start, which get their own place'
             notices.append(Notice("edits-placed-apart", text, vm.name))
@@ -101,14 +111,7 @@ def arrival_of(departure: "Departure", source: Host, state: HostState, plan: Pla
     return Arrival(plan, live, stored, tuple(placements), tuple(notices))
 
 
-def _request(root: Element, host: Host, forget: tuple[str, ...]) -> VmRequest:
-    domain = read_domain(root, "the domain")
-    asked = replace(as_it_is(host, domain), forget=forget, keep_topology=True)
-    request = with_far_demands(adopt(root, asked, domain), host)
-    return with_style(request, host, request.cpus)
-
-
-def _with_stored_intent(departure: "Departure") -> Element:
+def with_stored_intent(departure: "Departure") -> Element:
     """The domain as it runs, with the metadata of its definition, which is the more recent."""
     if departure.live is None or departure.stored is None:
         return departure.root

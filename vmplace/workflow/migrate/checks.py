@@ -1,12 +1,14 @@
 """What is known beforehand to keep a domain from leaving its host, or from reaching another."""
 
 import posixpath
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace
 
 from vmplace.domain.attached import Kind, host_resources
 from vmplace.domain.migrating import host_state
-from vmplace.domain.read import read_domain
+from vmplace.domain.saving import fixed_tsc_hz
 from vmplace.errors import UsageError
+from vmplace.host.model import Host
 from vmplace.host.tsc import tsc_obstacle
 from vmplace.hypervisor.connection import Connection
 from vmplace.hypervisor.identity import identity_of
@@ -25,26 +27,83 @@ from vmplace.model.migration import (
     Obstacle,
     migration_blockers,
 )
-from vmplace.model.state import HostState
+from vmplace.model.state import ExistingDomain, HostState
 from vmplace.notice import Notice
 from vmplace.phrases import listed
+from vmplace.startable.checks import faults
+from vmplace.startable.cpus import architecture_mismatch, cpu_model_unavailable
+from vmplace.startable.reason import Start
 from vmplace.units import GIB
 from vmplace.workflow.migrate import storage
+from vmplace.workflow.migrate.hints import Situation, leading_somewhere
 from vmplace.workflow.migrate.storage import Fate, Passage, Target
 
 
-def on_source(departure: Departure, options: MigrationOptions) -> Iterator[Obstacle]:
-    """What keeps a domain from going to any host."""
+def on_source(departure: Departure, host: Host, options: MigrationOptions) -> Iterator[Obstacle]:
+    """What keeps a domain from going to any host. `host` is its own."""
     domain = from_guest(departure.guest).existing
+    for obstacle in _in_the_domain(departure, domain, options):
+        resources = host_resources(departure.root) if obstacle.remedy == "start" else ()
+        absences = ((what, look_for(departure.origin, what)) for what in resources)
+        lacking = [f"the {r.kind.value} {r.name}" for r, why in absences if why and why.certain]
+        yield leading_somewhere(
+            obstacle, Situation(domain, host, _must_run(departure, options), lacking)
+        )
+    yield from storage.on_source(departure, options)
+
+
+def _in_the_domain(
+    departure: Departure, domain: ExistingDomain, options: MigrationOptions
+) -> Iterator[Obstacle]:
     yield from migration_blockers(domain, live=domain.running)
     for hindrance in departure.hindrances:
         yield Obstacle(f"has {hindrance}", REMOVE_FIRST)
     if not domain.running:
         for state in host_state(departure.root):
-            yield Obstacle(f"is shut off, so its {state} would stay behind", START_FIRST)
+            yield Obstacle(f"is shut off, so its {state} would stay behind", START_FIRST, "start")
     elif options.post_copy and any((d.page_kib or 0) >= GIB for d in domain.placement.demands):
-        yield Obstacle("is on 1 GiB pages, on which post-copy stalls", "pass --auto-converge")
-    yield from storage.on_source(departure, options)
+        hint = "pass --auto-converge in place of --post-copy"
+        yield Obstacle("is on 1 GiB pages, on which post-copy stalls", hint)
+
+
+def _must_run(departure: Departure, options: MigrationOptions) -> bool:
+    """Whether a domain has something that only a live migration carries, or is transient."""
+    unproven = (not (held.sight.place or held.sight.wwids) for held in departure.storage)
+    local_disks = not options.shared_storage and any(unproven)
+    return departure.stored is None or local_disks or bool(host_state(departure.root))
+
+
+def on_paper(
+    domain: ExistingDomain, source: Host, state: HostState, options: MigrationOptions, live: bool
+) -> Iterator[Obstacle]:
+    """What keeps a domain from one host, as far as the two hosts' descriptions tell."""
+    host, stored = state.host, replace(domain.stored, arch=domain.stored.arch or source.arch)
+    yield from _by_description(state, domain.name, stored.uuid, {stored.tsc_hz})
+    for fault in faults(Start(host, stored), [architecture_mismatch, cpu_model_unavailable]):
+        yield Obstacle(f"cannot run on {host.name}: {fault.clause}", fault.hint)
+    hosts_own = stored.type == "kvm" and stored.cpu_mode != "custom"
+    unlike = source.model and host.model and source.model != host.model
+    if live and hosts_own and unlike and not options.ignore_cpu:
+        yield Obstacle(
+            f"has its host's own CPU, the {source.model}, and {host.name} has the {host.model}",
+            "choose a host with the same CPU; --ignore-cpu leaves this check out",
+        )
+
+
+def _by_description(
+    state: HostState, name: str, uuid: str | None, frequencies: Collection[int | None]
+) -> Iterator[Obstacle]:
+    host = state.host.name
+    for other in state.domains:
+        if other.name == name or (uuid and other.stored.uuid == uuid):
+            yield Obstacle(
+                f'would replace "{other.name}" on {host}, which has its name or UUID',
+                "if that is an unused copy, remove it: virsh undefine --keep-nvram --keep-tpm",
+            )
+    for hertz in frequencies:
+        if why := tsc_obstacle(state.host, hertz, need_proof=True):
+            hint = "choose a host with the same TSC frequency, or one that can scale it"
+            yield Obstacle(f"cannot run on {host}: {why}", hint)
 
 
 def on_destination(
@@ -57,22 +116,14 @@ def on_destination(
             f"would go to {host}, which has the host UUID of its own host",
             "if they are two machines, give each a host_uuid in libvirtd.conf",
         )
-    for other in state.domains:
-        if other.name == departure.name or other.stored.uuid == departure.guest.uuid:
-            yield Obstacle(
-                f'would replace "{other.name}" on {host}, which has its name or UUID',
-                "if that is an unused copy, remove it: virsh undefine --keep-nvram --keep-tpm",
-            )
+    roots = [tree for tree in (departure.live, departure.stored) if tree is not None]
+    frequencies = {fixed_tsc_hz(tree) for tree in roots}
+    yield from _by_description(state, departure.name, departure.guest.uuid, frequencies)
     if refusal := facts.machine_refusal(connection, root):
         yield Obstacle(f"cannot run on {host}: {refusal}", "install the same QEMU there")
         return
-    roots = [tree for tree in (departure.live, departure.stored) if tree is not None]
-    for hertz in {read_domain(tree, departure.name).tsc_hz for tree in roots}:
-        if why := tsc_obstacle(state.host, hertz, need_proof=True):
-            hint = "choose a host with the same TSC frequency, or one that can scale it"
-            yield Obstacle(f"cannot run on {host}: {why}", hint)
     if departure.live is not None and not options.ignore_cpu:
-        yield from _cpus(connection, departure, host)
+        yield from _cpus(connection, departure, host, _must_run(departure, options))
     ways = storage.passages(departure, target, options)
     yield from (way for way in ways if isinstance(way, Obstacle))
     made = {way.store.name for way in ways if isinstance(way, Passage) and way.fate is Fate.COPIED}
@@ -84,7 +135,7 @@ def on_destination(
 
 
 def of_rules(
-    departure: Departure, fleet: Fleet, forget: tuple[str, ...], *, whole: bool
+    domain: ExistingDomain, fleet: Fleet, forget: tuple[str, ...], *, whole: bool
 ) -> Iterator[Obstacle]:
     """The rules by host or label that stop a domain, where the fleet's planner cannot keep them.
 
@@ -93,9 +144,9 @@ def of_rules(
     """
     if whole and not fleet.unreachable:
         return
-    name = departure.name
+    name = domain.name
     held = {other.name: other.stored.constraints.memberships for other in fleet.as_one.domains}
-    held[name] = from_guest(departure.guest).existing.stored.constraints.without(forget).memberships
+    held[name] = domain.stored.constraints.without(forget).memberships
     for rule, group in recorded_groups(held).items():
         if not (rule.across_hosts and name in group.vms):
             continue
@@ -135,8 +186,11 @@ def check_named_disks(departures: Sequence[Departure], options: MigrationOptions
             )
 
 
-def _cpus(connection: Connection, departure: Departure, host: str) -> Iterator[Obstacle]:
-    hint = "choose a host with the same CPU and microcode, or shut the guest down and move it then"
+def _cpus(
+    connection: Connection, departure: Departure, host: str, must_run: bool
+) -> Iterator[Obstacle]:
+    hint = "choose a host with the same CPU and microcode"
+    hint += "" if must_run else ", or shut the guest down and move it then"
     if departure.host_cpu:
         if differences := facts.cpu_differences(departure, connection):
             yield Obstacle(

@@ -7,33 +7,31 @@ from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
-from vmplace.errors import CannotMigrateError, UsageError, WrongHostError
+from vmplace.errors import CannotMigrateError, UsageError
 from vmplace.host.model import Host
 from vmplace.hypervisor.connection import Connection, connect, keep_alive, start_event_loop
 from vmplace.hypervisor.history import folder_of
 from vmplace.hypervisor.identity import identity_of
 from vmplace.hypervisor.lock import SameHostError
 from vmplace.hypervisor.migration.record import Endpoint, Link
+from vmplace.hypervisor.migration.volumes import Storage
 from vmplace.inventory.source import RawInventory, Source, find_host, read_inventory
 from vmplace.spec.fleet import FleetFile
 from vmplace.workflow.operator import Operator
 from vmplace.workflow.recovery import changing
 
 
-def endpoint_of(file: FleetFile, name: str, policy: Path | None) -> Endpoint:
-    """A host of a fleet as one end of a migration. `policy` is for a host that names none."""
-    entry = file.entry(name)
-    if entry.uri is None:
-        raise WrongHostError(
-            f'{entry.where}: "{entry.name}" is on paper', "give it a connect: URI"
-        ).about(entry.name)
-    path = entry.policy or policy
-    return Endpoint(entry.name, entry.uri, str(path.absolute()) if path else None, file.timeout)
+def endpoints_of(file: FleetFile, policy: Path | None) -> dict[str, Endpoint]:
+    """The connected hosts of a fleet, by name. `policy` is for those that name none."""
+    return {
+        entry.name: Endpoint(entry.name, entry.uri, _absolute(entry.policy or policy), file.timeout)
+        for entry in file.hosts
+        if entry.uri
+    }
 
 
-def endpoints_of(file: FleetFile, policy: Path | None) -> list[Endpoint]:
-    """All hosts of a fleet that have a connection."""
-    return [endpoint_of(file, entry.name, policy) for entry in file.hosts if entry.uri]
+def _absolute(path: Path | None) -> str | None:
+    return str(path.absolute()) if path else None
 
 
 @dataclass(frozen=True)
@@ -47,6 +45,11 @@ class OpenHost:
     def host(self) -> Host:
         """Its hardware, as it was when it was first needed."""
         return find_host(Source(self.connection, name=self.endpoint.name))
+
+    @cached_property
+    def storage(self) -> Storage:
+        """Its storage pools, each of which is listed once."""
+        return Storage(self.connection)
 
     def read(self) -> RawInventory:
         """Its domains, its pools of huge pages and its policy as they are now."""
@@ -73,11 +76,11 @@ class Hosts(ExitStack):
         super().__init__()
         self.operator = operator
         self._open: dict[Endpoint, OpenHost] = {}
-        start_event_loop()  # before any connection is opened, or none can notice a dead host
 
     def open(self, end: Endpoint) -> OpenHost:
         """Connect to a host, unless that is done already."""
         if end not in self._open:
+            start_event_loop()  # first, or the connection could not notice a dead host
             connection = self.enter_context(connect(end.uri, readonly=False, timeout=end.timeout))
             keep_alive(connection)
             # Only a daemon of the QEMU driver takes new XML for the guest and for its definition.

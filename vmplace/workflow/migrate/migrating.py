@@ -28,7 +28,7 @@ from vmplace.hypervisor.connection import Connection, failing, libvirt
 from vmplace.hypervisor.definitions import Define
 from vmplace.hypervisor.history import utc_now
 from vmplace.hypervisor.inventory import Guest, acting_on, find_guest
-from vmplace.hypervisor.journal import Changes, JournalFile, journals_of
+from vmplace.hypervisor.journal import Changes, journals_of
 from vmplace.hypervisor.lock import LostLockError, check_lock
 from vmplace.hypervisor.migration import marks
 from vmplace.hypervisor.migration.channel import needs_channel, secured, stays_inside
@@ -37,30 +37,39 @@ from vmplace.hypervisor.migration.facts import read_departure
 from vmplace.hypervisor.migration.job import send
 from vmplace.hypervisor.migration.onecopy import call_off, keep_one_copy, set_out
 from vmplace.hypervisor.migration.record import Migration
-from vmplace.hypervisor.migration.volumes import create_volume
+from vmplace.hypervisor.migration.volumes import Storage, create_volume
 from vmplace.hypervisor.pinning import pins_of, plan_repin
 from vmplace.hypervisor.presence import look_for
 from vmplace.hypervisor.steps import PreemptedError
-from vmplace.hypervisor.transaction import commit, roll_back
+from vmplace.hypervisor.transaction import commit
+from vmplace.inventory.source import RawInventory
 from vmplace.model.migration import MigrationOptions, Progress
 from vmplace.model.state import HostState
 from vmplace.notice import Notice
 from vmplace.phrases import name_list
 from vmplace.workflow.migrate import checks
-from vmplace.workflow.migrate.arrival import Arrival, arrival_of, plan_alone, request_of
+from vmplace.workflow.migrate.arrival import (
+    Arrival,
+    arrival_of,
+    plan_alone,
+    request_for,
+    with_stored_intent,
+)
 from vmplace.workflow.migrate.hosts import Hosts, OpenHost, Route
-from vmplace.workflow.migrate.schedule import Only, Order, make_schedule
+from vmplace.workflow.migrate.landing import LOOK_SECONDS, Arrived, Landing
+from vmplace.workflow.migrate.order import Order, Trip
+from vmplace.workflow.migrate.schedule import make_schedule
 from vmplace.workflow.migrate.storage import Fate, Target
 from vmplace.workflow.migrate.transfer import (
     CrowdedOutError,
     Transfer,
     check_room,
     plan_transfer,
-    pools_to_grow,
 )
+from vmplace.workflow.migrate.way import COMMAND, prepare, undo_preparation
 from vmplace.workflow.operator import Operator
 
-_CHECK_SECONDS = 2  # between looks at the destination while a guest is on its way
+_WRITTEN = (Fate.COPIED, Fate.OVERWRITES)
 _ROUNDS = 3  # of moving an arrived guest off the cores of another
 
 
@@ -76,18 +85,23 @@ def with_channels(transfers: Sequence[Transfer], hosts: Hosts) -> list[Transfer]
     return [replace(one, options=found.get(one.route, one.options)) for one in transfers]
 
 
-def carry_out(move: Transfer, hosts: Hosts, *, may_return: bool = True) -> None:
-    """Migrate, under the locks of both hosts. After an error, the message says where it is."""
+def carry_out(
+    move: Transfer, landing: Landing, hosts: Hosts, *, last: bool = True, may_return: bool = True
+) -> None:
+    """Migrate, under the locks of both hosts. After an error, the message says where it is.
+
+    After the `last` of a series, the destination is read at once to verify the places of all.
+    """
     (source, destination), link, guest = move.route, move.route.link, move.departure.guest
     operator = hosts.operator
     for connection in link:
         check_lock(connection)
         if may_return:  # else this is the way back, and the marks are this run's
             marks.refuse_if_migrating(connection, [guest.name])
-    state = destination.read().state
-    move = _checked_again(move, state)
-    growth = tuple(pools_to_grow(state, move.arrival.plan, [move]))
-    grown = _commit(link.destination, Changes(pools=growth)) if growth else None
+    makes_way = landing.needs_way(move)
+    landing.look(now=makes_way)
+    move = _checked_again(move, landing)
+    changes = landing.preparation(move)
     made: list[Any] = []  # the volumes that were created for copies
     stored = move.departure.stored
     migration = Migration(
@@ -105,16 +119,17 @@ def carry_out(move: Transfer, hosts: Hosts, *, may_return: bool = True) -> None:
     failure: VmplaceError | KeyboardInterrupt | None = None
     try:
         set_out(link, migration)
+        prepare(link.destination, migration, changes)
         if guest.running:
             _make_volumes(move, made)
-            _send(move, migration, operator)
+            _send(move, migration, landing, operator)
         else:
             _define(move)
         migration = replace(migration, arrived=True)
         marks.save(link, migration)
     except PreemptedError:  # the destination's definition is someone else's, and not ours to remove
+        _tidy(move, migration, made, operator)
         call_off(link, migration)
-        _tidy(move, grown, made, operator)
         raise
     except (VmplaceError, KeyboardInterrupt) as error:
         failure = error
@@ -128,10 +143,10 @@ def carry_out(move: Transfer, hosts: Hosts, *, may_return: bool = True) -> None:
             f"{causes}\nThe next run finishes {migration}.", error.hint
         ) from error
     if verdict is Verdict.ARRIVED:
-        copied = [p.store.name for p in move.passages if p.fate in (Fate.COPIED, Fate.OVERWRITES)]
-        keep_off_others(move.route, migration, hosts, may_return=may_return, copied=tuple(copied))
+        landing.note_arrival(Arrived(migration, move))
+        verify_arrivals(landing, hosts, now=last or failure is not None, may_return=may_return)
     elif verdict is Verdict.STAYED:
-        _tidy(move, grown, made, operator)
+        _tidy(move, migration, made, operator)
     marks.forget(link, migration)
     if isinstance(failure, KeyboardInterrupt):
         operator.notice(Notice("interrupted", whereabouts(migration, verdict), guest.name))
@@ -151,7 +166,7 @@ def _make_volumes(move: Transfer, made: list[Any]) -> None:
             made.append(create_volume(link.destination, passage.pool, passage.store, size))
 
 
-def _tidy(move: Transfer, grown: JournalFile | None, made: list[Any], operator: Operator) -> None:
+def _tidy(move: Transfer, migration: Migration, made: list[Any], operator: Operator) -> None:
     """Take back what was prepared on the destination for a guest that stayed."""
     try:
         guest = find_guest(move.route.link.source, move.departure.guest.uuid)
@@ -159,9 +174,7 @@ def _tidy(move: Transfer, grown: JournalFile | None, made: list[Any], operator: 
         for volume in made if guest and guest.run_id == move.departure.guest.run_id else ():
             with failing(f"delete the unfinished copy {volume.name()}"):
                 volume.delete()
-        if grown:
-            for text in roll_back(move.route.link.destination, grown, "refuse").notices:
-                operator.notice(text)
+        undo_preparation(move.route.link.destination, migration, operator)
     except VmplaceError as error:
         host = move.route.destination.endpoint.name
         operator.notice(error.as_notice(f"on {host}: {error.message}"))
@@ -180,28 +193,31 @@ def whereabouts(migration: Migration, verdict: Verdict) -> str:
     )
 
 
-def _checked_again(move: Transfer, state: HostState) -> Transfer:
+def _checked_again(move: Transfer, landing: Landing) -> Transfer:
     """The migration as things are now. Raises if they have changed since the operator agreed."""
     guest, link = move.departure.guest, move.route.link
     now = find_guest(link.source, guest.uuid)
     changed = StaleError(f'"{guest.name}" was changed by someone else just now', "run this again")
     if now is None or replace(now, live_xml=None) != replace(guest, live_xml=None):
         raise changed.about(guest.name)
-    departure, target = read_departure(link.source, now), Target(link.destination, state.host.name)
+    source, state, target = move.route.source, landing.state_for(move), landing.target
+    storage = source.storage
+    if any(passage.fate in _WRITTEN for passage in move.passages):  # so nothing may be out of date
+        storage, target = Storage(link.source), Target(link.destination, target.name)
+    departure = read_departure(link.source, now, storage)
     obstacles = itertools.chain(
-        checks.on_source(departure, move.options),
+        checks.on_source(departure, source.host, move.options),
         checks.on_destination(target, state, departure, move.options),
     )
     if obstacle := next(obstacles, None):
         raise obstacle.error(guest.name)
-    again = plan_transfer(move.route, departure, state, move.arrival.plan, move.options)
+    again = plan_transfer(move.route, departure, target, state, move.arrival.plan, move.options)
     if again.passages != move.passages:
         raise changed.about(guest.name)
-    check_room(state, again.arrival)
     return again
 
 
-def _send(move: Transfer, migration: Migration, operator: Operator) -> None:
+def _send(move: Transfer, migration: Migration, landing: Landing, operator: Operator) -> None:
     arrival, due = move.arrival, time.monotonic()
 
     def watch(progress: Progress) -> None:
@@ -211,12 +227,13 @@ def _send(move: Transfer, migration: Migration, operator: Operator) -> None:
             try:
                 for connection in move.route.link:
                     check_lock(connection)
-                check_room(_ahead_of(move.route.destination, migration.uuid), arrival)
+                if landing.look():
+                    check_room(_ahead_of(landing.raw, migration.uuid), arrival)
             except LostLockError:
                 raise
             except (SystemFailureError, InputError):
                 pass  # the job itself reports a lost host
-            due = time.monotonic() + _CHECK_SECONDS
+            due = time.monotonic() + LOOK_SECONDS
 
     parameters = {
         "destination_xml": None if arrival.live is None else to_text(arrival.live),
@@ -235,9 +252,8 @@ def _send(move: Transfer, migration: Migration, operator: Operator) -> None:
         operator.show(Progress(migration.name))
 
 
-def _ahead_of(host: OpenHost, uuid: str) -> HostState:
+def _ahead_of(found: RawInventory, uuid: str) -> HostState:
     """The domains that an incoming guest gives way to: all but those that set out after it."""
-    found = host.read()
     guests = found.guests.values()
     own = next((guest.number for guest in guests if guest.uuid == uuid), 0)
     later = [g.name for g in guests if g.uuid == uuid or (g.incoming and g.number > own)]
@@ -257,10 +273,6 @@ def _define(move: Transfer) -> None:
             )
 
 
-def _commit(connection: Connection, changes: Changes) -> JournalFile:
-    return commit(connection, journals_of(connection), "migrate", changes).entry
-
-
 def _read_back(connection: Connection, uuid: str, arrival: Arrival) -> None:
     """Set whatever the guest's threads or its definition lack of the planned placement."""
     if (guest := find_guest(connection, uuid)) is None:
@@ -272,7 +284,21 @@ def _read_back(connection: Connection, uuid: str, arrival: Arrival) -> None:
     if arrival.live is not None and (repin := plan_repin(connection, guest, pins)):
         changes = replace(changes, repins=(repin,))
     if changes.steps:
-        _commit(connection, changes)
+        commit(connection, journals_of(connection), COMMAND, changes)
+
+
+def verify_arrivals(landing: Landing, hosts: Hosts, *, now: bool, may_return: bool = True) -> None:
+    """See that no other domain has taken the cores of the guests that have lately arrived."""
+    if not (landing.unverified and landing.look(now=now)):
+        return
+    while landing.unverified:
+        migration, move = landing.unverified.pop()
+        copied = tuple(way.store.name for way in move.passages if way.fate in _WRITTEN)
+        try:
+            keep_off_others(move.route, migration, hosts, may_return=may_return, copied=copied)
+        except CrowdedOutError:
+            del landing.arrived[move.name]
+            raise
 
 
 def keep_off_others(
@@ -302,7 +328,7 @@ def keep_off_others(
             return
         # Of two guests that arrived at once, the later gives way. It gets time to do that.
         if attempt % 2 == 0 and all(guests[n].number > guests[name].number > 0 for n in found):
-            time.sleep(2 * _CHECK_SECONDS)
+            time.sleep(2 * LOOK_SECONDS)
             continue
         if not _place_again(destination, guests[name], others):
             break
@@ -320,9 +346,7 @@ def keep_off_others(
             channel=None,
         )
         try:
-            only = Only(name, source.endpoint)
-            back = make_schedule(hosts, destination.endpoint, Order(options), only).transfers
-            carry_out(with_channels(back, hosts)[0], hosts, may_return=False)
+            _send_back(route, name, options, hosts)
         except (InputError, DoesNotFitError) as error:
             clash += f", and it cannot go back: {error.message}"
         else:
@@ -331,10 +355,18 @@ def keep_off_others(
     raise OvertakenError(clash, f"it is on {host}; `vmplace audit --fix` there proposes a cure")
 
 
+def _send_back(route: Route, name: str, options: MigrationOptions, hosts: Hosts) -> None:
+    home, here = route.source.endpoint, route.destination.endpoint
+    trip = Trip({home.name: home, here.name: here}, here.name, home.name, name, going_back=True)
+    schedule = make_schedule(hosts, trip, Order(options))
+    (transfer,) = with_channels(schedule.transfers, hosts)
+    carry_out(transfer, schedule.landings[home.name], hosts, may_return=False)
+
+
 def _place_again(host: OpenHost, guest: Guest, others: HostState) -> bool:
     """Give an arrived domain other cores, if there are any. A running guest keeps its nodes."""
-    departure = read_departure(host.connection, guest)
-    request = request_of(departure, host.host)
+    departure = read_departure(host.connection, guest, host.storage)
+    request = request_for(with_stored_intent(departure), host.host)
     assert request.current is not None
     cells = request.current.cells
     nodes = request.current.memory_nodes if guest.running else request.constraints.nodes

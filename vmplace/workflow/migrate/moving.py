@@ -1,36 +1,26 @@
-"""The steps of `migrate` and `drain`: finish what an earlier run left, plan, show, ask and move.
+"""The loop that `migrate`, `drain` and `undrain` share: plan, show, ask and move.
 
 The operator is shown a `Schedule` before each question, and `Progress` while a guest is sent.
 """
 
-from typing import cast
+import itertools
+from collections.abc import Callable
+from dataclasses import replace
 
-from vmplace.errors import (
-    BadValueError,
-    CannotMigrateError,
-    DoesNotFitError,
-    StaleError,
-    SystemFailureError,
-    UnreachableError,
-    UsageError,
-    VmplaceError,
-)
-from vmplace.hypervisor.connection import default_uri
-from vmplace.hypervisor.inventory import guests_by_name
+from vmplace.errors import DoesNotFitError, InputError, StaleError, VmplaceError
 from vmplace.hypervisor.migration.channel import needs_channel
-from vmplace.hypervisor.migration.record import Endpoint, unfinished_migrations
-from vmplace.inventory.domains import check_names
-from vmplace.inventory.fleet import read_fleet
-from vmplace.model.fleet import Fleet, FleetHost
+from vmplace.hypervisor.migration.record import unfinished_migrations
+from vmplace.model.migration import Obstacle
 from vmplace.notice import Notice
-from vmplace.phrases import count_of, name_list
-from vmplace.spec.fleet import read_fleet_file
+from vmplace.phrases import count_of
 from vmplace.workflow.migrate.checks import check_named_disks
-from vmplace.workflow.migrate.hosts import Hosts, endpoint_of, endpoints_of
-from vmplace.workflow.migrate.migrating import carry_out, with_channels
-from vmplace.workflow.migrate.schedule import Only, Order, Schedule, make_schedule, require_read
-from vmplace.workflow.migrate.transfer import CrowdedOutError
-from vmplace.workflow.migrate.unfinished import finish_earlier
+from vmplace.workflow.migrate.hosts import Hosts, OpenHost
+from vmplace.workflow.migrate.landing import Landing
+from vmplace.workflow.migrate.migrating import carry_out, verify_arrivals, with_channels
+from vmplace.workflow.migrate.order import Order, Trip
+from vmplace.workflow.migrate.schedule import Leg, Schedule, make_schedule
+from vmplace.workflow.migrate.transfer import CrowdedOutError, Transfer
+from vmplace.workflow.migrate.way import give_back, way_in
 from vmplace.workflow.operator import Operator
 
 _ATTEMPTS = 3  # at planning anew, when the hosts keep changing between a plan and its first move
@@ -40,138 +30,181 @@ _UNTRIED = Notice(
 )
 
 
-def migrate(name: str, to: str, uri: str | None, order: Order, operator: Operator) -> None:
-    """Move one domain to a URI, or to a host of the fleet. Without a fleet, it is at `uri`."""
-    if order.fleet and uri:
-        raise UsageError("--fleet says where each host is", "drop --connect")
-    if order.fleet:
-        file = read_fleet_file(order.fleet)
-        entry = next((entry for entry in file.hosts if entry.uri == to), None) or file.entry(to)
-        if entry.closed:
-            hint = f"take closed: true out of {entry.where}"
-            raise CannotMigrateError(f"{entry.name} is closed", hint)
-        destination = endpoint_of(file, entry.name, order.policy)
-        known = endpoints_of(file, order.policy)
-        finish_earlier([destination], known, [name], operator, order.dry_run)
-        fleet = read_fleet(order.fleet, order.policy).fleet
-        require_read(fleet, destination.name)
-        source = endpoint_of(file, _home_in(fleet, name), order.policy)
-    elif "://" in to:
-        source = Endpoint(uri or default_uri(), uri or default_uri())
-        destination = Endpoint(to, to, str(order.policy.absolute()) if order.policy else None)
-        ends = source, destination
-        finish_earlier(ends, ends, [name], operator, order.dry_run)
-        with Hosts(operator) as hosts:
-            homes = (end for end in ends if name in guests_by_name(hosts.open(end).connection))
-            source = next(homes, source)
-    else:
-        hint = f"write qemu+ssh://root@{to}/system, or pass --fleet"
-        raise BadValueError(f'"{to}" is not a URI', hint)
-    if source is destination or (order.fleet and source == destination):
-        operator.say(f'"{name}" is on {destination.name} already')
-        return
-    _move(source, Only(name, destination), order, operator)
-    if order.dry_run:
-        operator.say(f'dry run: would migrate "{name}" to {destination.name}')
+class Run:
+    """One run of a command. Its fields say how far it has got, even after a failure."""
 
+    def __init__(self, order: Order, operator: Operator) -> None:
+        self.order, self._tell = order, operator.notice
+        self.operator = replace(operator, notice=self._notice)
+        self.schedule: Schedule | None = None  # the latest
+        self.moved: list[Leg] = []
+        self.made_way: list[tuple[str, str]] = []  # each VM that made room, and its host
+        self.failed: dict[str, VmplaceError] = {}
+        self.notices: list[Notice] = []
+        self.changed_more = False  # it has marked a host, lifted a mark or finished an earlier run
+        self._attempts = _ATTEMPTS
+        self._current = ""  # the name of the domain that is being moved
 
-def _home_in(fleet: Fleet, name: str) -> str:
-    """The name of the one host that has a domain."""
-    if name not in fleet.homes and fleet.unreachable:
-        host, cause = next(iter(fleet.unreachable.items()))
-        message = f'no host that answers has "{name}"; {host}: {cause}'
-        raise UnreachableError(message, "try again").about(name)
-    check_names([name], fleet.homes)
-    return cast(FleetHost, fleet.home_of(name)).name
+    def _notice(self, notice: Notice) -> None:
+        self.notices.append(notice)
+        self._tell(notice)
 
+    @property
+    def staying(self) -> dict[str, Obstacle]:
+        """Why each domain that is refused, has failed or has no room stays where it is."""
+        if (schedule := self.schedule) is None:
+            return {}
+        room_hint = schedule.no_room.hint if schedule.no_room else ""
+        return {
+            **{
+                name: why._replace(reason=f"it {why.reason}")
+                for name, why in schedule.blocked.items()
+            },
+            **{
+                name: Obstacle(e.message.splitlines()[0], e.hint) for name, e in self.failed.items()
+            },
+            **{name: Obstacle(reason, room_hint) for name, reason in schedule.left_out.items()},
+        }
 
-def drain(host: str, order: Order, operator: Operator) -> None:
-    """Move all domains of a host to the others of its fleet. Raises unless the host ends empty."""
-    if order.fleet is None:
-        raise UsageError("drain needs the other hosts", "list them in a file, and pass --fleet")
-    file = read_fleet_file(order.fleet)
-    source = endpoint_of(file, host, order.policy)
-    finish_earlier([source], endpoints_of(file, order.policy), None, operator, order.dry_run)
-    schedule, failed = _move(source, None, order, operator)
-    reasons = {
-        **{name: f"it {why.reason}; {why.hint}" for name, why in schedule.blocked.items()},
-        **{name: f"{e.message.splitlines()[0]}; {e.hint}" for name, e in failed.items()},
-        **schedule.no_room,
-    }
-    waiting = [] if order.dry_run else [transfer.name for transfer in schedule.transfers]
-    if not (staying := [*reasons, *waiting]):
-        would = f"dry run: would move {count_of(len(schedule.transfers), 'domain')} off {host}"
-        operator.say(would if order.dry_run else f"{host} is empty")
-        return
-    message = f"{host} {'would keep' if order.dry_run else 'still has'} {name_list(staying)}"
-    message += "".join(f"\n  {name}: {reason}" for name, reason in reasons.items())
-    if schedule.no_room:
-        more = "; --partial moves those that fit" if schedule.transfers else ""
-        hint = f"`vmplace capacity --fleet` shows the room{more}"
-        raise DoesNotFitError(message, hint).about(*staying)
-    kind = SystemFailureError if failed or waiting else CannotMigrateError
-    raise kind(message, "see to those, or shut them down, and run the drain again").about(*staying)
+    def move(
+        self, trip: Trip, agreed: Callable[[Hosts, Schedule], None] = lambda *_: None
+    ) -> Schedule:
+        """Plan and move until nothing more can move, and return the last schedule.
 
+        `agreed` runs once the operator has agreed to a schedule, before its first move. If the trip
+        names one domain, a failure is raised, and both hosts stay locked while the operator reads
+        the plan. Otherwise a domain that fails stays, and is noted in `failed`.
+        """
+        order, operator = self.order, self.operator
+        while True:
+            with Hosts(operator) as hosts:
+                if trip.source and trip.to and not trip.on_paper:
+                    ends = trip.ends[trip.source], trip.ends[trip.to]
+                    hosts.enter_context(hosts.route(*ends, lock=not order.dry_run))
+                with operator.working("finding room"):
+                    schedule = make_schedule(hosts, trip, order, skip=self.failed)
+                first, self.schedule = self.schedule is None, schedule
+                if not schedule.legs:
+                    return schedule
+                if first and schedule.transfers and (trip.name or order.options.shared_storage):
+                    check_named_disks([one.departure for one in schedule.transfers], order.options)
+                self._show(schedule)
+                if schedule.no_room and not order.partial:
+                    return schedule
+                if order.dry_run:
+                    self._note_rehearsed(schedule)
+                    return schedule
+                operator.ask(_question(trip, schedule))
+                transfers = with_channels(schedule.transfers, hosts)
+                agreed(hosts, schedule)
+                if self._carry_out(transfers, schedule, trip, hosts) and trip.name:
+                    return schedule
 
-def _move(
-    source: Endpoint, only: Only | None, order: Order, operator: Operator
-) -> tuple[Schedule, dict[str, VmplaceError]]:
-    """Plan and move until nothing more can move. Returns the last schedule, and what failed.
+    def _show(self, schedule: Schedule) -> None:
+        self.operator.show(schedule)
+        staying = (
+            Notice("stays", f'"{name}" will stay: it {obstacle.reason}', name)
+            for name, obstacle in schedule.blocked.items()
+        )
+        for notice in dict.fromkeys((*schedule.notices, *staying)):
+            self.operator.notice(notice)
+        unsecured = (one.starting and needs_channel(one.options) for one in schedule.transfers)
+        if self.order.dry_run and any(unsecured):
+            self.operator.notice(_UNTRIED)
 
-    Of `only` one domain, a failure is raised, and both hosts stay locked while the operator reads
-    the plan. In a drain a domain that fails stays, and the others are planned anew, as their rules
-    may bind them to it.
-    """
-    failed: dict[str, VmplaceError] = {}
-    attempts, first = _ATTEMPTS, True
-    while True:
-        with Hosts(operator) as hosts:
-            if only:
-                hosts.enter_context(hosts.route(source, only.to, lock=not order.dry_run))
-            with operator.working("finding room"):
-                schedule = make_schedule(hosts, source, order, only, skip=failed)
-            if not schedule.transfers:
-                return schedule, failed
-            if first and (only or order.options.shared_storage):
-                check_named_disks([one.departure for one in schedule.transfers], order.options)
-            _show(schedule, order, operator)
-            if order.dry_run or (schedule.no_room and not order.partial):
-                return schedule, failed
-            count = count_of(len(schedule.transfers), "domain")
-            operator.ask(
-                f"Migrate {only.name} from {source.name} to {only.to.name}?"
-                if only
-                else f"Move {count} off {source.name}?"
-            )
-            attempts, first = attempts - 1, False
-            for transfer in with_channels(schedule.transfers, hosts):
-                name, destination = transfer.name, transfer.route.destination.endpoint
+    def _note_rehearsed(self, schedule: Schedule) -> None:
+        self.moved = list(schedule.legs)
+        plans = schedule.plans.items()
+        self.made_way = [(vm.name, host) for host, plan in plans for vm in way_in(plan)]
+
+    def _carry_out(
+        self, transfers: list[Transfer], schedule: Schedule, trip: Trip, hosts: Hosts
+    ) -> bool:
+        """Make the migrations of a schedule. False if it went out of date before the last."""
+        self._attempts -= 1
+        # Where one of these stays, the places that were planned for the others may break a rule.
+        bound = {name for group in schedule.fleet.as_one.groups for name in group.vms}
+        try:
+            for route, group in itertools.groupby(transfers, lambda transfer: transfer.route):
+                batch, landing = list(group), schedule.landings[route.destination.endpoint.name]
+                self._current = batch[0].name
+                with hosts.route(route.source.endpoint, route.destination.endpoint):
+                    self._land(batch, landing, hosts, lambda name: bool(trip.name) or name in bound)
+        except VmplaceError as error:
+            self._give_back(schedule)
+            self._note_failure(error, trip)
+            return False
+        finally:
+            self._note_arrivals(schedule)
+        self._give_back(schedule)
+        return True
+
+    def _land(
+        self, batch: list[Transfer], landing: Landing, hosts: Hosts, stops: Callable[[str], bool]
+    ) -> None:
+        """Migrate domains between two locked hosts.
+
+        A domain that is refused stays while the others go on, unless its name `stops` them. Any
+        other error is raised.
+        """
+        landing.look(now=True)
+        try:
+            for transfer in batch:
+                self._current, to = transfer.name, landing.host.endpoint.name
                 try:
-                    with hosts.route(source, destination):
-                        carry_out(transfer, hosts)
-                except VmplaceError as error:
-                    stale = isinstance(error, StaleError) and not only
-                    if (stale or isinstance(error, CrowdedOutError)) and attempts:
-                        operator.notice(error.as_notice(f"{error.message} Planning anew."))
-                        break
-                    if only or any(migration.name == name for migration in unfinished_migrations()):
+                    carry_out(transfer, landing, hosts, last=transfer is batch[-1])
+                except InputError as error:
+                    if isinstance(error, StaleError) or stops(transfer.name):
                         raise
-                    operator.notice(error.as_notice(error.message))
-                    failed[name], attempts = error, _ATTEMPTS
-                    break
-                operator.say(f'migrated "{name}" to {destination.name}')
-                if only:
-                    return schedule, failed
-                attempts = _ATTEMPTS
+                    self._let_stay(error)
+                else:
+                    self.operator.say(f'migrated "{transfer.name}" to {to}')
+                self._attempts = _ATTEMPTS
+        except (InputError, DoesNotFitError):
+            verify_arrivals(landing, hosts, now=True)
+            raise
+        verify_arrivals(landing, hosts, now=True)
+
+    def _note_failure(self, error: VmplaceError, trip: Trip) -> None:
+        """Raise an error that ends the run. After any other, the rest is planned anew."""
+        stale = isinstance(error, StaleError) and not trip.name
+        if (stale or isinstance(error, CrowdedOutError)) and self._attempts:
+            self.operator.notice(error.as_notice(f"{error.message} Planning anew."))
+        elif trip.name or any(found.name == self._current for found in unfinished_migrations()):
+            raise error
+        else:
+            self._let_stay(error)
+
+    def _let_stay(self, error: VmplaceError) -> None:
+        self.operator.notice(error.as_notice(error.message))
+        self.failed[self._current], self._attempts = error, _ATTEMPTS
+
+    def _note_arrivals(self, schedule: Schedule) -> None:
+        self.moved += _arrived(schedule)
+        for host, landing in schedule.landings.items():
+            self.made_way += [(vm.name, host) for vm in way_in(landing.plan) if landing.way_is_made]
+
+    def _give_back(self, schedule: Schedule) -> None:
+        """Give shared VMs the cores that a guest has left, or that one did not come for."""
+        arrived = {leg.vm.name for leg in _arrived(schedule)}
+        freed: list[OpenHost] = []
+        for transfer in schedule.transfers:
+            source, destination = transfer.route
+            landing = schedule.landings[destination.endpoint.name]
+            if transfer.owns_cores and landing.arrived:
+                freed.append(source if transfer.name in arrived else destination)
+        for host in dict.fromkeys(freed):
+            give_back(host, self.operator)
 
 
-def _show(schedule: Schedule, order: Order, operator: Operator) -> None:
-    operator.show(schedule)
-    staying = (
-        Notice("stays", f'"{name}" will stay: it {obstacle.reason}', name)
-        for name, obstacle in schedule.blocked.items()
+def _arrived(schedule: Schedule) -> list[Leg]:
+    return [leg for leg in schedule.legs if leg.vm.name in schedule.landings[leg.to].arrived]
+
+
+def _question(trip: Trip, schedule: Schedule) -> str:
+    count = count_of(len(schedule.legs), "domain")
+    if trip.name:
+        return f"Migrate {trip.name} from {trip.source} to {trip.to}?"
+    return (
+        f"Move {count} off {trip.source}?" if trip.source else f"Bring {count} back to {trip.to}?"
     )
-    for text in dict.fromkeys((*schedule.notices, *staying)):
-        operator.notice(text)
-    if order.dry_run and any(t.starting and needs_channel(t.options) for t in schedule.transfers):
-        operator.notice(_UNTRIED)

@@ -1,201 +1,249 @@
-"""Destinations for one or all of a host's domains. Nothing here changes anything."""
+"""The plan of a run: which domain goes where, and why the others stay. Nothing is changed here."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
-from functools import partial
-from pathlib import Path
 from typing import NamedTuple
 
-from vmplace.errors import InputError, UnreachableError
-from vmplace.fleet.drain import choose_destinations
+from vmplace.arithmetic import grouped
+from vmplace.errors import DoesNotFitError, InputError, UnreachableError
+from vmplace.fleet.choose import Choice
 from vmplace.hypervisor.connection import Connection, connect
-from vmplace.hypervisor.inventory import guests_by_name
-from vmplace.hypervisor.migration.facts import Departure, read_departure
-from vmplace.hypervisor.migration.record import Endpoint
-from vmplace.inventory.domains import check_names
 from vmplace.inventory.fleet import read_each, read_fleet
-from vmplace.model.fleet import Fleet, FleetHost
-from vmplace.model.migration import MigrationOptions, Obstacle
-from vmplace.model.plan import Plan
+from vmplace.model.fleet import Fleet, FleetHost, drained_error
+from vmplace.model.migration import Obstacle
+from vmplace.model.plan import Plan, PlannedVm
 from vmplace.model.request import VmRequest
-from vmplace.model.state import HostState
 from vmplace.notice import Notice
 from vmplace.planner.request.resolve import natural
 from vmplace.spec.fleet import FleetFile, HostEntry
 from vmplace.workflow.migrate import checks
-from vmplace.workflow.migrate.arrival import plan_alone, request_of, unplaced
-from vmplace.workflow.migrate.hosts import Hosts, Route, endpoint_of
+from vmplace.workflow.migrate.destinations import Destinations, opened_for
+from vmplace.workflow.migrate.hosts import Hosts, Route
+from vmplace.workflow.migrate.landing import Landing
+from vmplace.workflow.migrate.leavers import Leaver, read_leavers
+from vmplace.workflow.migrate.order import Order, Trip
 from vmplace.workflow.migrate.storage import Target
-from vmplace.workflow.migrate.transfer import Transfer, plan_transfer, pools_to_grow
+from vmplace.workflow.migrate.transfer import Transfer, plan_transfer, pool_growth
+from vmplace.workflow.migrate.way import once_made, way_targets
 
 _CHECK_HOST = "check it with `virsh -c URI version`"
+_ON_PAPER = Notice(
+    "on-paper",
+    "on paper every domain counts as running, and its disks, networks and machine type are not "
+    "checked",
+)
 
 
-class Only(NamedTuple):
-    """The one domain that `migrate` moves, and its destination."""
+class Leg(NamedTuple):
+    """One domain's way to its new place."""
 
-    name: str
-    to: Endpoint
-
-
-@dataclass(frozen=True)
-class Order:
-    """What the operator asked of `migrate` or `drain`, apart from the domains and their hosts."""
-
-    options: MigrationOptions
-    fleet: Path | None = None
-    policy: Path | None = None  # for a destination that names none
-    forget: tuple[str, ...] = ()
-    partial: bool = False  # if there is no room for all, move those that fit
-    dry_run: bool = False
+    leaver: Leaver
+    to: str
+    vm: PlannedVm
 
 
 @dataclass(repr=False)  # its XML may hold passwords
 class Schedule:
     """The migrations to make, and why the other domains stay."""
 
-    transfers: list[Transfer] = field(default_factory=list)  # in the order of moving
-    plans: list[Plan] = field(default_factory=list)  # one for each destination
+    fleet: Fleet
+    legs: list[Leg] = field(default_factory=list)  # in the order of moving
+    transfers: list[Transfer] = field(default_factory=list)  # one for each leg, unless on paper
+    plans: Mapping[str, Plan] = field(default_factory=dict)  # by destination
+    landings: dict[str, Landing] = field(default_factory=dict)  # likewise, unless on paper
     blocked: dict[str, Obstacle] = field(default_factory=dict)  # those that can go to no host
-    no_room: Mapping[str, str] = field(default_factory=dict)  # the reason for each that has none
+    left_out: Mapping[str, str] = field(default_factory=dict)  # the reason for each without room
+    no_room: DoesNotFitError | None = None  # the refusal for all of those
     notices: list[Notice] = field(default_factory=list)
 
-    def add(
-        self,
-        route: Route,
-        state: HostState,
-        plan: Plan,
-        departures: Mapping[str, Departure],
-        options: MigrationOptions,
-    ) -> None:
-        """Add the migrations to one destination, whose domains `plan` places together."""
-        transfers = [
-            plan_transfer(route, departures[vm.name], state, plan, options) for vm in plan.vms
-        ]
-        for step in pools_to_grow(state, plan, transfers):
-            host = state.host.name
-            text = f"on {host}, the pool of {step.name} grows from {step.before} to {step.after}"
-            self.notices.append(Notice("pool-grows", text, host))
-        self.transfers += transfers
-        self.plans.append(plan)
-        self.notices += [*plan.notices, *(text for one in transfers for text in one.notices)]
 
+def make_schedule(hosts: Hosts, trip: Trip, order: Order, skip: Collection[str] = ()) -> Schedule:
+    """Plan for the domains of a trip, but for those in `skip`.
 
-def make_schedule(
-    hosts: Hosts, source: Endpoint, order: Order, only: Only | None, skip: Collection[str] = ()
-) -> Schedule:
-    """Plan for `only` one domain of `source`, or else for all but those in `skip`.
-
-    If `only` one is to move and cannot, the reason is raised.
+    If the trip names one domain and that cannot move, the reason is raised.
     """
-    here, schedule = hosts.open(source), Schedule()
-    guests = guests_by_name(here.connection)
-    names = [only.name] if only else [name for name in guests if name not in skip]
-    check_names(names, guests)
-    fleet, file = _read_hosts(hosts, source, order, only)
-    for name, cause in fleet.unreachable.items():
-        text = f"{name} could not be read, so it gets no VM: {cause}"
-        schedule.notices.append(Notice("unreachable", text, name))
-    departures, requests = {}, []
-    for name in names:
-        departure = read_departure(here.connection, guests[name])
-        obstacles = [*checks.on_source(departure, order.options)]
-        obstacles += checks.of_rules(departure, fleet, order.forget, whole=bool(order.fleet))
-        try:
-            request = unplaced(request_of(departure, here.host, order.forget))
-        except InputError as error:
-            obstacles.append(Obstacle(f"has no other place: {error}", error.hint))
-        if only and not obstacles:
-            there, to = hosts.open(only.to).connection, fleet.by_name[only.to.name]
-            obstacles += _obstacles(there, to, {name: departure}, order).values()
-        if only and obstacles:
-            raise obstacles[0].error(name)
-        if obstacles:
-            schedule.blocked[name] = obstacles[0]
-        else:
-            departures[name] = departure
-            requests.append(request)
-    if not requests:
-        return schedule
-    if order.fleet:  # its planner keeps the rules by host and label, which one host cannot see
-        refusals = {only.to.name: {}} if only else _refusals(file, fleet, departures, order)
-        choice = choose_destinations(fleet, requests, partial(_veto, refusals, only))
-        if only and choice.left_out:
-            raise choice.error()
-        plans, schedule.no_room = choice.plans, choice.left_out
-        schedule.notices += choice.notices
-    else:
-        plans = {host.name: plan_alone(host.state, requests[0]) for host in fleet.hosts}
-    for host, plan in plans.items():
-        route = Route(here, hosts.open(only.to if only else endpoint_of(file, host, order.policy)))
-        schedule.add(route, fleet.by_name[host].state, plan, departures, order.options)
-    schedule.transfers.sort(key=_urgency)
-    return schedule
+    return _Scheduler(hosts, trip, order).run(skip)
 
 
-def _read_hosts(
-    hosts: Hosts, source: Endpoint, order: Order, only: Only | None
-) -> tuple[Fleet, FleetFile]:
-    """The fleet with its source closed. Without a fleet file, it is the destination alone."""
-    if only and not order.fleet:
-        return Fleet((FleetHost(only.to.name, hosts.open(only.to).read().state),)), FleetFile(())
-    assert order.fleet
-    found = read_fleet(order.fleet, order.policy)
-    require_read(found.fleet, source.name, *([only.to.name] if only else []))
-    return found.fleet.closing(source.name), found.file
-
-
-def require_read(fleet: Fleet, *names: str) -> None:
+def require_read(fleet: Fleet, *names: str | None) -> None:
     """Raise if one of these hosts could not be read."""
     if name := next((name for name in names if name in fleet.unreachable), None):
         message = f"cannot read {name}: {fleet.unreachable[name]}"
         raise UnreachableError(message, _CHECK_HOST).about(name)
 
 
-def _veto(
-    refusals: Mapping[str, Mapping[str, Obstacle]],
-    only: Only | None,
-    vm: VmRequest,
-    host: FleetHost,
-) -> str | None:
-    if host.name not in refusals:
-        return "it was not asked for" if only else "it cannot be reached"
-    obstacle = refusals[host.name].get(vm.name)
-    return f"it {obstacle.reason}; {obstacle.hint}" if obstacle else None
+class _Scheduler:
+    def __init__(self, hosts: Hosts, trip: Trip, order: Order) -> None:
+        self.hosts, self.trip, self.order = hosts, trip, order
+        if order.fleet:
+            found = read_fleet(order.fleet, order.policy)
+            self.file, fleet, self.inventories = found.file, found.fleet, found.inventories
+            require_read(fleet, trip.source, trip.to)
+        else:
+            assert trip.to
+            self.file = FleetFile(())
+            self.inventories = {trip.to: hosts.open(trip.ends[trip.to]).read().parsed()}
+            fleet = Fleet((FleetHost(trip.to, self.inventories[trip.to].state),))
+        if trip.to and not trip.is_homecoming and fleet.by_name[trip.to].state.drained:
+            raise drained_error(trip.to)
+        self.fleet = opened_for(trip, fleet)
+        self.leavers: dict[str, Leaver] = {}
+
+    def run(self, skip: Collection[str]) -> Schedule:
+        schedule = Schedule(self.fleet, notices=[_ON_PAPER] * self.trip.on_paper)
+        for name, cause in self.fleet.unreachable.items():
+            text = f"{name} could not be read, so it gets no VM: {cause}"
+            schedule.notices.append(Notice("unreachable", text, name))
+        if not (requests := self._requests(skip, schedule)):
+            return schedule
+        whole, move_others = bool(self.order.fleet), self.order.move_others
+        there = Destinations(self.trip, self.fleet, self.inventories, whole, self._refusals())
+        if self.trip.to:  # what keeps a domain from the one destination keeps it where it is
+            self._block(schedule, there.refusals[self.trip.to])
+            requests = [request for request in requests if request.name not in schedule.blocked]
+        while requests:
+            choice = there.choose(requests, move_others)
+            no_room = there.no_room(choice, requests, move_others) if choice.left_out else None
+            if self.trip.name and no_room:
+                raise no_room
+            if full := self._filled(replace(schedule, no_room=no_room), choice, there):
+                return full
+        return schedule
+
+    def _requests(self, skip: Collection[str], schedule: Schedule) -> list[VmRequest]:
+        """The request of each domain that may leave. The others are blocked."""
+        requests, forget, whole = [], self.order.forget, bool(self.order.fleet)
+        for leaver in read_leavers(self.hosts, self.trip, self.fleet, self.inventories, skip):
+            request, name = leaver.request(self.trip, self.order), leaver.domain.name
+            rules = checks.of_rules(leaver.domain, self.fleet, forget, whole=whole)
+            if isinstance(request, Obstacle):
+                self._block(schedule, {name: request})
+            elif obstacle := next(rules, None):
+                self._block(schedule, {name: obstacle})
+            else:
+                self.leavers[name] = leaver
+                requests.append(request)
+        return requests
+
+    def _block(self, schedule: Schedule, obstacles: Mapping[str, Obstacle]) -> None:
+        if (name := self.trip.name) and name in obstacles:
+            raise obstacles[name].error(name)
+        schedule.blocked.update(obstacles)
+
+    def _refusals(self) -> dict[str, dict[str, Obstacle]]:
+        """The obstacles on each host that may take domains. Hosts are asked side by side."""
+        trip, file = self.trip, self.file
+        names = [trip.to] if trip.to else [h.name for h in self.fleet.hosts if not h.closed]
+        if trip.on_paper:
+            return {name: self._obstacles(name, None) for name in names}
+        if trip.to:
+            return {
+                trip.to: self._obstacles(trip.to, self.hosts.open(trip.ends[trip.to]).connection)
+            }
+
+        def ask(entry: HostEntry) -> dict[str, Obstacle]:
+            with connect(entry.uri, readonly=False, timeout=file.timeout) as connection:
+                return self._obstacles(entry.name, connection)
+
+        entries = tuple(entry for entry in file.hosts if entry.uri and entry.name in names)
+        answers, failures = read_each(replace(file, hosts=entries), ask)
+        failures.update(self.fleet.unreachable)
+        if failures and not answers:
+            host, cause = next(iter(failures.items()))
+            raise UnreachableError(f"no destination answers; {host}: {cause}", _CHECK_HOST)
+        return answers
+
+    def _obstacles(self, host: str, connection: Connection | None) -> dict[str, Obstacle]:
+        """Why each domain that cannot go to a host cannot. On paper there is no connection."""
+        state, options = self.fleet.by_name[host].state, self.order.options
+        target, found = connection and Target(connection, host), {}
+        for name, leaver in self.leavers.items():
+            obstacles = (
+                checks.on_destination(target, state, leaver.departure, options)
+                if target and leaver.departure
+                else checks.on_paper(leaver.domain, leaver.host, state, options, leaver.running)
+            )
+            if obstacle := next(obstacles, None):
+                found[name] = obstacle
+        return found
+
+    def _filled(self, schedule: Schedule, choice: Choice, there: Destinations) -> Schedule | None:
+        """The schedule with the chosen migrations, each checked against its host.
+
+        None if one fails a check. That host then refuses it, and the choice must be made again.
+        """
+        plans = choice.plans
+        legs = _in_order(
+            Leg(self.leavers[vm.name], host, vm)
+            for host, plan in plans.items()
+            for vm in plan.vms
+            if not vm.makes_way
+        )
+        transfers: dict[str, Transfer] = {}
+        notices, landings = [*schedule.notices, *choice.notices], {}
+        for host, plan in plans.items():
+            own, state = [leg for leg in legs if leg.to == host], self.inventories[host].state
+            starting = [leg.vm.placement for leg in own if leg.leaver.running]
+            opened = None if self.trip.on_paper else self.hosts.open(self.trip.ends[host])
+            growth = pool_growth(opened, state, plan, starting, self.order.options)
+            for step in growth:
+                text = (
+                    f"on {host}, the pool of {step.name} grows from {step.before} to {step.after}"
+                )
+                notices.append(Notice("pool-grows", text, host))
+            notices += plan.notices
+            if opened:
+                landings[host] = Landing(opened, state, plan, bool(growth))
+                transfers |= self._transfers(own, landings[host], there)
+        if landings and len(transfers) < len(legs):
+            return None
+        ordered = [transfers[leg.vm.name] for leg in legs if transfers]
+        notices += [notice for transfer in ordered for notice in transfer.notices]
+        return replace(
+            schedule,
+            legs=legs,
+            transfers=ordered,
+            plans=plans,
+            landings=landings,
+            left_out=choice.left_out,
+            notices=notices,
+        )
+
+    def _transfers(
+        self, legs: list[Leg], landing: Landing, there: Destinations
+    ) -> dict[str, Transfer]:
+        """The migration of each of these legs that passes its checks, by the domain's name."""
+        host, plan = legs[0].to, landing.plan
+        inventory, target = self.inventories[host], Target(landing.host.connection, host)
+        way = way_targets(inventory, plan, cgroups=there.moves_memory(host))
+        state, found = once_made(inventory.state, way), {}
+        for leaver, _, vm in legs:
+            assert leaver.departure
+            route = Route(self.hosts.open(self.trip.ends[leaver.source]), landing.host)
+            alone, options = replace(plan, vms=(vm,)), self.order.options
+            try:
+                found[vm.name] = plan_transfer(
+                    route, leaver.departure, target, state, alone, options
+                )
+            except (InputError, DoesNotFitError) as error:
+                if self.trip.name:
+                    raise
+                there.refusals[host][vm.name] = Obstacle(f"is refused: {error}", error.hint)
+        # The place for a guest's next start is not in the plan, so another guest may be given it.
+        landing.disturbed = any(len(one.arrival.placements) > 1 for one in found.values())
+        return found
 
 
-def _urgency(transfer: Transfer) -> tuple[object, ...]:
-    """Running guests go first, and of those the largest, whose room is hardest to find again."""
-    size = transfer.arrival.placements[0].memory_kib
-    return not transfer.starting, -size, natural(transfer.name)
+def _in_order(legs: Iterable[Leg]) -> list[Leg]:
+    """Running guests go first, and of those the largest, whose room is hardest to find again.
 
+    Guests that share both hosts with one of those follow it, so that two hosts are locked once.
+    """
 
-def _obstacles(
-    connection: Connection, host: FleetHost, departures: Mapping[str, Departure], order: Order
-) -> dict[str, Obstacle]:
-    """Why each domain that cannot go to a host cannot."""
-    target = Target(connection, host.name)
-    found = {
-        name: next(checks.on_destination(target, host.state, departure, order.options), None)
-        for name, departure in departures.items()
-    }
-    return {name: obstacle for name, obstacle in found.items() if obstacle}
+    def urgency(leg: Leg) -> tuple[object, ...]:
+        return not leg.leaver.running, -leg.vm.placement.memory_kib, natural(leg.vm.name)
 
-
-def _refusals(
-    file: FleetFile, fleet: Fleet, departures: Mapping[str, Departure], order: Order
-) -> dict[str, dict[str, Obstacle]]:
-    """The obstacles on each open host that answers. The hosts are asked side by side."""
-
-    def ask(entry: HostEntry) -> dict[str, Obstacle]:
-        with connect(entry.uri, readonly=False, timeout=file.timeout) as connection:
-            return _obstacles(connection, fleet.by_name[entry.name], departures, order)
-
-    open_hosts = {host.name for host in fleet.hosts if not host.closed}
-    entries = tuple(entry for entry in file.hosts if entry.uri and entry.name in open_hosts)
-    answers, failures = read_each(replace(file, hosts=entries), ask)
-    failures.update(fleet.unreachable)
-    if failures and not answers:
-        host, cause = next(iter(failures.items()))
-        raise UnreachableError(f"no destination answers; {host}: {cause}", _CHECK_HOST)
-    return answers
+    batches = grouped(
+        sorted(legs, key=urgency), lambda g: (g.leaver.running, g.leaver.source, g.to)
+    )
+    return [leg for batch in batches.values() for leg in batch]

@@ -4,7 +4,7 @@ Each piece of storage is the same on both hosts, is copied to a place that is em
 the operator. What libvirt cannot show is not assumed.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from enum import Enum
 from functools import cached_property
@@ -12,7 +12,7 @@ from functools import cached_property
 from vmplace.domain.read import parse_domain
 from vmplace.domain.storage import Medium, Store, nvram_path, stores
 from vmplace.hypervisor.connection import Connection
-from vmplace.hypervisor.inventory import list_guests
+from vmplace.hypervisor.inventory import Guest, guests_by_name
 from vmplace.hypervisor.migration.facts import Departure, Held
 from vmplace.hypervisor.migration.volumes import Sight, Storage
 from vmplace.model.migration import MigrationOptions, Obstacle
@@ -45,16 +45,23 @@ class Passage:
 
 
 class Target:
-    """A destination's storage, read once for any number of domains."""
+    """A destination's storage, read once for any number of domains.
 
-    def __init__(self, connection: Connection, name: str) -> None:
+    `guests` are its domains, if the caller has just read them.
+    """
+
+    def __init__(
+        self, connection: Connection, name: str, guests: Mapping[str, Guest] | None = None
+    ) -> None:
         self.connection, self.name, self.storage = connection, name, Storage(connection)
+        self._guests = guests
 
     @cached_property
     def _domains(self) -> list[tuple[str, Element]]:
+        guests = guests_by_name(self.connection) if self._guests is None else self._guests
         return [
             (guest.name, parse_domain(xml, guest.name))
-            for guest in list_guests(self.connection)
+            for guest in guests.values()
             for xml in filter(None, (guest.xml, guest.live_xml))
         ]
 
@@ -75,7 +82,11 @@ class Target:
     def nvram_user(self, root: Element) -> str | None:
         """A domain of this host whose firmware variables an arriving guest would write over."""
         path = nvram_path(root)
-        return path and next((n for n, other in self._domains if nvram_path(other) == path), None)
+        return path and self._nvram_users.get(path)
+
+    @cached_property
+    def _nvram_users(self) -> dict[str | None, str]:
+        return {nvram_path(root): name for name, root in self._domains}
 
 
 def on_source(departure: Departure, options: MigrationOptions) -> Iterator[Obstacle]:
@@ -84,7 +95,7 @@ def on_source(departure: Departure, options: MigrationOptions) -> Iterator[Obsta
         return
     for held in _needed(departure, _to_copy(departure, options)):
         if not (held.sight.place or held.sight.wwids or _is_written(held, options)):
-            yield _unproven(held, departure, "another host")
+            yield _unproven(held, departure, "another host", options)
 
 
 def passages(
@@ -207,10 +218,10 @@ def _vouch(
             f"needs {name}, which does not exist on {target.name}",
             "provide it there" + ", or pass --copy-storage" * held.copyable,
         )
-    return _unproven(held, departure, target.name)
+    return _unproven(held, departure, target.name, options)
 
 
-def _unproven(held: Held, departure: Departure, host: str) -> Obstacle:
+def _unproven(held: Held, departure: Departure, host: str, options: MigrationOptions) -> Obstacle:
     name = held.store.name
     copy = f"--copy-disk {name}" if held.sight.block else "--copy-storage"
     if held.copyable:
@@ -221,7 +232,8 @@ def _unproven(held: Held, departure: Departure, host: str) -> Obstacle:
         other = f"start it, and migrate it with {copy}"
     else:
         other = "take it out of the domain, as it cannot be copied"
+    instead = ", with --copy-disk for each disk to copy in place of --copy-storage"
     return Obstacle(
         f"has the disk {name}, which no shared pool or WWID proves to be the same on {host}",
-        f"{_VOUCH}; or {other}",
+        f"{_VOUCH}{instead * options.copy_storage}; or {other}",
     )

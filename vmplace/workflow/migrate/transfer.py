@@ -9,10 +9,11 @@ from vmplace.domain.storage import flattened
 from vmplace.errors import DoesNotFitError, TooFewPagesError
 from vmplace.hypervisor.migration.facts import Departure
 from vmplace.hypervisor.pools import Grow
+from vmplace.model.domain import Domain
 from vmplace.model.migration import MigrationOptions
 from vmplace.model.placement import Placement
 from vmplace.model.plan import Plan
-from vmplace.model.state import HostState
+from vmplace.model.state import ExistingDomain, HostState
 from vmplace.notice import Notice
 from vmplace.phrases import name_list
 from vmplace.startable.checks import check_startable
@@ -21,7 +22,7 @@ from vmplace.workflow.apply import room
 from vmplace.workflow.apply.host import check_topology
 from vmplace.workflow.migrate import checks
 from vmplace.workflow.migrate.arrival import Arrival, arrival_of
-from vmplace.workflow.migrate.hosts import Route
+from vmplace.workflow.migrate.hosts import OpenHost, Route
 from vmplace.workflow.migrate.storage import Passage, Target
 
 
@@ -51,17 +52,31 @@ class Transfer:
         return self.arrival.placements[:1] if self.departure.guest.running else ()
 
     @property
+    def owns_cores(self) -> bool:
+        """Whether the guest has cores of its own."""
+        return any(at.dedicated_cpus for at in self.arrival.placements)
+
+    def as_arrived(self) -> ExistingDomain:
+        """The domain as it is once it has arrived, as far as its cores and memory go."""
+        live = Domain(self.arrival.placements[0]) if self.starting else None
+        return ExistingDomain(self.name, Domain(self.arrival.placements[-1]), live, autostart=True)
+
+    @property
     def copies_disks(self) -> bool:
         """Whether disks are sent with the guest's memory."""
         return any(passage.mirrored for passage in self.passages)
 
 
 def plan_transfer(
-    route: Route, departure: Departure, state: HostState, plan: Plan, options: MigrationOptions
+    route: Route,
+    departure: Departure,
+    target: Target,
+    state: HostState,
+    plan: Plan,
+    options: MigrationOptions,
 ) -> Transfer:
     """The migration of a domain to its place in `plan`. `state` is the destination's."""
     check_topology(route.destination.connection)
-    target = Target(route.destination.connection, state.host.name)
     passages = tuple(checks.passages(target, departure, options))
     arrival = arrival_of(_as_copied(departure, passages), route.source.host, state, plan)
     root = arrival.stored if arrival.live is None else arrival.live
@@ -89,10 +104,16 @@ def _as_copied(departure: Departure, passages: tuple[Passage, ...]) -> Departure
     return replace(departure, live=live, stored=stored)
 
 
-def pools_to_grow(state: HostState, plan: Plan, transfers: Sequence[Transfer]) -> list[Grow]:
-    """The steps that give one destination the huge pages for a plan. Raises if it cannot grow."""
-    growth = room.pool_growth(state, plan, [at for one in transfers for at in one.starting])
-    connection, options = transfers[0].route.destination.connection, transfers[0].options
+def pool_growth(
+    there: OpenHost | None,
+    state: HostState,
+    plan: Plan,
+    starting: Sequence[Placement],
+    options: MigrationOptions,
+) -> list[Grow]:
+    """The steps that give a destination the huge pages for a plan. Raises if it may not grow."""
+    growth = room.pool_growth(state, plan, starting)
+    connection = there.connection if there else None
     try:
         room.check_growth(connection, state, plan, growth, allowed=options.allocate_hugepages)
     except TooFewPagesError as error:

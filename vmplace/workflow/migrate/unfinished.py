@@ -16,6 +16,7 @@ from vmplace.notice import Notice
 from vmplace.workflow.migrate.hosts import Hosts
 from vmplace.workflow.migrate.migrating import keep_off_others, whereabouts
 from vmplace.workflow.migrate.transfer import CrowdedOutError
+from vmplace.workflow.migrate.way import give_back, undo_preparation
 from vmplace.workflow.operator import Operator
 
 
@@ -25,14 +26,15 @@ def finish_earlier(
     names: Collection[str] | None,
     operator: Operator,
     dry_run: bool,
-) -> None:
+) -> bool:
     """Finish the interrupted migrations that touch the `asked` hosts, or that are of `names`.
 
     One that cannot be finished is an error if its domain is among `names` (None is all), and
-    else a notice.
+    else a notice. Returns whether there were any.
     """
+    found = _find_unfinished(asked, known, names or ())
     with Hosts(operator) as hosts:
-        for migration in _find_unfinished(asked, known, names or ()):
+        for migration in found:
             if dry_run:
                 text = f"{migration} has not finished; a real run would wait for it, or finish it"
                 operator.notice(Notice("unfinished", text, migration.name))
@@ -46,6 +48,7 @@ def finish_earlier(
                     raise
                 text = f"{migration} could not be finished: {error.message}"
                 operator.notice(error.as_notice(text))
+    return bool(found)
 
 
 def _finish(hosts: Hosts, found: Migration, timeout: int) -> None:
@@ -63,6 +66,9 @@ def _finish(hosts: Hosts, found: Migration, timeout: int) -> None:
         verdict = keep_one_copy(route.link, migration, operator.notice)
         if verdict is Verdict.ARRIVED:
             keep_off_others(route, migration, hosts)
+            give_back(route.source, operator)
+        elif not undo_preparation(route.link.destination, migration, operator):
+            give_back(route.destination, operator)  # another admin has the journal, if there is one
         marks.forget(route.link, migration)
         operator.say(f"finished it: {whereabouts(migration, verdict)}")
 

@@ -57,7 +57,7 @@ def measure_capacity(inputs: PlanInputs, fleet_file: Path | None) -> Capacity:
         inventory = raw.parsed()
         if spec.ignore_stopped:
             inventory = replace(inventory, state=inventory.state.ignoring_stopped())
-        host = FleetHost(inventory.state.host.name, inventory.state)
+        host = FleetHost.of(inventory.state)
         fleet, inventories = Fleet((host,)), {host.name: inventory}
         remarks = [*raw.notices, *raw.host.unknown]
     notices += remarks

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 from vmplace.domain.macs import check_macs
@@ -23,6 +24,7 @@ from vmplace.notice import Notice
 from vmplace.phrases import listed, some_names
 from vmplace.planner.intent import Memberships, memberships_after
 from vmplace.planner.nofit.shortfall import Shortfall
+from vmplace.planner.plan import spanning_if_needed
 from vmplace.planner.request.naming import with_existing_names
 from vmplace.workflow.plan.cpus import veto_of_bases
 from vmplace.workflow.plan.definitions import is_on_connection
@@ -166,15 +168,17 @@ class HostPlanner:
     originals: Mapping[str, Element]  # the XML of each base and domain that the spec names
     move_others: bool = False
     memberships: Memberships | None = None  # of the whole fleet's rules
+    improve: bool = True  # VMs also move where that gives a better plan
 
     def bare(self, host: FleetHost, spec: Spec, nodes: Mapping[str, IdSet]) -> Plan | Shortfall:
         """Where the VMs go on this host, without the checks and notices of `finished`."""
+        moving_none = partial(spanning_if_needed, partial(plan_on, host, nodes=nodes), spec)
         if not host.state.domains:
-            return plan_on(host, spec, nodes)
+            return moving_none()
         inventory = self.inventories[host.name]
-        found = try_among(inventory, spec, may_make_way(inventory, self.move_others))
+        found = try_among(inventory, spec, may_make_way(inventory, self.move_others), self.improve)
         unsure = isinstance(found, Shortfall) and nodes and not found.found.proven
-        return plan_on(host, spec, nodes) if unsure else found
+        return moving_none() if unsure else found
 
     def finished(self, host: FleetHost, spec: Spec, nodes: Mapping[str, IdSet]) -> Plan | Shortfall:
         """The host's plan, with its devices checked, and with its records and notices."""

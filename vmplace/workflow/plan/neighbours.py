@@ -128,32 +128,37 @@ def finished_plan(
     return replace(plan, notices=(*plan.notices, *notices))
 
 
-def try_among(inventory: Inventory, spec: Spec, may_move: Sequence[VmRequest]) -> Plan | Shortfall:
+def try_among(
+    inventory: Inventory, spec: Spec, may_move: Sequence[VmRequest], improve: bool = True
+) -> Plan | Shortfall:
     """A plan in which as few as possible of `may_move` make way. No VM moves for its own copy.
 
     A copy has the place of its original, which keeps other VMs off it while the original stays.
+    With `improve`, VMs also move where that gives a better plan.
     """
     state = inventory.state
     if copies := copies_in_the_way(state, spec):
         others = [request for request in may_move if request.name not in copies]
-        found = _try(replace(inventory, state=state.without(copies)), spec, others)
+        found = _try(replace(inventory, state=state.without(copies)), spec, others, improve)
         if isinstance(found, Shortfall):
             return found
         if {vm.name for vm in found.vms if vm.kept}.issuperset(copies.values()):
             taken = (at for name in copies for at in state.by_name[name].placements)
             notices = (*found.notices, *copy_notices(copies))
             return replace(found, taken=(*found.taken, *taken), notices=notices)
-    return _try(inventory, spec, may_move)
+    return _try(inventory, spec, may_move, improve)
 
 
-def _try(inventory: Inventory, spec: Spec, may_move: Sequence[VmRequest]) -> Plan | Shortfall:
+def _try(
+    inventory: Inventory, spec: Spec, may_move: Sequence[VmRequest], improve: bool
+) -> Plan | Shortfall:
     state = inventory.state
     ours = (d for d in state.domains if d.holds_resources and d.stored.placed_by_vmplace)
     under_way = movable_requests(inventory, (d.name for d in ours if d.edits or _is_mixed(d)))
 
     def plan(spec: Spec) -> Plan | Shortfall:
         settled, spec, sure = with_choices(state, spec)
-        found = fewest_moves(settled, spec, may_move=may_move, improve=True, under_way=under_way)
+        found = fewest_moves(settled, spec, may_move=may_move, improve=improve, under_way=under_way)
         if isinstance(found, Shortfall):
             return replace(found, task=replace(found.task, best_choices=sure))
         return replace(found, proven=found.proven and sure)

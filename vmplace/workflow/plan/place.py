@@ -4,7 +4,9 @@ from collections.abc import Collection
 from dataclasses import replace
 
 from vmplace.capacity.policy import resolved
+from vmplace.errors import DrainedError
 from vmplace.inventory.source import RawInventory
+from vmplace.model.fleet import drained_error
 from vmplace.model.plan import Plan
 from vmplace.model.policy import HostPolicy
 from vmplace.model.request import Spec
@@ -38,4 +40,12 @@ def place(
             plan = make_plan(state, spec)
         plan = with_intent(plan, state, spec, {})
         plan = replace(plan, notices=(*plan.notices, *about_shutdown(plan, {})))
-    return replace(plan, notices=(*host.unknown, *plan.notices))
+    # The plan is made all the same, as `host-config` prepares a drained host for its own VMs.
+    drained = [error.as_notice()] if (error := refusal_if_drained(found, plan)) else []
+    return replace(plan, notices=(*host.unknown, *drained, *plan.notices))
+
+
+def refusal_if_drained(found: RawInventory, plan: Plan) -> DrainedError | None:
+    """The error for a plan that gives a drained host a VM that it does not have."""
+    new = any(vm.name not in found.guests for vm in plan.vms)
+    return drained_error(found.host.name) if new and found.policy and found.policy.drained else None
