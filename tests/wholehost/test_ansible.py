@@ -5,6 +5,7 @@ import time
 
 import pytest
 
+from tests.support.fenced import SETTLE
 from tests.support.placed import check_guest, planned
 from tests.support.playbooks import SITE, Controller, changed_tasks, check_metrics
 from tests.support.wholehost.operator import domains
@@ -12,6 +13,7 @@ from tests.support.wholehost.operator import domains
 pytestmark = pytest.mark.wholehost
 
 INSTALL, PLACE = "Install the host's configuration", "Place and start the VMs"
+UNITS = "Install the units of vmplace enforce"
 BOOT_ID = "cat /proc/sys/kernel/random/boot_id"
 
 
@@ -46,7 +48,7 @@ def test_a_site_takes_a_fresh_host_to_running_vms_and_keeps_it_there(
     site = [SITE / "site.yml", *staging, "-e", "prepare_reboot=true", "--diff"]
 
     first = run_through_a_reboot(controller, host, site)
-    assert changed_tasks(first) == [INSTALL, "Reboot", PLACE]
+    assert changed_tasks(first) == [UNITS, INSTALL, "Reboot", PLACE]
     assert "(pool, " not in first  # the boot made the pools
     assert "hugepages=0:32,1:32" in host.run("cat /proc/cmdline").stdout
     assert host.run("systemctl --failed --no-legend").stdout == ""
@@ -62,7 +64,7 @@ def test_a_site_takes_a_fresh_host_to_running_vms_and_keeps_it_there(
     assert changed_tasks(second) == [] and "has booted without" not in second, second
 
     pin = placements["db1"]["pins"][0]
-    host.run("virsh vcpupin db1 0 1")
+    host.run(f"virsh vcpupin db1 0 1; {SETTLE}")
     check = controller.run("ansible-playbook", *site, "--check")
     assert changed_tasks(check) == [PLACE]
     assert re.findall(r"^[-+]vCPU.*", check, re.M) == ["-vCPU 0: 1", f"+vCPU 0: {pin}"]

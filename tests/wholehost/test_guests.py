@@ -11,6 +11,7 @@ import pytest
 
 from tests.support.emulation import REMOVE_DOMAINS
 from tests.support.faults import AT_ONCE
+from tests.support.fenced import REMOVE_UNITS
 from tests.support.placed import check_guest, planned
 from tests.support.wholehost.operator import audit, domains, faults
 
@@ -27,7 +28,7 @@ def with_1_gib_mount(host):
         echo 3 >/proc/sys/vm/drop_caches
         mkdir /dev/pages; mount -t hugetlbfs -o pagesize=1G none /dev/pages; {restart}""")
     yield host
-    host.run(f"{REMOVE_DOMAINS}\numount /dev/pages; rmdir /dev/pages; {restart}")
+    host.run(f"{REMOVE_UNITS}\n{REMOVE_DOMAINS}\numount /dev/pages; rmdir /dev/pages; {restart}")
 
 
 def test_a_windows_guest_starts_confined_on_a_1_gib_page(with_1_gib_mount):
@@ -69,8 +70,7 @@ def test_a_domain_that_the_first_release_wrote_is_found_and_mended(host):
     host.run("vmplace apply spec.yaml --yes; virsh start old")
     check_guest(host, old)
     assert host.run("virsh domuuid old").stdout == uuid
-    [(finding, message)] = faults(audit(host)).items()  # this test's pool does not outlast a boot
-    assert finding == ("hugepage-node-shortfall", "old") and "after the next boot" in message
+    assert faults(audit(host)) == {}
 
 
 def test_a_page_size_without_a_mount_is_refused_before_any_change(host):

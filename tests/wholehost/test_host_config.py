@@ -4,6 +4,7 @@ import re
 
 import pytest
 
+from tests.support.fenced import POWER_BUTTON, check_fenced
 from tests.support.placed import check_guest, planned
 from tests.support.wholehost.machine import boot
 from tests.support.wholehost.operator import (
@@ -16,6 +17,7 @@ from tests.support.wholehost.operator import (
     settings,
     start_foreign,
 )
+from tests.support.wholehost.shell import WORK
 from vmplace.idset import parse_ids
 
 pytestmark = pytest.mark.wholehost
@@ -29,6 +31,19 @@ vms:
   - {name: big, vcpus: 2, memory: 1GiB, hugepages: 1G, nodes: 0}
   - {name: rt, vcpus: 2, memory: 64MiB, realtime: true, emulator: core, nodes: 1}
 """
+LASTING = "vms: [{name: db, vcpus: 2, memory: 64MiB, hugepages: 2M, nodes: 0, autostart: true}]"
+WITH_A_DEVICE = f"""<domain type='kvm'><name>nic</name><memory unit='MiB'>64</memory>
+  <vcpu cpuset='10-11'>1</vcpu>
+  <os><type arch='x86_64' machine='q35'>hvm</type></os><features><acpi/></features>
+  <devices>
+    <disk type='file'><source file='{WORK}/button.img'/><target dev='vda'/></disk>
+    <controller type='usb' model='none'/>
+    <hostdev mode='subsystem' type='pci' managed='yes'>
+      <source><address bus='0x41' slot='0' function='0'/></source><rom enabled='no'/>
+    </hostdev>
+  </devices>
+</domain>"""
+GUESTS = "/etc/default/libvirt-guests"
 
 
 def prepare(host, options, parts):
@@ -66,6 +81,30 @@ def test_a_boot_gives_1_gib_pages_and_isolates_a_real_time_guest(host, request):
     assert faults(audit(host)) == {}
 
 
+def reboot_with_only_the_units(host):
+    """One guest must come back fenced and on its pages, and one with a device must be shut down.
+
+    This shares a reboot that is due anyway, and takes away all that it adds.
+    """
+    host.write("lasting.yaml", LASTING)
+    host.write("nic.xml", WITH_A_DEVICE)
+    db = planned(host, "lasting.yaml")["db"]
+    host.run(f"""{POWER_BUTTON}
+        virsh 'define nic.xml; start nic'
+        vmplace apply lasting.yaml --allocate-hugepages --yes
+        cp -p {GUESTS} guests; echo ON_SHUTDOWN=suspend >>{GUESTS}""")
+    host.reboot(first="virsh destroy theirs")
+
+    assert "hugepages" not in host.run("cat /proc/cmdline").stdout
+    host.run("until virsh list --state-running --name | grep -qx db; do sleep 1; done")
+    check_guest(host, db)
+    check_fenced(host, "db")
+    assert host.run("tail -1 /var/log/libvirt/qemu/nic.log").stdout.endswith("reason=shutdown\n")
+    host.run(f"""
+        virsh 'destroy db; undefine nic'; vmplace rollback --yes; cp -p guests {GUESTS}
+        virsh allocpages 2M 0 --all""")
+
+
 def test_four_guests_from_a_fresh_host_and_back(host):
     start_foreign(host)
     host.run("update-grub")  # the image's first menu was not made by it
@@ -91,7 +130,7 @@ def test_four_guests_from_a_fresh_host_and_back(host):
         assert (settings(host), foreign_state(host)) == (prepared, theirs)
 
         follow(host, "Remove", DEBIAN_PARTS)
-        host.reboot()
+        reboot_with_only_the_units(host)
         assert sorted(files(host) ^ fresh_files) == []
         assert settings(host) == fresh_settings
     except BaseException:

@@ -43,6 +43,7 @@ def test_the_package_validates_applies_and_audits_and_leaves_its_journals(bare_h
         {APT} install ./{package.name}
         test "$(command -v vmplace)" = /usr/bin/vmplace
         test "$(vmplace --version)" = "vmplace, version {__version__}"
+        systemctl is-active vmplace-watch.path
         ls {MODULES}/cli/__pycache__/drain.*.pyc""")
 
     host.write("spec.yaml", SPEC)
@@ -54,13 +55,13 @@ def test_the_package_validates_applies_and_audits_and_leaves_its_journals(bare_h
     check_guest(host, json.loads(plan)["vms"][0]["placement"])
     report = audit(host)
     assert report["hosts"][0]["domains"] == ["wide"]
-    # This test's pool of huge pages does not outlast a boot.
-    assert faults(report).keys() == {("hugepage-node-shortfall", "wide")}, faults(report)
+    assert faults(report) == {}
 
     journals = host.run(JOURNALS).stdout
     assert journals
     host.run(f"{APT} purge vmplace; test ! -e /usr/bin/vmplace; test ! -e {MODULES}")
     assert host.run(JOURNALS).stdout == journals
+    assert host.run("find /etc/systemd -name '*vmplace*'; nproc").stdout.split() == ["12"]
     assert domains(host, "--state-running") == ["wide"]
 
 

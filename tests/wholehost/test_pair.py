@@ -9,6 +9,7 @@ from contextlib import contextmanager
 import pytest
 
 from tests.support.emulation import CHECKOUT
+from tests.support.fenced import check_fenced
 from tests.support.placed import check_guest, planned
 from tests.support.wholehost.machine import boot_second
 from tests.support.wholehost.operator import RESET, domains, faults
@@ -149,12 +150,15 @@ def test_default_guests_can_be_saved_and_migrate_encrypted(pair):
     assert len(names) == 4
     one.run(f"virsh managedsave {saved}; virsh start {saved}")
     assert one.run(f"virsh domstate --reason {saved}").stdout.strip() == "running (restored)"
+    check_fenced(one, *names)
 
+    two.run("vmplace enforce --install")
     with overheard(two) as heard:
         from_here("migrate", moved, "-c", one.uri, "--to", two.uri, "--allocate-hugepages", "--yes")
     check_encrypted(heard)
     assert domains(two) == domains(two, "--state-running") == [moved]
     assert domains(one) == [name for name in names if name != moved]
+    check_fenced(two, moved)
 
 
 def test_a_stopped_domain_goes_to_no_host_that_cannot_give_it_its_tsc(pair):

@@ -1,7 +1,8 @@
-"""A guest that boots Linux with real vfio-pci devices, on what the libvirt hook lends it."""
+"""A guest that boots Linux with real vfio-pci devices, on what the hook and `enforce` lend it."""
 
 import pytest
 
+from tests.support.fenced import SETTLE
 from tests.support.wholehost.machine import NIC, NVME
 from tests.support.wholehost.operator import audit, faults, follow
 from tests.support.wholehost.shell import WORK
@@ -74,7 +75,7 @@ def hooked(host):
 
 def lent(host):
     """The pages of each node, and the different sets of CPUs that the host's processes have."""
-    words = host.run(LENT).stdout.split()
+    words = host.run(SETTLE + LENT).stdout.split()
     return words[:2], set(words[2:])
 
 

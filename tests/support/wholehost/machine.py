@@ -47,9 +47,10 @@ _READY = "systemctl is-system-running --wait || true; udevadm settle -t 600; vir
 class WholeHost(Shell):
     """One emulated machine. Its disk keeps all changes until `boot` ends."""
 
-    def __init__(self, number, image, folder, link):
+    def __init__(self, number, image, folder, link, threads=2):
         super().__init__(f"host{number}", image, folder)
         self.number = number
+        self.threads = threads  # in each core
         self.link = link  # the UDP ports of 127.0.0.1 for its end of the link, and for the other
         self.process = None
         self._started = 0
@@ -88,12 +89,12 @@ class WholeHost(Shell):
             self.power_on()
             self._wait_until_ready()
 
-    def reboot(self):
+    def reboot(self, first=STOP_DOMAINS):
         """Shut down in order, and boot through GRUB again.
 
-        Guests are destroyed first: one without an OS would hold the shutdown up for minutes.
+        By default, guests are destroyed `first`, as one without an OS would hold the shutdown up.
         """
-        self.run(f"{STOP_DOMAINS}\nsync")
+        self.run(f"{first}\nsync")
         with suppress(LabError):  # the connection may end before the command does
             self.run("systemctl reboot")
         self.boot_after_shutdown(seconds=90)
@@ -148,7 +149,7 @@ class WholeHost(Shell):
         command += ["-machine", "q35,sata=off,smbus=off", "-nodefaults", "-display", "none"]
         # An emulated AMD CPU can run KVM. Xen panics on the emulated `monitor`.
         command += ["-cpu", "EPYC,+svm,+npt" + (",-monitor" if xen else "")]
-        command += ["-smp", "12,sockets=2,cores=3,threads=2"]
+        command += ["-smp", f"12,sockets=2,cores={6 // self.threads},threads={self.threads}"]
         command += numa_options(2, 6, 4096, lambda a, b: 21)
         command += [] if xen else _DEVICES.split()
         command += ["-uuid", f"00000000-1111-4222-8333-{self.number:012}"]
@@ -178,9 +179,9 @@ def _free_udp_ports():
 
 
 @contextmanager
-def _booted(number, built, link):
+def _booted(number, built, link, threads=2):
     with tempfile.TemporaryDirectory(prefix="vmplace-host-") as folder:
-        host = WholeHost(number, built, Path(folder), link)
+        host = WholeHost(number, built, Path(folder), link, threads)
         try:
             host.power_on()
             host.wait_for_boot()
@@ -196,8 +197,8 @@ def boot_second(first):
 
 
 @contextmanager
-def boot(kind="kvm", pair=False):
+def boot(kind="kvm", pair=False, threads=2):
     """A list of one fresh host, or with `pair` of two, with this checkout's vmplace in each."""
     with ExitStack() as stack:
-        first = stack.enter_context(_booted(1, image(kind), _free_udp_ports()))
+        first = stack.enter_context(_booted(1, image(kind), _free_udp_ports(), threads))
         yield [first, stack.enter_context(boot_second(first))] if pair else [first]

@@ -4,9 +4,11 @@ import json
 import re
 
 from tests.support.emulation import REMOVE_DOMAINS
+from tests.support.fenced import REMOVE_UNITS
 from tests.support.wholehost.shell import WORK
 
 RESET = f"""
+{REMOVE_UNITS}
 {REMOVE_DOMAINS}
 echo 0 | tee /sys/devices/system/node/node*/hugepages/*/nr_hugepages
 rm -rf /var/lib/vmplace {WORK}/*
