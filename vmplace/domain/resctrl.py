@@ -4,7 +4,7 @@ Both name a cache by the kernel's id. Those ids can skip numbers, and are not no
 """
 
 import copy
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from vmplace.arithmetic import grouped
 from vmplace.domain.edit import insert, remove
@@ -30,14 +30,31 @@ def follow_vcpus(root: Element, old: Placement, new: Placement, host: Host) -> N
         cpus = cpus_of_vcpus(new, vcpus, host)
         if not cpus or not entries:  # libvirt passes over vCPUs that do not exist
             continue
-        wanted, named = cache_ids_of(host, cpus), {_share(tune, e).cache_id for e in entries}
+        shares = [_share(tune, entry) for entry in entries]
         moved = cpus != cpus_of_vcpus(old, vcpus, host)
-        movable = all(_share(tune, entry).level == 3 for entry in entries)
-        if wanted is not None and movable:
-            if moved or not named <= wanted:
-                _reserve_in(tune, wanted)
-        elif moved:
-            raise _cannot_follow(tune, new.name, host, ids_known=wanted is not None)
+        if moved:
+            check_can_follow(new.name, shares, host)
+        wanted = cache_ids_of(host, cpus)
+        if not wanted or any(share.level != 3 for share in shares):
+            continue
+        if moved or any(share.cache_id not in wanted for share in shares):
+            _reserve_in(tune, wanted)
+
+
+def check_can_follow(name: str, shares: Iterable[CacheShare], host: Host) -> None:
+    """Refuse to move vCPUs whose reservations could not follow them on this host."""
+    for share in shares:
+        subject = f'cannot move "{name}": its <{share.tag}> names caches by the kernel\'s ids'
+        if share.level != 3:
+            raise UnsupportedError(
+                f"{subject}, and vmplace knows those only for L3 caches",
+                "remove its <cache> of another level, place the domain, and add that again",
+            ).about(name)
+        if not host.cache_ids:
+            raise UnsupportedError(
+                f"{subject}, and the description of {host.name} does not give those",
+                "describe the host with `vmplace probe -o FILE` or `virsh capabilities`",
+            ).about(name)
 
 
 def _tunes(root: Element) -> Iterator[Element]:
@@ -70,16 +87,3 @@ def _reserve_in(tune: Element, wanted: IdSet) -> None:
             if entry.getparent() is None:
                 insert(tune, entry)
     remove(entry for entries in spare for entry in entries)
-
-
-def _cannot_follow(tune: Element, name: str, host: Host, *, ids_known: bool) -> UnsupportedError:
-    subject = f'cannot move "{name}": its <{tune.tag!s}> names caches by the kernel\'s ids'
-    if ids_known:
-        return UnsupportedError(
-            f"{subject}, and vmplace knows those only for L3 caches",
-            "remove its <cache> of another level, place the domain, and add that again",
-        ).about(name)
-    return UnsupportedError(
-        f"{subject}, and the description of {host.name} does not give those",
-        "describe the host with `vmplace probe -o FILE` or `virsh capabilities`, or use --connect",
-    ).about(name)

@@ -5,6 +5,7 @@ from contextlib import suppress
 
 from vmplace.capacity.pages import start_commands
 from vmplace.domain.adopt import adopt
+from vmplace.domain.resctrl import check_can_follow
 from vmplace.errors import InputError, NotOursError, OnHoldError, UnchangeableError
 from vmplace.host.model import Host
 from vmplace.inventory.state import Inventory
@@ -38,6 +39,7 @@ def movable_request(inventory: Inventory, name: str, *, transient: bool = False)
         raise UnchangeableError(
             f'"{name}" is transient, so it has no definition to change', "define it"
         ).about(name)
+    check_can_follow(name, domain.stored.settings.cache_shares, state.host)
     request = as_it_is(state.host, domain.stored, domain.file)
     return adopt(inventory.definitions[name], request, domain.stored)
 

@@ -131,8 +131,12 @@ def test_a_domain_that_moves_keeps_its_policy_and_its_constraints(plan):
             "</cputune><q:commandline xmlns:q='http://libvirt.org/schemas/domain/qemu/1.0'>"
             "<q:arg value='-smp'/><q:arg value='24'/></q:commandline>",
         ),
+        (
+            "</cputune>",
+            "<cachetune vcpus='0'><cache id='0' level='3' size='1'/></cachetune></cputune>",
+        ),
     ],
-    ids=["managed", "not adoptable"],
+    ids=["managed", "not adoptable", "cache ids unknown"],
 )
 def test_domains_that_vmplace_must_leave_alone_never_move(plan, old, new):
     plan("epyc-9655", "vms: [{name: s, vcpus: 24, memory: 8GiB}]")
