@@ -10,3 +10,4 @@ MAX_SIZE_KIB = 2**42  # 4 PiB
 MAX_FILE_BYTES = 64 * 2**20  # XML, JSON and lscpu text
 MAX_SPEC_BYTES = 2 * 2**20
 MAX_NESTING = 32  # levels in a spec file
+RESIZE_SECONDS = 30  # that `apply --live` waits, by default, for a guest to take its new size

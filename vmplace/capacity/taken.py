@@ -168,7 +168,7 @@ def _charge_cores(free: FreeResources, domains: Sequence[ExistingDomain]) -> Non
             domain.name, host.cores_of(EMPTY.union(*(p.cpus for p in domain.placements)))
         )
         if not (stored := domain.stored.placement).dedicated_cpus:
-            free.add_load(host.cores_of(stored.cpus), len(stored.pins))
+            free.add_load(host.cores_of(stored.cpus), stored.vcpu_count)
         elif stored.shared_vcpus:
             free.add_load(host.cores_of(stored.pool_cpus), len(stored.shared_vcpus))
     pinned = {confined_cpus(host, at) for domain in domains for at in domain.placements}

@@ -12,6 +12,7 @@ from vmplace.cli.output import notice, say
 from vmplace.cli.recovery import recovering_terminal
 from vmplace.cli.sections import PlanCommand
 from vmplace.errors import UsageError, VmplaceError
+from vmplace.limits import RESIZE_SECONDS
 from vmplace.report.applyresult import fleet_result_json, result_json, result_of
 from vmplace.report.changes import proposal_report, run_notices, run_summary, step_line
 from vmplace.report.driftmetrics import drift_metrics
@@ -28,7 +29,15 @@ from vmplace.workflow.plan.planning import FleetPlan
 @fleet_option
 @click.option("--dry-run", is_flag=True, help="Show the changes, and make none.")
 @click.option("--check", is_flag=True, help="Like --dry-run, with status 1 if there is drift.")
-@click.option("--live", is_flag=True, help="Also repin the guests that are running.")
+@click.option("--live", is_flag=True, help="Also repin and resize the guests that are running.")
+@click.option(
+    "--timeout",
+    type=click.IntRange(0, 86400),
+    default=RESIZE_SECONDS,
+    show_default=True,
+    metavar="SECONDS",
+    help="How long --live waits for each guest to take or give back vCPUs and memory.",
+)
 @click.option(
     "--start", is_flag=True, help="Start the spec's VMs that are off, if vmplace created them."
 )
@@ -47,6 +56,7 @@ def command(
     fleet: Path | None,
     output_format: str,
     yes: bool,
+    timeout: int,
     **flags: bool,
 ) -> None:
     """Define new domains and update existing ones, all or nothing.
@@ -62,7 +72,7 @@ def command(
       vmplace apply --domain db --live     place a running guest anew
       vmplace apply plan.json --connect qemu+ssh://root@host/system --yes
     """
-    options = ApplyOptions(legacy_cmdline=inputs.legacy_cmdline, **flags)
+    options = ApplyOptions(legacy_cmdline=inputs.legacy_cmdline, timeout=timeout, **flags)
     if output_format == "prometheus" and fleet:
         raise UsageError("--format prometheus is for one host", "use --format json")
     if output_format == "prometheus" and not options.check:

@@ -7,6 +7,7 @@ from dataclasses import replace
 from vmplace.domain.edit import assign, clone, remove
 from vmplace.domain.fields import text_of
 from vmplace.domain.guestcpu import cell_mapping
+from vmplace.domain.headroom import VIRTIO_MEM
 from vmplace.domain.machine import machine_of
 from vmplace.domain.qemuargs import qemu_arguments
 from vmplace.domain.read import read_domain
@@ -39,15 +40,19 @@ def adopt(root: Element, request: VmRequest, domain: Domain | None = None) -> Vm
     """
     domain = domain or read_domain(root, request.domain or request.name)
     current, record = domain.placement, read_record(root)
-    if request.memory_kib == current.most_kib:  # as `export` and `<memory>` state virtio-mem
-        request = replace(request, memory_kib=None)
+    request = _with_headroom(request, current)
+    growing = current.grows_memory or request.max_memory_kib
+    if request.memory_kib == current.most_kib and not growing:
+        request = replace(request, memory_kib=None)  # as `export` and `<memory>` state virtio-mem
+    if request.max_vcpus:  # any vCPUs that are not plugged in become its headroom
+        current = replace(current, grows_vcpus=True)
     if record.realtime and "realtime" in request.forget:  # vmplace set these, so it lifts them
         current = replace(current, realtime_vcpus=EMPTY, locked=False)
         domain = replace(domain, placement=current)
     # With `far_memory`, the entry gives the cell without vCPUs, and `memory` is the rest.
     near = current.without_far_cells() if request.far_memory_kib else current
     cells_because = _why_cells_stay(root, near, keeps_pages=request.page_kib is None)
-    topology_because = _why_topology_stays(root)
+    topology_because = _why_topology_stays(root, current)
     if request.keep_topology:
         cells_because = topology_because = "to keep its topology (--keep-topology)"
         request = replace(request, migratable=record.migratable or None)  # its CPU must stay
@@ -56,7 +61,7 @@ def adopt(root: Element, request: VmRequest, domain: Domain | None = None) -> Vm
         name=domain.name,
         count=1,
         numbered=False,
-        vcpus=request.vcpus or len(current.pins),
+        vcpus=request.vcpus or current.vcpu_count,
         memory_kib=request.memory_kib or near.memory_kib,
         page_kib=_page_size(near) if request.page_kib is None else request.page_kib,
         iothreads=request.iothreads or len(current.iothreads),
@@ -101,6 +106,15 @@ def _content(element: Element) -> object:
     return element.tag, sorted(element.items()), text_of(element), children, controllers
 
 
+def _with_headroom(request: VmRequest, current: Placement) -> VmRequest:
+    """The request with the headroom that the domain has, unless it asks for other or forgets it."""
+    if current.grows_vcpus and not (request.max_vcpus or "max_vcpus" in request.forget):
+        request = replace(request, max_vcpus=len(current.pins))
+    if current.grows_memory and not (request.max_memory_kib or "max_memory" in request.forget):
+        request = replace(request, max_memory_kib=current.most_kib)
+    return request
+
+
 def _as_before(request: VmRequest, record: Record, current: Placement) -> VmRequest:
     """The request with what vmplace was asked for last time, unless the CPU policy changes."""
     if record.policy is None or request.cpus not in (None, record.policy):
@@ -130,8 +144,9 @@ def _page_size(current: Placement) -> int | None:
 
 
 def _why_cells_stay(root: Element, current: Placement, keeps_pages: bool) -> str | None:
+    own = root.findall(VIRTIO_MEM) if current.grows_memory else []
     for path, what in _CELL_USERS.items():
-        if root.find(path) is not None:
+        if any(element not in own for element in root.iterfind(path)):
             return what
     if cell_mapping(root) is None:
         return "cells that differ in memAccess or discard"
@@ -142,8 +157,8 @@ def _why_cells_stay(root: Element, current: Placement, keeps_pages: bool) -> str
     return None
 
 
-def _why_topology_stays(root: Element) -> str | None:
-    if root.xpath("vcpus/vcpu | vcpu[@current < .]"):
+def _why_topology_stays(root: Element, current: Placement) -> str | None:
+    if root.xpath("vcpus/vcpu | vcpu[@current < .]") and not current.grows_vcpus:
         return "hotpluggable vCPUs"
     machine = machine_of(root)
     if not machine.x86 and not machine.model.startswith("virt"):
@@ -173,11 +188,15 @@ def _unmet(
     """What the user asks for that this domain cannot take."""
     current, given = domain.placement, asked.devices
     keep = "leave its size out of the request, or resize it with `virsh edit` first"
-    if adopted.vcpus != len(current.pins) and (cells or topology):
-        yield f"its {len(current.pins)} vCPUs must stay, as it has {cells or topology}", keep
+    if fault := adopted.headroom_fault:
+        yield f"it {fault[0]}", fault[1]
+    if adopted.max_vcpus and current.shared_vcpus and "shared_vcpus" not in asked.forget:
+        yield "some of its vCPUs float, so it cannot have max_vcpus", "add forget: shared_vcpus"
+    if adopted.vcpus != current.vcpu_count and (cells or topology) and not adopted.max_vcpus:
+        yield f"its {current.vcpu_count} vCPUs must stay, as it has {cells or topology}", keep
     if asked.far_memory_kib and cells:
         yield f"its cells must stay, as it has {cells}", "leave far_memory out of its entry"
-    if adopted.memory_kib != current.memory_kib and cells:
+    if adopted.memory_kib != current.memory_kib and cells and not adopted.max_memory_kib:
         yield f"its {format_size(current.memory_kib)} must stay, as it has {cells}", keep
     if given.disks or given.networks or asked.base or set(given.hostdevs) - set(domain.hostdevs):
         yield "an existing domain keeps its devices", "add devices with `virsh edit` first"

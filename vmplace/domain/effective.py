@@ -35,7 +35,7 @@ def read_placement(root: Element) -> Placement:
     pinned = _pins(root, "vcpupin", "vcpu")
     pins = tuple(pinned.get(i, default) for i in range(count))
     one_to_one = len(set(pins)) > 1 and all(len(pin) == 1 for pin in pins)
-    shares = root.find("cputune/shares")
+    shares, record = root.find("cputune/shares"), read_record(root)
     return Placement(
         name=_name(root),
         pins=pins,
@@ -48,11 +48,13 @@ def read_placement(root: Element) -> Placement:
         realtime_vcpus=_realtime_vcpus(root, count),
         locked=root.find("memoryBacking/locked") is not None,
         preallocated=is_preallocated(root),
-        floating=read_record(root).policy == "shared" and not one_to_one,
+        floating=record.policy == "shared" and not one_to_one,
         automatic=auto_cpus or attribute(root, "numatune/memory", "placement") == "auto",
         shares=None if shares is None else number(shares),
         cache_passthrough=attribute(root, "cpu/cache", "mode") == "passthrough",
         device_cells=read_device_cells(root),
+        grows_vcpus=record.grows_vcpus,
+        grows_memory=record.grows_memory,
     )
 
 
@@ -178,7 +180,8 @@ def _memory_device(root: Element, device: Element, cell_nodes: IdSet) -> MemoryD
     mask, page = device.find("source/nodemask"), _size_at(device, "source/pagesize")
     nodes = EMPTY if mask is None else ids(mask, None)
     own_page = (_huge_or_none(root, page) or 0) if page else None
-    return MemoryDevice(present, size - present, EMPTY if nodes == cell_nodes else nodes, own_page)
+    own_nodes, block = EMPTY if nodes == cell_nodes else nodes, _size_at(device, "target/block")
+    return MemoryDevice(present, size - present, own_nodes, own_page, block)
 
 
 def _size_at(parent: Element, path: str) -> int:

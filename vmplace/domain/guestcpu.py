@@ -29,8 +29,8 @@ def needs_a_cell(root: Element) -> bool:
 
 
 def same_cells(old: Placement, new: Placement) -> bool:
-    """Whether the guest sees the same vCPUs and memory in each cell."""
-    before, after = ([(c.vcpus, c.memory_kib) for c in p.cells] for p in (old, new))
+    """Whether the guest has the same vCPUs and the same memory of its own in each cell."""
+    before, after = ([(c.vcpus, c.own_kib) for c in p.cells] for p in (old, new))
     return old.guest_numa == new.guest_numa and before == after
 
 
@@ -142,5 +142,5 @@ def _set_cells(root: Element, placement: Placement) -> None:
     mapping = cell_mapping(root) or {}
     remove(root.iterfind("cpu/numa"))
     for i, cell in enumerate(placement.cells if placement.guest_numa else ()):
-        vcpus, size = format_ids(cell.vcpus) or None, cell.memory_kib
+        vcpus, size = format_ids(cell.vcpus) or None, cell.own_kib
         add(ensure(root, "cpu/numa"), "cell", id=i, cpus=vcpus, memory=size, unit="KiB", **mapping)

@@ -13,13 +13,13 @@ from vmplace.xmlparse import Element
 
 def place_size(root: Element, old: Placement, new: Placement) -> None:
     """Write the total: `<memory>` counts once the cells are gone, and on Xen even with them."""
-    resized = new.memory_kib != old.memory_kib
+    resized = new.most_kib != old.most_kib
     stated = root.find("memory")
     stale = stated is None or size_kib(stated) != new.memory_kib
     if stale and new != old and root.find("devices/memory") is None:
         set_size(ensure(root, "memory"), new.memory_kib)
     if resized or (is_xen(root) and new.guest_numa and new != old):  # vNUMA bars ballooned starts
-        set_size(ensure(root, "currentMemory"), new.memory_kib)
+        set_size(ensure(root, "currentMemory"), new.most_kib)
 
 
 def bind_memory(root: Element, old: Placement, new: Placement) -> None:
@@ -71,7 +71,7 @@ def set_merging(root: Element, allowed: bool) -> None:
 
 def drop_balloon(root: Element, placement: Placement) -> None:
     """Give the guest all its memory for good. libvirt adds a balloon unless told not to."""
-    set_size(ensure(root, "currentMemory"), placement.memory_kib)
+    set_size(ensure(root, "currentMemory"), placement.most_kib)
     if attribute(root, "devices/memballoon", "model") != "none":
         remove(root.iterfind("devices/memballoon"))
         add(ensure(root, "devices"), "memballoon", model="none")

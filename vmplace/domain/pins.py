@@ -73,7 +73,7 @@ def _remap_queues(mapping: Element, threads: list[int]) -> None:
 def _pin(root: Element, placement: Placement) -> None:
     """Write the pins. A pool is one `cpuset` on `<vcpu>`, if no unpinned thread inherits it."""
     helpers = [placement.emulator, *placement.iothreads.values()]
-    pooled = placement.floating and len(set(placement.pins)) == 1 and all(helpers)
+    pooled = placement.floating and len(set(placement.counted_pins)) == 1 and all(helpers)
     vcpu = ensure(root, "vcpu")
     vcpu.text = str(len(placement.pins))
     assign(

@@ -34,6 +34,8 @@ class Record:
     iothreads: Literal["dedicated"] | None = None  # each I/O thread has a core of its own
     iothread_near: tuple[str, ...] = ()
     own_memfd: bool = False  # the user chose its memfd source, so vmplace leaves that alone
+    grows_vcpus: bool = False  # it has `max_vcpus`, so its unplugged vCPUs hold nothing
+    grows_memory: bool = False  # it has `max_memory`, so its virtio-mem devices are vmplace's
     # vmplace took `migratable='off'` out of its CPU, so `migratable: false` puts that back.
     savable_cpu: bool = field(default=False, compare=False)
     host_cpus: IdSet = field(default=EMPTY, compare=False)  # `Plan.chosen_cpus`
@@ -57,6 +59,8 @@ _RECORD = Attributes(
     memfd=flag("own_memfd"),
     cpu=flag("savable_cpu", "savable"),
     host_cpus=IDS,
+    grows_vcpus=flag(),
+    grows_memory=flag(),
 )
 
 
@@ -72,6 +76,8 @@ def record_of(vm: PlannedVm, *, created: bool) -> Record:
         asked.weight,
         iothreads="dedicated" if asked.dedicated_iothreads else None,
         iothread_near=asked.iothread_near if asked.dedicated_iothreads else (),
+        grows_vcpus=bool(asked.max_vcpus),
+        grows_memory=bool(asked.max_memory_kib),
     )
 
 

@@ -2,8 +2,8 @@
 
 from dataclasses import replace
 
-from vmplace.domain import guestcpu, memory
-from vmplace.domain.edit import assign, ensure, prune, remove, set_size
+from vmplace.domain import guestcpu, headroom, memory
+from vmplace.domain.edit import ensure, prune, remove, set_size
 from vmplace.domain.effective import is_xen, read_placement
 from vmplace.domain.fields import number, size_kib
 from vmplace.domain.pins import place_threads
@@ -22,9 +22,10 @@ def restore(root: Element, new: Placement, current_memory_kib: int | None, host:
     place_threads(root, old, new)
     resized = len(new.pins) != len(old.pins)  # then `place_threads` has plugged in every vCPU
     if new.disabled != (EMPTY if resized else old.disabled):
-        _plug(root, new)
+        headroom.plug_vcpus(root, new)
     memory.place_size(root, old, new)
     guestcpu.place_cpu(root, old, new)
+    headroom.write_devices(root, new)
     if not is_xen(root):
         remove(e for e in root.iterfind("numatune/memnode") if _is_gone(e, new))
         # numad may place the vCPUs of a guest whose memory is bound to fixed nodes.
@@ -42,14 +43,3 @@ def restore(root: Element, new: Placement, current_memory_kib: int | None, host:
 
 def _is_gone(memnode: Element, new: Placement) -> bool:
     return not new.guest_numa or number(memnode, "cellid") >= len(new.cells)
-
-
-def _plug(root: Element, new: Placement) -> None:
-    """`current` counts the vCPUs that are plugged in. `<vcpus>` may also say which they are."""
-    assign(ensure(root, "vcpu"), current=len(new.plugged) if new.disabled else None)
-    for vcpu in root.iterfind("vcpus/vcpu"):
-        unplugged = number(vcpu, "id") in new.disabled
-        if unplugged:
-            assign(vcpu, enabled="no", hotpluggable="yes", order=None)
-        else:
-            assign(vcpu, enabled="yes")

@@ -9,7 +9,7 @@ from functools import partial
 
 from lxml import etree
 
-from vmplace.domain import guestcpu, memory
+from vmplace.domain import guestcpu, headroom, memory
 from vmplace.domain.buses import plug_in_devices
 from vmplace.domain.devices import bind_disks
 from vmplace.domain.edit import clone
@@ -104,15 +104,18 @@ def _place(root: Element, vm: PlannedVm, plan: Plan) -> None:
         record = replace(record, own_memfd=has_own_memfd(root, before))
         _leave_record(root, record, vm, plan, moved=read_placement(root) != old)
         return
+    headroom.clear_devices(root, old, new)
     if old.guest_numa and (vm.request.existing.fixed_cells or guestcpu.needs_a_cell(root)):
         new = replace(new, guest_numa=True)
     source = choose_source(root, old, new, before, plan.host)
     record = replace(record, own_memfd=source == "memfd" and has_own_memfd(root, before))
     place_threads(root, old, new)
+    headroom.follow_vcpus_headroom(root, old, new)
     if record.iothreads and new.iothreads != old.iothreads:
         bind_disks(root, new.iothreads)
     memory.place_size(root, old, new)
     guestcpu.place_cpu(root, old, new)
+    headroom.write_devices(root, new)
     if not machine.xen:
         memory.bind_memory(root, old, new)
         memory.back_memory(root, old, new)
@@ -157,7 +160,7 @@ def _leave_record(root: Element, record: Record, vm: PlannedVm, plan: Plan, *, m
         host = plan.policy_record or host
     before = read_record(root)
     host_cpus = plan.chosen_cpus if moved and plan.chosen_cpus is not None else before.host_cpus
-    if moved or host or constraints != Constraints() or before.policy:
+    if moved or host or vm.placement.has_headroom or constraints != Constraints() or before.policy:
         write_record(root, replace(record, host_cpus=host_cpus or plan.chosen_cpus or EMPTY))
         write_intent(root, constraints, host)
 

@@ -32,9 +32,10 @@ LEDGER = Layout("fenced altered refused", altered=Layout("before values"))
 _PLACEMENT = Layout(
     "name pins cells guest_numa topology disabled emulator iothreads realtime_vcpus locked",
     "preallocated floating automatic shares cache_passthrough device_cells core_pins own_l3",
+    "grows_vcpus grows_memory",
     cells=Layout(
         "vcpus memory_kib nodes mode page_kib distances devices",
-        devices=Layout("memory_kib growth_kib nodes page_kib"),
+        devices=Layout("memory_kib growth_kib nodes page_kib block_kib"),
     ),
     topology=Layout("sockets dies clusters cores threads"),
 )
@@ -51,6 +52,7 @@ _REQUEST = Layout(
     "hold existing.stated existing.current_memory_kib",
     "far_memory_kib existing.far_demands",
     "migratable_choice=migratable",
+    "max_vcpus max_memory_kib",
     "shared_vcpus core_pins constraints.own_l3",
     # Earlier releases stored false where a spec left the key out, so that reads as the default.
     # `migratable_choice` has all three values, and wins.
@@ -91,8 +93,12 @@ PLAN = Layout(
 )
 
 _PINS = Layout("vcpus emulator iothreads nodes")
+_SIZE = Layout("vcpus device_kib other_kib pins")
 _CHANGES = Layout(
-    "pools definitions repins starts prunes autostarts holds policies units",
+    "pools definitions repins starts prunes autostarts holds policies units resizes",
+    resizes=Layout(
+        "name uuid run_id before after seconds taken online", before=_SIZE, after=_SIZE, taken=_SIZE
+    ),
     units=Layout("domains"),
     pools=Layout("node page_kib before after granted"),
     definitions=Layout("name uuid before wanted stored"),

@@ -37,6 +37,7 @@ from vmplace.hypervisor.notes import has_daemon
 from vmplace.hypervisor.overtaking import close_run
 from vmplace.hypervisor.pinning import Repin
 from vmplace.hypervisor.pools import Grow
+from vmplace.hypervisor.resizing import Resize
 from vmplace.hypervisor.running import Start
 from vmplace.hypervisor.steps import Step
 from vmplace.notice import Notice
@@ -62,13 +63,22 @@ class Changes:
     autostarts: tuple[Autostart, ...] = ()
     holds: tuple[Hold, ...] = ()
     policies: tuple[RecordPolicy, ...] = ()
+    resizes: tuple[Resize, ...] = ()
     units: tuple[InstallUnits, ...] = ()
 
     @property
     def steps(self) -> tuple[Step, ...]:
         """All of them, in the order in which they are made."""
         stored: tuple[Step, ...] = (*self.prunes, *self.definitions, *self.autostarts, *self.holds)
-        return (*self.policies, *self.pools, *self.units, *stored, *self.repins, *self.starts)
+        return (
+            *self.policies,
+            *self.pools,
+            *self.units,
+            *stored,
+            *self.repins,
+            *self.resizes,
+            *self.starts,
+        )
 
     def summary(self) -> str:
         """Such as `2 new domains, 2 starts`."""
@@ -83,6 +93,7 @@ class Changes:
             "new hold": sum(step.after for step in self.holds),
             "lifted hold": sum(not step.after for step in self.holds),
             "live move": len(self.repins),
+            "live resize": len(self.resizes),
             "start": len(self.starts),
         }
         counted = ", ".join(count_of(n, noun) for noun, n in counts.items() if n)

@@ -104,11 +104,11 @@ class Repin:
             acting_on(connection, self.uuid, f'move the running "{self.name}"') as domain,
         ):
             for vcpu, cpus in pins.vcpus.items():
-                domain.pinVcpu(vcpu, _cpu_map(cpus))  # always live, in every driver
+                domain.pinVcpu(vcpu, cpu_map(cpus))  # always live, in every driver
             if pins.emulator:
-                domain.pinEmulator(_cpu_map(pins.emulator), live)
+                domain.pinEmulator(cpu_map(pins.emulator), live)
             for thread, cpus in pins.iothreads.items():
-                domain.pinIOThread(thread, _cpu_map(cpus), live)
+                domain.pinIOThread(thread, cpu_map(cpus), live)
             if pins.nodes:
                 domain.setNumaParameters({"numa_nodeset": format_ids(pins.nodes)}, live)
 
@@ -152,7 +152,7 @@ def _observe(connection: Connection, guest: Guest) -> tuple[Pins, Pins]:
         real = _affinities(connection.raw.lookupByUUIDString(guest.uuid), guest.pid)
     online = online_cpus(connection)
     recorded = Pins(
-        {vcpu: pin or real.vcpus.get(vcpu, online) for vcpu, pin in enumerate(live.pins)},
+        {vcpu: live.pins[vcpu] or real.vcpus.get(vcpu, online) for vcpu in live.counted_vcpus},
         real.emulator and (live.emulator or real.emulator),
         {thread: live.iothreads.get(thread) or cpus for thread, cpus in real.iothreads.items()},
         live.memory_nodes,
@@ -174,5 +174,6 @@ def _affinities(domain: Any, pid: int | None) -> Pins:
     )
 
 
-def _cpu_map(cpus: IdSet) -> tuple[bool, ...]:
+def cpu_map(cpus: IdSet) -> tuple[bool, ...]:
+    """Host CPUs in the form that libvirt takes."""
     return tuple(cpu in cpus for cpu in range(max(cpus) + 1))

@@ -24,6 +24,7 @@ from vmplace.hypervisor.migration.marks import refuse_if_migrating
 from vmplace.hypervisor.overtaking import announce_run, withdraw_run
 from vmplace.hypervisor.pinning import Repin
 from vmplace.hypervisor.pools import Grow
+from vmplace.hypervisor.resizing import Resize
 from vmplace.hypervisor.running import Start
 from vmplace.hypervisor.steps import PreemptedError, Step, Undo
 from vmplace.notice import Notice
@@ -38,6 +39,7 @@ class Committed:
 
     entry: JournalFile
     notices: tuple[Notice, ...] = ()
+    resizes: tuple[Resize, ...] = ()  # each with what its guest really took
 
 
 def rollback_command(connection: Connection, entry: JournalFile) -> str:
@@ -77,6 +79,8 @@ def commit(
             # Apart from `do`, so that if it fails, the undo knows what libvirt stored.
             if isinstance(step, Define) and (lost := step.read_back()):
                 notices.append(lost)
+            if isinstance(step, Resize):
+                notices.append(step.outcome())
             progress(step)
 
     with _signals_held() as stop_if_signalled:
@@ -96,7 +100,7 @@ def commit(
             starts = tuple(replace(start, paused=False) for start in done.starts)
             entry.write(replace(journal, changes=replace(done, starts=starts)))
             if not starts:
-                return Committed(entry.become("applied"), tuple(notices))
+                return Committed(entry.become("applied"), tuple(notices), done.resizes)
         except BaseException as error:
             # A step that failed may have taken effect. One that was preempted has not.
             tried = steps[: reached - 1 if isinstance(error, PreemptedError) else reached]
@@ -104,7 +108,7 @@ def commit(
             if isinstance(error, VmplaceError):
                 raise error.reworded(f"{error.message}\n{result}") from error
             raise
-        return Committed(_let_run(connection, entry, starts), tuple(notices))
+        return Committed(_let_run(connection, entry, starts), tuple(notices), done.resizes)
 
 
 def _spare_migrating(connection: Connection, command: str, changes: Changes) -> None:
@@ -137,6 +141,7 @@ def _changes(steps: Sequence[Step]) -> Changes:
         tuple(step for step in steps if isinstance(step, Autostart)),
         tuple(step for step in steps if isinstance(step, Hold)),
         tuple(step for step in steps if isinstance(step, RecordPolicy)),
+        tuple(step for step in steps if isinstance(step, Resize)),
         tuple(step for step in steps if isinstance(step, InstallUnits)),
     )
 

@@ -140,6 +140,14 @@ def _after_live(old: Placement, new: Placement, memory_moves: bool) -> Placement
     cells = old.cells
     if memory_moves and new.memory_nodes:
         cells = (replace(cells[0], nodes=new.memory_nodes),)
+    if new.grows_memory and _same_but_for_requests(old, new):
+        cells = tuple(
+            replace(cell, memory_kib=wanted.memory_kib, devices=wanted.devices)
+            for cell, wanted in zip(cells, new.cells, strict=True)
+        )
+    same_vcpus = [c.vcpus for c in old.cells] == [c.vcpus for c in new.cells]
+    if new.grows_vcpus and same_vcpus and old.topology == new.topology:
+        old = replace(old, disabled=new.disabled, grows_vcpus=True)
     return replace(
         old,
         pins=tuple(pin or present for pin, present in zip(new.pins, old.pins, strict=True)),
@@ -148,6 +156,18 @@ def _after_live(old: Placement, new: Placement, memory_moves: bool) -> Placement
         cells=cells,
         floating=new.floating,
     )
+
+
+def _same_but_for_requests(old: Placement, new: Placement) -> bool:
+    """Whether a guest has the planned memory devices, on the planned nodes and pages."""
+
+    def layout(at: Placement) -> list[object]:
+        return [
+            (d.cell, d.device, d.memory_kib + d.growth_kib, d.nodes, d.mode, d.huge)
+            for d in at.demands
+        ]
+
+    return layout(old) == layout(new) and Aspect.PAGE_SIZE not in _differing(old, new)
 
 
 def _differing(old: Placement, new: Placement) -> list[Aspect]:

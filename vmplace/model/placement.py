@@ -73,6 +73,12 @@ class MemoryDevice:
     growth_kib: int = 0  # what a virtio-mem device can add to that
     nodes: IdSet = EMPTY  # the host nodes that it is bound to, if they are not its cell's
     page_kib: int | None = None  # its own huge page size, 0 for ordinary pages, or None: its cell's
+    block_kib: int = field(default=0, compare=False)  # in which virtio-mem grows; 0 for a DIMM
+
+    @property
+    def most_kib(self) -> int:
+        """Its size when it is full."""
+        return self.memory_kib + self.growth_kib
 
 
 class MemoryDemand(NamedTuple):
@@ -119,6 +125,12 @@ class Cell:
         """Its memory once every virtio-mem device is full."""
         return self.memory_kib + sum(device.growth_kib for device in self.devices)
 
+    def with_plugged(self, index: int, kib: int) -> "Cell":
+        """The cell with this much memory in one of its virtio-mem devices."""
+        devices, old = list(self.devices), self.devices[index]
+        devices[index] = replace(old, memory_kib=kib, growth_kib=old.most_kib - kib)
+        return replace(self, memory_kib=self.memory_kib + kib - old.memory_kib, devices=(*devices,))
+
     def demands(self, number: int) -> Iterator[MemoryDemand]:
         """What the cell of this number asks of the host: its own memory, then each device's."""
         yield MemoryDemand(self.own_kib, 0, self.nodes, self.mode, self.page_kib, number)
@@ -153,6 +165,40 @@ class Placement:
     # Those of `pins` that give vCPUs all the threads of a core of their own. See `on`.
     core_pins: tuple[IdSet, ...] = field(default=(), compare=False)
     own_l3: bool = field(default=False, compare=False)  # no other VM may run in its L3 groups
+    # Its headroom, by vmplace's record: whether it has `max_vcpus`, and whether `max_memory`.
+    grows_vcpus: bool = field(default=False, compare=False)
+    grows_memory: bool = field(default=False, compare=False)
+
+    def __post_init__(self) -> None:
+        """A spare vCPU has no pin here, whatever the XML says, as it holds no CPU."""
+        if spare := self.spare_vcpus:
+            pins = tuple(EMPTY if vcpu in spare else pin for vcpu, pin in enumerate(self.pins))
+            object.__setattr__(self, "pins", pins)
+
+    @property
+    def has_headroom(self) -> bool:
+        """Whether `apply --live` may change its vCPUs or its memory while it runs."""
+        return self.grows_vcpus or self.grows_memory
+
+    @property
+    def spare_vcpus(self) -> IdSet:
+        """The vCPUs that `max_vcpus` adds, and that are not plugged in."""
+        return self.disabled if self.grows_vcpus else EMPTY
+
+    @property
+    def counted_vcpus(self) -> list[int]:
+        """The vCPUs that need a place: all but the spare ones."""
+        return self.plugged if self.grows_vcpus else list(range(len(self.pins)))
+
+    @property
+    def counted_pins(self) -> list[IdSet]:
+        """The pins of those vCPUs."""
+        return [self.pins[vcpu] for vcpu in self.counted_vcpus]
+
+    @property
+    def vcpu_count(self) -> int:
+        """The number of those vCPUs, which is `vcpus` in a spec."""
+        return len(self.pins) - len(self.spare_vcpus)
 
     @property
     def memory_kib(self) -> int:
@@ -242,7 +288,7 @@ class Placement:
         Beside one-to-one pins, a wider pin is a pool. So is the only pin of a guest that is told
         of no siblings.
         """
-        users = Counter(self.pins)
+        users = Counter(self.counted_pins)
         is_pool = len(users) == 1 and self.seen_topology.threads == 1
         if self.floating or is_pool or any(len(pin) == 1 for pin in users):
             return []

@@ -11,7 +11,7 @@ from vmplace.model.devices import Devices
 from vmplace.model.placement import MemoryMode, Placement
 from vmplace.model.stated import Stated
 from vmplace.phrases import count_of
-from vmplace.units import MIB
+from vmplace.units import MIB, format_size
 
 CpuPolicy = Literal["dedicated", "one-per-core", "shared", "auto"]
 EmulatorPolicy = Literal["host", "sibling", "core"]
@@ -27,6 +27,7 @@ REMEMBERED_KEYS = (
     *("apart", "together", "realtime", "migratable", "emulator", "weight", "iothreads"),
     "shared_vcpus",
     "far_memory",
+    *("max_vcpus", "max_memory"),
 )
 
 
@@ -67,6 +68,8 @@ class VmRequest:
     vcpus: int | None = None
     memory_kib: int | None = None
     far_memory_kib: int = 0  # a further cell, on the nearest node without CPUs
+    max_vcpus: int = 0  # how far it can grow while it runs; 0: not at all
+    max_memory_kib: int = 0  # likewise
     # The sizes that are given as `max`, which are None and become all that fits.
     max_sizes: tuple[str, ...] = field(default=(), compare=False)
 
@@ -160,6 +163,41 @@ class VmRequest:
         if len(self.shared_vcpus) == self.vcpus:
             return "has all its vCPUs in shared_vcpus", "write cpus: shared instead"
         return None
+
+    @property
+    def headroom_fault(self) -> tuple[str, str] | None:
+        """The problem and the hint, if `max_vcpus` or `max_memory` does not go with the rest."""
+        most, most_kib, vcpus, kib = (
+            self.max_vcpus,
+            self.max_memory_kib,
+            self.vcpus,
+            self.memory_kib,
+        )
+        if not (most or most_kib):
+            return None
+        key, raise_it = "max_vcpus" if most else "max_memory", "which takes a restart of the guest"
+        faults = {
+            (
+                f"has {vcpus} vCPUs, above its max_vcpus of {most}",
+                f"lower vcpus, or raise max_vcpus, {raise_it}",
+            ): most and vcpus and vcpus > most,
+            (
+                f"has {format_size(kib or 0)}, above its max_memory of {format_size(most_kib)}",
+                f"lower memory, or raise max_memory, {raise_it}",
+            ): most_kib and kib and kib > most_kib,
+            (
+                "is realtime, and QEMU cannot add to locked memory",
+                "drop max_memory; max_vcpus works for a real-time VM",
+            ): most_kib and self.realtime,
+            (
+                f"has {key}, but with cpus: auto numad places it only as it starts",
+                "give it cpus: shared",
+            ): self.cpus == "auto",
+            (f"has both {key} and far_memory", "drop one of the two"): self.far_memory_kib,
+            ("has both max_vcpus and shared_vcpus", "drop one of the two"): most
+            and self.shared_vcpus,
+        }
+        return next((fault for fault, found in faults.items() if found), None)
 
     def names(self, count: int) -> list[str]:
         """The names of the VMs, if the entry has `count` of them."""

@@ -1,6 +1,7 @@
 """Domains that are not planned: those whose placement a spec states, and those on hold."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 
 from vmplace.errors import InputError, OnHoldError
 from vmplace.model.placement import Cell, Placement
@@ -14,6 +15,7 @@ class Stated:
     placement: Placement | None = None  # None: wherever it is
     current_memory_kib: int | None = None  # what its balloon leaves it at a start; None is all
     autostart: bool | None = None
+    max_memory_kib: int | None = None  # the domain must have this, as its devices are not stated
 
     def laid_over(self, now: Placement) -> Placement:
         """A domain's placement with the stated parts replaced. A spec has no keys for the rest."""
@@ -21,7 +23,7 @@ class Stated:
             return now
         cells = wanted.cells
         if len(cells) == len(now.cells):
-            cells = tuple(map(_over, cells, now.cells))
+            cells = tuple(map(partial(_over, grows=now.grows_memory), cells, now.cells))
         return replace(
             now,
             pins=wanted.pins,
@@ -36,8 +38,15 @@ class Stated:
         )
 
 
-def _over(stated: Cell, now: Cell) -> Cell:
-    """A stated cell with its present distances and devices. A spec states virtio-mem as full."""
+def _over(stated: Cell, now: Cell, grows: bool) -> Cell:
+    """A stated cell with its present distances and devices.
+
+    A spec states virtio-mem as full, unless the VM `grows` by `max_memory`.
+    """
+    if [device.block_kib > 0 for device in now.devices] == [True] and grows:
+        device, kib = now.devices[0], stated.memory_kib - now.own_kib
+        if 0 <= kib <= device.most_kib and kib % device.block_kib == 0:
+            now = now.with_plugged(0, kib)
     kib = now.memory_kib if stated.memory_kib == now.most_kib else stated.memory_kib
     return replace(stated, memory_kib=kib, distances=now.distances, devices=now.devices)
 

@@ -18,6 +18,7 @@ from vmplace.notice import Notice
 from vmplace.phrases import count_of, listed, name_list, named
 from vmplace.planner.guest.explain import Case, concessions, reasons
 from vmplace.planner.guest.far import far_concessions, with_far_memory
+from vmplace.planner.guest.headroom import headroom_reasons, with_headroom
 from vmplace.planner.guest.hypervisor import suit_hypervisor
 from vmplace.planner.guest.threads import with_scheduling, with_threads
 from vmplace.planner.guest.topology import dedicated_guest, shared_guest
@@ -40,14 +41,14 @@ def assemble(task: Task, found: Arrangement) -> Plan:
     planned = []
     for name, vm in found.vms.items():
         alloc = found.allocations[name]
-        placement = _placement(vm, alloc, pools, task.hypervisor)
+        placement = with_headroom(vm, _placement(vm, alloc, pools, task.hypervisor), before.host)
         fewest = demands[name].fewest if vm.dedicated else Score()
         case = case_of(vm, alloc, placement, fewest, name in found.stayed)
         request = replace(vm.request, memory_kib=vm.memory_kib or alloc.memory_kib)
+        request = replace(request, existing=vm.existing) if vm.existing else request
         kept = _stays(request.current, placement, task.hypervisor)
-        planned.append(
-            PlannedVm(request, vm.policy, placement, reasons(case), concessions(case), kept)
-        )
+        why = (*reasons(case), *headroom_reasons(vm, placement))
+        planned.append(PlannedVm(request, vm.policy, placement, why, concessions(case), kept))
     at_bound = (
         arranged.cost_of(name) <= demand.bound
         and not any(far_concessions(found.vms[name], found.allocations[name], before.host))
@@ -167,7 +168,7 @@ def _about_others(
 ) -> Iterator[Notice]:
     """Notices of what the other domains do that the plan cannot prevent."""
     owned = EMPTY.union(*(vm.placement.dedicated_cpus for vm in vms))
-    unpinned = list({p.name: 0 for p in others if p.cpus & owned or not all(p.pins)})
+    unpinned = list({p.name: 0 for p in others if p.cpus & owned or not all(p.counted_pins)})
     if owned and unpinned:
         names = listed([f'"{name}"' for name in unpinned])
         text = (

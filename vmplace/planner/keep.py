@@ -141,7 +141,7 @@ def _iothread_cores(
 
 
 def _same_size(vm: ResolvedVm, current: Placement) -> bool:
-    return (vm.vcpus, vm.memory_kib) == (len(current.pins), current.memory_kib)
+    return (vm.vcpus, vm.memory_kib) == (len(current.pins), current.memory_kib) and not vm.grows
 
 
 def _allowed(vm: ResolvedVm, free: FreeResources, groups: Sequence[Group], at: list[Core]) -> bool:

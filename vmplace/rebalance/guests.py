@@ -51,7 +51,7 @@ def left_alone(domain: Domain, layout: PoolLayout) -> str | None:
         "numad places it": placement.automatic,
         "it is told of its NUMA cells": len(placement.cells) > 1,
         "it has real-time vCPUs": bool(placement.realtime_vcpus),
-        "its vCPUs have unlike pins": len(set(placement.pins)) > 1,
+        "its vCPUs have unlike pins": len(set(placement.counted_pins)) > 1,
         "its memory is interleaved": placement.cells[0].mode == "interleave",
         "it runs on no pool's CPUs": not _cpus(placement, layout) & layout.cpus_of(everywhere),
         "its memory is on nodes without a pool": (

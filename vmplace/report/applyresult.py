@@ -16,6 +16,7 @@ from vmplace.hypervisor.definitions import Define
 from vmplace.hypervisor.hostrecord import RecordPolicy
 from vmplace.hypervisor.journal import JournalFile
 from vmplace.hypervisor.pinning import Repin
+from vmplace.hypervisor.resizing import Resize
 from vmplace.idset import format_ids
 from vmplace.model.diff import PINS, Aspect, Diff, When
 from vmplace.notice import Notice
@@ -32,10 +33,11 @@ LIVE, NEXT_START, NEXT_BOOT = When.LIVE.value, When.NEXT_START.value, "next host
 class Change:
     """One thing that differs from the plan. `before` and `after` hold no secrets.
 
-    The kinds of change are `pool`, `define`, `redefine`, `repin`, `start`, `autostart`, `hold`,
-    `prune`, `units` for those of `enforce`, `policy` where only the host's record changes, and
-    `recover` for an earlier run that was killed. What is pending is a `restart`, `kernel`
-    arguments, or with `--check` but no `--live`, a `repin`.
+    The kinds of change are `pool`, `define`, `redefine`, `repin`, `resize`, `start`, `autostart`,
+    `hold`, `prune`, `units` for those of `enforce`, `policy` where only the host's record changes,
+    and `recover` for an earlier run that was killed. What is pending is a `restart`, `kernel`
+    arguments, or with `--check` but no `--live`, a `repin` or a `resize`. Once a `resize` is made,
+    its `after` is what the guest really has.
     """
 
     kind: str
@@ -66,11 +68,15 @@ def result_of(host: HostRun) -> ApplyResult:
     if (proposal := host.proposal) is None:
         return ApplyResult(changed=bool(recovered), changes=recovered)
     done, committed = host.stage == "done", host.committed
+    resizes = committed.resizes if committed else ()
+    if resizes:
+        proposal = replace(proposal, changes=replace(proposal.changes, resizes=resizes))
     proposed = (*map(_recovery, proposal.unfinished), *changes_of(proposal))
     changes = (*recovered, *(replace(change, made=done) for change in proposed))
+    declined = any(step.taken and step.taken.vcpus != step.after.vcpus for step in resizes)
     return ApplyResult(
         changed=bool(recovered if host.stage == "waiting" else changes),
-        drift=bool(proposal.stray_pins) if done else proposal.drift,
+        drift=bool(proposal.stray_pins or declined) if done else proposal.drift,
         changes=changes,
         pending=tuple(pending_of(proposal)),
         unmade=proposal.unmade,
@@ -150,6 +156,7 @@ def changes_of(proposal: Proposal) -> Iterator[Change]:
         yield Change("hold", hold.name, text, LIVE, f"hold: {old}", f"hold: {new}")
     for repin in changes.repins:
         yield from _moves(repin)
+    yield from map(_resize, changes.resizes)
     starting = [start.name for start in changes.starts]
     definitions = [_definition(step, step.name in starting) for step in changes.definitions]
     yield from (change for change in definitions if change.when == LIVE)
@@ -163,10 +170,11 @@ def changes_of(proposal: Proposal) -> Iterator[Change]:
 
 def pending_of(proposal: Proposal) -> Iterator[Change]:
     """What still differs once the steps are made."""
-    for move in (move for repin in proposal.stray_pins for move in _moves(repin)):
+    moves = (move for repin in proposal.stray_pins for move in _moves(repin))
+    for move in (*moves, *map(_resize, proposal.stray_sizes)):
         text = f"{move.description} (--live sets it now)"
         yield replace(move, description=text, when=NEXT_START)
-    stray = {repin.name for repin in proposal.stray_pins}
+    stray = {s.name for s in proposal.stray_pins} | {s.name for s in proposal.stray_sizes}
     for name, rest in proposal.waiting.items():
         if rest := rest.without(*rest.at(When.LIVE)) if name in stray else rest:
             text = f"runs on with its present {', '.join(_lacking(rest))}"
@@ -201,6 +209,13 @@ def _device_changes(step: Define) -> Iterator[str]:
     old, new = map(host_resources, roots)
     for verb, these, others in (("remove", old, new), ("add", new, old)):
         yield from (f"{verb} the {r.kind.value} {r.name}" for r in these if r not in others)
+
+
+def _resize(step: Resize) -> Change:
+    before, after = str(step.before), str(step.taken or step.after)
+    return Change(
+        "resize", step.name, f"resize it from {before} to {step.after}", LIVE, before, after
+    )
 
 
 def _moves(repin: Repin) -> Iterator[Change]:

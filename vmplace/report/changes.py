@@ -14,6 +14,7 @@ from vmplace.hypervisor.journal import JournalFile
 from vmplace.hypervisor.lifetime import Autostart, Prune
 from vmplace.hypervisor.pinning import Repin
 from vmplace.hypervisor.pools import Grow
+from vmplace.hypervisor.resizing import Resize
 from vmplace.hypervisor.running import Start
 from vmplace.hypervisor.steps import Step
 from vmplace.phrases import count_of, name_list
@@ -33,6 +34,7 @@ _DONE = {
     InstallUnits: "installed",
     Define: "defined",
     Repin: "repinned",
+    Resize: "asked for the new size of",
     Start: "started",
 }
 _STATES = {
@@ -117,6 +119,8 @@ def _check_summary(proposal: Proposal) -> str:
         found.append(f"apply would make {_summary(proposal)}")
     if proposal.stray_pins:
         found.append(f"--live would repin {name_list(r.name for r in proposal.stray_pins)}")
+    if proposal.stray_sizes:
+        found.append(f"--live would resize {name_list(r.name for r in proposal.stray_sizes)}")
     return f"drift: {'; '.join(found)}" if found else _idle_summary(proposal)
 
 
@@ -153,6 +157,7 @@ def _content(entry: JournalFile) -> tuple[str, str]:
         changes.autostarts,
         changes.holds,
         changes.repins,
+        changes.resizes,
         changes.starts,
     )
     names = list(dict.fromkeys(step.name for kind in steps for step in kind))

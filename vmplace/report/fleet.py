@@ -27,7 +27,7 @@ def host_rows(planned: FleetPlan) -> list[tuple[str, int, str, str]]:
     return [
         (
             name,
-            sum(len(vm.placement.pins) for vm in plan.vms),
+            sum(vm.placement.vcpu_count for vm in plan.vms),
             format_size(sum(vm.placement.memory_kib for vm in plan.vms)),
             name_list(vm.name for vm in plan.vms),
         )

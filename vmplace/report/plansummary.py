@@ -17,7 +17,7 @@ def summary(plan: Plan) -> str:
     """What is planned on which host, in one line."""
     policies = Counter(vm.policy for vm in plan.vms)
     kinds = ", ".join(f"{n} {p}" if len(policies) > 1 else p for p, n in policies.items())
-    vcpus = sum(len(vm.placement.pins) for vm in plan.vms)
+    vcpus = sum(vm.placement.vcpu_count for vm in plan.vms)
     memory = sum(vm.placement.memory_kib for vm in plan.vms)
     parts = [f"{count_of(vcpus, 'vCPU')} and {format_size(memory)} in all"]
     if kept := sum(vm.kept for vm in plan.vms):

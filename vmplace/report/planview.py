@@ -103,7 +103,7 @@ def _shape(vm: PlannedVm) -> tuple[str, ...]:
     }
     return (
         ", ".join((vm.policy, *filter(notes.get, notes))),
-        str(len(placement.pins)),
+        str(placement.vcpu_count),
         format_size(placement.memory_kib),
         ",".join(format_exact(kib) if kib else "default" for kib in pages) or "-",
     )

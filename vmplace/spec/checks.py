@@ -100,6 +100,16 @@ def _contradictions(vm: VmRequest) -> Iterator[tuple[str, str]]:
     if vm.count != 1 and any(options.mac for options in vm.devices.network_options):
         yield "is several VMs, which cannot share a mac", "give each an entry, or leave mac out"
     yield from _of_memory(vm)
+    yield from _of_headroom(vm)
+
+
+def _of_headroom(vm: VmRequest) -> Iterator[tuple[str, str]]:
+    if vm.max_vcpus and not (vm.vcpus or vm.domain):
+        yield "has max_vcpus and no number of vCPUs to start with", "add vcpus, as a number"
+    if vm.max_memory_kib and not (vm.memory_kib or vm.domain):
+        yield "has max_memory and no memory to start with", "add memory, as a size"
+    if fault := vm.headroom_fault:
+        yield fault
 
 
 def _of_memory(vm: VmRequest) -> Iterator[tuple[str, str]]:
@@ -110,7 +120,8 @@ def _of_memory(vm: VmRequest) -> Iterator[tuple[str, str]]:
             f"has far_memory, but memory_mode: {vm.memory_mode} cannot keep a cell on its own node",
             "drop memory_mode, or make it strict or preferred",
         )
-    for key, kib in (("memory", vm.memory_kib), ("far_memory", vm.far_memory_kib)):
+    sizes = vm.memory_kib, vm.far_memory_kib, vm.max_memory_kib
+    for key, kib in zip(("memory", "far_memory", "max_memory"), sizes, strict=True):
         if kib and vm.page_kib and kib % vm.page_kib:
             page = format_size(vm.page_kib)
             yield (

@@ -15,7 +15,8 @@ from vmplace.spec.checks import HARDWARE, check_entry, check_request, check_spec
 Values = Mapping[str, Any]  # by the name of the field that each sets
 
 # An existing domain takes these from no default: it keeps its size and its devices.
-_NEW_ONLY = {"vcpus", "memory_kib", "far_memory_kib", *HARDWARE, *vars(Devices())}
+_SIZES = ("vcpus", "memory_kib", "far_memory_kib", "max_vcpus", "max_memory_kib")
+_NEW_ONLY = {*_SIZES, *HARDWARE, *vars(Devices())}
 _DEFAULTS = vars(VmRequest("")) | vars(Constraints())
 
 OPTIONS = "the command line"  # the source of the layer that options make

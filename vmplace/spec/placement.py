@@ -23,7 +23,8 @@ from vmplace.spec.kinds import (
 from vmplace.units import format_size, parse_size
 
 KEEP = "keep"
-_BESIDE = ("domain", "placement", "vcpus", "memory_kib", "autostart", "hold")
+_SIZES = ("vcpus", "memory_kib", "max_vcpus", "max_memory_kib")
+_BESIDE = ("domain", "placement", *_SIZES, "autostart", "hold")
 
 
 def _cpus_or_any(text: str) -> IdSet:
@@ -96,15 +97,16 @@ def stated_by(values: Mapping[str, Any], where: str) -> Stated:
         problem, hint = first
         raise InvalidSpecError(f"{where}: {problem}", hint)
     keys, domain, autostart = values["placement"], values["domain"], values.get("autostart")
+    most_kib = values.get("max_memory_kib")
     if keys == KEEP:
         return Stated(domain, autostart=autostart)
-    placement = _placement(keys, values["vcpus"], values["memory_kib"])
+    placement = _placement(keys, values.get("max_vcpus", values["vcpus"]), values["memory_kib"])
     if problem := next(_contradictions(keys, placement, values), ""):
         raise InvalidSpecError(
             f'{where}: the placement of "{domain}" {problem}',
             "make the two agree, or remove placement to have vmplace place the domain",
         ).about(domain)
-    return Stated(domain, placement, keys.get("current_memory"), autostart)
+    return Stated(domain, placement, keys.get("current_memory"), autostart, most_kib)
 
 
 def _misuses(values: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
@@ -116,11 +118,11 @@ def _misuses(values: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
     if any(key not in _BESIDE for key in values):
         yield (
             "an entry with placement is not planned, so it takes no other keys than vcpus, memory, "
-            "autostart and hold",
+            "max_vcpus, max_memory, autostart and hold",
             "remove the others, or remove placement to have vmplace place the domain",
         )
     sizes = values.keys() & {"vcpus", "memory_kib"}
-    if values["placement"] == KEEP and sizes:
+    if values["placement"] == KEEP and values.keys() & _SIZES:
         yield "placement: keep also keeps the size", "remove vcpus and memory"
     if values["placement"] != KEEP and len(sizes) < 2:
         yield "placement needs the domain's size", "add vcpus and memory, as `vmplace export` does"
@@ -145,8 +147,11 @@ def _placement(keys: Mapping[str, Any], vcpus: int, memory_kib: int) -> Placemen
 def _contradictions(
     keys: Mapping[str, Any], at: Placement, values: Mapping[str, Any]
 ) -> Iterator[str]:
-    vcpus, memory_kib = values["vcpus"], values["memory_kib"]
-    size = f"the entry has vcpus: {vcpus}"
+    key, memory_kib = "max_vcpus" if "max_vcpus" in values else "vcpus", values["memory_kib"]
+    vcpus = values[key]
+    size = f"the entry has {key}: {vcpus}"
+    if key == "max_vcpus" and len(at.plugged) != values["vcpus"]:
+        yield f"leaves {len(at.plugged)} vCPUs plugged in, and the entry has {values['vcpus']}"
     if {"pins", "pool"} <= keys.keys():
         yield "has both pins and pool"
     if len(at.pins) != vcpus:

@@ -56,12 +56,12 @@ def spec_text(
 def stated_keys(domain: Domain) -> dict[str, object]:
     """The keys that state a domain's size and placement. `spec.placement` reads them."""
     at, current = domain.placement, domain.current_memory_kib
-    pool = at.pins[0] if len(set(at.pins)) == 1 and len(at.pins[0]) != 1 else None
+    pool = at.pins[0] if len(set(at.counted_pins)) == 1 and len(at.pins[0]) != 1 else None
     alike = len({(cell.nodes, cell.mode, cell.page_kib) for cell in at.cells}) == 1
     cells = [
         {
             "vcpus": _ids(c.vcpus),
-            "memory": size_text(c.most_kib),
+            "memory": size_text(c.memory_kib if at.grows_memory else c.most_kib),
             **({} if alike else _backing(c)),
         }
         for c in at.cells
@@ -78,7 +78,13 @@ def stated_keys(domain: Domain) -> dict[str, object]:
         "current_memory": size_text(current) if current and current != at.memory_kib else None,
         "numad": at.automatic or None,
     }
-    return {"vcpus": len(at.pins), "memory": size_text(at.most_kib), "placement": placement}
+    return {
+        "vcpus": at.vcpu_count,
+        **({"max_vcpus": len(at.pins)} if at.grows_vcpus else {}),
+        "memory": size_text(at.memory_kib if at.grows_memory else at.most_kib),
+        **({"max_memory": size_text(at.most_kib)} if at.grows_memory else {}),
+        "placement": placement,
+    }
 
 
 def _backing(cell: Cell) -> dict[str, object]:

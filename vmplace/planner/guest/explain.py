@@ -234,13 +234,13 @@ def _pool(case: Case) -> Iterator[Concession]:
         )
     if len({core.kind for core in case.host.cores_of(cpus)}) > 1:
         yield Concession("its pool has both fast and slow cores", ("mixed-core-types",))
-    if len(cpus) < len(placement.pins):
+    if len(cpus) < placement.vcpu_count:
         yield Concession(f"has more vCPUs than the {count_of(len(cpus), 'CPU')} of its pool")
     if len(case.alloc.nodes) > 1:
         yield Concession(f"spans {len(case.alloc.nodes)} nodes", ("guest-numa-mismatch",))
     if len({core.socket for core in case.host.cores_of(cpus)}) > 1:
         yield Concession("its pool spans sockets", ("socket-straddle",))
-    told_of_cells = placement.guest_numa and not case.vm.far_nodes
+    told_of_cells = placement.guest_numa and not (case.vm.far_nodes or placement.grows_memory)
     if told_of_cells or placement.seen_topology.threads > 1:
         text = "it keeps cells or siblings that floating vCPUs do not have"
         yield Concession(text, ("guest-numa-mismatch", "smt-sibling-mismatch"))

@@ -263,7 +263,7 @@ def _owns_caches(
     request = vm.request
     if request.domain and request.current and not request.current.cache_passthrough:
         return False
-    if request.migratable or host.arch != "x86_64" or topology is None:
+    if request.migratable or request.max_vcpus or host.arch != "x86_64" or topology is None:
         return False
     kept = request.domain and may_keep_caches(host, cpus, topology)
     return bool(kept) or can_pass_caches(host, cpus, topology)

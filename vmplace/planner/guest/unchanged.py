@@ -57,9 +57,9 @@ def _nodes_of(cells: tuple[Cell, ...], planned: Placement) -> list[IdSet]:
 
 def untruths(host: Host, placement: Placement) -> Iterator[Concession]:
     """What a dedicated guest is still told that is not true of its new place."""
-    cpus = [placement.own_cpus.get(vcpu, min(pin)) for vcpu, pin in enumerate(placement.pins)]
-    cores, topology = [host.core_of[cpu] for cpu in cpus], placement.seen_topology
-    homes = [host.nodes_of(cpus[vcpu] for vcpu in cell.vcpus) for cell in placement.cells]
+    cpus = {v: placement.own_cpus.get(v, min(placement.pins[v])) for v in placement.counted_vcpus}
+    cores, topology = {v: host.core_of[cpu] for v, cpu in cpus.items()}, placement.seen_topology
+    homes = [host.nodes_of(cpus[v] for v in cell.vcpus if v in cpus) for cell in placement.cells]
     for number, nodes in enumerate(homes if len(homes) > 1 else ()):
         if len(nodes) > 1:
             text = f"its cell {number} spans {named('node', nodes)}, as no one node has room"
@@ -74,12 +74,12 @@ def untruths(host: Host, placement: Placement) -> Iterator[Concession]:
     if found := next(untrue, None):
         text = "it is told a distance of {2} between cells {0} and {1}, which is {3} here"
         yield Concession(text.format(*found), ("guest-numa-mismatch",))
-    sockets = {(vcpu // topology.socket_vcpus, core.socket) for vcpu, core in enumerate(cores)}
+    sockets = {(vcpu // topology.socket_vcpus, core.socket) for vcpu, core in cores.items()}
     if len(sockets) > topology.sockets:
         yield Concession("a socket of the guest spans sockets of the host")
-    dies = {(vcpu // topology.die_vcpus, core.l3) for vcpu, core in enumerate(cores)}
+    dies = {(vcpu // topology.die_vcpus, core.l3) for vcpu, core in cores.items()}
     if topology.dies > 1 and len(dies) > topology.sockets * topology.dies:
         yield Concession("a die of the guest spans L3 groups", ("guest-l3-mismatch",))
-    if placement.cache_passthrough and not can_pass_caches(host, cpus, topology):
+    if placement.cache_passthrough and not can_pass_caches(host, [*cpus.values()], topology):
         text = "it keeps the host's description of caches, which does not fit its cores here"
         yield Concession(text, ("guest-l3-mismatch",))

@@ -60,7 +60,7 @@ def displaced(task: Task, leaving: Collection[str], rank: Mapping[str, int]) -> 
 def _why_not_there(vm: ResolvedVm, free: FreeResources) -> str:
     current, host = vm.present, free.host
     assert current is not None
-    if (vm.vcpus, vm.memory_kib) != (len(current.pins), current.memory_kib):
+    if vm.grows or (vm.vcpus, vm.memory_kib) != (len(current.pins), current.memory_kib):
         return "its size changes"
     if not vm.dedicated:
         return "its pool no longer meets its request" if current.floating else "it has no pool yet"

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from vmplace.host.model import cpus_of
 from vmplace.model.diff import memory_obstacle
+from vmplace.model.placement import Placement
 from vmplace.model.plan import Plan, PlannedVm
 from vmplace.model.state import HostState
 from vmplace.notice import Notice
@@ -72,7 +73,7 @@ def _untouched(attempt: Attempt, others: Collection[str]) -> set[str]:
 
 def _why(vm: PlannedVm, reasons: Mapping[str, Notice], stayed: Collection[str]) -> Iterator[Notice]:
     now, new = vm.request.current, vm.placement
-    if now is None:
+    if now is None or _is_only_resized(now, new):
         return
     if (now.pins, now.memory_nodes) == (new.pins, new.memory_nodes):
         if vm.makes_way and vm.name in stayed:
@@ -91,6 +92,13 @@ def _why(vm: PlannedVm, reasons: Mapping[str, Notice], stayed: Collection[str]) 
         if gained := new.pool_cpus - now.pool_cpus:
             text = f"its pool grows by {named('CPU', gained)}, which no VM owns"
             yield Notice("pool-grows", text)
+
+
+def _is_only_resized(now: Placement, new: Placement) -> bool:
+    """Whether a guest gets another size within its headroom, and the rest of it stays."""
+    resized = (now.disabled, now.memory_kib) != (new.disabled, new.memory_kib)
+    stays = all(a == b for a, b in zip(now.pins, new.pins, strict=False) if a and b)
+    return new.has_headroom and resized and stays and now.memory_nodes == new.memory_nodes
 
 
 def _about_others(vms: Collection[PlannedVm]) -> Iterator[Notice]:

@@ -37,7 +37,7 @@ def with_far_demands(request: VmRequest, host: Host) -> VmRequest:
     if not far or request.current is None or whole_far_nodes(request, host):
         return request
     at = request.current
-    if (request.vcpus, request.memory_kib) != (len(at.pins), at.memory_kib):
+    if (request.vcpus, request.memory_kib) != (at.vcpu_count, at.memory_kib):
         raise UnsupportedError(
             f'"{request.name}" cannot be resized, as some of its memory is on nodes without CPUs',
             "leave its size out, or add forget: far_memory to move that memory to its vCPUs' nodes",

@@ -80,7 +80,7 @@ def member(
     request = entry.request.changed(name=name, count=1, numbered=False, current=current)
     vm = replace(entry, request=request, unit=unit)
     if now := vm.present:
-        return vm.resized(vm.vcpus or len(now.pins), vm.memory_kib or now.memory_kib)
+        return vm.resized(vm.vcpus or now.vcpu_count, vm.memory_kib or now.memory_kib)
     return vm
 
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from enum import Enum, auto
 from functools import cached_property
 from itertools import cycle, islice
+from math import gcd
 from operator import attrgetter
 from typing import NamedTuple
 
@@ -21,7 +22,7 @@ from vmplace.idset import EMPTY, IdSet, format_ids
 from vmplace.limits import MAX_VCPUS
 from vmplace.model.placement import Cell, Placement
 from vmplace.model.plan import Score
-from vmplace.model.request import NO_HUGE_PAGES, CpuPolicy, VmRequest
+from vmplace.model.request import NO_HUGE_PAGES, CpuPolicy, Existing, VmRequest
 from vmplace.phrases import count_of
 from vmplace.planner.request import demands
 from vmplace.planner.request.demands import Extra
@@ -80,6 +81,10 @@ class ResolvedVm:
     guest_threads: int = 0  # the vCPUs that a core runs at once, where that is more than its CPUs
     extras: tuple[Extra, ...] = ()  # its memory that the search does not place
     far_nodes: IdSet = EMPTY  # the nodes that may hold its far memory
+    # For a VM that exists and has headroom; `request.headroom` explains these.
+    existing: Existing | None = None  # as its entry gave it, with the spare vCPUs
+    frame: Placement | None = None
+    grows: bool = False  # it gets more vCPUs or memory within its frame
 
     @property
     def name(self) -> str:
@@ -209,7 +214,14 @@ class ResolvedVm:
     def likeness(self) -> object:
         """A value that is equal for VMs that ask for the same, and so could swap places."""
         request, asked = self.request, self.request.constraints
-        size = self.vcpus, self.memory_kib, self.policy, self.pages, self.helper_cores
+        size = (
+            self.vcpus,
+            request.max_vcpus,
+            self.memory_kib,
+            self.policy,
+            self.pages,
+            self.helper_cores,
+        )
         where = self.confinement, self.memory_nodes, self.affinities, self.iothread_nodes
         style = request.shared_vcpus, request.shared_vcpus and request.weight, self.own_l3
         return size, where, style, request.realtime, asked.largest_l3, asked.max_nodes
@@ -225,6 +237,12 @@ class ResolvedVm:
     def may_span(self, nodes: int) -> bool:
         """Whether it may be on this many nodes."""
         return nodes <= (self.request.constraints.max_nodes or nodes)
+
+    @property
+    def least_nodes(self) -> int:
+        """The nodes that it must be on. The cells of a guest that grows cannot leave theirs."""
+        now = self.request.current if self.grows else None
+        return len(now.memory_nodes) if now and now.memory_nodes == self.cpu_nodes else 1
 
     def device_steps(
         self, nodes: Collection[int], sockets: Collection[int], fewest: Score | None = None
@@ -302,6 +320,11 @@ def resolve(
         request = replace(request, per="node")
     if hypervisor == "xen":
         request = _for_xen(request)
+    if (request.max_vcpus or request.max_memory_kib) and host.arch != "x86_64":
+        raise UnsupportedError(
+            f'"{request.name}" has max_vcpus or max_memory, which vmplace supports only on x86-64',
+            "leave those out, and resize it with a restart",
+        ).about(request.name)
     request = demands.with_far_demands(request, host)
     kind = request.constraints.core_kind
     if kind and all(core.kind != kind for core in host.cores):
@@ -344,6 +367,7 @@ def _for_xen(request: VmRequest) -> VmRequest:
         f"more than {XEN_VCPUS} vCPUs": not request.domain and (request.vcpus or 0) > XEN_VCPUS,
         "huge pages": request.page_kib,
         "far_memory": request.far_memory_kib,
+        "max_vcpus or max_memory": request.max_vcpus or request.max_memory_kib,
         "I/O threads": request.iothreads,
         "real-time scheduling": request.realtime,
         "placement by numad": request.cpus == "auto",
@@ -417,7 +441,8 @@ def _pages(vm: ResolvedVm, host: Host, hypervisor: Hypervisor) -> tuple[int, ...
         return (demands.main_page(vm.adopted, request.existing.far_demands, host),)
     if size is None:
         usual = host.usual_page_kib if vm.dedicated and hypervisor != "xen" else ()
-        return tuple(kib for kib in usual if vm.memory_kib % kib == 0) or (NO_HUGE_PAGES,)
+        whole = gcd(vm.memory_kib, request.max_memory_kib)
+        return tuple(kib for kib in usual if whole % kib == 0) or (NO_HUGE_PAGES,)
     if size != NO_HUGE_PAGES:
         check_page_size(host, request.name, size)
         on_these = (d.memory_kib for d in demands.planned_demands(request) if d.page_kib == size)

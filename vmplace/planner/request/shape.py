@@ -46,6 +46,8 @@ def _densest(vm: ResolvedVm, host_threads: int, arch: str) -> Shape:
     if vm.request.existing.fixed_topology and current:
         threads = current.topology.threads if current.topology else 1
         most = 1 if vm.policy == "one-per-core" else vm.guest_threads or host_threads
+        if vm.frame and threads == 1 and not vm.request.keep_topology:
+            return Shape(1, most)  # as below, where an odd number of vCPUs hides the siblings
         return Shape(threads, min(threads, most))
     if vm.policy == "one-per-core":
         return Shape(1, 1)
@@ -55,7 +57,7 @@ def _densest(vm: ResolvedVm, host_threads: int, arch: str) -> Shape:
         whole = (
             len({v // threads for v in c.vcpus}) * threads == len(c.vcpus) for c in vm.fixed_cells
         )
-        if vm.vcpus % threads == 0 and all(whole):
+        if vm.vcpus % threads == vm.request.max_vcpus % threads == 0 and all(whole):
             return Shape(threads, threads)
     return Shape(1, host_threads)
 

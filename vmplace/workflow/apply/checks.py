@@ -13,6 +13,7 @@ from vmplace.hypervisor.connection import Connection
 from vmplace.hypervisor.images import Images
 from vmplace.hypervisor.journal import journals_of
 from vmplace.hypervisor.pools import Grow
+from vmplace.limits import RESIZE_SECONDS
 from vmplace.model.plan import Plan
 from vmplace.model.saving import shutdown_notices
 from vmplace.model.state import HostState
@@ -29,13 +30,14 @@ from vmplace.workflow.apply.targets import Target
 class ApplyOptions:
     """What apply may do besides storing definitions."""
 
-    live: bool = False  # repin running guests
+    live: bool = False  # repin running guests, and resize those that have headroom
     start: bool = False  # start the VMs that are off, if vmplace created them
     allocate_hugepages: bool = False
     prune: bool = False  # undefine the VMs that the spec made and no longer lists
     legacy_cmdline: bool | None = None  # for the kernel arguments it shows; None is by the kernel
     check: bool = False  # also look for threads that are off their pins, without `live`
     dry_run: bool = False
+    timeout: int = RESIZE_SECONDS  # for a running guest to take or give back what it is asked to
 
     @property
     def previews(self) -> bool:

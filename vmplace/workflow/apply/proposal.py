@@ -17,6 +17,7 @@ from vmplace.hypervisor.inventory import Guest, list_guests, read_host
 from vmplace.hypervisor.journal import Changes, JournalFile, Journals
 from vmplace.hypervisor.lifetime import Autostart
 from vmplace.hypervisor.pinning import Repin
+from vmplace.hypervisor.resizing import Resize, plan_resize, unanswered
 from vmplace.hypervisor.running import Start
 from vmplace.hypervisor.steps import Step
 from vmplace.hypervisor.transaction import Committed, commit
@@ -56,12 +57,13 @@ class Proposal:
     unfinished: tuple[JournalFile, ...] = ()  # in a preview: those that a real run would recover
     pruning: Pruning = Pruning()  # noqa: RUF009 (it is frozen)
     targets: tuple[Target, ...] = ()
+    stray_sizes: tuple[Resize, ...] = ()  # like `stray_pins`: the resizes that --live would add
     enforced: bool = False  # afterwards, `vmplace enforce` keeps the host as planned
 
     @property
     def drift(self) -> bool:
         """Whether there is something to change, with the options as they are or with --live."""
-        return bool(self.changes.steps or self.stray_pins or self.unfinished)
+        return bool(self.changes.steps or self.stray_pins or self.stray_sizes or self.unfinished)
 
 
 def plan_and_propose(
@@ -93,17 +95,20 @@ def _propose(
     looking = options.live or options.check
     repins = tuple(_repins(connection, raw, state, plan, targets)) if looking else ()
     units, unenforced = unit_steps(connection, state, plan, targets, cleared.growth)
+    resizes = tuple(_resizes(connection, raw, targets, options.timeout)) if looking else ()
     changes = Changes(
         units=units,
         pools=tuple(cleared.growth),
         definitions=tuple(_define(t, raw.guests.get(t.name)) for t in defined.values()),
         repins=repins if options.live else (),
+        resizes=resizes if options.live else (),
         starts=tuple(Start(t.name, t.domain.uuid or "", paused=True) for t in cleared.starting),
         prunes=pruning.steps,
         autostarts=tuple(filter(None, map(_autostart, targets))),
         holds=tuple(hold_steps(state, plan, defined)),
     )
-    check_holds(targets, {s.name for s in changes.repins} | {s.name for s in changes.autostarts})
+    touching: tuple[Step, ...] = (*changes.repins, *changes.resizes, *changes.autostarts)
+    check_holds(targets, {step.name for step in touching})
     if not options.check:  # a check reports the drift, whether or not it can be put back
         check_stated(state, plan, targets)
     if changes.steps or plan.policy_changed:
@@ -123,12 +128,14 @@ def _propose(
             *unenforced,
             *_left_behind(plan, state, options),
             *_of_other_specs(plan, targets),
+            *_unanswered(raw, targets, changes),
         ),
         unmade=(*cleared.unmade, *pruning.unmade),
         pruning=pruning,
         enforced=bool(units or host.enforced) and (plan.policy_record or state.policy).enforce,
         targets=tuple(targets),
         stray_pins=() if options.live else repins,
+        stray_sizes=() if options.live else resizes,
     )
 
 
@@ -192,6 +199,23 @@ def _repins(
     running = (target for target in targets if target.running)
     yield from filter(None, (repin_of(connection, raw.guests[t.name], t) for t in running))
     yield from stated_repins(connection, state, plan, raw.guests)
+
+
+def _resizes(
+    connection: Connection, raw: RawInventory, targets: Sequence[Target], seconds: int
+) -> Iterator[Resize]:
+    """The steps that give running guests as much of their planned size as they can take now."""
+    for target in targets:
+        if (at := target.running_as(live=True)) and at.has_headroom:
+            yield from filter(None, [plan_resize(connection, raw.guests[target.name], at, seconds)])
+
+
+def _unanswered(raw: RawInventory, targets: Sequence[Target], changes: Changes) -> Iterator[Notice]:
+    """A notice for each guest that has not yet done what an earlier apply asked of it."""
+    asked_anew = {step.name for step in changes.resizes}
+    for target in targets:
+        if target.running and target.vm.placement.grows_memory and target.name not in asked_anew:
+            yield from filter(None, [unanswered(raw.guests[target.name])])
 
 
 def _boot_arguments(plan: Plan, host: Host, legacy: bool | None) -> tuple[str, ...]:

@@ -128,4 +128,4 @@ def _shape(request: VmRequest, host: Host) -> object:
     assert at is not None
     cells = [(cell.vcpus, cell.memory_kib, page_size(host, cell)) for cell in at.cells]
     vcpus = at.seen_topology, at.realtime_vcpus, request.shared_vcpus, request.core_pins
-    return cells, at.guest_numa, vcpus, set(at.iothreads), at.locked
+    return cells, at.guest_numa, vcpus, at.spare_vcpus, set(at.iothreads), at.locked

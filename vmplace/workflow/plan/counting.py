@@ -133,7 +133,7 @@ def _restarted(inventory: Inventory) -> list[VmRequest]:
         except InputError:  # vmplace may not change it, but it needs room all the same
             at = domain.placement
             policy = present_policy(inventory.state.host, at)
-            own = VmRequest(domain.name, vcpus=len(at.pins), memory_kib=at.memory_kib, cpus=policy)
+            own = VmRequest(domain.name, vcpus=at.vcpu_count, memory_kib=at.memory_kib, cpus=policy)
         anew = own.changed(domain=None, existing=Existing(), memberships=())
         far_nodes, demands = inventory.state.host.far_nodes, domain.stored.placement.demands
         far_kib = sum(d.memory_kib for d in demands if d.nodes and d.nodes <= far_nodes)

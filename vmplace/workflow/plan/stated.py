@@ -79,7 +79,7 @@ class Statements:
         at = self._wanted(name)
         current = now.current_memory_kib or now.placement.memory_kib
         ballooned = current != min(stated.current_memory_kib or at.memory_kib, at.memory_kib)
-        return ballooned or at != now.placement
+        return ballooned or at != now.placement or stated.max_memory_kib not in (None, at.most_kib)
 
     def _strays(self, name: str) -> bool:
         """Whether its autostart is not as stated, or it does not run as it is defined."""
@@ -98,6 +98,9 @@ class Statements:
                     f'the spec puts "{name}" on {named(kind, absent)}, which {host.name} lacks'
                 )
                 raise InvalidSpecError(message, _OTHERWISE)
+        if self.stated[name].max_memory_kib not in (None, wanted.most_kib):
+            message = f'"{name}" has another max_memory than the spec, which only a plan can change'
+            raise InvalidSpecError(message, _OTHERWISE).about(name)
         root = clone(self.present.definitions[name])
         restore(root, wanted, self.stated[name].current_memory_kib, host)
         if missed := diff(read_domain(root, name).placement, wanted).changes:
@@ -123,7 +126,7 @@ class Statements:
         domain = self._domain(name)
         request = VmRequest.of(
             name,
-            vcpus=len(at.pins),
+            vcpus=at.vcpu_count,
             memory_kib=at.memory_kib,
             domain=domain.file or name,
             file=domain.file,
