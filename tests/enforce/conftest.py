@@ -43,6 +43,8 @@ def machine(request, tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", f"{tmp_path}/bin:{os.environ['PATH']}")
     monkeypatch.setattr("vmplace.hypervisor.enforcement.THIS_MACHINE", made.root)
     monkeypatch.setattr("vmplace.workflow.enforcing._SYSTEM", "test:///default")
+    # A checkout may belong to anyone, or be in /tmp.
+    monkeypatch.setattr("vmplace.enforce.units._open_to_others", lambda: iter(()))
     monkeypatch.setattr("os.geteuid", lambda: 0)
     return made
 

@@ -16,13 +16,7 @@ from vmplace.workflow.enforcing import unsavable
 pytestmark = pytest.mark.libvirt
 
 UNITS = "etc/systemd/system"
-
-
-@pytest.fixture(autouse=True)
-def any_checkout(request, monkeypatch):
-    """A checkout may belong to anyone, or be in /tmp."""
-    if "others" not in request.node.name:
-        monkeypatch.setattr(units, "_open_to_others", lambda: iter(()))
+OPEN_TO_OTHERS = units._open_to_others  # the `machine` fixture turns this check off
 
 
 def test_removing_the_units_leaves_the_host_as_it_was(machine, enforce):
@@ -68,6 +62,7 @@ def test_an_edited_unit_is_renewed_and_a_masked_one_is_refused(machine, enforce,
 
 
 def test_code_that_others_can_change_is_not_left_to_run_as_root(machine, vmplace, monkeypatch):
+    monkeypatch.setattr(units, "_open_to_others", OPEN_TO_OTHERS)
     machine.root.chmod(0o777)
     monkeypatch.setenv("PYTHONPATH", str(machine.root))
     assert Code("unsupported") in vmplace("enforce", "--install", status=2).stderr

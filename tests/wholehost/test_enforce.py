@@ -108,7 +108,8 @@ def test_ten_guests_that_start_at_once_are_all_fenced():
         host.run("""
             vmplace apply spec.yaml --yes
             virsh list --all --name | xargs -P10 -I@ virsh start @ --paused""")
-        assert len(names := domains(host, "--state-paused")) == 10
+        names = domains(host, "--state-paused")
+        assert len(names) == 10
         check_fenced(host, *names)
         fences = json.loads(host.run("vmplace enforce --check --format json").stdout)["fences"]
         assert sorted(int(fence["cpus"]) for fence in fences) == [1, 2, 3, 4, 5, 7, 8, 9, 10, 11]
