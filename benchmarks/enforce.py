@@ -43,7 +43,9 @@ def lay_out(root: Path, guests: int) -> None:
     for number in range(500):
         machine.interrupt(number, str(number % 256))
     machine.write({f"{ROOT}/cgroup.threads": "\n".join(map(str, KERNEL_THREADS))})
-    machine.write({f"proc/{n}/stat": f"{n} (migration/0) S 2 0 0 0 -1 69238848" for n in KERNEL_THREADS})
+    machine.write(
+        {f"proc/{n}/stat": f"{n} (migration/0) S 2 0 0 0 -1 69238848" for n in KERNEL_THREADS}
+    )
 
 
 def main() -> bool:

@@ -47,6 +47,8 @@ def state_of(*texts, host=HOST, **policy):
             ),
             "1,3,33,35",
         ),
+        (own(pins=("1,33", "1,33"), threads=2), "1,33"),
+        (own(pins=("8-15", "8-15", 1, 33)), "1,33"),
         (xml("db"), None),
         (pool_xml("db", "1", extra=placed("shared")), None),
     ],
@@ -123,6 +125,20 @@ def test_fences_follow_repins_and_other_changes(machine, enforce):
     )
     enforce("--remove")
     assert (machine.cpus("system.slice"), machine.cpus("ranged/vcpu0")) == ("0-15", "0,2-7")
+
+
+def test_no_cgroup_is_given_the_cpus_of_someone_elses_partition_beside_it(machine, enforce):
+    machine.cgroup("dpdk", "8-9")
+    machine.write({f"{ROOT}/dpdk/cpuset.cpus.partition": "isolated"})
+    machine.run(own())
+    enforce()
+    assert (machine.cpus("system.slice"), machine.cpus("dpdk")) == ("0,2-7,10-32,34-63", "8-9")
+    machine.stop("db")
+    enforce()
+    assert machine.cpus("system.slice") == "0-7,10-63"
+    machine.write({f"{ROOT}/dpdk/cpuset.cpus.partition": "member"})
+    enforce()
+    assert machine.cpus("system.slice") == ""
 
 
 def test_a_fence_counts_only_the_cpus_that_nothing_else_can_use(machine, enforce):

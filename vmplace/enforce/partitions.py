@@ -42,7 +42,7 @@ def decide_partitions(
     }
     ours = (f"{leaf}/{ISOLATED}" for guest in kernel.guests.values() for leaf in guest.leaves)
     present = {path: kernel.cpusets[path] for path in ours if path in kernel.cpusets}
-    sound = {p for p in wanted if present.get(p) == Cpuset(wanted[p], partition="isolated")}
+    sound = {p for p, cpus in wanted.items() if present.get(p) == Cpuset(cpus, cpus, "isolated")}
     for path in (path for path in present if path not in sound):
         decision.actions.append(Action("write", f"{path}/{PARTITION}", MEMBER, purpose))
         decision.actions.append(Action("unnest", path, "", purpose))
@@ -71,7 +71,7 @@ def _exclusive_lists(
             below[cgroup] |= cpus
     shrinking: list[Action] = []
     growing: list[Action] = []
-    for cgroup in sorted(kernel.cpusets):
+    for cgroup in sorted(c for c in kernel.cpusets if not c.endswith(f"/{ISOLATED}")):
         path, present = f"{cgroup}/{EXCLUSIVE}", kernel.cpusets[cgroup].exclusive
         before = present - kernel.ledger.added(path)
         wanted = before.union(below.get(cgroup, ()))

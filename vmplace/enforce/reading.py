@@ -16,7 +16,16 @@ from vmplace.enforce.values import (
 )
 from vmplace.errors import InputError
 from vmplace.host import cgroups
-from vmplace.host.cgroups import CPUS, EXCLUSIVE, ISOLATED, PARTITION, ROOT, GuestCgroups, read_cpus
+from vmplace.host.cgroups import (
+    CPUS,
+    EXCLUSIVE,
+    ISOLATED,
+    MEMBER,
+    PARTITION,
+    ROOT,
+    GuestCgroups,
+    read_cpus,
+)
 from vmplace.host.fences import UNITS
 from vmplace.host.ledger import Ledger, read_ledger
 from vmplace.host.tree import Dump
@@ -36,7 +45,7 @@ _IRQBALANCE_FILES = ("etc/default/irqbalance", "etc/sysconfig/irqbalance")
 def read_kernel(dump: Dump) -> Kernel:
     """The present settings, with the ledger that says which of them are vmplace's."""
     ledger, guests = read_ledger(dump), cgroups.guest_cgroups(dump)
-    outermost = cgroups.outermost(dump, guests.values()) if guests else []
+    outermost = cgroups.outermost(dump, guests.values())
     return Kernel(
         guests,
         _cpusets(dump, guests, outermost, ledger),
@@ -54,19 +63,18 @@ def _cpusets(
 ) -> dict[str, Cpuset]:
     """Those of the guests, those above and beside them, and those that the ledger names."""
     leaves = {leaf for guest in guests.values() for leaf in guest.leaves}
-    above = {cgroup for guest in guests.values() for cgroup in cgroups.ancestors(guest.leaves[0])}
+    above = {cgroup for leaf in leaves for cgroup in cgroups.ancestors(leaf)}
     altered = (posixpath.dirname(path) for path in ledger.altered if path.startswith(ROOT))
+    own = (f"{leaf}/{ISOLATED}" for leaf in leaves)
     found = {}
-    for cgroup in sorted({*leaves, *above, *outermost, *altered}):
+    for cgroup in sorted({*leaves, *own, *above, *outermost, *altered}):
         if (cpus := dump.text(f"{cgroup}/{CPUS}")) is not None:
-            busy = cgroup in leaves and "populated 1" in (
-                dump.text(f"{cgroup}/cgroup.events") or ""
+            found[cgroup] = Cpuset(
+                parse_ids(cpus),
+                read_cpus(dump, f"{cgroup}/{EXCLUSIVE}"),
+                dump.text(f"{cgroup}/{PARTITION}") or MEMBER,
+                cgroup in leaves and "populated 1" in (dump.text(f"{cgroup}/cgroup.events") or ""),
             )
-            exclusive = read_cpus(dump, f"{cgroup}/{EXCLUSIVE}")
-            found[cgroup] = Cpuset(parse_ids(cpus), exclusive, has_threads=busy)
-    for cgroup in (f"{leaf}/{ISOLATED}" for leaf in sorted(leaves)):
-        if (state := dump.text(f"{cgroup}/{PARTITION}")) is not None:
-            found[cgroup] = Cpuset(read_cpus(dump, f"{cgroup}/{CPUS}"), partition=state)
     return found
 
 

@@ -37,6 +37,11 @@ class Cpuset:
     partition: str = MEMBER  # as the kernel words it, such as "root" or "root invalid (reason)"
     has_threads: bool = False  # in it or below it; read only for the leaves of guests
 
+    @property
+    def is_partition(self) -> bool:
+        """Whether it is a partition that holds."""
+        return self.partition in ("root", "isolated")
+
 
 @dataclass(frozen=True)
 class Affinity:

@@ -18,7 +18,8 @@ MAKE_SAVABLE = (
     "false`, or give its `domain:` entry `migratable: true` and no `placement`. Then restart it."
 )
 SHUT_DOWN_INSTEAD = (
-    "set ON_SHUTDOWN=shutdown in /etc/default/libvirt-guests (/etc/sysconfig/ on RHEL and SUSE)"
+    "set ON_SHUTDOWN=shutdown in /etc/default/libvirt-guests (/etc/sysconfig/ on RHEL and SUSE), "
+    "or run `vmplace enforce --install`"
 )
 _FATES = {
     "suspend": "When this host shuts down, libvirt-guests kills a guest that it cannot save. To "
@@ -36,7 +37,7 @@ def shutdown_notices(
     """One notice for all the VMs that have blockers, unless one of `told` names the same VMs."""
     names = [name for name, found in blockers.items() if found]
     known = any((t.code, t.subjects) == ("cannot-be-saved", tuple(names)) for t in told)
-    if not names or host.on_shutdown == "shutdown" or known:
+    if not names or host.on_shutdown == "shutdown" or host.enforced or known:
         return []
     causes = dict.fromkeys(cause for found in blockers.values() for cause in found)
     curable = causes.keys() <= CURABLE

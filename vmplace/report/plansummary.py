@@ -79,8 +79,8 @@ def pool_notice(plan: Plan) -> Notice | None:
     lacking = " and ".join(f"{n} more of {format_size(size)}" for size, n in short.items() if n)
     text = (
         f"the host needs huge pages before these VMs can start ({lacking}). `vmplace "
-        "host-config` makes them at every boot, or with --hook only while the VMs run; `vmplace "
-        "apply --allocate-hugepages` makes them now. Or plan with --hugepages none"
+        "apply --allocate-hugepages` makes them, and `vmplace host-config` has the kernel do so at "
+        "boot, or with --hook only while the VMs run. Or plan with --hugepages none"
     )
     return Notice("needs-pages", text)
 
