@@ -1,8 +1,9 @@
 """Cores and memory for dedicated VMs: runs the search, then turns its bins into real cores."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
+from functools import cache
 from itertools import chain, repeat
 
 from vmplace.arithmetic import grouped, split
@@ -11,8 +12,10 @@ from vmplace.capacity.free import Allocation, FreeResources, NodeAllocation
 from vmplace.host.model import Core
 from vmplace.idset import EMPTY
 from vmplace.model.constraints import Group
+from vmplace.planner.budget import Budget
 from vmplace.planner.extras import drawn_to_far_nodes, with_all_extras
 from vmplace.planner.memory import even_out
+from vmplace.planner.packing.nodes import Packing, pack
 from vmplace.planner.request.resolve import MIN_CELL_KIB, ResolvedVm, node_of
 from vmplace.planner.request.shape import memory_unit
 from vmplace.planner.solver.beside import PoolDraws, needs_beside
@@ -25,24 +28,26 @@ def allocate(
     free: FreeResources,
     vms: Sequence[ResolvedVm],
     groups: Sequence[Group],
-    trial: bool = False,
+    budget: Budget,
     limit: float | None = None,
+    packed: Packing | None = None,
 ) -> tuple[dict[str, Allocation], Work]:
     """Allocations, taken from `free`, for the VMs that fit.
 
-    A `trial` asks only whether all of them fit, and spends little on that. `limit` is the most
-    floating vCPUs for each CPU of a mixed VM's pool.
+    `limit` is the most floating vCPUs for each CPU of a mixed VM's pool. `packed` has nodes on
+    which the VMs are known to fit, if the caller has packed them with others.
     """
     if not vms:
         return {}, Work(proven=True)
+    packing = cache(lambda: packed or pack(free, vms, groups, limit, budget.to_place))
     # Until its memory is sized, a VM counts on the page size that has the most room.
     roomiest = {pages: (free.roomiest(pages),) for pages in {vm.pages for vm in vms}}
     asked = [vm if vm.memory_kib else replace(vm, pages=roomiest[vm.pages]) for vm in vms]
-    found, work = _search(free.copy(), asked, groups, trial, limit)
-    if len(found) < len(vms) and any(len(vm.pages) > 1 for vm in vms):
+    found, work = _search(free.copy(), asked, groups, budget, limit, packing)
+    if len(found) < len(vms) and any(len(vm.pages) > 1 for vm in vms) and not packing().proven:
         # Smaller pages let memory be cut finer, and may have a pool of their own.
         asked = [replace(vm, pages=vm.pages[-1:]) for vm in vms]
-        finer, more = _search(free.copy(), asked, groups, trial, limit)
+        finer, more = _search(free.copy(), asked, groups, budget, limit, packing)
         several_pools = len({page for (_, page), kib in free.idle.items() if kib > 0}) > 1
         proven = work.proven and more.proven and not several_pools
         found, work = max(found, finer, key=len), Work(proven, work.steps + more.steps)
@@ -60,13 +65,14 @@ def _search(
     free: FreeResources,
     vms: Sequence[ResolvedVm],
     groups: Sequence[Group],
-    trial: bool,
+    budget: Budget,
     limit: float | None,
+    packing: Callable[[], Packing],
 ) -> tuple[dict[str, Allocation], Work]:
     named = {vm.name: _take_named_memory(vm, free) for vm in vms if vm.memory_nodes}
     vms = drawn_to_far_nodes([vm for vm in vms if named.get(vm.name, True)], free)
     problem = Problem(free, vms, groups, limit)
-    solution, work = search(problem, trial)
+    solution, work = search(problem, budget, packing)
     solution = _in_host_order(problem, solution)
     pools = PoolDraws(problem, BinFlow(problem.sizes))
     counts, helper_bins = _divide_cores(problem, solution.candidates, pools)

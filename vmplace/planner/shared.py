@@ -2,7 +2,7 @@
 
 import math
 from bisect import bisect_left, insort
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from itertools import takewhile, zip_longest
 from typing import NamedTuple
@@ -125,15 +125,20 @@ class CpuPools:
             self._widest[vm.confinement] = max(sizes, default=0)
         return self._widest[vm.confinement]
 
-    def take(self, vm: ResolvedVm, alloc: Allocation) -> None:
-        """Count a shared VM's load and memory."""
+    def spans_for_memory(self, vm: ResolvedVm, alloc: Allocation) -> bool:
+        """Whether a VM is on several nodes, though one of them has the CPUs for it."""
+        pools = self._pools(vm)[alloc.pool_kind or "fast"]
+        return len(alloc.nodes) > 1 and any(pools[n].cpus >= vm.vcpus for n in alloc.nodes)
+
+    def take(self, vm: ResolvedVm, alloc: Allocation, sign: int = 1) -> None:
+        """Count a shared VM's load and memory, or with sign -1 take that back."""
         cores = self.cores(vm, alloc)
-        self.free.charge_allocation(alloc)
-        self.free.add_load(cores, vm.load)
+        self.free.charge_allocation(alloc, sign)
+        self.free.add_load(cores, sign * vm.load)
         if self._queue:
             self._queue.update(alloc.nodes)
         if self.groups:
-            self.free.note_home(vm.name, cores)
+            self.free.note_home(vm.name, cores if sign > 0 else ())
 
     def allocate(self, vms: Sequence[ResolvedVm], pack: bool = False) -> dict[str, Allocation]:
         """Place those that fit, heaviest first, in the emptiest pool or, to `pack`, the fullest."""
@@ -195,12 +200,27 @@ class CpuPools:
             for count in range(1, int(most) + 1):
                 if count == 2 and not any(self._may_hold(vm, pools) for pools in kinds):
                     break
-                for pool in self._best_first(vm, count, pack):
-                    wide = pool.cpus >= least_cpus
-                    admitted = wide and self.free.admits(self.groups, vm.name, pool.cores)
-                    if admitted and (alloc := self.with_memory(vm, pool.nodes, pool.kind)):
-                        return alloc
+                wide = (p for p in self._best_first(vm, count, pack) if p.cpus >= least_cpus)
+                if alloc := self._first_with_room(vm, wide):
+                    return alloc
         return None
+
+    def on_nodes(self, vm: ResolvedVm, shares: Mapping[int, int]) -> Allocation | None:
+        """The VM in the pools of these nodes, with about this many KiB on each, if it fits."""
+        ranked = (
+            found
+            for kind, pools in self._pools(vm).items()
+            if shares.keys() <= pools.keys()
+            for found in self._joined(vm, kind, [tuple(sorted(shares))])
+        )
+        return self._first_with_room(vm, _Queue(self, ranked, vm.load, pack=False), shares)
+
+    def _first_with_room(
+        self, vm: ResolvedVm, pools: Iterable[_Pool], shares: Mapping[int, int] | None = None
+    ) -> Allocation | None:
+        admitted = (pool for pool in pools if self.free.admits(self.groups, vm.name, pool.cores))
+        found = (self.with_memory(vm, pool.nodes, pool.kind, shares=shares) for pool in admitted)
+        return next(filter(None, found), None)
 
     def _best_first(self, vm: ResolvedVm, count: int, pack: bool) -> _Queue:
         if count > 1:
@@ -212,14 +232,21 @@ class CpuPools:
         return self._queue
 
     def _ranked(self, vm: ResolvedVm, count: int) -> Iterator[tuple[_Rank, _Pool]]:
-        """The pools of `count` nodes that are near enough to the VM's devices."""
+        """The likely pools of `count` nodes."""
         for kind, pools in self._pools(vm).items():
-            for nodes in dict.fromkeys(self._node_sets(vm, pools, count)):
-                sockets = {pools[node].cores[0].socket for node in nodes}
-                if (steps := vm.device_steps(nodes, sockets)) is not None:
-                    cores = [core for node in nodes for core in pools[node].cores]
-                    pool = _Pool(nodes, kind, cores, sum(pools[node].cpus for node in nodes))
-                    yield (steps, len(sockets), cost.distances(self.free.host, nodes)), pool
+            yield from self._joined(vm, kind, dict.fromkeys(self._node_sets(vm, pools, count)))
+
+    def _joined(
+        self, vm: ResolvedVm, kind: CoreKind, node_sets: Iterable[tuple[int, ...]]
+    ) -> Iterator[tuple[_Rank, _Pool]]:
+        """A pool for each set of nodes that is near enough to the VM's devices."""
+        pools = self._pools(vm)[kind]
+        for nodes in node_sets:
+            sockets = {pools[node].cores[0].socket for node in nodes}
+            if (steps := vm.device_steps(nodes, sockets)) is not None:
+                cores = [core for node in nodes for core in pools[node].cores]
+                pool = _Pool(nodes, kind, cores, sum(pools[node].cpus for node in nodes))
+                yield (steps, len(sockets), cost.distances(self.free.host, nodes)), pool
 
     def _may_hold(self, vm: ResolvedVm, pools: _ByNode) -> bool:
         """Whether all of these pools together have the memory, and the CPU time to spare."""
@@ -242,13 +269,26 @@ class CpuPools:
                 yield tuple(sorted(near[:count]))
 
     def with_memory(
-        self, vm: ResolvedVm, nodes: tuple[int, ...], kind: CoreKind, *, stays: bool = False
+        self,
+        vm: ResolvedVm,
+        nodes: tuple[int, ...],
+        kind: CoreKind,
+        *,
+        stays: bool = False,
+        shares: Mapping[int, int] | None = None,
     ) -> Allocation | None:
-        """The VM in these nodes' pools, with its memory divided by their room, if it fits."""
+        """The VM in these nodes' pools, if it fits. Its memory goes by `shares`, or their room."""
         page, holders = vm.pages[0], sorted(vm.memory_nodes) or list(nodes)
         memory_kib = vm.near_kib if vm.memory_kib else len(holders) * max(page, MIN_CELL_KIB)
         unit, overhead = memory_unit(page, memory_kib), self.free.per_vm_kib // len(nodes)
-        weights = [max(self.free.room(node, page) - overhead, 0) // unit for node in holders]
+        room = {node: self.free.room(node, page) for node in holders}
+        if len(holders) == 1 and room[holders[0]] < memory_kib and not (vm.extras or stays):
+            return None
+        weights = [max(room[node] - overhead, 0) // unit for node in holders]
+        if shares and not vm.memory_nodes:
+            spare = [room[node] - shares[node] for node in holders]
+            weights = [max(shares[node] - overhead, 0) // unit for node in holders]
+            weights[spare.index(max(spare))] += max(memory_kib // unit - sum(weights), 0)
         if vm.request.memory_mode == "interleave" or not any(weights):
             weights = [1] * len(holders)
         sizes = zip(holders, split(memory_kib, weights, unit), strict=True)
@@ -257,7 +297,7 @@ class CpuPools:
         whole = with_extras(vm, alloc, self.free, stays=stays)
         return whole if whole and self.free.holds(whole) else None
 
-    def hold_back(self, vm: ResolvedVm, alloc: Allocation, ratio: float, leave: int) -> None:
+    def hold_back(self, vm: ResolvedVm, alloc: Allocation, ratio: float, leave: float) -> None:
         """Close to dedicated VMs the cores that a VM's floating vCPUs need.
 
         Its pool keeps a core on each node, two CPUs, and what the limit on load asks. While more

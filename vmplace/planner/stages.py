@@ -13,9 +13,12 @@ from functools import cached_property
 from vmplace.arithmetic import largest
 from vmplace.capacity.free import Allocation, FreeResources
 from vmplace.limits import MAX_VMS
+from vmplace.planner.budget import GLANCE, Budget
 from vmplace.planner.dedicated import allocate
 from vmplace.planner.keep import present_allocation, present_pool, staying_order
 from vmplace.planner.memory import size_memory
+from vmplace.planner.packing.nodes import Packing, pack
+from vmplace.planner.repack import allocate_shared, as_packed, balanced
 from vmplace.planner.request.expand import member
 from vmplace.planner.request.proportion import GUESSED_KIB_PER_VCPU
 from vmplace.planner.request.resolve import ResolvedVm, natural
@@ -36,6 +39,10 @@ class _SharedVms(Enum):
     LAST = auto()
     BEFORE_AUTO_SIZED = auto()  # which would take every core; the pools keep `_USUAL_RATIO`
     FIRST = auto()  # packed together, and the pools keep as few cores as they can
+    PACKED = auto()  # on the nodes that a packing of both kinds of VM gives them
+
+
+_TIGHT = _SharedVms.FIRST, _SharedVms.PACKED
 
 
 @dataclass
@@ -48,6 +55,7 @@ class Arrangement:
     stayed: set[str] = field(default_factory=set)  # existing VMs that keep their place
     proven: bool = True  # that nothing is better or, if a VM is left out, that they cannot fit
     steps: int = 0  # that the solver took
+    may_improve: bool = False  # a longer search might find better places for the dedicated VMs
 
     @property
     def left_out(self) -> list[ResolvedVm]:
@@ -143,26 +151,43 @@ def _run_stages(task: Task, free: FreeResources, moving: Collection[str]) -> Arr
 
     So `count: max` fits wherever `count: 1` does.
     """
-    found = _in_either_order(task, free, moving)
+    found = _in_any_order(task, free, moving)
     if found.left_out and task.max_entries:
-        again = _in_either_order(replace(task, max_entries=()), free, moving, task.max_entries)
+        again = _in_any_order(replace(task, max_entries=()), free, moving, task.max_entries)
         found.proven = found.proven and again.proven
         return found if again.left_out else again
     return found
 
 
-def _in_either_order(
+def _in_any_order(
     task: Task, free: FreeResources, moving: Collection[str], late: Sequence[ResolvedVm] = ()
 ) -> Arrangement:
+    """Find an order of the stages in which the VMs fit, and only then search for better places.
+
+    So a plan places exactly the lists that a trial does.
+    """
     mixed = len({vm.dedicated for vm in (*task.vms, *task.max_entries, *late)}) == 2
     takes_all = _takes_all(task)
-    order = _SharedVms.BEFORE_AUTO_SIZED if mixed and takes_all else _SharedVms.LAST
-    found = _Stages(task, free, moving, late).run(order)
-    if mixed and any(takes_all or not vm.dedicated for vm in found.left_out):
-        again = _Stages(task, free, moving, late).run(_SharedVms.FIRST)
-        found.proven = False
-        return found if again.left_out else again
-    return found
+    budget = task.budget._replace(to_improve=0) if task.trial else task.budget
+    brief = budget._replace(to_improve=0)
+
+    def run(order: _SharedVms, budget: Budget) -> Arrangement:
+        return _Stages(task, free, moving, late, budget).run(order)
+
+    usual = _SharedVms.BEFORE_AUTO_SIZED if mixed and takes_all else _SharedVms.LAST
+    if not (mixed or takes_all):
+        return run(usual, budget)
+    orders = [usual, _SharedVms.FIRST, _SharedVms.PACKED] if mixed else [usual]
+    first = found = run(usual, brief)
+    while found.left_out:
+        del orders[0]
+        if not (orders and any(takes_all or not vm.dedicated for vm in first.left_out)):
+            first.proven = found.proven
+            return first
+        found = run(orders[0], brief)
+    if budget == brief or not found.may_improve:
+        return found
+    return next((other for order in orders if not (other := run(order, budget)).left_out), found)
 
 
 def _takes_all(task: Task) -> bool:
@@ -185,8 +210,14 @@ class _Stages:
     """
 
     def __init__(
-        self, task: Task, free: FreeResources, moving: Collection[str], late: Sequence[ResolvedVm]
+        self,
+        task: Task,
+        free: FreeResources,
+        moving: Collection[str],
+        late: Sequence[ResolvedVm],
+        budget: Budget,
     ) -> None:
+        self.budget = budget
         self.task, self.moving, self.groups, self.free = task, moving, task.groups, free.copy()
         self.found = Arrangement(self.free, {vm.name: vm for vm in task.vms})
         self.late, self.max_entries, self.searches = late, (*task.max_entries, *late), 0
@@ -198,11 +229,14 @@ class _Stages:
         self._keep_existing()
         if shared is _SharedVms.FIRST:
             self._place_shared(pack=True)
-        self._hold_back_pools()
-        self._allocate([vm for vm in found.left_out if vm.dedicated and vm.vcpus])
-        if shared is _SharedVms.BEFORE_AUTO_SIZED:
+        if shared is not _SharedVms.PACKED:
+            self._hold_back_pools()
+            self._allocate([vm for vm in found.left_out if vm.dedicated and vm.vcpus])
+        elif not self._pack_both_kinds():
+            return found
+        if shared in (_SharedVms.BEFORE_AUTO_SIZED, _SharedVms.PACKED):
             self._place_shared()
-        if _takes_all(self.task) and shared is not _SharedVms.FIRST:
+        if _takes_all(self.task) and shared not in _TIGHT:
             self._hold_back_pools(_USUAL_RATIO)
         if auto_sized := _auto_sized([vm for vm in found.left_out if vm.dedicated]):
             self._allocate_largest(size_vcpus(self.free, auto_sized))
@@ -218,7 +252,7 @@ class _Stages:
         if unsized and not found.left_out and not self.task.trial:
             found.allocations |= size_memory(unsized, found.allocations, self.free)
         found.vms = dict(sorted(found.vms.items(), key=lambda item: natural(item[0])))
-        found.proven = found.proven and self.searches <= 1
+        found.proven = found.proven and self.searches <= 1 and shared not in _TIGHT
         return found
 
     def _pools(self) -> CpuPools:
@@ -239,13 +273,33 @@ class _Stages:
                 kept[vm.name] = alloc
         self.found.stayed = set(kept)
 
-    def _hold_back_pools(self, ratio: float = math.inf) -> None:
-        """Close to dedicated VMs the cores that the floating vCPUs placed so far need."""
+    def _pack_both_kinds(self) -> bool:
+        """Place the VMs that have a size as one packing has them. False if there is none."""
+        found, limit = self.found, self.task.spec.vcpus_per_cpu
+        self._hold_back_pools(spare=False)
+        vms = self._with_sizes([vm for vm in found.left_out if vm.vcpus])
+        packing = pack(self.free, vms, self.groups, limit, self.budget.to_place)
+        shared = [vm for vm in vms if not vm.dedicated]
+        if not (packed := as_packed(self._pools(), shared, packing)):
+            found.proven = found.proven and packing.proven
+            return False
+        found.allocations |= packed
+        self._hold_back_pools(spare=False)
+        self._allocate([vm for vm in vms if vm.dedicated], packed=packing)
+        whole = [vm for vm in shared if len(packed[vm.name].nodes) == 1]
+        found.allocations |= balanced(self._pools(), whole, packed)
+        return True
+
+    def _hold_back_pools(self, ratio: float = math.inf, *, spare: bool = True) -> None:
+        """Close to dedicated VMs the cores that the floating vCPUs placed so far need.
+
+        With `spare`, the pools also keep what they would like of the cores that are left over.
+        """
         found, pools, arch = self.found, self._pools(), self.free.host.arch
         if shared := [name for name in found.allocations if found.vms[name].shares_a_pool]:
             threads = min((len(core.cpus) for core in self.free.cores), default=1)
             waiting = (vm for vm in (*found.left_out, *self.task.max_entries) if vm.dedicated)
-            leave = sum(cores_in_all(vm, threads, arch) for vm in waiting)
+            leave = sum(cores_in_all(vm, threads, arch) for vm in waiting) if spare else math.inf
             for name in shared:
                 pools.hold_back(found.vms[name], found.allocations[name], ratio, leave)
             found.proven = False
@@ -253,13 +307,25 @@ class _Stages:
     def _place_shared(self, pack: bool = False) -> None:
         found, pools = self.found, self._pools()
         sized = [vm for vm in found.left_out if not vm.dedicated and vm.vcpus]
-        found.allocations |= pools.allocate(self._with_sizes(sized), pack)
+        if pack:
+            found.allocations |= pools.allocate(self._with_sizes(sized), pack)
+        else:
+            self._place_sized_shared(pools, self._with_sizes(sized))
         waiting = _auto_sized(found.left_out)
         if auto_sized := [vm for vm in waiting if not vm.dedicated]:
             sized = pools.size_vcpus(auto_sized, dedicated=len(waiting) - len(auto_sized))
             found.allocations |= pools.allocate(self._with_sizes(sized), pack)
         self._fill([entry for entry in self.task.max_entries if not entry.dedicated])
-        found.proven = found.proven and all(vm.dedicated for vm in found.left_out)
+        if auto_sized or self.task.max_entries:
+            found.proven = found.proven and all(vm.dedicated for vm in found.left_out)
+
+    def _place_sized_shared(self, pools: CpuPools, vms: Sequence[ResolvedVm]) -> None:
+        # Beside dedicated VMs that have just been placed, a later pass packs both kinds together.
+        effort = self.budget.to_place * (GLANCE.to_place if self.searches else 1)
+        placed, proven = allocate_shared(pools, vms, effort)
+        self.found.allocations |= placed
+        if len(placed) < len(vms):
+            self.found.proven = self.found.proven and proven and not self.searches
 
     def _with_sizes(self, vms: Sequence[ResolvedVm]) -> list[ResolvedVm]:
         """Record the VMs' sizes. If the host's memory is unknown, the default is 1 GiB a vCPU."""
@@ -268,13 +334,16 @@ class _Stages:
         self.found.vms |= {vm.name: vm for vm in vms}
         return list(vms)
 
-    def _allocate(self, vms: Sequence[ResolvedVm], ratio: float | None = None) -> None:
+    def _allocate(
+        self, vms: Sequence[ResolvedVm], ratio: float | None = None, packed: Packing | None = None
+    ) -> None:
         limit = self.task.spec.vcpus_per_cpu or ratio
         sized = self._with_sizes(vms)
-        found, work = allocate(self.free, sized, self.groups, self.task.trial, limit)
+        found, work = allocate(self.free, sized, self.groups, self.budget, limit, packed)
         self.found.allocations |= found
         self.found.proven = self.found.proven and work.proven
         self.found.steps += work.steps
+        self.found.may_improve |= not work.proven
         self.searches += bool(vms)
 
     def _allocate_largest(self, vms: Sequence[ResolvedVm]) -> None:
@@ -285,7 +354,7 @@ class _Stages:
 
         def fits(vcpus: int) -> bool:
             sized = self._with_sizes(capped(vcpus))
-            return len(allocate(self.free.copy(), sized, self.groups, trial=True)[0]) == len(vms)
+            return len(allocate(self.free.copy(), sized, self.groups, GLANCE)[0]) == len(vms)
 
         threads = self.free.host.most_threads
         step = threads if all(vm.vcpus % threads == 0 for vm in vms) else 1

@@ -23,6 +23,7 @@ from vmplace.model.request import Spec
 from vmplace.model.state import HostState
 from vmplace.notice import Notice
 from vmplace.phrases import count_of
+from vmplace.planner.budget import USUAL, Budget
 from vmplace.planner.intent import recalled_groups
 from vmplace.planner.request.expand import existing_members, expand_group, expand_spec
 from vmplace.planner.request.proportion import in_proportion
@@ -44,7 +45,8 @@ class Task:
     groups: Sequence[Group]  # the spec's and recorded ones, with each entry's VMs listed
     others: tuple[Placement, ...]  # what the domains that are not among `vms` hold
     notices: tuple[Notice, ...]
-    trial: bool = False  # ask only whether the VMs fit, and spend little on that
+    trial: bool = False  # ask only whether the VMs fit
+    budget: Budget = USUAL
     moving: frozenset[str] | None = None  # the existing VMs to place anew; None: `arrange` chooses
     best_choices: bool = True  # no other devices, and no other cores for the host, would be better
 

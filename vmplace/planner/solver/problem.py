@@ -113,6 +113,7 @@ class Problem:
         limit: float | None = None,
     ) -> None:
         self.free, self.host, self.groups = free, free.host, groups
+        self.names = [vm.name for vm in vms]
         self.quiet = quiet_cpus(free.host)
         self.limit = limit  # the most floating vCPUs for each CPU of a mixed VM's pool
         self.bins = free.bins(for_pools=any(vm.pool_vcpus for vm in vms))

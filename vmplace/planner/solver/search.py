@@ -6,28 +6,35 @@
    and bound.
 4. A short list is also searched whole: coarsely, by nodes alone, and then exactly, which proves
    the result best if the search ends.
+5. If a VM still has no place, or spans more nodes than it would alone, all the VMs take the nodes
+   that the packing gives them, and step 3 goes on from there.
+
+If step 2 leaves a VM out, the packing says at once whether the other steps are worth taking.
 
 Effort is counted in steps, and chance comes from a fixed seed, so results repeat.
 """
 
 import random
 from bisect import bisect_left, insort
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from vmplace.arithmetic import grouped
+from vmplace.planner.budget import Budget
+from vmplace.planner.packing.nodes import Packing
 from vmplace.planner.request.totals import cores_beside_pools, l3_groups_for_owners
 from vmplace.planner.solver import cost
 from vmplace.planner.solver.branching import Branching, TwoLevel, unplaced_cost
 from vmplace.planner.solver.candidates import candidates
 from vmplace.planner.solver.problem import Demand, Problem
 from vmplace.planner.solver.state import Candidate, SearchState
-from vmplace.planner.solver.zones import tiers
+from vmplace.planner.solver.zones import on_nodes, tiers
 
-_STEPS, _STEPS_PER_VM = 14_000, 110  # for steps 3 and 4 together; a trial gets a tenth
+_STEPS, _STEPS_PER_VM = 14_000, 110  # for steps 3 and 4 together
 _ONE_VM_STEPS, _ONE_VM_STEPS_PER_ZONE = 600, 20  # for each VM in steps 1 and 2
 _REPAIR_STEPS = 150  # for each turn of step 3
 _SHORT_LIST = 16
+_VERY_SHORT_LIST = 8  # the search may find a place, or a proof, where the packing has neither
 _MANY_ZONES, _FEW_ZONES = 256, 32
 # For each round on a short list: the fractions of the effort for step 3 and for step 4, the search
 # of step 4, and whether it is coarse. Most lists are settled by the first, small round.
@@ -50,13 +57,12 @@ class Work(NamedTuple):
     steps: int = 0
 
 
-def search(problem: Problem, trial: bool = False) -> tuple[Solution, Work]:
-    """The best placement found.
-
-    A `trial` stops as soon as every VM has a place.
-    """
+def search(
+    problem: Problem, budget: Budget, packing: Callable[[], Packing]
+) -> tuple[Solution, Work]:
+    """The best placement found. `packing` is called only if the search needs its help."""
     searcher = _Search(problem)
-    proven = searcher.run(trial)
+    proven = searcher.run(budget, packing)
     return searcher.best, Work(proven, searcher.state.steps)
 
 
@@ -74,7 +80,7 @@ class _Search:
         self.best = Solution({}, {}, _NO_LIMIT)
         self.by_socket: dict[Demand, dict[int, list[int]]] = {}  # the zones that each may use
 
-    def run(self, trial: bool) -> bool:
+    def run(self, budget: Budget, packing: Callable[[], Packing]) -> bool:
         """Search, and return whether `best` is proven."""
         sure, hopeless = self._find_solo_costs()
         solo_costs = sum(demand.solo_cost for demand in self.demands)
@@ -84,14 +90,65 @@ class _Search:
         self._place_greedily(order)
         if hopeless or self._exceeds_totals():
             return sure or not hopeless
-        goal = cost.UNPLACED - 1 if trial else solo_costs
-        steps = (_STEPS + _STEPS_PER_VM * len(order)) // (10 if trial else 1)
-        if len(order) > _SHORT_LIST:
-            self._improve(goal, steps)
-        elif self._search_short_list(order, goal, steps):
-            state = self.state
-            return sure and state.complete and state.memory.exact and state.pools.exact
+        steps = _STEPS + _STEPS_PER_VM * len(order)
+        if self.best.cost >= cost.UNPLACED:
+            if packing().proven:
+                return True
+            if not self._can_follow(packing(), order):
+                share = 1 if len(order) <= _VERY_SHORT_LIST else 0 if packing().is_final else 1 / 4
+                if self._search(order, cost.UNPLACED - 1, steps * share * budget.to_place):
+                    return sure and self._skipped_nothing
+                if self.best.cost >= cost.UNPLACED:
+                    return False
+        if self._search(order, solo_costs, steps * budget.to_improve):
+            return sure and self._skipped_nothing
+        spread = budget.to_improve and self.total // cost.NODE > solo_costs // cost.NODE
+        helps = spread and (self.total >= cost.UNPLACED or not packing().spans)
+        if helps and self._follow(packing(), order):
+            self._improve(solo_costs, int(steps * budget.to_improve / 4))
         return self.best.cost <= (solo_costs if sure else sum(d.bound for d in self.demands))
+
+    @property
+    def _skipped_nothing(self) -> bool:
+        return self.state.complete and self.state.memory.exact and self.state.pools.exact
+
+    def _search(self, order: Sequence[int], goal: int, steps: float) -> bool:
+        """Steps 3 and 4, until the cost is down to the goal. True if a whole search ended."""
+        if len(order) <= _SHORT_LIST and steps:
+            return self._search_short_list(order, goal, int(steps))
+        self._improve(goal, int(steps))
+        return False
+
+    def _can_follow(self, packing: Packing, order: Sequence[int]) -> bool:
+        """Keep the packing's placement as the best so far, if it works, but search on from here."""
+        other = _Search(self.problem)
+        if works := other._follow(packing, order):
+            self.best = other.best
+        self.state.steps += other.state.steps
+        return works
+
+    def _follow(self, packing: Packing, order: Sequence[int]) -> bool:
+        """Step 5: put each VM on its nodes, and then on its best bins there. True if all fit."""
+        if not packing.shares:
+            return False
+        state, demands = self.state, self.demands
+        for vm in list(state.candidates):
+            self._remove(vm)
+        state.coarse = True
+        for vm in order:
+            zone_sets = on_nodes(state, demands[vm], packing.shares[self.problem.names[vm]])
+            found = candidates(state, demands[vm], [zone_sets], lambda: _NO_LIMIT)
+            if not any(self._add(vm, at) for at in found):
+                break
+        state.coarse = False
+        if len(state.candidates) < len(order):
+            return False
+        self._keep_if_best()
+        for vm in order:
+            self._place_again(
+                Branching(state, [vm], state.zones_of(vm)), self.costs[vm], _REPAIR_STEPS
+            )
+        return True
 
     def _constrained(self, vm: int) -> bool:
         """Whether a VM has few places to choose from, so that it should choose first."""
@@ -164,6 +221,10 @@ class _Search:
             self._set_cost(vm, candidate.cost)
         return added
 
+    def _remove(self, vm: int) -> None:
+        self.state.remove(vm)
+        self._set_cost(vm, unplaced_cost(self.demands[vm]))
+
     def _set_cost(self, vm: int, price: int) -> None:
         solo_cost = self.demands[vm].solo_cost
         if self.costs[vm] > solo_cost >= price:
@@ -183,8 +244,7 @@ class _Search:
         state = self.state
         before = {vm: state.candidates[vm] for vm in branching.vms if vm in state.candidates}
         for vm in before:
-            state.remove(vm)
-            self._set_cost(vm, unplaced_cost(self.demands[vm]))
+            self._remove(vm)
         ended = branching.run(limit, steps)
         added = [self._add(vm, candidate) for vm, candidate in (branching.best or before).items()]
         self._keep_if_best()

@@ -5,7 +5,7 @@ with fewer come first.
 """
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from itertools import combinations
 from math import comb
 
@@ -57,6 +57,18 @@ def on_same_zones(state: SearchState, demand: Demand, at: ZoneSet) -> Iterator[Z
         yield from (s for s in _single_zones(state, demand, at.zones) if s.variant is at.variant)
     elif all(state.zone_room[z] > 0 for z in at.zones):
         yield from _Spans(state, demand, at.variant, at.zones).zone_sets(at.zones)
+
+
+def on_nodes(state: SearchState, demand: Demand, nodes: Collection[int]) -> Iterator[ZoneSet]:
+    """The VM's zone sets that use all of these nodes, and no other."""
+    zone = state.problem.zones
+    zones = [z for z in demand.zones if zone[z].node in nodes]
+    if len(nodes) == 1:
+        yield from _single_zones(state, demand, zones)
+        return
+    for span in (_Spans(state, demand, variant, zones) for variant in demand.variants):
+        if len({zone[z].node for z in span.room}) == len(nodes) <= span.variant.cores:
+            yield from span.zone_sets(tuple(sorted(span.room)))
 
 
 def _single_zones(state: SearchState, demand: Demand, zones: Sequence[int]) -> Iterator[ZoneSet]:

@@ -1,0 +1,18 @@
+"""How long the planner searches. Effort is counted in steps, so the same input gives one plan."""
+
+from typing import NamedTuple
+
+
+class Budget(NamedTuple):
+    """The fractions of the usual effort for the two aims of a search.
+
+    Whether VMs fit depends only on `to_place`, and what fits with less of it also fits with more.
+    """
+
+    to_place: float = 1  # to find any place for every VM
+    to_improve: float = 1  # to find better places
+
+
+USUAL = Budget()
+TRIAL = Budget(to_improve=0)  # tells exactly whether a plan would place the VMs
+GLANCE = Budget(0.05, 0)  # may miss a placement that is hard to find

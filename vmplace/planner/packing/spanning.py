@@ -1,0 +1,167 @@
+"""Packing in which some VMs span nodes, to use what no VM could use on one node.
+
+A node may be left with memory but hardly a core, and another with cores but hardly any memory. A VM
+that takes from both saves both. Each try places the VMs greedily, and more of them span from one
+try to the next.
+"""
+
+import random
+from collections.abc import Iterable, Sequence
+from functools import lru_cache
+
+from vmplace.planner.packing.items import (
+    CORE_TIME,
+    CORES,
+    KIB,
+    PLAIN_KIB,
+    TIME,
+    Amount,
+    Item,
+    Shares,
+    holds,
+    less,
+    sizes,
+    total,
+)
+
+_STEPS_PER_NODE = 6  # what a look at one node for one item counts as
+
+
+@lru_cache(maxsize=16)
+def pack_spanning(
+    rooms: tuple[Amount, ...], items: tuple[Item, ...], fixed: tuple[int, ...], steps: int
+) -> tuple[Shares, ...] | None:
+    """The nodes of each item, if a search of this many steps finds them.
+
+    `fixed` has a node for each item that cannot span, in a packing of only those.
+    """
+    rng, size = random.Random(0), sizes(rooms, items)
+    rigid = [i for i, item in enumerate(items) if item.most_nodes == 1]
+    flexible = [i for i, item in enumerate(items) if item.most_nodes > 1]
+    for turn in range(1 + steps // (_STEPS_PER_NODE * len(items) * len(rooms) + 100)):
+        attempt = _Attempt(rooms, items, rng)
+        noise = rng.random() if turn else 0
+        order = sorted(range(len(items)), key=lambda i: -size[i] * (1 - noise * rng.random()))
+        if not all(attempt.on_one_node(i) for i in order if i in rigid):
+            attempt = _Attempt(rooms, items, rng)
+            for i, node in zip(rigid, fixed, strict=True):
+                attempt.take(i, {node: items[i].need})
+        order = [i for i in order if i in flexible]
+        # Floating vCPUs use any memory beside one free core, so their VMs mostly go last.
+        order.sort(key=lambda i: bool(items[i].need[CORES]) == (turn % 4 == 3))
+        whole = int(len(order) * (1 - rng.random() * min(turn / 6, 1)))
+        rest = [i for i in order[:whole] if not attempt.on_one_node(i)] + order[whole:]
+        if all(map(attempt.on_any_nodes, rest)):
+            return tuple(attempt.shares[i] for i in range(len(items)))
+    return None
+
+
+class _Attempt:
+    """What is left on the nodes during one try."""
+
+    def __init__(self, rooms: Sequence[Amount], items: Sequence[Item], rng: random.Random) -> None:
+        self.rooms, self.items, self.rng = list(rooms), items, rng
+        self.shares: dict[int, Shares] = {}
+        self.waiting = total(item.need for item in items)
+        supply = total(rooms)
+        self.per_kib, self.per_time = 1 / (supply[KIB] or 1), 1 / (supply[TIME] or 1)
+        self.balance = rng.choice(
+            (0, 1, 4)
+        )  # how much it counts that cores and memory end together
+
+    def take(self, i: int, parts: dict[int, Amount]) -> None:
+        """Place an item, with these parts on these nodes."""
+        for node, part in parts.items():
+            self.rooms[node] = less(self.rooms[node], part)
+        self.waiting = less(self.waiting, self.items[i].need)
+        self.shares[i] = {node: part[KIB] for node, part in parts.items()}
+
+    def on_one_node(self, i: int) -> bool:
+        """Place an item whole where it fits best, and return whether any node holds it."""
+        need, rooms = self.items[i].need, self.rooms
+        tilt = need[KIB] * self.per_kib - need[TIME] * self.per_time
+
+        def misfit(node: int) -> float:
+            kib, time = rooms[node][KIB] * self.per_kib, rooms[node][TIME] * self.per_time
+            return (kib + time) / 8 + self.balance * (abs(kib - time - tilt) - abs(kib - time))
+
+        if nodes := [node for node in self.items[i].nodes if holds(rooms[node], need)]:
+            self.take(i, {min(nodes, key=misfit): need})
+        return bool(nodes)
+
+    def on_any_nodes(self, i: int) -> bool:
+        """Place an item on the poorest node, with richer ones for what that lacks."""
+        item = self.items[i]
+        least = self._part(item, item.least_kib, min(item.need[CORES], 1), item.most_nodes)
+        kib = {n: self._kib(item, n) for n in item.nodes if holds(self.rooms[n], least)}
+        poorest_first = sorted(
+            kib, key=lambda n: kib[n] / (self.rooms[n][CORES] if least[CORES] else 1)
+        )
+        for start in poorest_first:
+            nodes = self._enough(item, start, poorest_first, kib)
+            parts = nodes and self._divide(item, nodes, kib)
+            if parts and all(holds(self.rooms[node], part) for node, part in parts.items()):
+                self.take(i, parts)
+                return True
+        return self.on_one_node(i)
+
+    def _kib(self, item: Item, node: int) -> int:
+        return self.rooms[node][PLAIN_KIB if item.need[PLAIN_KIB] else KIB]
+
+    def _enough(
+        self, item: Item, start: int, poorest_first: list[int], kib: dict[int, int]
+    ) -> list[int]:
+        """Nodes that hold an item together, from poor to rich. Empty if it may not have so many."""
+        nodes, others = [start], [node for node in poorest_first if node != start]
+        while True:
+            lacking = item.need[KIB] - sum(kib[node] for node in nodes)
+            cores = item.need[CORES] - self._cores(nodes)
+            if lacking <= 0 and cores <= 0:
+                return sorted(nodes, key=poorest_first.index)
+            if not others or len(nodes) == item.most_nodes:
+                return []
+            enough = [n for n in others if kib[n] >= lacking and self.rooms[n][CORES] >= cores]
+            if enough:
+                nodes.append(enough[-1 if lacking > 0 else 0])
+            else:
+                nodes.append(max(others, key=kib.__getitem__) if lacking > 0 else others[0])
+            others.remove(nodes[-1])
+
+    def _cores(self, nodes: Iterable[int]) -> int:
+        return sum(self.rooms[node][CORES] for node in nodes)
+
+    def _divide(self, item: Item, nodes: list[int], kib: dict[int, int]) -> dict[int, Amount]:
+        """An item's parts. Poor nodes give the memory that they can spare, and rich ones more."""
+        if len(nodes) == 1:
+            return {nodes[0]: item.need}
+        usable = (node for node, room in enumerate(self.rooms) if room[KIB] >= item.least_kib)
+        spare = self._cores(usable) - self.waiting[CORES]  # the cores that may stay unused
+        cores = self._divide_cores(item, nodes, kib)
+        sizes = dict.fromkeys(nodes, item.least_kib)
+        rest = item.need[KIB] - sum(sizes.values())
+        for sparing in (True, False):
+            for node in nodes if sparing else reversed(nodes):
+                had = self.rooms[node][CORES]
+                still_needed = max(had - cores[node] - spare, 0) if sparing and cores[node] else 0
+                most = kib[node] - kib[node] * still_needed // (had or 1)
+                more = min(rest, max(most - sizes[node], 0))
+                sizes[node], rest = sizes[node] + more, rest - more
+        return {node: self._part(item, sizes[node], cores[node], len(nodes)) for node in nodes}
+
+    def _divide_cores(self, item: Item, nodes: list[int], kib: dict[int, int]) -> dict[int, int]:
+        """A core from each node, and more from rich nodes while their share of memory is needed."""
+        if not item.need[CORES]:
+            return dict.fromkeys(nodes, 0)
+        had = {node: self.rooms[node][CORES] for node in nodes}
+        cores = dict.fromkeys(nodes, 1)
+        for left in range(item.need[CORES] - len(nodes), 0, -1):
+            poor, *_, rich = 2 * [node for node in nodes if cores[node] < had[node]]
+            with_poor = sum(kib[n] * (cores[n] + left * (n == poor)) / had[n] for n in nodes)
+            cores[poor if with_poor >= item.need[KIB] else rich] += 1
+        return cores
+
+    @staticmethod
+    def _part(item: Item, kib: int, cores: int, count: int) -> Amount:
+        """What an item takes of one of `count` nodes."""
+        time = cores * CORE_TIME or -(-item.need[TIME] // count)
+        return kib, item.need[PLAIN_KIB] and kib, cores, time, *item.need[TIME + 1 :]
