@@ -13,8 +13,9 @@ from vmplace.capacity.free import Allocation, ExtraAllocation, FreeResources
 from vmplace.host.model import Host
 from vmplace.host.pci import Weight
 from vmplace.idset import EMPTY, IdSet
+from vmplace.planner.request.affinity import Affinity
 from vmplace.planner.request.demands import NEW_CELL, Extra
-from vmplace.planner.request.resolve import Affinity, ResolvedVm, node_of
+from vmplace.planner.request.resolve import ResolvedVm, node_of
 from vmplace.planner.request.shape import chunks, cores_in_all, memory_unit, shape_on
 
 

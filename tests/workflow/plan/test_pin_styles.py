@@ -8,6 +8,7 @@ import pytest
 from tests.audit.domains import HOST, pool_xml, xml
 from tests.audit.fix.fixing import audited, fixed
 from tests.support.hosts import make_host
+from vmplace.capacity.fences import wanted_fences
 from vmplace.domain.read import parse_domain, read_domain
 from vmplace.host.snapshot import dump_snapshot
 from vmplace.idset import parse_ids
@@ -187,3 +188,10 @@ def test_beside_a_pool_of_one_core_the_dedicated_vcpus_get_one_thread_each(plan)
     placed = plan("[{domain: used/a.xml, shared_vcpus: 0}]", text, host=host)
     assert (placed["a"].shared_vcpus, placed["a"].pool_cpus) == ({0}, {3, 7})
     assert faults(host, Path("out/a.xml").read_text()) == []
+
+
+@pytest.mark.parametrize("pins", [CORE_PINS, MIXED])
+def test_a_fence_has_the_cores_that_a_guest_owns_and_not_its_pool(plan, pins):
+    plan("[{domain: used/a.xml, max_nodes: 1}]", xml("a", pins))
+    state = audited(HOST, [Path("out/a.xml").read_text()], running=True).scene.state
+    assert wanted_fences(state)["a"].cpus == {1, 2, 33, 34}

@@ -5,16 +5,14 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from enum import Enum, auto
 from functools import cached_property
-from itertools import cycle, islice
 from math import gcd
 from operator import attrgetter
-from typing import NamedTuple
 
 from vmplace.arithmetic import grouped
 from vmplace.capacity.cpus import Confinement
 from vmplace.capacity.free import FreeResources
 from vmplace.capacity.taken import check_page_size
-from vmplace.errors import InvalidSpecError, NotOnHostError, UnsupportedError, suggest
+from vmplace.errors import InvalidSpecError, NotOnHostError, UnsupportedError
 from vmplace.host.abilities import default_machine
 from vmplace.host.model import Core, Host, Hypervisor
 from vmplace.host.pci import Weight
@@ -25,6 +23,12 @@ from vmplace.model.plan import Score
 from vmplace.model.request import NO_HUGE_PAGES, CpuPolicy, Existing, VmRequest
 from vmplace.phrases import count_of
 from vmplace.planner.request import demands
+from vmplace.planner.request.affinity import (
+    Affinity,
+    affinity_to,
+    controller_affinities,
+    device_affinities,
+)
 from vmplace.planner.request.demands import Extra
 from vmplace.planner.request.style import with_style
 from vmplace.units import MIB, format_exact, format_size
@@ -40,24 +44,6 @@ class PageChoice(Enum):
     SPEC = auto()  # its entry gives a size, or asks for no huge pages
     DOMAIN = auto()  # it is an existing domain, and keeps the pages that it has
     PLANNER = auto()  # the placement rules
-
-
-class Affinity(NamedTuple):
-    """A device, or memory without CPUs, that a VM should be near."""
-
-    name: str
-    node: int
-    sockets: IdSet  # those of the node
-    required: bool  # the VM may not leave its socket
-    weight: int = Weight.MOST
-    switch: bool = False  # any one of the affinities to the virtual switch is enough
-    as_near: IdSet = EMPTY  # other nodes that are no farther from it than `node`
-
-    def steps_from(self, nodes: Collection[int], sockets: Collection[int]) -> int:
-        """0 for a VM on its node, 1 for one elsewhere on its socket, and 2 beyond."""
-        if self.node in nodes or not self.as_near.isdisjoint(nodes):
-            return 0
-        return 2 if self.sockets.isdisjoint(sockets) else 1
 
 
 @dataclass(frozen=True)
@@ -265,7 +251,9 @@ class ResolvedVm:
         named = (address for address in old.devices.hostdevs if address not in old.devices.chosen)
         request = old.changed(hostdevs=(*named, *addresses), chosen=tuple(addresses))
         others = (a for a in self.affinities if a.name not in old.named_devices)
-        return replace(self, request=request, affinities=(*_affinities(request, host), *others))
+        return replace(
+            self, request=request, affinities=(*device_affinities(request, host), *others)
+        )
 
     def within(self, nodes: int | None) -> "ResolvedVm":
         """The same VM on at most this many nodes, or with None on any number."""
@@ -334,11 +322,11 @@ def resolve(
         ).about(request.name)
     far_nodes = demands.far_nodes_for(request, host)
     cpu_nodes, memory_nodes = _nodes(request, host, far_nodes)
-    affinities = _affinities(request, host)
+    affinities = device_affinities(request, host)
     if memory_nodes and not cpu_nodes and request.memory_mode != "interleave":
         node = min(memory_nodes)
         affinities += (affinity_to(host, f"the memory of node {node}", node, Weight.MOST),)
-    controllers = _controllers(request, host)
+    controllers = controller_affinities(request, host)
     # A disk's controller draws the whole VM only where nothing else does.
     affinities = affinities or tuple({c.node: c for c in reversed(controllers) if c}.values())
     machine_limit = min(host.max_vcpus.get(default_machine(host.arch), MAX_VCPUS), MAX_VCPUS)
@@ -396,43 +384,6 @@ def _nodes(request: VmRequest, host: Host, far_nodes: IdSet) -> tuple[IdSet, IdS
         nodes = asked or host.node_cores
         return with_cpus, frozenset(host.memory_node(node) for node in nodes)
     return with_cpus, frozenset(host.memory_node(node) for node in asked - with_cpus)
-
-
-def _affinities(request: VmRequest, host: Host) -> tuple[Affinity, ...]:
-    found = []
-    for name in dict.fromkeys(request.named_devices):
-        device = host.device(name)
-        if device is None and name in request.constraints.near and host.devices:
-            known = [n for d in host.devices for n in (d.address, *d.interfaces)]
-            raise NotOnHostError(
-                f'"{request.name}" should be near {name}, which {host.name} does not have',
-                suggest(name, known) if len(known) < 20 else "list the devices with: vmplace probe",
-            ).about(request.name)
-        if device is not None and device.node is not None and device.node in host.node:
-            required = name in request.constraints.near
-            weight = Weight.MOST if required else host.pci.weight(device)
-            found.append(affinity_to(host, name, device.node, weight, required))
-    return tuple(found)
-
-
-def _controllers(request: VmRequest, host: Host) -> list[Affinity | None]:
-    """The disk controller of each dedicated I/O thread, where its node is known."""
-    if not request.dedicated_iothreads:
-        return []
-    names = request.iothread_near or request.devices.disk_controllers or [""]
-    known = {
-        name: affinity_to(host, name, device.node, Weight.DISK)
-        for name in names
-        if (device := host.device(name)) and device.node is not None and device.node in host.node
-    }
-    return [known.get(name) for name in islice(cycle(names), request.iothreads)]
-
-
-def affinity_to(host: Host, name: str, node: int, weight: int, required: bool = False) -> Affinity:
-    """An affinity to a node, or to the nearest node with CPUs if that one has none."""
-    nearest = host.cpu_node(node)
-    sockets = frozenset(core.socket for core in host.node_cores[nearest])
-    return Affinity(name, nearest, sockets, required, weight)
 
 
 def _pages(vm: ResolvedVm, host: Host, hypervisor: Hypervisor) -> tuple[int, ...]:

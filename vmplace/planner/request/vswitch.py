@@ -5,7 +5,8 @@ from dataclasses import replace
 from vmplace.host.model import Host
 from vmplace.host.pci import Weight
 from vmplace.idset import IdSet
-from vmplace.planner.request.resolve import ResolvedVm, affinity_to
+from vmplace.planner.request.affinity import affinity_to
+from vmplace.planner.request.resolve import ResolvedVm
 
 
 def near_switch(vm: ResolvedVm, host: Host, nodes: IdSet) -> ResolvedVm:
