@@ -107,7 +107,8 @@ def snapshot(connection):
     return found
 
 
-def _run_until(number, point, arguments):
+def run_until(number, point, arguments):
+    """Run vmplace, and send this process the signal of that number at that point."""
     points = itertools.count()
 
     def around(name, call):
@@ -125,4 +126,4 @@ def _run_until(number, point, arguments):
 
 
 if __name__ == "__main__":
-    _run_until(signal.Signals[sys.argv[1]], int(sys.argv[2]), sys.argv[3:])
+    run_until(signal.Signals[sys.argv[1]], int(sys.argv[2]), sys.argv[3:])

@@ -195,9 +195,11 @@ class _Chooser:
 
         def need_on(index: int) -> Need | None:
             host, room = self.hosts[index], self.rooms[index]
-            if host.closed and host.state.drained:
-                obstacles[host.name] = "no VM may go until `vmplace undrain`"
-            if host.closed or vm.name in host.state.by_name:
+            if vm.name in host.state.by_name:
+                return None
+            if host.closed:
+                if host.state.drained:
+                    obstacles[host.name] = "no VM may go until `vmplace undrain`"
                 return None
             if reason := self.veto and self.veto(vm, host):
                 obstacles[host.name] = reason

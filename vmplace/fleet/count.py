@@ -73,6 +73,8 @@ def count_on(
     count = largest(min(room.most(need), MAX_VMS), fits)
     while count < MAX_VMS and count >= room.most(need) and fits(count + 1):
         count += 1  # the counts do not know every way, such as a pool on the host's own cores
+    if count > 1 and entry.cpus == "shared" and not fits(1):
+        count = 0  # the search for pools can miss a way for one VM that it finds for several
     if detail := errors.get(count + 1):
         return replace(none, count=count, limit="unsuitable", detail=detail)
     memory_kib = (entry.memory_kib or 0) + need.own_kib

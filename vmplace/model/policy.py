@@ -47,7 +47,7 @@ class HostPolicy:
     # What the host's own record holds. A `HostState` adds the domains' records to these.
     on_host: tuple["PolicyRecord", ...] = field(default=(), compare=False)
     enforce: bool = True  # False: vmplace leaves the host's cgroups, interrupts and units alone
-    drained: bool = field(default=False, compare=False)  # likewise from the host's own record
+    drained: bool = field(default=False, compare=False)  # the host's own record says so
 
     @property
     def set_aside_cpus(self) -> IdSet:

@@ -1,4 +1,5 @@
 import os
+import signal
 import subprocess
 import sys
 import time
@@ -13,6 +14,12 @@ from vmplace.host.load import local_host
 from vmplace.hypervisor.connection import libvirt, start_event_loop
 
 CPUS = sorted(os.sched_getaffinity(0))
+KILLING = """
+import signal, sys
+from tests.support import faults
+faults.CHANGES.add("secretDefineXML")
+faults.run_until(signal.SIGKILL, int(sys.argv[1]), sys.argv[2:])
+"""
 
 
 class Site:
@@ -88,6 +95,16 @@ class Site:
         command = ["env", "--default-signal=INT", sys.executable, *before, *map(str, arguments)]
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
         return subprocess.Popen(command, stdin=subprocess.PIPE, env={**os.environ, **env}, **pipes)
+
+    def killed_at(self, point, arguments):
+        """Run vmplace, and kill it at that step, where a write of a host's note is a step too.
+
+        Returns False if it ended by itself before that.
+        """
+        run = self.spawn([point, *arguments], ("-c", KILLING))
+        said = run.communicate()[0]
+        assert run.returncode in (0, -signal.SIGKILL), said
+        return run.returncode != 0
 
     def wait_for(self, copies, name="vm"):
         deadline = time.monotonic() + 120

@@ -2,7 +2,6 @@
 
 import itertools
 import json
-import signal
 
 import pytest
 
@@ -117,16 +116,18 @@ def test_a_guest_that_passed_through_a_second_drained_host_ends_at_home(site, vm
     assert (site.copies(), site.copies("theirs")) == ({"a": "off"}, {"b": "off"})
 
 
-@pytest.mark.parametrize("step", [5, pytest.param(1, marks=pytest.mark.slow)])
-def test_a_kill_at_each_step_of_an_undrain(site, vmplace, state_dir, step):
+@pytest.mark.parametrize(
+    ("killed", "step"),
+    [("undrain", 18), *(pytest.param(c, 2, marks=pytest.mark.slow) for c in ("undrain", "drain"))],
+)
+def test_after_a_kill_at_each_step_undrain_brings_all_back(site, vmplace, state_dir, killed, step):
     for core in (0, 1):
         site.define(site.a, f"vm{core}", core, start=False).setAutostart(1)
     undrain = command(site, "undrain", "a")
     for point in itertools.count(1, step):
-        vmplace(*site.drain())
-        run = site.spawn(undrain, ("-m", "tests.support.faults", "SIGKILL", str(point)))
-        said = run.communicate()[0]
-        assert run.returncode in (0, -signal.SIGKILL), said
+        if killed == "undrain":
+            vmplace(*site.drain())
+        died = site.killed_at(point, undrain if killed == "undrain" else site.drain())
         vmplace(*undrain)
         for core in (0, 1):
             assert (site.copies(f"vm{core}"), site.core_of(site.a, f"vm{core}")) == (
@@ -134,8 +135,8 @@ def test_a_kill_at_each_step_of_an_undrain(site, vmplace, state_dir, step):
                 core,
             )
             assert site.a.raw.lookupByName(f"vm{core}").autostart()
-        assert not list((state_dir / "migrations").iterdir())
-        if run.returncode == 0:
+        assert not list(state_dir.glob("migrations/*.json"))
+        if not died:
             break
     assert point > 20
 

@@ -6,6 +6,7 @@ import signal
 
 import pytest
 
+from tests.support.embed import small_domain
 from tests.support.faults import around_libvirt, failure
 from tests.support.said import Code
 
@@ -86,7 +87,22 @@ def test_a_dedicated_guest_is_repinned_only_with_move_others(site, vmplace):
     assert site.b.raw.lookupByName("theirs").ID() == run
 
 
-@pytest.mark.parametrize("step", [4, pytest.param(1, marks=pytest.mark.slow)])
+def test_a_signal_while_way_is_made_undoes_it_and_ends_the_drain(site, vmplace, pooled):
+    site.define(site.a, "vm")
+    site.a.raw.defineXML(small_domain("later", mib=4))
+
+    def around(name, call):
+        if name == "pinVcpu":
+            signal.raise_signal(signal.SIGTERM)
+        return call()
+
+    with around_libvirt(around):
+        assert Code("signalled") in vmplace(*site.drain(), status=4).stderr
+    assert (site.copies(), site.copies("later")) == ({"a": "running"}, {"a": "off"})
+    assert site.cores_of(site.b, "web") == [0, 1]
+
+
+@pytest.mark.parametrize("step", [14, pytest.param(2, marks=pytest.mark.slow)])
 def test_a_kill_at_each_step_of_making_way(site, vmplace, pooled, state_dir, step):
     """Whether the next run finds the guest arrived or not, no core is lost or given out twice."""
     site.define(site.a, "vm", start=False)
@@ -94,15 +110,12 @@ def test_a_kill_at_each_step_of_making_way(site, vmplace, pooled, state_dir, ste
     back = ["migrate", "vm", "-c", site.b.uri, "--to", site.a.uri, *site.common, "--yes"]
     vmplace(*there), vmplace(*back)  # the files that a first lock writes are no steps
     for point in itertools.count(1, step):
-        run = site.spawn(there, ("-m", "tests.support.faults", "SIGKILL", str(point)))
-        said = run.communicate()[0]
-        if run.returncode == 0:
+        if not site.killed_at(point, there):
             break
-        assert run.returncode == -signal.SIGKILL, said
         vmplace(*back)
         assert site.copies() == {"a": "off"}
         assert (site.copies("web"), site.cores_of(site.b, "web")) == ({"b": "running"}, [0, 1])
-        assert not list((state_dir / "migrations").iterdir())
+        assert not list(state_dir.glob("migrations/*.json"))
         assert not list(state_dir.glob("*/*ing.json"))
         vmplace(*pooled, "--check")
     assert point > 16

@@ -90,32 +90,19 @@ def carry_out(
 ) -> None:
     """Migrate, under the locks of both hosts. After an error, the message says where it is.
 
-    After the `last` of a series, the destination is read at once to verify the places of all.
+    After the `last` of a series, the destination is always read again to verify its place.
     """
-    (source, destination), link, guest = move.route, move.route.link, move.departure.guest
-    operator = hosts.operator
+    link, guest, operator = move.route.link, move.departure.guest, hosts.operator
     for connection in link:
         check_lock(connection)
         if may_return:  # else this is the way back, and the marks are this run's
             marks.refuse_if_migrating(connection, [guest.name])
-    makes_way = landing.needs_way(move)
-    landing.look(now=makes_way)
+    # A copy that someone has just defined there must not be taken for this run's, and removed.
+    landing.look(now=landing.needs_way(move) or bool(find_guest(link.destination, guest.uuid)))
     move = _checked_again(move, landing)
     changes = landing.preparation(move)
     made: list[Any] = []  # the volumes that were created for copies
-    stored = move.departure.stored
-    migration = Migration(
-        name=guest.name,
-        uuid=guest.uuid,
-        time=utc_now(),
-        source=source.endpoint,
-        destination=destination.endpoint,
-        options=move.options,
-        run_id=guest.run_id,
-        paused=move.departure.paused,
-        autostart=guest.autostart,
-        fingerprint=None if stored is None else fingerprint(stored),
-    )
+    migration = _record_of(move)
     failure: VmplaceError | KeyboardInterrupt | None = None
     try:
         set_out(link, migration)
@@ -136,7 +123,7 @@ def carry_out(
     try:
         verdict = keep_one_copy(link, migration, operator.notice)
         if verdict is Verdict.ARRIVED:
-            _read_back(destination.connection, guest.uuid, move.arrival)
+            _read_back(link.destination, guest.uuid, move.arrival)
     except VmplaceError as error:
         causes = "\n".join(e.message for e in (failure, error) if isinstance(e, VmplaceError))
         raise UnfinishedError(
@@ -144,12 +131,40 @@ def carry_out(
         ) from error
     if verdict is Verdict.ARRIVED:
         landing.note_arrival(Arrived(migration, move))
-        verify_arrivals(landing, hosts, now=last or failure is not None, may_return=may_return)
+        if landing.look(now=last or failure is not None):
+            verify_latest(landing, hosts, may_return=may_return)
     elif verdict is Verdict.STAYED:
         _tidy(move, migration, made, operator)
     marks.forget(link, migration)
+    _raise_unless_arrived(migration, verdict, failure, operator)
+
+
+def _record_of(move: Transfer) -> Migration:
+    (source, destination), guest = move.route, move.departure.guest
+    stored = move.departure.stored
+    return Migration(
+        name=guest.name,
+        uuid=guest.uuid,
+        time=utc_now(),
+        source=source.endpoint,
+        destination=destination.endpoint,
+        options=move.options,
+        run_id=guest.run_id,
+        paused=move.departure.paused,
+        autostart=guest.autostart,
+        fingerprint=None if stored is None else fingerprint(stored),
+    )
+
+
+def _raise_unless_arrived(
+    migration: Migration,
+    verdict: Verdict,
+    failure: VmplaceError | KeyboardInterrupt | None,
+    operator: Operator,
+) -> None:
+    """End the run after Ctrl-C, and fail if the domain has not arrived, saying where it is."""
     if isinstance(failure, KeyboardInterrupt):
-        operator.notice(Notice("interrupted", whereabouts(migration, verdict), guest.name))
+        operator.notice(Notice("interrupted", whereabouts(migration, verdict), migration.name))
         raise failure
     if verdict is not Verdict.ARRIVED:
         failure = failure or OvertakenError(f"{migration} was overtaken", "run this again")
@@ -287,18 +302,15 @@ def _read_back(connection: Connection, uuid: str, arrival: Arrival) -> None:
         commit(connection, journals_of(connection), COMMAND, changes)
 
 
-def verify_arrivals(landing: Landing, hosts: Hosts, *, now: bool, may_return: bool = True) -> None:
-    """See that no other domain has taken the cores of the guests that have lately arrived."""
-    if not (landing.unverified and landing.look(now=now)):
-        return
-    while landing.unverified:
-        migration, move = landing.unverified.pop()
-        copied = tuple(way.store.name for way in move.passages if way.fate in _WRITTEN)
-        try:
-            keep_off_others(move.route, migration, hosts, may_return=may_return, copied=copied)
-        except CrowdedOutError:
-            del landing.arrived[move.name]
-            raise
+def verify_latest(landing: Landing, hosts: Hosts, *, may_return: bool = True) -> None:
+    """See that no other domain has taken the cores of the latest guest that is not verified."""
+    migration, move = landing.unverified.pop()
+    copied = tuple(way.store.name for way in move.passages if way.fate in _WRITTEN)
+    try:
+        keep_off_others(move.route, migration, hosts, may_return=may_return, copied=copied)
+    except CrowdedOutError:
+        del landing.arrived[move.name]
+        raise
 
 
 def keep_off_others(

@@ -7,7 +7,7 @@ import itertools
 from collections.abc import Callable
 from dataclasses import replace
 
-from vmplace.errors import DoesNotFitError, InputError, StaleError, VmplaceError
+from vmplace.errors import DoesNotFitError, InputError, SignalledError, StaleError, VmplaceError
 from vmplace.hypervisor.migration.channel import needs_channel
 from vmplace.hypervisor.migration.record import unfinished_migrations
 from vmplace.model.migration import Obstacle
@@ -16,7 +16,7 @@ from vmplace.phrases import count_of
 from vmplace.workflow.migrate.checks import check_named_disks
 from vmplace.workflow.migrate.hosts import Hosts, OpenHost
 from vmplace.workflow.migrate.landing import Landing
-from vmplace.workflow.migrate.migrating import carry_out, verify_arrivals, with_channels
+from vmplace.workflow.migrate.migrating import carry_out, verify_latest, with_channels
 from vmplace.workflow.migrate.order import Order, Trip
 from vmplace.workflow.migrate.schedule import Leg, Schedule, make_schedule
 from vmplace.workflow.migrate.transfer import CrowdedOutError, Transfer
@@ -161,16 +161,25 @@ class Run:
                     self.operator.say(f'migrated "{transfer.name}" to {to}')
                 self._attempts = _ATTEMPTS
         except (InputError, DoesNotFitError):
-            verify_arrivals(landing, hosts, now=True)
+            self._verify(landing, hosts)
             raise
-        verify_arrivals(landing, hosts, now=True)
+        self._verify(landing, hosts)
+
+    def _verify(self, landing: Landing, hosts: Hosts) -> None:
+        """Verify the places of the guests that arrived between two readings of the destination."""
+        failing = self._current
+        while landing.unverified and landing.look(now=True):
+            self._current = landing.unverified[-1].transfer.name
+            verify_latest(landing, hosts)
+        self._current = failing
 
     def _note_failure(self, error: VmplaceError, trip: Trip) -> None:
         """Raise an error that ends the run. After any other, the rest is planned anew."""
         stale = isinstance(error, StaleError) and not trip.name
+        fatal = trip.name or isinstance(error, SignalledError)
         if (stale or isinstance(error, CrowdedOutError)) and self._attempts:
             self.operator.notice(error.as_notice(f"{error.message} Planning anew."))
-        elif trip.name or any(found.name == self._current for found in unfinished_migrations()):
+        elif fatal or any(found.name == self._current for found in unfinished_migrations()):
             raise error
         else:
             self._let_stay(error)
