@@ -31,7 +31,9 @@ CHANGES = {
     "pinIOThread",
     "pinVcpu",
     "setNumaParameters",
+    "setVcpu",
     "undefineFlags",
+    "updateDeviceFlags",
 }
 AT_ONCE = ("--power-off", "--timeout", "0")  # for a rollback of guests with no system to shut down
 # Requests that may go unanswered. A host need not have a storage driver.

@@ -9,7 +9,7 @@ def charge_surplus(free: FreeResources, wanted: Placement, live: Placement) -> N
     """Count as taken what a guest is to give back. It is free only once the guest has done so."""
     host = free.host
     leaving = (cpu for vcpu, cpu in live.own_cpus.items() if vcpu in wanted.spare_vcpus)
-    cores = host.cores_of(leaving) - host.cores_of(wanted.thread_cpus)
+    cores = host.cores_of(leaving) - host.cores_of(wanted.dedicated_cpus)
     free.cores -= cores
     free.floated -= cores
     if any(a.memory_kib > b.memory_kib for a, b in zip(live.cells, wanted.cells, strict=False)):

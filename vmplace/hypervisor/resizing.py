@@ -14,15 +14,14 @@ from lxml import etree
 
 from vmplace.domain.edit import set_size
 from vmplace.domain.effective import memory_devices
-from vmplace.domain.fields import size_kib
+from vmplace.domain.fields import ids, number, size_kib
 from vmplace.domain.read import parse_domain
 from vmplace.errors import StaleError
 from vmplace.hypervisor.connection import Connection, libvirt
-from vmplace.hypervisor.incoming import ids_in
 from vmplace.hypervisor.inventory import Guest, acting_on, find_guest
 from vmplace.hypervisor.pinning import cpu_map, online_cpus
 from vmplace.hypervisor.steps import PreemptedError, Undo
-from vmplace.idset import EMPTY, IdSet
+from vmplace.idset import IdSet
 from vmplace.model.placement import Placement
 from vmplace.notice import Notice
 from vmplace.phrases import count_of, listed, named
@@ -185,8 +184,10 @@ def _unplug(domain: Any, vcpu: int) -> bool:
     try:
         domain.setVcpu(str(vcpu), 0, api.VIR_DOMAIN_AFFECT_LIVE)
     except api.libvirtError as error:
+        # The guest has not answered, or QEMU finds that it does not handle ACPI's CPU events.
         declined = api.VIR_ERR_OPERATION_TIMEOUT, api.VIR_ERR_OPERATION_FAILED
-        if error.get_error_code() not in (*declined, api.VIR_ERR_INVALID_ARG):
+        impossible = api.VIR_ERR_INTERNAL_ERROR, api.VIR_ERR_INVALID_ARG
+        if error.get_error_code() not in (*declined, *impossible):
             raise
         return False
     return True
@@ -200,15 +201,19 @@ def _online_vcpus(domain: Any) -> int | None:
 
 
 def _pins(connection: Connection, guest: Guest, vcpus: Collection[int]) -> dict[int, IdSet]:
-    """The pins of these vCPUs, whether they are plugged in or not."""
-    with acting_on(connection, guest.uuid, f'read the pins of "{guest.name}"') as domain:
-        maps = domain.vcpuPinInfo(libvirt().VIR_DOMAIN_AFFECT_LIVE) if vcpus else ()
-    online = online_cpus(connection) if vcpus else EMPTY
-    return {vcpu: ids_in(maps[vcpu]) & online or online for vcpu in vcpus}
+    """The pins of these vCPUs. A `Placement` and libvirt's Python module omit unplugged ones."""
+    root, online = _live(guest), online_cpus(connection)
+    pinned = {number(pin, "vcpu"): ids(pin, "cpuset") for pin in root.iterfind("cputune/vcpupin")}
+    default = ids(root.find("vcpu"), "cpuset")
+    return {vcpu: pinned.get(vcpu, default) & online or online for vcpu in vcpus}
+
+
+def _live(guest: Guest) -> Element:
+    return parse_domain(guest.live_xml or guest.xml, f'the running "{guest.name}"')
 
 
 def _devices(guest: Guest) -> list[Element]:
-    root = parse_domain(guest.live_xml or guest.xml, f'the running "{guest.name}"')
+    root = _live(guest)
     by_cell = memory_devices(root, max(len(root.findall("cpu/numa/cell")), 1))
     return [device for cell in by_cell for device in cell if device.get("model") == "virtio-mem"]
 

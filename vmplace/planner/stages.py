@@ -15,6 +15,7 @@ from vmplace.capacity.free import Allocation, FreeResources
 from vmplace.limits import MAX_VMS
 from vmplace.planner.budget import GLANCE, Budget
 from vmplace.planner.dedicated import allocate
+from vmplace.planner.growing import grown_allocation
 from vmplace.planner.keep import present_allocation, present_pool, staying_order
 from vmplace.planner.memory import size_memory
 from vmplace.planner.packing.nodes import Packing, pack
@@ -227,6 +228,7 @@ class _Stages:
     def run(self, shared: _SharedVms) -> Arrangement:
         found = self.found
         self._keep_existing()
+        self._grow_in_place()
         if shared is _SharedVms.FIRST:
             self._place_shared(pack=True)
         if shared is not _SharedVms.PACKED:
@@ -272,6 +274,24 @@ class _Stages:
                 pools.take(vm, alloc)
                 kept[vm.name] = alloc
         self.found.stayed = set(kept)
+
+    def _grow_in_place(self) -> None:
+        """Give guests that grow more cores beside their own, of those that the pools can spare."""
+        free, growing = self.free, [vm for vm in self.found.left_out if vm.grows and vm.dedicated]
+        if not growing:
+            return
+        own = {}  # the cores that each has now, which neither a pool nor another of them may take
+        for vm in growing:
+            now = vm.request.current
+            own[vm.name] = free.cores & free.host.cores_of(now.thread_cpus if now else ())
+            free.cores -= own[vm.name]
+        self._hold_back_pools(spare=False)
+        for vm in growing:
+            free.cores |= own[vm.name]
+            if alloc := grown_allocation(vm, free, self.groups):
+                free.take(vm.name, alloc)
+                self.found.allocations[vm.name] = alloc
+                self.found.proven = False
 
     def _pack_both_kinds(self) -> bool:
         """Place the VMs that have a size as one packing has them. False if there is none."""

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from functools import lru_cache
 
 from vmplace.capacity.free import FreeResources
+from vmplace.capacity.headroom import charge_surplus
 from vmplace.capacity.policy import policy_for
 from vmplace.capacity.taken import (
     charge_domains,
@@ -26,6 +27,7 @@ from vmplace.phrases import count_of
 from vmplace.planner.budget import USUAL, Budget
 from vmplace.planner.intent import recalled_groups
 from vmplace.planner.request.expand import existing_members, expand_group, expand_spec
+from vmplace.planner.request.headroom import with_frame
 from vmplace.planner.request.proportion import in_proportion
 from vmplace.planner.request.resolve import ResolvedVm, natural, resolve
 from vmplace.planner.request.vswitch import near_switch
@@ -98,13 +100,24 @@ def prepare(state: HostState, spec: Spec) -> Task:
     if polling := switch_nodes(host, state.policy):
         vms = [near_switch(vm, host, polling) for vm in vms]
         max_entries = [near_switch(entry, host, polling) for entry in max_entries]
-    vms = in_proportion(vms, free)
+    vms = [_framed(vm, state, free) for vm in in_proportion(vms, free)]
     known = [p.name for p in others] + [entry.entry for entry in max_entries]
     known += [domain.name for domain in domains if domain.ignored]
     rules = (*spec.groups, *recalled_groups(state, spec, planned))
     inner = (group for group in rules if not group.across_hosts)
     groups = sorted((expand_group(group, vms, known) for group in inner), key=repr)
     return Task(state, spec, hypervisor, free, vms, max_entries, groups, others, tuple(notices))
+
+
+def _framed(vm: ResolvedVm, state: HostState, free: FreeResources) -> ResolvedVm:
+    """The VM without its headroom. What its guest has yet to give back is charged to `free`."""
+    domain = state.by_name.get(vm.name)
+    live = domain and domain.live
+    in_use = domain is None or bool(live or domain.file)  # a file stands for a domain in use
+    vm = with_frame(vm, state.host, running=in_use)
+    if vm.frame and live:
+        charge_surplus(free, vm.frame, live.placement)
+    return vm
 
 
 # Hints and moves plan on one state many times, and counting its domains is the slow part.

@@ -163,6 +163,18 @@ _SHAPE = (
         "memory_kib",
     ),
     Setting(
+        "max_vcpus",
+        whole(1, MAX_VCPUS),
+        "How far apply --live can raise vcpus while the guest runs. No core is reserved for that.",
+    ),
+    Setting(
+        "max_memory",
+        scalar(scalars.parse_memory, _SIZE),
+        "How far apply --live can raise memory while the guest runs, through virtio-mem. No memory "
+        "is reserved for that.",
+        "max_memory_kib",
+    ),
+    Setting(
         "far_memory",
         scalar(scalars.parse_memory, _SIZE),
         "More memory, in a guest cell without vCPUs, on the nearest host node without CPUs, such "

@@ -178,6 +178,8 @@ class _Spans:
         page = next((p for p in demand.vm.pages if p * count <= memory_kib or not memory_kib), None)
         if price is None or page is None or not demand.vm.may_span(count):
             return
+        if count < demand.vm.least_nodes:
+            return
         cores = {node: _total(self.room, some)[0] for node, some in on_node.items()}
         unit, overhead = memory_unit(page, memory_kib), state.problem.free.per_vm_kib // count
         kib = {node: (state.memory_room(node, page) - overhead) // unit * unit for node in on_node}
