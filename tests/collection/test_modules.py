@@ -128,3 +128,8 @@ def test_the_role_reports_the_reboot_and_does_not_make_it(controller, root, tmp_
     said = controller.run("ansible-playbook", tmp_path / "play.yml", *local)
     assert changed_tasks(said) == ["Install the host's configuration"] and "reboot is due" in said
     assert (root / "etc/vmplace/settings.sh").exists()
+
+
+def test_enforce_changes_nothing_where_guests_have_no_cgroups(module):
+    result = module("enforce", uri="qemu:///session")
+    assert not result["changed"] and result["notice_codes"][0]["code"] == "enforce-not-system"

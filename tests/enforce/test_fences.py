@@ -141,6 +141,14 @@ def test_no_cgroup_is_given_the_cpus_of_someone_elses_partition_beside_it(machin
     assert machine.cpus("system.slice") == ""
 
 
+def test_a_guest_that_restarts_between_two_runs_keeps_its_fence(machine, enforce):
+    machine.run(own())
+    enforce()
+    machine.stop("db")
+    machine.run(own())
+    assert enforce()["fenced"] == {"db": "1,33"}
+
+
 def test_a_fence_counts_only_the_cpus_that_nothing_else_can_use(machine, enforce):
     machine.run(own())
     enforce()

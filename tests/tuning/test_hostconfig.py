@@ -13,6 +13,7 @@ from tests.support.hostconfigs import KVM, ODD_NAME, PRESENT, XEN, written
 from tests.support.said import Code
 from tests.tuning.plans import guest, plan_of, small_host
 from vmplace.host.bootargs import parse_bootargs, split_words
+from vmplace.model.policy import PolicyRecord
 from vmplace.tuning.hostconfig import host_config
 from vmplace.tuning.linux import kernel_mask
 from vmplace.units import GIB
@@ -196,3 +197,22 @@ def test_vms_that_can_have_no_cpupool_are_named():
     assert host_config(XEN).boot.notices[0] == Code("no-cpupool", "wide")
     overlapped = replace(XEN, taken=(guest("old", cpus=(5,)),))
     assert host_config(overlapped).boot.notices[0] == Code("no-cpupool", "web1", "wide")
+
+
+@pytest.mark.parametrize(
+    ("enforced", "opted_out", "legacy", "left_out"),
+    [
+        (False, False, False, set()),
+        (True, False, False, {"pools", "confine"}),
+        (True, False, True, {"confine"}),  # the unit has to free what the even spread makes
+        (True, True, False, set()),
+    ],
+)
+def test_what_the_units_of_enforce_do_is_left_out(enforced, opted_out, legacy, left_out):
+    plan = plan_of(
+        host=small_host(enforced=enforced, cmdline="quiet"),
+        pages=[(0, GIB, 4)],
+        policy_record=PolicyRecord("00000001", enforce=not opted_out),
+    )
+    names = {part.name for part in host_config(plan, legacy=legacy).parts}
+    assert {"grub", "pools", "settings", "confine"} - names == left_out

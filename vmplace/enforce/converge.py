@@ -8,6 +8,7 @@ from vmplace.enforce.acting import carry_out, exclusively
 from vmplace.enforce.decide import decide
 from vmplace.enforce.reading import read_kernel
 from vmplace.enforce.values import Decision
+from vmplace.host.fences import read_fences
 from vmplace.host.model import Fence, Host
 from vmplace.host.sysfs import read_sysfs
 from vmplace.host.tree import Dump, Folder
@@ -59,7 +60,9 @@ def converge(root: Path, read_state: StateReader, *, retry: bool = True) -> Enfo
                 tried |= dict.fromkeys(_purposes(decision))
                 errors |= carry_out(root, decision)
                 decision, found = _look(root, read_state, retry=False)
-        carry_out(root, replace(decision, actions=[]))  # stores only the ledger
+        if decision.ledger != decision.earlier:  # as when a guest has restarted on the same CPUs
+            carry_out(root, replace(decision, actions=[]))
+            found = replace(found, fences=read_fences(Dump(Folder(root))) or ())
     short = {purpose for purpose in errors if purpose.code == "pool"}
     failed = [purpose for purpose in tried if purpose in (*short, *_purposes(decision))]
     invalid = next(filter(None, (fence.invalid for fence in found.fences)), "other values")
