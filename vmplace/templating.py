@@ -1,13 +1,20 @@
 """The Jinja2 environment for the `.j2` files in `templates/`."""
 
 import functools
+import re
 import shlex
 from typing import Any
 
 import jinja2
+from markupsafe import Markup, escape
 
 from vmplace.idset import format_ids
 from vmplace.units import format_size
+
+
+def _prose(text: str) -> Markup:
+    """A message as HTML, with what it has between backticks set as code."""
+    return Markup(re.sub("`([^`]+)`", r"<code>\1</code>", str(escape(text))))
 
 
 @functools.cache
@@ -22,7 +29,7 @@ def _environment() -> jinja2.Environment:
         auto_reload=False,
         optimized=False,  # most templates are compiled for one use
     )
-    environment.filters.update(ids=format_ids, size=format_size, quote=shlex.quote)
+    environment.filters.update(ids=format_ids, size=format_size, quote=shlex.quote, prose=_prose)
     return environment
 
 

@@ -11,6 +11,7 @@ from vmplace.host.bundled import NAMES
 from vmplace.host.load import load_host
 from vmplace.host.model import Core, Device, Node, Pool
 from vmplace.host.snapshot import dump_snapshot, read_snapshot
+from vmplace.report.hostlayout import Occupancy
 from vmplace.report.hosttable import host_table
 from vmplace.report.picture import host_picture
 
@@ -88,4 +89,4 @@ def test_any_damage_is_refused_or_harmless(path, value):
     except InputError:
         return
     assert "socket" in host_table(host)
-    assert "<figure" in host_picture(host)
+    assert "<figure" in host_picture(host, Occupancy())

@@ -1,12 +1,13 @@
 from dataclasses import replace
 
 import pytest
-from click import unstyle
+from click import style, unstyle
 
 from tests.support.hosts import make_host
 from vmplace.host.bundled import NAMES
 from vmplace.host.load import load_host
 from vmplace.host.model import Core, Device, Host, Node, Pool
+from vmplace.report.hostlayout import OVERLAP, Occupancy
 from vmplace.report.hostmap import draw_host
 from vmplace.report.hosttable import host_table
 from vmplace.units import GIB, MIB
@@ -17,7 +18,8 @@ HUGE = make_host(sockets=8, nodes=4, l3=4, cores=8)
 
 def test_a_small_host_shows_every_cpu_and_its_owner():
     owners = {0: "host", 4: "host", 1: "db", 5: "db", 2: "db", 6: "web"}
-    assert unstyle(draw_host(SMALL, owners, {0: {"host": GIB, "db": 4 * GIB}})).splitlines() == [
+    held = Occupancy(owners, {0: {"host": GIB, "db": 4 * GIB}})
+    assert unstyle(draw_host(SMALL, held)).splitlines() == [
         "╭─ socket 0 ───────────────────╮",
         "│            ┌ L3 #0, 32 MiB ┐ │",
         "│ node 0     │  0  1  2 *3   │ │",
@@ -30,7 +32,7 @@ def test_a_small_host_shows_every_cpu_and_its_owner():
 
 
 def test_the_legend_names_only_those_who_own_something():
-    assert unstyle(draw_host(SMALL, {1: "db"})).endswith("· free   A db")
+    assert unstyle(draw_host(SMALL, Occupancy({1: "db"}))).endswith("· free   A db")
 
 
 def test_a_large_host_takes_a_mark_for_a_core_and_a_line_for_a_node():
@@ -46,10 +48,20 @@ def test_a_large_host_takes_a_mark_for_a_core_and_a_line_for_a_node():
 )
 def test_every_drawing_fits_80_columns_and_has_straight_edges(host):
     owners = {cpu: f"vm{i // 5}" for i, core in enumerate(host.cores) for cpu in core.cpus}
-    for text in (host_table(host), draw_host(host, owners, {0: {"vm0": 900 * GIB}})):
+    devices = {device.address: ["n" * 64] * 2 for device in host.devices[::2]}
+    held = Occupancy(owners, {0: {"vm0": 900 * GIB}}, devices)
+    for text in (host_table(host), draw_host(host, held)):
         lines = unstyle(text).splitlines()
         assert max(map(len, lines)) <= 80
         assert len({len(line) for line in lines if line.startswith(tuple("╭├│╰"))}) == 1
+
+
+def test_only_a_fault_is_red_and_it_has_a_mark_too():
+    red = style("", fg="red", reset=False)
+    healthy = {cpu: f"vm{cpu}" for cpu in range(8)}
+    assert red not in draw_host(SMALL, Occupancy(healthy, {0: {"vm0": 10 * GIB}}))
+    for held in (Occupancy({1: OVERLAP}), Occupancy(healthy, {0: {"vm0": 11 * GIB}})):
+        assert red in draw_host(SMALL, held) and "!" in unstyle(draw_host(SMALL, held))
 
 
 def test_parts_that_do_not_nest():

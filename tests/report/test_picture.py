@@ -1,6 +1,11 @@
+import re
+from collections import Counter
+
 from lxml import html
 
 from tests.support.hosts import make_host
+from vmplace.host.load import load_host
+from vmplace.report.hostlayout import OVERLAP, Occupancy
 from vmplace.report.picture import host_picture
 from vmplace.templating import render
 from vmplace.units import GIB
@@ -8,8 +13,8 @@ from vmplace.units import GIB
 SMALL = make_host(sockets=2, nodes=1, l3=1, cores=2, gib=8)
 
 
-def parse(*arguments):
-    return html.fromstring(f"<div>{host_picture(*arguments)}</div>")
+def parse(host, *held):
+    return html.fromstring(f"<div>{host_picture(host, Occupancy(*held))}</div>")
 
 
 def test_cpus_and_memory_have_their_owners_colour():
@@ -42,9 +47,56 @@ def test_200_owners_of_2048_cpus_each_get_a_hue():
     owners = {cpu: f"vm{i // 5}" for i, core in enumerate(host.cores[:1000]) for cpu in core.cpus}
     cpus = parse(host, owners).xpath("//div[starts-with(@class, 'core ')]/i")
     assert sorted(int(cpu.text) for cpu in cpus) == list(range(2048))
-    assert len({cpu.get("style") for cpu in cpus if cpu.get("class") == "vm"}) == 200
+    styles = {cpu.get("style") for cpu in cpus if cpu.get("class") == "vm"}
+    assert len(styles) == 200
+    assert all(60 < int(re.search(r"--hue:(\d+)", style)[1]) < 340 for style in styles)  # no red
+
+
+def test_faults_are_marked():
+    picture = parse(SMALL, {1: OVERLAP}, {0: {"db": 9 * GIB}, 1: {"db": 8 * GIB}})
+    assert picture.xpath("//*[@class='node overfull']/header/b/text()") == ["node 0"]
+    assert "1 GiB" in picture.findtext(".//b[@class='error']")
+    assert picture.xpath("//div/i[@class='fault']/text()") == ["1"]
+
+
+def test_devices_are_at_their_nodes_with_their_owners(vmplace, tmp_path):
+    on_host, old = ("--host", "xeon-8480-8gpu"), tmp_path / "old"
+    outputs = {"old": ("--out-dir", old), "new": ("--existing", old, "--format", "html")}
+    for name, output in outputs.items():
+        spec = f"vms: [{{name: {name}, vcpus: 4, memory: 4GiB, hostdev: {{class: gpu}}}}]"
+        (tmp_path / "spec.yaml").write_text(spec)
+        page = vmplace("plan", tmp_path / "spec.yaml", *on_host, *output).stdout
+    audited = vmplace("audit", old, *on_host, "--format", "html", status=None)
+    host = load_host("xeon-8480-8gpu")
+    for text, owners in (
+        (page, {"old": 1, "new": 1, "free": 6}),
+        (audited.stdout, {"old": 1, "free": 7}),
+    ):
+        gpus = html.fromstring(text).xpath("//ul[@class='devices']/li/i[starts-with(., 'GPU')]")
+        assert Counter(gpu.tail for gpu in gpus) == owners
+        for gpu in gpus:
+            node = host.pci.at[f"0000:{gpu.text.split()[1]}"].node
+            assert gpu.xpath("ancestor::section[@class='node']/header/b/text()") == [f"node {node}"]
+        assert "`" not in text
+
+
+def test_a_kind_of_vm_has_one_hue_across_a_fleet(vmplace, tmp_path):
+    (tmp_path / "fleet.yaml").write_text(
+        "hosts: [{name: a, host: epyc-7601}, {name: b, host: epyc-7601}]"
+    )
+    (tmp_path / "spec.yaml").write_text(
+        "defaults: {vcpus: 4, memory: 4GiB}\n"
+        "vms: [{name: app}, {name: db, count: 2}, {name: web, count: 2}]\n"
+        "apart: [{vms: [db], by: host}, {vms: [web], by: host}]"
+    )
+    fleet = ("--fleet", tmp_path / "fleet.yaml")
+    page = vmplace("plan", tmp_path / "spec.yaml", *fleet, "--format", "html").stdout
+    keys = html.fromstring(page).xpath("//ul[@class='legend']/li/i[@class='vm']")
+    hues = {key.tail.strip(): key.get("style").split(";")[0] for key in keys}
+    assert hues["db1"] == hues["db2"] and hues["web1"] == hues["web2"]
+    assert len(set(hues.values())) == 3
 
 
 def test_the_page_loads_nothing():
-    text = render("page.html.j2") + str(host_picture(SMALL))
+    text = render("page.html.j2") + str(host_picture(SMALL, Occupancy()))
     assert not any(word in text for word in ("src=", "href=", "url(", "@import", "<script"))

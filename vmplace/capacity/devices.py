@@ -27,6 +27,12 @@ def holders(domains: Iterable[ExistingDomain]) -> Mapping[Exclusive, list[Existi
     return lists_by_key(dict.fromkeys(held))
 
 
+def device_owners(held: Mapping[str, Iterable[Exclusive]]) -> dict[str, list[str]]:
+    """The names of the VMs that have each device, from what each VM has."""
+    pairs = ((one.name, vm) for vm, all_ in held.items() for one in all_ if one.kind == "device")
+    return lists_by_key(dict.fromkeys(pairs))
+
+
 def based_on(domains: Iterable[ExistingDomain]) -> Mapping[Exclusive, list[str]]:
     """The names of the domains with a disk on top of each image, which a write to it destroys."""
     pairs = (

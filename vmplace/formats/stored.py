@@ -90,6 +90,7 @@ PLAN = Layout(
     taken=_PLACEMENT,
     set_aside=_SET_ASIDE,
     policy_record=_POLICY,
+    unstored="device_owners",
 )
 
 _PINS = Layout("vcpus emulator iothreads nodes")

@@ -1,6 +1,7 @@
 """What the planner decides, with the reason for each decision."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 
 from vmplace.host.model import Host, Hypervisor, Pages
 from vmplace.idset import EMPTY, IdSet
@@ -83,6 +84,9 @@ class Plan:
     holding: tuple[str, ...] = ()  # those of `held` that are to remember their holds
     lifting: tuple[str, ...] = ()  # the domains whose holds the spec lifts
     stated: tuple[str, ...] = ()  # those whose placement it states; in `vms` only if they differ
+
+    # The VMs that get each passed-through device, by its address. None if that is not known.
+    device_owners: Mapping[str, list[str]] | None = field(default=None, compare=False)
 
     @property
     def listed(self) -> set[str]:

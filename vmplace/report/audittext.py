@@ -2,6 +2,7 @@
 
 import textwrap
 from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
 
 from click import style
 
@@ -9,6 +10,7 @@ from vmplace.audit.findings import Finding
 from vmplace.audit.rule import Rule
 from vmplace.phrases import abridged, listed
 from vmplace.report import auditview
+from vmplace.report.hostlayout import Occupancy, Palette, palette
 from vmplace.report.hostmap import WIDTH, draw_host
 from vmplace.report.table import table
 from vmplace.workflow.auditing import Audit
@@ -26,14 +28,15 @@ REMEDIES = {
 
 def audit_text(audits: Sequence[Audit]) -> str:
     """For each host: who holds what, the findings by severity, and what was not checked."""
-    return "\n".join(line for audit in audits for line in _host_lines(audit)).rstrip() + "\n"
+    held = [auditview.occupancy(audit.scene) for audit in audits]
+    hosts = map(partial(_host_lines, colours=palette(held)), audits, held)
+    return "\n".join(line for lines in hosts for line in lines).rstrip() + "\n"
 
 
-def _host_lines(audit: Audit) -> Iterator[str]:
+def _host_lines(audit: Audit, held: Occupancy, colours: Palette) -> Iterator[str]:
     scene, report = audit.scene, audit.report
     yield style(auditview.title(audit), bold=True)
-    owners = auditview.cpu_owners(scene), auditview.memory_owners(scene)
-    yield draw_host(scene.host, *owners, most_lines=_MAP_LINES)
+    yield draw_host(scene.host, held, colours, most_lines=_MAP_LINES)
     yield ""
     yield from finding_lines(report.findings) if report.findings else ("No findings.", "")
     if report.waived:

@@ -7,10 +7,12 @@ from typing import NamedTuple
 from vmplace.arithmetic import grouped, lists_by_key
 from vmplace.audit.findings import SEVERITIES, Finding, Report, Severity
 from vmplace.audit.scene import Scene
+from vmplace.capacity.devices import device_owners, exclusives
 from vmplace.capacity.taken import reserve_of
 from vmplace.model.placement import Placement
 from vmplace.phrases import count_of, listed
 from vmplace.report import owners
+from vmplace.report.hostlayout import Occupancy
 from vmplace.runtime.process import node_kib
 from vmplace.workflow.auditing import Audit
 
@@ -80,6 +82,12 @@ def summary(audits: Sequence[Audit]) -> str:
 def _labelled(scene: Scene) -> list[tuple[str, Placement]]:
     active = {vm.name: vm.placement for vm in scene.vms if not vm.dormant}
     return owners.labelled(active, _MOST_OWNERS)
+
+
+def occupancy(scene: Scene) -> Occupancy:
+    """Who holds each part of the host now. A stopped domain holds only its devices."""
+    devices = device_owners({vm.name: exclusives(vm.domain) for vm in scene.vms})
+    return Occupancy(cpu_owners(scene), memory_owners(scene), devices)
 
 
 def cpu_owners(scene: Scene) -> dict[int, str]:

@@ -37,10 +37,14 @@ def host_rows(planned: FleetPlan) -> list[tuple[str, int, str, str]]:
 
 def fleet_table(planned: FleetPlan) -> str:
     """Each host's own table, and then a line for each host."""
+    from vmplace.report.hostlayout import palette
     from vmplace.report.plantable import plan_table
+    from vmplace.report.planview import occupancy
 
     overview = table(("host", "vCPUs", "memory", "VMs"), host_rows(planned), right=(1, 2))
-    return "\n\n".join([*map(plan_table, planned.plans.values()), overview]) + "\n"
+    colours = palette([occupancy(plan) for plan in planned.plans.values()])
+    tables = (plan_table(plan, colours) for plan in planned.plans.values())
+    return "\n\n".join([*tables, overview]) + "\n"
 
 
 def fleet_json(planned: FleetPlan) -> str:

@@ -4,22 +4,74 @@ Sockets, nodes and L3 groups do not always nest. Each node is drawn once, in a p
 every socket that it has cores on. An L3 group is drawn in each node that has part of it.
 """
 
-from collections.abc import Mapping
-from dataclasses import dataclass
-from types import MappingProxyType
-from typing import Any
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 
-from vmplace.arithmetic import grouped
+from vmplace.arithmetic import grouped, lists_by_key
 from vmplace.host.model import Core, Host, Node
 from vmplace.idset import format_ids
 from vmplace.phrases import count_of
 from vmplace.units import format_size
 
 HOST = "host"  # the owner of the host's own share
+SHARED = "shared VMs"
+OVERLAP = "several VMs"  # the owner of a CPU that two VMs each take for their own, which is a fault
+_DEVICE_TITLES = {"gpu": "GPU", "accelerator": "accelerator", "nic": "NIC", "nvme": "NVMe"}
 
 Owners = Mapping[int, str]  # of each CPU that has one
 Memory = Mapping[int, Mapping[str, int]]  # KiB, by node and owner
-UNOWNED: Mapping[int, Any] = MappingProxyType({})
+
+
+@dataclass(frozen=True)
+class Occupancy:
+    """Who holds each part of a host."""
+
+    cpus: Owners = field(default_factory=dict)
+    memory: Memory = field(default_factory=dict)
+    devices: Mapping[str, Sequence[str]] | None = None  # VMs by address; None draws no devices
+
+    @property
+    def names(self) -> list[str]:
+        """The owners that get a colour of their own, in the order of their first CPU."""
+        by_cpu = (self.cpus[cpu] for cpu in sorted(self.cpus))
+        by_memory = (owner for shares in self.memory.values() for owner in shares)
+        names = dict.fromkeys([*by_cpu, *by_memory])
+        return [name for name in names if name not in (HOST, OVERLAP)]
+
+    @property
+    def special(self) -> list[str]:
+        """HOST and OVERLAP, if they hold anything."""
+        present = {*self.cpus.values(), *(name for held in self.memory.values() for name in held)}
+        return [name for name in (HOST, OVERLAP) if name in present]
+
+    def excess_kib(self, node: Node | None) -> int:
+        """How much more memory is claimed on a node than the node has."""
+        if node is None or node.memory_kib is None:
+            return 0
+        return max(0, sum(self.memory.get(node.id, {}).values()) - node.memory_kib)
+
+
+Palette = Mapping[str, int]  # the number of each owner's colour
+
+
+def palette(hosts: Sequence[Occupancy]) -> Palette:
+    """A colour for each owner. Shared VMs always have the first.
+
+    On one host, each VM has its own. In a fleet, the VMs of a kind, such as web1 and web2, have the
+    same one on every host.
+    """
+    names = [SHARED, *(name for held in hosts for name in held.names)]
+    kinds = {name: name.rstrip("0123456789") if len(hosts) > 1 else name for name in names}
+    numbers = {kind: number for number, kind in enumerate(dict.fromkeys(kinds.values()))}
+    return {name: numbers[kind] for name, kind in kinds.items()}
+
+
+@dataclass(frozen=True)
+class DeviceBox:
+    """A PCI device, and who has it. A free one has no owners."""
+
+    title: str
+    owners: tuple[str, ...]
 
 
 @dataclass(frozen=True)
@@ -76,16 +128,22 @@ def panels(host: Host) -> list[Panel]:
     ]
 
 
-def owner_names(owners: Owners, memory: Memory) -> list[str]:
-    """The owners other than the host, in the order of their first CPU."""
-    by_cpu = (owners[cpu] for cpu in sorted(owners))
-    by_memory = (owner for shares in memory.values() for owner in shares)
-    return [name for name in dict.fromkeys([*by_cpu, *by_memory]) if name != HOST]
+def device_boxes(host: Host, held: Occupancy) -> dict[int | None, list[DeviceBox]]:
+    """The GPUs, accelerators and NICs of each node, and any other device that a VM has.
 
-
-def host_has_share(owners: Owners, memory: Memory) -> bool:
-    """Whether the host owns any CPU or memory."""
-    return HOST in owners.values() or any(HOST in shares for shares in memory.values())
+    A virtual function is drawn only if a VM has it. Devices on no known node are under None.
+    """
+    if held.devices is None:
+        return {}
+    found = []
+    for device in host.devices:
+        kind, owners = host.pci.kind(device), tuple(held.devices.get(device.address, ()))
+        if owners or (kind in ("gpu", "accelerator", "nic") and not device.physical_function):
+            name = device.interfaces[0] if device.interfaces else device.address
+            title = f"{_DEVICE_TITLES.get(kind, 'PCI')} {name.removeprefix('0000:')}"
+            node = host.nodes[0].id if len(host.nodes) == 1 else device.node
+            found.append((node, DeviceBox(title, owners or (HOST,) * bool(device.host_use))))
+    return lists_by_key(found)
 
 
 def headline(host: Host) -> str:

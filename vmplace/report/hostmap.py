@@ -7,34 +7,38 @@ from collections.abc import Iterable, Iterator, Sequence
 from click import style, unstyle
 
 from vmplace.host.model import Core, Host
+from vmplace.phrases import count_of
 from vmplace.report.hostlayout import (
     HOST,
-    UNOWNED,
+    OVERLAP,
     CoreBox,
-    Memory,
+    DeviceBox,
     NodeBox,
-    Owners,
-    host_has_share,
-    owner_names,
+    Occupancy,
+    Palette,
+    device_boxes,
+    palette,
     panels,
 )
+from vmplace.units import format_size
 
 WIDTH = 80
 _LABEL = 11  # columns for a node's name, size and memory bar
 _ROOM = WIDTH - _LABEL - 4  # columns for its cores
-_COLOURS = ("cyan", "yellow", "green", "magenta", "blue", "red")
+_COLOURS = ("cyan", "yellow", "green", "magenta", "blue")  # red is kept for faults
 
 _Block = list[str]  # lines of equal width
 
 
 def draw_host(
-    host: Host, owners: Owners = UNOWNED, memory: Memory = UNOWNED, most_lines: int = 50
+    host: Host, held: Occupancy | None = None, colours: Palette | None = None, most_lines: int = 50
 ) -> str:
-    """Sockets, nodes, L3 groups and cores, with the owner of each CPU and of each node's memory.
+    """Sockets, nodes, L3 groups, cores and devices, with their owners and those of the memory.
 
     A core is a column of CPU numbers or, where that takes over `most_lines`, a single mark.
     """
-    drawing = _Drawing(host, owners, memory)
+    held = held or Occupancy()
+    drawing = _Drawing(host, held, colours or palette([held]))
     may_fit = sum(len(f"{cpu} ") for cpu in host.cpus) <= most_lines * WIDTH
     lines = drawing.lines(numbered=True) if may_fit else []
     numbered = may_fit and len(lines) <= most_lines
@@ -44,22 +48,24 @@ def draw_host(
 
 
 class _Drawing:
-    def __init__(self, host: Host, owners: Owners, memory: Memory) -> None:
-        self.host = host
-        self.owners = owners
-        self.memory = memory
-        names = owner_names(owners, memory)
+    def __init__(self, host: Host, held: Occupancy, colours: Palette) -> None:
+        self.host, self.held = host, held
+        self.owners, self.memory = held.cpus, held.memory
+        self.devices = device_boxes(host, held)
+        names = held.names
         self.keys = dict(zip(names, _keys(len(names)), strict=False))
         self.key_width = max(map(len, self.keys.values()), default=1)
-        if host_has_share(owners, memory):
-            self.keys[HOST] = "#" * self.key_width
-        self.colours = dict(zip(names, itertools.cycle(_COLOURS))) | {HOST: "bright_black"}
+        self.keys |= {name: "#!"[name == OVERLAP] * self.key_width for name in held.special}
+        self.colours = {name: _COLOURS[colours[name] % len(_COLOURS)] for name in names}
+        self.colours |= {HOST: "bright_black", OVERLAP: "red"}
 
     def lines(self, numbered: bool) -> list[str]:
         bodies = [
             (panel.title, [line for node in panel.nodes for line in self._node(node, numbered)])
             for panel in panels(self.host)
         ]
+        if None in self.devices:
+            bodies.append(("on no known node", self._devices(self.devices[None])))
         width = max(max(len(title) + 2, *map(_width, body)) for title, body in bodies)
         lines = []
         for i, (title, body) in enumerate(bodies):
@@ -87,6 +93,23 @@ class _Drawing:
         yield from (f"{self._paint(key, n)} {n}" for n, key in self.keys.items() if n in shown)
 
     def _node(self, node: NodeBox, numbered: bool) -> _Block:
+        lines = self._cores(node, numbered)
+        if excess := self.held.excess_kib(node.node):
+            fault = f"! {node.title} is overfull by {format_size(excess)}"
+            lines.append(" " * _LABEL + style(fault, fg="red", bold=True))
+        return lines + self._devices(self.devices.get(node.node.id, []) if node.node else [])
+
+    def _devices(self, devices: Sequence[DeviceBox]) -> _Block:
+        entries = ([f"{device.title}: {self._holders(device)}"] for device in devices)
+        return [" " * _LABEL + line for line in _flow(entries, _ROOM, gap=3)]
+
+    def _holders(self, device: DeviceBox) -> str:
+        """Its owners' names, or their number if the names would not fit on a line."""
+        names = ", ".join(self._paint(name, name) for name in device.owners) or "free"
+        fits = _width(f"{device.title}: {names}") <= _ROOM
+        return names if fits else count_of(len(device.owners), "VM")
+
+    def _cores(self, node: NodeBox, numbered: bool) -> _Block:
         bar = self._bar(node)
         if numbered and node.boxes:
             labels = ["", node.title, node.memory, bar]
@@ -159,7 +182,7 @@ class _Drawing:
         return bar + style("░" * (length - _width(bar)), dim=True)
 
     def _paint(self, text: str, owner: str | None) -> str:
-        return text if owner is None else style(text, fg=self.colours[owner])
+        return style(text, fg=self.colours[owner]) if owner in self.colours else text
 
 
 def _keys(count: int) -> Iterator[str]:

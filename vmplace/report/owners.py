@@ -9,9 +9,9 @@ from vmplace.host.model import Host, cpus_of
 from vmplace.idset import IdSet
 from vmplace.model.placement import Placement
 from vmplace.model.request import SetAside
-from vmplace.report.hostlayout import HOST
+from vmplace.report.hostlayout import HOST, OVERLAP, SHARED
 
-SHARED, _DEDICATED, _OVERLAP = "shared VMs", "dedicated VMs", "several VMs"
+_DEDICATED = "dedicated VMs"
 
 
 def labelled(placements: Mapping[str, Placement], most: float) -> list[tuple[str, Placement]]:
@@ -33,8 +33,8 @@ def cpu_owners(
     for label, placement in vms:
         pools.add(placement.pool_cpus)
         for cpu in cpus_of(owned_cores(host, placement)) | own_l3_cpus(host, placement):
-            cores[cpu] = label if cores.get(cpu, label) == label else _OVERLAP
-        pins |= {cpu: _OVERLAP if cpu in pins else label for cpu in placement.dedicated_cpus}
+            cores[cpu] = label if cores.get(cpu, label) == label else OVERLAP
+        pins |= {cpu: OVERLAP if cpu in pins else label for cpu in placement.dedicated_cpus}
     owners = {cpu: SHARED for pool in pools for cpu in pool}
     owners |= {cpu: label for cpu, label in cores.items() if cpu not in reserved}
     owners |= {cpu: _label(item.name, "set aside") for item in aside for cpu in item.cpus}

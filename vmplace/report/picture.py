@@ -7,23 +7,27 @@ from dataclasses import dataclass
 
 from markupsafe import Markup
 
+from vmplace.arithmetic import grouped
 from vmplace.host.model import Core, Host
 from vmplace.report.hostlayout import (
     HOST,
-    UNOWNED,
+    OVERLAP,
     CoreBox,
-    Memory,
+    Occupancy,
     Owners,
+    Palette,
+    device_boxes,
     headline,
-    host_has_share,
-    owner_names,
+    palette,
     panels,
 )
 from vmplace.templating import render
 
 _MAX_NUMBERED = 512  # CPUs; a larger host shows their numbers only as tooltips
-_GOLDEN_ANGLE = 137.508  # keeps neighbours' hues apart, however many owners there are
+_HUES = range(65, 335)  # all but the reds, which are kept for faults
 _FIRST_HUE = 250
+_HUE_STEP = 103  # the golden section of the range, which keeps neighbours' hues apart
+_LIGHTNESS = (0.79, 0.88, 0.7)  # tells apart the VMs of one kind on a host
 
 
 @dataclass(frozen=True)
@@ -34,10 +38,9 @@ class _Run:
     cores: tuple[Core, ...]
 
 
-def host_picture(host: Host, owners: Owners = UNOWNED, memory: Memory = UNOWNED) -> Markup:
+def host_picture(host: Host, held: Occupancy, colours: Palette | None = None) -> Markup:
     """A figure with its own styles, for a page that extends `page.html.j2`."""
-    names = owner_names(owners, memory)
-    hues = {name: round(_FIRST_HUE + i * _GOLDEN_ANGLE) % 360 for i, name in enumerate(names)}
+    owners, memory = held.cpus, held.memory
 
     def runs(box: CoreBox) -> Iterator[_Run]:
         for caption, cores in itertools.groupby(box.cores, lambda core: _caption(core, owners)):
@@ -54,13 +57,26 @@ def host_picture(host: Host, owners: Owners = UNOWNED, memory: Memory = UNOWNED)
         runs=runs,
         owners=owners,
         memory=memory,
-        hues=hues,
-        legend=[HOST] * host_has_share(owners, memory) + names,
+        styles=_styles(held, colours or palette([held])),
+        classes={HOST: "host", OVERLAP: "fault", None: "free"},
+        devices=device_boxes(host, held),
+        excess_kib=held.excess_kib,
+        legend=held.special + held.names,
         owned_cpus=Counter(owners.values()),
         owned_kib=owned_kib,
         dense=len(host.cpus) > _MAX_NUMBERED,
     )
     return Markup(html)
+
+
+def _styles(held: Occupancy, colours: Palette) -> dict[str, str]:
+    """The CSS variables that give each owner its colour."""
+    styles = {}
+    for number, names in grouped(held.names, colours.__getitem__).items():
+        steps = _FIRST_HUE - _HUES.start + number * _HUE_STEP
+        for name, light in zip(names, itertools.cycle(_LIGHTNESS)):
+            styles[name] = f"--hue:{_HUES[steps % len(_HUES)]};--light:{light};"
+    return styles
 
 
 def _caption(core: Core, owners: Owners) -> str:

@@ -7,14 +7,14 @@ from itertools import zip_longest
 
 from vmplace.idset import format_ids
 from vmplace.model.plan import Plan
+from vmplace.report.hostlayout import Palette
 from vmplace.report.hostmap import draw_host
 from vmplace.report.plansummary import summary, verdict
 from vmplace.report.planview import (
     Grid,
-    cpu_owners,
     explanations,
     memory_grid,
-    memory_owners,
+    occupancy,
     vm_grid,
 )
 from vmplace.report.table import table
@@ -23,13 +23,13 @@ _WIDTH = 100
 _CELL_WIDTH = 28
 
 
-def plan_table(plan: Plan) -> str:
+def plan_table(plan: Plan, colours: Palette | None = None) -> str:
     """Where each VM is and why, the host's map, memory per node, and how good the result is."""
     parts = (
         summary(plan),
         _grid(vm_grid(plan)),
         "\n".join(_explained(plan)),
-        draw_host(plan.host, cpu_owners(plan), memory_owners(plan)).rstrip("\n"),
+        draw_host(plan.host, occupancy(plan), colours).rstrip("\n"),
         _grid(memory_grid(plan)),
         "\n".join(part for line in _closing(plan) for part in _broken(line, _WIDTH)),
     )

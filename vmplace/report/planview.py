@@ -11,7 +11,7 @@ from vmplace.model.placement import Placement
 from vmplace.model.plan import Plan, PlannedVm
 from vmplace.phrases import name_list
 from vmplace.report import owners
-from vmplace.report.hostlayout import HOST
+from vmplace.report.hostlayout import HOST, SHARED, Occupancy
 from vmplace.units import format_exact, format_size
 
 MANY = 16  # up to this many VMs, each has a row of its own
@@ -63,10 +63,15 @@ def explanations(plan: Plan) -> list[Explanation]:
     return [Explanation(name_list(vms), *why) for why, vms in names.items() if any(why)]
 
 
+def occupancy(plan: Plan) -> Occupancy:
+    """Who holds each part of the host once the plan is applied."""
+    return Occupancy(cpu_owners(plan), memory_owners(plan), plan.device_owners)
+
+
 def cpu_owners(plan: Plan) -> dict[int, str]:
     """Who holds each CPU."""
     found = owners.cpu_owners(plan.host, _labelled(plan), plan.host_cpus, plan.set_aside)
-    return found | {c: HOST for c in plan.host_cpus if found.get(c) in (None, owners.SHARED)}
+    return found | {c: HOST for c in plan.host_cpus if found.get(c) in (None, SHARED)}
 
 
 def memory_owners(plan: Plan) -> dict[int, Counter[str]]:

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 
 from vmplace.capacity.cpus import pinned_within
-from vmplace.capacity.devices import Exclusive, exclusives
+from vmplace.capacity.devices import Exclusive, device_owners, exclusives
 from vmplace.capacity.sharing import check_exclusives, requested
 from vmplace.domain.names import path_with_name, with_name
 from vmplace.errors import BadReserveError, DoesNotFitError, InputError, NotFoundError, suggest
@@ -44,7 +44,9 @@ def with_intent(
     _check_one_host(plan, state, spec)
     wanted = {vm.name: _exclusives(vm, state, bases) for vm in plan.vms}
     notices = (*check_exclusives(plan, state, wanted), *_still_on_set_aside(plan))
-    return replace(plan, notices=(*plan.notices, *notices))
+    had = {other.name: exclusives(other.domain) for other in state.domains}
+    owners = device_owners(had | wanted)
+    return replace(plan, notices=(*plan.notices, *notices), device_owners=owners)
 
 
 def _check_one_host(plan: Plan, state: HostState, spec: Spec) -> None:
