@@ -38,6 +38,21 @@ def largest(most: int, fits: Callable[[int], bool]) -> int:
     return bisect_left(range(1, most), True, key=lambda number: not fits(number))
 
 
+def largest_near(guess: int, most: int, fits: Callable[[int], bool]) -> int:
+    """Like `largest`, but with fewer tests where the answer is at or near the guess."""
+    low, high, step = 0, most + 1, 1  # the largest number known to fit, and the least known not to
+    number = min(max(guess, 1), most)
+    while high - low > 1:
+        if fits(number):
+            low, number = number, number + step
+        else:
+            high, number = number, number - step
+        step *= 3
+        if not low < number < high:
+            number = (low + high) // 2
+    return low
+
+
 def fewest_to_reach(amount: int, sizes: Iterable[int]) -> int:
     """How many of the largest sizes add up to the amount, or one more than there are."""
     return 1 + bisect_left(list(accumulate(sorted(sizes, reverse=True))), amount)

@@ -1,12 +1,13 @@
 """How many more VMs of one size a host takes, and whether a fleet could do without a host."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Literal
 
-from vmplace.arithmetic import largest
+from vmplace.arithmetic import largest, largest_near
 from vmplace.errors import DoesNotFitError, InputError
-from vmplace.fleet.choose import Planner, Veto, choose_hosts, plan_on, room_of
+from vmplace.fleet.choose import Planner, Veto, choose_hosts, room_of
 from vmplace.limits import MAX_VMS
 from vmplace.model.fleet import Fleet, FleetHost
 from vmplace.model.plan import Plan
@@ -45,9 +46,16 @@ class Loss:
 
 
 def count_on(
-    host: FleetHost, spec: Spec, planner: Planner = plan_on, veto: Veto | None = None
+    host: FleetHost,
+    spec: Spec,
+    planner: Planner,
+    would_place: Callable[[Spec], bool],
+    veto: Veto | None,
 ) -> HostCount:
-    """The number of VMs of the spec's one entry that the planner places, where one more fails."""
+    """The number of VMs of the spec's one entry that the planner places, where one more fails.
+
+    `would_place` is a quick test of whether `planner` finds room for a spec.
+    """
     (entry,) = spec.vms
     room = room_of(host.state, replace(spec, vms=(), groups=()))
     cores = sum(room.cores) + sum(room.pool_cores)
@@ -62,19 +70,20 @@ def count_on(
         return replace(none, limit="unsuitable", detail=error.message)
     errors: dict[int, str] = {}
 
-    def fits(count: int) -> bool:
+    def passes(test: Callable[[Spec], bool], count: int) -> bool:
         try:
-            many = replace(spec, vms=(replace(entry, count=count),))
-            return isinstance(planner(host, many, {}), Plan)
+            return test(replace(spec, vms=(replace(entry, count=count),)))
         except (InputError, DoesNotFitError) as error:
             errors[count] = error.message
             return False
 
-    count = largest(min(room.most(need), MAX_VMS), fits)
-    while count < MAX_VMS and count >= room.most(need) and fits(count + 1):
-        count += 1  # the counts do not know every way, such as a pool on the host's own cores
-    if count > 1 and entry.cpus == "shared" and not fits(1):
-        count = 0  # the search for pools can miss a way for one VM that it finds for several
+    fits = partial(passes, would_place)
+    count = largest_near(room.most(need), MAX_VMS, fits) if fits(1) else 0
+    # A plan also checks what VMs may not share, such as a disk. Two VMs show any such fault.
+    planned = largest(
+        min(count, 2), partial(passes, lambda few: isinstance(planner(host, few, {}), Plan))
+    )
+    count = planned if planned + 1 in errors else count
     if detail := errors.get(count + 1):
         return replace(none, count=count, limit="unsuitable", detail=detail)
     memory_kib = (entry.memory_kib or 0) + need.own_kib

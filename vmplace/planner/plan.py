@@ -7,6 +7,7 @@ for each choice of devices and of the host's cores, and only the best is assembl
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
 from vmplace.model.plan import Plan
 from vmplace.model.request import Spec, VmRequest
@@ -23,8 +24,14 @@ def try_plan(state: HostState, spec: Spec) -> Plan | Shortfall:
     stays where it is if that still meets the request. Bad input raises InputError.
     """
     best = best_arrangement(state, spec)
-    task, found = best.task, best.found
-    return Shortfall(task, found) if found.left_out else assemble(task, found)
+    if best.fits:
+        return assemble(best.task, best.found)
+    return Shortfall(best.task, best.found, partial(would_place, state))
+
+
+def would_place(state: HostState, spec: Spec) -> bool:
+    """Whether `try_plan` would give a plan. This is much quicker than making one."""
+    return best_arrangement(state, spec, trial=True).fits
 
 
 def make_plan(state: HostState, spec: Spec) -> Plan:

@@ -1,6 +1,8 @@
 """The best arrangement of a spec, over the devices and the host's cores that are open to choice."""
 
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from itertools import chain, product
 
 from vmplace.arithmetic import largest
@@ -15,16 +17,21 @@ from vmplace.planner.choices.ranking import Effort, Ranked
 from vmplace.planner.task import Task, prepare
 
 
-def best_arrangement(state: HostState, spec: Spec, *, anew: bool = False) -> Ranked:
+def best_arrangement(
+    state: HostState, spec: Spec, *, anew: bool = False, trial: bool = False
+) -> Ranked:
     """The best result found. Its task's state and spec hold the choices, for any later attempt.
 
     With `anew`, adopted domains count as placed anew, so that the choices suit their best places.
+    A `trial` ends with the first result in which the VMs fit.
     """
     if entry := next(
         (vm for vm in spec.vms if vm.devices.queries and not (vm.count or vm.per)), None
     ):
-        return _as_many_as_fit(state, spec, entry, anew)
-    task = prepare(state, spec)
+        return _as_many_as_fit(
+            state, spec, entry, partial(best_arrangement, anew=anew, trial=trial)
+        )
+    task = replace(prepare(state, spec), trial=trial)
     if anew:
         task = replace(task, moving=frozenset(vm.name for vm in task.vms if vm.adopted))
     if not hostcores.is_open(task):
@@ -38,7 +45,8 @@ def best_arrangement(state: HostState, spec: Spec, *, anew: bool = False) -> Ran
 
 def _keeping(task: Task, cpus: IdSet) -> Task:
     """The task on a host that keeps these CPUs, as far as its count of cores goes."""
-    return replace(prepare(replace(task.state, chosen_cpus=cpus), task.spec), moving=task.moving)
+    other = prepare(replace(task.state, chosen_cpus=cpus), task.spec)
+    return replace(other, moving=task.moving, trial=task.trial)
 
 
 def _displaces(task: Task) -> bool:
@@ -61,7 +69,9 @@ def _with_best_reserve(task: Task, effort: Effort) -> Ranked:
     """The best result among the cores that the host could keep. The task's own win a tie."""
     best = _arranged(task, effort)
     dedicated = any(vm.dedicated for vm in (*task.vms, *task.max_entries))
-    if not dedicated or all(len(unit) == 1 for unit in hostcores.choices(task)[0]):
+    if (task.trial and best.fits) or not dedicated:
+        return best
+    if all(len(unit) == 1 for unit in hostcores.choices(task)[0]):
         return best
     # The plan for a host that keeps nothing shows which cores the VMs want, and what is possible.
     nothing = replace(task.spec.reserve, cores_per_node=0, cores_per_socket=None)
@@ -73,6 +83,8 @@ def _with_best_reserve(task: Task, effort: Effort) -> Ranked:
     sure = sure and _is_sure(best)
     for tried, cpus in enumerate(map(cpus_of, map(chain.from_iterable, product(*units)))):
         if bounds and (ideal.found.left_out or best.rank <= ideal.rank):
+            return best
+        if task.trial and best.fits:
             return best
         if tried and effort.left < 0:
             sure = False
@@ -97,18 +109,19 @@ def _is_sure(result: Ranked) -> bool:
     return result.found.proven and result.task.best_choices
 
 
-def _as_many_as_fit(state: HostState, spec: Spec, entry: VmRequest, anew: bool) -> Ranked:
+def _as_many_as_fit(
+    state: HostState, spec: Spec, entry: VmRequest, arranged: Callable[..., Ranked]
+) -> Ranked:
     """`count: max` of VMs with devices by kind: as many as there are devices and cores for."""
 
-    def with_count(count: int) -> Ranked:
+    def with_count(count: int) -> Spec:
         counted = replace(entry, count=count, numbered=True)
-        vms = tuple(counted if vm is entry else vm for vm in spec.vms)
-        return best_arrangement(state, replace(spec, vms=vms), anew=anew)
+        return replace(spec, vms=tuple(counted if vm is entry else vm for vm in spec.vms))
 
     def fits(count: int) -> bool:
         try:
-            return not with_count(count).found.left_out
+            return arranged(state, with_count(count), trial=True).fits
         except DoesNotFitError:
             return False
 
-    return with_count(largest(len(state.host.devices), fits) or 1)
+    return arranged(state, with_count(largest(len(state.host.devices), fits) or 1))

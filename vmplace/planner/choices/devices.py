@@ -27,6 +27,8 @@ class _Option(NamedTuple):
 def with_best_devices(task: Task, effort: Effort) -> Ranked:
     """The best result found among the devices that the task's VMs may have."""
     first, host = effort.arrange(task), task.free.host
+    if task.trial and first.fits:
+        return first
     bare = [vm.with_devices(host, ()) if vm.request.devices.queries else vm for vm in task.vms]
     unbound = effort.arrange(replace(task, vms=bare))
     if unbound.found.left_out:
@@ -78,7 +80,9 @@ class _Search:
                 tried |= {option.devices}
 
     def _beats_best(self, rank: Rank) -> bool:
-        return self.best is None or rank < self.best.rank
+        return self.best is None or (
+            rank < self.best.rank and not (self.task.trial and self.best.fits)
+        )
 
     def _bound(self, chosen: Sequence[_Option]) -> Rank:
         far, paths = map(sum, zip(*map(_price, chosen), *self.least[len(chosen) :], strict=True))

@@ -10,6 +10,7 @@ from vmplace.planner.task import Task
 _STEPS = 50_000  # of the solver, for all choices together; one hard list takes about 15,000
 _STEPS_WITH_DEVICES = 200_000  # as each choice of the host's cores then has many of devices
 _STEPS_TO_SET_UP = 40  # for each VM and each node of an arrangement
+_STEPS_TO_GIVE_UP = 3000  # what a packing that finds nothing counts as
 
 
 class Rank(NamedTuple):
@@ -54,4 +55,5 @@ class Effort:
         """The result of a task, whatever is left."""
         found = arrange(task)
         self.left -= found.steps + _STEPS_TO_SET_UP * (len(found.vms) + len(task.free.plain))
+        self.left -= _STEPS_TO_GIVE_UP if found.left_out and not found.proven else 0
         return Ranked(task, found)

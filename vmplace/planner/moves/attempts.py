@@ -9,12 +9,15 @@ from vmplace.host.model import Core, CoreKind
 from vmplace.idset import EMPTY, IdSet
 from vmplace.model.request import Spec, VmRequest
 from vmplace.model.state import HostState
+from vmplace.planner.budget import Budget
 from vmplace.planner.request.resolve import ResolvedVm
 from vmplace.planner.solver import cost
 from vmplace.planner.stages import Arranged, arrange
 from vmplace.planner.task import Task, prepare
 
 Names = frozenset[str]
+
+_TO_COMPARE = Budget(to_improve=0.15)  # for an attempt that may well be thrown away
 
 
 @dataclass(frozen=True)
@@ -111,15 +114,15 @@ class Attempts:
         return self._tasks[joining]
 
     def run(
-        self, moving: Iterable[str] = (), limits: Limits = NO_LIMITS, *, trial: bool = False
+        self, moving: Iterable[str] = (), limits: Limits = NO_LIMITS, budget: Budget = _TO_COMPARE
     ) -> Attempt:
-        """Place these VMs anew, and keep the rest. A `trial` asks only whether they fit."""
+        """Place these VMs anew, and keep the rest. With no budget to improve, it is a trial."""
         moving = self.forced.union(moving)
         task = replace(self.task(moving), moving=moving)
         new = {vm.name for vm in task.vms if not vm.request.current}
         limits = {name: limit for name, limit in limits.items() if name in moving or name in new}
         vms = [limits[vm.name].on(vm) if vm.name in limits else vm for vm in task.vms]
-        found = arrange(replace(task, vms=vms, trial=trial))
+        found = arrange(replace(task, vms=vms, trial=not budget.to_improve, budget=budget))
         for vm in (vm for vm in task.vms if vm.name in limits and vm.name in found.vms):
             sized = found.vms[vm.name]
             found.vms[vm.name] = vm.resized(sized.vcpus, sized.memory_kib)

@@ -16,13 +16,14 @@ from vmplace.model.request import Spec, VmRequest
 from vmplace.model.state import HostState
 from vmplace.notice import Notice
 from vmplace.phrases import name_list
+from vmplace.planner.budget import TRIAL, USUAL, Budget
 from vmplace.planner.choices import hostcores
 from vmplace.planner.choices.best import best_arrangement
-from vmplace.planner.moves.attempts import NO_LIMITS, Attempts
+from vmplace.planner.moves.attempts import NO_LIMITS, Attempt, Attempts, Limit
 from vmplace.planner.moves.conflicts import displaced
-from vmplace.planner.moves.homes import beside_memory
+from vmplace.planner.moves.homes import beside_memory, home_nodes
 from vmplace.planner.moves.improving import Choice, improved
-from vmplace.planner.moves.making_room import make_room, present_limits
+from vmplace.planner.moves.making_room import has_room, make_room, present_limits
 from vmplace.planner.moves.movers import Movers, movers_of
 from vmplace.planner.moves.result import plan_of
 from vmplace.planner.nofit.shortfall import Shortfall
@@ -30,6 +31,7 @@ from vmplace.planner.request.expand import may_name
 from vmplace.planner.task import prepare
 
 _MOST_RIVALS = 8  # where conflicts involve more VMs, only one smallest cover of them is tried
+_TO_POLISH = Budget(to_improve=0.5)
 
 
 def fewest_moves(
@@ -53,8 +55,7 @@ def fewest_moves(
     VM of the spec is in the plan, as it is defined. It also has those of mixed VMs, which are in
     the plan if their pools shrink.
 
-    With `improve`, a domain that the spec adopts
-    also moves if that gives a better plan.
+    With `improve`, a domain that the spec adopts also moves if that gives a better plan.
     """
     movers = movers_of(state, spec, must_move.keys(), may_move, under_way)
     if movers.attempts.outside and (dedicated := _with_dedicated_vms(movers.attempts)):
@@ -65,9 +66,9 @@ def fewest_moves(
     forced, choice = _fewest(movers, must_move, improve)
     attempts, best = replace(movers.attempts, forced=frozenset(forced)), choice.attempt
     if not best.fits:
-        last = attempts.run(movers.adopted) if improve and movers.adopted else best
+        last = attempts.run(movers.adopted, budget=TRIAL) if improve and movers.adopted else best
         return Shortfall(last.task, last.found)
-    best = beside_memory(attempts, best, choice.gaining.union(leaving))
+    best = _polished(attempts, beside_memory(attempts, best, choice.gaining.union(leaving)))
     helped = name_list(sorted(choice.helped)) or "the other VMs"
     reasons = {
         **dict.fromkeys(
@@ -82,7 +83,22 @@ def fewest_moves(
     return plan_of(best, reasons, attempts.others.keys())
 
 
-def with_choices(state: HostState, spec: Spec) -> tuple[HostState, Spec, bool]:
+def fits_with_moves(
+    state: HostState, spec: Spec, may_move: Sequence[VmRequest], under_way: Sequence[VmRequest]
+) -> bool:
+    """Whether `fewest_moves` would give a plan. This is much quicker than making one."""
+    movers = movers_of(state, spec, (), may_move, under_way)
+    dedicated = movers.attempts.outside and _with_dedicated_vms(movers.attempts)
+    if dedicated and fits_with_moves(state, dedicated, may_move, under_way):
+        return True
+    attempts = replace(movers.attempts, forced=frozenset(movers.displaced.moving))
+    start = attempts.run(budget=TRIAL)
+    return start.fits or _can_make_room(movers, attempts, start)
+
+
+def with_choices(
+    state: HostState, spec: Spec, *, trial: bool = False
+) -> tuple[HostState, Spec, bool]:
     """The state and spec with the host's cores and the VMs' devices settled, and whether those are
     surely the best. vmplace's shared VMs make way, so devices are chosen as if they were not there.
     """
@@ -95,7 +111,7 @@ def with_choices(state: HostState, spec: Spec) -> tuple[HostState, Spec, bool]:
     pooled = (d for d in state.domains if d.stored.cpu_policy == "shared" and not d.stored.hostdevs)
     named = {name for group in spec.groups for name in group.vms}
     gone = {d.name for d in pooled if not any(may_name(vm, d.name) for vm in spec.vms)} - named
-    task = best_arrangement(state.without(gone), spec, anew=True).task
+    task = best_arrangement(state.without(gone), spec, anew=True, trial=trial).task
     chosen = replace(state, chosen_cpus=task.state.chosen_cpus) if is_open else state
     return chosen, task.spec, task.best_choices
 
@@ -130,14 +146,38 @@ def _fewest(
     return forced, best
 
 
+def _can_make_room(movers: Movers, attempts: Attempts, start: Attempt) -> bool:
+    """Whether any moves were found that place the VMs which `start` leaves out."""
+    movable = movers.movable & (start.found.stayed | attempts.outside)
+    return bool(movable) and has_room(attempts, start, movable, movers.rank)
+
+
+def _polished(attempts: Attempts, best: Attempt) -> Attempt:
+    """The same movers after a search of the usual length. Those at home stay there."""
+    if not best.found.may_improve or not best.moving:
+        return best
+    limits = dict(best.limits)
+    for vm in best.placed:
+        if (home := home_nodes(attempts.state, vm)).issuperset(
+            best.found.allocations[vm.name].nodes
+        ):
+            limit = limits.get(vm.name, Limit())
+            limits[vm.name] = replace(limit, nodes=limit.nodes or home)
+    again = attempts.run(best.moving, limits, _TO_POLISH)
+    return again if again.better_than(best) else best
+
+
 def _with_room(movers: Movers, forced: Mapping[str, str], improve: bool) -> Choice:
     """The plan in which the `forced` VMs move, and as few others as will do."""
     attempts = replace(movers.attempts, forced=frozenset(forced))
-    start = attempts.run()
+    start = attempts.run(budget=USUAL)
     stayed = start.found.stayed
+    movable = movers.movable & (stayed | attempts.outside)
+    if not (start.fits or _can_make_room(movers, attempts, start)):
+        return Choice(start)
     adopted = movers.adopted & stayed if improve else frozenset()
     choice = improved(attempts, start, movers.shared & stayed, adopted, movers.rank)
-    if choice.attempt.fits or not (movable := movers.movable & (stayed | attempts.outside)):
+    if choice.attempt.fits:
         return choice
     # Only as a last resort is a VM placed worse than it is now, to make room.
     for limits in (present_limits(attempts, movable), NO_LIMITS):

@@ -10,7 +10,8 @@ from vmplace.capacity.cpus import floated_cores, own_l3_cpus, owned_cores
 from vmplace.capacity.free import FreeResources
 from vmplace.capacity.memory import MemoryUse, likely_use, memory_claims
 from vmplace.host.model import Core
-from vmplace.planner.moves.attempts import Attempt, Attempts, Limit, Limits, Names
+from vmplace.planner.budget import GLANCE, TRIAL, Budget
+from vmplace.planner.moves.attempts import NO_LIMITS, Attempt, Attempts, Limit, Limits, Names
 from vmplace.planner.moves.room import Occupant, Room
 from vmplace.planner.moves.search import EvictionSearch
 from vmplace.planner.nofit.causes import alone, in_all
@@ -36,24 +37,38 @@ def make_room(
     if _hopeless(attempts.task(start.moving | movable), start, movable):
         return None
 
-    def run(more: Iterable[str], trial: bool = False) -> Attempt:
-        return attempts.run(start.moving.union(more), limits, trial=trial)
-
-    def first_that_fits(suggestions: Iterator[Names]) -> Attempt | None:
-        return next(
-            (found for found in map(run, islice(suggestions, _SUGGESTIONS)) if found.fits), None
-        )
+    def run(more: Iterable[str], budget: Budget = GLANCE) -> Attempt:
+        return attempts.run(start.moving.union(more), limits, budget)
 
     search = _search(attempts, start, movable, limits, rank)
-    best = first_that_fits(search.smallest(_BRIEF_STEPS))
+    best = _first_that_fits(map(run, search.smallest(_BRIEF_STEPS)))
+    by_halves = False
     if best is None:
-        anew = run(movable)
-        if not anew.fits and anew.found.proven:
+        if not (anew := run(movable, TRIAL)).fits:
             return None
-        best = first_that_fits(search.smallest(_LONG_STEPS)) or first_that_fits(search.greedy())
-        if best is None:
-            return _trimmed(anew, start, run, rank, by_halves=True) if anew.fits else None
-    return _trimmed(best, start, run, rank, by_halves=False)
+        best = _first_that_fits(map(run, search.smallest(_LONG_STEPS)))
+        best = best or _first_that_fits(map(run, search.greedy()))
+        best, by_halves = best or anew, not best
+    best = _trimmed(best, start, run, rank, by_halves)
+    return better if (better := attempts.run(best.moving, limits)).fits else None
+
+
+def has_room(attempts: Attempts, start: Attempt, movable: Names, rank: Mapping[str, int]) -> bool:
+    """Whether `make_room` would find an attempt without limits."""
+    if _hopeless(attempts.task(start.moving | movable), start, movable):
+        return False
+
+    def run(more: Iterable[str], budget: Budget = GLANCE) -> Attempt:
+        return attempts.run(start.moving.union(more), budget=budget)
+
+    if run(movable, TRIAL).fits:
+        return True
+    suggestions = _search(attempts, start, movable, NO_LIMITS, rank).smallest(_BRIEF_STEPS)
+    return _first_that_fits(map(run, suggestions)) is not None
+
+
+def _first_that_fits(attempts: Iterator[Attempt]) -> Attempt | None:
+    return next((found for found in islice(attempts, _SUGGESTIONS) if found.fits), None)
 
 
 def _hopeless(everything: Task, start: Attempt, movable: Names) -> bool:
@@ -68,7 +83,7 @@ def _hopeless(everything: Task, start: Attempt, movable: Names) -> bool:
 def _trimmed(
     best: Attempt,
     start: Attempt,
-    run: Callable[[Iterable[str], bool], Attempt],
+    run: Callable[[Iterable[str]], Attempt],
     rank: Mapping[str, int],
     by_halves: bool,
 ) -> Attempt:
@@ -80,12 +95,10 @@ def _trimmed(
         for batch in [moving[i : i + size] for i in range(0, len(moving), size)][:trials]:
             rest = [name for name in moving if name not in batch]
             trials -= 1
-            if run(rest, True).fits:
-                moving = rest
+            if (fewer := run(rest)).fits:
+                best, moving = fewer, rest
         size = ceil_div(size, 2) if size > 1 else 0
-    if len(moving) == len(best.moving - start.moving):
-        return best
-    return fewer if (fewer := run(moving, False)).fits else best
+    return best
 
 
 def present_limits(attempts: Attempts, movable: Names) -> dict[str, Limit]:

@@ -1,13 +1,14 @@
 """Changes that make the VMs fit, in words. Each is planned, as a user would make it, first."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 
-from vmplace.arithmetic import ceil_div, grouped, largest
+from vmplace.arithmetic import ceil_div, grouped, largest, largest_near
 from vmplace.idset import EMPTY
-from vmplace.model.request import Reserve
+from vmplace.model.request import Reserve, Spec
 from vmplace.phrases import count_of
+from vmplace.planner.budget import GLANCE
 from vmplace.planner.nofit import trials
 from vmplace.planner.nofit.trials import fits, most_that_works, works
 from vmplace.planner.request.resolve import ResolvedVm, natural
@@ -19,10 +20,15 @@ _ROUNDS = 8  # of leaving out what still does not fit
 _FEW_ENTRIES = 20  # the most that are tried one by one
 
 
-def remedies(task: Task, found: Arrangement, culprit: ResolvedVm) -> str:
-    """The mildest kind of change that works. `culprit` is the VM to change if that is enough."""
+def remedies(
+    task: Task, found: Arrangement, culprit: ResolvedVm, would_place: Callable[[Spec], bool] | None
+) -> str:
+    """The mildest kind of change that works. `culprit` is the VM to change if that is enough.
+
+    `would_place` says whether the command would place a spec, with all the choices that it has.
+    """
     return (
-        ", or ".join(_EntryChanges(task, culprit).each())
+        ", or ".join(_EntryChanges(task, culprit, would_place).each())
         or ", or ".join(filter(None, (_fewer_vms(task, found), _fewer_domains(task))))
         or _one_entry_alone(task, found, culprit)
         or _smaller_reserve(task)
@@ -37,8 +43,10 @@ def _passes(task: Task | None) -> bool:
 class _EntryChanges:
     """Changes to the entry that one VM comes from. Automatic sizes stay automatic."""
 
-    def __init__(self, task: Task, vm: ResolvedVm) -> None:
-        self.task, self.vm, self.host = task, vm, task.free.host
+    def __init__(
+        self, task: Task, vm: ResolvedVm, would_place: Callable[[Spec], bool] | None = None
+    ) -> None:
+        self.task, self.vm, self.host, self.would_place = task, vm, task.free.host, would_place
         self.asked = next(request for request in task.spec.vms if request.name == vm.entry)
         self.changed = partial(trials.with_entry, task, vm.entry)
         self.whose = f'"{vm.name}"' if self.asked.count == 1 else f'each "{vm.entry}"'
@@ -51,9 +59,22 @@ class _EntryChanges:
             yield from self._wider()
         elif self.vm.far_nodes and _passes(self._without_far_demands()):
             yield f"move the far memory of {self.whose} to its vCPUs' nodes (--forget far_memory)"
-        fewer = partial(self.changed, numbered=_keeps_number(self.task, self.vm.entry))
-        if count := most_that_works((self.asked.count or 0) - 1, lambda n: fewer(count=n)):
+        if count := self._highest_count():
             yield _lower_count(self.task, self.vm.entry, count)
+
+    def _highest_count(self) -> int:
+        """The most VMs of the entry that the command places, or 0. Brief searches give a guess."""
+        numbered, most = _keeps_number(self.task, self.vm.entry), (self.asked.count or 0) - 1
+        fewer = cache(lambda count: self.changed(count=count, numbered=numbered))
+        guess = most_that_works(most, fewer)
+
+        def placed(count: int) -> bool:
+            task = fewer(count)
+            if count == guess or not (task and self.would_place):
+                return count == guess or works(task)
+            return self.would_place(task.spec)
+
+        return largest_near(guess, most, placed)
 
     def _without_far_demands(self) -> Task | None:
         return self.changed(forget=(*self.asked.forget, "far_memory"), far_demands=EMPTY)
@@ -195,7 +216,7 @@ def _fewer_vms(task: Task, found: Arrangement) -> str | None:
             for r in task.spec.vms
         )
         rest = trials.without_entries(replace(task, spec=replace(task.spec, vms=tuple(vms))), gone)
-        if rest and not (found := arrange(rest)).left_out:
+        if rest and not (found := arrange(replace(rest, trial=True, budget=GLANCE))).left_out:
             steps = [_lower_count(task, entry, count) for entry, count in kept.items()]
             return " and ".join([*steps, *([_leave_out(task, gone)] if gone else [])])
         if turn == 0 and (entry_in_the_way := _entry_in_the_way(task)):

@@ -1,14 +1,16 @@
 """The error for VMs that do not fit: why, whether that is proven, and what would fit."""
 
-from collections.abc import Iterator
-from dataclasses import replace
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
 
 from vmplace.capacity.stopped import IGNORE_STOPPED, held_while_stopped
 from vmplace.capacity.xen import xen_obstacles
 from vmplace.errors import DoesNotFitError, UnprovenError
 from vmplace.host.model import Core, Host
 from vmplace.idset import format_ids
+from vmplace.model.request import Spec
 from vmplace.phrases import count_of, name_list
+from vmplace.planner.budget import GLANCE
 from vmplace.planner.nofit import causes
 from vmplace.planner.request.resolve import MIN_CELL_KIB, ResolvedVm
 from vmplace.planner.stages import Arranged, Arrangement, arrange
@@ -18,8 +20,12 @@ from vmplace.units import format_size
 _MOST_SUSPECTS = 50
 
 
+@dataclass(frozen=True)
 class Shortfall(Arranged):
     """An arrangement that leaves VMs out. Causes and hints are worked out only by `error`."""
+
+    # Whether the caller would place another spec, with its choices and moves.
+    would_place: Callable[[Spec], bool] | None = None
 
     @property
     def left_out(self) -> list[str]:
@@ -44,7 +50,7 @@ class Shortfall(Arranged):
             task.best_choices or causes.in_all(free, moving, None)
         )
         cause = cause or _in_pieces(task, found, culprit)
-        hints = [remedies(task, found, culprit), *_obstacles(task, found)]
+        hints = [remedies(task, found, culprit, self.would_place), *_obstacles(task, found)]
         if stopped := _stopped_in_the_way(task):
             cause += f"; {held_while_stopped(stopped)}"
             hints.insert(0, IGNORE_STOPPED)
@@ -128,4 +134,4 @@ def _fits_on(task: Task, more: set[Core]) -> bool:
     free = task.free.copy()
     free.cores |= more
     free.floated -= more
-    return not arrange(replace(task, free=free, trial=True)).left_out
+    return not arrange(replace(task, free=free, trial=True, budget=GLANCE)).left_out

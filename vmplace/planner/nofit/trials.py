@@ -5,8 +5,9 @@ from dataclasses import replace
 from functools import cache
 from typing import Any
 
-from vmplace.arithmetic import largest
+from vmplace.arithmetic import largest, largest_near
 from vmplace.errors import DoesNotFitError, InputError
+from vmplace.planner.budget import GLANCE
 from vmplace.planner.nofit import causes
 from vmplace.planner.stages import arrange
 from vmplace.planner.task import Task, prepare
@@ -47,15 +48,12 @@ def with_spec(task: Task, unlisted: Collection[str] = (), **fields: Any) -> Task
 
 def fits(task: Task | None) -> bool:
     """Whether a brief search finds a place for every VM."""
-    return task is not None and _within_totals(task) and works(replace(task, trial=True))
+    return task is not None and _within_totals(task) and works(replace(task, budget=GLANCE))
 
 
 def works(task: Task | None) -> bool:
-    """Whether the planner itself places every VM.
-
-    That can differ from `fits`: a better place for the dedicated VMs may leave shared ones none.
-    """
-    return task is not None and not arrange(task).left_out
+    """Whether the planner itself places every VM."""
+    return task is not None and not arrange(replace(task, trial=True)).left_out
 
 
 def _within_totals(task: Task | None) -> bool:
@@ -70,13 +68,5 @@ def most_that_works(top: int, changed: Callable[[int], Task | None]) -> int:
     """The largest number up to `top` whose task works, or 0."""
     task = cache(changed)
     top = largest(top, lambda number: _within_totals(task(number)))
-    top = _down_from(top, lambda number: fits(task(number)))
-    return _down_from(top, lambda number: works(task(number)))
-
-
-def _down_from(top: int, passes: Callable[[int], bool]) -> int:
-    """Like `largest`, but quicker where the answer is at or just below `top`."""
-    low, step = top, 1
-    while low > 0 and not passes(low):
-        top, low, step = low - 1, max(low - step, min(low - 1, 1)), step * 4
-    return low + largest(top - low, lambda more: passes(low + more))
+    top = largest_near(top, top, lambda number: fits(task(number)))
+    return largest_near(top, top, lambda number: works(task(number)))

@@ -70,7 +70,7 @@ def measure_capacity(inputs: PlanInputs, fleet_file: Path | None) -> Capacity:
     counts = []
     for host in fleet.hosts:
         try:
-            counts.append(count_on(host, spec, planner.finished, veto))
+            counts.append(count_on(host, spec, planner.finished, planner.would_place(host), veto))
         except VmplaceError as error:
             raise on_host(host.name, error) from error
     settings = replace(spec, vms=(), groups=())

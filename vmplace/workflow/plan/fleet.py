@@ -1,6 +1,6 @@
 """From what the user gave, and a fleet file, to a plan for each host."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -24,13 +24,19 @@ from vmplace.notice import Notice
 from vmplace.phrases import listed, some_names
 from vmplace.planner.intent import Memberships, memberships_after
 from vmplace.planner.nofit.shortfall import Shortfall
-from vmplace.planner.plan import spanning_if_needed
+from vmplace.planner.plan import spanning_if_needed, would_place
 from vmplace.planner.request.naming import with_existing_names
 from vmplace.workflow.plan.cpus import veto_of_bases
 from vmplace.workflow.plan.definitions import is_on_connection
 from vmplace.workflow.plan.holds import Holds, holds_of
 from vmplace.workflow.plan.inputs import PlanInputs, spec_from
-from vmplace.workflow.plan.neighbours import finished_plan, may_make_way, try_among, with_originals
+from vmplace.workflow.plan.neighbours import (
+    finished_plan,
+    may_make_way,
+    try_among,
+    with_originals,
+    would_place_among,
+)
 from vmplace.workflow.plan.planning import FleetPlan
 from vmplace.workflow.plan.stated import Statements
 from vmplace.workflow.plan.storage import with_controllers
@@ -179,6 +185,13 @@ class HostPlanner:
         found = try_among(inventory, spec, may_make_way(inventory, self.move_others), self.improve)
         unsure = isinstance(found, Shortfall) and nodes and not found.found.proven
         return moving_none() if unsure else found
+
+    def would_place(self, host: FleetHost) -> Callable[[Spec], bool]:
+        """A quick test of whether `bare` would give a plan for a spec of new VMs."""
+        if not host.state.domains:
+            return partial(would_place, host.state)
+        inventory = self.inventories[host.name]
+        return would_place_among(inventory, may_make_way(inventory, self.move_others))
 
     def finished(self, host: FleetHost, spec: Spec, nodes: Mapping[str, IdSet]) -> Plan | Shortfall:
         """The host's plan, with its devices checked, and with its records and notices."""

@@ -1,8 +1,9 @@
 """Sorting existing domains into those placed anew, those kept, and those planned around."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import cache, partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -28,7 +29,7 @@ from vmplace.model.stated import lift_hint
 from vmplace.notice import Notice
 from vmplace.phrases import name_list
 from vmplace.planner.intent import Memberships
-from vmplace.planner.moves.fewest import fewest_moves, with_choices
+from vmplace.planner.moves.fewest import fewest_moves, fits_with_moves, with_choices
 from vmplace.planner.moves.hints import despite_moves, moves_might_help, unless_others_move
 from vmplace.planner.nofit.shortfall import Shortfall
 from vmplace.planner.plan import spanning_if_needed
@@ -152,18 +153,36 @@ def try_among(
 def _try(
     inventory: Inventory, spec: Spec, may_move: Sequence[VmRequest], improve: bool
 ) -> Plan | Shortfall:
-    state = inventory.state
-    ours = (d for d in state.domains if d.holds_resources and d.stored.placed_by_vmplace)
-    under_way = movable_requests(inventory, (d.name for d in ours if d.edits or _is_mixed(d)))
+    state, under_way = inventory.state, _under_way(inventory)
 
     def plan(spec: Spec) -> Plan | Shortfall:
         settled, spec, sure = with_choices(state, spec)
         found = fewest_moves(settled, spec, may_move=may_move, improve=improve, under_way=under_way)
         if isinstance(found, Shortfall):
-            return replace(found, task=replace(found.task, best_choices=sure))
+            task = replace(found.task, best_choices=sure)
+            return Shortfall(task, found.found, would_place_among(inventory, may_move))
         return replace(found, proven=found.proven and sure)
 
     return spanning_if_needed(plan, spec)
+
+
+def would_place_among(
+    inventory: Inventory, may_move: Sequence[VmRequest]
+) -> Callable[[Spec], bool]:
+    """A quick test of whether `try_among` would give a plan for a spec."""
+    under_way = cache(partial(_under_way, inventory))
+
+    def fits(spec: Spec) -> bool:
+        state, spec, _ = with_choices(inventory.state, spec, trial=True)
+        return fits_with_moves(state, spec, may_move, under_way())
+
+    return fits
+
+
+def _under_way(inventory: Inventory) -> list[VmRequest]:
+    """The requests of vmplace's guests that run as they are not defined, and of its mixed VMs."""
+    ours = (d for d in inventory.state.domains if d.holds_resources and d.stored.placed_by_vmplace)
+    return movable_requests(inventory, (d.name for d in ours if d.edits or _is_mixed(d)))
 
 
 def _is_mixed(domain: ExistingDomain) -> bool:
