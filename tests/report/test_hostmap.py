@@ -49,7 +49,7 @@ def test_a_large_host_takes_a_mark_for_a_core_and_a_line_for_a_node():
 def test_every_drawing_fits_80_columns_and_has_straight_edges(host):
     owners = {cpu: f"vm{i // 5}" for i, core in enumerate(host.cores) for cpu in core.cpus}
     devices = {device.address: ["n" * 64] * 2 for device in host.devices[::2]}
-    held = Occupancy(owners, {0: {"vm0": 900 * GIB}}, devices)
+    held = Occupancy(owners, {0: {"vm0": 900 * GIB}}, devices, {0: 900 * GIB})
     for text in (host_table(host), draw_host(host, held)):
         lines = unstyle(text).splitlines()
         assert max(map(len, lines)) <= 80
@@ -59,8 +59,8 @@ def test_every_drawing_fits_80_columns_and_has_straight_edges(host):
 def test_only_a_fault_is_red_and_it_has_a_mark_too():
     red = style("", fg="red", reset=False)
     healthy = {cpu: f"vm{cpu}" for cpu in range(8)}
-    assert red not in draw_host(SMALL, Occupancy(healthy, {0: {"vm0": 10 * GIB}}))
-    for held in (Occupancy({1: OVERLAP}), Occupancy(healthy, {0: {"vm0": 11 * GIB}})):
+    assert red not in draw_host(SMALL, Occupancy(healthy, {0: {"vm0": 11 * GIB}}))  # not bound
+    for held in (Occupancy({1: OVERLAP}), Occupancy(healthy, bound_kib={0: 11 * GIB})):
         assert red in draw_host(SMALL, held) and "!" in unstyle(draw_host(SMALL, held))
 
 

@@ -53,7 +53,7 @@ def test_200_owners_of_2048_cpus_each_get_a_hue():
 
 
 def test_faults_are_marked():
-    picture = parse(SMALL, {1: OVERLAP}, {0: {"db": 9 * GIB}, 1: {"db": 8 * GIB}})
+    picture = parse(SMALL, {1: OVERLAP}, {}, None, {0: 9 * GIB, 1: 8 * GIB})
     assert picture.xpath("//*[@class='node overfull']/header/b/text()") == ["node 0"]
     assert "1 GiB" in picture.findtext(".//b[@class='error']")
     assert picture.xpath("//div/i[@class='fault']/text()") == ["1"]

@@ -87,7 +87,8 @@ def _labelled(scene: Scene) -> list[tuple[str, Placement]]:
 def occupancy(scene: Scene) -> Occupancy:
     """Who holds each part of the host now. A stopped domain holds only its devices."""
     devices = device_owners({vm.name: exclusives(vm.domain) for vm in scene.vms})
-    return Occupancy(cpu_owners(scene), memory_owners(scene), devices)
+    bound = owners.bound_kib(scene.host, _labelled(scene))
+    return Occupancy(cpu_owners(scene), memory_owners(scene), devices, bound)
 
 
 def cpu_owners(scene: Scene) -> dict[int, str]:

@@ -29,6 +29,7 @@ class Occupancy:
     cpus: Owners = field(default_factory=dict)
     memory: Memory = field(default_factory=dict)
     devices: Mapping[str, Sequence[str]] | None = None  # VMs by address; None draws no devices
+    bound_kib: Mapping[int, int] = field(default_factory=dict)  # what cannot leave each node
 
     @property
     def names(self) -> list[str]:
@@ -45,10 +46,10 @@ class Occupancy:
         return [name for name in (HOST, OVERLAP) if name in present]
 
     def excess_kib(self, node: Node | None) -> int:
-        """How much more memory is claimed on a node than the node has."""
+        """How much more memory is bound to a node than the node has."""
         if node is None or node.memory_kib is None:
             return 0
-        return max(0, sum(self.memory.get(node.id, {}).values()) - node.memory_kib)
+        return max(0, self.bound_kib.get(node.id, 0) - node.memory_kib)
 
 
 Palette = Mapping[str, int]  # the number of each owner's colour

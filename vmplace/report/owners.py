@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 
 from vmplace.capacity.cpus import own_l3_cpus, owned_cores
-from vmplace.capacity.memory import MemoryClaims, claims_of, likely_use
+from vmplace.capacity.memory import MemoryClaims, claims_of, confining_nodes, likely_use
 from vmplace.host.model import Host, cpus_of
 from vmplace.idset import IdSet
 from vmplace.model.placement import Placement
@@ -56,6 +56,15 @@ def memory_owners(
         for pages in (pages for pages in item.pages if pages.node in held):
             held[pages.node][_label(item.name, "set aside")] += pages.count * pages.page_kib
     return held
+
+
+def bound_kib(host: Host, vms: Iterable[tuple[str, Placement]]) -> Counter[int]:
+    """The memory on each node that may use no other node."""
+    bound: Counter[int] = Counter()
+    for demand in (demand for _, placement in vms for demand in placement.demands):
+        if len(nodes := confining_nodes(host, demand)) == 1:
+            bound[min(nodes)] += demand.memory_kib
+    return bound
 
 
 def _label(name: str, kind: str) -> str:

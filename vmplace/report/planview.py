@@ -65,7 +65,8 @@ def explanations(plan: Plan) -> list[Explanation]:
 
 def occupancy(plan: Plan) -> Occupancy:
     """Who holds each part of the host once the plan is applied."""
-    return Occupancy(cpu_owners(plan), memory_owners(plan), plan.device_owners)
+    bound = owners.bound_kib(plan.host, _labelled(plan))
+    return Occupancy(cpu_owners(plan), memory_owners(plan), plan.device_owners, bound)
 
 
 def cpu_owners(plan: Plan) -> dict[int, str]:
