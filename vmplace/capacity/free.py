@@ -307,6 +307,10 @@ class FreeResources:
             self.floated.difference_update(self.host.l3_cores[group])
             self.overlapped = self.overlapped.difference(self.host.l3_cores[group])
 
+    def whole_l3_groups(self) -> set[int]:
+        """The L3 groups whose cores are all free."""
+        return {l3 for l3, cores in self.host.l3_cores.items() if self.cores.issuperset(cores)}
+
     def closed_l3_cpus(self, name: str) -> IdSet:
         """The CPUs of the L3 groups that other VMs than this one have to themselves."""
         groups = (group for group, owner in self.l3_owners.items() if owner != name)

@@ -134,7 +134,7 @@ class ResolvedVm:
         """Whether no other VM may run in its L3 groups."""
         return self.request.constraints.own_l3
 
-    @property
+    @cached_property
     def shares_a_pool(self) -> bool:
         """Whether it floats in its nodes' pools. With `own_l3`, it floats in its groups instead."""
         return not self.dedicated or bool(self.request.shared_vcpus and not self.own_l3)

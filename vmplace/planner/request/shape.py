@@ -74,7 +74,9 @@ def anchors(vm: ResolvedVm, shape: Shape) -> dict[int, int]:
 
     That is a vCPU of its present cell if there is one: its sibling, or else the next in number.
     """
-    cells = vm.request.current.cells if vm.request.current and shape.floating else ()
+    if not shape.floating:
+        return {}
+    cells = vm.request.current.cells if vm.request.current else ()
     cell = {vcpu: i for i, cell in enumerate(cells) for vcpu in cell.vcpus}
     dedicated = [vcpu for vcpu in range(vm.vcpus) if vcpu not in shape.floating]
 

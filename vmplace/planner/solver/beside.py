@@ -53,7 +53,8 @@ class PoolDraws:
 
     def add(self, vm: ResolvedVm, zones: Iterable[int]) -> bool:
         """Hold back what the pools of these zones need with one more VM, if that can be had."""
-        pools = self.pools_of(vm, zones)
+        if not (pools := self.pools_of(vm, zones)):
+            return True
         enough = [self._change(pool, vm.load, 1) for pool in pools]
         for pool in () if all(enough) else pools:
             self._change(pool, vm.load, -1)
@@ -70,7 +71,9 @@ class PoolDraws:
 
     def pools_of(self, vm: ResolvedVm, zones: Iterable[int]) -> list[CpuPool]:
         """The pools that a VM in these zones floats in."""
-        found = (self.problem.zones[z] for z in (zones if vm.shares_a_pool else ()))
+        if not vm.shares_a_pool:
+            return []
+        found = (self.problem.zones[z] for z in zones)
         return list(dict.fromkeys(CpuPool(zone.node, zone.grade[0]) for zone in found))
 
     def _change(self, pool: CpuPool, load: float, count: int) -> bool:

@@ -58,7 +58,7 @@ def in_best_l3(vm: ResolvedVm, cores: list[Core], free: FreeResources) -> list[C
     """
     host = free.host
     if vm.own_l3:
-        whole = {l3 for l3, some in host.l3_cores.items() if free.cores.issuperset(some)}
+        whole = free.whole_l3_groups()
         cores = [core for core in cores if core.l3_group in whole] or cores
     if vm.request.constraints.largest_l3 and cores:
         most = max(l3_kib(host, core) for core in cores)

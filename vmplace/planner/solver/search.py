@@ -100,13 +100,23 @@ class _Search:
                     return sure and self._skipped_nothing
                 if self.best.cost >= cost.UNPLACED:
                     return False
-        if self._search(order, solo_costs, steps * budget.to_improve):
+        if self._search(order, solo_costs + self._beside_the_host(), steps * budget.to_improve):
             return sure and self._skipped_nothing
         spread = budget.to_improve and self.total // cost.NODE > solo_costs // cost.NODE
         helps = spread and (self.total >= cost.UNPLACED or not packing().spans)
         if helps and self._follow(packing(), order):
             self._improve(solo_costs, int(steps * budget.to_improve / 4))
         return self.best.cost <= (solo_costs if sure else sum(d.bound for d in self.demands))
+
+    def _beside_the_host(self) -> int:
+        """The cost of the VMs with `own_l3` that outnumber the groups whose cores are all free.
+
+        Each would have such a group if it were alone, so a search for their solo costs is in vain.
+        """
+        owners = [demand for demand in self.demands if demand.vm.own_l3]
+        hopeful = sum(demand.solo_cost % cost.SLOW < cost.SMALL_L3 for demand in owners)
+        whole = len(self.problem.free.whole_l3_groups()) if owners else 0
+        return cost.SMALL_L3 * max(hopeful - whole, 0) if whole else 0
 
     @property
     def _skipped_nothing(self) -> bool:
