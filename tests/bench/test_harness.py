@@ -12,6 +12,7 @@ from tests.support.harness import altered_harness
 from tests.support.tools import need
 from vmplace.bench.build import FLAGS, SOURCES, find_harness
 from vmplace.bench.machine import Seat, read_machine
+from vmplace.bench.noise import run_spin
 from vmplace.bench.runner import LocalRunner
 from vmplace.bench.stream import run_stream
 from vmplace.errors import SystemFailureError
@@ -61,6 +62,9 @@ def test_each_architecture_builds_without_warnings_and_computes_rightly(arch, cp
     status, output = emulated.run(["latency", "64", "2", "0", str(CPU)])
     assert status == 0
     assert len(json.loads(output)["ns"]) == 2
+    [spin] = run_spin(emulated, SEATS[:1], 0.1)
+    assert spin.loops > 0
+    assert spin.spun_us >= 99_000
 
 
 def test_it_is_static(runner):

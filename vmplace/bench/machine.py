@@ -55,10 +55,12 @@ class Seat:
     cpus: IdSet
     nodes: IdSet = EMPTY  # empty: wherever the thread is when it first touches a page
     interleave: bool = False
+    cgroup: str = ""  # the folder of a vCPU's cgroup, which the thread joins to reach fenced CPUs
 
     def __str__(self) -> str:
         policy = "interleave" if self.interleave and self.nodes else ""
-        return "/".join(filter(None, (format_ids(self.cpus), format_ids(self.nodes), policy)))
+        place = "/".join(filter(None, (format_ids(self.cpus), format_ids(self.nodes), policy)))
+        return f"{place}@{self.cgroup}" if self.cgroup else place
 
 
 @dataclass(frozen=True)
@@ -71,6 +73,7 @@ class Machine:
     cpus: tuple[Cpu, ...]
     nodes: tuple[MemoryNode, ...]
     emulated: bool  # its CPUs are QEMU's software, so its speed means nothing
+    virtual: bool = False  # it is a guest of some hypervisor
 
     @property
     def usable(self) -> list[Cpu]:
@@ -78,9 +81,19 @@ class Machine:
         return [cpu for cpu in self.cpus if cpu.usable]
 
     @property
+    def barred(self) -> IdSet:
+        """The online CPUs that are not usable, as they are fenced or outside this cgroup."""
+        return frozenset(cpu.id for cpu in self.cpus if not cpu.usable)
+
+    @property
     def memory_nodes(self) -> IdSet:
         """The nodes that have memory."""
         return frozenset(node.id for node in self.nodes if node.memory_kib)
+
+    def whole_cores(self, cpus: Iterable[int]) -> IdSet:
+        """The online CPUs among these, with their siblings."""
+        wanted = frozenset(cpus)
+        return EMPTY.union(*(cpu.siblings for cpu in self.cpus if cpu.id in wanted))
 
     def seat(self, cpus: Iterable[int], nodes: Iterable[int] = (), spread: bool = False) -> Seat:
         """A seat. On one node nothing is bound, so that no NUMA system call is needed."""

@@ -11,6 +11,8 @@ from vmplace.formats.codec import from_json, load_document
 
 T = TypeVar("T")
 
+REBUILD_HINT = "if you gave --harness, build it again with this version's `vmplace bench build`"
+
 _ANSWER = b'{"format":"vmplace-harness"'
 _LAST_LINES = 15
 
@@ -61,7 +63,7 @@ def ask(runner: Runner, kind: type[T], *arguments: object) -> T:
         cause = f": {error}" if isinstance(error, InputError) else last_lines(output)
         raise MeasuringError(
             f"the harness gave no usable answer on {runner.name}{cause}",
-            "if you gave --harness, build it again with this version's `vmplace bench build`",
+            REBUILD_HINT,
         ) from error
 
 

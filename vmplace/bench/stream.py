@@ -8,7 +8,7 @@ from statistics import fmean
 from typing import Literal
 
 from vmplace.bench.machine import Machine, Seat
-from vmplace.bench.runner import Runner, ask
+from vmplace.bench.runner import REBUILD_HINT, Runner, ask
 from vmplace.errors import MeasuringError
 from vmplace.idset import EMPTY
 from vmplace.units import MIB, format_size
@@ -117,7 +117,7 @@ def run_stream(
     if not _is_sound(timings, elements, passes):
         raise MeasuringError(
             f"the harness on {runner.name} did not run what was asked",
-            "if you gave --harness, build it again with this version's `vmplace bench build`",
+            REBUILD_HINT,
         )
     return timings
 

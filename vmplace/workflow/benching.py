@@ -31,8 +31,9 @@ class Bench:
         self.machine = read_machine(self.runner)
         if cpus is not None:
             self.machine = _within(self.machine, cpus)
-        elif barred := format_ids(cpu.id for cpu in self.machine.cpus if not cpu.usable):
-            text = f"this cgroup may not use CPUs {barred}; to use them, {CONFINED_HINT}"
+        elif barred := format_ids(self.machine.barred):
+            text = f"this cgroup may not use CPUs {barred}; for any that no guest has fenced, "
+            text += CONFINED_HINT
             operator.notice(Notice("cpus-barred", text))
         if self.machine.emulated:
             text = "this machine's CPUs are emulated, so its figures say nothing of any hardware"
@@ -98,7 +99,7 @@ def require_local(connection: Connection) -> None:
 
 def core_owners(machine: Machine, cpus: IdSet, guests: Iterable[Guest]) -> Iterator[Notice]:
     """A notice for each running guest that is pinned to a core of these CPUs."""
-    cores = EMPTY.union(*(cpu.siblings for cpu in machine.cpus if cpu.id in cpus))
+    cores = machine.whole_cores(cpus)
     for guest in guests:
         if guest.running and (shared := format_ids(guest.placement().cpus & cores)):
             text = f'the running VM "{guest.name}" has CPUs {shared}, on cores that this will load'

@@ -3,6 +3,7 @@
 #define HARNESS_H
 
 #define _GNU_SOURCE
+#include <pthread.h>
 #include <stdbool.h>
 #include <stddef.h>
 
@@ -17,10 +18,11 @@ struct ids {
     unsigned long bits[MAX_IDS / WORD_BITS];
 };
 
-/* Where a thread runs and where its memory is: CPUS[/NODES[/interleave]]. */
+/* Where a thread runs and where its memory is: CPUS[/NODES[/interleave]][@CGROUP]. */
 struct seat {
     struct ids cpus, nodes;
     bool bound, interleave;
+    const char *cgroup; /* the folder of a threaded cgroup to join, or NULL */
 };
 
 /* main.c */
@@ -28,9 +30,11 @@ int run(int argc, char **argv);
 _Noreturn void die(const char *format, ...) __attribute__((format(printf, 1, 2)));
 size_t parse_number(const char *text, size_t least, size_t most);
 double now(void);
+pthread_t start_thread(void *(*work)(void *), void *argument);
 
 /* seat.c */
 struct seat parse_seat(char *text);
+void join_cgroup(const char *folder, const char *file);
 void take_seat(const struct seat *seat);
 void *allocate(size_t bytes, const struct seat *seat, size_t pool_page_kib);
 size_t page_kib_at(const void *address);
@@ -50,6 +54,8 @@ const struct kernels *best_kernels(bool non_temporal);
 void topology(void);
 void stream(int argc, char **argv);
 void latency(char **argv);
+void noise(int argc, char **argv);
+void load(int argc, char **argv);
 _Noreturn void serve(void);
 
 #endif

@@ -35,6 +35,15 @@ double now(void)
     return (double)time.tv_sec + 1e-9 * (double)time.tv_nsec;
 }
 
+pthread_t start_thread(void *(*work)(void *), void *argument)
+{
+    pthread_t thread;
+    int error = pthread_create(&thread, NULL, work, argument);
+    if (error)
+        die("cannot start a thread: %s", strerror(error));
+    return thread;
+}
+
 /* If memory runs out, the kernel should kill the harness and not a guest or a database. */
 static void volunteer_for_oom_kill(void)
 {
@@ -54,11 +63,17 @@ int run(int argc, char **argv)
         stream(argc - 1, argv + 1);
     else if (argc == 5 && !strcmp(argv[0], "latency"))
         latency(argv + 1);
+    else if (argc >= 4 && !strcmp(argv[0], "noise"))
+        noise(argc - 1, argv + 1);
+    else if (argc >= 3 && !strcmp(argv[0], "load"))
+        load(argc - 1, argv + 1);
     else
         die("usage: harness topology\n"
             "       harness stream ELEMENTS PASSES MILLISECONDS non-temporal|plain SEAT...\n"
             "       harness latency KIB REPEATS POOL_PAGE_KIB SEAT\n"
-            "A SEAT is one thread: CPUS[/NODES[/interleave]], such as 3 or 0-3,8/1.");
+            "       harness noise MILLISECONDS LISTED SEAT...\n"
+            "       harness load MILLISECONDS SEAT...\n"
+            "A SEAT is one thread: CPUS[/NODES[/interleave]][@CGROUP], such as 3 or 0-3,8/1.");
     return fflush(stdout) != 0;
 }
 

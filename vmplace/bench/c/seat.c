@@ -2,6 +2,8 @@
 #include "harness.h"
 
 #include <errno.h>
+#include <fcntl.h>
+#include <limits.h>
 #include <stdint.h>
 #include <stdio.h>
 #include <string.h>
@@ -26,7 +28,10 @@ static struct ids parse_ids(char *text)
 
 struct seat parse_seat(char *text)
 {
-    struct seat seat = {.cpus = parse_ids(strsep(&text, "/")), .bound = text != NULL};
+    char *cgroup = text;
+    text = strsep(&cgroup, "@");
+    struct seat seat = {.cpus = parse_ids(strsep(&text, "/")), .cgroup = cgroup};
+    seat.bound = text != NULL;
     if (seat.bound)
         seat.nodes = parse_ids(strsep(&text, "/"));
     if (text && strcmp(text, "interleave"))
@@ -35,8 +40,21 @@ struct seat parse_seat(char *text)
     return seat;
 }
 
+/* Move this process, with "cgroup.procs", or this thread, with "cgroup.threads". */
+void join_cgroup(const char *folder, const char *file)
+{
+    char path[PATH_MAX];
+    snprintf(path, sizeof path, "%s/%s", folder, file);
+    int members = open(path, O_WRONLY);
+    if (members < 0 || write(members, "0", 1) < 0)
+        die("cannot join %s: %s", path, strerror(errno));
+    close(members);
+}
+
 void take_seat(const struct seat *seat)
 {
+    if (seat->cgroup)
+        join_cgroup(seat->cgroup, "cgroup.threads");
     if (syscall(SYS_sched_setaffinity, 0, sizeof seat->cpus, &seat->cpus))
         die("cannot pin a thread, as its CPU is offline or outside this cgroup: %s",
             strerror(errno));

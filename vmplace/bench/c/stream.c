@@ -166,11 +166,13 @@ void stream(int argc, char **argv)
         die("out of memory");
     for (size_t t = 0; t < threads; t++)
         workers[t].seat = parse_seat(argv[4 + t]);
-    for (size_t t = 0; t < threads; t++) {
-        int error = pthread_create(&workers[t].thread, NULL, work, &workers[t]);
-        if (error)
-            die("cannot start thread %zu: %s", t, strerror(error));
-    }
+    for (size_t t = 0; t < threads; t++)
+        if (workers[t].seat.cgroup) { /* a thread can only move within its process's subtree */
+            join_cgroup(workers[t].seat.cgroup, "cgroup.procs");
+            break;
+        }
+    for (size_t t = 0; t < threads; t++)
+        workers[t].thread = start_thread(work, &workers[t]);
     for (size_t t = 0; t < threads; t++)
         pthread_join(workers[t].thread, NULL);
     report(began);

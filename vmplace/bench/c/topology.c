@@ -132,6 +132,19 @@ static bool is_emulated(void)
 #endif
 }
 
+/* Whether this machine is a guest of any hypervisor. */
+static bool is_virtual(void)
+{
+#ifdef __x86_64__
+    unsigned a, b, features, d;
+    __cpuid(1, a, b, features, d);
+    return features >> 31;
+#else
+    /* Arm has no such bit. The firmware of QEMU's and Hyper-V's guests says so. */
+    return strstr(content("/sys/class/dmi/id", "product_name"), "Virtual Machine");
+#endif
+}
+
 void topology(void)
 {
     const char *text = content("/proc", "meminfo");
@@ -141,5 +154,6 @@ void topology(void)
     print_each(SYSTEM, "cpu", "cpu[0-9]*", is_online, print_cpu);
     printf(",\"nodes\":");
     print_each(SYSTEM, "node", "node[0-9]*", NULL, print_node);
+    printf(",\"virtual\":%s", is_virtual() ? "true" : "false");
     printf(",\"emulated\":%s}\n", is_emulated() ? "true" : "false");
 }
