@@ -27,6 +27,7 @@ from vmplace.hypervisor.lock import Holder
 from vmplace.hypervisor.migration.marks import Mark
 from vmplace.hypervisor.migration.record import Migration
 from vmplace.inventory.planfile import dump_plan
+from vmplace.inventory.statfile import dump_stat
 from vmplace.model.plan import Plan
 from vmplace.model.request import VmRequest
 from vmplace.rebalance.proposal import Rebalancing
@@ -57,7 +58,7 @@ DOCUMENTS = {
     "validation": (validation_json, [Validation], None),
     "stream": (stream_json, [StreamRun, Machine], None),
     "latency": (latency_json, [LatencyRun], None),
-    "stat": (None, [Stat], None),
+    "stat": (dump_stat, [Stat], None),
     "rebalance": (None, [Rebalancing], None),
     "moves": (migration_json, [MigrationResult], None),
     "journal": (None, [Journal], stored.JOURNAL),

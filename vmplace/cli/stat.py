@@ -6,18 +6,17 @@ from pathlib import Path
 
 import click
 
-from vmplace.cli.options import connect_option, format_option, parsed
+from vmplace.cli.options import PATH, connect_option, format_option, parsed
 from vmplace.cli.output import terminal
 from vmplace.cli.saving import file_option
 from vmplace.files import write_files
-from vmplace.formats.codec import dump_document
+from vmplace.inventory.statfile import dump_stat, load_stats
 from vmplace.report.stat import stat_tables
 from vmplace.report.statchart import History, stat_chart
+from vmplace.runtime.baseline import Earlier
 from vmplace.runtime.locality import Stat
 from vmplace.spec import scalars
 from vmplace.workflow.watching import watch
-
-VERSION = 1
 
 
 @click.command("stat")
@@ -39,6 +38,12 @@ VERSION = 1
     "--chart",
     help="Keep an HTML chart of each guest's memory per node over time in this file.",
 )
+@click.option(
+    "--baseline",
+    type=PATH,
+    metavar="FILE",
+    help="Compare with an earlier run, whose `--format json` output is in this file.",
+)
 @format_option("table", "json")
 def command(
     names: tuple[str, ...],
@@ -46,26 +51,31 @@ def command(
     interval: float | None,
     count: int | None,
     chart: Path | None,
+    baseline: Path | None,
     output_format: str,
 ) -> None:
     """Show where running guests' memory is, and where they run.
 
     LOAD is the number of CPUs that a guest kept busy, and WAITING the number that its vCPUs
-    queued for besides. LOCAL is the share of its memory on the nodes where it ran.
+    queued for besides. LOCAL is the share of its memory on the nodes where it ran. Under
+    that come the tasks, guests and interrupts that ran on the cores of its dedicated vCPUs.
 
     \b
     Examples:
       vmplace stat
       vmplace stat web1 web2 --interval 5
       vmplace stat --interval 10 --count 60 --chart memory.html
+      vmplace stat --format json > before.json; vmplace stat --baseline before.json
     """
     repeats, history = count != 1 and bool(interval or count or chart), History()
+    earlier = Earlier(load_stats(baseline)) if baseline else None
 
     def show(stat: Stat) -> None:
+        stat = earlier.beside(stat, names) if earlier else stat
         if chart:
             write_files({chart: stat_chart(history.add(stat))})
         if output_format == "json":
-            click.echo(dump_document("stat", VERSION, stat), nl=False)
+            click.echo(dump_stat(stat), nl=False)
         elif repeats:
             if sys.stdout.isatty():
                 click.clear()

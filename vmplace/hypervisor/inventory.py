@@ -18,6 +18,7 @@ from vmplace.hypervisor.abilities import ask_abilities
 from vmplace.hypervisor.connection import Connection, embed_root, failing, libvirt
 from vmplace.hypervisor.incoming import HIDES_ITS_XML, is_incoming, outline
 from vmplace.hypervisor.xen import ask_xen
+from vmplace.model.domain import Domain
 from vmplace.model.placement import Placement
 from vmplace.xmlparse import Element, parse_xml
 
@@ -47,10 +48,14 @@ class Guest:
         """Its stored definition, parsed anew, so the caller may change it."""
         return parse_domain(self.xml, f'domain "{self.name}"')
 
-    def placement(self) -> Placement:
-        """Where it runs now. `inventory.domains.from_guest` reads all of it."""
+    def domain(self) -> Domain:
+        """What it runs with now. `inventory.domains.from_guest` also reads its definition."""
         source = f'the running "{self.name}"'
-        return read_domain(parse_domain(self.live_xml or self.xml, source), source).placement
+        return read_domain(parse_domain(self.live_xml or self.xml, source), source)
+
+    def placement(self) -> Placement:
+        """Where it runs now."""
+        return self.domain().placement
 
 
 def list_guests(connection: Connection) -> list[Guest]:
@@ -155,6 +160,8 @@ def read_host(connection: Connection) -> Host:
             max_vcpus=reported.max_vcpus,
             tsc=reported.tsc,
         )
+        if not connection.is_system:  # `enforce` looks after the system daemon's guests alone
+            host = replace(host, fences=None, enforced=None)
         if host.hypervisor == "xen" and connection.uri.startswith("xen"):
             host = ask_xen(connection, host)
         return ask_abilities(connection, host)

@@ -8,6 +8,7 @@ from vmplace.host.model import Host
 from vmplace.idset import EMPTY, IdSet
 from vmplace.model.placement import Placement
 from vmplace.runtime.counters import Rates
+from vmplace.runtime.intruders import Intrusion
 from vmplace.runtime.process import node_kib
 from vmplace.runtime.sampling import Activity
 
@@ -25,6 +26,37 @@ class GuestStat:
     ran_on: Mapping[int, float]  # the share of its vCPUs' time, by node
     memory_kib: Mapping[int, int]  # the whole process, by node, as `numastat -p` counts
     local: float | None  # the share of guest RAM that is local; None if none of it is resident
+    intrusion: Intrusion | None = None  # on the cores of its dedicated vCPUs; None if it has none
+
+
+@dataclass(frozen=True)
+class Figures:
+    """What `--baseline` compares of one guest. A figure that was not measured is None."""
+
+    load: float
+    waiting: float
+    local: float | None
+    intruder_load: float | None  # the CPU time that others took on its cores, in CPUs
+    interrupt_rate: float | None  # the devices' interrupts on its cores in a second
+    intruders: Mapping[str, float]  # the load of each, by name, the busiest first
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """One guest in an earlier run and now."""
+
+    name: str
+    before: Figures | None  # None if it did not run then
+    after: Figures | None  # None if it does not run now
+
+
+@dataclass(frozen=True)
+class Baseline:
+    """The guests beside those of the file that `--baseline` names."""
+
+    time: str  # of the file's last measurement
+    measurements: int  # in the file; `before` has their means
+    guests: tuple[Comparison, ...]
 
 
 @dataclass(frozen=True)
@@ -36,9 +68,12 @@ class Stat:
     nodes: tuple[int, ...]
     guests: tuple[GuestStat, ...]
     rates: Rates
+    baseline: Baseline | None = None  # only with --baseline
 
 
-def guest_stat(host: Host, placement: Placement, activity: Activity) -> GuestStat:
+def guest_stat(
+    host: Host, placement: Placement, activity: Activity, intrusion: Intrusion | None = None
+) -> GuestStat:
     """Sum up a guest's activity by node."""
     local = _local_share(host, placement, activity)
     return GuestStat(
@@ -51,6 +86,7 @@ def guest_stat(host: Host, placement: Placement, activity: Activity) -> GuestSta
         ran_on={node: round(share, 3) for node, share in _time_shares(host, activity).items()},
         memory_kib=node_kib(activity.process.regions),
         local=None if local is None else round(local, 3),
+        intrusion=intrusion,
     )
 
 

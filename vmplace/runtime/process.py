@@ -15,6 +15,8 @@ from vmplace.runtime.backends import Backend, memory_backends
 
 Role = Literal["vcpu", "iothread", "emulator"]
 
+LAST_CPU = 36  # among the fields that `split_stat` gives
+
 _VCPU = re.compile(r"(?:CPU ([0-9]+)|ALL CPUs)/\w+")
 _IOTHREAD = re.compile(r"IO iothread([0-9]+)")
 _POLICY = re.compile(r"([a-z]+(?: \(many\)| interleave)?)(?:=[\w|]+)?(?::([0-9,-]+))?")
@@ -124,9 +126,14 @@ def _affinity(task: Path) -> IdSet:
     return parse_ids(match[1]) if match else EMPTY
 
 
+def split_stat(text: str) -> tuple[str, list[str]]:
+    """The name in a thread's `stat` file, and the fields that follow it."""
+    head, _, tail = text.rpartition(")")  # the name may hold brackets
+    return head.partition("(")[2], tail.split()
+
+
 def _thread(task: Path) -> Thread:
-    head, _, tail = _text(task / "stat").rpartition(")")  # the name may hold brackets
-    name, fields = head.partition("(")[2], tail.split()
+    name, fields = split_stat(_text(task / "stat"))
     vcpu, iothread = _VCPU.fullmatch(name), _IOTHREAD.fullmatch(name)
     named = vcpu or iothread
     schedstat = task / "schedstat"
@@ -136,7 +143,7 @@ def _thread(task: Path) -> Thread:
         role="vcpu" if vcpu else "iothread" if iothread else "emulator",
         index=int(named[1]) if named and named[1] else None,
         affinity=_affinity(task),
-        last_cpu=int(fields[36]),
+        last_cpu=int(fields[LAST_CPU]),
         cpu_seconds=(int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK"),
         wait_seconds=int(_text(schedstat).split()[1]) / 1e9 if schedstat.exists() else 0.0,
     )

@@ -2,7 +2,7 @@
 
 import re
 import time
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -28,6 +28,10 @@ class Interrupt:
     number: int
     name: str  # the handler's, such as nvme0q3 or vfio-msix[0](0000:41:00.0)
     counts: Mapping[int, int]  # by CPU, leaving out those that have had none
+
+    def belongs_to(self, devices: Iterable[str]) -> bool:
+        """Whether it comes from one of these passed-through devices, by their PCI addresses."""
+        return any(address in self.name for address in devices)
 
 
 @dataclass(frozen=True)
@@ -73,16 +77,22 @@ def local_system(host: Host, seconds: float) -> System:
     """This machine, with interrupts counted over `seconds`, so that old ones do not count."""
     dump = Dump(Folder(Path("/")))
     system = read_system(dump, host)  # first, as its own reads from disk cause interrupts
-    before, started = _interrupts(dump), time.monotonic()
+    before, started = read_interrupts(dump), time.monotonic()
     if before is None:
         return system
     time.sleep(seconds)
+    since = interrupts_between(before, read_interrupts(dump) or ())
+    return replace(system, interrupts=since, interrupt_seconds=time.monotonic() - started)
+
+
+def interrupts_between(
+    before: Iterable[Interrupt], after: Iterable[Interrupt]
+) -> tuple[Interrupt, ...]:
+    """The interrupts of the later reading, with only the counts since the earlier one."""
     earlier = {irq.number: irq.counts for irq in before}
-    since = (
-        replace(irq, counts=_increase(earlier.get(irq.number, {}), irq.counts))
-        for irq in _interrupts(dump) or ()
+    return tuple(
+        replace(irq, counts=_increase(earlier.get(irq.number, {}), irq.counts)) for irq in after
     )
-    return replace(system, interrupts=tuple(since), interrupt_seconds=time.monotonic() - started)
 
 
 def _increase(before: Mapping[int, int], after: Mapping[int, int]) -> dict[int, int]:
@@ -95,7 +105,7 @@ def _number(dump: Dump, path: str, before: str) -> int | None:
     return int(match[1]) if match else None
 
 
-def _interrupts(dump: Dump) -> tuple[Interrupt, ...] | None:
+def read_interrupts(dump: Dump) -> tuple[Interrupt, ...] | None:
     """The numbered rows. The others are timers and IPIs, which no affinity moves."""
     header, *rows = (dump.text("proc/interrupts") or "").split("\n")
     cpus = [int(cpu) for cpu in re.findall(r"CPU([0-9]{1,9})", header)]
@@ -110,7 +120,7 @@ def _interrupts(dump: Dump) -> tuple[Interrupt, ...] | None:
 
 def _interrupts_since_boot(dump: Dump) -> tuple[Interrupt, ...] | None:
     """Without the counts on CPUs that an interrupt has since been moved away from."""
-    interrupts = _interrupts(dump)
+    interrupts = read_interrupts(dump)
     if interrupts is None:
         return None
     return tuple(

@@ -3,6 +3,7 @@
 import itertools
 import time
 from collections.abc import Collection, Mapping, Sequence
+from contextlib import nullcontext
 
 from vmplace.errors import (
     FileSystemError,
@@ -13,10 +14,12 @@ from vmplace.host.model import Host
 from vmplace.hypervisor.connection import Connection, connect
 from vmplace.hypervisor.history import utc_now
 from vmplace.hypervisor.inventory import Guest, guests_by_name, read_host
+from vmplace.idset import EMPTY
 from vmplace.inventory.domains import check_names
 from vmplace.notice import Notice
 from vmplace.runtime.counters import rates, read_counters
-from vmplace.runtime.locality import Stat, guest_stat
+from vmplace.runtime.intruders import watching
+from vmplace.runtime.locality import GuestStat, Stat, guest_stat
 from vmplace.runtime.sampling import Activity, measure
 from vmplace.workflow.operator import Operator
 
@@ -31,14 +34,32 @@ def watch(
             guests = guests_by_name(connection)
             to_check = () if number else sorted(set(names))
             check_names(to_check, guests)
-            chosen = [guest for guest in guests.values() if not names or guest.name in names]
             before = read_counters()
-            seen = measure_guests(chosen, seconds)
-            stats = tuple(guest_stat(host, guests[n].placement(), seen[n]) for n in sorted(seen))
+            seen = _guest_stats(host, guests.values(), names, seconds)
             elapsed, changes = round(time.monotonic() - start, 2), rates(before, read_counters())
-            operator.show(Stat(utc_now(), elapsed, tuple(host.node), stats, changes))
+            operator.show(Stat(utc_now(), elapsed, tuple(host.node), tuple(seen.values()), changes))
             for name in (name for name in to_check if name not in seen):
                 operator.notice(Notice("not-running", f'"{name}" is not running', name))
+
+
+def _guest_stats(
+    host: Host, guests: Collection[Guest], names: Collection[str], seconds: float
+) -> dict[str, GuestStat]:
+    """Measure the named guests or all, and watch the cores of those with dedicated vCPUs."""
+    chosen = [guest for guest in guests if guest.running and (not names or guest.name in names)]
+    domains = {guest.name: guest.domain() for guest in chosen}
+    cores = {n: host.whole_cores(d.placement.on(host).dedicated_cpus) for n, d in domains.items()}
+    watched = EMPTY.union(*cores.values())
+    with watching(watched) if watched else nullcontext() as watch:
+        seen = measure_guests(chosen, seconds)
+    qemus = {guest.pid: guest.name for guest in guests if guest.pid}
+
+    def summed_up(name: str) -> GuestStat:
+        domain, pid, own = domains[name], seen[name].process.pid, cores[name]
+        intrusion = watch.intrusion(own, pid, qemus, domain.hostdevs) if watch and own else None
+        return guest_stat(host, domain.placement, seen[name], intrusion)
+
+    return {name: summed_up(name) for name in sorted(seen)}
 
 
 def watched_host(connection: Connection) -> Host:
