@@ -20,7 +20,7 @@ from tests.audit.domains import (
 )
 from tests.support.hosts import make_host
 from tests.xen.reported import FREE_KIB, pool, xen_host
-from vmplace.host.model import Device, Node, Pages, Tsc
+from vmplace.host.model import Device, Fence, Node, Pages, Tsc
 from vmplace.idset import parse_ids
 from vmplace.model.fleet import Fleet, FleetHost
 from vmplace.model.policy import HostPolicy, PolicyRecord, remembered_policy
@@ -898,3 +898,67 @@ rule = "fleet-rule-broken"
 PAIR = kept_apart("a", cores(1, 2)), kept_apart("b", cores(3, 4))
 fires(rule, "a, b are to be apart by host", *PAIR, fleet=fleet_of(PAIR))
 spares(rule, "VMs that are apart", PAIR[0], fleet=fleet_of(PAIR[:1], PAIR[1:]))
+
+PLACED = """<metadata>
+  <v:placement xmlns:v='urn:vmplace:domain' version='1' policy='dedicated'/></metadata>"""
+OWNER = running(xml(extra=PLACED))
+FLOATS = running(pool_xml("b", None))
+
+
+def fenced(cpus="1-2,33-34", enforced=True, host=HOST, **fence):
+    """The host with a fence for the guest `a`."""
+    fences = (Fence("a", parse_ids(cpus), **fence),) if cpus or fence else ()
+    return replace(host, fences=fences, enforced=enforced)
+
+
+rule = "fence-missing"
+fires(rule, "CPUs 1-2,33-34", OWNER, host=fenced("", enforced=False))
+fires(rule, "CPUs 2,34", OWNER, host=fenced("1,33"))
+spares(rule, "a whole fence", OWNER, host=fenced())
+spares(rule, "a guest that someone else pinned", running(xml()), host=fenced(""))
+spares(rule, "a stopped guest", xml(extra=PLACED), host=fenced(""))
+spares(rule, "isolated CPUs", OWNER, host=fenced("", enforced=False, host=ISOLATED))
+spares(rule, "a core in dispute", OWNER, running(xml("b", cores(2))), host=fenced("1,33"))
+spares(rule, "an invalid fence", OWNER, host=fenced("1,33", invalid="root invalid"))
+
+rule = "fence-invalid"
+fires(rule, "root invalid (why)", OWNER, host=fenced("", invalid="root invalid (why)"))
+spares(rule, "a fence that holds", OWNER, host=fenced())
+
+rule = "fence-refuses-pins"
+CLOSED = fenced(kind="isolated", closed=parse_ids("1-2,33-34"))
+fires(rule, "CPUs 2,34 in the fence of a", OWNER, xml("b", cores(2, 3)), host=CLOSED)
+fires(rule, "CPUs 1-2 in the fence of a", OWNER, pool_xml("b", "1-2"), host=CLOSED)
+fires(rule, "CPU 33 in", OWNER, xml("b", cores(3), emulator="33"), host=CLOSED)
+EDITED = running(xml("b", cores(3)), stored=xml("b", cores(1)))
+fires(rule, "after a restart, it is pinned to CPUs 1,33", OWNER, EDITED, host=CLOSED)
+spares(rule, "its own fence", OWNER, host=CLOSED)
+spares(rule, "a pool with other CPUs", OWNER, pool_xml("b", "1-3"), FLOATS, host=CLOSED)
+spares(rule, "a fence that gives way", OWNER, xml("b", cores(2)), host=fenced())
+spares(rule, "cores that the owner leaves", running(xml(pins=cores(5))), xml("b"), host=CLOSED)
+
+rule = "shared-on-dedicated"
+STOPPED_OWNER = xml(extra=PLACED)
+fires(rule, "of a (CPUs 2,34)", OWNER, FLOATS, host=fenced("1,33"))
+fires(rule, "of a (CPUs 1-2)", OWNER, pool_xml("b", "1-2"), host=fenced())
+fires(rule, "b is unpinned", STOPPED_OWNER, FLOATS, host=fenced("", enforced=False))
+spares(rule, "fenced cores", OWNER, FLOATS, running(pool_xml("c", "1-7")), host=fenced())
+spares(rule, "cores that are fenced at the start", STOPPED_OWNER, FLOATS, host=fenced(""))
+spares("emulator-on-vcpu", "fenced cores", running(xml(emulator=None)), host=fenced())
+spares(
+    "emulator-on-vcpu", "another's fence", OWNER, xml("b", cores(9), emulator="0-2"), host=fenced()
+)
+spares("rt-not-isolated", "fenced cores", running(xml(cputune=FIFO)), host=fenced(kind="isolated"))
+spares("killed-at-shutdown", "the units of enforce", STAYS, host=fenced("", host=SUSPENDS))
+spares(
+    "hugepage-node-shortfall",
+    "pools that enforce makes at boot",
+    xml(backing=HUGE),
+    host=fenced("", host=with_pools([4])),
+    system=System(next_cmdline="quiet"),
+)
+BUSY = System((Interrupt(30, "eth0", {1: 10**6}),))
+spares(
+    "irq-on-dedicated", "those that enforce will move", STOPPED_OWNER, host=fenced(""), system=BUSY
+)
+fires("irq-on-dedicated", "(eth0) fires on CPU 1", OWNER, host=fenced(), system=BUSY)

@@ -4,12 +4,15 @@ from dataclasses import replace
 
 import pytest
 
-from tests.audit.domains import HOST, HUGE, pool_xml, xml
+from tests.audit.domains import HOST, HUGE, cores, domain, pool_xml, scene, vm, xml
 from tests.hypervisor.guests import SPEC, database
 from tests.support.playbooks import check_metrics
-from vmplace.host.model import Pool
-from vmplace.host.snapshot import dump_snapshot
+from vmplace.audit.run import audit
+from vmplace.host.model import Fence, Pool
+from vmplace.host.snapshot import dump_snapshot, read_snapshot
+from vmplace.report.auditdata import audit_metrics
 from vmplace.units import GIB
+from vmplace.workflow.auditing import Audit
 
 POLICY = "reserve: {cores_per_node: 1, memory_per_node: 2GiB, memory_per_vm: 1GiB}\n"
 
@@ -103,3 +106,31 @@ def test_each_host_of_a_fleet_has_series_of_its_own(vmplace, tmp_path):
     }
     counted = vmplace("capacity", "--vcpus", 2, "--memory", "2GiB", *options, status=None)
     assert all('{host="k' in key for key in (*audited, *check_metrics(counted.stdout)))
+
+
+def test_a_snapshot_carries_the_fences_to_the_gauges():
+    def placed(name, *core):
+        record = "<v:placement xmlns:v='urn:vmplace:domain' version='1' policy='dedicated'/>"
+        text = xml(name, cores(*core), extra=f"<metadata>{record}</metadata>")
+        return vm(text, live=domain(text))
+
+    def gauges(host):
+        host = read_snapshot(dump_snapshot(host).encode(), "host.json")
+        seen = scene(placed("a", 1), placed("b", 2, 3), placed("c", 4), host=host)
+        metrics = check_metrics(
+            audit_metrics([Audit(seen, audit(seen), None, frozenset(), {})], {})
+        )
+        found = {}
+        for key, value in metrics.items():
+            if key.startswith(("vmplace_fence_", "vmplace_enforce_")):
+                found.setdefault(key.partition("{")[0].removeprefix("vmplace_"), []).append(value)
+        return found
+
+    fences = Fence("a", frozenset(cores(1))), Fence("b", frozenset({2}), invalid="root invalid")
+    assert gauges(replace(HOST, fences=fences, enforced=True)) == {
+        "enforce_installed": [1],
+        "fence_cpus": [2, 1, 0],
+        "fence_missing_cpus": [0, 3, 2],
+        "fence_invalid": [0, 1, 0],
+    }
+    assert gauges(HOST) == {}

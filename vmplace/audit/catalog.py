@@ -11,6 +11,7 @@ from vmplace.errors import NotFoundError, suggest
 # The modules of `vmplace.audit.rules`. Rules of one severity are reported in this order.
 _SUBJECTS = (
     "sharing",
+    "fences",
     "intent",
     "emulator",
     "guest",

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cache, cached_property
 
+from vmplace.audit.fenced import Fences
 from vmplace.host.bootargs import default_page_kib
 from vmplace.host.model import Core, CoreKind, Host
 from vmplace.idset import IdSet
@@ -36,6 +37,7 @@ class Scene:
     threads: Mapping[str, tuple[Thread, ...]] = field(default_factory=dict)
     guest_ram: Mapping[str, tuple[Region, ...]] = field(default_factory=dict)
     fleet: Fleet | None = None  # with --fleet: all of its hosts, this one too
+    applied: bool = False  # it shows the host as a fix would leave it
 
     @cached_property
     def host(self) -> Host:
@@ -61,6 +63,11 @@ class Scene:
     def balanced(self) -> IdSet:
         """The CPUs that the kernel runs an unpinned thread on."""
         return self.host.cpus - self.host.isolated
+
+    @cached_property
+    def fences(self) -> Fences:
+        """The CPUs that the kernel keeps for one domain alone."""
+        return Fences(self.state, self.applied)
 
     @cached_property
     def full_nodes(self) -> IdSet:

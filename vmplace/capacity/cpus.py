@@ -1,9 +1,10 @@
 """Who holds which cores, and which cores a VM may use."""
 
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from vmplace.arithmetic import grouped
-from vmplace.host.model import Core, CoreKind, Host, cpus_of
+from vmplace.host.model import Core, CoreKind, Fence, Host, cpus_of
 from vmplace.idset import EMPTY, IdSet
 from vmplace.model.constraints import Constraints
 from vmplace.model.placement import Placement
@@ -100,3 +101,15 @@ def share_a_core(host: Host, one: Placement, other: Placement) -> bool:
 def pinned_within(host: Host, placement: Placement, cpus: IdSet) -> IdSet:
     """The CPUs that any thread of a VM is pinned to on the cores of `cpus`."""
     return confined_cpus(host, placement) & host.whole_cores(cpus)
+
+
+def refused_pins(placement: Placement, online: IdSet, fences: Iterable[Fence]) -> dict[str, IdSet]:
+    """The pinned CPUs that a start would fail on, by the guest whose fence has closed them.
+
+    The kernel refuses a pin that has only closed CPUs. It narrows a pin that has others, too.
+    """
+    closed = {fence.domain: fence.closed for fence in fences}
+    left = online.difference(*closed.values())
+    pins = {*(placement.pins[vcpu] for vcpu in placement.plugged), *placement.helper_pins}
+    refused = EMPTY.union(*(pin for pin in pins if pin.isdisjoint(left)))
+    return {name: cpus & refused for name, cpus in closed.items() if cpus & refused}

@@ -54,8 +54,10 @@ def _effective(dump: Dump, cgroup: str) -> IdSet:
 
 
 def _with_partitions(dump: Dump, guest: GuestCgroups, fence: Fence) -> Fence:
-    paths = (f"{leaf}/{cgroups.ISOLATED}/{cgroups.PARTITION}" for leaf in guest.leaves)
-    if not (states := list(filter(None, map(dump.text, paths)))):
+    nested = (f"{leaf}/{cgroups.ISOLATED}" for leaf in guest.leaves)
+    states = {path: state for path in nested if (state := dump.text(f"{path}/{cgroups.PARTITION}"))}
+    if not states:
         return fence
-    invalid = next((state for state in states if state != "isolated"), None)
-    return replace(fence, kind="isolated", invalid=invalid)
+    invalid = next((state for state in states.values() if state != "isolated"), None)
+    valid = (_effective(dump, path) for path, state in states.items() if state == "isolated")
+    return replace(fence, kind="isolated", invalid=invalid, closed=EMPTY.union(*valid))

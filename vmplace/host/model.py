@@ -82,6 +82,7 @@ class Fence:
     # Everything else is "confined" to other CPUs. Real-time vCPUs also have "isolated" partitions.
     kind: Literal["confined", "isolated"] = "confined"
     invalid: str | None = None  # the kernel's words for a partition of it that does not hold
+    closed: IdSet = EMPTY  # the CPUs of its partitions, on which no other guest can start
 
 
 @dataclass(frozen=True)

@@ -56,7 +56,11 @@ def audit_metrics(
     samples: dict[str, list[Sample]] = {name: [] for name in _METRICS}
     for audit in audits:
         place = {key: value or "" for key, value in _place(audit).items()}
-        for name, (labels, value) in (*_samples(audit), *_node_samples(audit)):
+        for name, (labels, value) in (
+            *_samples(audit),
+            *_node_samples(audit),
+            *_fence_samples(audit),
+        ):
             samples[name].append(({**place, **labels}, value))
     up = [(audit.scene.host.name, audit.uri or "", 1) for audit in audits]
     for host, uri, value in [*up, *(((unreached or {}).get(uri, ""), uri, 0) for uri in failures)]:
@@ -76,6 +80,10 @@ _METRICS = {
     "node_shared_cores": "Cores that only shared VMs are pinned to.",
     "node_free_memory_bytes": "Memory for more VMs, outside huge page pools.",
     "node_free_hugepages": "Pages of a pool that no domain claims, and that are not set aside.",
+    "enforce_installed": "Whether systemd runs `vmplace enforce`.",
+    "fence_cpus": "CPUs that a fence keeps for a running guest.",
+    "fence_missing_cpus": "CPUs that a running guest's fence should have, and lacks.",
+    "fence_invalid": "Whether the kernel has marked a partition of a guest's fence as invalid.",
 }
 
 
@@ -93,6 +101,18 @@ def _samples(audit: Audit) -> Iterator[tuple[str, Sample]]:
     for rule, count in Counter(entry.finding.rule for entry in report.waived).items():
         yield "audit_waived", ({"rule": rule}, count)
     yield from (("audit_skipped", ({"rule": rule}, 1)) for rule in skipped)
+
+
+def _fence_samples(audit: Audit) -> Iterator[tuple[str, Sample]]:
+    """Each guest that has a fence or should have one. What is unknown has no sample."""
+    if (enforced := audit.scene.host.enforced) is not None:
+        yield "enforce_installed", ({}, int(enforced))
+    fences = audit.scene.fences
+    for name in sorted({*fences.present, *fences.missing}):
+        domain, fence = {"domain": name}, fences.present.get(name)
+        yield "fence_cpus", (domain, len(fence.cpus) if fence else 0)
+        yield "fence_missing_cpus", (domain, len(fences.missing.get(name, ())))
+        yield "fence_invalid", (domain, int(bool(fence and fence.invalid)))
 
 
 def _node_samples(audit: Audit) -> Iterator[tuple[str, Sample]]:

@@ -109,3 +109,18 @@ tests:
           - exp_labels: {instance: m, host: a, node: "0", size: 1G, severity: info}
             exp_annotations:
               summary: Node 0 of a has 24 GiB in unused pages
+
+  - name: A fence may take a moment to form
+    interval: 5m
+    input_series:
+      - {series: 'vmplace_fence_missing_cpus{instance="m",host="a",domain="db"}', values: 2x5}
+      - {series: 'vmplace_fence_missing_cpus{instance="m",host="b",domain="db"}', values: 2 0x4}
+      - {series: 'vmplace_enforce_installed{instance="m",host="a"}', values: 1x5}
+      - {series: 'vmplace_enforce_installed{instance="m",host="b"}', values: 1x5}
+    alert_rule_test:
+      - eval_time: 20m
+        alertname: VmplaceFenceIsDown
+        exp_alerts:
+          - exp_labels: {instance: m, host: a, domain: db, severity: warning}
+            exp_annotations:
+              summary: db on a has 2 CPUs without a fence; run vmplace enforce

@@ -39,6 +39,15 @@ groups:
         annotations:
           summary: "{{ $labels.host }} has the error {{ $labels.rule }}; see vmplace audit"
 
+      - alert: VmplaceFenceIsDown
+        expr: vmplace_fence_missing_cpus > 0 and on (instance, host) vmplace_enforce_installed == 1
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: >-
+            {{ $labels.domain }} on {{ $labels.host }} has {{ $value }} CPUs without a fence;
+            run vmplace enforce
+
       - alert: VmplaceRestartIsPending
         expr: vmplace_drift_pending{kind="restart"} > 0
         for: 1d

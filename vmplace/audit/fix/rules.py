@@ -27,6 +27,8 @@ AWAY_FROM_IO = frozenset({"device-remote-node", "vswitch-remote-node"})
 WRONG_NODE = frozenset({"node-memory-overcommit"}) | AWAY_FROM_IO
 # Other cores help, and the guest need not be told anything new.
 WRONG_CORES = OVERLAP | CLOSED_CPU | SCATTERED | {"mixed-core-types", "smt-sibling-mismatch"}
+# These are about the present fences. A draft does not have them, as the fences follow `apply`.
+FENCES = frozenset({"fence-missing", "fence-invalid", "fence-refuses-pins"})
 
 Mark = tuple[str, str]  # a rule, and a domain that is at fault under it; "" stands for the host
 

@@ -8,6 +8,7 @@ from vmplace.audit.findings import Finding
 from vmplace.audit.fix import binding, relocate, repin, threads
 from vmplace.audit.fix.assemble import assemble
 from vmplace.audit.fix.draft import Draft, Job, Obstacles, Step, take_step
+from vmplace.audit.fix.rules import FENCES
 from vmplace.audit.fix.stopped import clear_of_stopped
 from vmplace.model.plan import Plan
 from vmplace.planner.request.resolve import natural
@@ -47,7 +48,9 @@ def find_fix(job: Job, faults: Collection[Finding], refused: Mapping[str, str]) 
         texts[name] = f'"{name}" {outcome}: {why}'
     at_fault = {name for rule, name in draft.marks if RULES[rule].remedy}
     shown = sorted(at_fault & texts.keys(), key=natural)
-    return Fix(assemble(draft), draft.faults, tuple(texts[name] for name in shown))
+    unfenced = () if draft.changes else (f for f in faults if f.rule in FENCES)
+    left = (*draft.faults, *unfenced)
+    return Fix(assemble(draft), left, tuple(texts[name] for name in shown))
 
 
 def _search(job: Job, faults: Collection[Finding]) -> tuple[Draft, Obstacles]:
@@ -57,7 +60,8 @@ def _search(job: Job, faults: Collection[Finding]) -> tuple[Draft, Obstacles]:
     while True:
         obstacles |= unusable
         job = replace(job, requests={n: r for n, r in job.requests.items() if n not in unusable})
-        draft = _complete(_improve(Draft(job, job.scene.as_defined()), obstacles), faults)
+        start = Draft(job, replace(job.scene.as_defined(), applied=True))
+        draft = _complete(_improve(start, obstacles), faults)
         # The other changes may count on those of such a domain, so the search starts again.
         if not (unusable := dict(_not_for_a_plan(draft))):
             return draft, obstacles

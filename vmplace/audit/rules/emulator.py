@@ -57,7 +57,7 @@ def rt_starves_emulator(scene: Scene) -> Iterator[Hit]:
     cost="Disk, network and timer work preempts the vCPUs, which the guest sees as jitter.",
     fix="Set <emulatorpin> and each <iothreadpin> to the host's cores on the VM's own nodes.",
     spares="An idle sibling of the VM's own core; VMs that float; unpinned threads, where the "
-    "vCPUs' CPUs are isolated.",
+    "vCPUs' CPUs are isolated; cores that a fence keeps the thread off.",
     remedy="move",
 )
 def emulator_on_vcpu(scene: Scene) -> Iterator[Hit]:
@@ -67,7 +67,11 @@ def emulator_on_vcpu(scene: Scene) -> Iterator[Hit]:
     for vm in scene.vms:
         phrases = list(_on_own_vcpus(scene, vm))
         # Threads that float with the vCPUs are part of what `shared-on-dedicated` reports.
-        apart = {who: cpus for who, cpus in vm.helpers.items() if cpus and cpus not in vm.pools}
+        apart = {
+            who: scene.fences.narrowed(cpus)
+            for who, cpus in vm.helpers.items()
+            if cpus and cpus not in vm.pools
+        }
         reach = EMPTY.union(*apart.values()) - cores[vm]
         owners = holders.foremost(holders.others(vm, reach))[0]
         dormant = not phrases and bool(owners) and (vm.dormant or owners[0].dormant)
@@ -83,6 +87,6 @@ def emulator_on_vcpu(scene: Scene) -> Iterator[Hit]:
 
 def _on_own_vcpus(scene: Scene, vm: ExistingDomain) -> Iterator[str]:
     for who, cpus in vm.helpers.items():
-        if met := vm.dedicated & (cpus or scene.balanced) & scene.host.cpus:
+        if met := vm.dedicated & scene.fences.narrowed(cpus or scene.balanced) & scene.host.cpus:
             how = "shares" if cpus else "is not pinned, so it shares"
             yield f"{who} {how} {named('CPU', met)} with the vCPUs"

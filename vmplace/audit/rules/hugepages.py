@@ -71,7 +71,7 @@ def _now(scene: Scene) -> Iterator[_Moment | Gap]:
 def _next_boot(scene: Scene) -> Iterator[_Moment | Gap]:
     """The pools from the kernel's arguments, as host-config's unit then changes them."""
     system, host = scene.system, scene.host
-    if system.pool_hook:
+    if system.pool_hook or host.enforced:  # either makes the pages that the guests need
         return
     if system.pool_script:
         yield Gap(f"the next boot is not checked, as {system.pool_script} also sets the pools")
@@ -102,7 +102,8 @@ def _next_boot(scene: Scene) -> Iterator[_Moment | Gap]:
     fix="Grow the pool on that node: `vmplace apply --domain NAME --allocate-hugepages` does it "
     "now, and `vmplace host-config` at each boot.",
     spares="A running guest's pages a second time; `preferred` and interleaved memory, while the "
-    "host as a whole has the pages; pools that a libvirt hook or someone else's boot script makes.",
+    "host as a whole has the pages; pools that a libvirt hook or someone else's boot script makes; "
+    "the next boot, on a host with the units of `vmplace enforce`.",
     needs=(needs.pools,),
 )
 def hugepage_node_shortfall(scene: Scene) -> Iterator[Hit | Gap]:

@@ -58,15 +58,16 @@ def isolation_splits_core(scene: Scene) -> Iterator[Hit]:
     "warning",
     cost="The host's tasks interrupt the vCPU, which adds latency, or starve behind it.",
     fix="Boot with the arguments from `vmplace host-config`, which isolate those CPUs.",
-    spares="vCPUs under the ordinary scheduler; CPUs that `isolcpus` or `systemd.cpu_affinity` "
-    "keeps the host off.",
+    spares="vCPUs under the ordinary scheduler; CPUs that a fence, `isolcpus` or "
+    "`systemd.cpu_affinity` keeps the host off.",
     needs=(needs.isolation,),
 )
 @each_vm
 def rt_not_isolated(scene: Scene, vm: ExistingDomain) -> Iterator[str]:
     """A real-time vCPU is on a CPU where the host runs its own work."""
     pins = [vm.pins[v] or scene.balanced for v in vm.placement.realtime_vcpus if v in vm.pins]
-    if pins and (busy := (EMPTY.union(*pins) & scene.host.cpus) - quiet_cpus(scene.host)):
+    unfenced = (EMPTY.union(*pins) & scene.host.cpus) - scene.fences.cpus
+    if unfenced and (busy := unfenced - quiet_cpus(scene.host)):
         yield f"it has real-time vCPUs on {named('CPU', busy)}, which the kernel does not isolate"
 
 
@@ -77,7 +78,7 @@ def rt_not_isolated(scene: Scene, vm: ExistingDomain) -> Iterator[str]:
     fix="Move the interrupts to the host's cores, through /proc/irq/N/smp_affinity_list or with "
     "the settings from `vmplace host-config`.",
     spares=f"Interrupts under {_BUSY_PER_SECOND} a second; those of the VM's own passed-through "
-    "devices; timers and IPIs.",
+    "devices; timers and IPIs; a stopped guest, if `enforce` will move them when it starts.",
     needs=(needs.interrupts,),
 )
 def irq_on_dedicated(scene: Scene) -> Iterator[Hit]:
@@ -92,9 +93,9 @@ def irq_on_dedicated(scene: Scene) -> Iterator[Hit]:
     for vm in scene.vms:
         arrivals = [
             (count, irq, cpu)
-            for cpu in sorted(vm.dedicated)
+            for cpu in sorted(vm.dedicated - scene.fences.coming.get(vm.name, EMPTY))
             for irq, count in on_cpu.get(cpu, ())
-            if not any(address in irq.name for address in vm.domain.hostdevs)
+            if not irq.belongs_to(vm.domain.hostdevs)
         ]
         phrases = [
             f"interrupt {irq.number} ({irq.name}) fires on CPU {cpu}, "

@@ -76,7 +76,8 @@ def core_shared_across_vms(scene: Scene) -> Iterator[Hit]:
     "warning",
     cost="The floating vCPUs preempt the dedicated ones, which were pinned to prevent just that.",
     fix="Confine the first VM, with <vcpu cpuset>, to cores that no VM owns.",
-    spares="VMs that float in one pool; unpinned VMs, where the dedicated CPUs are isolated.",
+    spares="VMs that float in one pool; unpinned VMs, where the dedicated CPUs are isolated; "
+    "cores that a fence keeps the floating VM off.",
     xen=True,
     remedy="move",
 )
@@ -87,7 +88,7 @@ def shared_on_dedicated(scene: Scene) -> Iterator[Hit]:
     own = {vm: host.whole_cores(vm.dedicated) | iothread_cpus(host, vm) for vm in scene.vms}
     holders = Holders(scene.vms, own.__getitem__)
     for vm in scene.vms:
-        pools = [pool or scene.balanced for pool in vm.pools]
+        pools = [scene.fences.narrowed(pool or scene.balanced) for pool in vm.pools]
         reach = pools[0] if len(pools) == 1 else EMPTY.union(*pools)
         owners, number = holders.foremost(holders.others(vm, reach))
         if owners:

@@ -20,13 +20,14 @@ def _settings(scene: Scene) -> str | None:
     "down, and with it whatever it had not written.",
     fix=f"To shut guests down instead, {SHUT_DOWN_INSTEAD}. {MAKE_SAVABLE}",
     spares="A host that shuts its guests down, as Debian and Ubuntu do, or where libvirt-guests is "
-    "not enabled; USB devices and failover NICs; a guest whose TSC has a frequency.",
+    "not enabled; a host with the units of `vmplace enforce`, which shut such guests down first; "
+    "USB devices and failover NICs; a guest whose TSC has a frequency.",
     needs=(_settings,),
     xen=True,
 )
 def killed_at_shutdown(scene: Scene) -> Iterator[Hit]:
     """libvirt-guests is set to suspend guests when the host shuts down, and one cannot be saved."""
     for vm in scene.vms if scene.host.on_shutdown == "suspend" else ():
-        if blockers := vm.domain.save_blockers:
+        if (blockers := vm.domain.save_blockers) and (vm.xen or not scene.host.enforced):
             message = f"libvirt-guests cannot save it, as it has {' and '.join(blockers)}"
             yield Hit((vm.name,), message, vm.dormant)
