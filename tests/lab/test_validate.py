@@ -13,7 +13,8 @@ pytestmark = [pytest.mark.lab, pytest.mark.slow]
 VALIDATE = (
     "vmplace validate --vms 1 --vcpus 4 --memory 512M --hugepages 2M --hypervisor qemu "
     "--reserve-cores 1 "  # which leaves one core a node, so that the VM spans two
-    "--harness harness --kernel /lab/kernel/boot/vmlinux --array-size 1M --repeats 1"
+    "--harness harness --kernel /lab/kernel/boot/vmlinux --array-size 1M --repeats 1 "
+    "--noise-time 0"
 )
 POOLS = "echo 128 | tee /sys/devices/system/node/node*/hugepages/*-2048kB/nr_hugepages >/dev/null"
 NOTHING_LEFT = 'test -z "$(virsh list --all --name)$(find /tmp -name "vmplace-twin-*")"'

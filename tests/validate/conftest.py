@@ -27,6 +27,7 @@ def validate(vmplace, embed, scratch):
         before = domains()
         short = ("--kernel", guest_kernel().elf, "--array-size", "1M", "--repeats", 1)
         short += ("--timeout", 90)  # the price of a boot that hangs
+        short += ("--noise-time", 0)  # a test of that check gives the option again
         result = vmplace("validate", "-c", embed.uri, *short, *args, status=status)
         assert domains() == before
         if "json" in args:

@@ -151,9 +151,13 @@ def embed(guest):
 @pytest.mark.parametrize("via", ["agent", "ssh"])
 def test_the_harness_runs_in_the_guest_and_is_removed(validate, guest, via):
     ssh = ("--ssh", "root@db", "--ssh-config", guest.ssh_config) if via == "ssh" else ()
-    [vm] = validate("--guest", "db", *ssh, "--yes", "--format", "json").document["vms"]
+    options = ("--yes", "--noise-time", 1, "--format", "json")
+    [vm] = validate("--guest", "db", *ssh, *options, status=1).document["vms"]
     assert vm["via"] == via
-    assert [check["verdict"] for check in vm["checks"].values()] == ["pass", "pass", "not judged"]
+    # This machine has no fence, so the load gets to the guest's CPU.
+    verdicts = [check["verdict"] for check in vm["checks"].values()]
+    assert verdicts == ["pass", "pass", "not judged", "fail"]
+    assert [list(phase["vcpus"]) for phase in vm["noise"]] == [["0", "1"]] * 2
     assert (vm["stream"]["threads"], vm["stream"]["guest"]["checked"]) == (2, True)
     assert guest.leftovers() == b""
 

@@ -65,6 +65,8 @@ OWN_DEVICES = {"emulator", "iommu", "controller", "serial", "memballoon"}
 def same_placement(original, twin):
     placement = read_placement(original)
     name = f"vmplace-twin-{placement.name}"
+    cells = tuple(replace(cell, devices=()) for cell in placement.cells)  # they count as RAM
+    placement = replace(placement, cells=cells)
     return read_placement(twin) == replace(
         placement, name=name, floating=False, realtime_vcpus=frozenset(), device_cells={}
     )

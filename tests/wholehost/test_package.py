@@ -66,15 +66,17 @@ def test_the_package_validates_applies_and_audits_and_leaves_its_journals(bare_h
 
 
 def check_a_twin_with_two_cells(host):
-    """With the package's harness, it sees its topology. Its speed is not judged."""
+    """With the package's harness, it sees its topology. The package's units fence it, so the
+    noise check passes. Its speed is not judged."""
     done = host.run(
-        "vmplace validate spec.yaml --array-size 1M --repeats 1 --timeout 600 --format json",
+        "vmplace validate spec.yaml --array-size 1M --repeats 1 --timeout 600 --format json "
+        "--noise-time 2",
         seconds=900,
     )
     [vm] = json.loads(done.stdout)["vms"]
-    placement, topology, bandwidth = vm["checks"].values()
+    placement, topology, bandwidth, noise = vm["checks"].values()
     print(vm["checks"])
-    assert [check["verdict"] for check in (placement, topology)] == ["pass", "pass"]
+    assert [check["verdict"] for check in (placement, topology, noise)] == ["pass"] * 3
     assert placement["details"][0].count("256 MiB on node") == 2
     assert topology["details"][0].startswith("2 cells, 2 sockets")
     assert topology["details"][0].endswith("2 cores, 4 CPUs, distances as planned")

@@ -22,6 +22,7 @@ from vmplace.cli.sections import PlanCommand
 from vmplace.report.validation import validation_html, validation_json, validation_table
 from vmplace.spec.scalars import parse_percent
 from vmplace.validate.bandwidth import Method
+from vmplace.validate.noise import NoiseMethod
 from vmplace.workflow.plan.inputs import PlanInputs
 from vmplace.workflow.validating import ValidateOptions, validate
 
@@ -52,6 +53,20 @@ _FORMATS = {"table": validation_table, "json": validation_json, "html": validati
     callback=parsed(parse_percent, 1, 100),
     help="The share of the host's Triad that a guest must reach.",
 )
+@click.option(
+    "--noise-time",
+    type=click.IntRange(0, 43200),
+    metavar="SECONDS",
+    default=NoiseMethod.seconds,
+    show_default=True,
+    help="How long the noise check spins, once idle and once beside a load. 0 leaves it out.",
+)
+@click.option(
+    "--max-gap",
+    type=click.IntRange(1, 10**7),
+    metavar="MICROSECONDS",
+    help="The longest gap in a vCPU's clock that passes. Default: 40 if real-time, else 1000.",
+)
 @repeats_option(Method.repeats)
 @stores_option
 @array_option
@@ -81,6 +96,8 @@ _FORMATS = {"table": validation_table, "json": validation_json, "html": validati
 def command(
     inputs: PlanInputs,
     threshold: float,
+    noise_time: int,
+    max_gap: int | None,
     repeats: int,
     stores: Stores,
     array_kib: int | None,
@@ -88,12 +105,12 @@ def command(
     output_format: str,
     **options: Any,
 ) -> None:
-    """Test a placement with STREAM inside the guest.
+    """Test a placement from inside the guest.
 
     For each VM it checks that the host placed threads and pages as planned, that the guest sees
-    the planned topology, and that it reaches the host's bandwidth on the same CPUs. A running VM
-    is tested itself; any other as a temporary twin with no disks. The exit status is 1 if a
-    check fails.
+    the planned topology, that it reaches the host's bandwidth on the same CPUs, and that nothing
+    else runs on its dedicated cores. A running VM is tested itself; any other as a temporary twin
+    with no disks. The exit status is 1 if a check fails.
 
     \b
     Examples:
@@ -103,9 +120,10 @@ def command(
       vmplace validate --guest db --ssh root@192.0.2.7
     """
     method = Method(threshold, repeats, stores, array_kib)
+    noise = NoiseMethod(noise_time, max_gap)
     with _cleaning_up_on_signals():
         operator = terminal(click.echo, yes=yes)
-        result = validate(inputs, ValidateOptions(method=method, **options), operator)
+        result = validate(inputs, ValidateOptions(method=method, noise=noise, **options), operator)
     click.echo(_FORMATS[output_format](result), nl=False)
     for vm in result.vms:
         for warning in vm.stream.warnings:

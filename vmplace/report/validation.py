@@ -1,14 +1,16 @@
 """A validation as tables, as JSON, and as a page with bar charts."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from math import log1p
 
 from vmplace.bench.stream import KERNEL_BYTES, LABEL
 from vmplace.formats.codec import dump_document, to_json
 from vmplace.phrases import count_of
+from vmplace.report.intruders import intruder_rows, intruder_table
 from vmplace.report.table import table
 from vmplace.templating import render
 from vmplace.units import format_size
-from vmplace.validate.results import Side, Spread, Validation, VmResult
+from vmplace.validate.results import Phase, Side, Spread, Validation, VmResult
 
 _VIA = {"twin": "a twin", "agent": "running, through its agent", "ssh": "running, through ssh"}
 
@@ -26,12 +28,18 @@ def validation_json(result: Validation) -> str:
 def validation_html(result: Validation) -> str:
     """One self-contained page."""
     return render(
-        "validation.html.j2", result=result, label=LABEL, how=_how, conclusion=_conclusion(result)
+        "validation.html.j2",
+        result=result,
+        label=LABEL,
+        how=_how,
+        conclusion=_conclusion(result),
+        histogram=histogram,
+        intruder_rows=intruder_rows,
     )
 
 
 def validation_table(result: Validation) -> str:
-    """Each VM's verdicts and rates, then `--together` and `--compare`."""
+    """Each VM's verdicts, rates and noise, then `--together` and `--compare`."""
     parts = ["\n".join(_vm_lines(vm)) for vm in result.vms]
     if result.together:
         parts.append(_together(result))
@@ -64,6 +72,38 @@ def _vm_lines(vm: VmResult) -> Iterator[str]:
     yield ""
     for line in table(("MB/s", *_RATE_HEADER, "stores"), rows, range(1, 6)).splitlines():
         yield f"  {line}"
+    for part in filter(None, _noise_tables(vm.noise) if vm.noise else ()):
+        yield ""
+        yield from (f"  {line}" for line in part.splitlines())
+
+
+def _noise_tables(phases: Sequence[Phase]) -> Iterator[str]:
+    bounds = (1, 10, 100, 1000)
+    header = ("Gaps", *(f">={bound} us" for bound in bounds), "longest, us", "time lost")
+    rows = [
+        (
+            phase.name,
+            *(sum(n for low, n in phase.counts.items() if low >= bound) for bound in bounds),
+            f"{phase.longest_us:.0f}",
+            f"{phase.lost:.2%}",
+        )
+        for phase in phases
+    ]
+    yield table(header, rows, range(1, len(header)))
+    yield intruder_table("PHASE", {phase.name: phase.intrusion for phase in phases})
+
+
+def histogram(phases: Sequence[Phase]) -> dict[int, list[tuple[int, float]]]:
+    """For each bucket, each phase's count and the height of its bar, from 0 to 100.
+
+    The scale is logarithmic, so that one long gap shows beside thousands of short ones.
+    """
+    counts = [phase.counts for phase in phases]
+    top = log1p(max((n for one in counts for n in one.values()), default=0)) or 1
+    return {
+        bound: [(one[bound], round(100 * log1p(one[bound]) / top, 1)) for one in counts]
+        for bound in sorted(set().union(*counts))
+    }
 
 
 _RATE_HEADER = (*map(str.title, KERNEL_BYTES), "Triad range")

@@ -1,7 +1,7 @@
 """The third check: does the guest get its share of what the host gets from the same CPUs?"""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import comb
 from statistics import median
 
@@ -9,6 +9,7 @@ from vmplace.bench.machine import Machine, Seat, read_machine
 from vmplace.bench.runner import Runner
 from vmplace.bench.stream import KERNEL_BYTES, Stores, Timings, room_kib, run_stream, size_arrays
 from vmplace.model.placement import Placement
+from vmplace.validate.fenced import VcpuCgroups, can_join, out_of_reach, vcpu_cgroups
 from vmplace.validate.results import Check, Measurement, Side, spread
 
 _CONFIDENCE = 0.9  # that the interval of `_median_interval` holds the true median
@@ -61,13 +62,41 @@ def guest_load(runner: Runner, guest: Machine, array_kib: int, stores: Stores) -
     return Load(runner, seats, max(1, min(array_kib, room_kib(guest, seats))), stores)
 
 
-def measure(
-    placement: Placement, inside: Runner, guest: Machine, outside: Runner, method: Method
-) -> Measurement:
-    """Run in the guest and on the host by turns, so that other load weighs on both alike."""
-    host = read_machine(outside)  # again, as the guest has taken some memory
+def baseline_seats(placement: Placement, host: Machine, pid: int | None) -> tuple[list[Seat], int]:
+    """The baseline's seats, and the largest array that it has room for.
+
+    If CPUs are kept for the guest, each seat is in its vCPU's cgroup. The arrays then count
+    against the guest's memory limit, so they take at most half of what that limit leaves.
+    """
     seats = host_seats(placement, host)
-    load = guest_load(inside, guest, room_kib(host, seats), method.stores)
+    room = room_kib(host, seats)
+    if not any(seat.cpus & host.barred for seat in seats):
+        return seats, room
+    cgroups = vcpu_cgroups(pid) if pid and can_join() else VcpuCgroups()
+    if not cgroups.folders.keys() >= set(placement.plugged):
+        raise out_of_reach(placement.cpus & host.barred)
+    seats = [
+        replace(seat, cgroup=cgroups.folders[vcpu])
+        for vcpu, seat in zip(placement.plugged, seats, strict=True)
+    ]
+    return seats, room if cgroups.room_kib is None else min(room, cgroups.room_kib // 2 // 3)
+
+
+def measure(
+    placement: Placement,
+    inside: Runner,
+    guest: Machine,
+    outside: Runner,
+    method: Method,
+    pid: int | None = None,
+) -> Measurement:
+    """Run in the guest and on the host by turns, so that other load weighs on both alike.
+
+    `pid` is the guest's QEMU process.
+    """
+    host = read_machine(outside)  # again, as the guest has taken some memory
+    seats, room = baseline_seats(placement, host, pid)
+    load = guest_load(inside, guest, room, method.stores)
     arrays = size_arrays(host, seats, load.array_kib, method.array_kib)
     loads = (
         Load(inside, load.seats, arrays.kib, method.stores),

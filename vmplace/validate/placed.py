@@ -13,13 +13,18 @@ from vmplace.validate.results import Check
 _STRAY_SHARE = 0.01  # of a cell's pages; KSM, for one, moves a few whatever the binding
 
 
-def check_placement(placement: Placement, process: Process, online: IdSet) -> Check:
-    """Compare a QEMU process with its placement, after the guest has touched its memory."""
+def check_placement(
+    placement: Placement, process: Process, online: IdSet, fenced: IdSet = EMPTY
+) -> Check:
+    """Compare a QEMU process with its placement, after the guest has touched its memory.
+
+    A fence gives each of its CPUs to one thread, so a thread may lack the `fenced` CPUs of its pin.
+    """
     pinned = list(_pinned_threads(placement, process))
     faults = [
         f"{what} may run on CPUs {format_ids(thread.affinity)}; planned {format_ids(cpus)}"
         for what, cpus, thread in pinned
-        if thread and thread.affinity != cpus & online
+        if thread and not (cpus & online) - fenced <= thread.affinity <= cpus & online
     ]
     faults += _memory_faults(placement, process.guest_ram)
     if faults:

@@ -1,11 +1,17 @@
 """What a validation finds. These dataclasses are the JSON document."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from statistics import median
 from typing import Literal
 
+from vmplace.bench.noise import Spin
+from vmplace.idset import IdSet
+from vmplace.runtime.intruders import Intrusion
+
 Verdict = Literal["pass", "fail", "not judged"]
+PhaseName = Literal["idle", "loaded"]
 Via = Literal["twin", "agent", "ssh"]
 Variant = Literal["no topology", "topology only", "fully placed"]
 
@@ -56,14 +62,44 @@ class Measurement:
 
 
 @dataclass(frozen=True)
+class Phase:
+    """One run of the noise check: what the guest's vCPUs saw, and who else had their cores."""
+
+    name: PhaseName
+    load_cpus: IdSet  # the host's CPUs that the load ran on
+    vcpus: Mapping[int, Spin]  # each dedicated vCPU
+    intrusion: Intrusion
+
+    @property
+    def longest_us(self) -> float:
+        """The longest gap of any vCPU."""
+        return max(spin.longest_us for spin in self.vcpus.values())
+
+    @property
+    def lost(self) -> float:
+        """The share of the vCPUs' time that the gaps took."""
+        spins = self.vcpus.values()
+        return sum(spin.lost_us for spin in spins) / sum(spin.spun_us for spin in spins)
+
+    @property
+    def counts(self) -> Counter[int]:
+        """The gaps of all the vCPUs, by the lower bound of their bucket in microseconds."""
+        total: Counter[int] = Counter()
+        for spin in self.vcpus.values():
+            total.update(spin.counts)
+        return total
+
+
+@dataclass(frozen=True)
 class VmResult:
-    """The three checks of one VM."""
+    """The checks of one VM."""
 
     name: str
     via: Via
     emulated: bool  # the guest is, or the whole host
-    checks: Mapping[str, Check]  # placement, topology and bandwidth
+    checks: Mapping[str, Check]  # placement, topology, bandwidth and noise
     stream: Measurement
+    noise: tuple[Phase, ...] = ()  # empty if it was not measured
 
 
 @dataclass(frozen=True)

@@ -8,22 +8,26 @@ from functools import partial
 from pathlib import Path
 from uuid import uuid4
 
-from vmplace.bench.machine import read_machine
+from vmplace.bench.machine import Machine, read_machine
 from vmplace.bench.runner import LocalRunner, Runner
 from vmplace.domain.effective import read_placement
 from vmplace.domain.read import parse_domain
 from vmplace.domain.write import to_text
 from vmplace.errors import SystemFailureError
+from vmplace.host.model import Host
 from vmplace.hypervisor.agent import MAX_INPUT_BYTES, agent_shell
 from vmplace.hypervisor.connection import Connection
-from vmplace.hypervisor.inventory import Guest, find_guest
+from vmplace.hypervisor.inventory import Guest, find_guest, list_guests
 from vmplace.hypervisor.twin import NoAnswerError, start_twin
+from vmplace.idset import EMPTY
 from vmplace.model.placement import Placement
 from vmplace.runtime.process import Process, read_process, read_threads
 from vmplace.validate.bandwidth import Method, check_bandwidth, guest_load, measure, side
 from vmplace.validate.boot import boot_files
+from vmplace.validate.fenced import local_fences, wait_for_fence
+from vmplace.validate.noise import NoiseMethod, Target, check_noise, measure_noise, pointless
 from vmplace.validate.placed import check_placement
-from vmplace.validate.results import Check, Together, Variant, Via, VmResult, Way
+from vmplace.validate.results import Check, Phase, Together, Variant, Via, VmResult, Way
 from vmplace.validate.room import require_room
 from vmplace.validate.seen import check_topology
 from vmplace.validate.together import run_together
@@ -32,6 +36,7 @@ from vmplace.validate.visit import require_identity, ssh_shell, visit
 from vmplace.xmlparse import Element
 
 UNPLACED: tuple[Variant, ...] = ("no topology", "topology only")
+_NO_PROCESS = Check("not judged", ("QEMU's process was not found; run as root",))
 
 
 @dataclass(frozen=True, repr=False)  # its XML may hold passwords
@@ -72,9 +77,11 @@ class Session:
     timeout: float
     ssh_config: Path | None
     say: Callable[[str], None]  # tells of progress
+    noise: NoiseMethod
+    hardware: Host
 
     def alone(self, subject: Subject) -> VmResult:
-        """The three checks of one VM."""
+        """The checks of one VM."""
         with self._reach(subject) as reached:
             return self._check(subject, reached)
 
@@ -111,23 +118,48 @@ class Session:
     def _check(self, subject: Subject, reached: _Reached) -> VmResult:
         self.say(f"{subject.name}: measuring in the guest and on the host, by turns")
         guest, host = read_machine(reached.runner), read_machine(self.host)
-        found = measure(subject.placement, reached.runner, guest, self.host, self.method)
+        found = measure(
+            subject.placement, reached.runner, guest, self.host, self.method, reached.pid
+        )
         live = subject.running and subject.running.live_xml
         root = parse_domain(live, subject.name) if live else subject.definition
         emulated = root.get("type") == "qemu" or guest.emulated or host.emulated
         online = frozenset(cpu.id for cpu in host.cpus)
+        fenced = EMPTY.union(*(fence.cpus for fence in local_fences()))
         checks = {
             "placement": (
-                check_placement(subject.placement, _process(reached.pid), online)
+                check_placement(subject.placement, _process(reached.pid), online, fenced)
                 if reached.pid
-                else Check("not judged", ("QEMU's process was not found; run as root",))
+                else _NO_PROCESS
             ),
             "topology": check_topology(subject.placement, guest, host),
             "bandwidth": check_bandwidth(
                 found, self.method.threshold, emulated=emulated, host_emulated=host.emulated
             ),
         }
-        return VmResult(subject.name, subject.via, emulated, checks, found)
+        phases: tuple[Phase, ...] = ()
+        if self.noise.seconds:
+            devices = subject.running.domain().hostdevs if subject.running else ()
+            target = Target(subject.placement.on(self.hardware), reached.runner, guest, devices)
+            checks["noise"], phases = self._noise(target, reached.pid, host, emulated)
+        return VmResult(subject.name, subject.via, emulated, checks, found, phases)
+
+    def _noise(
+        self, target: Target, pid: int | None, host: Machine, emulated: bool
+    ) -> tuple[Check, tuple[Phase, ...]]:
+        if not pid:
+            return _NO_PROCESS, ()
+        others = {
+            guest.pid: guest.placement().on(self.hardware)
+            for guest in list_guests(self.connection)
+            if guest.pid and guest.pid != pid
+        }
+        if reason := pointless(target, others.values()):
+            return Check("not judged", (reason,)), ()
+        self.say(f"{target.placement.name}: measuring noise, with no load and beside a light one")
+        phases = measure_noise(target, pid, others, self.host, host, self.noise.seconds)
+        limit_us = self.noise.limit_us(target.placement)
+        return check_noise(phases, limit_us, real_hardware=not (emulated or host.virtual)), phases
 
     @contextmanager
     def _reach(self, subject: Subject) -> Iterator[_Reached]:
@@ -176,6 +208,8 @@ class Session:
                 twin = stack.enter_context(started)
             twin.wait_for_boot()
             guest = find_guest(self.connection, uuid)
+            if guest:
+                wait_for_fence(self.connection, guest.name)
             yield _Reached(twin, guest.pid if guest else None)
 
 

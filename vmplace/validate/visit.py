@@ -30,6 +30,15 @@ for folder in {folders}; do
 done
 exit 1
 """
+# After Ctrl-C or a timeout the harness still runs, and a long noise check would spin on.
+_REMOVE = """
+for process in /proc/[0-9]*; do
+  for folder in {folders}; do
+    [ "$process/exe" -ef "$folder/harness" ] && kill "${{process#/proc/}}"
+  done
+done 2>/dev/null
+rm -rf {folders}
+"""
 _SSH_FAILED = 255
 
 
@@ -71,7 +80,7 @@ def visit(
         yield Visit(name, shell, f"{chosen}/harness")
     finally:
         try:
-            shell(f"rm -rf {' '.join(folders)}", b"")
+            shell(_REMOVE.format(folders=" ".join(folders)), b"")
         except VmplaceError:
             say(f"{name} is out of reach; if it has a folder /tmp/{leaf}, remove that")
 

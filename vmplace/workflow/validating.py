@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from vmplace.bench.build import find_harness
-from vmplace.bench.machine import CONFINED_HINT, Machine, read_machine
+from vmplace.bench.machine import Machine, read_machine
 from vmplace.bench.runner import LocalRunner
 from vmplace.domain.read import parse_domain, read_domain
 from vmplace.errors import (
@@ -19,6 +19,7 @@ from vmplace.errors import (
     suggest,
 )
 from vmplace.files import read_bytes
+from vmplace.host.load import local_host
 from vmplace.hypervisor.connection import Connection, connect
 from vmplace.hypervisor.inventory import Guest, guests_by_name
 from vmplace.idset import EMPTY, format_ids
@@ -27,6 +28,8 @@ from vmplace.notice import Notice
 from vmplace.spec.scalars import parse_domain_source
 from vmplace.validate.bandwidth import Method, host_seats
 from vmplace.validate.boot import read_kernel
+from vmplace.validate.fenced import can_join, local_fences, out_of_reach, require_unfenced
+from vmplace.validate.noise import NoiseMethod
 from vmplace.validate.results import Validation
 from vmplace.validate.room import require_room
 from vmplace.validate.session import Session, Subject
@@ -55,6 +58,7 @@ class ValidateOptions:
     ssh_config: Path | None = None
     timeout: float = 300
     method: Method = field(default_factory=Method)
+    noise: NoiseMethod = field(default_factory=NoiseMethod)
 
     @property
     def only_twins(self) -> bool:
@@ -87,9 +91,11 @@ def validate(inputs: PlanInputs, options: ValidateOptions, operator: Operator) -
             harness=read_bytes(runner.harness),
             kernel=read_kernel(options.kernel) if twins else b"",
             method=options.method,
-            timeout=options.timeout,
+            timeout=max(options.timeout, 2 * options.noise.seconds),
             ssh_config=options.ssh_config,
             say=operator.say,
+            noise=options.noise,
+            hardware=local_host(),
         )
         ask_about(list(_warnings(subjects, options, host, guests)), operator)
         return _run(session, subjects, options)
@@ -205,11 +211,10 @@ def _require_runnable(subject: Subject, host: Machine) -> None:
             f'"{subject.name}" is placed on {absent[0]}, which this machine does not have',
             _ELSEWHERE,
         ).about(subject.name)
-    if barred := subject.placement.cpus & {cpu.id for cpu in host.cpus if not cpu.usable}:
-        raise NotOnHostError(
-            f"the baseline needs CPUs {format_ids(barred)}, which this cgroup may not use",
-            CONFINED_HINT,
-        )
+    if subject.via == "twin":
+        require_unfenced(subject.placement, frozenset(online), local_fences())
+    if (barred := subject.placement.cpus & host.barred) and not can_join():
+        raise out_of_reach(barred)
 
 
 def _warnings(
