@@ -12,6 +12,7 @@ from vmplace.errors import UsageError, suggest
 from vmplace.files import read_bytes
 from vmplace.host.model import Host
 from vmplace.inventory.source import Source, find_host
+from vmplace.limits import RESIZE_SECONDS
 from vmplace.model.migration import DEFAULT_TIMEOUT, MOST_SECONDS_OR_MIB, MigrationOptions
 from vmplace.model.plan import Plan
 from vmplace.model.request import Spec
@@ -117,6 +118,7 @@ def apply(
     move_others: bool = False,
     ignore_stopped: bool = False,
     policy: StrPath | None = None,
+    timeout: int = RESIZE_SECONDS,
 ) -> ApplyResult:
     """As `vmplace apply --yes`: all or nothing, with a journal. With `check`, nothing changes.
 
@@ -130,7 +132,12 @@ def apply(
     if isinstance(wanted, Spec) and ignore_stopped:
         wanted = replace(wanted, ignore_stopped=True)
     options = ApplyOptions(
-        live=live, start=start, prune=prune, allocate_hugepages=allocate_hugepages, check=check
+        live=live,
+        start=start,
+        prune=prune,
+        allocate_hugepages=allocate_hugepages,
+        check=check,
+        timeout=timeout,
     )
     notices: list[Notice] = []  # of the lock and of recovery
     request = PlanRequest(wanted, Source(policy=_path(policy)), move_others)

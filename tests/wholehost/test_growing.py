@@ -62,3 +62,8 @@ def test_a_guest_goes_from_2_to_4_vcpus_and_doubles_its_memory_with_no_restart(h
     host.run("vmplace apply spec.yaml --check")
     # The pool was grown by apply, and so does not outlast a boot.
     assert faults(audit(host)).keys() <= {("hugepage-node-shortfall", "db")}
+
+    host.run("vmplace rollback --yes")
+    assert last_report(host, f'$3 == "0-1" && $4 + 0 == {kib}') == (boot, "0-1", kib)
+    assert sum(thread.startswith("CPU ") for thread, _ in observed(host, "db")[0]) == 2
+    assert pages_by_node(host) == [(2 * MIB, "1", 256 * MIB)]

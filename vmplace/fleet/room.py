@@ -16,6 +16,7 @@ from vmplace.capacity.hostdevs import matching
 from vmplace.errors import NotOnHostError
 from vmplace.host.model import Hypervisor
 from vmplace.model.request import VmRequest
+from vmplace.planner.request.headroom import with_frame
 from vmplace.planner.request.resolve import MIN_CELL_KIB, resolve
 from vmplace.planner.request.shape import cores_in_all, memory_unit
 
@@ -74,6 +75,7 @@ class HostRoom:
         """Raises InputError if the VM cannot run on this host, however empty."""
         host = self.free.host
         vm = resolve(request, host, self.hypervisor, request.cpus or "dedicated")
+        vm = with_frame(vm, host, running=True)
         for address in request.devices.hostdevs if host.devices else ():
             if host.device(address) is None:
                 raise NotOnHostError(

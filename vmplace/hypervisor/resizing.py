@@ -139,13 +139,14 @@ class Resize:
 
 
 def plan_resize(
-    connection: Connection, guest: Guest, wanted: Placement, seconds: int
+    connection: Connection, guest: Guest, wanted: Placement, seconds: int, *, memory: bool
 ) -> Resize | None:
     """The step that gives a running guest the size of a placement, or None if it was asked already.
 
-    The placement must have the guest's cells and devices.
+    The placement must have the guest's cells and devices. Without `memory`, only vCPUs change.
     """
-    before, kib = _size(guest, "requested"), _device_kib(wanted)
+    before = _size(guest, "requested")
+    kib = _device_kib(wanted) if memory else before.device_kib
     after = Size(frozenset(wanted.plugged), kib, before.other_kib)
     if guest.run_id is None or after == before:
         return None

@@ -18,7 +18,7 @@ from vmplace.notice import Notice
 from vmplace.phrases import count_of, listed, name_list, named
 from vmplace.planner.guest.explain import Case, concessions, reasons
 from vmplace.planner.guest.far import far_concessions, with_far_memory
-from vmplace.planner.guest.headroom import headroom_reasons, with_headroom
+from vmplace.planner.guest.headroom import headroom_reasons, out_of_reach, with_headroom
 from vmplace.planner.guest.hypervisor import suit_hypervisor
 from vmplace.planner.guest.threads import with_scheduling, with_threads
 from vmplace.planner.guest.topology import dedicated_guest, shared_guest
@@ -84,6 +84,7 @@ def assemble(task: Task, found: Arrangement) -> Plan:
             *_guessed_memory(task),
             *_idle_for_l3(found, planned),
             *_away_from_devices(planned),
+            *(text for vm in planned for text in out_of_reach(vm.placement, before)),
             *_spare_huge_pages(before, pages),
         ),
     )

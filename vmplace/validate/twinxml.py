@@ -6,6 +6,7 @@ QEMU argument of the original can get in.
 
 import copy
 from collections.abc import Iterable
+from dataclasses import replace
 from pathlib import Path
 
 from lxml import etree
@@ -49,9 +50,8 @@ def twin_definition(original: Element, uuid: str, variant: Variant = "fully plac
     if variant != "fully placed":
         _unplace(twin, keep_topology=variant == "topology only")
     elif (placed := read_record(original)).policy:  # so that it is fenced as its original is
-        write_record(
-            twin, Record(placed.policy, emulator=placed.emulator, iothreads=placed.iothreads)
-        )
+        record = Record(placed.policy, emulator=placed.emulator, iothreads=placed.iothreads)
+        write_record(twin, replace(record, grows_vcpus=placed.grows_vcpus))
     return twin
 
 

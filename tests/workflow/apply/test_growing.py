@@ -6,18 +6,25 @@ import os
 import signal
 import subprocess
 import sys
+from dataclasses import replace
 
 import pytest
 
+from tests.domain.helpers import build
 from tests.support.daemons import daemons
 from tests.support.faults import around_libvirt, failing_at, failure
 from tests.support.growing import wait_until_it_has, write_base
+from tests.support.hosts import make_host
 from tests.support.said import Code
 from tests.support.tools import need
+from vmplace.domain.edit import remove
 from vmplace.domain.read import parse_domain, read_domain
+from vmplace.domain.write import to_text
 from vmplace.host.load import local_host
 from vmplace.hypervisor.connection import libvirt, start_event_loop
+from vmplace.hypervisor.inventory import list_guests
 from vmplace.hypervisor.journal import journals_of
+from vmplace.hypervisor.resizing import plan_resize
 from vmplace.units import MIB
 
 pytestmark = pytest.mark.libvirt
@@ -60,6 +67,10 @@ class Guest:
         both = self.placement(), self.placement(libvirt().VIR_DOMAIN_XML_INACTIVE)
         return [(at.vcpu_count, at.memory_kib // MIB) for at in both]
 
+    def broken_rules(self):
+        said = self.vmplace("audit", "-c", self.uri, "--format", "json", status=None)
+        return {finding["rule"] for finding in json.loads(said.stdout)["findings"]}
+
     def affinities(self):
         return [{cpu for cpu, on in enumerate(cpus) if on} for cpus in self.domain.vcpus()[1]]
 
@@ -88,9 +99,9 @@ def firmware(vmplace, embed, tmp_path):
     return guest
 
 
-def test_a_linux_guest_takes_more_and_gives_it_back(linux, vmplace):
+def test_a_linux_guest_takes_more_and_gives_it_back(linux):
     boot, _, kib = wait_until_it_has(linux.folder, lambda cpus, _: cpus == "0")
-    first = linux.affinities()
+    first, broken = linux.affinities(), linux.broken_rules()
     checked = json.loads(linux.apply(2, 512, "--check", status=1).stdout)
     assert {change["kind"] for change in checked["pending"]} & {"resize", "restart"} == {"resize"}
 
@@ -101,20 +112,18 @@ def test_a_linux_guest_takes_more_and_gives_it_back(linux, vmplace):
     assert wait_until_it_has(linux.folder, lambda *has: has == grown)[0] == boot
     assert linux.affinities()[:1] == first and linux.affinities() == list(linux.placement().pins)
     linux.apply(2, 512, "--check")
-    report = json.loads(vmplace("audit", "-c", linux.uri, "--format", "json", status=None).stdout)
-    assert not [f for f in report["findings"] if f["rule"] in ("unpinned", "live-differs")]
-    print([(f["rule"], f["message"]) for f in report["findings"]])
+    assert linux.broken_rules() <= broken | {"no-housekeeping-cpu"}
 
-    result = linux.apply(1, 384, "--live", "--timeout", "120")
-    assert resize_of(result) == [("2 vCPUs and 512 MiB", "1 vCPU and 384 MiB")]
-    assert wait_until_it_has(linux.folder, lambda *has: has == ("0", kib + 128 * MIB))[0] == boot
-    linux.apply(1, 384, beside="{name: next, vcpus: 1, memory: 64MiB}")
+    # Only the whole host's test gets a vCPU back: under TCG, libvirt never hears that one has gone.
+    result = linux.apply(2, 384, "--live", "--timeout", "120")
+    assert resize_of(result) == [("2 vCPUs and 512 MiB", "2 vCPUs and 384 MiB")]
+    assert wait_until_it_has(linux.folder, lambda _, has: has == kib + 128 * MIB)[0] == boot
 
 
 @pytest.mark.slow
 def test_a_linux_guest_restarts_at_its_new_size_and_a_rollback_shrinks_it(linux, vmplace):
     _, _, kib = wait_until_it_has(linux.folder, lambda cpus, _: cpus == "0")
-    linux.apply(2, 512, "--live", "--timeout", "120")
+    linux.apply(1, 512, "--live", "--timeout", "120")
     vmplace("rollback", "-c", linux.uri, "--yes")
     wait_until_it_has(linux.folder, lambda *has: has == ("0", kib))
     assert linux.sizes() == [(1, 256), (1, 256)]
@@ -150,6 +159,35 @@ def test_a_core_that_the_guest_keeps_goes_to_no_other_vm(firmware):
     firmware.apply(1, 128, beside=beside, status=3)
     firmware.domain.destroy()
     firmware.apply(1, 128, beside=beside)
+
+
+def test_a_shared_guest_grows_within_its_pool(vmplace, embed, tmp_path):
+    guest = Guest(vmplace, embed.raw, embed.uri, tmp_path, "cpus: shared")
+    guest.apply(1, 128, "--start")
+    [pool] = guest.affinities()
+    guest.apply(2, 256, "--live", "--timeout", "0")
+    assert guest.affinities() == [pool, pool] and guest.sizes() == [(2, 256), (2, 256)]
+    guest.apply(2, 256, "--check")
+
+
+@pytest.mark.slow
+def test_a_linux_guest_with_two_cells_grows_in_both(embed, tmp_path):
+    """The plan is for a larger host, so the guest runs without the host's side of it."""
+    write_base(tmp_path)
+    host = make_host(sockets=1, nodes=2, l3=1, cores=3, threads=1)
+    asked = {"hypervisor": "qemu", "page_kib": 0, "max_vcpus": 6, "max_memory_kib": 768 * MIB}
+    base = parse_domain((tmp_path / "base.xml").read_bytes(), "base.xml")
+    root, at = build(host, base=base, vcpus=4, memory_kib=256 * MIB, **asked)
+    assert at.spare_vcpus == {2, 5}
+    remove(root.xpath("cputune | numatune"))
+    embed.raw.defineXMLFlags(to_text(root), 1).create()
+    boot, _, kib = wait_until_it_has(tmp_path, lambda cpus, _: cpus == "0-3")
+    [guest] = list_guests(embed)
+    cells = tuple(cell.with_plugged(0, 128 * MIB) for cell in at.cells)
+    wanted = replace(guest.placement(), cells=cells, disabled=frozenset())
+    done = plan_resize(embed, guest, wanted, 120, memory=True).do(embed)
+    assert (done.taken, done.online) == (done.after, 6)
+    assert wait_until_it_has(tmp_path, lambda *has: has == ("0-5", kib + 256 * MIB))[0] == boot
 
 
 def test_a_failed_apply_says_what_the_guest_has_kept(firmware):
@@ -199,7 +237,7 @@ def on_a_daemon(vmplace, two_daemons, tmp_path):
 
 # Points 4 to 10 are around the pin, the plug and the request for memory.
 @pytest.mark.parametrize(
-    "point", [p if p in (4, 8) else pytest.param(p, marks=pytest.mark.slow) for p in range(14)]
+    "point", [p if p in (4, 8) else pytest.param(p, marks=pytest.mark.slow) for p in range(30)]
 )
 def test_a_kill_at_each_step_loses_and_doubles_nothing(on_a_daemon, point):
     guest, options = on_a_daemon, ("--live", "--timeout", "0")

@@ -5,7 +5,7 @@ import random
 
 import pytest
 
-from tests.support.papersite import EPYC, Site
+from tests.support.papersite import EPYC, SMALL, Site
 from tests.support.said import Code
 from vmplace.domain.read import parse_domain, read_domain
 from vmplace.model.diff import Aspect, When, diff
@@ -14,6 +14,7 @@ from vmplace.units import GIB
 from vmplace.workflow.migrate.arrival import placed_as, plan_alone, request_for
 
 ROOM = "max_vcpus: 12, max_memory: 24GiB"
+MANAGED = "<metadata><o:vm xmlns:o='http://ovirt.org/vm/1.0'/></metadata>"
 
 
 @pytest.fixture
@@ -88,7 +89,7 @@ def test_memory_that_its_node_lacks_is_refused(site, cpus):
     room = f"{ROOM}, cpus: {cpus}, nodes: 1"
     web = ", {name: web, cpus: shared, memory: 16GiB, nodes: 1}"
     site.plan(db(room=room, more=web))
-    site.plan(db(4, 20, room, web), status=3)
+    assert 'give "db" 4 vCPUs and 12GiB' in site.plan(db(4, 20, room, web), status=3)
     site.plan(db(4, 8, room, web))
     assert at(site).memory_kib == 8 * GIB
 
@@ -174,6 +175,41 @@ def test_an_exported_spec_states_the_headroom_and_changes_nothing(site, vmplace,
     site.plan(db(8, 12, f"{ROOM}, cpus: {cpus}"))
     site.plan(None, site.write("exported.yaml", text), alone=True)
     assert (at(site).vcpu_count, at(site).memory_kib) == (6, 8 * GIB)
+
+
+def test_headroom_that_its_nodes_can_never_give_gets_a_notice(site):
+    assert Code("headroom-out-of-reach") not in site.plan(db())
+    assert Code("headroom-out-of-reach", "db", "14") in site.plan(db(room="max_vcpus: 16"))
+
+
+@pytest.mark.parametrize("cpus", ["dedicated", "shared"])
+def test_a_fix_moves_only_the_vcpus_that_are_plugged_in(site, cpus):
+    site.plan(db(room=f"{ROOM}, cpus: {cpus}"))
+    old = at(site)
+    site.intrude("other", sorted(EPYC.cores_of(old.pins[0]).pop().cpus))
+    site.file("other").write_text(site.texts()["other"].replace("</name>", f"</name>{MANAGED}"))
+    broken = faults(site)
+    site.fix()
+    new = at(site)
+    assert faults(site) < broken and new.cpus.isdisjoint(site.cpus("other"))
+    assert (new.disabled, new.cells[0].devices) == (old.disabled, old.cells[0].devices)
+    assert cpus == "shared" or len(new.cpus) == 4
+
+
+def test_a_fleet_counts_only_what_its_guests_have(site, vmplace):
+    """Eight such guests fill a host, whose loss an empty one can absorb."""
+    room = "max_vcpus: 64, max_memory: 200GiB, count: 8"
+    site.plan(db(14, 16, room))
+    hosts = "hosts: [{name: a, host: epyc-7601, existing: domains}, {name: b, host: epyc-7601}]"
+    fleet = site.write("fleet.yaml", hosts)
+    size = "--vcpus", 14, "--memory", "16GiB", "--format", "json"
+    counted = json.loads(vmplace("capacity", "--fleet", fleet, *size).stdout)
+    assert counted["total"] == 8 and counted["absorbs_any_loss"]
+    drained = vmplace("drain", "a", "--fleet", fleet, "--dry-run", "--format", "json")
+    assert len(json.loads(drained.stdout)["moves"]) == 8
+    spec = site.write("spec.yaml", SMALL + db(14, 20, room))
+    vmplace("plan", spec, "--fleet", fleet, "--out-dir", site.folder / "fleet")
+    assert len(list((site.folder / "fleet/a").glob("db*.xml"))) == 8
 
 
 def test_capacity_counts_what_a_vm_starts_with(site, vmplace):

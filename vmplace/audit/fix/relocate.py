@@ -141,7 +141,7 @@ def _wider(
 def _fewest_cores(draft: Draft, name: str, dense: bool = False) -> int:
     """The cores that a dedicated VM needs at the least."""
     at, host = draft.vms[name].placement, draft.host
-    vcpus = len(at.pins) - len(at.shared_vcpus)
+    vcpus = at.vcpu_count - len(at.shared_vcpus)
     one_each = draft.request(name).cpus == "one-per-core" and not dense
     return vcpus if one_each else ceil_div(vcpus, host.guest_threads(host.most_threads))
 

@@ -197,7 +197,7 @@ class _Repin:
         old, threads = self.old, self.old.seen_topology.threads
         found: dict[object, _GuestCore] = defaultdict(list)
         seen = set()
-        for vcpu in sorted(cell.vcpus - old.shared_vcpus):
+        for vcpu in sorted(cell.vcpus - old.shared_vcpus - old.spare_vcpus):
             cpu = old.own_cpus.get(vcpu)
             if threads > 1:
                 found[vcpu // threads].append(vcpu)

@@ -90,7 +90,7 @@ class _Cpus:
             return self._with_pool_beside(old)
         if request.cpus != "shared":
             return old
-        pools = set(old.pins)
+        pools = set(old.counted_pins)
         misplaced = any(not (pool or self.scene.balanced) <= self.open_to_pools for pool in pools)
         if not (misplaced or "mixed-core-types" in broken or rules.SCATTERED.intersection(broken)):
             return old
@@ -100,10 +100,10 @@ class _Cpus:
         homes = {v: cell.nodes & self.scene.full_nodes for cell in cells for v in cell.vcpus}
         for vcpu, pool in enumerate(old.pins):
             home = homes.get(vcpu, EMPTY) if "memory-remote" in broken or not pool else EMPTY
-            pins[vcpu] = self._pool(pool, home or socket, allowed, len(pins))
+            pins[vcpu] = self._pool(pool, home or socket, allowed, old.vcpu_count)
         if not all(pins):
             return old
-        cpus = pins[0] if len(set(pins)) == 1 else EMPTY.union(*pins)
+        cpus = EMPTY.union(*{pins[vcpu] for vcpu in old.counted_vcpus})
         following = {EMPTY, old.cpus}  # helpers that floated with the vCPUs go on doing so
         return replace(
             old,
@@ -134,11 +134,11 @@ class _Cpus:
         """For a pool with unbound memory, the nodes of the least loaded socket that holds it."""
         cores = grouped(self.host.cores_of(at.cpus & self.for_pools), lambda core: core.socket)
         width = {socket: sum(len(core.cpus) for core in own) for socket, own in cores.items()}
-        wide = [socket for socket in sorted(width) if width[socket] >= len(at.pins)]
+        wide = [socket for socket in sorted(width) if width[socket] >= at.vcpu_count]
         if at.memory_nodes or not wide:
             return EMPTY
-        socket = min(wide, key=lambda s: (self._load[s] + len(at.pins)) / width[s])
-        self._load[socket] += len(at.pins)
+        socket = min(wide, key=lambda s: (self._load[s] + at.vcpu_count) / width[s])
+        self._load[socket] += at.vcpu_count
         return frozenset(core.node for core in cores[socket] if core.node is not None)
 
     def _allowed(self, old: Placement) -> IdSet:
@@ -187,7 +187,7 @@ class _Cpus:
             return repaired(pin)
 
         def repaired(pin: IdSet) -> IdSet:
-            if pin in old.pins and not old.dedicated_cpus:  # it is part of the pool
+            if pin in old.counted_pins and not old.dedicated_cpus:  # it is part of the pool
                 return pin
             if not pin:
                 return replacement() if old.dedicated_cpus & self.scene.balanced else pin

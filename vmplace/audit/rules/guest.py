@@ -41,10 +41,12 @@ def smt_sibling_mismatch(scene: Scene, vm: ExistingDomain) -> Iterator[str]:
     by_guest_core = grouped(core, lambda vcpu: vcpu // threads)
     by_host_core = grouped(core, core.__getitem__)
     false = [v for v in by_guest_core.values() if len({core[vcpu] for vcpu in v}) > 1]
+    # No topology has siblings and an odd count.
+    is_even = len(vm.placement.pins) % 2 == vm.placement.vcpu_count % 2 == 0
     hidden = [
         vcpus
         for vcpus in by_host_core.values()
-        if len(vm.placement.pins) % 2 == 0  # no topology has siblings and an odd count
+        if is_even
         and len({vcpu // threads for vcpu in vcpus}) > 1
         and len(EMPTY.union(*(vm.pins[vcpu] for vcpu in vcpus))) > 1
     ]

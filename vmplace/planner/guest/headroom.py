@@ -4,14 +4,15 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import groupby
 
-from vmplace.arithmetic import split
+from vmplace.arithmetic import ceil_div, split
+from vmplace.capacity.free import FreeResources
 from vmplace.capacity.memory import page_size
 from vmplace.errors import InvalidSpecError
 from vmplace.host.model import Host
 from vmplace.idset import EMPTY, IdSet
 from vmplace.model.placement import MemoryDevice, Placement, Topology
 from vmplace.notice import Notice
-from vmplace.phrases import count_of
+from vmplace.phrases import count_of, named
 from vmplace.planner.request.resolve import ResolvedVm
 from vmplace.units import GIB, MIB, format_exact, format_size
 
@@ -42,6 +43,29 @@ def headroom_reasons(vm: ResolvedVm, at: Placement) -> Iterator[Notice]:
         yield Notice("resizes", f"{verb} to {change}, which --live does while it runs")
     if at.has_headroom and (room := _differing((len(at.pins), at.most_kib), size)):
         yield Notice("headroom", f"can grow to {room} while it runs; nothing is reserved for that")
+
+
+def out_of_reach(at: Placement, free: FreeResources) -> Iterator[Notice]:
+    """A notice if a VM could not use all its headroom even with its nodes to itself."""
+    if not at.has_headroom:
+        return
+    host, nodes = free.host, free.host.nodes_of(at.cpus)
+    vcpus, kib = len(at.pins), at.most_kib
+    if cores := host.cores_of(at.dedicated_cpus):
+        usable = host.cores_of(host.cpus_on(nodes) - free.reserve.cpus)
+        vcpus = min(vcpus, len(usable) * ceil_div(at.vcpu_count, len(cores)))
+    if host.knows_memory and at.memory_nodes:
+        sizes = (
+            (host.node[n].memory_kib or 0) - free.reserve.memory_kib[n] for n in at.memory_nodes
+        )
+        kib = min(kib, sum(sizes))
+    most = max(vcpus, at.vcpu_count), max(kib, at.memory_kib)
+    if limit := _differing(most, (len(at.pins), at.most_kib)):
+        text = (
+            f'"{at.name}" can grow to {limit} at most while it runs, as it grows only on '
+            f"{named('node', nodes)}; a larger size takes a restart"
+        )
+        yield Notice("headroom-out-of-reach", text, at.name)
 
 
 def _differing(size: tuple[int, int], other: tuple[int, int]) -> str:

@@ -54,7 +54,9 @@ class _EntryChanges:
     def each(self) -> Iterator[str]:
         """Each change that works."""
         yield from self._looser()
-        if not self.vm.fixed_cells:
+        if self.vm.grows:
+            yield from self._less_growth()
+        elif not self.vm.fixed_cells:
             yield from self._smaller()
             yield from self._wider()
         elif self.vm.far_nodes and _passes(self._without_far_demands()):
@@ -127,6 +129,27 @@ class _EntryChanges:
             if vcpus and (memory_kib := self._most_memory(vcpus)):
                 size = f"{count_of(vcpus, 'vCPU')} and {format_exact(memory_kib)}iB"
                 yield f"give {self.whose} {size}"
+
+    def _less_growth(self) -> Iterator[str]:
+        """The largest size that a guest can grow to where it is, and else a restart."""
+        vm, now = self.vm, self.vm.existing.current if self.vm.existing else None
+        assert now is not None
+        threads, block = now.seen_topology.threads, self._memory_step()
+
+        def sized(cores: int, blocks: int) -> Task | None:
+            vcpus, kib = now.vcpu_count + cores * threads, now.memory_kib + blocks * block
+            return self.changed(vcpus=min(vcpus, vm.vcpus), memory_kib=min(kib, vm.memory_kib))
+
+        more_cores = max(vm.vcpus - now.vcpu_count, 0) // threads
+        more_blocks = ceil_div(max(vm.memory_kib - now.memory_kib, 0), block)
+        cores = most_that_works(more_cores, lambda n: sized(n, 0))
+        blocks = most_that_works(more_blocks, lambda n: sized(cores, n))
+        if cores or blocks:
+            vcpus = count_of(min(now.vcpu_count + cores * threads, vm.vcpus), "vCPU")
+            kib = min(now.memory_kib + blocks * block, vm.memory_kib)
+            yield f"give {self.whose} {vcpus} and {format_exact(kib)}iB"
+        if _passes(trials.once_shut_off(self.task, vm.name)):
+            yield f'shut "{vm.name}" down first, so that it can go to other nodes'
 
     def _wider(self) -> Iterator[str]:
         """More vCPUs, if the VM has too few to be on every node that its memory needs."""

@@ -9,7 +9,7 @@ from vmplace.errors import DoesNotFitError, UnprovenError
 from vmplace.host.model import Core, Host
 from vmplace.idset import format_ids
 from vmplace.model.request import Spec
-from vmplace.phrases import count_of, name_list
+from vmplace.phrases import count_of, name_list, named
 from vmplace.planner.budget import GLANCE
 from vmplace.planner.nofit import causes
 from vmplace.planner.request.resolve import MIN_CELL_KIB, ResolvedVm
@@ -50,6 +50,8 @@ class Shortfall(Arranged):
             task.best_choices or causes.in_all(free, moving, None)
         )
         cause = cause or _in_pieces(task, found, culprit)
+        if culprit.grows and culprit.cpu_nodes:
+            cause += f"; while it runs, it can grow only on {named('node', culprit.cpu_nodes)}"
         hints = [remedies(task, found, culprit, self.would_place), *_obstacles(task, found)]
         if stopped := _stopped_in_the_way(task):
             cause += f"; {held_while_stopped(stopped)}"

@@ -31,6 +31,12 @@ def without_domains(task: Task, names: Collection[str]) -> Task | None:
     return with_spec(replace(task, state=task.state.without(names)), unlisted=names)
 
 
+def once_shut_off(task: Task, name: str) -> Task | None:
+    """The task on a host where this guest is off."""
+    off = (replace(d, live=None, file=None) if d.name == name else d for d in task.state.domains)
+    return with_spec(replace(task, state=replace(task.state, domains=tuple(off))))
+
+
 def with_spec(task: Task, unlisted: Collection[str] = (), **fields: Any) -> Task | None:
     """The task with other values in its spec, and with the `unlisted` names out of its groups.
 

@@ -46,8 +46,8 @@ def _densest(vm: ResolvedVm, host_threads: int, arch: str) -> Shape:
     if vm.request.existing.fixed_topology and current:
         threads = current.topology.threads if current.topology else 1
         most = 1 if vm.policy == "one-per-core" else vm.guest_threads or host_threads
-        if vm.frame and threads == 1 and not vm.request.keep_topology:
-            return Shape(1, most)  # as below, where an odd number of vCPUs hides the siblings
+        if threads == 1 and vm.existing and not vm.existing.fixed_topology:
+            return Shape(1, most)  # only its frame fixes its topology, which was chosen as below
         return Shape(threads, min(threads, most))
     if vm.policy == "one-per-core":
         return Shape(1, 1)

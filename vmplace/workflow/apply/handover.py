@@ -40,6 +40,10 @@ class Handover:
         """The plan's running guests, each with where it runs once the apply is done."""
         return [(t, now) for t in self.targets if (now := t.running_as(live=self.live))]
 
+    def _grows(self, name: str) -> bool:
+        now = next(at for target, at in self._running if target.name == name)
+        return now.memory_kib > self.state.by_name[name].placement.memory_kib
+
     def check_cores(self) -> Iterator[Notice]:
         """Refuse to start a guest on cores that another still runs on.
 
@@ -103,6 +107,8 @@ class Handover:
                 yield Notice("memory-short-until-restart", message, short.domains[0])
             if name := next((n for n in short.domains if n in self.starting or n in moved), None):
                 verb, option = ("move", "--live") if name in moved else ("start", "--start")
+                if name in moved and self._grows(name):
+                    verb = "grow"
                 hint = _RESTART.format(option=option, names=names)
                 hint += "; or pass --allocate-hugepages" if page_kib else ""
                 raise InUseError(f'"{name}" must not {verb} yet: {text}', hint).about(name)

@@ -206,8 +206,10 @@ def _resizes(
 ) -> Iterator[Resize]:
     """The steps that give running guests as much of their planned size as they can take now."""
     for target in targets:
-        if (at := target.running_as(live=True)) and at.has_headroom:
-            yield from filter(None, [plan_resize(connection, raw.guests[target.name], at, seconds)])
+        at, wanted = target.running_as(live=True), target.domain.placement
+        if at and wanted.has_headroom:
+            guest, memory = raw.guests[target.name], at.memory_kib == wanted.memory_kib
+            yield from filter(None, [plan_resize(connection, guest, at, seconds, memory=memory)])
 
 
 def _unanswered(raw: RawInventory, targets: Sequence[Target], changes: Changes) -> Iterator[Notice]:
