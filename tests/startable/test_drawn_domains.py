@@ -117,21 +117,27 @@ def true_causes(case):
     at, has = read_domain(root, "vm.xml").placement, root.xpath
     resized = entry.keys() & {"vcpus", "memory"}
     floats = entry.get("cpus") == "shared" or "shared_vcpus" in entry
-    tied = has("devices/memory | vcpu[@current] | cpu/numa/cell[not(@cpus)] | //page[@nodeset]")
+    grows = entry.keys() & {"max_vcpus", "max_memory", "far_memory"}
+    far = at.memory_nodes - host.node_cores.keys()
+    users = "devices/memory | vcpu[@current] | cpu/numa/cell[not(@cpus)] | //page[@nodeset]"
+    tied = far or has(users)
     # Cells that must stay whole may not fit, once the guest is too large for one node.
     wide = len(at.pins) + 2 > max(map(len, host.node_cores.values()))
     pages = {cell.page_kib for cell in at.cells} | {2048 * (entry.get("hugepages") == "2M")}
     pages -= {None, 0}
     grounds = [
         ("does-not-fit", tied and wide),
+        ("does-not-fit", wide and at.memory_kib < 2 * max(pages, default=0)),  # a page on each node
         ("unproven", tied and wide),
         ("not-on-host", "far_memory" in entry and not host.far_nodes),
         ("unsupported", has("//cachetune") and not host.cache_ids),
-        ("unsupported", resized and at.memory_nodes - host.node_cores.keys()),
-        ("unchangeable", tied and (resized or "far_memory" in entry)),
+        ("unsupported", (resized or grows) and far),
+        ("unchangeable", tied and (resized or grows)),
         ("unchangeable", floats and has("//vcpusched")),
         ("invalid-spec", any(at.memory_kib % page for page in pages)),
         ("invalid-spec", "shared_vcpus" in entry and len(at.pins) == 1),
+        ("invalid-spec", "max_memory" in entry and at.memory_kib % 2048),
+        ("memory-settings-conflict", "max_memory" in entry and has("//locked")),
         ("memory-not-whole-pages", tied and any(c.own_kib % p for c in at.cells for p in pages)),
         (
             "memory-hard-limit",
@@ -177,12 +183,12 @@ def check_all(seeds, connection, folder):
 
 
 def test_each_drawn_domain_is_placed_soundly_or_refused_truly(embed, tmp_path):
-    check_all(range(150), embed, tmp_path)
+    check_all(range(100), embed, tmp_path)
 
 
 @pytest.mark.slow
 def test_many_more_are(embed, tmp_path):
-    check_all(range(150, 3000), embed, tmp_path)
+    check_all(range(100, 3000), embed, tmp_path)
 
 
 @pytest.mark.slow

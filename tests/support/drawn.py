@@ -82,6 +82,8 @@ class _Guest:
             {"realtime": True},
             {"memory_mode": self.pick(["interleave", "preferred", "restrictive"])},
             {"own_l3": True},
+            {"max_vcpus": 16},
+            {"max_memory": "16GiB"},
             {"far_memory": "1GiB"},
             {"shared_vcpus": "0"},
             {"vcpus": self.pick([2, 10])},
