@@ -23,10 +23,11 @@ from vmplace.planner.guest.hypervisor import suit_hypervisor
 from vmplace.planner.guest.threads import with_scheduling, with_threads
 from vmplace.planner.guest.topology import dedicated_guest, shared_guest
 from vmplace.planner.guest.unchanged import as_the_guest_sees_it
+from vmplace.planner.passes import Arrangement
 from vmplace.planner.request.resolve import ResolvedVm, node_of
 from vmplace.planner.shared import CpuPools
 from vmplace.planner.solver import cost
-from vmplace.planner.stages import Arranged, Arrangement
+from vmplace.planner.stages import Arranged
 from vmplace.planner.task import Task
 from vmplace.units import format_exact, format_size
 

@@ -43,13 +43,18 @@ def allocate(
     # Until its memory is sized, a VM counts on the page size that has the most room.
     roomiest = {pages: (free.roomiest(pages),) for pages in {vm.pages for vm in vms}}
     asked = [vm if vm.memory_kib else replace(vm, pages=roomiest[vm.pages]) for vm in vms]
-    found, work = _search(free.copy(), asked, groups, budget, limit, packing)
-    if len(found) < len(vms) and any(len(vm.pages) > 1 for vm in vms) and not packing().proven:
-        # Smaller pages let memory be cut finer, and may have a pool of their own.
+    # Smaller pages let memory be cut finer, and may have a pool of their own.
+    has_finer = any(len(vm.pages) > 1 for vm in vms)
+    pools = {page for (_, page), kib in free.idle.items() if kib > 0}
+    # Without idle pools, whatever fits on large pages also fits on small ones.
+    only_better = has_finer and not pools
+    first = budget._replace(to_place=budget.to_place * budget.to_improve) if only_better else budget
+    found, work = _search(free.copy(), asked, groups, first, limit, packing)
+    if len(found) < len(vms) and has_finer and not packing().proven:
         asked = [replace(vm, pages=vm.pages[-1:]) for vm in vms]
         finer, more = _search(free.copy(), asked, groups, budget, limit, packing)
-        several_pools = len({page for (_, page), kib in free.idle.items() if kib > 0}) > 1
-        proven = work.proven and more.proven and not several_pools
+        covered = work.proven or (only_better and len(finer) < len(vms))
+        proven = covered and more.proven and len(pools) <= 1
         found, work = max(found, finer, key=len), Work(proven, work.steps + more.steps)
     found = with_all_extras(vms, found, free)
     if any(vm.extras for vm in vms):  # the search did not weigh every place for those

@@ -11,8 +11,9 @@ from vmplace.phrases import count_of
 from vmplace.planner.budget import GLANCE
 from vmplace.planner.nofit import trials
 from vmplace.planner.nofit.trials import fits, most_that_works, works
+from vmplace.planner.passes import Arrangement
 from vmplace.planner.request.resolve import ResolvedVm, natural
-from vmplace.planner.stages import Arrangement, arrange
+from vmplace.planner.stages import arrange
 from vmplace.planner.task import Task
 from vmplace.units import GIB, MIB, format_exact
 

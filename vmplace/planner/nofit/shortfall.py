@@ -12,8 +12,9 @@ from vmplace.model.request import Spec
 from vmplace.phrases import count_of, name_list, named
 from vmplace.planner.budget import GLANCE
 from vmplace.planner.nofit import causes
+from vmplace.planner.passes import Arrangement
 from vmplace.planner.request.resolve import MIN_CELL_KIB, ResolvedVm
-from vmplace.planner.stages import Arranged, Arrangement, arrange
+from vmplace.planner.stages import Arranged, arrange
 from vmplace.planner.task import Task, prepare
 from vmplace.units import format_size
 

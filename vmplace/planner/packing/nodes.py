@@ -59,12 +59,30 @@ def pack(
     effort: float = 1,
 ) -> Packing:
     """Nodes for all the VMs, each on one if that can be found. `limit` is vCPUs for each CPU."""
-    if not vms or len(vms) + len(free.host.node_cores) > _MOST:
+    if not (vms and free.cores | free.floated) or len(vms) + len(free.host.node_cores) > _MOST:
         return Packing({})
-    counts = _Counts(free, vms, groups, limit)
-    if not counts.nodes:
-        return Packing({})
+    packing = _pack(_Counts(free, vms, groups, limit), effort)
+    if free.spanning and packing.shares and not _leaves_room(free, vms, packing):
+        # Each node was offered the memory that other domains could move off it, but all took it.
+        settled = free.copy()
+        settled.fix_spanning()
+        return _pack(_Counts(settled, vms, groups, limit), effort)._replace(
+            proven=False, exact=False
+        )
+    return packing
+
+
+def _leaves_room(free: FreeResources, vms: Sequence[ResolvedVm], packing: Packing) -> bool:
+    """Whether the domains whose memory may be on any of several nodes can still have it."""
+    wanted = sum(map(Counter, packing.shares.values()), Counter[int]())
+    return free.has_memory(wanted, free.roomiest(vms[0].pages))
+
+
+def _pack(counts: "_Counts", effort: float) -> Packing:
+    vms = counts.vms
     items = tuple(map(counts.item, vms))
+    if sum(item.need[KIB] for item in items) > counts.free.total_room(counts.nodes, counts.pages):
+        return Packing({}, proven=True)
     found, proven = _search(counts.rooms(items), items, effort)
     by_id = ({counts.nodes[node]: kib for node, kib in shares.items()} for shares in found or ())
     return Packing(dict(zip((vm.name for vm in vms), by_id, strict=False)), proven, counts.exact)
@@ -167,7 +185,7 @@ class _Counts:
         free = self.free
         own_memory = all(free.memory_node[node] == node for node in self.nodes)
         alike = self.one_grade and len(self.pools) <= 1
-        simple = own_memory and alike and not free.spanning and self.groups == self.apart
+        simple = own_memory and alike and self.groups == self.apart
         return simple and not any(map(_is_special, self.vms))
 
 

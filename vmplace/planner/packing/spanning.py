@@ -97,7 +97,11 @@ class _Attempt:
         poorest_first = sorted(
             kib, key=lambda n: kib[n] / (self.rooms[n][CORES] if least[CORES] else 1)
         )
-        for start in poorest_first:
+        # A VM that owns no core gains nothing from poor nodes, so it takes as few as it can.
+        few = not least[CORES] and item.most_nodes > 2
+        if few and self.on_one_node(i):
+            return True
+        for start in reversed(poorest_first) if few else poorest_first:
             nodes = self._enough(item, start, poorest_first, kib)
             parts = nodes and self._divide(item, nodes, kib)
             if parts and all(holds(self.rooms[node], part) for node, part in parts.items()):
