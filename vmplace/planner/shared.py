@@ -284,11 +284,8 @@ class CpuPools:
         room = {node: self.free.room(node, page) for node in holders}
         if len(holders) == 1 and room[holders[0]] < memory_kib and not (vm.extras or stays):
             return None
-        weights = [max(room[node] - overhead, 0) // unit for node in holders]
-        if shares and not vm.memory_nodes:
-            spare = [room[node] - shares[node] for node in holders]
-            weights = [max(shares[node] - overhead, 0) // unit for node in holders]
-            weights[spare.index(max(spare))] += max(memory_kib // unit - sum(weights), 0)
+        offered = shares if shares and not vm.memory_nodes else room
+        weights = [max(offered[node] - overhead, 0) // unit for node in holders]
         if vm.request.memory_mode == "interleave" or not any(weights):
             weights = [1] * len(holders)
         sizes = zip(holders, split(memory_kib, weights, unit), strict=True)

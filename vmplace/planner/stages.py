@@ -125,7 +125,7 @@ def _run_stages(task: Task, free: FreeResources, moving: Collection[str]) -> Arr
 def _with_highest_count(
     task: Task, free: FreeResources, moving: Collection[str], entry: ResolvedVm, found: Arrangement
 ) -> Arrangement:
-    """The arrangement with more VMs of a `count: max` entry, if more fit when all are planned at once.
+    """The arrangement with more VMs of a `count: max` entry, if they fit as part of one list.
 
     A pass only fills what the other VMs leave. The count is now stated, under the rules that
     automatic counts have: the limit on nodes, and the limit on the load of pools.

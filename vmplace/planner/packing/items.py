@@ -27,7 +27,15 @@ class Item(NamedTuple):
     need: Amount
     nodes: tuple[int, ...]  # those that it may use
     most_nodes: int = 1
-    least_kib: int = 0  # on each node, if it spans several
+    # Each of its nodes has an equal part of QEMU's own memory, and whole pages of the guest's.
+    own_kib: int = 0
+    page_kib: int = 1
+    least_pages: int = 1  # on each node
+
+    @property
+    def pages(self) -> int:
+        """The number of the guest's pages."""
+        return (self.need[KIB] - self.own_kib) // self.page_kib
 
 
 def total(amounts: Iterable[Amount]) -> Amount:

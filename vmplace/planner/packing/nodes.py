@@ -9,7 +9,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from vmplace.arithmetic import fewest_to_reach
+from vmplace.arithmetic import ceil_div, fewest_to_reach
 from vmplace.capacity.free import FreeResources, grade
 from vmplace.host.model import Core
 from vmplace.model.constraints import Group
@@ -26,9 +26,9 @@ from vmplace.planner.packing.items import (
 from vmplace.planner.packing.spanning import pack_spanning
 from vmplace.planner.packing.whole import pack_whole
 from vmplace.planner.request.resolve import MIN_CELL_KIB, ResolvedVm, node_of
-from vmplace.planner.request.shape import cores_in_all
+from vmplace.planner.request.shape import cores_in_all, memory_unit
 
-_WHOLE_STEPS = 400_000  # if some VM cannot span nodes; otherwise a tenth
+_WHOLE_STEPS = 150_000  # if no VM can span nodes; otherwise a third
 _SPANNING_STEPS = 60_000
 _MOST = 400  # VMs and nodes together, as each is a level of recursion
 
@@ -83,7 +83,10 @@ def _pack(counts: "_Counts", effort: float) -> Packing:
     items = tuple(map(counts.item, vms))
     if sum(item.need[KIB] for item in items) > counts.free.total_room(counts.nodes, counts.pages):
         return Packing({}, proven=True)
-    found, proven = _search(counts.rooms(items), items, effort)
+    rooms = counts.rooms(items)
+    found, proven = _search(rooms, items, effort)
+    while found and rooms != (rooms := counts.with_wider_pools(rooms, items, found)):
+        found = _search(rooms, items, effort / 2)[0] or found
     by_id = ({counts.nodes[node]: kib for node, kib in shares.items()} for shares in found or ())
     return Packing(dict(zip((vm.name for vm in vms), by_id, strict=False)), proven, counts.exact)
 
@@ -95,14 +98,14 @@ def _search(
     if not holds(total(rooms), total(item.need for item in items)):
         return None, True
     rigid = tuple(item for item in items if item.most_nodes == 1)
-    steps = int(_WHOLE_STEPS * effort)
+    steps = int(_WHOLE_STEPS * effort) // (1 if len(rigid) == len(items) else 3)
     whole = tuple(Item(item.need, item.nodes) for item in items)
-    homes = pack_whole(rooms, whole, steps if rigid else steps // 10)
+    homes = pack_whole(rooms, whole, steps)
     if homes.nodes:
         return [{n: item.need[KIB]} for n, item in zip(homes.nodes, items, strict=True)], False
     if len(rigid) == len(items):
         return None, homes.proven
-    if rigid and not (homes := pack_whole(rooms, rigid, steps // 10)).nodes:
+    if rigid and not (homes := pack_whole(rooms, rigid, steps)).nodes:
         return None, homes.proven
     return pack_spanning(rooms, items, homes.nodes or (), int(_SPANNING_STEPS * effort)), False
 
@@ -145,13 +148,29 @@ class _Counts:
             rooms.append((kib, free.room(node), own[node], time, *[1] * len(self.apart)))
         return tuple(rooms)
 
+    def with_wider_pools(
+        self, rooms: Sequence[Amount], items: Sequence[Item], found: Sequence[Shares]
+    ) -> tuple[Amount, ...]:
+        """The rooms with fewer cores to own, where a packing leaves a pool only one CPU.
+
+        That can happen only on cores of one thread, where the smallest pool is two cores.
+        """
+        wider = list(rooms)
+        for item, shares in zip(items, found, strict=True):
+            for node in shares if self.threads == {1} and not item.need[CORES] else ():
+                most = max(sum(c.node == self.nodes[node] for c in self.cores) - 2, 0)
+                owned = (o.need[CORES] for o, at in zip(items, found, strict=True) if node in at)
+                if sum(owned) > most:
+                    room = rooms[node]
+                    wider[node] = (*room[:CORES], min(room[CORES], most), *room[CORES + 1 :])
+        return tuple(wider)
+
     def item(self, vm: ResolvedVm) -> Item:
         """What a VM needs at least."""
-        free, page = self.free, vm.pages[-1]
+        free, page = self.free, memory_unit(vm.pages[-1], vm.least_local_kib)
         kib = vm.least_local_kib + free.per_vm_kib
         usable = [core for core in self.samples if self._allows(vm, core)]
         nodes_needed = fewest_to_reach(kib, (self.kib[n] for n in set(map(node_of, usable))))
-        least_kib = max(page, MIN_CELL_KIB) + free.per_vm_kib // 2
         most_nodes = min(vm.request.constraints.max_nodes or len(self.nodes), len(self.nodes))
         cores, time = 0, max(self._time(vm.load), 1)  # even an idle VM needs a core to float on
         if vm.dedicated:
@@ -165,7 +184,8 @@ class _Counts:
             usable = [c for c in usable if vm.device_steps([node_of(c)], [c.socket]) is not None]
         allowed = set(map(node_of, usable))
         nodes = tuple(i for i, node in enumerate(self.nodes) if node in allowed)
-        return Item((kib, plain_kib, cores, time, *apart), nodes, most_nodes, least_kib)
+        need, least_pages = (kib, plain_kib, cores, time, *apart), ceil_div(MIN_CELL_KIB, page)
+        return Item(need, nodes, most_nodes, free.per_vm_kib, page, least_pages)
 
     def _time(self, load: float) -> int:
         """The time that floating vCPUs need under the limit on load."""

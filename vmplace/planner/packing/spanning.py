@@ -9,6 +9,7 @@ import random
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
 
+from vmplace.arithmetic import ceil_div
 from vmplace.planner.packing.items import (
     CORE_TIME,
     CORES,
@@ -60,7 +61,7 @@ class _Attempt:
     """What is left on the nodes during one try."""
 
     def __init__(self, rooms: Sequence[Amount], items: Sequence[Item], rng: random.Random) -> None:
-        self.rooms, self.items, self.rng = list(rooms), items, rng
+        self.rooms, self.items = list(rooms), items
         self.shares: dict[int, Shares] = {}
         self.waiting = total(item.need for item in items)
         supply = total(rooms)
@@ -90,82 +91,87 @@ class _Attempt:
         return bool(nodes)
 
     def on_any_nodes(self, i: int) -> bool:
-        """Place an item on the poorest node, with richer ones for what that lacks."""
-        item = self.items[i]
-        least = self._part(item, item.least_kib, min(item.need[CORES], 1), item.most_nodes)
-        kib = {n: self._kib(item, n) for n in item.nodes if holds(self.rooms[n], least)}
-        poorest_first = sorted(
-            kib, key=lambda n: kib[n] / (self.rooms[n][CORES] if least[CORES] else 1)
-        )
+        """Place an item on the poorest node that helps, with richer ones for what that lacks.
+
+        A node is poor if it has little memory for each of its cores.
+        """
+        item, rooms = self.items[i], self.rooms
+        owns = bool(item.need[CORES])
         # A VM that owns no core gains nothing from poor nodes, so it takes as few as it can.
-        few = not least[CORES] and item.most_nodes > 2
+        few = not owns and item.most_nodes > 2
         if few and self.on_one_node(i):
             return True
+        least = _part(item, item.least_pages, owns, item.most_nodes)
+        pages = self._pages(item, (n for n in item.nodes if holds(rooms[n], least)), 2)
+        poorest_first = sorted(pages, key=lambda n: pages[n] / (rooms[n][CORES] if owns else 1))
         for start in reversed(poorest_first) if few else poorest_first:
-            nodes = self._enough(item, start, poorest_first, kib)
-            parts = nodes and self._divide(item, nodes, kib)
-            if parts and all(holds(self.rooms[node], part) for node, part in parts.items()):
+            nodes = self._enough(item, start, poorest_first, pages)
+            parts = nodes and self._divide(item, nodes)
+            if parts and all(holds(rooms[node], part) for node, part in parts.items()):
                 self.take(i, parts)
                 return True
         return self.on_one_node(i)
 
-    def _kib(self, item: Item, node: int) -> int:
-        return self.rooms[node][PLAIN_KIB if item.need[PLAIN_KIB] else KIB]
+    def _pages(self, item: Item, nodes: Iterable[int], count: int) -> dict[int, int]:
+        """The pages that each node has for an item on `count` nodes."""
+        memory, own_kib = PLAIN_KIB if item.need[PLAIN_KIB] else KIB, ceil_div(item.own_kib, count)
+        return {node: (self.rooms[node][memory] - own_kib) // item.page_kib for node in nodes}
+
+    def _cores(self, nodes: Iterable[int]) -> int:
+        return sum(self.rooms[node][CORES] for node in nodes)
 
     def _enough(
-        self, item: Item, start: int, poorest_first: list[int], kib: dict[int, int]
+        self, item: Item, start: int, poorest_first: list[int], pages: dict[int, int]
     ) -> list[int]:
         """Nodes that hold an item together, from poor to rich. Empty if it may not have so many."""
         nodes, others = [start], [node for node in poorest_first if node != start]
         while True:
-            lacking = item.need[KIB] - sum(kib[node] for node in nodes)
+            lacking = item.pages - sum(pages[node] for node in nodes)
             cores = item.need[CORES] - self._cores(nodes)
             if lacking <= 0 and cores <= 0:
                 return sorted(nodes, key=poorest_first.index)
             if not others or len(nodes) == item.most_nodes:
                 return []
-            enough = [n for n in others if kib[n] >= lacking and self.rooms[n][CORES] >= cores]
-            if enough:
+            if enough := [n for n in others if pages[n] >= lacking and self._cores([n]) >= cores]:
                 nodes.append(enough[-1 if lacking > 0 else 0])
             else:
-                nodes.append(max(others, key=kib.__getitem__) if lacking > 0 else others[0])
+                nodes.append(max(others, key=pages.__getitem__) if lacking > 0 else others[0])
             others.remove(nodes[-1])
 
-    def _cores(self, nodes: Iterable[int]) -> int:
-        return sum(self.rooms[node][CORES] for node in nodes)
-
-    def _divide(self, item: Item, nodes: list[int], kib: dict[int, int]) -> dict[int, Amount]:
+    def _divide(self, item: Item, nodes: list[int]) -> dict[int, Amount]:
         """An item's parts. Poor nodes give the memory that they can spare, and rich ones more."""
         if len(nodes) == 1:
             return {nodes[0]: item.need}
-        usable = (node for node, room in enumerate(self.rooms) if room[KIB] >= item.least_kib)
+        usable = (node for node, room in enumerate(self.rooms) if room[KIB] > item.own_kib)
         spare = self._cores(usable) - self.waiting[CORES]  # the cores that may stay unused
-        cores = self._divide_cores(item, nodes, kib)
-        sizes = dict.fromkeys(nodes, item.least_kib)
-        rest = item.need[KIB] - sum(sizes.values())
+        pages = self._pages(item, nodes, len(nodes))
+        cores = self._divide_cores(item, pages)
+        given = dict.fromkeys(nodes, item.least_pages)
+        rest = item.pages - sum(given.values())
         for sparing in (True, False):
             for node in nodes if sparing else reversed(nodes):
-                had = self.rooms[node][CORES]
+                had = self._cores([node])
                 still_needed = max(had - cores[node] - spare, 0) if sparing and cores[node] else 0
-                most = kib[node] - kib[node] * still_needed // (had or 1)
-                more = min(rest, max(most - sizes[node], 0))
-                sizes[node], rest = sizes[node] + more, rest - more
-        return {node: self._part(item, sizes[node], cores[node], len(nodes)) for node in nodes}
+                most = pages[node] - pages[node] * still_needed // (had or 1)
+                more = max(min(rest, most - given[node]), 0)
+                given[node], rest = given[node] + more, rest - more
+        return {} if rest else {n: _part(item, given[n], cores[n], len(nodes)) for n in nodes}
 
-    def _divide_cores(self, item: Item, nodes: list[int], kib: dict[int, int]) -> dict[int, int]:
+    def _divide_cores(self, item: Item, pages: dict[int, int]) -> dict[int, int]:
         """A core from each node, and more from rich nodes while their share of memory is needed."""
         if not item.need[CORES]:
-            return dict.fromkeys(nodes, 0)
-        had = {node: self.rooms[node][CORES] for node in nodes}
-        cores = dict.fromkeys(nodes, 1)
-        for left in range(item.need[CORES] - len(nodes), 0, -1):
-            poor, *_, rich = 2 * [node for node in nodes if cores[node] < had[node]]
-            with_poor = sum(kib[n] * (cores[n] + left * (n == poor)) / had[n] for n in nodes)
-            cores[poor if with_poor >= item.need[KIB] else rich] += 1
+            return dict.fromkeys(pages, 0)
+        had = {node: self._cores([node]) for node in pages}
+        cores = dict.fromkeys(pages, 1)
+        for left in range(item.need[CORES] - len(pages), 0, -1):
+            poor, *_, rich = 2 * [node for node in pages if cores[node] < had[node]]
+            with_poor = sum(pages[n] * (cores[n] + left * (n == poor)) / had[n] for n in pages)
+            cores[poor if with_poor >= item.pages else rich] += 1
         return cores
 
-    @staticmethod
-    def _part(item: Item, kib: int, cores: int, count: int) -> Amount:
-        """What an item takes of one of `count` nodes."""
-        time = cores * CORE_TIME or -(-item.need[TIME] // count)
-        return kib, item.need[PLAIN_KIB] and kib, cores, time, *item.need[TIME + 1 :]
+
+def _part(item: Item, pages: int, cores: int, count: int) -> Amount:
+    """What an item takes of one of `count` nodes."""
+    kib = pages * item.page_kib + ceil_div(item.own_kib, count)
+    time = cores * CORE_TIME or ceil_div(item.need[TIME], count)
+    return kib, item.need[PLAIN_KIB] and kib, cores, time, *item.need[TIME + 1 :]
