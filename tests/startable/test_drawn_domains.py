@@ -133,6 +133,7 @@ def true_causes(case):
         ("unsupported", has("//cachetune") and not host.cache_ids),
         ("unsupported", (resized or grows) and far),
         ("unchangeable", tied and (resized or grows)),
+        ("unchangeable", "max_vcpus" in entry and len(set(map(len, at.pins))) > 1),  # it is mixed
         ("unchangeable", floats and has("//vcpusched")),
         ("invalid-spec", any(at.memory_kib % page for page in pages)),
         ("invalid-spec", "shared_vcpus" in entry and len(at.pins) == 1),
