@@ -106,6 +106,7 @@ def test_capacity_plan_migrate_and_drain_agree_on_whether_a_vm_fits(vmplace, tmp
             size = 2 * rng.randint(1, cpus // 2 - 1), rng.randint(1, gib * rng.choice([1, 3]) // 4)
             return vm(name, *size, policy, **most)
 
+        place(folder / "b", name, [vm("first", 2, cpus="shared")])
         for number in range(rng.randint(1, 3 * len(host.node_cores))):
             fits(place, folder / "b", name, [any_vm(f"other{number}")])
         entry, move_others = any_vm("guest"), rng.random() < 0.4
@@ -127,3 +128,10 @@ def test_capacity_plan_migrate_and_drain_agree_on_whether_a_vm_fits(vmplace, tmp
             disagreements.append((seed, name, entry, move_others, answers))
     assert not disagreements
     assert verdicts == {True, False}
+
+
+def test_a_rehearsal_counts_the_huge_pages_of_a_snapshot(vmplace, tmp_path):
+    place(tmp_path / "a", HOST, [vm("db", 4, hugepages="1GiB")])
+    rehearse = ["drain", "a", "--fleet", fleet_of(tmp_path, a=HOST, b=HOST), "--dry-run"]
+    assert Code("too-few-pages", "--allocate-hugepages") in vmplace(*rehearse, status=3).stderr
+    assert Code("pool-grows", "b") in vmplace(*rehearse, "--allocate-hugepages").stderr

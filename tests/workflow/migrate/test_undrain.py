@@ -141,6 +141,21 @@ def test_after_a_kill_at_each_step_undrain_brings_all_back(site, vmplace, state_
     assert point > 20
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("back", [["undrain", "a"], ["migrate", "vm", "--to", "c"]])
+def test_a_migration_that_marked_only_its_source_is_finished(site, vmplace, back):
+    site.define(site.a, "vm", start=False)
+    site.write_fleet(c="closed: true")
+    vmplace(*site.drain())
+    site.write_fleet()
+    again = [*back, "--fleet", site.fleet, *site.common, "--yes"]
+    point = itertools.count(1, 2)
+    while not any("migration-" in secret.usageID() for secret in site.b.raw.listAllSecrets()):
+        assert site.killed_at(next(point), again)
+    vmplace(*again)
+    assert list(site.copies()) == [back[-1]]
+
+
 def test_from_python(site):
     site.define(site.a, "vm", start=False)
     site.write_fleet(c="closed: true")
@@ -158,3 +173,18 @@ def test_from_python(site):
     for wrong in ({"postcopy": True}, {"copy_disk": "/a"}, {"tls": True, "plaintext": True}):
         with raising(Code("usage")):
             api.migrate("vm", "b", fleet=site.fleet, **wrong)
+
+
+def test_each_host_in_turn_with_no_drift(site, vmplace):
+    site.write_fleet(c="closed: true")
+    spec, size = site.folder / "spec.yaml", "vcpus: 1, memory: 8MiB, hugepages: none"
+    vms = f"[{{name: db, {size}}}, {{name: web, count: 2, cpus: shared, {size}}}]"
+    spec.write_text(f"hypervisor: qemu\nvms: {vms}")
+    apply = ["apply", spec, "--fleet", site.fleet, "--policy", site.policy]
+    vmplace(*apply, "--start", "--yes")
+    names = ("db", "web1", "web2")
+    before = [site.copies(name) for name in names]
+    for host, verb in itertools.product("ab", ("drain", "undrain")):
+        vmplace(*command(site, verb, host))
+        vmplace(*apply, "--check")
+    assert [site.copies(name) for name in names] == before

@@ -1,6 +1,6 @@
 """The steps of `migrate`, `drain` and `undrain`, around the loop that they share."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import cast
 
 from vmplace.errors import (
@@ -15,6 +15,7 @@ from vmplace.hypervisor import drains
 from vmplace.hypervisor.connection import default_uri
 from vmplace.hypervisor.hostrecord import read_record
 from vmplace.hypervisor.inventory import guests_by_name
+from vmplace.hypervisor.migration.marks import marks_on
 from vmplace.hypervisor.migration.record import Endpoint
 from vmplace.inventory.domains import check_names
 from vmplace.inventory.fleet import ask_each, read_fleet
@@ -40,7 +41,7 @@ def migrate(run: Run, name: str, to: str, uri: str | None) -> None:
         file, ends = _read_file(order, "migrate")
         to = next((entry.name for entry in file.hosts if entry.uri == to), to)
         _check_host(file, to, order, arriving=True)
-        _finish_earlier(run, [to], ends, [name])
+        _finish_earlier(run, [to, *_marking(file, [name])], ends, [name])
         fleet = read_fleet(order.fleet, order.policy).fleet
         require_read(fleet, to)
         source = _home_in(fleet, name)
@@ -101,9 +102,10 @@ def undrain(run: Run, host: str, leave_guests: bool = False) -> None:
     _check_host(file, host, order, arriving=not leave_guests)
     if host not in ends:
         raise WrongHostError(f"{host} is on paper, so no drain is recorded", "give it connect: URI")
-    _finish_earlier(run, [host], ends, None)
     with Hosts(run.operator) as hosts:
         away = drains.read_away(hosts.open(ends[host]).connection)
+    names = [domain.placement.name for domain in away or () if not leave_guests]
+    _finish_earlier(run, [host, *_marking(file, names)], ends, None)
     if away is None:
         say(f"{host} is not drained")
         return
@@ -145,9 +147,18 @@ def _check_host(file: FleetFile, name: str, order: Order, *, arriving: bool = Fa
 def _finish_earlier(
     run: Run, hosts: list[str], ends: Mapping[str, Endpoint], names: list[str] | None
 ) -> None:
-    if asked := [ends[host] for host in hosts if host in ends]:
+    if asked := [ends[host] for host in dict.fromkeys(hosts) if host in ends]:
         known, dry_run = list(ends.values()), run.order.dry_run
         run.changed_more |= finish_earlier(asked, known, names, run.operator, dry_run)
+
+
+def _marking(file: FleetFile, names: Collection[str]) -> list[str]:
+    """The hosts that mark an unfinished migration of one of these domains.
+
+    A run that was killed as it set out has marked only the domain's source.
+    """
+    found = ask_each(file, marks_on) if names else {}
+    return [host for host in found if any(mark.migration.name in names for mark in found[host])]
 
 
 def _home_in(fleet: Fleet, name: str) -> str:
