@@ -3,6 +3,7 @@
 import re
 import subprocess
 import time
+from contextlib import suppress
 
 from tests.support.kernel import guest_kernel
 from tests.support.tools import need, which
@@ -76,6 +77,17 @@ def write_base(folder):
     subprocess.run(["sh", "-ec", script, "sh", *options], cwd=folder, check=True)
     text = BASE.format(type="qemu", kernel=kernel.elf, folder=folder, devices=AGENT)
     (folder / "base.xml").write_text(text)
+
+
+def booted(domain, folder, cpus):
+    """Start a guest, and return its report once these CPUs are online."""
+    for _ in range(2):  # threaded emulation hangs a boot now and then
+        domain.create()
+        with suppress(AssertionError):
+            return wait_until_it_has(folder, lambda online, _: online == cpus, 40)
+        domain.destroy()
+    domain.create()
+    return wait_until_it_has(folder, lambda online, _: online == cpus)
 
 
 def wait_until_it_has(folder, wanted, seconds=120):

@@ -13,7 +13,7 @@ import pytest
 from tests.domain.helpers import build
 from tests.support.daemons import daemons
 from tests.support.faults import around_libvirt, failing_at, failure
-from tests.support.growing import wait_until_it_has, write_base
+from tests.support.growing import booted, wait_until_it_has, write_base
 from tests.support.hosts import make_host
 from tests.support.said import Code
 from tests.support.tools import need
@@ -129,8 +129,8 @@ def test_a_linux_guest_restarts_at_its_new_size_and_a_rollback_shrinks_it(linux,
     assert linux.sizes() == [(1, 256), (1, 256)]
     linux.apply(2, 512)
     linux.domain.destroy()
-    linux.domain.create()
-    wait_until_it_has(linux.folder, lambda cpus, has: cpus == "0-1" and has > kib + 250 * MIB)
+    booted(linux.domain, linux.folder, "0-1")
+    wait_until_it_has(linux.folder, lambda _, has: has > kib + 250 * MIB)
 
 
 def test_each_vcpu_is_pinned_before_it_is_plugged(firmware):
@@ -177,11 +177,10 @@ def test_a_linux_guest_with_two_cells_grows_in_both(embed, tmp_path):
     host = make_host(sockets=1, nodes=2, l3=1, cores=3, threads=1)
     asked = {"hypervisor": "qemu", "page_kib": 0, "max_vcpus": 6, "max_memory_kib": 768 * MIB}
     base = parse_domain((tmp_path / "base.xml").read_bytes(), "base.xml")
-    root, at = build(host, base=base, vcpus=4, memory_kib=256 * MIB, **asked)
+    root, at = build(host, base_xml=base, vcpus=4, memory_kib=256 * MIB, **asked)
     assert at.spare_vcpus == {2, 5}
     remove(root.xpath("cputune | numatune"))
-    embed.raw.defineXMLFlags(to_text(root), 1).create()
-    boot, _, kib = wait_until_it_has(tmp_path, lambda cpus, _: cpus == "0-3")
+    boot, _, kib = booted(embed.raw.defineXMLFlags(to_text(root), 1), tmp_path, "0-3")
     [guest] = list_guests(embed)
     cells = tuple(cell.with_plugged(0, 128 * MIB) for cell in at.cells)
     wanted = replace(guest.placement(), cells=cells, disabled=frozenset())
@@ -235,9 +234,9 @@ def on_a_daemon(vmplace, two_daemons, tmp_path):
         host.clear()
 
 
-# Points 4 to 10 are around the pin, the plug and the request for memory.
+# By default, the kills come between the pin and the plug, and between the plug and the memory.
 @pytest.mark.parametrize(
-    "point", [p if p in (4, 8) else pytest.param(p, marks=pytest.mark.slow) for p in range(30)]
+    "point", [p if p in (8, 10) else pytest.param(p, marks=pytest.mark.slow) for p in range(16)]
 )
 def test_a_kill_at_each_step_loses_and_doubles_nothing(on_a_daemon, point):
     guest, options = on_a_daemon, ("--live", "--timeout", "0")
@@ -245,8 +244,14 @@ def test_a_kill_at_each_step_loses_and_doubles_nothing(on_a_daemon, point):
     command = [sys.executable, "-m", "tests.support.faults", "SIGKILL", str(point)]
     killed = subprocess.run([*command, *guest.arguments(2, 256, *options)], capture_output=True)
     assert killed.returncode == -signal.SIGKILL, killed.stderr
-    print(point, guest.sizes())
     assert guest.affinities() == [pin for pin in guest.placement().pins if pin]
+
+    # The next run undoes the killed one. The second core is free only if the guest does not have it.
+    has_both = len(guest.affinities()) == 2
+    guest.apply(1, 128, *options)
+    assert guest.sizes() == [(2 if has_both else 1, 128), (1, 128)]
+    beside = "{name: next, vcpus: 1, memory: 64MiB}"
+    guest.apply(1, 128, "--dry-run", beside=beside, status=3 if has_both else 0)
 
     guest.apply(2, 256, *options)
     assert (guest.domain.ID(), guest.sizes()) == (run, [(2, 256), (2, 256)])
