@@ -6,7 +6,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -14,6 +14,18 @@ Command = Sequence[str | Path]
 
 BASELINE = (sys.executable, "-c", "import click, lxml.etree, jinja2, yaml")
 VMPLACE = (sys.executable, "-c", "from vmplace.cli.main import main; main()")
+# Installed packages have their bytecode, so an editable checkout must get to write its own.
+_ENVIRONMENT = {k: value for k, value in os.environ.items() if k != "PYTHONDONTWRITEBYTECODE"}
+
+
+class Run(NamedTuple):
+    """One run of a command."""
+
+    seconds: float
+    cpu_seconds: float  # which changes little with the load on the machine
+    peak_mb: float  # never below this process's own, so keep that small
+    status: int
+    errors: str
 
 
 class Measure(NamedTuple):
@@ -36,33 +48,32 @@ def measure(command: Command, runs: int = 15, status: int = 0, cwd: Path | None 
 
     A first pair, which is not counted, fills the caches of bytecode and files.
     """
-    # Installed packages have their bytecode, so an editable checkout must get to write its own.
-    env = {name: value for name, value in os.environ.items() if name != "PYTHONDONTWRITEBYTECODE"}
-    pairs = [
-        (_run(BASELINE, 0, cwd, env), _run(command, status, cwd, env)) for _ in range(runs + 1)
-    ]
+    pairs = [(_checked(BASELINE, 0, cwd), _checked(command, status, cwd)) for _ in range(runs + 1)]
     del pairs[0]
     return Measure(
-        statistics.median(ours[0] for _, ours in pairs),
-        statistics.median(base[0] for base, _ in pairs),
-        statistics.median(ours[0] / base[0] for base, ours in pairs),
-        max(ours[1] for _, ours in pairs),
+        statistics.median(ours.seconds for _, ours in pairs),
+        statistics.median(base.seconds for base, _ in pairs),
+        statistics.median(ours.seconds / base.seconds for base, ours in pairs),
+        max(ours.peak_mb for _, ours in pairs),
     )
 
 
-def _run(
-    command: Command, status: int, cwd: Path | None, env: Mapping[str, str]
-) -> tuple[float, float]:
-    """Seconds and peak MB. The peak is never below this process's own, so keep that small."""
+def run_once(command: Command, cwd: Path | None = None) -> Run:
+    """Run a command, whatever its status."""
     with tempfile.TemporaryFile() as errors:
         started = time.perf_counter()
         process = subprocess.Popen(
-            command, cwd=cwd, env=env, stdout=subprocess.DEVNULL, stderr=errors
+            command, cwd=cwd, env=_ENVIRONMENT, stdout=subprocess.DEVNULL, stderr=errors
         )
         _, waited, usage = os.wait4(process.pid, 0)
         seconds = time.perf_counter() - started
         process.returncode = os.waitstatus_to_exitcode(waited)
-        if process.returncode != status:
-            errors.seek(0)
-            sys.exit(f"{command} exited with {process.returncode}:\n{errors.read().decode()}")
-    return seconds, usage.ru_maxrss * 1024 / 1e6
+        errors.seek(0)
+        cpu_seconds, peak_mb = usage.ru_utime + usage.ru_stime, usage.ru_maxrss * 1024 / 1e6
+        return Run(seconds, cpu_seconds, peak_mb, process.returncode, errors.read().decode())
+
+
+def _checked(command: Command, status: int, cwd: Path | None) -> Run:
+    if (done := run_once(command, cwd)).status != status:
+        sys.exit(f"{command} exited with {done.status}:\n{done.errors}")
+    return done

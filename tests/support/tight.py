@@ -58,3 +58,17 @@ def _cut(rng, amount, count):
     return [
         b - a for a, b in pairwise([0, *sorted(rng.sample(range(1, amount), count - 1)), amount])
     ]
+
+
+def overdrawn(plan):
+    """The nodes on which a plan's one-node VMs take more memory than there is, or share a core."""
+    free, owned = free_resources(HostState(plan.host)), set()
+    room = {node: free.room(node) for node in plan.host.node}
+    faulty = set()
+    for at in sorted((vm.placement for vm in plan.vms), key=lambda at: not at.dedicated_cpus):
+        (node,) = plan.host.nodes_of(at.cpus) | at.memory_nodes
+        room[node] -= at.memory_kib + free.per_vm_kib
+        if room[node] < 0 or owned & at.cpus:
+            faulty.add(node)
+        owned |= plan.host.whole_cores(at.dedicated_cpus)
+    return faulty

@@ -11,8 +11,9 @@ class Budget(NamedTuple):
 
     to_place: float = 1  # to find any place for every VM
     to_improve: float = 1  # to find better places
+    partial: bool = True  # if not all the VMs fit, place those that do
 
 
 USUAL = Budget()
-TRIAL = Budget(to_improve=0)  # tells exactly whether a plan would place the VMs
-GLANCE = Budget(0.05, 0)  # may miss a placement that is hard to find
+TRIAL = Budget(1, 0, partial=False)  # tells exactly whether a plan would place the VMs
+GLANCE = Budget(0.05, 0, partial=False)  # may miss a placement that is hard to find

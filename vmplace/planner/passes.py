@@ -112,6 +112,8 @@ class Pass:
             self._place_shared(pack=True)
         if shared is not SharedVms.PACKED:
             self._hold_back_pools()
+            if not self.budget.partial and self._plainly_too_many():
+                return found
             self._allocate([vm for vm in found.left_out if vm.dedicated and vm.vcpus])
         elif not self._pack_both_kinds():
             return found
@@ -171,6 +173,11 @@ class Pass:
                 free.take(vm.name, alloc)
                 self.found.allocations[vm.name] = alloc
                 self.found.proven = False
+
+    def _plainly_too_many(self) -> bool:
+        """Whether a packing shows, without a search, that the VMs with a size cannot all fit."""
+        vms = [vm for vm in self.found.left_out if vm.vcpus]
+        return pack(self.free, vms, self.groups, self.task.spec.vcpus_per_cpu, effort=0).proven
 
     def _pack_both_kinds(self) -> bool:
         """Place the VMs that have a size as one packing has them. False if there is none."""

@@ -17,7 +17,7 @@ from vmplace.planner.task import Task, prepare
 
 Names = frozenset[str]
 
-_TO_COMPARE = Budget(to_improve=0.15)  # for an attempt that may well be thrown away
+_TO_COMPARE = Budget(to_improve=0.1)  # for an attempt that may well be thrown away
 
 
 @dataclass(frozen=True)

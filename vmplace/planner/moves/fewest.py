@@ -66,7 +66,7 @@ def fewest_moves(
     forced, choice = _fewest(movers, must_move, improve)
     attempts, best = replace(movers.attempts, forced=frozenset(forced)), choice.attempt
     if not best.fits:
-        last = attempts.run(movers.adopted, budget=TRIAL) if improve and movers.adopted else best
+        last = attempts.run(movers.adopted) if improve and movers.adopted else best
         return Shortfall(last.task, last.found)
     best = _polished(attempts, beside_memory(attempts, best, choice.gaining.union(leaving)))
     helped = name_list(sorted(choice.helped)) or "the other VMs"
@@ -170,7 +170,7 @@ def _polished(attempts: Attempts, best: Attempt) -> Attempt:
 def _with_room(movers: Movers, forced: Mapping[str, str], improve: bool) -> Choice:
     """The plan in which the `forced` VMs move, and as few others as will do."""
     attempts = replace(movers.attempts, forced=frozenset(forced))
-    start = attempts.run(budget=USUAL)
+    start = attempts.run() if forced else attempts.run(budget=USUAL)  # this may be the plan itself
     stayed = start.found.stayed
     movable = movers.movable & (stayed | attempts.outside)
     if not (start.fits or _can_make_room(movers, attempts, start)):

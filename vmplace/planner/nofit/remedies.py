@@ -240,7 +240,8 @@ def _fewer_vms(task: Task, found: Arrangement) -> str | None:
             for r in task.spec.vms
         )
         rest = trials.without_entries(replace(task, spec=replace(task.spec, vms=tuple(vms))), gone)
-        if rest and not (found := arrange(replace(rest, trial=True, budget=GLANCE))).left_out:
+        brief = GLANCE._replace(partial=True)
+        if rest and not (found := arrange(replace(rest, trial=True, budget=brief))).left_out:
             steps = [_lower_count(task, entry, count) for entry, count in kept.items()]
             return " and ".join([*steps, *([_leave_out(task, gone)] if gone else [])])
         if turn == 0 and (entry_in_the_way := _entry_in_the_way(task)):

@@ -7,7 +7,7 @@ from typing import Any
 
 from vmplace.arithmetic import largest, largest_near
 from vmplace.errors import DoesNotFitError, InputError
-from vmplace.planner.budget import GLANCE
+from vmplace.planner.budget import GLANCE, TRIAL, Budget
 from vmplace.planner.nofit import causes
 from vmplace.planner.stages import arrange
 from vmplace.planner.task import Task, prepare
@@ -54,12 +54,12 @@ def with_spec(task: Task, unlisted: Collection[str] = (), **fields: Any) -> Task
 
 def fits(task: Task | None) -> bool:
     """Whether a brief search finds a place for every VM."""
-    return task is not None and _within_totals(task) and works(replace(task, budget=GLANCE))
+    return _within_totals(task) and works(task, GLANCE)
 
 
-def works(task: Task | None) -> bool:
+def works(task: Task | None, budget: Budget = TRIAL) -> bool:
     """Whether the planner itself places every VM."""
-    return task is not None and not arrange(replace(task, trial=True)).left_out
+    return task is not None and not arrange(replace(task, trial=True, budget=budget)).left_out
 
 
 def _within_totals(task: Task | None) -> bool:

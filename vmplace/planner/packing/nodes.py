@@ -24,7 +24,7 @@ from vmplace.planner.packing.items import (
     total,
 )
 from vmplace.planner.packing.spanning import pack_spanning
-from vmplace.planner.packing.whole import pack_whole
+from vmplace.planner.packing.whole import pack_whole, too_many
 from vmplace.planner.request.resolve import MIN_CELL_KIB, ResolvedVm, node_of
 from vmplace.planner.request.shape import cores_in_all, memory_unit
 
@@ -97,6 +97,8 @@ def _search(
     """The shares of each item, and whether it is proven that there are none."""
     if not holds(total(rooms), total(item.need for item in items)):
         return None, True
+    if not effort:
+        return None, too_many(rooms, [item for item in items if item.most_nodes == 1])
     rigid = tuple(item for item in items if item.most_nodes == 1)
     steps = int(_WHOLE_STEPS * effort) // (1 if len(rigid) == len(items) else 3)
     whole = tuple(Item(item.need, item.nodes) for item in items)

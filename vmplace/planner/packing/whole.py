@@ -32,7 +32,7 @@ class Homes(NamedTuple):
 @lru_cache(maxsize=16)  # a plan asks again, to improve on its first arrangement
 def pack_whole(rooms: tuple[Amount, ...], items: tuple[Item, ...], steps: int) -> Homes:
     """A node for each item, if a search of this many steps finds them."""
-    if _too_many(rooms, items):
+    if too_many(rooms, items):
         return Homes(None, proven=True)
     rng, size = random.Random(0), dict(zip(items, sizes(rooms, items), strict=True))
     nodes = sorted(range(len(rooms)), key=rooms.__getitem__)
@@ -53,9 +53,9 @@ def pack_whole(rooms: tuple[Amount, ...], items: tuple[Item, ...], steps: int) -
     return Homes(None)
 
 
-def _too_many(rooms: Sequence[Amount], items: Sequence[Item]) -> bool:
+def too_many(rooms: Sequence[Amount], items: Sequence[Item]) -> bool:
     """Whether the items need more than there is, or those of some size outnumber its places."""
-    if not holds(total(rooms), total(item.need for item in items)):
+    if items and not holds(total(rooms), total(item.need for item in items)):
         return True
     counts = Counter(item.need for item in items)
     for need in counts:
