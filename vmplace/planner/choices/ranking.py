@@ -1,5 +1,6 @@
 """An arrangement under one choice of devices and of the host's cores, and how good it is."""
 
+from dataclasses import replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -7,7 +8,9 @@ from vmplace.planner.solver import cost
 from vmplace.planner.stages import Arranged, arrange
 from vmplace.planner.task import Task
 
-_STEPS = 50_000  # of the solver, for all choices together; one hard list takes about 15,000
+_SOLVER_STEPS = 36_000  # that use up the whole effort; one hard list takes about 18,000
+_LEAST_SHARE = 0.2  # of the usual search for better places
+_STEPS = 50_000  # for all choices together
 _STEPS_WITH_DEVICES = 200_000  # as each choice of the host's cores then has many of devices
 _STEPS_TO_SET_UP = 40  # for each VM and each node of an arrangement
 _STEPS_TO_GIVE_UP = 3000  # what a packing that finds nothing counts as
@@ -49,11 +52,13 @@ class Effort:
 
     def __init__(self, task: Task) -> None:
         with_devices = any(vm.request.devices.queries for vm in task.vms)
-        self.left = _STEPS_WITH_DEVICES if with_devices else _STEPS
+        self.left = self.total = _STEPS_WITH_DEVICES if with_devices else _STEPS
 
     def arrange(self, task: Task) -> Ranked:
-        """The result of a task, whatever is left."""
-        found = arrange(task)
-        self.left -= found.steps + _STEPS_TO_SET_UP * (len(found.vms) + len(task.free.plain))
+        """The result of a task, whatever is left. In the second half, searches get shorter."""
+        share = min(max(2 * self.left / self.total, _LEAST_SHARE), 1)
+        found = arrange(replace(task, budget=task.budget._replace(to_improve=share)))
+        self.left -= found.steps * self.total // _SOLVER_STEPS
+        self.left -= _STEPS_TO_SET_UP * (len(found.vms) + len(task.free.plain))
         self.left -= _STEPS_TO_GIVE_UP if found.left_out and not found.proven else 0
         return Ranked(task, found)

@@ -31,7 +31,7 @@ from vmplace.planner.request.expand import may_name
 from vmplace.planner.task import prepare
 
 _MOST_RIVALS = 8  # where conflicts involve more VMs, only one smallest cover of them is tried
-_TO_POLISH = Budget(to_improve=0.5)
+_TO_POLISH = Budget(to_improve=0.25)
 
 
 def fewest_moves(

@@ -80,7 +80,7 @@ def _leaves_room(free: FreeResources, vms: Sequence[ResolvedVm], packing: Packin
 
 def _pack(counts: "_Counts", effort: float) -> Packing:
     vms = counts.vms
-    items = tuple(map(counts.item, vms))
+    items = counts.items()
     if sum(item.need[KIB] for item in items) > counts.free.total_room(counts.nodes, counts.pages):
         return Packing({}, proven=True)
     rooms = counts.rooms(items)
@@ -167,7 +167,17 @@ class _Counts:
                     wider[node] = (*room[:CORES], min(room[CORES], most), *room[CORES + 1 :])
         return tuple(wider)
 
-    def item(self, vm: ResolvedVm) -> Item:
+    def items(self) -> tuple[Item, ...]:
+        """An item for each VM. Those of like VMs are worked out once."""
+        known: dict[object, Item] = {}
+        items = []
+        for vm in self.vms:
+            rules = tuple(vm.name in group.vms for group in self.groups)
+            key = vm.likeness, vm.load, rules, vm.request.current and vm.name
+            items.append(known.get(key) or known.setdefault(key, self._item(vm)))
+        return tuple(items)
+
+    def _item(self, vm: ResolvedVm) -> Item:
         """What a VM needs at least."""
         free, page = self.free, memory_unit(vm.pages[-1], vm.least_local_kib)
         kib = vm.least_local_kib + free.per_vm_kib
