@@ -90,6 +90,13 @@ def booted(domain, folder, cpus):
     return wait_until_it_has(folder, lambda online, _: online == cpus)
 
 
+def wait_for_agent(domain, seconds=30):
+    deadline = time.monotonic() + seconds
+    while "state='connected'" not in domain.XMLDesc():
+        assert time.monotonic() < deadline, "the guest agent has not started"
+        time.sleep(0.2)
+
+
 def wait_until_it_has(folder, wanted, seconds=120):
     """The guest's last report, once `wanted(cpus, kib)` holds of it."""
     deadline = time.monotonic() + seconds

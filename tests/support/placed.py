@@ -19,7 +19,7 @@ def observed(host, name):
         # A thread may end meanwhile.
         grep -sh -e ^Name -e ^Cpus_allowed_list task/*/status || true
         echo ===
-        grep ' huge ' numa_maps || true""").stdout.partition("===")
+        grep ' huge .*kernelpagesize' numa_maps || true""").stdout.partition("===")
     named = re.findall(r"Name:\t(.*)\nCpus_allowed_list:\t(.*)", threads)
     mappings = [_mapping(line) for line in maps.strip().splitlines()]
     return [(thread, parse_ids(cpus)) for thread, cpus in named], mappings

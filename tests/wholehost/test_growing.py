@@ -23,8 +23,8 @@ PID = "cat /run/libvirt/qemu/db.pid"
 
 
 def last_report(host, until):
-    wait = f"until tail -n1 console | awk '{until} {{ok=1}} END {{exit !ok}}'; do sleep 1; done"
-    host.write("wait", wait)
+    holds = f"grep ^has console | tail -n1 | awk '{until} {{ok=1}} END {{exit !ok}}'"
+    host.write("wait", f"until {holds}; do sleep 1; done")
     console = host.run("timeout 400 sh wait || true; cat console").stdout
     assert reports(console), console
     return reports(console)[-1]

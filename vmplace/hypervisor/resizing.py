@@ -60,7 +60,9 @@ class Resize:
     after: Size
     seconds: int  # how long to wait for the guest
     taken: Size | None = None  # the outcome: what the guest has
-    online: int | None = None  # the outcome: the vCPUs that it uses, if it has an agent to ask
+    online: int | None = (
+        None  # the outcome: the vCPUs that it uses, if it got more and has an agent
+    )
 
     def do(self, connection: Connection) -> "Resize":
         """Plug and unplug, unless someone else has since the guest was read, and wait for it."""
@@ -132,7 +134,8 @@ class Resize:
             if (guest := self._guest(connection)) is None:
                 message = f'"{self.name}" stopped while it was being resized'
                 raise StaleError(message, "run the command again").about(self.name)
-            taken, online = _size(guest, "current"), _online_vcpus(domain)
+            taken = _size(guest, "current")
+            online = _online_vcpus(domain) if wanted.vcpus - self.before.vcpus else None
             if not any(_unmet(taken, wanted, online)) or time.monotonic() >= deadline:
                 return replace(self, taken=taken, online=online)
             time.sleep(_POLL_SECONDS)

@@ -160,7 +160,8 @@ def _abandon(connection: Connection, entry: JournalFile, journal: Journal) -> st
         withdraw_run(connection)
     with suppress(OSError):
         entry.path.unlink()
-    return "; ".join(["What had been done was undone", *notices]) + "."
+    undone = "What had been done was undone" + " as far as it could be" * bool(notices)
+    return "; ".join([undone, *notices]) + "."
 
 
 def accept(connection: Connection, entry: JournalFile) -> None:

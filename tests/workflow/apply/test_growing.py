@@ -13,7 +13,7 @@ import pytest
 from tests.domain.helpers import build
 from tests.support.daemons import daemons
 from tests.support.faults import around_libvirt, failing_at, failure
-from tests.support.growing import booted, wait_until_it_has, write_base
+from tests.support.growing import booted, wait_for_agent, wait_until_it_has, write_base
 from tests.support.hosts import make_host
 from tests.support.said import Code
 from tests.support.tools import need
@@ -172,18 +172,22 @@ def test_a_shared_guest_grows_within_its_pool(vmplace, embed, tmp_path):
 
 @pytest.mark.slow
 def test_a_linux_guest_with_two_cells_grows_in_both(embed, tmp_path):
-    """The plan is for a larger host, so the guest runs without the host's side of it."""
+    """The plan is for a larger host, so the guest runs without the host's side of it.
+
+    With up to 8 possible vCPUs, Linux addresses them in a way that fails under TCG if ids skip.
+    """
     write_base(tmp_path)
     host = make_host(sockets=1, nodes=2, l3=1, cores=3, threads=1)
-    asked = {"hypervisor": "qemu", "page_kib": 0, "max_vcpus": 6, "max_memory_kib": 768 * MIB}
+    asked = {"hypervisor": "qemu", "page_kib": 0, "max_vcpus": 10, "max_memory_kib": 768 * MIB}
     base = parse_domain((tmp_path / "base.xml").read_bytes(), "base.xml")
     root, at = build(host, base_xml=base, vcpus=4, memory_kib=256 * MIB, **asked)
-    assert at.spare_vcpus == {2, 5}
+    assert at.spare_vcpus == {2, 3, 4, 7, 8, 9}
     remove(root.xpath("cputune | numatune"))
     boot, _, kib = booted(embed.raw.defineXMLFlags(to_text(root), 1), tmp_path, "0-3")
+    wait_for_agent(embed.raw.lookupByName("vm"))
     [guest] = list_guests(embed)
     cells = tuple(cell.with_plugged(0, 128 * MIB) for cell in at.cells)
-    wanted = replace(guest.placement(), cells=cells, disabled=frozenset())
+    wanted = replace(guest.placement(), cells=cells, disabled=frozenset({3, 4, 8, 9}))
     done = plan_resize(embed, guest, wanted, 120, memory=True).do(embed)
     assert (done.taken, done.online) == (done.after, 6)
     assert wait_until_it_has(tmp_path, lambda *has: has == ("0-5", kib + 256 * MIB))[0] == boot
@@ -246,7 +250,7 @@ def test_a_kill_at_each_step_loses_and_doubles_nothing(on_a_daemon, point):
     assert killed.returncode == -signal.SIGKILL, killed.stderr
     assert guest.affinities() == [pin for pin in guest.placement().pins if pin]
 
-    # The next run undoes the killed one. The second core is free only if the guest does not have it.
+    # The next run undoes the killed one. The second core is free only if the guest lacks it.
     has_both = len(guest.affinities()) == 2
     guest.apply(1, 128, *options)
     assert guest.sizes() == [(2 if has_both else 1, 128), (1, 128)]

@@ -6,12 +6,20 @@ import random
 import pytest
 
 from tests.support.papersite import EPYC, SMALL, Site
-from tests.support.said import Code
+from tests.support.said import Code, raising
+from vmplace import load_spec
 from vmplace.domain.read import parse_domain, read_domain
-from vmplace.model.diff import Aspect, When, diff
+from vmplace.domain.write import place_domain
+from vmplace.hypervisor.inventory import Guest
+from vmplace.inventory.domains import from_guest
+from vmplace.inventory.state import inventory_of
+from vmplace.model.diff import Aspect, When, diff, domain_diff
 from vmplace.model.state import HostState
 from vmplace.units import GIB
+from vmplace.workflow.apply.handover import Handover
+from vmplace.workflow.apply.targets import Target
 from vmplace.workflow.migrate.arrival import placed_as, plan_alone, request_for
+from vmplace.workflow.plan.neighbours import may_make_way, try_among
 
 ROOM = "max_vcpus: 12, max_memory: 24GiB"
 MANAGED = "<metadata><o:vm xmlns:o='http://ovirt.org/vm/1.0'/></metadata>"
@@ -255,3 +263,44 @@ def test_any_size_is_planned_once_and_passes_the_audit_as_it_would_without_headr
         before = site.texts()
         site.plan(db(*size, room))
         assert site.texts() == before and faults(site) <= usual | {"llc-straddle"}
+
+
+def running(site):
+    """The site's domains as guests that run as they are defined."""
+    guests = (
+        Guest(name, name, text.encode(), text.encode(), True, False, True, False, None)
+        for name, text in site.texts().items()
+    )
+    return {guest.name: from_guest(guest) for guest in guests}
+
+
+def plan_beside(found, site, spec, move_others=False):
+    inventory = inventory_of(EPYC, found.values())
+    wanted = load_spec(site.write("spec.yaml", SMALL + spec))
+    return try_among(inventory, wanted, may_make_way(inventory, move_others))
+
+
+def test_memory_that_a_guest_is_asked_for_goes_to_no_other_vm_of_the_plan(site):
+    room, new = f"{ROOM}, nodes: 1", ", {name: new, memory: 16GiB, nodes: 1}"
+    site.plan(db(4, 4, room))
+    site.plan(db(4, 20, room))
+    assert plan_beside(running(site), site, db(4, 4, room, new)).left_out == ["new"]
+    site.plan(db(4, 4, room))
+    assert len(plan_beside(running(site), site, db(4, 4, room, new)).vms) == 2
+
+
+def test_a_guest_does_not_grow_into_memory_that_another_leaves_only_at_its_restart(site):
+    site.plan(db(room=f"{ROOM}, nodes: 1"))
+    site.intrude("other", [14, 78])
+    site.file("other").write_text(site.texts()["other"].replace(">8</memory>", ">20</memory>"))
+    found = running(site)
+    plan = plan_beside(found, site, db(4, 20, f"{ROOM}, nodes: 1"), move_others=True)
+    targets = []
+    for vm in plan.vms:
+        root = place_domain(found[vm.name].root, vm, plan)
+        domain = read_domain(root, vm.name)
+        lacks = domain_diff(found[vm.name].existing.live, domain)
+        targets.append(Target(vm, root, domain, found[vm.name], lacks))
+    state = inventory_of(EPYC, found.values()).state
+    with raising(Code("in-use", "db", "other")):
+        list(Handover(state, plan, targets, (), live=True).check_memory([]))
