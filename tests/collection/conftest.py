@@ -1,12 +1,6 @@
-import json
-import os
-import subprocess
-import sys
-
 import pytest
 
-from tests.support.emulation import CHECKOUT
-from tests.support.playbooks import BIN, PROGRAM, tool
+from tests.support.playbooks import BIN, PROGRAM, module_runner
 
 # Stand-ins for the programs that would change this machine. Each call is logged, and fails if
 # there is a file NAME.fails.
@@ -27,23 +21,4 @@ def root(tmp_path, monkeypatch):
 
 @pytest.fixture
 def module(tmp_path):
-    """Run one module as Ansible does on a managed host, and give its result."""
-    tool("ansible")
-
-    def run(name, *, check=False, failed=False, **parameters):
-        modes = {"check_mode": check, "diff": True, "remote_tmp": str(tmp_path / "remote")}
-        parameters |= {f"_ansible_{key}": value for key, value in modes.items()}
-        parameters.setdefault("executable", str(BIN / "vmplace"))
-        done = subprocess.run(
-            [sys.executable, "-m", f"ansible_collections.vmplace.host.plugins.modules.{name}"],
-            input=json.dumps({"ANSIBLE_MODULE_ARGS": parameters}),
-            env=os.environ | {"PYTHONPATH": str(CHECKOUT)},
-            capture_output=True,
-            text=True,
-        )
-        assert done.stdout, done.stderr
-        result = json.loads(done.stdout)
-        assert result.get("failed", False) == failed, result
-        return result
-
-    return run
+    return module_runner(tmp_path)

@@ -109,7 +109,7 @@ def test_each_module_takes_just_the_options_that_it_documents(controller, module
     docs = json.loads(controller.run("ansible-doc", "-j", *(f"vmplace.host.{n}" for n in names)))
     for name in names:
         options = docs[f"vmplace.host.{name}"]["doc"]["options"]
-        spec = {"spec": "x"} if "spec" in options else {}
+        spec = {key: "x" for key, about in options.items() if key == "spec" or "required" in about}
         taken = module(name, **spec, executable="/no/vmplace", failed=True)["invocation"]
         documented = {key: option.get("default") for key, option in options.items()}
         assert taken["module_args"] == documented | spec | {"executable": "/no/vmplace"}

@@ -1,5 +1,6 @@
 """Ansible and promtool as scripts/setup installs them, kept from the user's own settings."""
 
+import json
 import os
 import re
 import subprocess
@@ -61,6 +62,29 @@ class Controller:
         finally:
             process.kill()
         return log.read_text()
+
+
+def module_runner(folder):
+    """A function that runs one module as Ansible does on a managed host, and gives its result."""
+    tool("ansible")
+
+    def run(name, /, *, check=False, failed=False, **parameters):
+        modes = {"check_mode": check, "diff": True, "remote_tmp": str(folder / "remote")}
+        parameters |= {f"_ansible_{key}": value for key, value in modes.items()}
+        parameters.setdefault("executable", str(BIN / "vmplace"))
+        done = subprocess.run(
+            [sys.executable, "-m", f"ansible_collections.vmplace.host.plugins.modules.{name}"],
+            input=json.dumps({"ANSIBLE_MODULE_ARGS": parameters}),
+            env=os.environ | {"PYTHONPATH": str(CHECKOUT)},
+            capture_output=True,
+            text=True,
+        )
+        assert done.stdout, done.stderr
+        result = json.loads(done.stdout)
+        assert result.get("failed", False) == failed, result
+        return result
+
+    return run
 
 
 def changed_tasks(output):

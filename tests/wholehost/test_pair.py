@@ -9,7 +9,8 @@ from contextlib import contextmanager
 import pytest
 
 from tests.support.emulation import CHECKOUT
-from tests.support.fenced import check_fenced
+from tests.support.fenced import check_fenced, pinned_cpus
+from tests.support.maintenance import roll
 from tests.support.placed import check_guest, planned
 from tests.support.wholehost.machine import boot_second
 from tests.support.wholehost.operator import RESET, domains, faults
@@ -24,6 +25,17 @@ vms:
   - {name: db, hugepages: 2M, nodes: 0}
   - {name: web, cpus: shared}
   - {name: cold, hugepages: 2M, nodes: 1}
+"""
+# One host has a "web" on each node, so those must make way for a dedicated guest that arrives.
+MIXED = """
+defaults: {vcpus: 2, memory: 64MiB}
+vms:
+  - {name: db, count: 2}
+  - {name: web, count: 3, cpus: shared}
+apart:
+  - {vms: [db], by: host, prefer: true}
+  - {vms: [web], by: host, at_most: 2, prefer: true}
+  - {vms: [web], by: node, prefer: true}
 """
 # It owns both of the cores that node 0 has for VMs.
 THEIRS = """<domain type='kvm'>
@@ -172,7 +184,7 @@ def test_a_stopped_domain_goes_to_no_host_that_cannot_give_it_its_tsc(pair):
     assert (domains(one), domains(two)) == (["theirs"], [])
 
 
-def test_a_guest_migrates_and_returns_and_its_host_is_drained(pair, tmp_path):
+def test_a_guest_migrates_and_returns(pair, tmp_path):
     one, two = pair
     (tmp_path / "spec.yaml").write_text(SPEC)
     from_here("apply", tmp_path / "spec.yaml", "-c", one.uri, "--allocate-hugepages", "--yes")
@@ -203,18 +215,33 @@ def test_a_guest_migrates_and_returns_and_its_host_is_drained(pair, tmp_path):
     )
     check_arrived(one, two.run(back, seconds=1500).stdout)
     assert domains(two) == ["theirs"]
-
-    # Beside "theirs", the host has two cores for VMs, and the three guests need three.
     assert two.run(theirs).stdout == before
-    two.run("virsh 'destroy theirs; undefine theirs'")
+
+
+def test_a_playbook_drains_and_refills_each_host_in_turn(pair, tmp_path):
     hosts = [{"name": host.name, "connect": host.uri} for host in pair]
-    (tmp_path / "fleet.yaml").write_text(json.dumps({"hosts": hosts, "timeout": 600}))
-    fleet = ["--fleet", tmp_path / "fleet.yaml"]
-    check_arrived(two, from_here("drain", "host1", *fleet, "--allocate-hugepages", "--yes"))
-    assert domains(one) == []
-    assert domains(two) == ["cold", "db", "web"]
-    assert domains(two, "--state-running") == ["db", "web"]
-    check_audit(two)
+    fleet, spec = tmp_path / "fleet.yaml", tmp_path / "spec.yaml"
+    fleet.write_text(json.dumps({"hosts": hosts, "timeout": 600}))
+    spec.write_text(MIXED)
+    from_here("apply", spec, "--fleet", fleet, "--allocate-hugepages", "--start", "--yes")
+    homes = {host.name: domains(host, "--state-running") for host in pair}
+    assert all({name[:2] for name in names} == {"db", "we"} for names in homes.values())
+
+    def owned():
+        return {n: pinned_cpus(host, n) for host in pair for n in homes[host.name] if "db" in n}
+
+    before = owned()
+    steps = roll(tmp_path, {host.name: host.uri for host in pair}, fleet=fleet, spec=spec)
+    for name, (drained, refilled) in steps.items():
+        assert sorted(move["vm"] for move in drained["moves"]) == homes[name]
+        assert sorted(move["vm"] for move in refilled["moves"]) == homes[name]
+    assert any(drained["made_way"] for drained, _ in steps.values())
+    assert owned() == before
+    for host in pair:
+        assert domains(host) == homes[host.name]
+        states = "; ".join(f"domstate --reason {name}" for name in homes[host.name])
+        assert set(host.run(f"virsh -q '{states}'").stdout.split()) == {"running", "(migrated)"}
+        check_audit(host)
 
 
 @pytest.mark.slow

@@ -1,4 +1,4 @@
 ---
 requires_ansible: ">=2.17.0"
 action_groups:
-  vmplace: [apply, audit, config, enforce, probe_facts]
+  vmplace: [apply, audit, config, drain, enforce, migrate, probe_facts, undrain]

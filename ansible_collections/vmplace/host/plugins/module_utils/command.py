@@ -36,7 +36,7 @@ class Command:
         self.words = [name, "--format=json"]
         self.stdin = None
         self.sources = {}  # the parameter behind each path that the user did not choose
-        self.option("--connect", module.params["uri"])
+        self.option("--connect", module.params.get("uri"))
 
     def option(self, flag, *values):
         """Give an option once for each value that is not None."""
@@ -69,8 +69,11 @@ class Command:
         self.sources[_STDIN] = "spec_content"
         self.words.append(_STDIN)
 
-    def run(self):
-        """The command's JSON document. If the command fails, so does the module."""
+    def run(self, kept_on_failure=()):
+        """The command's JSON document. If the command fails, so does the module.
+
+        `kept_on_failure` names the keys of the document that the module then returns all the same.
+        """
         module = self.module
         program = module.get_bin_path(module.params["executable"], opt_dirs=["/usr/local/bin"])
         if program is None:
@@ -93,7 +96,7 @@ class Command:
         except ValueError:
             document = {}
         if status not in (0, 1) or not document:  # 1 stands for findings, or for drift
-            self._fail(status, stderr, document)
+            self._fail(status, stderr, document, kept_on_failure)
         if document.pop("version") > _VERSION:
             module.fail_json(
                 msg="this host's vmplace prints a newer format than the collection reads",
@@ -103,7 +106,7 @@ class Command:
         del document["format"]
         return document
 
-    def _fail(self, status, stderr, document):
+    def _fail(self, status, stderr, document, kept):
         said = re.search(r"^error: (.*)\nhint: (.*)", stderr, re.M | re.S)
         if said:
             details = {"msg": said[1], "hint": said[2].strip()}
@@ -111,4 +114,5 @@ class Command:
             details = {"msg": f"vmplace ended with status {status}", "stderr": stderr}
         error = document.get("error") or {}
         details.update({key: error[key] for key in ("code", "subjects") if key in error})
+        details.update({key: document[key] for key in kept if key in document})
         self.module.fail_json(rc=status, changed=document.get("changed", False), **details)
