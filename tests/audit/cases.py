@@ -879,8 +879,8 @@ def fleet_of(*hosts):
     return Fleet(tuple(FleetHost(n, scene(*v).state) for n, v in zip(names, hosts, strict=False)))
 
 
-def kept_apart(name, pins):
-    rule = "<v:apart by='host'><v:vm name='a'/><v:vm name='b'/></v:apart>"
+def kept_apart(name, pins, how="by='host'"):
+    rule = f"<v:apart {how}><v:vm name='a'/><v:vm name='b'/></v:apart>"
     entry = f"<v:placement xmlns:v='urn:vmplace:domain' version='1'>{rule}</v:placement>"
     return xml(name, pins, extra=f"<metadata>{entry}</metadata>")
 
@@ -898,6 +898,23 @@ rule = "fleet-rule-broken"
 PAIR = kept_apart("a", cores(1, 2)), kept_apart("b", cores(3, 4))
 fires(rule, "a, b are to be apart by host", *PAIR, fleet=fleet_of(PAIR))
 spares(rule, "VMs that are apart", PAIR[0], fleet=fleet_of(PAIR[:1], PAIR[1:]))
+
+
+def pair_with(how):
+    return kept_apart("a", cores(1, 2), how), kept_apart("b", cores(3, 4), how)
+
+
+ROOMY, BENT = pair_with("by='host' at_most='2'"), pair_with("by='host' prefer='yes'")
+spares(rule, "as many as at_most allows", *ROOMY, fleet=fleet_of(ROOMY))
+spares(rule, "a preferred rule", *BENT, fleet=fleet_of(BENT))
+
+rule = "preference-bent"
+fires(rule, "a, b are to be apart by host", *BENT, fleet=fleet_of(BENT))
+fires(rule, "a, b are to be apart by host", *BENT)
+fires(rule, "share node 0", *pair_with("by='node' prefer='yes'"))
+spares(rule, "VMs that are apart", BENT[0], fleet=fleet_of(BENT[:1], BENT[1:]))
+spares(rule, "as many as at_most allows", *pair_with("by='node' at_most='2' prefer='yes'"))
+spares(rule, "a rule that must hold", *PAIR, fleet=fleet_of(PAIR))
 
 PLACED = """<metadata>
   <v:placement xmlns:v='urn:vmplace:domain' version='1' policy='dedicated'/></metadata>"""

@@ -23,11 +23,6 @@ def grade(core: Core) -> Grade:
     return core.kind, len(core.cpus)
 
 
-def clash(group: Group, units: set[int], others: set[int]) -> bool:
-    """Whether a VM on these nodes or sockets breaks a group whose other VMs are on `others`."""
-    return bool(units & others) if group.rule == "apart" else len(units | others) > 1
-
-
 class NodeAllocation(NamedTuple):
     """What a VM has on one node. A shared VM's parts have no cores."""
 
@@ -121,7 +116,9 @@ class FreeResources:
         self.used_l3: set[int] = set()  # the L3 groups in which some VM has a thread
         self.l3_owners: dict[int, str] = {}  # the VM with `own_l3` that has each group
         self.load: dict[tuple[int, CoreKind], float] = defaultdict(float)  # of shared vCPUs
-        self.homes: dict[str, set[tuple[int, int]]] = {}  # each VM's (socket, node) pairs
+        self.homes: dict[
+            str, Collection[Core]
+        ] = {}  # for each VM, a core of each place that it is in
         self.used: Counter[tuple[int, int]] = Counter()  # KiB, by node and page size
         self.idle = {
             (node.id, pool.page_kib): pool.total * pool.page_kib
@@ -325,16 +322,17 @@ class FreeResources:
 
     def note_home(self, name: str, cores: Iterable[Core]) -> None:
         """Note where a VM runs, for the rules that keep VMs apart or together."""
-        self.homes[name] = {(core.socket, core.node) for core in cores if core.node is not None}
+        self.homes[name] = tuple({(c.socket, c.node, c.l3): c for c in cores}.values())
+
+    def use_of(self, group: Group, without: str = "") -> Counter[int]:
+        """How many VMs of a group, other than `without`, are known to be in each of its units."""
+        homes = (self.homes.get(name, ()) for name in group.vms if name != without)
+        return Counter(unit for cores in homes for unit in group.units(cores))
 
     def admits(self, groups: Iterable[Group], name: str, cores: Collection[Core]) -> bool:
         """Whether its groups let a VM run on these cores, given the VMs whose homes are noted."""
-        for group in (group for group in groups if name in group.vms):
-            units = {getattr(core, group.level) for core in cores}
-            homes = (home for vm in group.vms if vm != name for home in self.homes.get(vm, ()))
-            if clash(group, units, {home[group.level == "node"] for home in homes}):
-                return False
-        return True
+        own = (group for group in groups if name in group.vms)
+        return not any(g.forbids(g.units(cores), self.use_of(g, without=name)) for g in own)
 
     def add_load(self, cores: Collection[Core], load: float) -> None:
         """Count the vCPUs of a VM that floats on these cores."""

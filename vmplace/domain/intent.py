@@ -9,7 +9,7 @@ from vmplace.domain.edit import add, remove
 from vmplace.domain.fields import ids, malformed
 from vmplace.host.model import CoreKind, Pages
 from vmplace.idset import EMPTY
-from vmplace.limits import MAX_CPUS, MAX_NODES, MAX_SIZE_KIB
+from vmplace.limits import MAX_CPUS, MAX_FLEET_VMS, MAX_NODES, MAX_SIZE_KIB
 from vmplace.model.constraints import Constraints, Group, Membership
 from vmplace.model.policy import PolicyRecord
 from vmplace.model.request import Reserve, SetAside
@@ -28,6 +28,7 @@ _CONSTRAINTS = Attributes(
     share_devices=flag(),
     per_l3=flag(),
 )
+_GROUP = Attributes(Group, at_most=whole(1, MAX_FLEET_VMS), prefer=flag())
 _RESERVE = Attributes(
     Reserve,
     cpus=IDS._replace(read=lambda e, name: ids(e, name) if e.get(name) else EMPTY),
@@ -57,7 +58,8 @@ def _memberships(entry: Element) -> Iterator[Membership]:
         level = _line(element, "by") if "by" in element.attrib else "node"
         vms = {_line(vm, "name"): vm.get("other") for vm in element.iterchildren(f"{NS}vm")}
         others = (name for name in sorted(vms) if vms[name] == "yes")
-        yield Membership(Group(rule, level, tuple(sorted(vms))), tuple(others))
+        group = _GROUP.read(element, rule=rule, level=level, vms=tuple(sorted(vms)))
+        yield Membership(group, tuple(others))
 
 
 def read_policy_record(entry: Element) -> PolicyRecord | None:
@@ -93,6 +95,7 @@ def set_intent(entry: Element, constraints: Constraints, host: PolicyRecord | No
         add(entry, f"{NS}near", device=device)
     for membership in constraints.memberships:
         element = add(entry, NS + membership.group.rule, by=membership.group.level)
+        _GROUP.write(element, membership.group)
         for name in membership.group.vms:
             add(element, f"{NS}vm", name=name, other="yes" if name in membership.others else None)
     if host is not None:

@@ -5,7 +5,7 @@
 3. The planner is asked for any VM that is still left, as it knows ways that counts do not show.
 """
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, lru_cache, partial
 
@@ -14,14 +14,16 @@ from vmplace.capacity.stopped import IGNORE_STOPPED, held_while_stopped
 from vmplace.errors import DoesNotFitError, InputError, VmplaceError
 from vmplace.fleet.packing import Packing, Shape
 from vmplace.fleet.refusal import proof, why_left_out
-from vmplace.fleet.requests import sort_requests
+from vmplace.fleet.requests import Requests, sort_requests
 from vmplace.fleet.room import HostRoom, Need
 from vmplace.fleet.rules import Rule, on_one_host
 from vmplace.idset import IdSet
 from vmplace.limits import MAX_HOSTS
+from vmplace.model.constraints import Group
 from vmplace.model.fleet import Fleet, FleetHost, breaches_of
 from vmplace.model.plan import Plan
 from vmplace.model.request import Spec, VmRequest
+from vmplace.model.spreading import bent_as_needed
 from vmplace.model.state import HostState
 from vmplace.notice import Notice
 from vmplace.phrases import some_names
@@ -88,7 +90,29 @@ def choose_hosts(
     A VM stays on the host that has a domain of its name. Those in `moving` go to another.
     `move_others` says that `planner` may move any domain within its host.
     """
-    return _Chooser(fleet, spec, moving, veto, planner, move_others).run()
+    requests = sort_requests(fleet, spec, moving)
+
+    @cache
+    def under(*kept: Group) -> Choice:
+        return _Chooser(fleet, spec, requests, kept, veto, planner, move_others).run()
+
+    def attempt(kept: Sequence[Group]) -> tuple[Choice, Collection[str]]:
+        choice = under(*kept)
+        if choice.left_out and under().left_out:  # so no preferred rule is the cause
+            return under(), ()
+        return choice, choice.left_out
+
+    arriving = {vm.name for vm in requests.arriving}
+    preferred = [g for g in requests.groups if g.prefer and not arriving.isdisjoint(g.vms)]
+    choice = bent_as_needed(preferred, attempt)
+    return replace(choice, notices=(*choice.notices, *_breaches(fleet, requests, choice)))
+
+
+def _breaches(fleet: Fleet, requests: Requests, choice: Choice) -> Iterator[Notice]:
+    """A notice for each rule that does not hold once the VMs are on their hosts."""
+    homes = {**fleet.homes, **{vm: [fleet.by_name[host]] for vm, host in choice.host_of.items()}}
+    for group in requests.groups:
+        yield from (breach.as_notice() for breach in breaches_of(group, homes))
 
 
 def room_of(state: HostState, spec: Spec) -> HostRoom:
@@ -110,23 +134,24 @@ class _Chooser:
         self,
         fleet: Fleet,
         spec: Spec,
-        moving: Collection[str],
+        requests: Requests,
+        kept: Sequence[Group],
         veto: Veto | None,
         planner: Planner,
         move_others: bool,
     ) -> None:
+        """`kept` has the preferred rules that are to bind the choice, perhaps in a looser form."""
         self.fleet, self.hosts, self.veto, self.planner = fleet, fleet.hosts, veto, planner
-        self.requests = requests = sort_requests(fleet, spec, moving)
+        self.requests = requests
         self.settings = replace(spec, vms=(), groups=())
-        self.groups = [*requests.stated, *requests.recorded]
-        self.inner_groups = [group for group in self.groups if not group.across_hosts]
+        self.inner_groups = [group for group in requests.groups if not group.across_hosts]
         self.notices: list[Notice] = []
         self.rooms = [self._room(host, move_others) for host in self.hosts]
         self.vms = self._with_policies(requests.arriving)
         self.obstacles: dict[Shape, dict[str, str]] = {}  # why it cannot go to a host, by name
         self.plans: dict[int, tuple[list[int], Plan]] = {}  # with the VMs that it was made for
         self.all_refusals_proven = True
-        self.rules = self._rules(moving)
+        self.rules = self._rules(kept)
         cores = sum(sum(room.cores) + sum(room.pool_cores) for room in self.rooms)
         self.scale = 1 / max(cores, 1), 1 / max(sum(sum(room.kib) for room in self.rooms), 1)
         self.packing = Packing(self.rooms, self._shapes(), self.rules, self.scale)
@@ -156,20 +181,14 @@ class _Chooser:
             return [replace(vm, cpus=vm.cpus or "shared") for vm in vms]
         return [vm if vm.cpus else replace(vm, cpus="dedicated") for vm in vms]
 
-    def _rules(self, moving: Collection[str]) -> list[list[Rule]]:
+    def _rules(self, kept: Sequence[Group]) -> list[list[Rule]]:
         """The rules of each VM to place, with the domains that stay where they are counted."""
         index = {host.name: i for i, host in enumerate(self.hosts)}
-        homes = {name: hosts for name, hosts in self.fleet.homes.items() if name not in moving}
         rules: dict[str, list[Rule]] = {vm.name: [] for vm in self.vms}
-        for number, group in enumerate(self.groups):
-            for *_, text in breaches_of(group, homes):
-                if number < len(self.requests.stated):
-                    hint = (
-                        "a plan moves no VM between hosts: use `vmplace migrate`, or drop the rule"
-                    )
-                    raise DoesNotFitError(f"{text} (no placement exists)", hint)
-                self.notices.append(Notice("rule-broken", text, *group.vms))
-            rule = Rule(group, self.hosts)
+        homes = {name: hosts for name, hosts in self.fleet.homes.items() if name not in rules}
+        groups = dict.fromkeys(self.requests.groups)
+        for group in (*(group for group in groups if not group.prefer), *kept):
+            rule = Rule(group, self.hosts, bent=group not in groups)
             for name in group.vms:
                 for host in homes.get(name, ()):
                     rule.count(index[host.name], 1)

@@ -185,12 +185,22 @@ class Packing:
         while offers and not self.admits(vm, offers[0][1]):
             passed.append(heapq.heappop(offers))
         if placed := bool(offers):
-            _, host, parts = heapq.heappop(offers)
+            _, host, parts = self._pop_best(vm, offers)
             self.put(vm, host, parts)
             passed += self._offers(self.shapes[vm], [host], uneven)
         for offer in passed:
             heapq.heappush(offers, offer)
         return placed
+
+    def _pop_best(self, vm: int, offers: list[_Offer]) -> _Offer:
+        """Take the first of those offers in a heap that bend preferred rules the least."""
+        if not (bent := [rule for rule in self.rules[vm] if rule.bent]):
+            return heapq.heappop(offers)
+        admitted = (offer for offer in offers if self.admits(vm, offer[1]))
+        best = min(admitted, key=lambda offer: (sum(r.there(offer[1]) for r in bent), offer))
+        offers.remove(best)
+        heapq.heapify(offers)
+        return best
 
     def _place_mates(self, vm: int, mates: Iterable[int], uneven: bool) -> None:
         """Those that must be with a VM follow at once, before others take the room."""

@@ -70,9 +70,10 @@ def _broken(packing: Packing, able: Mapping[Shape, Mapping[int, Need]]) -> Itera
         if rule.apart:
             places = sum(max(rule.places(some[0]) - fixed[u], 0) for u, some in units.items())
             if places < len(vms):
+                noun = "free place" if rule.group.at_most > 1 else f"free {rule.group.noun}"
                 yield (
-                    f"`{rule.group}` needs {count_of(len(vms), f'free {rule.group.level}')} with "
-                    f"room, and the fleet has {places}"
+                    f"`{rule.group}` needs {count_of(len(vms), noun)} with room, and the fleet "
+                    f"has {places}"
                 )
             continue
         needs = [able[packing.shapes[vm]].values() for vm in vms]

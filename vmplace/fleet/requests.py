@@ -3,10 +3,10 @@
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 
-from vmplace.errors import InvalidSpecError, NotFoundError, suggest
+from vmplace.errors import DoesNotFitError, InvalidSpecError, NotFoundError, suggest
 from vmplace.fleet.rules import check_labels
 from vmplace.model.constraints import Group
-from vmplace.model.fleet import Fleet, FleetHost
+from vmplace.model.fleet import Fleet, FleetHost, breaches_of
 from vmplace.model.request import Spec, VmRequest
 from vmplace.planner.intent import recalled_groups
 
@@ -19,6 +19,11 @@ class Requests:
     arriving: list[VmRequest]
     stated: list[Group]  # the spec's rules, with the VMs of each entry listed
     recorded: list[Group]  # likewise, those that only domains record
+
+    @property
+    def groups(self) -> list[Group]:
+        """All the rules."""
+        return [*self.stated, *self.recorded]
 
 
 def single_vms(spec: Spec) -> dict[str, list[VmRequest]]:
@@ -76,5 +81,9 @@ def sort_requests(fleet: Fleet, spec: Spec, moving: Collection[str]) -> Requests
         return replace(group, vms=tuple(sorted(names)))
 
     stated = dict.fromkeys(map(expanded, spec.groups))
+    homes = {name: hosts for name, hosts in fleet.homes.items() if name not in moving}
+    if broken := next((b for g in stated if not g.prefer for b in breaches_of(g, homes)), None):
+        hint = "a plan moves no VM between hosts: use `vmplace migrate`, or drop the rule"
+        raise DoesNotFitError(f"{broken.message} (no placement exists)", hint)
     recalled = map(expanded, recalled_groups(fleet.as_one, spec, existing))
     return Requests(staying, arriving, list(stated), [g for g in recalled if g not in stated])

@@ -3,24 +3,27 @@
 from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import replace
+from functools import cache
 
 from vmplace.errors import NotFoundError, suggest
-from vmplace.model.constraints import Group
+from vmplace.model.constraints import LEVELS, Group
 from vmplace.model.fleet import Fleet, FleetHost
 
 
 class Rule:
     """A group, and how many of its VMs are in each unit: a host, or a value of a label.
 
-    VMs that are together on a node or socket are together on a host. Those that are apart by node
-    or socket may share a host that has enough of them.
+    VMs that are together within a host are on one host. Those that are apart by L3 group, node or
+    socket may share a host that has enough of those.
     """
 
-    def __init__(self, group: Group, hosts: Sequence[FleetHost]) -> None:
+    def __init__(self, group: Group, hosts: Sequence[FleetHost], bent: bool) -> None:
+        self.bent = bent  # it is a looser form of a preferred rule
         self.group, self.hosts, self.apart = group, hosts, group.rule == "apart"
         self.level = group.level if group.across_hosts else "host"
         self.counts: Counter[str | None] = Counter()
         self.placed = 0
+        self._inner_units = cache(lambda host: len(group.units(hosts[host].state.host.cores)))
 
     def unit(self, host: int) -> str | None:
         """The unit of the host with this index."""
@@ -28,16 +31,17 @@ class Rule:
 
     def places(self, host: int) -> int:
         """How many VMs that are apart the host's unit holds."""
-        if self.group.across_hosts:
-            return 1
-        hardware = self.hosts[host].state.host
-        return len(hardware.node_cores if self.group.level == "node" else hardware.sockets)
+        return self.group.at_most * (1 if self.group.across_hosts else self._inner_units(host))
+
+    def there(self, host: int) -> int:
+        """How many of its VMs are in the host's unit."""
+        return self.counts.get(self.unit(host), 0)
 
     def admits(self, host: int) -> bool:
         """Whether one more of its VMs may go there. None may go to a host that lacks the label."""
-        if (unit := self.unit(host)) is None:
+        if self.unit(host) is None:
             return False
-        there = self.counts.get(unit, 0)
+        there = self.there(host)
         return there < self.places(host) if self.apart else there == self.placed
 
     def count(self, host: int, change: int) -> None:
@@ -48,7 +52,7 @@ class Rule:
 
 def check_labels(fleet: Fleet, groups: Collection[Group]) -> None:
     """Refuse a rule by a label that no host has."""
-    levels = {"node", "socket", "host", *(name for host in fleet.hosts for name in host.labels)}
+    levels = {*LEVELS, *(name for host in fleet.hosts for name in host.labels)}
     for group in groups:
         if group.level not in levels:
             raise NotFoundError(
@@ -58,7 +62,7 @@ def check_labels(fleet: Fleet, groups: Collection[Group]) -> None:
 
 
 def on_one_host(group: Group, names: Collection[str]) -> Group | None:
-    """What a rule by node or socket asks of a host that has these VMs and domains."""
+    """What a rule within a host asks of a host that has these VMs and domains."""
     here = tuple(name for name in group.vms if name in names)
     binds = len(here) > 1 or (here and group.rule == "together")
     return replace(group, vms=here) if binds and not group.across_hosts else None

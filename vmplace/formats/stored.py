@@ -62,7 +62,7 @@ _REQUEST = Layout(
     disk_options=Layout("format cache io bus"),
     network_options=Layout("model mac queues"),
     current=_PLACEMENT,
-    memberships=Layout("group others", group=Layout("rule level vms")),
+    memberships=Layout("group others", group=Layout("rule level vms at_most prefer")),
 )
 _PLANNED_VM = Layout(
     "request policy placement reasons given_up kept makes_way",

@@ -1,43 +1,68 @@
 """What was required of a VM's place. Its metadata keeps this, so that it holds at every move."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
 from vmplace.arithmetic import lists_by_key
-from vmplace.host.model import CoreKind
+from vmplace.host.model import Core, CoreKind
 from vmplace.idset import EMPTY, IdSet, format_ids
+
+# The levels within a host, narrowest first, each with the attribute of a core that says its unit.
+_UNIT = {"l3": "l3_group", "node": "node", "socket": "socket"}
+LEVELS = (*_UNIT, "host")
 
 
 @dataclass(frozen=True)
 class Group:
-    """VMs that must share no node, host or other unit ("apart"), or all be in one."""
+    """VMs that are to be spread over nodes, hosts or other units ("apart"), or all be in one."""
 
     rule: Literal["apart", "together"]
-    level: str  # "node", "socket", "host", or the name of a label of a fleet's hosts
+    level: str  # "l3", "node", "socket", "host", or the name of a label of a fleet's hosts
     vms: tuple[str, ...]  # names of VMs, of whole entries, or of domains that are in place already
+    at_most: int = 1  # how many VMs that are apart may be in one unit
+    prefer: bool = False  # it is kept where it can be, and is never the cause of a refusal
 
     @property
     def across_hosts(self) -> bool:
         """Whether it bears only on the choice of hosts, and not on the place within one."""
-        return self.level not in ("node", "socket")
+        return self.level not in _UNIT
+
+    @property
+    def noun(self) -> str:
+        """What a sentence calls one of its units."""
+        return "L3 group" if self.level == "l3" else self.level
+
+    def units(self, cores: Iterable[Core]) -> set[int]:
+        """The L3 groups, nodes or sockets of these cores, for a rule within a host."""
+        attribute = _UNIT[self.level]
+        return {getattr(core, attribute) for core in cores if core.node is not None}
+
+    def forbids(self, units: Collection[int], others: Mapping[int, int]) -> bool:
+        """Whether a VM may not be in these units, given the number of its other VMs in each."""
+        if self.rule == "apart":
+            return any(others.get(unit, 0) >= self.at_most for unit in units)
+        return len({*units, *(unit for unit, count in others.items() if count)}) > 1
 
     def __str__(self) -> str:
-        return f"{self.rule}: {{vms: [{', '.join(self.vms)}], by: {self.level}}}"
+        more = f", at_most: {self.at_most}" * (self.at_most > 1) + ", prefer: true" * self.prefer
+        return f"{self.rule}: {{vms: [{', '.join(self.vms)}], by: {self.level}{more}}}"
 
 
-_WIDTH = {"node": 0, "socket": 1, "host": 2}  # a label is wider than these
+# A label is wider than these. An L3 group may be a part of a node, or span several nodes.
+_WIDTH = {"l3": 0, "node": 0, "socket": 1, "host": 2}
 
 
 def contradictions(groups: Collection[Group]) -> Iterator[tuple[Group, Group, list[str]]]:
     """Each rule of apart and rule of together that cannot both hold, with two VMs of both."""
+    groups = [group for group in groups if not group.prefer]
     together = [group for group in groups if group.rule == "together"]
     for apart in (group for group in groups if group.rule == "apart"):
         names = set(apart.vms)
         for group in together:
             both = sorted(names.intersection(group.vms))
             within = _WIDTH.get(group.level, 3) < _WIDTH.get(apart.level, 3)
-            if len(both) > 1 and (within or group.level == apart.level):
+            if len(both) > apart.at_most and (within or group.level == apart.level):
                 yield apart, group, both[:2]
 
 

@@ -3,14 +3,13 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import NamedTuple
 
 from vmplace.arithmetic import lists_by_key
 from vmplace.errors import DrainedError, DuplicateError
 from vmplace.host.model import Host
 from vmplace.model.constraints import Group
+from vmplace.model.spreading import Breach, breaches
 from vmplace.model.state import HostState
-from vmplace.phrases import name_list
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,30 +39,12 @@ def drained_error(host: str) -> DrainedError:
     return DrainedError(f"the host {host} is drained, so it takes no VMs", hint).about(host)
 
 
-class Breach(NamedTuple):
-    """Domains whose hosts break a rule."""
-
-    host: str  # that of the first
-    vms: tuple[str, ...]
-    message: str
-
-
 def breaches_of(group: Group, homes: Mapping[str, Sequence[FleetHost]]) -> Iterator[Breach]:
-    """How the domains in `homes` break a rule. Together by node or socket means by host, too."""
-    units: dict[str | None, list[str]] = {}
-    for name in (name for name in group.vms if name in homes):
-        unit = homes[name][0].unit(group.level if group.across_hosts else "host")
-        units.setdefault(unit, []).append(name)
-    units.pop(None, None)
-    if group.rule == "together" and len(units) > 1:
-        where = ", ".join(f"{name_list(names)} on {unit}" for unit, names in units.items())
-        vms = tuple(name for names in units.values() for name in names)
-        text = f"VMs that are to be together by {group.level} are not: {where}"
-        yield Breach(homes[vms[0]][0].name, vms, text)
-    for unit, names in units.items():
-        if group.rule == "apart" and group.across_hosts and len(names) > 1:
-            text = f"{name_list(names)} are to be apart by {group.level}, but share {unit}"
-            yield Breach(homes[names[0]][0].name, tuple(names), text)
+    """How the domains in `homes` break a rule. Together within a host means by host, too."""
+    if group.across_hosts or group.rule == "together":
+        level = group.level if group.across_hosts else "host"
+        units = {name: homes[name][0].unit(level) for name in group.vms if name in homes}
+        yield from breaches(group, {name: [unit] for name, unit in units.items() if unit})
 
 
 @dataclass(frozen=True, eq=False)

@@ -24,6 +24,7 @@ from vmplace.planner.guest.threads import with_scheduling, with_threads
 from vmplace.planner.guest.topology import dedicated_guest, shared_guest
 from vmplace.planner.guest.unchanged import as_the_guest_sees_it
 from vmplace.planner.passes import Arrangement
+from vmplace.planner.preferences import bent_rules
 from vmplace.planner.request.resolve import ResolvedVm, node_of
 from vmplace.planner.shared import CpuPools
 from vmplace.planner.solver import cost
@@ -82,6 +83,7 @@ def assemble(task: Task, found: Arrangement) -> Plan:
             *_about_others(planned, [at for at in task.others if at.name not in stopped], budgets),
             *_about_stopped(task, planned),
             *_about_choices(task),
+            *bent_rules(task, found, planned),
             *_guessed_memory(task),
             *_idle_for_l3(found, planned),
             *_away_from_devices(planned),

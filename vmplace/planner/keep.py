@@ -148,7 +148,8 @@ def _allowed(vm: ResolvedVm, free: FreeResources, groups: Sequence[Group], at: l
     nodes, sockets = set(map(node_of, at)), {core.socket for core in at}
     near_enough = vm.device_steps(nodes, sockets) is not None
     within_limits = all(map(vm.confinement.allows, at)) and vm.may_span(len(nodes))
-    return near_enough and within_limits and free.admits(groups, vm.name, at)
+    binding = (group for group in groups if not group.prefer)  # no VM moves for a preference
+    return near_enough and within_limits and free.admits(binding, vm.name, at)
 
 
 def _with_present_memory(

@@ -71,7 +71,10 @@ def with_members(
 ) -> tuple[list[ResolvedVm], Sequence[Group]]:
     """More VMs for an entry, under names that are not `taken`, and the groups with those VMs."""
     names = [n for n in entry.request.names(max(2, len(taken) + count)) if n not in taken][:count]
-    joined = [replace(g, vms=(*g.vms, *names)) if entry.entry in g.vms else g for g in groups]
+    joined = [
+        replace(g, vms=tuple(dict.fromkeys((*g.vms, *names)))) if entry.entry in g.vms else g
+        for g in groups
+    ]
     return [member(entry, name) for name in names], joined
 
 
@@ -305,8 +308,8 @@ class Pass:
         """New VMs for an entry, under its unused names. If it has none yet, at least one."""
         vms, host = self.found.vms, self.free.host
         present = sum(vm.entry == entry.entry for vm in vms.values())
-        if any(group.rule == "apart" and entry.entry in group.vms for group in self.groups):
-            count = min(count, max(len(host.node_cores), len(host.sockets)) - present)
+        for group in (g for g in self.groups if g.rule == "apart" and entry.entry in g.vms):
+            count = min(count, group.at_most * len(group.units(host.cores)) - present)
         count = min(max(count, not present), MAX_VMS - len(vms))
         new, self.groups = with_members(entry, count, vms, self.groups)
         return new

@@ -17,6 +17,7 @@ from vmplace.planner.passes import (
     takes_all,
     with_members,
 )
+from vmplace.planner.preferences import with_preferences
 from vmplace.planner.request.resolve import ResolvedVm
 from vmplace.planner.request.vswitch import misses_switch
 from vmplace.planner.solver import cost
@@ -58,6 +59,11 @@ class Arranged:
 
 def arrange(task: Task) -> Arrangement:
     """The best arrangement found."""
+    found = _arrange(task)
+    return with_preferences(task, found, _arrange) if task.preferred else found
+
+
+def _arrange(task: Task) -> Arrangement:
     if any(kib > 0 for kib in task.free.idle.values()) and not task.trial:
         # Huge page pools that were made for this very plan must not steer it elsewhere. So plan as
         # if there were none, and use that if the pools hold it.

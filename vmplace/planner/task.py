@@ -50,6 +50,7 @@ class Task:
     trial: bool = False  # ask only whether the VMs fit
     budget: Budget = USUAL
     moving: frozenset[str] | None = None  # the existing VMs to place anew; None: `arrange` chooses
+    preferred: Sequence[Group] = ()  # the rules with `prefer`, which are not among `groups`
     best_choices: bool = True  # no other devices, and no other cores for the host, would be better
 
     def guesses_memory(self, vm: ResolvedVm) -> bool:
@@ -106,7 +107,9 @@ def prepare(state: HostState, spec: Spec) -> Task:
     rules = (*spec.groups, *recalled_groups(state, spec, planned))
     inner = (group for group in rules if not group.across_hosts)
     groups = sorted((expand_group(group, vms, known) for group in inner), key=repr)
-    return Task(state, spec, hypervisor, free, vms, max_entries, groups, others, tuple(notices))
+    binding = [group for group in groups if not group.prefer]
+    task = Task(state, spec, hypervisor, free, vms, max_entries, binding, others, tuple(notices))
+    return replace(task, preferred=[group for group in groups if group.prefer])
 
 
 def _framed(vm: ResolvedVm, state: HostState, free: FreeResources) -> ResolvedVm:

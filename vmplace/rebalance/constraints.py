@@ -1,12 +1,12 @@
 """The pools that each guest's recorded constraints rule out."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator
 
 from vmplace.capacity.cpus import Confinement
 from vmplace.capacity.pools import CpuPool
 from vmplace.host.model import Host
-from vmplace.idset import EMPTY, IdSet
+from vmplace.idset import IdSet
 from vmplace.model.constraints import Group
 from vmplace.model.state import ExistingDomain, HostState
 from vmplace.rebalance.loads import PoolSet
@@ -38,23 +38,26 @@ def _device_limits(host: Host, domain: ExistingDomain) -> Iterator[IdSet]:
 
 
 def _group_limits(state: HostState, group: Group) -> Iterator[tuple[str, IdSet]]:
-    """The nodes that a rule by node or socket leaves each of its members.
+    """The nodes that a rule within a host leaves each of its members.
 
     Each member stays within its node or socket, so the rule holds whichever of them move.
     A member that is not confined yet goes where the rule wants it.
     """
     host, members = state.host, (state.by_name[n] for n in group.vms if n in state.by_name)
     homes = {d.name: _widened(host, d.cpus, group) for d in members if d.holds_resources}
-    taken = EMPTY.union(*homes.values())
+    counts = Counter(node for nodes in homes.values() for node in nodes)
+    taken = frozenset(counts)
+    elsewhere = frozenset(node for node in host.node_cores if counts[node] < group.at_most)
     for name, nodes in homes.items() if len(homes) > 1 or len(group.vms) == 1 else ():
         if nodes or taken:
-            elsewhere = frozenset(host.node_cores) - taken
-            yield name, nodes or (taken if group.rule == "together" else elsewhere)
+            allowed = nodes or (taken if group.rule == "together" else elsewhere)
+            if allowed or not group.prefer:
+                yield name, allowed
 
 
 def _widened(host: Host, cpus: IdSet, group: Group) -> IdSet:
     """The nodes of these CPUs, or for a rule by socket, all the nodes of their sockets."""
-    if group.level == "node":
+    if group.level != "socket":
         return host.nodes_of(cpus)
     sockets = {core.socket for core in host.cores_of(cpus)}
     return host.nodes_of(core.cpus[0] for core in host.cores if core.socket in sockets)

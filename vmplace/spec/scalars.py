@@ -182,10 +182,10 @@ def is_label(text: str) -> bool:
 
 
 def parse_level(text: str) -> str:
-    """`node`, `socket`, `host`, or the name of a label, spelled as keys are."""
+    """`l3`, `node`, `socket`, `host`, or the name of a label, spelled as keys are."""
     word = text.lower().replace("-", "_")
     if not is_label(word):
-        raise bad(text, "is not a level", "write node, socket, host, or a label")
+        raise bad(text, "is not a level", "write l3, node, socket, host, or a label")
     return word
 
 

@@ -352,8 +352,19 @@ _GROUP = (
     Setting(
         "by",
         scalar(scalars.parse_level, TEXT),
-        "node (the default), socket, host, or a label of a fleet's hosts.",
+        "l3, node (the default), socket, host, or a label of a fleet's hosts.",
         "level",
+    ),
+    Setting(
+        "at_most",
+        whole(1, MAX_FLEET_VMS),
+        "For apart: how many of the VMs may share one L3 group, node, socket, host or label. "
+        "Default: 1.",
+    ),
+    Setting(
+        "prefer",
+        _SWITCH,
+        "true: the rule is kept where it can be, and is never the cause of a refusal.",
     ),
 )
 
@@ -363,7 +374,10 @@ def _groups(rule: Literal["apart", "together"]) -> Kind:
         names = values["vms"]
         if not names or len(set(names)) < len(names):
             raise node.error(f"this rule of {rule} names no VM, or one twice", "list each once")
-        return Group(rule, values.get("level", "node"), names)
+        if rule == "together" and "at_most" in values:
+            hint = "take at_most out, or make this a rule of apart"
+            raise node.error("at_most limits VMs that are apart, and this rule is together", hint)
+        return Group(rule, **{"level": "node", **values})
 
     return many(record(_GROUP, build, ("vms",)), MAX_FLEET_VMS)
 
@@ -406,9 +420,15 @@ SPEC = record(
             _SWITCH,
             "false: reserve and set_aside are recorded only in VMs that are created or moved.",
         ),
-        Setting("apart", _groups("apart"), "VMs that must share no node, socket, host or label."),
         Setting(
-            "together", _groups("together"), "VMs that must be on one node, socket, host or label."
+            "apart",
+            _groups("apart"),
+            "VMs to spread over L3 groups, nodes, sockets, hosts or labels.",
+        ),
+        Setting(
+            "together",
+            _groups("together"),
+            "VMs to keep on one L3 group, node, socket, host or label.",
         ),
         Setting(
             "vcpus_per_cpu",

@@ -42,7 +42,7 @@ def test_a_failed_drain_says_what_moved_and_what_stays(site, module):
     result = module("drain", **inputs, partial=True, failed=True)
     assert (result["rc"], result["changed"]) == (3, True)
     assert sorted(entry["vm"] for entry in result["moves"] + result["staying"]) == ["one", "two"]
-    assert module("drain", **inputs, tls=True, plaintext=True, failed=True)["code"] == "usage"
+    assert module("drain", **inputs, tls=True, plaintext=True, failed=True)["rc"] == 2
 
 
 @pytest.mark.slow  # CI runs the same playbook on two whole hosts

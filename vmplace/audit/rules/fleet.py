@@ -4,8 +4,10 @@ from collections.abc import Iterator
 
 from vmplace.audit.rule import Hit, Rule
 from vmplace.audit.scene import Scene
+from vmplace.model.fleet import Fleet, FleetHost
 from vmplace.model.migration import migration_blockers
 from vmplace.model.saving import MAKE_SAVABLE
+from vmplace.model.spreading import breaches_within
 
 _ALONE = "An audit without `--fleet`"
 
@@ -51,11 +53,34 @@ def domain_on_two_hosts(scene: Scene) -> Iterator[Hit]:
     cost="One failure takes down VMs that were to be apart, or VMs that were to be together talk "
     "over a longer path.",
     fix="Move one of them with `vmplace migrate`, or lift the rule.",
-    spares=f"{_ALONE}; hosts that lack the rule's label, or that could not be read.",
+    spares=f"{_ALONE}; rules with `prefer`; hosts that lack the rule's label, or that could not be "
+    "read.",
     xen=True,
 )
 def fleet_rule_broken(scene: Scene) -> Iterator[Hit]:
     """VMs are on hosts that break a rule of `apart` or `together` that they record."""
     for breach in scene.fleet.breaches if scene.fleet else ():
-        if breach.host == scene.host.name:
+        if not breach.group.prefer and breach.vms[0] in scene.state.by_name:
+            yield Hit(breach.vms, breach.message)
+
+
+@Rule(
+    "preference-bent",
+    "info",
+    cost="Until the rule holds again, one failure takes down more of these VMs, or they compete "
+    "for more, than was intended.",
+    fix="After maintenance, run `vmplace undrain`. Otherwise move one of the VMs with `vmplace "
+    "migrate`, or take `prefer` out of a rule within a host and apply the spec.",
+    spares="Rules without `prefer`. An audit without `--fleet` sees no labels and no other hosts.",
+    xen=True,
+)
+def preference_bent(scene: Scene) -> Iterator[Hit]:
+    """VMs do not keep a rule of `apart` or `together` that they record with `prefer: true`."""
+    state = scene.state
+    found = list((scene.fleet or Fleet((FleetHost.of(state),))).breaches)
+    places = {d.name: d.placement for d in state.domains if d.holds_resources}
+    for group in (group for group in state.groups if not group.across_hosts):
+        found += breaches_within(group, scene.host, places)
+    for breach in found:
+        if breach.group.prefer and breach.vms[0] in state.by_name:
             yield Hit(breach.vms, breach.message)

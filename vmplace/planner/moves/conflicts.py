@@ -5,7 +5,8 @@ from collections.abc import Collection, Iterator, Mapping
 from itertools import combinations
 from typing import NamedTuple
 
-from vmplace.capacity.free import Allocation, FreeResources, clash
+from vmplace.arithmetic import lists_by_key
+from vmplace.capacity.free import Allocation, FreeResources
 from vmplace.host.model import Core, Host
 from vmplace.model.constraints import Group
 from vmplace.model.placement import Placement
@@ -123,9 +124,13 @@ def _over_memory(places: _Places, free: FreeResources) -> Iterator[tuple[Conflic
 
 def _over_groups(places: _Places, groups: Collection[Group]) -> Iterator[tuple[Conflict, str]]:
     for group in groups:
-        members = [name for name in group.vms if name in places]
-        units = {n: {getattr(core, group.level) for core in places[n].cores} for n in members}
-        for one, other in combinations(members, 2):
-            if clash(group, units[one], units[other]):
-                how = "apart from" if group.rule == "apart" else "together with"
-                yield Conflict.over_one([one, other]), f"it is to be kept {how} {{rival}}"
+        units = {name: group.units(places[name].cores) for name in group.vms if name in places}
+        if group.rule == "apart":
+            for names in lists_by_key((unit, n) for n in units for unit in units[n]).values():
+                if (excess := len(names) - group.at_most) > 0:
+                    conflict = Conflict(dict.fromkeys(names, 1), excess)
+                    yield conflict, "it is to be kept apart from {rival}"
+            continue
+        for one, other in combinations(units, 2):
+            if len(units[one] | units[other]) > 1:
+                yield Conflict.over_one([one, other]), "it is to be kept together with {rival}"

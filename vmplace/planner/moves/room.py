@@ -95,7 +95,7 @@ class Room:
     def booking(self, vm: ResolvedVm, nodes: Sequence[int]) -> Booking | None:
         """What the VM would take of these nodes, or None if they have no room for it."""
         if self.groups:
-            nodes = [node for node in nodes if self._admits(vm, self.host.node_cores[node][:1])]
+            nodes = [node for node in nodes if self._admits_on(vm, node)]
         if not vm.dedicated and (booking := self._in_a_pool(vm, nodes)):
             return booking
         for needed, bins in self._choices(vm, nodes):
@@ -109,6 +109,10 @@ class Room:
     def _in_a_pool(self, vm: ResolvedVm, nodes: Sequence[int]) -> Booking | None:
         """The booking of a shared VM on nodes where others float already, which takes no core."""
         return self._with_memory(vm, {}, [node for node in nodes if self.floaters[node]])
+
+    def _admits_on(self, vm: ResolvedVm, node: int) -> bool:
+        samples = {core.l3: core for core in self.host.node_cores[node]}
+        return any(self._admits(vm, [core]) for core in samples.values())
 
     def _admits(self, vm: ResolvedVm, cores: Collection[Core]) -> bool:
         return self.free.admits(self.groups, vm.name, cores)

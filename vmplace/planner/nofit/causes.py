@@ -57,11 +57,13 @@ def of_apart(free: FreeResources, vms: Sequence[ResolvedVm], groups: Sequence[Gr
     """The cause, if more VMs are to be kept apart than there are nodes or sockets for them."""
     for group in (group for group in groups if group.rule == "apart"):
         count = len({vm.name for vm in vms} & set(group.vms))
-        units = len({getattr(core, group.level) for core in free.cores | free.floated})
-        if count > units > 0:
+        units = len(group.units(free.cores | free.floated))
+        if count > units * group.at_most > 0:
+            limit = f", with at most {group.at_most} on each" if group.at_most > 1 else ""
             return (
-                f"{count} VMs are to be kept apart by {group.level}; there are free cores on "
-                f"{count_of(units, group.level)}, short by {count - units}"
+                f"{count} VMs are to be kept apart by {group.level}{limit}; there are free cores "
+                f"on {count_of(units, group.noun)}, "
+                f"short by {ceil_div(count, group.at_most) - units}"
             )
     return None
 

@@ -147,7 +147,8 @@ class _Counts:
                 kib = min(kib, own[node] * max(item.need[KIB] for item in items))
             load = free.load.get((node, "fast"), 0) if self.one_grade else 0
             time = max(unowned[node] * CORE_TIME - self._time(load), own[node] * CORE_TIME)
-            rooms.append((kib, free.room(node), own[node], time, *[1] * len(self.apart)))
+            places = (max(g.at_most - free.use_of(g)[node], 0) for g in self.apart)
+            rooms.append((kib, free.room(node), own[node], time, *places))
         return tuple(rooms)
 
     def with_wider_pools(

@@ -30,9 +30,11 @@ def candidates(
     Equals follow the order of the zone sets. They take the emptiest L3 groups or, with
     `best_fit`, the fullest that will do.
     """
+    # With all the bins of its zones, such a VM would keep others out of every one of them.
+    claims_bins = demand.vm.own_l3 or any(variant.l3_rules for variant in demand.variants)
     for tier in tiers:
         zone_sets = _distinct(state, tier)
-        if state.coarse and not demand.vm.own_l3:  # which would keep all its bins from the others
+        if state.coarse and not claims_bins:
             yield from _with_all_bins(state, zone_sets, ceiling)
             continue
         # Nothing is cheaper than the solo cost, so only dearer candidates wait to be sorted.

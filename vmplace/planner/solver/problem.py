@@ -75,6 +75,7 @@ class Variant(NamedTuple):
     cost: int  # of this kind of core
     fewest: Score
     whole_bins: bool  # no other VM may have a core in its bins
+    l3_rules: tuple[int, ...] = ()  # those of the VM's groups that are by L3 group
 
     @property
     def grade(self) -> Grade:
@@ -156,6 +157,10 @@ class Problem:
             if key not in known:
                 known[key] = self._demand(vm, key[1])
             self.demands.append(known[key])
+
+    def units(self, number: int, bins: Iterable[int]) -> set[int]:
+        """The L3 groups, nodes or sockets of these bins, by the level of one of `groups`."""
+        return self.groups[number].units(self._samples.cores[b] for b in bins)
 
     def is_quiet(self, core: Core) -> bool:
         """Whether the kernel, or its command line, keeps the host's own work off a core."""
@@ -262,6 +267,8 @@ class Problem:
             # Its memory needs more nodes than it has cores, so it uses fewer threads of each.
             variants = self._variants(vm, memory_kib, min(v.fewest.nodes for v in variants))
         variants.sort(key=lambda variant: (variant.cost, variant.cores))
+        if by_l3 := tuple(number for number in groups if self.groups[number].level == "l3"):
+            variants = [variant._replace(l3_rules=by_l3) for variant in variants]
         cores = min((variant.cores for variant in variants), default=1) + vm.helper_cores
         current = vm.request.current
         preferred = current.cpus if current else self.quiet if vm.request.realtime else ()

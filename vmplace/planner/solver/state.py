@@ -3,11 +3,11 @@
 import random
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
+from itertools import chain
 from typing import NamedTuple
 
 from vmplace.arithmetic import split
 from vmplace.capacity.flow import BinFlow, Draw
-from vmplace.capacity.free import clash
 from vmplace.planner.request.shape import memory_unit
 from vmplace.planner.solver import cost
 from vmplace.planner.solver.beside import Need, PoolDraws, needs_beside
@@ -79,10 +79,8 @@ class SearchState:
         self.socket_load = dict.fromkeys(self._socket_of, 0)
         for zone, load in zip(zones, self.load, strict=True):
             self.socket_load[zone.socket] += load
-        self._group_use = [  # for each apart or together rule, its VMs on each node or socket
-            Counter(at[g.level == "node"] for name in g.vms for at in free.homes.get(name, ()))
-            for g in problem.groups
-        ]
+        # For each rule of apart or together, its VMs in each L3 group, node or socket.
+        self._group_use = [free.use_of(group) for group in problem.groups]
 
     def counted(self, price: int) -> int:
         """A cost, without the terms that a coarse search leaves out."""
@@ -96,9 +94,16 @@ class SearchState:
     def bins_with_room(self, at: ZoneSet, zone: int) -> list[int]:
         """The bins of one of its zones from which a VM could get a core, or all if it must."""
         bins, claimable = at.variant.region.zones[zone], self.cores.claimable
+        if rules := at.variant.l3_rules:
+            bins = tuple(b for b in bins if self._keeps(rules, [b]))
         if at.variant.whole_bins:
             return [b for b in bins if claimable[b] == self.problem.sizes[b]]
         return [b for b in bins if claimable[b]]
+
+    def _keeps(self, rules: Iterable[int], bins: Sequence[int]) -> bool:
+        """Whether these rules of apart and together let one more of their VMs be in the bins."""
+        groups, units = self.problem.groups, self.problem.units
+        return not any(groups[n].forbids(units(n, bins), self._group_use[n]) for n in rules)
 
     def zones_of(self, vm: int) -> tuple[int, ...]:
         """The zones that a VM is in, if it has a place."""
@@ -127,10 +132,9 @@ class SearchState:
     def cost_on(self, demand: Demand, variant: Variant, zones: tuple[int, ...]) -> int | None:
         """A VM's cost on these zones, but for evenness and L3 groups. None if a rule forbids it."""
         problem = self.problem
-        for number in demand.groups:
-            group = problem.groups[number]
-            units = {getattr(problem.zones[z], group.level) for z in zones}
-            if clash(group, units, set(+self._group_use[number])):
+        if demand.groups:
+            by_zone = (number for number in demand.groups if number not in variant.l3_rules)
+            if not self._keeps(by_zone, [problem.zones[z].bins[0] for z in zones]):
                 return None
         if zones in self._costs and not demand.vm.affinities:
             return self._costs[zones] + variant.cost
@@ -146,6 +150,10 @@ class SearchState:
         """Give a VM a candidate's cores and memory, if they can be had."""
         self.steps += len(candidate.bins)
         demand = self.problem.demands[vm]
+        if (rules := candidate.zone_set.variant.l3_rules) and not self._keeps(
+            rules, [*chain(*candidate.bins)]
+        ):
+            return False
         memory = self.memory.take_all(self._memory_needs(demand, candidate.zone_set))
         if memory is None:
             return False
@@ -159,7 +167,7 @@ class SearchState:
         self.candidates[vm], self._draws[vm] = candidate, (cores, memory)
         if len(memory) > len(candidate.zone_set.minimums):
             self.memory_may_shift.add(vm)
-        self._count(demand, candidate.zone_set, 1)
+        self._count(demand, candidate, 1)
         for z in candidate.zone_set.zones:
             self.vms_in_zone[z][vm] = None
         return True
@@ -171,7 +179,7 @@ class SearchState:
         self.cores.give_back(*cores)
         self.pools.remove(self.problem.demands[vm].vm, candidate.zone_set.zones)
         self.memory.give_back(*memory)
-        self._count(self.problem.demands[vm], candidate.zone_set, -1)
+        self._count(self.problem.demands[vm], candidate, -1)
         for z in candidate.zone_set.zones:
             del self.vms_in_zone[z][vm]
 
@@ -199,9 +207,10 @@ class SearchState:
             needs.append((rest, anywhere, memory_unit(at.page_kib, demand.memory_kib)))
         return needs
 
-    def _count(self, demand: Demand, at: ZoneSet, sign: int) -> None:
+    def _count(self, demand: Demand, candidate: Candidate, sign: int) -> None:
         """Update the tallies for a VM that comes (1) or goes (-1)."""
-        problem, count = self.problem, len(at.zones)
+        problem, at = self.problem, candidate.zone_set
+        count = len(at.zones)
         helpers = demand.vm.helper_cores if count == 1 else 0
         for minimum in at.minimums:
             if len(minimum.zones) == 1:
@@ -212,8 +221,9 @@ class SearchState:
             load += demand.memory_kib * _FULL // (problem.most_kib[zone.node] + 1)
             self.load[z] += sign * (load // count)
             self.socket_load[zone.socket] += sign * (load // count)
-            for number in demand.groups:
-                self._group_use[number][getattr(zone, problem.groups[number].level)] += sign
+        for number in demand.groups:
+            for unit in problem.units(number, chain(*candidate.bins)):
+                self._group_use[number][unit] += sign
 
 
 def core_needs(candidate: Candidate, claimable: Sequence[int] = ()) -> list[Need]:

@@ -148,7 +148,7 @@ def of_rules(
     held = {other.name: other.stored.constraints.memberships for other in fleet.as_one.domains}
     held[name] = domain.stored.constraints.without(forget).memberships
     for rule, group in recorded_groups(held).items():
-        if not (rule.across_hosts and name in group.vms):
+        if rule.prefer or not (rule.across_hosts and name in group.vms):
             continue
         hidden = [vm for vm in rule.vms if vm not in fleet.homes]
         rivals = [vm for vm in group.vms if vm in fleet.homes and vm != name]
@@ -158,7 +158,7 @@ def of_rules(
                 f"{listed(list(fleet.unreachable))}",
                 f"wait until every host answers, or lift the rule with --forget {rule.rule}",
             )
-        elif not whole and rivals and rule.rule == "apart":
+        elif not whole and len(rivals) >= rule.at_most and rule.rule == "apart":
             yield Obstacle(
                 f'is to be apart by {rule.level} from "{rivals[0]}", on {fleet.hosts[0].name}',
                 "choose another host, or lift the rule with --forget apart",

@@ -1,18 +1,22 @@
 """Hosts and places for the domains that move. Each host plans them as it would plan new VMs."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from urllib.parse import urlsplit
 
-from vmplace.errors import DoesNotFitError
+from vmplace.errors import DoesNotFitError, InputError
 from vmplace.fleet.choose import Choice
 from vmplace.fleet.drain import choose_destinations
 from vmplace.idset import IdSet
 from vmplace.inventory.state import Inventory
+from vmplace.model.constraints import recorded_groups
 from vmplace.model.fleet import Fleet, FleetHost
 from vmplace.model.migration import Obstacle
 from vmplace.model.plan import Plan
 from vmplace.model.request import Spec, VmRequest
+from vmplace.model.spreading import breaches
+from vmplace.notice import Notice
 from vmplace.phrases import listed, name_list, some_names
 from vmplace.planner.moves.result import has_moved
 from vmplace.planner.nofit.shortfall import Shortfall
@@ -56,7 +60,8 @@ class Destinations:
         (host,), (request,) = self.fleet.hosts, requests
         found = planner(host, Spec((request,)), {})
         if isinstance(found, Plan):
-            return Choice({host.name: found}, {request.name: host.name}, {})
+            bent = tuple(_bent_by(request, host))
+            return Choice({host.name: found}, {request.name: host.name}, {}, notices=bent)
         cause = f"{host.name} has no room: {found.error().message}"
         return Choice({}, {}, {request.name: cause}, cause if found.found.proven else None)
 
@@ -75,12 +80,14 @@ class Destinations:
         """
         hints = [f"`vmplace capacity{' --fleet' * self.whole}` says what there is room for"]
         for request in (request for request in requests if request.name in choice.left_out):
-            if bound := ", ".join(text for _, text in request.constraints.phrases()):
-                hints.append(f'"{request.name}" records {bound}, which --forget lifts')
+            if hint := _lifting(request):
+                hints.append(hint)
         hints = hints[:2]
         holders = dict(self._holders(choice))
         if holders and not move_others:
-            roomy = self.choose(requests, move_others=True)
+            roomy = choice
+            with suppress(InputError):  # a VM that would make way cannot do so in time
+                roomy = self.choose(requests, move_others=True)
             if len(roomy.left_out) < len(choice.left_out):
                 moved = (vm.name for p in roomy.plans.values() for vm in way_in(p) if has_moved(vm))
                 hints.insert(0, f"pass --move-others, which repins {name_list(moved) or 'others'}")
@@ -97,6 +104,26 @@ class Destinations:
             if holding and not refused.keys() >= choice.left_out.keys():
                 holding.sort(key=lambda d: (-len(d.dedicated), -d.placement.memory_kib))
                 yield name, [domain.name for domain in holding]
+
+
+def _lifting(request: VmRequest) -> str | None:
+    """How to lift what a domain records, if any of that can keep it off a host."""
+    binding = tuple(m for m in request.constraints.memberships if not m.group.prefer)
+    phrases = replace(request.constraints, memberships=binding).phrases()
+    if not (bound := ", ".join(text for _, text in phrases)):
+        return None
+    bend = " (with prefer: true in the spec, a rule bends instead)" if binding else ""
+    return f'"{request.name}" records {bound}, which --forget lifts{bend}'
+
+
+def _bent_by(request: VmRequest, host: FleetHost) -> Iterator[Notice]:
+    """The preferred rules by host or label that a domain bends, as far as its new host shows."""
+    held = {domain.name: domain.stored.constraints.memberships for domain in host.state.domains}
+    held[request.name] = request.constraints.memberships
+    units = dict.fromkeys(held, (host.name,))
+    for group in recorded_groups(held).values():
+        if group.prefer and group.across_hosts and request.name in group.vms:
+            yield from (breach.as_notice() for breach in breaches(group, units))
 
 
 def opened_for(trip: Trip, fleet: Fleet) -> Fleet:

@@ -9,8 +9,10 @@ from vmplace.capacity.devices import Exclusive, device_owners, exclusives
 from vmplace.capacity.sharing import check_exclusives, requested
 from vmplace.domain.names import path_with_name, with_name
 from vmplace.errors import BadReserveError, DoesNotFitError, InputError, NotFoundError, suggest
+from vmplace.model.constraints import LEVELS
 from vmplace.model.plan import Plan, PlannedVm
 from vmplace.model.request import Spec
+from vmplace.model.spreading import breaches
 from vmplace.model.state import HostState
 from vmplace.notice import Notice
 from vmplace.phrases import name_list, named
@@ -41,31 +43,31 @@ def with_intent(
     `bases` has the devices and disks of each base XML, by its path. `groups` is for `remember`.
     """
     plan = remember(replace(plan, vms=tuple(map(_with_own_disks, plan.vms))), state, spec, groups)
-    _check_one_host(plan, state, spec)
+    bent = list(_check_one_host(plan, state, spec))
     wanted = {vm.name: _exclusives(vm, state, bases) for vm in plan.vms}
-    notices = (*check_exclusives(plan, state, wanted), *_still_on_set_aside(plan))
+    notices = (*bent, *check_exclusives(plan, state, wanted), *_still_on_set_aside(plan))
     had = {other.name: exclusives(other.domain) for other in state.domains}
     owners = device_owners(had | wanted)
     return replace(plan, notices=(*plan.notices, *notices), device_owners=owners)
 
 
-def _check_one_host(plan: Plan, state: HostState, spec: Spec) -> None:
-    """Without a fleet, all VMs are on one host, and it has no labels."""
+def _check_one_host(plan: Plan, state: HostState, spec: Spec) -> Iterator[Notice]:
+    """Without a fleet, all VMs are on one host, which has no labels. A preferred rule bends."""
     for group in (group for group in spec.groups if group.across_hosts):
         if group.level != "host":
             raise NotFoundError(
                 f'`{group}`: without a fleet, there is no label "{group.level}"',
-                f"pass --fleet FILE, or {suggest(group.level, ('node', 'socket', 'host'))}",
+                f"pass --fleet FILE, or {suggest(group.level, LEVELS)}",
             )
         entries = [entry for entry in spec.vms if entry.name in group.vms]
         names = dict.fromkeys([*(vm.name for vm in plan.vms), *state.by_name])
         here = [n for n in names if n in group.vms or any(may_name(e, n) for e in entries)]
-        if group.rule == "apart" and len(here) > 1:
-            raise DoesNotFitError(
-                f"{name_list(here)} are to be apart by host, and there is one host "
-                "(no placement exists)",
-                "pass --fleet FILE, or keep them apart by socket",
-            )
+        units = dict.fromkeys(here, ("the only host",))
+        if breach := next(breaches(replace(group, vms=tuple(here)), units), None):
+            if not group.prefer:
+                hint = "pass --fleet FILE, keep them apart by socket, or add prefer: true"
+                raise DoesNotFitError(f"{breach.message} (no placement exists)", hint)
+            yield breach.as_notice()
 
 
 def _still_on_set_aside(plan: Plan) -> Iterator[Notice]:

@@ -62,7 +62,11 @@ code:
   type: str
 """
 
-from ansible_collections.vmplace.host.plugins.module_utils.moving import HOST_OF_FLEET, SWITCH, run_module
+from ansible_collections.vmplace.host.plugins.module_utils.moving import (
+    HOST_OF_FLEET,
+    SWITCH,
+    run_module,
+)
 
 
 def main():
