@@ -134,7 +134,7 @@ def test_requests_are_met_and_threads_are_placed(seed):
         assert row.vcpus in (None, len(at.pins))
         assert row.memory_kib in (None, at.memory_kib)
         assert len(nodes) <= (row.constraints.max_nodes or len(nodes))
-        assert nodes <= (row.nodes & host.node_cores.keys() or nodes)
+        assert nodes <= (row.constraints.nodes & host.node_cores.keys() or nodes)
         if row.constraints.near and host.devices[0].node not in nodes:
             assert announced(vm, "device-remote-node")
         assert at.emulator

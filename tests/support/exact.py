@@ -112,7 +112,7 @@ def open_case(seed):
         vm = replace(vm, vcpus=vcpus, memory_kib=kib)
         count = min(rng.choice([0, 1, 1, 2]), spare) * _fits_one_node(host, vm)
         spare -= count
-        vms.append(replace(vm, queries=(DeviceQuery("gpu", count=count),) * bool(count)))
+        vms.append(vm.changed(queries=(DeviceQuery("gpu", count=count),) * bool(count)))
     reserve = Reserve(cores_per_node=1, memory_kib=HOST_MIB * MIB)
     return SmallCase(host, replace(case.spec, vms=tuple(vms), reserve=reserve), [])
 
