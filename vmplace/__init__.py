@@ -29,7 +29,7 @@ if TYPE_CHECKING:
     from vmplace.report.applyresult import ApplyResult
     from vmplace.report.migration import MigrationResult
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 __all__ = [
     "ApplyResult",

@@ -25,6 +25,11 @@ def whole_lists() -> Iterator[None]:
         _whole_lists = False
 
 
+def in_full() -> bool:
+    """Whether the user has asked for every detail, with --full."""
+    return _whole_lists
+
+
 def abridged(items: Sequence[T], most: int) -> tuple[Sequence[T], int]:
     """The items to show, and the number of the others."""
     shown = items if _whole_lists else items[:most]

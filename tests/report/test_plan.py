@@ -42,15 +42,15 @@ def test_the_table_and_the_page_explain():
 
 def test_the_verdict_claims_no_more_than_is_proven():
     plan = replace(planned(vms=1), score=Score(1, 2, 3), bound=Score(1, 1, 2))
-    assert verdict(replace(plan, proven=True)).endswith("This is proven best.")
-    assert "not proven best; none can be below 1 socket, 1 node" in verdict(
-        replace(plan, proven=False)
-    )
-    assert "None can touch fewer" in verdict(replace(plan, proven=False, bound=plan.score))
+    cases = [(True, plan.bound), (True, plan.score), (False, plan.bound), (False, plan.score)]
+    texts = [verdict(replace(plan, proven=proven, bound=bound)) for proven, bound in cases]
+    assert ["not proven" in text for text in texts] == [False, False, True, True]
+    assert ["as it can be" in text for text in texts] == [False, True, False, True]
+    assert "1 socket, 1 node, 2 L3 groups" in texts[2]
 
 
 def test_the_verdict_counts_no_l3_groups_on_a_host_without_them():
-    assert ": 2 sockets, 2 nodes. " in verdict(planned("altra-q80", vms=2))
+    assert "sockets and nodes" in verdict(planned("altra-q80", vms=2))
 
 
 @pytest.mark.parametrize(

@@ -1,17 +1,24 @@
 import json
+from dataclasses import replace
+
+import pytest
 
 from tests.support.said import Code
+from vmplace.tuning.hostconfig import host_config
+from vmplace.workflow.plan.inputs import PlanInputs
+from vmplace.workflow.plan.planning import plan_from
 
 
 def test_it_writes_only_into_the_folder_and_prints_the_commands(vmplace, tmp_path):
     out = tmp_path / "host"
     result = vmplace("host-config", "--vms", 4, "--host", "epyc-7601", "--out-dir", out)
-    assert result.stdout == (out / "README.txt").read_text()
+    commands = [line for line in result.stdout.splitlines() if line.startswith("    ")]
+    assert commands and set(commands) < set((out / "README.txt").read_text().splitlines())
     assert list(tmp_path.iterdir()) == [out]
     cmdline = vmplace("plan", "--vms", 4, "--host", "epyc-7601", "--format", "cmdline").stdout
     assert cmdline.strip() in (out / "etc/default/grub.d/zz-vmplace.cfg").read_text()
     for path in (p.relative_to(out) for p in (out / "etc").rglob("*") if p.is_file()):
-        assert result.stdout.split().count(str(path)) == 2  # to install it and to remove it
+        assert (out / "README.txt").read_text().split().count(str(path)) == 2  # install, remove
 
 
 def test_a_saved_plan_gives_the_same_files(vmplace, tmp_path):
@@ -39,7 +46,8 @@ def test_json_describes_the_folder_and_needs_none(vmplace, tmp_path):
     options = ("--vms", 4, "--host", "epyc-7601")
     assert "--out-dir" in vmplace("host-config", *options, status=2).stderr
     config = json.loads(vmplace("host-config", *options, "--format", "json").stdout)
-    readme = vmplace("host-config", *options, "--out-dir", tmp_path).stdout
+    vmplace("host-config", *options, "--out-dir", tmp_path)
+    readme = config["files"]["README.txt"]
     written = (path for path in tmp_path.rglob("*") if path.is_file())
     assert config["files"] == {str(p.relative_to(tmp_path)): p.read_text() for p in written}
     names = {part["name"] for part in config["parts"]}
@@ -62,3 +70,18 @@ def test_json_says_whether_the_kernel_runs_with_the_arguments(vmplace, tmp_path)
     prepared = f"ro {' '.join(fresh['arguments'])} quiet"
     assert boot(prepared)["in_effect"] is True
     assert boot(f"{prepared} hugepages=1")["in_effect"] is False
+
+
+@pytest.mark.parametrize(
+    ("facts", "parts"),
+    [
+        ({"kernel": "6.12.0-1-amd64"}, ["grub", "pools", "settings"]),
+        ({"kernel": "5.14.0-570.el9.x86_64"}, ["grubby", "pools", "settings"]),
+        ({"kernel": "5.14.0-570.el9.x86_64", "runs_tuned": True}, ["pools", "tuned"]),
+    ],
+)
+def test_one_path_is_recommended_for_a_host(facts, parts):
+    plan = plan_from(PlanInputs(vms=2, host_source="epyc-7601"))
+    config = host_config(replace(plan, host=replace(plan.host, **facts)))
+    assert [part.name for part in config.parts if part.title in config.recommendation] == parts
+    assert all(part.title in config.instructions for part in config.parts)

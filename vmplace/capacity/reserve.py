@@ -12,6 +12,9 @@ from vmplace.notice import Notice
 from vmplace.units import GIB, MIB
 
 _MEMORY_CAP_KIB = 16 * GIB  # where 10% is more; but never under 5%
+# The defaults in words, for the help and the reference.
+DEFAULT_CORES = "Default: one on each node, or one on each socket if the nodes are small."
+DEFAULT_MEMORY = "Default: 10% of each node up to 16 GiB, and never less than 5%."
 
 
 class HostReserve(NamedTuple):

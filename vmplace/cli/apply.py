@@ -17,6 +17,7 @@ from vmplace.report.applyresult import fleet_result_json, result_json, result_of
 from vmplace.report.changes import proposal_report, run_notices, run_summary, step_line
 from vmplace.report.driftmetrics import drift_metrics
 from vmplace.report.fleet import fleet_summary
+from vmplace.report.notices import merged
 from vmplace.report.plansummary import summary
 from vmplace.workflow.apply.applying import Apply, HostRun
 from vmplace.workflow.apply.checks import ApplyOptions
@@ -24,7 +25,11 @@ from vmplace.workflow.plan.inputs import PlanInputs
 from vmplace.workflow.plan.planning import FleetPlan
 
 
-@click.command("apply", cls=PlanCommand)
+@click.command(
+    "apply",
+    cls=PlanCommand,
+    common="--dry-run --check --start --live --allocate-hugepages --connect --yes",
+)
 @plan_options
 @fleet_option
 @click.option("--dry-run", is_flag=True, help="Show the changes, and make none.")
@@ -49,6 +54,7 @@ from vmplace.workflow.plan.planning import FleetPlan
     is_flag=True,
     help="Grow pools of huge pages that are too small, never into the host's share.",
 )
+@click.option("--show-xml", is_flag=True, help="Also print the XML of each new domain.")
 @format_option("table", "json", "prometheus")
 @yes_option
 def command(
@@ -57,11 +63,12 @@ def command(
     output_format: str,
     yes: bool,
     timeout: int,
+    show_xml: bool,
     **flags: bool,
 ) -> None:
     """Define new domains and update existing ones, all or nothing.
 
-    SPEC is a spec or a saved plan.json. apply shows a diff and asks first. It never restarts a
+    SPEC is a spec or a saved plan.json. apply shows the changes and asks first. It never restarts a
     guest, and `vmplace rollback` undoes it.
 
     \b
@@ -77,7 +84,7 @@ def command(
         raise UsageError("--format prometheus is for one host", "use --format json")
     if output_format == "prometheus" and not options.check:
         raise UsageError("--format prometheus reports drift, and applies nothing", "add --check")
-    show = partial(_show, options, as_data=output_format != "table", yes=yes)
+    show = partial(_show, options, as_data=output_format != "table", yes=yes, new_xml=show_xml)
     run = Apply(options, recovering_terminal(show, yes=yes))
 
     def print_data(error: VmplaceError | None = None) -> None:
@@ -97,7 +104,7 @@ def command(
         sys.exit(1)
 
 
-def _show(options: ApplyOptions, value: Any, *, as_data: bool, yes: bool) -> None:
+def _show(options: ApplyOptions, value: Any, *, as_data: bool, yes: bool, new_xml: bool) -> None:
     """Print a value that the workflow shows.
 
     With data on standard output, the diff is left out, or goes to standard error for a user who
@@ -112,9 +119,10 @@ def _show(options: ApplyOptions, value: Any, *, as_data: bool, yes: bool) -> Non
         proposal, prefix = value.proposal, value.name and f"{value.name}: "
         if not value.committed:
             if not (as_data and (yes or options.previews)):
-                click.echo(proposal_report(proposal, value.name), nl=False, err=as_data)
+                report = proposal_report(proposal, value.name, new_xml=new_xml)
+                click.echo(report, nl=False, err=as_data)
             if not value.name:
                 say(f"planned {summary(proposal.plan)}")
-        notice(*(prefix + text for text in run_notices(value, proposal)))
+        notice(*(prefix + text for text in merged(run_notices(value, proposal))))
         if last := run_summary(value, proposal, check=options.check):
             say(prefix + last)

@@ -16,7 +16,7 @@ from vmplace.cli.options import (
     node_memory_option,
     policy_option,
 )
-from vmplace.cli.output import notice, say, terminal, working
+from vmplace.cli.output import notice, print_result, say, terminal, working
 from vmplace.cli.saving import file_option, spare_inputs
 from vmplace.errors import SystemFailureError, UsageError
 from vmplace.files import write_files
@@ -99,7 +99,7 @@ def command(
             if listing
             else audittext.rule_text(find_rule(explain))
         )
-        click.echo(text, nl=False)
+        print_result(text)
         return
     uris = tuple(dict.fromkeys(uris))
     if len(uris) > 1 and (fix or host_source):
@@ -124,7 +124,7 @@ def command(
         spare_inputs(output, [host_source, policy, fleet, *waiver_files, *files])
     if fix:
         sys.exit(_fix(audits[0], inputs, output_format, output))
-    _deliver(_formatted(found, output_format), output)
+    _deliver(_formatted(found, output_format), output_format, output)
     say(f"audited {auditview.summary(audits)}")
     notice(*audit_notices(audits, inputs))
     if output_format == "table" and len(audits) == 1 and not fleet and audits[0].may_be_fixed:
@@ -148,9 +148,9 @@ def _formatted(found: Audits, output_format: str) -> str:
     return audit_metrics(audits, failures, unreached)
 
 
-def _deliver(text: str, output: Path | None) -> None:
+def _deliver(text: str, output_format: str, output: Path | None) -> None:
     if output is None:
-        click.echo(text, nl=False)
+        print_result(text, output_format)
     else:
         write_files({output: click.unstyle(text)})
 
@@ -174,9 +174,9 @@ def _fix(audit: Audit, inputs: AuditInputs, output_format: str, output: Path | N
         source = click.get_current_context().get_parameter_source("output_format")
         as_table = output_format == "table" and (output or source != ParameterSource.DEFAULT)
         if output or not as_table:
-            _deliver(dump_plan(fix.plan), output)
+            _deliver(dump_plan(fix.plan), "json", output)
         if as_table:
-            click.echo(plan_table(fix.plan))
+            print_result(plan_table(fix.plan))
         say(*auditfix.changed_lines(fix.plan))
         notice(*fix.plan.notices)
         say(*auditfix.next_steps(audit, fix, output))

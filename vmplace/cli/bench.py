@@ -18,7 +18,7 @@ from vmplace.cli.measuring import (
     stores_option,
 )
 from vmplace.cli.options import connect_option, format_option, parsed, yes_option
-from vmplace.cli.output import notice, terminal
+from vmplace.cli.output import notice, print_result, terminal
 from vmplace.cli.saving import file_option, require_regular
 from vmplace.files import write_files
 from vmplace.host.load import local_host
@@ -49,7 +49,7 @@ def _measuring(command: Callable[..., None]) -> Callable[..., None]:
     def with_bench(
         cpus: IdSet | None, harness: Path | None, uri: str | None, yes: bool, **others: Any
     ) -> None:
-        command(Bench(harness, cpus, uri, terminal(click.echo, yes=yes)), **others)
+        command(Bench(harness, cpus, uri, terminal(print_result, yes=yes)), **others)
 
     return with_bench
 
@@ -106,7 +106,7 @@ def stream_command(
     """
     runs = bench.stream(wanted or get_args(modes.Mode), stores, passes, array_kib, _bar)
     text = stream_json(bench.machine, runs) if output_format == "json" else stream_table(runs)
-    _show(text, (run.warnings for run in runs))
+    _show(text, output_format, (run.warnings for run in runs))
     if not all(run.checked for run in runs):
         notice("the result check failed, so these rates are void: suspect the compiler or the RAM")
         sys.exit(1)
@@ -130,7 +130,7 @@ def latency_command(bench: Bench, repeats: int, output: Path | None, output_form
     """
     runs = bench.latency(repeats, _bar)
     text = latency_json(bench.machine, runs) if output_format == "json" else latency_table(runs)
-    _show(text, (run.warnings for run in runs))
+    _show(text, output_format, (run.warnings for run in runs))
     if output:
         host = latency.with_latencies(local_host(), runs)
         write_files({output: dump_snapshot(host)})
@@ -161,6 +161,6 @@ def _bar(jobs: Sequence[T]) -> Iterator[T]:
         yield from bar
 
 
-def _show(text: str, warnings: Iterable[Iterable[str]]) -> None:
-    click.echo(text, nl=False)
+def _show(text: str, output_format: str, warnings: Iterable[Iterable[str]]) -> None:
+    print_result(text, output_format)
     notice(*dict.fromkeys(warning for some in warnings for warning in some))

@@ -7,7 +7,7 @@ from pathlib import Path
 import click
 
 from vmplace.cli.options import fleet_option, format_option, plan_options
-from vmplace.cli.output import notice, working
+from vmplace.cli.output import notice, print_result, working
 from vmplace.cli.sections import PlanCommand
 from vmplace.errors import SystemFailureError
 from vmplace.report.capacity import capacity_json, capacity_metrics, capacity_table
@@ -17,7 +17,12 @@ from vmplace.workflow.plan.inputs import PlanInputs
 _FORMATS = {"table": capacity_table, "json": capacity_json, "prometheus": capacity_metrics}
 
 
-@click.command("capacity", cls=PlanCommand)
+@click.command(
+    "capacity",
+    cls=PlanCommand,
+    common="--vcpus --memory --cpus --host --connect --fleet",
+    refused="--vms --domain --keep-topology",
+)
 @plan_options
 @fleet_option
 @format_option(*_FORMATS)
@@ -35,7 +40,7 @@ def command(inputs: PlanInputs, fleet: Path | None, output_format: str) -> None:
     """
     with working("counting") if fleet else nullcontext():  # one host's ssh may ask for a password
         found = measure_capacity(inputs, fleet)
-    click.echo(_FORMATS[output_format](found), nl=False)
+    print_result(_FORMATS[output_format](found), output_format)
     notice(*found.notices)
     if found.unreachable:
         sys.exit(SystemFailureError.exit_status)

@@ -5,7 +5,7 @@ import sys
 import click
 
 from vmplace.cli.options import connect_option, format_option
-from vmplace.cli.output import notice, say
+from vmplace.cli.output import notice, print_result, say
 from vmplace.errors import SystemFailureError, UsageError
 from vmplace.report.enforced import enforced_json, enforced_text
 from vmplace.workflow.enforcing import Units, before_shutdown, enforce
@@ -49,7 +49,7 @@ def command(
     if output_format == "json":
         click.echo(enforced_json(result), nl=False)
     elif result.changes or not unit:  # the units' log gets no line for a run that changes nothing
-        click.echo(enforced_text(result, check=check, brief=unit is not None))
+        print_result(enforced_text(result, check=check, brief=unit is not None))
         notice(*result.notices)
     for failure in result.failures:
         say(f"{click.style('error:', fg='red', bold=True)} {failure}")

@@ -14,7 +14,7 @@ from vmplace.workflow.plan.inputs import PlanInputs
 from vmplace.workflow.plan.preparing import configure_host
 
 
-@click.command("host-config", cls=PlanCommand)
+@click.command("host-config", cls=PlanCommand, common="--out-dir --hook --host")
 @plan_options
 @click.option(
     "--out-dir",
@@ -39,7 +39,8 @@ def command(
     """Write the files that prepare a host for a plan.
 
     They hold boot arguments, huge page pools, kernel settings and the confinement of the host to
-    its own CPUs. The commands to install and remove each part are printed, and saved as README.txt.
+    its own CPUs. The commands that install the parts for this host are printed. README.txt in
+    the folder also has the commands that remove them, and the parts for other kinds of host.
 
     The host's own pools and isolated CPUs are kept, and the plan's are added to them.
 
@@ -55,7 +56,7 @@ def command(
         raise UsageError("there is no folder to write to", "pass --out-dir DIR, or --format json")
     config, notices = configure_host(inputs, out_dir, hook=hook, replacing=replace_tuning)
     as_json = output_format == "json"
-    click.echo(host_config_json(config, notices) if as_json else config.instructions, nl=False)
+    click.echo(host_config_json(config, notices) if as_json else config.recommendation, nl=False)
     notice(*notices)
     if out_dir:
         say(f"wrote {count_of(len(config.files), 'file')} to {out_dir}; none is installed")

@@ -52,7 +52,7 @@ _FULL = click.Option(
     is_flag=True,
     expose_value=False,
     callback=lambda context, _, wanted: wanted and context.with_resource(whole_lists()),
-    help='Write every list in full, with no "and 9 more".',
+    help="Print every detail, and write every list in full.",
 )
 
 

@@ -8,6 +8,7 @@ from typing import Any, TypeVar, get_args
 
 import click
 
+from vmplace.capacity.reserve import DEFAULT_CORES, DEFAULT_MEMORY
 from vmplace.cli.output import notice
 from vmplace.errors import InputError
 from vmplace.host.model import Hypervisor
@@ -106,20 +107,20 @@ reserve_cores_option = click.option(
     "--reserve-cores",
     metavar="N",
     callback=parsed(scalars.parse_whole, 0, MAX_CPUS),
-    help="Cores that the host keeps on each node. Default: 1.",
+    help=f"Cores that the host keeps on each node. {DEFAULT_CORES}",
 )
 reserve_memory_option = click.option(
     "--reserve-memory",
     metavar="SIZE|N%",
     callback=parsed(scalars.parse_memory_share),
-    help="Memory that the host keeps: a size in all, or a share of each node. Default: 10%.",
+    help=f"Memory that the host keeps: a size in all, or a share of each node. {DEFAULT_MEMORY}",
 )
 policy_option = click.option(
     "--policy",
     type=PATH,
     metavar="FILE",
     help="The host's reserve and set_aside. Default: /etc/vmplace/host.yaml for this machine, "
-    "else what the domains record of the last plan.",
+    "else what the host remembers from the last apply.",
 )
 yes_option = click.option("-y", "--yes", is_flag=True, help="Go ahead without asking.")
 
@@ -182,8 +183,9 @@ _PLAN_OPTIONS = (
         metavar="POLICY",
         callback=parsed(scalars.parse_cpu_policy),
         shell_complete=lambda _, __, start: [p for p in get_args(CpuPolicy) if p.startswith(start)],
-        help="How every VM holds its CPUs: dedicated (whole cores; the default), one-per-core "
-        "(whole cores, with one vCPU on each), shared (a pool) or auto (numad decides).",
+        help="How every VM holds its CPUs: dedicated (whole cores), one-per-core "
+        "(whole cores, with one vCPU on each), shared (a pool) or auto (numad decides). "
+        "Default: dedicated, or shared if there are more VMs than cores.",
     ),
     click.option(
         "--profile",

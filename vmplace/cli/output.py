@@ -11,15 +11,27 @@ from typing import Any
 import click
 
 from vmplace.errors import NotConfirmedError
+from vmplace.report.notices import merged
+from vmplace.report.wrapping import fitted, terminal_width
 from vmplace.workflow.operator import Operator
 
 
 def say(*lines: str) -> None:
     """Write lines to standard error. That nobody reads them is no reason to stop a change."""
+    text = "".join(f"{line}\n" for line in lines)
     try:
-        click.echo("".join(f"{line}\n" for line in lines), nl=False, err=True)
+        click.echo(fitted(text, terminal_width(sys.stderr)), nl=False, err=True)
     except OSError:
         drop_unwritten()
+
+
+def print_result(text: str, output_format: str = "table") -> None:
+    """Write a result to standard output, with a newline at its end.
+
+    Only the format for people, `table`, is wrapped, and never to less than the map of a host needs.
+    """
+    width = terminal_width(sys.stdout) if output_format == "table" else None
+    click.echo(fitted(text, width and max(width, 80)), nl=bool(text) and not text.endswith("\n"))
 
 
 def drop_unwritten() -> None:
@@ -33,7 +45,7 @@ def drop_unwritten() -> None:
 
 def notice(*texts: str) -> None:
     """Tell the user things that are not part of the result, on a line each."""
-    say(*(f"{click.style('notice:', fg='yellow')} {text}" for text in texts))
+    say(*(f"{click.style('notice:', fg='yellow')} {text}" for text in merged(texts)))
 
 
 @contextmanager
@@ -68,7 +80,8 @@ def confirm(question: str, yes: bool) -> None:
         raise NotConfirmedError(
             f'there is no terminal on which to ask "{question}"', "pass --yes to go ahead"
         )
-    if not click.confirm(question, err=True):
+    room = terminal_width(sys.stderr)
+    if not click.confirm(fitted(question, room and room - len(" [y/N]: yes")), err=True):
         raise NotConfirmedError("stopped, as you answered no", "nothing was changed")
 
 

@@ -5,7 +5,7 @@ from pathlib import Path
 import click
 
 from vmplace.cli.options import PATH, fleet_option, format_option, plan_options
-from vmplace.cli.output import notice, say, terminal
+from vmplace.cli.output import notice, print_result, say, terminal
 from vmplace.cli.sections import PlanCommand
 from vmplace.errors import DoesNotFitError, UsageError
 from vmplace.phrases import count_of
@@ -16,7 +16,7 @@ from vmplace.workflow.plan.inputs import PlanInputs
 from vmplace.workflow.plan.planning import plan_hosts
 
 
-@click.command("plan", cls=PlanCommand)
+@click.command("plan", cls=PlanCommand, common="--vms --vcpus --memory --host --connect --format")
 @plan_options
 @fleet_option
 @format_option("xml", "json", "table", "cmdline", "html")
@@ -77,7 +77,7 @@ def command(
         from vmplace.workflow.plan.outdir import write_plans
 
         notices += write_plans(planned, out_dir, legacy)
-    click.echo(result, nl=False)
+    print_result(result, output_format)
     if fleet or output_format != "table":
         say(f"planned {fleet_summary(planned)}")
     if out_dir:

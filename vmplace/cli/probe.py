@@ -5,7 +5,7 @@ from pathlib import Path
 import click
 
 from vmplace.cli.options import connect_option, format_option, host_option, node_memory_option
-from vmplace.cli.output import notice
+from vmplace.cli.output import notice, print_result
 from vmplace.cli.saving import file_option, spare_inputs
 from vmplace.files import write_files
 from vmplace.host.bundled import NAMES
@@ -44,7 +44,9 @@ def command(
     host = find_host(Source(uri, host_source, node_memory_kib))
     if output is not None:
         write_files({output: dump_snapshot(host)})
-    click.echo(dump_snapshot(host).rstrip() if output_format == "json" else host_table(host))
+    print_result(
+        dump_snapshot(host) if output_format == "json" else host_table(host), output_format
+    )
     if (host_source or "").lower() in NAMES:
         notice("a bundled host's memory sizes and devices are illustrative")
     notice(*host.unknown)

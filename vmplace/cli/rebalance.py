@@ -16,6 +16,7 @@ from vmplace.cli.options import (
     reserve_memory_option,
     yes_option,
 )
+from vmplace.cli.output import print_result
 from vmplace.cli.recovery import recovering_terminal
 from vmplace.formats.codec import dump_document
 from vmplace.idset import IdSet
@@ -81,7 +82,7 @@ def command(
         if output_format == "json":
             click.echo(dump_document("rebalance", VERSION, rebalancing), nl=False)
         else:
-            click.echo(rebalance_tables(rebalancing))
+            print_result(rebalance_tables(rebalancing))
 
     reserve = replace(Reserve(reserve_cpus, reserve_cores), **reserve_memory or {})
     options = RebalanceOptions(reserve=reserve, **given)

@@ -7,7 +7,7 @@ from pathlib import Path
 import click
 
 from vmplace.cli.options import PATH, connect_option, format_option, parsed
-from vmplace.cli.output import terminal
+from vmplace.cli.output import print_result, terminal
 from vmplace.cli.saving import file_option
 from vmplace.files import write_files
 from vmplace.inventory.statfile import dump_stat, load_stats
@@ -79,9 +79,9 @@ def command(
         elif repeats:
             if sys.stdout.isatty():
                 click.clear()
-            click.echo(f"{stat.time}\n{stat_tables(stat)}\n")
+            print_result(f"{stat.time}\n{stat_tables(stat)}\n\n")
         else:
-            click.echo(stat_tables(stat))
+            print_result(stat_tables(stat))
 
     with contextlib.suppress(KeyboardInterrupt):
         watch(uri, names, interval or 1, count if repeats else 1, terminal(show, yes=True))

@@ -17,7 +17,7 @@ from vmplace.cli.measuring import (
     stores_option,
 )
 from vmplace.cli.options import format_option, names_or_files, parsed, plan_options, yes_option
-from vmplace.cli.output import notice, terminal
+from vmplace.cli.output import notice, print_result, terminal
 from vmplace.cli.sections import PlanCommand
 from vmplace.report.validation import validation_html, validation_json, validation_table
 from vmplace.spec.scalars import parse_percent
@@ -29,7 +29,7 @@ from vmplace.workflow.validating import ValidateOptions, validate
 _FORMATS = {"table": validation_table, "json": validation_json, "html": validation_html}
 
 
-@click.command(cls=PlanCommand)
+@click.command(cls=PlanCommand, common="--guest --twin --compare --format --yes")
 @plan_options
 @click.option(
     "--guest",
@@ -122,9 +122,9 @@ def command(
     method = Method(threshold, repeats, stores, array_kib)
     noise = NoiseMethod(noise_time, max_gap)
     with _cleaning_up_on_signals():
-        operator = terminal(click.echo, yes=yes)
+        operator = terminal(print_result, yes=yes)
         result = validate(inputs, ValidateOptions(method=method, noise=noise, **options), operator)
-    click.echo(_FORMATS[output_format](result), nl=False)
+    print_result(_FORMATS[output_format](result), output_format)
     for vm in result.vms:
         for warning in vm.stream.warnings:
             notice(f"{vm.name}: {warning}")

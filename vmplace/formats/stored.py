@@ -11,7 +11,7 @@ HOST = Layout(
     "cmdline kernel hypervisor libvirt_version unknown",
     "qemu_version security_driver cgroup_version max_vcpus mounted_page_kib libvirt_page_kib",
     "on_shutdown denies_realtime xen hooked tsc pool_shares",
-    "l3_ids l3_way_kib cpu_features fences enforced",
+    "l3_ids l3_way_kib cpu_features fences enforced runs_tuned",
     fences=Layout("domain cpus kind invalid closed"),
     tsc=Layout("frequency_hz scaling"),
     pool_shares=Layout("own kept", own=_PAGES, kept=_PAGES),

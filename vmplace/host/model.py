@@ -179,6 +179,7 @@ class Host:
     pool_shares: PoolShares | None = None
     fences: tuple[Fence, ...] | None = None  # one for each running guest that has a fence
     enforced: bool | None = None  # the units of `vmplace enforce` are installed
+    runs_tuned: bool = False  # TuneD is known to start at boot
 
     @property
     def is_amd_design(self) -> bool:

@@ -18,6 +18,11 @@ _SETTING = re.compile(r"""^[ \t]*(?:export[ \t]+)?ON_SHUTDOWN=["']?([^"'\s;]*)""
 _DAEMON_SHUTS_DOWN = re.compile(r'^[ \t]*auto_shutdown_try_shutdown\s*=\s*"(?!none)', re.MULTILINE)
 
 
+def starts_at_boot(dump: Dump, unit: str) -> bool:
+    """Whether a systemd service is known to be enabled."""
+    return unit in dump.names(_WANTED_UNITS)
+
+
 def read_on_shutdown(dump: Dump) -> OnShutdown | None:
     """From the files of libvirt-guests. None if they do not say."""
     texts = (dump.text(path) or "" for path in (*_SCRIPTS, *_SETTINGS))

@@ -15,7 +15,7 @@ from vmplace.host.model import Host, Node, Pool
 from vmplace.host.mounts import cgroup_version, mounted_page_sizes
 from vmplace.host.poolsunit import read_pool_shares
 from vmplace.host.realtime import denies_realtime
-from vmplace.host.shutdown import read_on_shutdown
+from vmplace.host.shutdown import read_on_shutdown, starts_at_boot
 from vmplace.host.snapshot import check_counts
 from vmplace.host.survey import AGAIN, NO_NODES, NO_SOCKETS, Cpu, Survey, build_host, whole_number
 from vmplace.host.sysfspci import read_devices
@@ -42,6 +42,7 @@ def read_sysfs(dump: Dump, source: str) -> Host:
         fences=read_fences(dump),
         enforced=read_enforced(dump),
         on_shutdown=read_on_shutdown(dump),
+        runs_tuned=starts_at_boot(dump, "tuned.service"),
         denies_realtime=denies_realtime(dump, host.kernel, host.cmdline),
     )
 

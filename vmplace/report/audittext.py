@@ -8,7 +8,7 @@ from click import style
 
 from vmplace.audit.findings import Finding
 from vmplace.audit.rule import Rule
-from vmplace.phrases import abridged, listed
+from vmplace.phrases import abridged, count_of, in_full
 from vmplace.report import auditview
 from vmplace.report.hostlayout import Occupancy, Palette, palette
 from vmplace.report.hostmap import WIDTH, draw_host
@@ -17,7 +17,6 @@ from vmplace.workflow.auditing import Audit
 
 _COLOURS = {"error": "red", "warning": "yellow", "info": "blue"}
 _MOST_OF_A_KIND = 20
-_MOST_SKIPPED = 5  # for one reason
 _MAP_LINES = 16  # so that the first findings share its screen
 REMEDIES = {
     "move": "changes as little of the placement as clears it",
@@ -47,8 +46,11 @@ def _host_lines(audit: Audit, held: Occupancy, colours: Palette) -> Iterator[str
         yield ""
     if skipped := auditview.not_checked(report):
         yield style("skipped", bold=True)
-        for reason, rules in skipped.items():
-            yield _wrap(f"{listed(rules, most=_MOST_SKIPPED)}: {reason}")
+        if in_full():
+            yield from (_wrap(f"{', '.join(rules)}: {why}") for why, rules in skipped.items())
+        else:
+            rules = {entry.rule for entry in (*report.skipped, *report.partly_skipped)}
+            yield _wrap(f"{count_of(len(rules), 'rule')}, wholly or in part; --full says why")
         yield ""
 
 

@@ -17,9 +17,11 @@ from vmplace.hypervisor.pools import Grow
 from vmplace.hypervisor.resizing import Resize
 from vmplace.hypervisor.running import Start
 from vmplace.hypervisor.steps import Step
-from vmplace.phrases import count_of, name_list
+from vmplace.model.plan import PlannedVm
+from vmplace.phrases import count_of, name_list, named
 from vmplace.report.applyresult import changes_of, notices_of, pending_of, public_xml
 from vmplace.report.table import table
+from vmplace.units import format_size
 from vmplace.workflow.apply.applying import HostRun
 from vmplace.workflow.apply.proposal import Proposal
 from vmplace.workflow.apply.undoing import Rollback
@@ -58,15 +60,36 @@ def _diff(name: str, old: str | None, new: str | None) -> str:
     return "".join(click.style(line, fg=_COLOURS.get(line[0])) + "\n" for line in lines)
 
 
-def proposal_report(proposal: Proposal, host: str = "") -> str:
-    """A diff of each definition, then each change and when it takes effect. `host` heads it."""
+def proposal_report(proposal: Proposal, host: str = "", *, new_xml: bool = False) -> str:
+    """A diff of each changed definition, then each change and when it takes effect.
+
+    A new domain is summed up in its row, and `new_xml` adds its XML. `host` heads the report.
+    """
     changes = [*changes_of(proposal), *pending_of(proposal)]
-    diffs = [_diff(c.name, c.before, c.after) for c in changes if c.kind in ("define", "redefine")]
-    rows = [(change.when, change.name, change.description) for change in changes]
+    shown = ("define", "redefine") if new_xml else ("redefine",)
+    diffs = [_diff(c.name, c.before, c.after) for c in changes if c.kind in shown]
+    sizes = {("define", vm.name): f": {_sized(vm)}" for vm in proposal.plan.vms}
+    rows = [(c.when, c.name, c.description + sizes.get((c.kind, c.name), "")) for c in changes]
     if not rows:
         return ""
     heading = click.style(f"# {host}", bold=True) + "\n" if host else ""
     return heading + "\n".join([*diffs, table(("WHEN", "WHAT", "CHANGE"), rows) + "\n"])
+
+
+def _sized(vm: PlannedVm) -> str:
+    """Such as `4 dedicated vCPUs on CPUs 2-5, 8 GiB on node 0, disk /images/db.qcow2`."""
+    at, devices = vm.placement, vm.request.devices
+    parts = [
+        count_of(at.vcpu_count, f"{vm.policy} vCPU")
+        + f" on {named('CPU', at.cpus)}" * bool(at.cpus),
+        format_size(at.memory_kib)
+        + " of huge pages" * at.on_huge_pages
+        + f" on {named('node', at.memory_nodes)}" * bool(at.memory_nodes),
+        *(f"disk {path}" for path in devices.disks),
+        *(f"network {name}" for name in devices.networks),
+        *(f"device {address}" for address in devices.hostdevs),
+    ]
+    return ", ".join(parts)
 
 
 def step_line(step: Step) -> str:

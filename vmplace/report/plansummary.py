@@ -37,13 +37,17 @@ def verdict(plan: Plan) -> str | None:
     if plan.score == Score():
         return None
     score, bound = (_score(s, bool(plan.host.l3_kib)) for s in (plan.score, plan.bound))
-    several = sum(bool(vm.placement.dedicated_cpus) for vm in plan.vms) > 1
-    touched = f"Summed over the dedicated VMs{', each counted alone' * several}: {score}."
+    parts = "sockets, nodes and L3 caches" if plan.host.l3_kib else "sockets and nodes"
+    fewest = f"each dedicated VM is on as few {parts} as it can be"
     if plan.proven:
-        return f"{touched} This is proven best."
+        together = f"no other way to fit these VMs together puts them on fewer {parts}"
+        return f"This plan is proven best: {fewest if score == bound else together}."
     if score == bound:
-        return f"{touched} None can touch fewer, but this is not proven best in all else."
-    return f"{touched} This is not proven best; none can be below {bound}."
+        return f"This plan is not proven best in every respect, but {fewest}."
+    return (
+        f"This plan is not proven best. Its dedicated VMs use {score}, where what several VMs use "
+        f"counts for each. No plan can use less than {bound}."
+    )
 
 
 def concessions(plan: Plan) -> list[Notice]:
@@ -78,9 +82,8 @@ def pool_notice(plan: Plan) -> Notice | None:
         return None
     lacking = " and ".join(f"{n} more of {format_size(size)}" for size, n in short.items() if n)
     text = (
-        f"the host needs huge pages before these VMs can start ({lacking}). `vmplace "
-        "apply --allocate-hugepages` makes them, and `vmplace host-config` has the kernel do so at "
-        "boot, or with --hook only while the VMs run. Or plan with --hugepages none"
+        f"the host needs huge pages before these VMs can start ({lacking}); "
+        "`vmplace apply --allocate-hugepages` makes them"
     )
     return Notice("needs-pages", text)
 

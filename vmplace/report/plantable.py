@@ -1,12 +1,14 @@
 """A plan as text for the terminal."""
 
 import re
+import sys
 import textwrap
 from collections.abc import Iterator
 from itertools import zip_longest
 
 from vmplace.idset import format_ids
 from vmplace.model.plan import Plan
+from vmplace.phrases import in_full
 from vmplace.report.hostlayout import Palette
 from vmplace.report.hostmap import draw_host
 from vmplace.report.plansummary import summary, verdict
@@ -18,20 +20,23 @@ from vmplace.report.planview import (
     vm_grid,
 )
 from vmplace.report.table import table
+from vmplace.report.wrapping import wrapped
 
 _WIDTH = 100
 _CELL_WIDTH = 28
+_MAP_LINES = 30  # a longer map gives a mark to each core, and not its CPUs' numbers
 
 
 def plan_table(plan: Plan, colours: Palette | None = None) -> str:
     """Where each VM is and why, the host's map, memory per node, and how good the result is."""
+    map_lines = sys.maxsize if in_full() else _MAP_LINES
     parts = (
         summary(plan),
         _grid(vm_grid(plan)),
         "\n".join(_explained(plan)),
-        draw_host(plan.host, occupancy(plan), colours).rstrip("\n"),
+        draw_host(plan.host, occupancy(plan), colours, map_lines).rstrip("\n"),
         _grid(memory_grid(plan)),
-        "\n".join(part for line in _closing(plan) for part in _broken(line, _WIDTH)),
+        "\n".join(part for line in _closing(plan) for part in wrapped(line, _WIDTH)),
     )
     return "\n\n".join(filter(None, parts))
 

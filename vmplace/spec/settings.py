@@ -2,6 +2,7 @@
 
 from typing import Any, Literal, get_args
 
+from vmplace.capacity.reserve import DEFAULT_CORES, DEFAULT_MEMORY
 from vmplace.errors import InputError
 from vmplace.host.model import CoreKind, Hypervisor, Pages, Pool
 from vmplace.idset import EMPTY, IdSet
@@ -300,13 +301,17 @@ _SHAPE = (
 _RESERVE = (
     Setting("unused_cores", _SWITCH, "The host also keeps the cores that no VM gets."),
     Setting("cpus", _CPUS, "The CPUs that the host keeps, instead of a count of cores."),
-    Setting("cores_per_node", whole(0, MAX_CPUS), "Cores that it keeps on each node. Default: 1."),
+    Setting(
+        "cores_per_node",
+        whole(0, MAX_CPUS),
+        f"Cores that the host keeps on each node. {DEFAULT_CORES}",
+    ),
     Setting("cores_per_socket", whole(0, MAX_CPUS), "Cores that it keeps on each socket."),
     Setting(
         "memory",
         scalar(scalars.parse_memory_share, {**TEXT, "pattern": f"^({_SIZE_PATTERN}|[0-9.]+ *%)$"}),
-        "A share of each node's memory, such as 10%, or a size for the whole host. Default: "
-        "10%, capped on large nodes.",
+        "A share of each node's memory, such as 10%, or a size for the whole host. "
+        + DEFAULT_MEMORY,
     ),
     Setting("memory_per_node", scalar(parse_size, _SIZE), "A size on each node.", "memory_kib"),
     Setting(

@@ -22,11 +22,23 @@ class HostConfig:
     parts: tuple[Part, ...]
     xen: bool
     least_kib: int = 0  # with less memory, the pools would leave a host too little to boot
+    unsuited: frozenset[str] = frozenset()  # the names of the parts for other kinds of host
 
     @property
     def instructions(self) -> str:
         """What each part is for, with the commands to install it and to remove it."""
-        return render("host/README.txt.j2", boot=self.boot, parts=self.parts, xen=self.xen)
+        return self._described(whole=True)
+
+    @property
+    def recommendation(self) -> str:
+        """The commands that install the parts that suit this host."""
+        return self._described(whole=False)
+
+    def _described(self, *, whole: bool) -> str:
+        suited = [part for part in self.parts if part.name not in self.unsuited]
+        others = [part for part in self.parts if part.name in self.unsuited]
+        values = {"boot": self.boot, "xen": self.xen, "whole": whole}
+        return render("host/README.txt.j2", parts=suited, others=others, **values)
 
     @property
     def files(self) -> dict[str, str]:
@@ -63,7 +75,14 @@ def host_config(
     boot = merge_cmdline(needs, legacy)
     pooled_kib = sum(pool.count * pool.page_kib for pool in needs.pools.pages)
     least_kib = pooled_kib and pooled_kib + sum(budget.host_kib for budget in plan.budgets) // 4
-    if not hook:
-        return HostConfig(boot, tuple(linux_parts(needs, boot)), xen=False, least_kib=least_kib)
-    parts = tuple(linux_parts(needs, boot, hook_part(plan, needs.pools, boot)))
-    return HostConfig(boot, parts, xen=False, least_kib=least_kib)
+    parts = tuple(linux_parts(needs, boot, hook_part(plan, needs.pools, boot) if hook else None))
+    return HostConfig(boot, parts, xen=False, least_kib=least_kib, unsuited=_unsuited(plan, hook))
+
+
+def _unsuited(plan: Plan, hook: bool) -> frozenset[str]:
+    """The parts that do the job of another part, which suits this host better."""
+    if plan.host.runs_tuned and not hook:
+        return frozenset({"grub", "grubby", "settings", "confine"})
+    red_hat = re.search(r"\.(el|fc)[0-9]", plan.host.kernel or "")
+    fenced = not plan.policy_record or plan.policy_record.enforce
+    return frozenset({"tuned", "grub" if red_hat else "grubby", *["confine"] * fenced})

@@ -3,7 +3,7 @@
 DOCUMENTATION = r"""
 module: drain
 short_description: Move all domains of a host to the other hosts of its fleet
-version_added: 0.2.0
+version_added: 0.3.0
 description:
   - Runs C(vmplace drain), and fails unless the host ends empty.
   - The host then takes no VMs until M(vmplace.host.undrain).

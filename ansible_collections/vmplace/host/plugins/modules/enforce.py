@@ -3,7 +3,7 @@
 DOCUMENTATION = r"""
 module: enforce
 short_description: Install the units that keep a host as its domains were planned
-version_added: 0.2.0
+version_added: 0.3.0
 description:
   - Runs C(vmplace enforce --install), or C(vmplace enforce --remove).
   - The units fence the cores of dedicated guests, and make the huge page pools at every boot.

@@ -3,7 +3,7 @@
 DOCUMENTATION = r"""
 module: migrate
 short_description: Move a domain to another host, and place it anew there
-version_added: 0.2.0
+version_added: 0.3.0
 description:
   - Runs C(vmplace migrate). A running guest migrates live.
   - Nothing changes if the domain is on the destination already.

@@ -3,7 +3,7 @@
 DOCUMENTATION = r"""
 module: undrain
 short_description: Bring back a drained host's domains, and let it take VMs again
-version_added: 0.2.0
+version_added: 0.3.0
 description:
   - Runs C(vmplace undrain). Each domain gets its old cores where those are free.
   - Nothing changes if the host is not drained.
