@@ -1,6 +1,7 @@
 """Whole-process time and peak memory of commands, beside a bare import of our dependencies."""
 
 import os
+import resource
 import statistics
 import subprocess
 import sys
@@ -58,13 +59,15 @@ def measure(command: Command, runs: int = 15, status: int = 0, cwd: Path | None 
     )
 
 
-def run_once(command: Command, cwd: Path | None = None) -> Run:
-    """Run a command, whatever its status."""
+def run_once(command: Command, cwd: Path | None = None, most_seconds: float = 0) -> Run:
+    """Run a command, whatever its status. It is killed after about `most_seconds` of CPU time."""
     with tempfile.TemporaryFile() as errors:
         started = time.perf_counter()
         process = subprocess.Popen(
             command, cwd=cwd, env=_ENVIRONMENT, stdout=subprocess.DEVNULL, stderr=errors
         )
+        if most_seconds:
+            resource.prlimit(process.pid, resource.RLIMIT_CPU, (int(most_seconds) + 2,) * 2)
         _, waited, usage = os.wait4(process.pid, 0)
         seconds = time.perf_counter() - started
         process.returncode = os.waitstatus_to_exitcode(waited)
