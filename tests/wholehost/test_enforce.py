@@ -12,9 +12,9 @@ from vmplace.idset import parse_ids
 pytestmark = pytest.mark.wholehost
 
 SPEC = "vms: [{name: db, vcpus: 2, memory: 64MiB, nodes: 0}]"
-# Its range leaves out only CPU 0, where no emulated guest may run.
+# It is started paused, as no emulated guest may run on CPU 0.
 FLOATING = """<domain type='kvm'><name>floats</name><memory unit='MiB'>64</memory>
-  <vcpu cpuset='1-11'>1</vcpu><os><type arch='x86_64' machine='pc'>hvm</type></os></domain>"""
+  <os><type arch='x86_64' machine='pc'>hvm</type></os></domain>"""
 REAL_TIME = """<domain type='kvm'><name>rt</name><memory unit='MiB'>64</memory><vcpu>2</vcpu>
   <metadata><v:placement xmlns:v='urn:vmplace:domain' version='1' policy='dedicated'/></metadata>
   <cputune>
@@ -60,9 +60,9 @@ def test_a_dedicated_core_stays_fenced_until_the_units_are_removed(host, request
     core = pinned_cpus(host, "db")
     assert samples_on(host, core) == 0
 
-    host.run("virsh 'create floats.xml; destroy db; start db'; systemctl daemon-reload")
+    host.run("virsh 'create floats.xml --paused; destroy db; start db'; systemctl daemon-reload")
     check_fenced(host, "db")
-    assert allowed_cpus(host, "floats") == parse_ids("1-11") - core
+    assert allowed_cpus(host, "floats") == parse_ids("0-11") - core
     assert not core & cpus_in(host, f"{MOVABLE}; {KERNEL_THREADS}")
 
     # A pin that overlaps another, a swap, and then a move to another core.
@@ -70,9 +70,9 @@ def test_a_dedicated_core_stays_fenced_until_the_units_are_removed(host, request
     moves = ((0, "1-11"), (0, b), (1, a), (0, 10), (1, 11))
     host.run("\n".join(f"virsh vcpupin db {vcpu} {cpus} --live" for vcpu, cpus in moves))
     check_fenced(host, "db")
-    assert allowed_cpus(host, "floats") == parse_ids("1-9")
+    assert allowed_cpus(host, "floats") == parse_ids("0-9")
     host.run("vmplace apply spec.yaml --live --yes")
-    assert allowed_cpus(host, "floats") == parse_ids("1-11") - core
+    assert allowed_cpus(host, "floats") == parse_ids("0-11") - core
 
     # irqbalance is stopped, as it moves interrupts by itself.
     request.addfinalizer(lambda: host.run("systemctl start irqbalance"))
