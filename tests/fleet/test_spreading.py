@@ -186,8 +186,7 @@ def test_a_drain_bends_a_preferred_rule_and_the_audit_says_so(racks, vmplace, pr
     assert move["to"] not in homes.values()  # the rule by host still holds
 
     def findings():
-        hosts = json.loads(vmplace("audit", *fleet).stdout)["hosts"]
-        found = (finding for host in hosts for finding in host["audit"]["findings"])
+        found = json.loads(vmplace("audit", *fleet).stdout)["findings"]
         return [(f["rule"], f["severity"]) for f in found if f["domains"] == ["w1", "w2"]]
 
     assert findings() == []

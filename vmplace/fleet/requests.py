@@ -81,9 +81,9 @@ def sort_requests(fleet: Fleet, spec: Spec, moving: Collection[str]) -> Requests
         return replace(group, vms=tuple(sorted(names)))
 
     stated = dict.fromkeys(map(expanded, spec.groups))
+    recalled = map(expanded, recalled_groups(fleet.as_one, spec, existing))
     homes = {name: hosts for name, hosts in fleet.homes.items() if name not in moving}
     if broken := next((b for g in stated if not g.prefer for b in breaches_of(g, homes)), None):
         hint = "a plan moves no VM between hosts: use `vmplace migrate`, or drop the rule"
         raise DoesNotFitError(f"{broken.message} (no placement exists)", hint)
-    recalled = map(expanded, recalled_groups(fleet.as_one, spec, existing))
     return Requests(staying, arriving, list(stated), [g for g in recalled if g not in stated])
