@@ -3,6 +3,7 @@
 import os
 import pty
 import re
+import select
 import subprocess
 import sys
 import termios
@@ -96,3 +97,44 @@ def test_help_leaves_out_what_a_command_refuses(vmplace):
     assert "--vms" in vmplace("plan", "--help").stdout
     assert "--vms" not in vmplace("capacity", "--help").stdout
     vmplace("capacity", "--vms", 2, "--vcpus", 2, "--memory", "1GiB", status=2)
+
+
+def screen_after(text):
+    """The lines that a terminal shows, by the two control sequences of the line of progress."""
+    lines, column = [""], 0
+    for token in re.findall(r"\x1b\[\d*[DK]|\r\n|.", text):
+        if token == "\r\n":
+            lines, column = [*lines, ""], 0
+        elif token == "\x1b[K":
+            lines[-1] = lines[-1][:column]
+        elif token.startswith("\x1b"):
+            column -= int(token[2:-1])
+        else:
+            lines[-1] = lines[-1][:column] + token + lines[-1][column + 1 :]
+            column += 1
+    return lines
+
+
+@pytest.mark.parametrize("password", [False, True])
+def test_a_long_run_shows_its_progress_and_leaves_no_trace_of_it(password, tmp_path):
+    """The command waits for its spec. A terminal has no echo while ssh asks for a password."""
+    ours, theirs = pty.openpty()
+    modes = termios.tcgetattr(theirs)
+    modes[3] &= ~(termios.ECHO * password)
+    termios.tcsetattr(theirs, termios.TCSANOW, modes)
+    os.mkfifo(spec := tmp_path / "spec.yaml")
+    command = [sys.executable, "-m", "vmplace", "plan", spec, "--host", "epyc-7601"]
+    environment = os.environ | {"TERM": "xterm", "NO_COLOR": "1"}
+    with subprocess.Popen(command, stdout=theirs, stderr=theirs, env=environment) as process:
+        os.close(theirs)
+        with spec.open("w") as pipe:
+            shown = select.select([ours], [], [], 2.5 if password else 60)[0]
+            pipe.write("vms: {name: db, vcpus: 2, memory: 1GiB}")
+        text = b""
+        with suppress(OSError):
+            while chunk := os.read(ours, 65536):
+                text += chunk
+    os.close(ours)
+    assert (process.returncode, bool(shown)) == (0, not password)
+    written = re.sub(r"\w+: \d+ s\x1b\[K\x1b\[\d+D|\x1b\[K", "", text.decode())
+    assert screen_after(text.decode()) == written.split("\r\n") and "</domain>" in written

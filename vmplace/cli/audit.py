@@ -16,7 +16,8 @@ from vmplace.cli.options import (
     node_memory_option,
     policy_option,
 )
-from vmplace.cli.output import notice, print_result, say, terminal, working
+from vmplace.cli.output import notice, print_result, say, terminal
+from vmplace.cli.progress import working
 from vmplace.cli.saving import file_option, spare_inputs
 from vmplace.errors import SystemFailureError, UsageError
 from vmplace.files import write_files

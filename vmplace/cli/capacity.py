@@ -1,13 +1,12 @@
 """`vmplace capacity`."""
 
 import sys
-from contextlib import nullcontext
 from pathlib import Path
 
 import click
 
 from vmplace.cli.options import fleet_option, format_option, plan_options
-from vmplace.cli.output import notice, print_result, working
+from vmplace.cli.output import notice, print_result, terminal
 from vmplace.cli.sections import PlanCommand
 from vmplace.errors import SystemFailureError
 from vmplace.report.capacity import capacity_json, capacity_metrics, capacity_table
@@ -38,8 +37,7 @@ def command(inputs: PlanInputs, fleet: Path | None, output_format: str) -> None:
       vmplace capacity --vcpus 8 --memory 32GiB
       vmplace capacity --vcpus 4 --memory 8GiB --fleet fleet.yaml --format json
     """
-    with working("counting") if fleet else nullcontext():  # one host's ssh may ask for a password
-        found = measure_capacity(inputs, fleet)
+    found = measure_capacity(inputs, fleet, terminal(yes=True))
     print_result(_FORMATS[output_format](found), output_format)
     notice(*found.notices)
     if found.unreachable:

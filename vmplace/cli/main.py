@@ -14,6 +14,7 @@ import click
 
 from vmplace import __version__
 from vmplace.cli.output import drop_unwritten, say
+from vmplace.cli.progress import counting_seconds
 from vmplace.errors import (
     DoesNotFitError,
     FileSystemError,
@@ -86,7 +87,7 @@ class _Commands(click.Group):
             ctx.color = False
         if isinstance(sys.stdout, io.TextIOWrapper):  # box drawing must not fail in an ASCII locale
             sys.stdout.reconfigure(errors="replace")
-        with _exit_on_failure():
+        with _exit_on_failure(), counting_seconds():
             return super().invoke(ctx)
 
 

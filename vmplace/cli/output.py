@@ -2,14 +2,13 @@
 
 import os
 import sys
-import threading
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 import click
 
+from vmplace.cli.progress import note_answer, working
 from vmplace.errors import NotConfirmedError
 from vmplace.report.notices import merged
 from vmplace.report.wrapping import fitted, terminal_width
@@ -48,30 +47,6 @@ def notice(*texts: str) -> None:
     say(*(f"{click.style('notice:', fg='yellow')} {text}" for text in merged(texts)))
 
 
-@contextmanager
-def working(what: str) -> Iterator[None]:
-    """On a terminal, count the seconds of work that lasts, on a line that is wiped at its end."""
-    if not (sys.stderr and sys.stderr.isatty()):
-        yield
-        return
-    done = threading.Event()
-
-    def count() -> None:
-        seconds = 0
-        while not done.wait(1):
-            seconds += 1
-            click.echo(f"\r{what}: {seconds} s", nl=False, err=True)
-        click.echo("\r\x1b[K" if seconds else "", nl=False, err=True)
-
-    counter = threading.Thread(target=count, daemon=True)
-    counter.start()
-    try:
-        yield
-    finally:
-        done.set()
-        counter.join()
-
-
 def confirm(question: str, yes: bool) -> None:
     """Return only if the user agrees, at the terminal or beforehand with `--yes`."""
     if yes:
@@ -83,6 +58,7 @@ def confirm(question: str, yes: bool) -> None:
     room = terminal_width(sys.stderr)
     if not click.confirm(fitted(question, room and room - len(" [y/N]: yes")), err=True):
         raise NotConfirmedError("stopped, as you answered no", "nothing was changed")
+    note_answer()
 
 
 def terminal(show: Callable[[Any], None] = lambda _: None, *, yes: bool) -> Operator:

@@ -125,7 +125,7 @@ class Apply:
 
     def _apply(self, requests: Mapping[str, PlanRequest], order: Sequence[str]) -> None:
         """The steps that one host and a fleet share. Hosts are locked in `order`."""
-        hosts = [self.hosts[name] for name in requests]
+        hosts = self.operator.each("checking", {name: self.hosts[name] for name in requests})
         if self.options.previews:
             for host in hosts:
                 self._preview(host, requests[host.name])
@@ -172,7 +172,7 @@ class Apply:
 
     def _carry_out(self, ready: Mapping[str, Proposal]) -> None:
         names = list(ready)
-        for done, name in enumerate(names):
+        for done, name in enumerate(self.operator.each("changing", {n: n for n in names})):
             host, (connection, journals) = self.hosts[name], self._locked[name]
             try:
                 with host.naming_errors():

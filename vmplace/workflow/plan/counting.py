@@ -15,6 +15,7 @@ from vmplace.model.fleet import Fleet, FleetHost
 from vmplace.model.request import Existing, Spec, VmRequest
 from vmplace.notice import Notice
 from vmplace.planner.moves.domains import present_policy
+from vmplace.workflow.operator import Operator
 from vmplace.workflow.plan.cpus import veto_of_bases, vetoes_of_domains
 from vmplace.workflow.plan.fleet import HostPlanner, read_fleet_for, spec_data
 from vmplace.workflow.plan.inputs import PlanInputs, spec_from
@@ -46,7 +47,7 @@ class Capacity:
         return all(loss.absorbed for loss in self.losses)
 
 
-def measure_capacity(inputs: PlanInputs, fleet_file: Path | None) -> Capacity:
+def measure_capacity(inputs: PlanInputs, fleet_file: Path | None, operator: Operator) -> Capacity:
     """Count on the host that the inputs name, or on each host of a fleet."""
     spec, notices = _one_entry(inputs)
     if fleet_file:
@@ -68,16 +69,15 @@ def measure_capacity(inputs: PlanInputs, fleet_file: Path | None) -> Capacity:
     planner = HostPlanner(inventories, originals, inputs.move_others)
     veto = veto_of_bases(found, spec, originals) if fleet_file else None
     counts = []
-    for host in fleet.hosts:
+    for host in operator.each("counting on", fleet.by_name):
         try:
             counts.append(count_on(host, spec, planner.finished, planner.would_place(host), veto))
         except VmplaceError as error:
             raise on_host(host.name, error) from error
-    settings = replace(spec, vms=(), groups=())
-    checked = None
+    losses = None
     if fleet_file:
-        vetoes = vetoes_of_domains(found)
-        checked = tuple(
+        settings, vetoes = replace(spec, vms=(), groups=()), vetoes_of_domains(found)
+        losses = tuple(
             loss_of(
                 fleet,
                 host,
@@ -86,9 +86,9 @@ def measure_capacity(inputs: PlanInputs, fleet_file: Path | None) -> Capacity:
                 planner.bare,
                 vetoes[host.name],
             )
-            for host in fleet.hosts
+            for host in operator.each("trying the loss of", fleet.by_name)
         )
-    return Capacity(spec.vms[0], tuple(counts), checked, fleet.unreachable, tuple(notices))
+    return Capacity(spec.vms[0], tuple(counts), losses, fleet.unreachable, tuple(notices))
 
 
 def _one_entry(inputs: PlanInputs) -> tuple[Spec, list[Notice]]:
