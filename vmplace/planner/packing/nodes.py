@@ -28,7 +28,7 @@ from vmplace.planner.packing.whole import pack_whole, too_many
 from vmplace.planner.request.resolve import MIN_CELL_KIB, ResolvedVm, node_of
 from vmplace.planner.request.shape import cores_in_all, memory_unit
 
-_WHOLE_STEPS = 150_000  # if no VM can span nodes; otherwise a third
+_WHOLE_STEPS = 300_000  # if no VM can span nodes; otherwise a sixth
 _SPANNING_STEPS = 60_000
 _MOST = 400  # VMs and nodes together, as each is a level of recursion
 
@@ -100,7 +100,7 @@ def _search(
     if not effort:
         return None, too_many(rooms, [item for item in items if item.most_nodes == 1])
     rigid = tuple(item for item in items if item.most_nodes == 1)
-    steps = int(_WHOLE_STEPS * effort) // (1 if len(rigid) == len(items) else 3)
+    steps = int(_WHOLE_STEPS * effort) // (1 if len(rigid) == len(items) else 6)
     whole = tuple(Item(item.need, item.nodes) for item in items)
     homes = pack_whole(rooms, whole, steps)
     if homes.nodes:
