@@ -19,6 +19,8 @@ from vmplace.planner.request.resolve import MIN_CELL_KIB, CoreIndex, ResolvedVm,
 from vmplace.planner.request.shape import memory_unit
 from vmplace.planner.solver import cost
 
+_SEEDS = 16  # a VM that spans nodes tries the neighbours of this many
+
 
 class _Pool(NamedTuple):
     """The cores of one kind that a VM may float on, on one node or on several together."""
@@ -255,7 +257,7 @@ class CpuPools:
         return has_time and self.free.total_room(vm.memory_nodes or pools, vm.pages) >= vm.near_kib
 
     def _node_sets(self, vm: ResolvedVm, pools: _ByNode, count: int) -> Iterator[tuple[int, ...]]:
-        """The nodes with the most memory, and each node with its nearest neighbours."""
+        """The nodes with the most memory, and each of those with its nearest neighbours."""
         if count == 1:
             yield from ((node,) for node in pools)
             return
@@ -264,7 +266,7 @@ class CpuPools:
         needed = vm.local_kib
         if count <= len(pools) and self.free.total_room(roomy[:count], vm.pages) >= needed:
             yield tuple(sorted(roomy[:count]))
-            for seed in pools:
+            for seed in roomy[:_SEEDS]:
                 near = sorted(roomy, key=lambda n: (socket[n] != socket[seed], far(seed, n)))
                 yield tuple(sorted(near[:count]))
 
