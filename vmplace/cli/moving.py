@@ -17,7 +17,7 @@ from vmplace.cli.options import (
     policy_option,
     yes_option,
 )
-from vmplace.cli.output import notice
+from vmplace.cli.output import notice, print_result
 from vmplace.cli.recovery import recovering_terminal
 from vmplace.errors import VmplaceError
 from vmplace.model.migration import DEFAULT_TIMEOUT, MOST_SECONDS_OR_MIB, MigrationOptions, Progress
@@ -123,8 +123,10 @@ def _take_fields(kind: Any, values: dict[str, Any]) -> dict[str, Any]:
 def _show(value: Schedule | Progress, as_data: bool, asking: bool) -> None:
     """With data on standard output, someone who is asked sees the plan on standard error."""
     if isinstance(value, Schedule):
-        if asking or not as_data:
-            click.echo(moves_table(value), err=as_data)
+        if not as_data:
+            print_result(moves_table(value))
+        elif asking:
+            click.echo(moves_table(value), err=True)
         notice(*given_up(value))
     elif sys.stderr.isatty():
         line = ""

@@ -118,7 +118,7 @@ def test_a_guest_that_passed_through_a_second_drained_host_ends_at_home(site, vm
 
 @pytest.mark.parametrize(
     ("killed", "step"),
-    [("undrain", 18), *(pytest.param(c, 2, marks=pytest.mark.slow) for c in ("undrain", "drain"))],
+    [("undrain", 28), *(pytest.param(c, 2, marks=pytest.mark.slow) for c in ("undrain", "drain"))],
 )
 def test_after_a_kill_at_each_step_undrain_brings_all_back(site, vmplace, state_dir, killed, step):
     for core in (0, 1):
@@ -175,6 +175,7 @@ def test_from_python(site):
             api.migrate("vm", "b", fleet=site.fleet, **wrong)
 
 
+@pytest.mark.slow
 def test_each_host_in_turn_with_no_drift(site, vmplace):
     site.write_fleet(c="closed: true")
     spec, size = site.folder / "spec.yaml", "vcpus: 1, memory: 8MiB, hugepages: none"

@@ -49,8 +49,14 @@ def make_room(
         best = _first_that_fits(map(run, search.smallest(_LONG_STEPS)))
         best = best or _first_that_fits(map(run, search.greedy()))
         best, by_halves = best or anew, not best
-    best = _trimmed(best, start, run, rank, by_halves)
-    return better if (better := attempts.run(best.moving, limits)).fits else None
+    # A longer search can give dedicated VMs cores that leave a shared one out, where a glance did
+    # not. Then more VMs move.
+    choices = (
+        _trimmed(best, start, run, rank, by_halves).moving,
+        best.moving,
+        start.moving | movable,
+    )
+    return _first_that_fits(attempts.run(moving, limits) for moving in dict.fromkeys(choices))
 
 
 def has_room(attempts: Attempts, start: Attempt, movable: Names, rank: Mapping[str, int]) -> bool:
