@@ -9,7 +9,8 @@ from vmplace.domain.read import read_domain
 from vmplace.domain.write import to_text
 from vmplace.hypervisor.inventory import list_guests
 from vmplace.hypervisor.migration.facts import read_departure
-from vmplace.workflow.migrate.arrival import arrival_of, plan_alone, request_of, unplaced
+from vmplace.hypervisor.migration.volumes import Storage
+from vmplace.workflow.migrate.arrival import arrival_of, placed_as, plan_alone, request_for
 
 pytestmark = pytest.mark.libvirt
 
@@ -24,8 +25,9 @@ def arrived(embed, pins, extra="", taken=()):
     tune = "".join(f"<vcpupin vcpu='{v}' cpuset='{pin}'/>" for v, pin in enumerate(pins))
     extra += f"<cputune>{tune}</cputune><cpu><topology sockets='1' cores='2' threads='2'/></cpu>"
     embed.raw.defineXML(small_domain("vm", extra, vcpus=4))
-    departure, state = read_departure(embed, *list_guests(embed)), state_of(DESTINATION, taken)
-    plan = plan_alone(state, unplaced(request_of(departure, SOURCE)))
+    departure = read_departure(embed, *list_guests(embed), Storage(embed))
+    state = state_of(DESTINATION, taken)
+    plan = plan_alone(state, placed_as(request_for(departure.root, SOURCE), None))
     stored = arrival_of(departure, SOURCE, state, plan).stored
     embed.raw.defineXML(to_text(stored))
     return read_domain(*(guest.definition() for guest in list_guests(embed)), "vm").placement
