@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from tests.audit.domains import HOST, HUGE, cores, pool_xml, scene, xml
-from tests.support.hosts import make_host
+from tests.support.hosts import make_host, with_far_nodes
 from vmplace.host import gaps
 from vmplace.idset import parse_ids
 from vmplace.model.policy import HostPolicy
@@ -171,6 +171,12 @@ fires(
     **on(l3_ids=SKIPPING),
 )
 spares(rule, "the kernel's id", reserving(2, pins=cores(4, 5)), **on(l3_ids=SKIPPING))
+
+rule = "far-memory-preallocated"
+TIERED = replace(with_far_nodes(HOST, 0), libvirt_version=9_000_000)
+fires(rule, "node 4", xml(nodes="4", backing=HUGE), host=TIERED)
+spares(rule, "ordinary pages", xml(nodes="4"), host=TIERED)
+spares(rule, "9.2", xml(nodes="4", backing=HUGE), host=replace(TIERED, libvirt_version=9_002_000))
 
 rule = "hugetlbfs-mount-missing"
 fires(rule, "1 GiB pages", xml(backing=HUGE), **on(mounted_page_kib=(2 * MIB,)))

@@ -9,10 +9,12 @@ from vmplace.host.bootargs import default_page_kib
 from vmplace.host.model import Host
 from vmplace.host.tsc import REFRESH_TSC, tsc_obstacle
 from vmplace.idset import EMPTY
+from vmplace.phrases import named
 from vmplace.startable.memory import lacks_page_size
 from vmplace.startable.reason import Clause, Start, Stops, reason
 from vmplace.units import format_exact, format_size
 
+_FILLS_LOCALLY = 7_002_000  # the first QEMU that can preallocate from a thread on a given node
 _RESTART = (
     "restart libvirt's daemon (systemctl restart libvirtd, or virtqemud); guests keep running"
 )
@@ -51,6 +53,25 @@ def _mount_hint(host: Host, page_kib: int) -> str:
         f"`mkdir -p {folder} && mount -t hugetlbfs -o pagesize={size} none {folder}`, then "
         f"{_RESTART}; {listed}. Or plan with another --hugepages"
     )
+
+
+@reason(
+    "far-memory-preallocated",
+    Stops.START,
+    cost='QEMU does not start the guest, and says "The nodes select no CPUs".',
+    hint="put that memory on ordinary pages without <allocation mode='immediate'/>, or use "
+    "libvirt 9.2 or later",
+    spares="A libvirt whose release is unknown, or is not 8.10 to 9.1; QEMU before 7.2.",
+    of_host=True,
+)
+def far_memory_preallocated(start: Start) -> Iterator[Clause]:
+    """libvirt would have QEMU fill memory from a thread on a node that has no CPUs."""
+    host = start.host
+    if host.libvirt_version and (host.qemu_version or _FILLS_LOCALLY) >= _FILLS_LOCALLY:
+        for nodes in dict.fromkeys(start.placement.nodes_filled_locally(host.libvirt_version)):
+            if EMPTY < nodes <= host.far_nodes:
+                where = named("node", nodes)
+                yield f"this libvirt cannot preallocate its memory on {where}, without CPUs"
 
 
 @reason(
