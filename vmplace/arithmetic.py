@@ -53,7 +53,7 @@ def largest_near(guess: int, most: int, fits: Callable[[int], bool]) -> int:
     return low
 
 
-def fewest_to_reach(amount: int, sizes: Iterable[int]) -> int:
+def fewest_to_reach(amount: int, sizes: Iterable[float]) -> int:
     """How many of the largest sizes add up to the amount, or one more than there are."""
     return 1 + bisect_left(list(accumulate(sorted(sizes, reverse=True))), amount)
 

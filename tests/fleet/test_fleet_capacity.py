@@ -70,3 +70,15 @@ def test_the_loss_of_a_host_keeps_the_rules(vmplace, tmp_path):
 def test_it_takes_a_size_and_no_count(vmplace, options):
     result = vmplace("capacity", "--host", "epyc-7601", *options, status=2)
     assert Code("usage", "--vcpus", "8") in result.stderr
+
+
+def test_the_roomiest_hosts_absorb_a_loss_only_within_the_rules(vmplace, tmp_path):
+    """The two roomiest hosts share a rack with a small host that has the other VM of the rule."""
+    racks = {"a": "r1", "b": "r2", "c": "r2", "d": "r2", "e": "r2", "f": "r2"}
+    hosts = {name: [(32 if name in "ef" else 2, 32)] for name in racks}
+    labels = {name: {"labels": {"rack": rack}} for name, rack in racks.items()}
+    site = Site(vmplace, tmp_path, hosts, **labels)
+    homes = site.create(vms=[vm("db", 4, count=2)], apart={"vms": "db", "by": "rack"})
+    assert set(homes.values()) == {"a", "b"}
+    losses = capacity(site, 2, 1, "--format", "json")["losses"]
+    assert [loss["host"] for loss in losses if not loss["absorbed"]] == ["a"]

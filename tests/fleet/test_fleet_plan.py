@@ -236,3 +236,10 @@ def test_move_others_makes_room_within_a_host(vmplace, tmp_path):
     result = site.run("plan", "--move-others", "--format=json", vms=[vm("x", 16, max_nodes=1)])
     (host,) = json.loads(result.stdout)["hosts"]
     assert len(host["vms"]) == 2
+
+
+def test_dedicated_vms_first_take_cores_that_a_pool_can_spare(vmplace, tmp_path):
+    site = Site(vmplace, tmp_path, {"busy": [(8, 64)], "idle": [(8, 8)]})
+    shared = [vm("large", 16, 32, cpus="shared"), vm("small", 2, 1, cpus="shared")]
+    assert site.create(vms=shared) == {"large": "busy", "small": "idle"}
+    assert site.plan(vms=[vm("db", 8, 4, cpus="dedicated")]) == {"db": "idle"}

@@ -1,6 +1,7 @@
 """A host for every VM of a list, and each host's plan.
 
-1. The VMs are packed by counts of cores and memory (`packing`).
+1. The VMs are packed by counts of cores and memory (`packing`). If the free cores are too few,
+   those that shared VMs can do without count too.
 2. The planner places each host's share. What it cannot place goes back to step 1.
 3. The planner is asked for any VM that is still left, as it knows ways that counts do not show.
 """
@@ -252,6 +253,10 @@ class _Chooser:
         packing = self.packing
         packing.fill()
         proven = proof(packing, self.vms, self.obstacles) if packing.left else None
+        if packing.left and not proven:
+            for index, (host, room) in enumerate(zip(self.hosts, self.rooms, strict=True)):
+                packing.open_pool_cores(index, room.idle_pool_cores(host.state))
+            packing.fill()
         while True:
             if packing.left and not (proven or self.alike):
                 packing.repair()

@@ -3,9 +3,10 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from heapq import nlargest
 from typing import Literal
 
-from vmplace.arithmetic import largest, largest_near
+from vmplace.arithmetic import fewest_to_reach, largest, largest_near
 from vmplace.errors import DoesNotFitError, InputError
 from vmplace.fleet.choose import Planner, Veto, choose_hosts, room_of
 from vmplace.limits import MAX_VMS
@@ -13,6 +14,8 @@ from vmplace.model.fleet import Fleet, FleetHost
 from vmplace.model.plan import Plan
 from vmplace.model.request import Spec, VmRequest
 from vmplace.phrases import count_of
+
+_AMPLE = 2  # times the cores and memory that VMs need
 
 Limit = Literal["cores", "memory", "cores and memory", "layout", "closed", "unsuitable", "limit"]
 
@@ -112,8 +115,34 @@ def loss_of(
         return Loss(host.name, 0, True, True)
     spec = replace(settings, vms=tuple(vms))
     moving = {vm.name for vm in vms}
-    choice = choose_hosts(fleet, spec, moving=moving, veto=veto, planner=planner)
-    if not choice.left_out:
+    choose = partial(choose_hosts, spec=spec, moving=moving, veto=veto, planner=planner)
+    few = _roomiest_for(fleet, host, spec)
+    if (few and not choose(few).left_out) or not (choice := choose(fleet)).left_out:
         return Loss(host.name, len(vms), True, True)
     reason = choice.error().message
     return Loss(host.name, len(vms), False, bool(choice.proof), tuple(choice.left_out), reason)
+
+
+def _roomiest_for(fleet: Fleet, lost: FleetHost, spec: Spec) -> Fleet | None:
+    """A few hosts with ample room for a lost host's VMs, so that not every host has to be tried.
+
+    The lost host, and those with a domain that shares a rule with its VMs, are included as closed.
+    None if half of the fleet has too little room.
+    """
+    settings = replace(spec, vms=(), groups=())
+    vcpus, kib = sum(vm.vcpus or 0 for vm in spec.vms), sum(vm.memory_kib or 0 for vm in spec.vms)
+
+    def times_over(host: FleetHost) -> float:
+        room = room_of(host.state, settings)
+        cpus = (sum(room.cores) + sum(room.pool_cores)) * room.threads
+        return min(cpus / max(vcpus, 1), room.all_kib / max(kib, 1))
+
+    rooms = {host: times_over(host) for host in fleet.hosts if not (host.closed or host is lost)}
+    count = max(fewest_to_reach(_AMPLE, rooms.values()), 2)
+    if count > len(rooms) / 2:
+        return None
+    roomiest = nlargest(count, rooms, key=rooms.__getitem__)
+    rules = (g for g in fleet.as_one.groups if not lost.state.by_name.keys().isdisjoint(g.vms))
+    bound = [lost, *(home for g in rules for name in g.vms for home in fleet.homes.get(name, ()))]
+    closed = (replace(host, closed=True) for host in dict.fromkeys(bound) if host not in roomiest)
+    return Fleet((*roomiest, *closed))

@@ -12,8 +12,9 @@ import heapq
 import random
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import accumulate, groupby
+from operator import add, sub
 
 from vmplace.fleet.room import HostRoom, Need, Part, on_several_nodes
 from vmplace.fleet.rules import Rule
@@ -39,7 +40,7 @@ class Packing:
 
     def __init__(
         self,
-        rooms: Sequence[HostRoom],
+        rooms: list[HostRoom],
         shapes: Sequence[Shape],
         rules: Sequence[Sequence[Rule]],
         scale: tuple[float, float],
@@ -85,6 +86,13 @@ class Packing:
             rule.count(host, sign)
         if shape.shared and (need := shape.need_on(host)):
             self.load[host] += sign * need.load
+
+    def open_pool_cores(self, host: int, cores: Sequence[int]) -> None:
+        """Count this many cores of each node's pools as free for dedicated VMs."""
+        room = self.rooms[host]
+        free, pooled = tuple(map(add, room.cores, cores)), tuple(map(sub, room.pool_cores, cores))
+        self.rooms[host] = replace(room, cores=free, pool_cores=pooled)
+        self.cores[host] = list(map(add, self.cores[host], cores))
 
     def refuse(self, host: int, vms: Iterable[int]) -> None:
         """Take off VMs that the planner could not place. The host gets no more of their shapes."""

@@ -11,11 +11,14 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from vmplace.arithmetic import ceil_div
+from vmplace.capacity.cpus import floated_cores
 from vmplace.capacity.free import FreeResources
 from vmplace.capacity.hostdevs import matching
+from vmplace.capacity.pools import least_pool_cpus
 from vmplace.errors import NotOnHostError
 from vmplace.host.model import Hypervisor
 from vmplace.model.request import VmRequest
+from vmplace.model.state import HostState
 from vmplace.planner.request.headroom import with_frame
 from vmplace.planner.request.resolve import MIN_CELL_KIB, resolve
 from vmplace.planner.request.shape import cores_in_all, memory_unit
@@ -106,6 +109,20 @@ class HostRoom:
             0 if vm.dedicated else vm.load,
             own_kib,
         )
+
+    def idle_pool_cores(self, state: HostState) -> list[int]:
+        """For each node, the cores that its pools can give up and still have a CPU for each vCPU.
+
+        A node has none if a domain that does not make way floats on it.
+        """
+        fixed = (d for d in state.domains if d.holds_resources and not d.pool_makes_way)
+        closed = {core.node for d in fixed for core in floated_cores(state.host, d.placement)}
+        idle = []
+        for node, cores in zip(self.nodes, self.pool_cores, strict=True):
+            load = sum(load for (at, _), load in self.free.load.items() if at == node)
+            kept = math.ceil(least_pool_cpus(load, 1) / self.threads)
+            idle.append(0 if node in closed else max(cores - kept, 0))
+        return idle
 
     def most(self, need: Need) -> int:
         """A number of such VMs that no placement on this host exceeds."""

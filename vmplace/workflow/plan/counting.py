@@ -83,7 +83,7 @@ def measure_capacity(inputs: PlanInputs, fleet_file: Path | None, operator: Oper
                 host,
                 _restarted(inventories[host.name]),
                 settings,
-                planner.bare,
+                replace(planner, improve=False).bare,
                 vetoes[host.name],
             )
             for host in operator.each("trying the loss of", fleet.by_name)
