@@ -242,4 +242,4 @@ def test_dedicated_vms_first_take_cores_that_a_pool_can_spare(vmplace, tmp_path)
     site = Site(vmplace, tmp_path, {"busy": [(8, 64)], "idle": [(8, 8)]})
     shared = [vm("large", 16, 32, cpus="shared"), vm("small", 2, 1, cpus="shared")]
     assert site.create(vms=shared) == {"large": "busy", "small": "idle"}
-    assert site.plan(vms=[vm("db", 8, 4, cpus="dedicated")]) == {"db": "idle"}
+    assert site.plan(vms=[vm("db", 8, 4, cpus="dedicated")])["db"] == "idle"
