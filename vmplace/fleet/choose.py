@@ -4,6 +4,7 @@
    those that shared VMs can do without count too.
 2. The planner places each host's share. What it cannot place goes back to step 1.
 3. The planner is asked for any VM that is still left, as it knows ways that counts do not show.
+4. If a short list still does not fit, other choices of hosts are searched for (`search`).
 """
 
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
@@ -266,6 +267,8 @@ class _Chooser:
         if packing.left and (self.alike or not proven):
             counted = self._ask_planner()
             proven = (counted or proven) if packing.host_of else (proven or counted)
+        if packing.left and not (proven or self.alike):
+            self._search()
         left_out = why_left_out(packing, self.vms, self.obstacles)
         plans = {self.hosts[host].name: self.plans[host][1] for host in sorted(self.plans)}
         host_of = {vm.name: name for name, vms in self.requests.staying.items() for vm in vms}
@@ -337,6 +340,22 @@ class _Chooser:
         if self.alike and packing.left and self.all_refusals_proven:
             return f"the fleet has room for {len(packing.host_of)} of the {len(self.vms)} VMs"
         return None
+
+    def _search(self) -> None:
+        """Step 4."""
+        from vmplace.fleet.search import MOST_HOSTS, MOST_VMS, place_all
+
+        if len(self.vms) > MOST_VMS or len(self.hosts) > MOST_HOSTS:
+            return
+        plan = cache(self._plan)
+
+        def fits(host: int, vms: tuple[int, ...]) -> bool:
+            return isinstance(plan(host, vms), Plan)
+
+        if place_all(self.packing, [host.state for host in self.hosts], fits):
+            shares = {host: sorted(vms) for host, vms in enumerate(self.packing.on)}
+            found = {host: plan(host, tuple(vms)) for host, vms in shares.items()}
+            self.plans = {h: (shares[h], p) for h, p in found.items() if isinstance(p, Plan)}
 
     def _candidates(self, host: int, shape: Shape, vms: Sequence[int]) -> list[int]:
         """Those of some like VMs that the host's totals, and their rules, leave room for."""

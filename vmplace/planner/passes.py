@@ -54,6 +54,7 @@ class Arrangement:
     proven: bool = True  # that nothing is better or, if a VM is left out, that they cannot fit
     steps: int = 0  # that the solver took
     may_improve: bool = False  # a longer search might find better places for the dedicated VMs
+    pools_kept_spare: bool = False  # some pool was left more cores than it must have
 
     @property
     def left_out(self) -> list[ResolvedVm]:
@@ -189,7 +190,8 @@ class Pass:
         vms = self._with_sizes([vm for vm in found.left_out if vm.vcpus])
         packing = pack(self.free, vms, self.groups, limit, self.budget.to_place)
         shared = [vm for vm in vms if not vm.dedicated]
-        if not (packed := as_packed(self._pools(), shared, packing)):
+        packed = as_packed(self._pools(), shared, packing) if shared else {}
+        if shared and not packed:
             found.proven = found.proven and packing.proven
             return False
         found.allocations |= packed
@@ -210,7 +212,8 @@ class Pass:
             waiting = (vm for vm in (*found.left_out, *self.task.max_entries) if vm.dedicated)
             leave = sum(cores_in_all(vm, threads, arch) for vm in waiting) if spare else math.inf
             for name in shared:
-                pools.hold_back(found.vms[name], found.allocations[name], ratio, leave)
+                vm, alloc = found.vms[name], found.allocations[name]
+                found.pools_kept_spare |= pools.hold_back(vm, alloc, ratio, leave)
             found.proven = False
 
     def _place_shared(self, pack: bool = False) -> None:

@@ -43,16 +43,25 @@ def make_plan(state: HostState, spec: Spec) -> Plan:
 
 
 def spanning_if_needed(plan: Callable[[Spec], Plan | Shortfall], spec: Spec) -> Plan | Shortfall:
-    """Plan with each kept cell on one node. A VM that finds no place so may then span nodes."""
+    """Plan with each kept cell on one node. A VM that finds no place so may then span nodes.
+
+    If that is not enough, so may the other domains that come from another host.
+    """
     result = plan(spec)
     while not isinstance(result, Plan):
         left_out = set(result.left_out)
         vms = tuple(_may_span(vm) if vm.name in left_out else vm for vm in spec.vms)
         if vms == spec.vms:
+            vms = tuple(_may_span(vm) if _is_arriving(vm) else vm for vm in spec.vms)
+        if vms == spec.vms:
             break
         spec = replace(spec, vms=vms)
         result = plan(spec)
     return result
+
+
+def _is_arriving(vm: VmRequest) -> bool:
+    return bool(vm.domain and vm.current and not vm.current.cpus)
 
 
 def _may_span(vm: VmRequest) -> VmRequest:

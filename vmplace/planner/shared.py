@@ -296,12 +296,12 @@ class CpuPools:
         whole = with_extras(vm, alloc, self.free, stays=stays)
         return whole if whole and self.free.holds(whole) else None
 
-    def hold_back(self, vm: ResolvedVm, alloc: Allocation, ratio: float, leave: float) -> None:
+    def hold_back(self, vm: ResolvedVm, alloc: Allocation, ratio: float, leave: float) -> bool:
         """Close to dedicated VMs the cores that a VM's floating vCPUs need.
 
         Its pool keeps a core on each node, two CPUs, and what the limit on load asks. While more
         than `leave` cores are free, it also keeps a CPU for each of this VM's vCPUs, and for every
-        `ratio` vCPUs of all its VMs.
+        `ratio` vCPUs of all its VMs. Returns whether it kept any core for those last two reasons.
         """
         free, cores = self.free, self.cores(vm, alloc)
         if vm.dedicated and (now := vm.adopted):
@@ -310,9 +310,12 @@ class CpuPools:
         least = max(2, load / self.limit)
         enough = max(least, vm.pool_vcpus, load / ratio)
         held = len(self._cpus([core for core in cores if core in free.floated]))
+        spare = False
         for turn, one_of_each_node in enumerate(zip_longest(*grouped(cores, node_of).values())):
             for core in one_of_each_node:
                 short = held < (enough if len(free.cores) > leave else least)
                 if (short or turn == 0) and core in free.cores:
+                    spare |= turn > 0 and held >= least
                     free.leave_to_pools([core])
                     held += len(self._cpus([core]))
+        return spare

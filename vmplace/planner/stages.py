@@ -194,9 +194,12 @@ def _in_any_order(
         return run(usual, budget)
     orders = [usual, SharedVms.FIRST, SharedVms.PACKED] if mixed else [usual]
     first = found = run(usual, brief)
+    if not (fills_host or any(not vm.dedicated for vm in first.left_out)):
+        # Only dedicated VMs lack room, which they may find in cores that pools kept as spare.
+        orders[1:] = [SharedVms.PACKED] * first.pools_kept_spare
     while found.left_out:
         del orders[0]
-        if not (orders and any(fills_host or not vm.dedicated for vm in first.left_out)):
+        if not orders:
             first.proven = found.proven
             return first
         found = run(orders[0], brief)

@@ -26,6 +26,7 @@ from vmplace.planner.packing.items import (
 )
 
 _STEPS_PER_NODE = 6  # what a look at one node for one item counts as
+_ORDERLY_TURNS = 8  # after these, every other try scatters the shared VMs
 
 
 @lru_cache(maxsize=16)
@@ -40,7 +41,7 @@ def pack_spanning(
     rigid = [i for i, item in enumerate(items) if item.most_nodes == 1]
     flexible = [i for i, item in enumerate(items) if item.most_nodes > 1]
     for turn in range(1 + steps // (_STEPS_PER_NODE * len(items) * len(rooms) + 100)):
-        attempt = _Attempt(rooms, items, rng)
+        attempt = _Attempt(rooms, items, rng, scatter=turn > _ORDERLY_TURNS and turn % 2 == 1)
         noise = rng.random() if turn else 0
         order = sorted(range(len(items)), key=lambda i: -size[i] * (1 - noise * rng.random()))
         if not all(attempt.on_one_node(i) for i in order if i in rigid):
@@ -60,8 +61,15 @@ def pack_spanning(
 class _Attempt:
     """What is left on the nodes during one try."""
 
-    def __init__(self, rooms: Sequence[Amount], items: Sequence[Item], rng: random.Random) -> None:
-        self.rooms, self.items = list(rooms), items
+    def __init__(
+        self,
+        rooms: Sequence[Amount],
+        items: Sequence[Item],
+        rng: random.Random,
+        scatter: bool = False,
+    ) -> None:
+        """With `scatter`, shared VMs take any node, as their best fits can strand its cores."""
+        self.rooms, self.items, self.rng, self.scatter = list(rooms), items, rng, scatter
         self.shares: dict[int, Shares] = {}
         self.waiting = total(item.need for item in items)
         supply = total(rooms)
@@ -87,7 +95,8 @@ class _Attempt:
             return (kib + time) / 8 + self.balance * (abs(kib - time - tilt) - abs(kib - time))
 
         if nodes := [node for node in self.items[i].nodes if holds(rooms[node], need)]:
-            self.take(i, {min(nodes, key=misfit): need})
+            by_chance = self.scatter and not need[CORES]
+            self.take(i, {self.rng.choice(nodes) if by_chance else min(nodes, key=misfit): need})
         return bool(nodes)
 
     def on_any_nodes(self, i: int) -> bool:
