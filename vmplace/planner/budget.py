@@ -6,7 +6,7 @@ from typing import NamedTuple
 class Budget(NamedTuple):
     """The fractions of the usual effort for the two aims of a search.
 
-    Whether VMs fit depends only on `to_place`, and what fits with less of it also fits with more.
+    `to_place` decides whether VMs are found to fit, and `to_improve` how good their places are.
     """
 
     to_place: float = 1  # to find any place for every VM

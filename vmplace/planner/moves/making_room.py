@@ -10,7 +10,7 @@ from vmplace.capacity.cpus import floated_cores, own_l3_cpus, owned_cores
 from vmplace.capacity.free import FreeResources
 from vmplace.capacity.memory import MemoryUse, likely_use, memory_claims
 from vmplace.host.model import Core
-from vmplace.planner.budget import GLANCE, TRIAL, Budget
+from vmplace.planner.budget import TRIAL, Budget
 from vmplace.planner.moves.attempts import NO_LIMITS, Attempt, Attempts, Limit, Limits, Names
 from vmplace.planner.moves.room import Occupant, Room
 from vmplace.planner.moves.search import EvictionSearch
@@ -20,6 +20,7 @@ from vmplace.planner.shared import CpuPools
 from vmplace.planner.task import Task
 
 _SUGGESTIONS = 4  # of one search that the planner checks
+_TO_CHECK = TRIAL._replace(to_place=0.3)  # a suggestion, or a set with fewer moves
 _BRIEF_STEPS, _LONG_STEPS = 400, 4000  # the effort of the first search, and of the second
 _MOST_SUSPECTS = 10  # VMs that are checked for being too large by themselves
 _TRIALS_TO_CONFIRM = 6  # that a suggestion has no needless move
@@ -37,7 +38,7 @@ def make_room(
     if _hopeless(attempts.task(start.moving | movable), start, movable):
         return None
 
-    def run(more: Iterable[str], budget: Budget = GLANCE) -> Attempt:
+    def run(more: Iterable[str], budget: Budget = _TO_CHECK) -> Attempt:
         return attempts.run(start.moving.union(more), limits, budget)
 
     search = _search(attempts, start, movable, limits, rank)
@@ -49,8 +50,7 @@ def make_room(
         best = _first_that_fits(map(run, search.smallest(_LONG_STEPS)))
         best = best or _first_that_fits(map(run, search.greedy()))
         best, by_halves = best or anew, not best
-    # A longer search can give dedicated VMs cores that leave a shared one out, where a glance did
-    # not. Then more VMs move.
+    # Searches of different lengths can disagree on a very tight list. Then more VMs move.
     choices = (
         _trimmed(best, start, run, rank, by_halves).moving,
         best.moving,
@@ -64,7 +64,7 @@ def has_room(attempts: Attempts, start: Attempt, movable: Names, rank: Mapping[s
     if _hopeless(attempts.task(start.moving | movable), start, movable):
         return False
 
-    def run(more: Iterable[str], budget: Budget = GLANCE) -> Attempt:
+    def run(more: Iterable[str], budget: Budget = _TO_CHECK) -> Attempt:
         return attempts.run(start.moving.union(more), budget=budget)
 
     if run(movable, TRIAL).fits:

@@ -66,6 +66,13 @@ def search(
     return searcher.best, Work(proven, searcher.state.steps)
 
 
+def _share_to_place(count: int, packing: Packing) -> float:
+    """The part of the usual steps that may go into placing VMs which the packing has not placed."""
+    if count <= _VERY_SHORT_LIST:
+        return 1
+    return 0 if packing.is_final else 1 / 4
+
+
 class _Search:
     def __init__(self, problem: Problem) -> None:
         self.problem, self.demands, self.state = problem, problem.demands, SearchState(problem)
@@ -95,8 +102,8 @@ class _Search:
             if packing().proven:
                 return True
             if not self._can_follow(packing(), order):
-                share = 1 if len(order) <= _VERY_SHORT_LIST else 0 if packing().is_final else 1 / 4
-                if self._search(order, cost.UNPLACED - 1, steps * share * budget.to_place):
+                share = _share_to_place(len(order), packing()) * budget.to_place
+                if self._search(order, cost.UNPLACED - 1, steps * share):
                     return sure and self._skipped_nothing
                 if self.best.cost >= cost.UNPLACED:
                     return False
