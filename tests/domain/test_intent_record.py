@@ -27,6 +27,7 @@ def domain(attributes="", inside=""):
         ("", "<near/>", "no usable device"),
         ("", "<apart by='a&#10;b'><vm name='a'/></apart>", "no usable by"),
         ("", "<apart><vm name='a'/><vm name='a&#10;b'/></apart>", "no usable name"),
+        ("", "<apart at_most='0'><vm name='a'/></apart>", 'at_most="0"'),
         ("", "<host/>", "damaged id"),
         ("", "<host id='00000001'><reserve memory_percent='100'/></host>", "memory_percent"),
         ("", "<host id='00000001'><set_aside name='x'><pages/></set_aside></host>", "<pages>"),
@@ -39,7 +40,7 @@ def test_a_damaged_record_is_named(attributes, inside, says):
 
 def test_names_stay_text_and_what_a_later_release_added_is_kept():
     root = domain("later='1'", "<later/>")
-    group = Group("apart", "node", ("a", 'a"<&>', "secret-token"))
+    group = Group("apart", "node", ("a", 'a"<&>', "secret-token"), at_most=2, prefer=True)
     constraints = Constraints(near=("<eth>",), memberships=(Membership(group, ("secret-token",)),))
     host = PolicyRecord("0000000a", (), Reserve(frozenset()), (SetAside("key", frozenset({1})),))
     write_intent(root, constraints, host)

@@ -10,6 +10,7 @@ import vmplace as api
 from tests.fleet.fleets import Site, vm
 from tests.support.said import Code, raising
 from vmplace.errors import DoesNotFitError
+from vmplace.inventory.planfile import read_plan
 
 EPYC = "epyc-7601"  # 2 sockets, 8 nodes and 16 L3 groups
 
@@ -92,26 +93,28 @@ def test_a_preferred_rule_costs_no_vm_and_holds_wherever_it_could_be_required(se
     assert holds == could == (Code("rule-bent") not in made.notices)
 
 
-def test_the_domains_remember_the_rule_and_no_vm_moves_for_a_preference(tmp_path):
+def test_no_existing_vm_moves_for_a_preference(tmp_path):
     first = plan(vm("w", 2, 1, count=2, nodes=0), apart=rule("node", prefer=True))
     existing = save(first, tmp_path)
     again = plan(vm("w", 2, 1, count=3), existing=existing, apart=rule("node", prefer=True))
     assert [one.placement.pins for one in again.vms[:2]] == [v.placement.pins for v in first.vms]
     assert sorted(crowd(again, "node").values()) == [1, 2]
 
-    # Required of the same domains, the rule moves the fewest.
-    save(plan(vm("w", 2, 1, count=3, nodes=0)), tmp_path)
-    adopted = [{"domain": str(tmp_path / f"w{n}.xml"), "forget": "nodes"} for n in (1, 2, 3)]
-    moved = plan(*adopted, apart=rule("node", ["w1", "w2", "w3"], at_most=2))
-    assert max(crowd(moved, "node").values()) <= 2
+
+def test_a_required_limit_moves_only_the_domains_that_exceed_it(tmp_path):
+    existing = save(plan(vm("w", 2, 1, count=3, nodes=0)), tmp_path)
+    made = plan(vm("w", 2, 1, count=3), existing=existing, apart=rule("node", at_most=2))
+    assert crowd(made, "node")[0] == 2
 
 
 def test_a_recorded_limit_binds_a_later_plan(tmp_path):
-    existing = save(plan(vm("w", 2, 1, count=4), apart=rule("socket", at_most=2)), tmp_path)
-    on = [one.name for one in plan(vm("x", 2, 1), existing=existing).vms]
-    assert on == ["x"]
+    first = plan(vm("w", 2, 1, count=4), apart=rule("socket", at_most=2))
+    existing = save(first, tmp_path)
+    last = {"domain": str(tmp_path / "w4.xml"), "nodes": 0}
+    assert 0 not in {core.socket for core in first.host.cores_of(first.vms[-1].placement.cpus)}
+    assert plan(last | {"forget": "apart"}, existing=existing).vms
     with pytest.raises(DoesNotFitError):
-        plan({"domain": str(tmp_path / "w4.xml"), "nodes": 0}, existing=existing)
+        plan(last, existing=existing)
 
 
 @pytest.mark.parametrize(
@@ -193,3 +196,16 @@ def test_a_drain_bends_a_preferred_rule_and_the_audit_says_so(racks, vmplace, pr
     (racks.folder / f"c/{leaver}.xml").rename(racks.folder / f"{move['to']}/{leaver}.xml")
     assert findings() == [("preference-bent", "info")]
     assert racks.plan(**spec) == homes | {leaver: move["to"]}
+
+
+def test_a_fix_repins_no_vm_into_the_l3_group_of_one_that_it_is_apart_from(vmplace, tmp_path):
+    first = plan(vm("w", 2, 1, count=2, nodes=0, hugepages="none"), apart=rule("l3"))
+    [folder] = save(first, tmp_path)
+    for path in folder.glob("*.xml"):
+        path.write_text(path.read_text().replace(' nodes="0"', ""))
+    policy = tmp_path / "policy.yaml"
+    policy.write_text("set_aside: [{name: dpdk, cpus: '1-3,65-67'}]")  # the first L3 group
+    fix = vmplace("audit", *folder.glob("*.xml"), "--host", EPYC, "--policy", policy, "--fix")
+    moved = read_plan(fix.stdout.encode(), "the fix").vms
+    cpus = {one.name: one.placement.cpus for one in (*first.vms, *moved)}
+    assert moved and first.host.l3_groups_of(cpus["w1"]) != first.host.l3_groups_of(cpus["w2"])

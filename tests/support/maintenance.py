@@ -19,7 +19,7 @@ _LIST = {
 }
 
 
-def roll(folder, uris, *arguments, **variables):
+def roll(folder, uris, **variables):
     """Run the playbook on the hosts with these names and URIs.
 
     Returns the results of each host's drain and undrain. The spec was checked after each of them.
@@ -33,9 +33,7 @@ def roll(folder, uris, *arguments, **variables):
     inventory.write_text(json.dumps({"hypervisors": {"hosts": hosts}}))
     tasks.write_text(json.dumps([_LIST]))
     extra = json.dumps({"maintenance": tasks} | variables, default=str)
-    output = controller.run(
-        "ansible-playbook", "-v", "-i", inventory, "-e", extra, PLAYBOOK, *arguments
-    )
+    output = controller.run("ansible-playbook", "-v", "-i", inventory, "-e", extra, PLAYBOOK)
     steps = {name: [] for name in uris}
     checks = 0
     for name, text in re.findall(r"^(?:ok|changed): \[(\S+?)(?: -> \S+)?\] => (.*)", output, re.M):

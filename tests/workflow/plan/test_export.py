@@ -54,7 +54,7 @@ def test_what_vmplace_placed_is_exported_with_its_policy(vmplace, write, tmp_pat
     reserve: {cores_per_node: 2, memory: 7.5%, memory_per_vm: 200MiB}
     set_aside: [{name: dpdk, cpus: "2,66"}]
     defaults: {memory: 2GiB}
-    apart: [{vms: [db]}]
+    apart: [{vms: [db]}, {vms: [db, web], by: l3, at_most: 2, prefer: true}]
     vms:
       - {name: db, count: 2, vcpus: 4, emulator: core}
       - {name: wide, vcpus: 20, iothreads: 2}

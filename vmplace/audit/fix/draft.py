@@ -124,6 +124,8 @@ class Draft:
         """The cores that a domain's vCPUs may be repinned to without asking the planner."""
         cpus = self.vms[name].placement.cpus
         limits = Confinement.of(self.host, self.request(name).constraints, cpus)
+        if any(group.level == "l3" and name in group.vms for group in self.scene.state.groups):
+            limits = limits._replace(units=frozenset(core.l3 for core in self.host.cores_of(cpus)))
         return limits._replace(nodes=self.host.nodes_of(cpus)) if self.keeps_nodes(name) else limits
 
     def repair(
