@@ -246,6 +246,7 @@ def connected_fleet(folder, rng, scale):
     _fleet_specs(folder, rng, shape, 10 * scale, _definable, hugepages="none")
     write_program(folder, _HARDWARE_ON_PAPER)
     with daemons(*(f"h{i}" for i in range(10 * scale))) as hosts:
+        hosts[0].raw.getCapabilities()  # it probes QEMU, and the others use what it finds
         _write_fleet(folder, [{"connect": host.uri} for host in hosts])
         yield {"size": size}
 

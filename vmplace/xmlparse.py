@@ -1,13 +1,17 @@
 """The one XML parser: no entities, no DTDs, no network, and libxml2's limit of 256 levels."""
 
+import functools
 import re
-from typing import Any, TypeAlias
+from collections.abc import Callable
+from typing import Any, TypeAlias, TypeVar
 
 from lxml import etree
 
 from vmplace.errors import MalformedError
 
 Element: TypeAlias = etree._Element
+_Result = TypeVar("_Result")
+_MOST_REMEMBERED = 2048  # trees, for each function
 
 # One for all documents, as each document keeps its parser alive. lxml locks it between threads.
 _PARSER = etree.XMLParser(resolve_entities=False, no_network=True, load_dtd=False)
@@ -48,3 +52,23 @@ def _join_split_text(root: Element) -> None:
             parent.text = "".join([parent.text or "", *(child.tail or "" for child in parent)])
             for child in parent:
                 child.tail = None
+
+
+def once_for_each_content(read: Callable[[Element], _Result]) -> Callable[[Element], _Result]:
+    """Remember the results of a pure function of a tree, by the tree's text at the time.
+
+    A command meets one domain in several trees, and writing a tree out costs far less than reading
+    it in Python.
+    """
+    known: dict[bytes, _Result] = {}
+
+    @functools.wraps(read)
+    def remembering(root: Element) -> _Result:
+        text = etree.tostring(root, with_tail=False)
+        if (found := known.get(text)) is None:
+            if len(known) >= _MOST_REMEMBERED:
+                known.clear()
+            found = known[text] = read(root)
+        return found
+
+    return remembering

@@ -19,7 +19,7 @@ from vmplace.model.domain import Domain
 from vmplace.model.placement import Placement
 from vmplace.model.request import NO_HUGE_PAGES, VmRequest
 from vmplace.units import format_size
-from vmplace.xmlparse import Element
+from vmplace.xmlparse import Element, once_for_each_content
 
 _TYPES = ("kvm", "qemu", "xen", "test")
 _PLACEMENT_OPTIONS = ("smp", "numa", "m", "mem-path")
@@ -81,6 +81,7 @@ def adopt(root: Element, request: VmRequest, domain: Domain | None = None) -> Vm
     return adopted
 
 
+@once_for_each_content
 def fingerprint(root: Element) -> str:
     """A digest of a definition that is the same with or without its secrets and formatting."""
     public = clone(root)
@@ -101,9 +102,13 @@ def differs_beyond_metadata(one: Element, other: Element) -> bool:
 
 def _content(element: Element) -> object:
     """An element as nested values. Controllers are sorted, as libvirt reorders them."""
-    children = [_content(e) for e in element.iterchildren("*") if e.tag != "controller"]
-    controllers = sorted(repr(_content(e)) for e in element.iterchildren("controller"))
-    return element.tag, sorted(element.items()), text_of(element), children, controllers
+    children, controllers = [], []
+    for child in element:
+        if child.tag == "controller":
+            controllers.append(repr(_content(child)))
+        elif isinstance(child.tag, str):
+            children.append(_content(child))
+    return element.tag, sorted(element.items()), text_of(element), children, sorted(controllers)
 
 
 def _with_headroom(request: VmRequest, current: Placement) -> VmRequest:

@@ -30,6 +30,8 @@ def attribute(parent: Element, path: str, name: str) -> str | None:
 
 def text_of(element: Element) -> str:
     """An element's text, without comments or surrounding space."""
+    if not len(element):
+        return (element.text or "").strip()
     return "".join([element.text or "", *(child.tail or "" for child in element)]).strip()
 
 

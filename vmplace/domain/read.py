@@ -19,7 +19,7 @@ from vmplace.domain.settings import read_settings
 from vmplace.errors import InputError, WrongFormatError
 from vmplace.model.domain import Domain
 from vmplace.model.request import GuestOs
-from vmplace.xmlparse import Element, parse_xml
+from vmplace.xmlparse import Element, once_for_each_content, parse_xml
 
 _MANAGERS = {  # by a part of their metadata's namespace
     "openstack.org/xmlns/libvirt/nova": "OpenStack Nova",
@@ -81,6 +81,7 @@ def is_confined(root: Element) -> bool:
     return not any(label.get("model") in (None, "none", "apparmor") for label in labels)
 
 
+@once_for_each_content
 def _domain(root: Element) -> Domain:
     placement, record = read_placement(root), read_record(root)
     constraints, policy_record = read_intent(root)

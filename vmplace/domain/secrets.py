@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterator
+from functools import lru_cache
 from typing import Any
 
 from lxml import etree
@@ -22,6 +23,7 @@ _VALUE = re.compile(
     r"""|^secret,|"secret"|PRIVATE KEY-----""",  # QEMU's secret objects; PEM keys
     re.IGNORECASE,
 )
+_holds_secret = lru_cache(maxsize=4096)(_VALUE.search)  # the same values recur in every domain
 _FREE_FORM = re.compile(r"\b(?:string|value)=")  # QEMU's -fw_cfg and -smbios
 
 # What is hidden in print besides. A fingerprint covers these, as stored fingerprints do.
@@ -130,7 +132,7 @@ def _is_labelled(element: Element) -> bool:
 
 
 def _is_secret(element: Element, name: str, value: str, *, free: bool, labelled: bool) -> bool:
-    if name == "passwd" or (name, element.tag) == ("query", "source") or _VALUE.search(value):
+    if name == "passwd" or (name, element.tag) == ("query", "source") or _holds_secret(value):
         return True
     if free and name == "value":
         return labelled or bool(_FREE_FORM.search(value))

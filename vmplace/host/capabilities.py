@@ -5,6 +5,7 @@
 
 from collections.abc import Hashable, Iterator
 from dataclasses import replace
+from functools import cache
 
 from vmplace.errors import InputError, MalformedError
 from vmplace.host import gaps
@@ -80,6 +81,7 @@ class _Reader:
 
     def cpus(self, cells: list[Element], banks: list[Element]) -> tuple[list[Cpu], list[Notice]]:
         l3_of = {cpu: bank for bank in banks for cpu in self._ids(bank, "cpus")}
+        described = cache(self._size_and_id)
         found: dict[int, Cpu] = {}
         notes: set[Notice] = set()
         for node, element in self._cpu_elements(cells):
@@ -92,8 +94,7 @@ class _Reader:
                 notes.add(gaps.NO_CORES_OR_SOCKETS)
             socket = self._number(element, "socket_id") if "socket_id" in element.attrib else node
             bank = l3_of.get(number)
-            size = None if bank is None else self.size_kib(bank)
-            l3_id = self._number(bank, "id") if bank is not None and bank.get("id") else None
+            size, l3_id = (None, None) if bank is None else described(bank)
             core = self._core(element, node)
             found[number] = Cpu(number, core, socket, node, bank, size, l3_id=l3_id)
         return list(found.values()), sorted(notes)
@@ -129,6 +130,9 @@ class _Reader:
 
     def size_kib(self, element: Element) -> int:
         return self._kib(element, self._number(element, "size"))
+
+    def _size_and_id(self, bank: Element) -> tuple[int, int | None]:
+        return self.size_kib(bank), self._number(bank, "id") if bank.get("id") else None
 
     def _cpu_elements(self, cells: list[Element]) -> Iterator[tuple[int, Element]]:
         for cell in cells:

@@ -6,6 +6,7 @@ libvirt rewrites units and lists, fills in defaults, reorders elements and adds 
 import re
 from collections import Counter
 from collections.abc import Iterator
+from typing import Any
 
 from lxml import etree
 
@@ -37,13 +38,21 @@ _IMPLIED = re.compile(
 )
 
 
-def _facts(element: Element, path: str = "") -> Iterator[Fact]:
-    yield path, "", ""
-    yield from ((path, str(name), str(value)) for name, value in element.attrib.items())
-    if text := (element.text or "").strip():
-        yield path, "text", text
-    for child in element.iterchildren("*"):
-        yield from _facts(child, f"{path}/{child.tag}")
+def _paths(root: Element) -> dict[Element, str]:
+    """The path of each element from the root, whose own is empty."""
+    paths: dict[Any, str] = {root: ""}
+    for element in root.iterdescendants("*"):
+        paths[element] = f"{paths[element.getparent()]}/{element.tag}"
+    return paths
+
+
+def _facts(root: Element) -> Iterator[Fact]:
+    for element, path in _paths(root).items():
+        yield path, "", ""
+        for name, value in element.items():
+            yield path, str(name), str(value)
+        if text := (element.text or "").strip():
+            yield path, "text", text
 
 
 def _beyond(one: Element, other: Element) -> list[Fact]:
@@ -77,7 +86,8 @@ def same_placement(one: Element, other: Element) -> bool:
 
 def dropped(wanted: Element, stored: Element) -> list[str]:
     """The outermost elements of `wanted` that libvirt did not keep, such as `features/kvm`."""
-    return outermost({path for path, name, _ in _beyond(wanted, stored) if not name})
+    lost = Counter(_paths(wanted).values()) - Counter(_paths(stored).values())
+    return outermost({path for path in lost if not _REWRITTEN.match(path)})
 
 
 def outermost(paths: set[str]) -> list[str]:

@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
@@ -21,6 +22,9 @@ from vmplace.hypervisor.xen import ask_xen
 from vmplace.model.domain import Domain
 from vmplace.model.placement import Placement
 from vmplace.xmlparse import Element, parse_xml
+
+# A command asks for a host's capabilities before each of its checks, and they seldom change.
+_read_once = lru_cache(maxsize=128)(read_capabilities)
 
 
 @dataclass(frozen=True, repr=False)  # its XML may hold passwords
@@ -182,7 +186,7 @@ def capabilities_of(connection: Connection) -> bytes:
 
 def reported_host(connection: Connection) -> Host:
     """The host as libvirt's capabilities describe it, which may be out of date."""
-    return read_capabilities(capabilities_of(connection), f"the capabilities of {connection.uri}")
+    return _read_once(capabilities_of(connection), f"the capabilities of {connection.uri}")
 
 
 def _with_free_pages(connection: Connection, node: Node) -> Node:
