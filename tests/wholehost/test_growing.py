@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from tests.support.fenced import check_fenced
+from tests.support.fenced import SETTLE, samples_on
 from tests.support.growing import BASE, MAKE_INITRD, reports
 from tests.support.placed import check_threads, observed, planned
 from tests.support.wholehost.operator import audit, faults
@@ -58,7 +58,7 @@ def test_a_guest_goes_from_2_to_4_vcpus_and_doubles_its_memory_with_no_restart(h
     assert sorted(map(int, db["pins"][:4])) == [8, 9, 10, 11]
     check_threads(observed(host, "db")[0], {**db, "pins": db["pins"][:4]})
     assert pages_by_node(host) == [(2 * MIB, "1", 256 * MIB)] * 2
-    check_fenced(host, "db")
+    assert samples_on(host, {8, 9, 10, 11}, before=SETTLE) == 0
     host.run("vmplace apply spec.yaml --check")
     # The pool was grown by apply, and so does not outlast a boot.
     assert faults(audit(host)).keys() <= {("hugepage-node-shortfall", "db")}

@@ -120,21 +120,27 @@ class Resize:
                 if _kib(device, "requested") != kib:
                     set_size(device.findall("target/requested")[0], kib)
                     domain.updateDeviceFlags(etree.tostring(device, encoding="unicode"), live)
-            # After one refusal the rest stay too, as libvirt waits seconds for each.
-            all(_unplug(domain, vcpu) for vcpu in sorted(plugged - wanted.vcpus, reverse=True))
             done = self._wait(connection, domain, wanted)
             for vcpu in wanted.pins.keys() - (done.taken or self.before).vcpus:
                 domain.pinVcpu(vcpu, cpu_map(wanted.pins[vcpu]))
         return done
 
     def _wait(self, connection: Connection, domain: Any, wanted: Size) -> "Resize":
-        """The step with its outcome, once the guest has the size or the time is up."""
-        deadline = time.monotonic() + self.seconds
+        """The step with its outcome, once the guest has the size or the time is up.
+
+        The guest is asked for one vCPU at a time, from the last. It may answer after libvirt's own
+        five seconds, and is then asked for the next.
+        """
+        deadline, asked = time.monotonic() + self.seconds, set[int]()
         while True:
             if (guest := self._guest(connection)) is None:
                 message = f'"{self.name}" stopped while it was being resized'
                 raise StaleError(message, "run the command again").about(self.name)
             taken = _size(guest, "current")
+            if (surplus := taken.vcpus - wanted.vcpus) and max(surplus) not in asked:
+                asked.add(max(surplus))
+                _ask_for(domain, max(surplus))
+                continue
             online = _online_vcpus(domain) if wanted.vcpus - self.before.vcpus else None
             if not any(_unmet(taken, wanted, online)) or time.monotonic() >= deadline:
                 return replace(self, taken=taken, online=online)
@@ -182,8 +188,8 @@ def _unmet(taken: Size, wanted: Size, online: int | None) -> Iterator[str]:
         )
 
 
-def _unplug(domain: Any, vcpu: int) -> bool:
-    """Ask the guest for a vCPU. False if it keeps it, or if the vCPU is not hotpluggable."""
+def _ask_for(domain: Any, vcpu: int) -> None:
+    """Ask the guest for a vCPU. It is no failure if it keeps it, or if that cannot be unplugged."""
     api = libvirt()
     try:
         domain.setVcpu(str(vcpu), 0, api.VIR_DOMAIN_AFFECT_LIVE)
@@ -193,8 +199,6 @@ def _unplug(domain: Any, vcpu: int) -> bool:
         impossible = api.VIR_ERR_INTERNAL_ERROR, api.VIR_ERR_INVALID_ARG
         if error.get_error_code() not in (*declined, *impossible):
             raise
-        return False
-    return True
 
 
 def _online_vcpus(domain: Any) -> int | None:
