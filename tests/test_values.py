@@ -1,4 +1,7 @@
-"""Sets of ids, and sizes."""
+"""Sets of ids, sizes, and frozen values."""
+
+import pickle
+from dataclasses import FrozenInstanceError, astuple, dataclass, field, replace
 
 import pytest
 from hypothesis import given
@@ -6,6 +9,8 @@ from hypothesis import strategies as st
 
 from tests.support.said import Code, raising
 from vmplace.errors import InputError
+from vmplace.frozen import frozen
+from vmplace.host.model import Node
 from vmplace.idset import format_ids, ids_of_mask, parse_ids
 from vmplace.units import GIB, MIB, format_exact, format_size, parse_size
 
@@ -46,3 +51,26 @@ def test_bad_sizes(text, message):
 def test_sizes_as_text():
     assert [format_size(kib) for kib in (27 * GIB, 1536 * MIB, 4)] == ["27 GiB", "1.5 GiB", "4 KiB"]
     assert [format_exact(kib) for kib in (GIB, 1536 * MIB, 64)] == ["1G", "1536M", "64K"]
+
+
+@pytest.mark.parametrize("decorator", [frozen, dataclass(frozen=True)])
+def test_a_frozen_value_behaves_as_a_frozen_dataclass(decorator):
+    @decorator
+    class Disk:
+        path: str
+        size: int = 1
+        notes: list[str] = field(default_factory=list, compare=False)
+
+    disk = Disk("a")
+    assert astuple(disk) == ("a", 1, []) and disk.notes is not Disk("a").notes
+    assert disk == Disk(size=1, path="a", notes=["x"]) != replace(disk, size=2) != ("a", 2)
+    assert hash(disk) == hash(("a", 1)) and repr(disk).endswith("Disk(path='a', size=1, notes=[])")
+    for values, named in [("", {}), ("abcd", {}), ("a", {"path": "b"}), ("a", {"other": 1})]:
+        with pytest.raises(TypeError):
+            Disk(*values, **named)
+    with pytest.raises(FrozenInstanceError):
+        disk.size = 2
+
+
+def test_a_frozen_value_can_be_pickled():
+    assert pickle.loads(pickle.dumps(Node(1, GIB))) == Node(1, GIB)

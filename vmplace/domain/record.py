@@ -1,6 +1,6 @@
 """vmplace's own entry in a domain's `<metadata>`: what the placement elements cannot say."""
 
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Literal
 
 from lxml import etree
@@ -10,6 +10,7 @@ from vmplace.domain.edit import assign, ensure, insert
 from vmplace.domain.fields import malformed, number
 from vmplace.domain.identity import former_name, own_entry
 from vmplace.domain.intent import read_constraints, read_policy_record, set_intent
+from vmplace.frozen import frozen
 from vmplace.idset import EMPTY, IdSet
 from vmplace.model.constraints import Constraints
 from vmplace.model.plan import PlannedVm
@@ -21,7 +22,7 @@ VERSION = 1
 _ABOVE_ZERO = r"(?=[0.]*[1-9])[0-9]{1,9}(\.[0-9]+)?(e-[0-9]{1,2})?"
 
 
-@dataclass(frozen=True)
+@frozen
 class Record:
     """What was asked for when vmplace last placed a domain."""
 

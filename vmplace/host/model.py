@@ -3,12 +3,13 @@
 import re
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from functools import cached_property
 from itertools import combinations, repeat
 from typing import Literal
 
 from vmplace.arithmetic import grouped
+from vmplace.frozen import frozen
 from vmplace.host.pci import Device, PciTree
 from vmplace.idset import EMPTY, IdSet
 from vmplace.notice import Notice
@@ -23,7 +24,7 @@ SecurityDriver = Literal["apparmor", "selinux", "none"]
 OnShutdown = Literal["suspend", "shutdown", "nothing"]
 
 
-@dataclass(frozen=True)
+@frozen
 class Core:
     """A physical core with its online threads, in ascending order."""
 
@@ -47,7 +48,7 @@ def cpus_of(cores: Iterable[Core]) -> IdSet:
     return frozenset(cpu for core in cores for cpu in core.cpus)
 
 
-@dataclass(frozen=True)
+@frozen
 class Pool:
     """The huge pages of one size on one node."""
 
@@ -56,7 +57,7 @@ class Pool:
     free: int | None = None  # None where the source does not say
 
 
-@dataclass(frozen=True)
+@frozen
 class Pages:
     """A number of huge pages of one size on one node."""
 
@@ -65,7 +66,7 @@ class Pages:
     count: int
 
 
-@dataclass(frozen=True)
+@frozen
 class PoolShares:
     """Whose pages are in the pools that the unit from `vmplace host-config` set at this boot."""
 
@@ -73,7 +74,7 @@ class PoolShares:
     kept: tuple[Pages, ...] = ()  # for other programs
 
 
-@dataclass(frozen=True)
+@frozen
 class Fence:
     """The CPUs that the kernel now keeps for one running guest, and gives to nothing else."""
 
@@ -85,7 +86,7 @@ class Fence:
     closed: IdSet = EMPTY  # the CPUs of its partitions, on which no other guest can start
 
 
-@dataclass(frozen=True)
+@frozen
 class Node:
     """A NUMA node. It may have no CPUs, or no memory."""
 
@@ -101,7 +102,7 @@ class Node:
         return sum(pool.total * pool.page_kib for pool in self.pools)
 
 
-@dataclass(frozen=True)
+@frozen
 class Tsc:
     """The invariant time stamp counter of an x86 host."""
 
@@ -109,7 +110,7 @@ class Tsc:
     scaling: bool | None = None  # guests can have another frequency; None where that is unknown
 
 
-@dataclass(frozen=True)
+@frozen
 class XenCpupool:
     """A Xen cpupool: CPUs with a scheduler of their own. A CPU, like a guest, is in at most one."""
 
@@ -126,7 +127,7 @@ class XenCpupool:
         return bool(self.takes) or self.takes_by_pins
 
 
-@dataclass(frozen=True)
+@frozen
 class XenState:
     """What Xen had handed out when the host was read."""
 
@@ -139,7 +140,7 @@ class XenState:
     other_hook: bool = False  # a libxl hook of the operator's own handles cpupools
 
 
-@dataclass(frozen=True)
+@frozen
 class Host:
     """Everything about a machine that placement depends on."""
 

@@ -2,11 +2,11 @@
 
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass
 from enum import IntEnum
 from typing import Literal
 
 from vmplace.arithmetic import grouped
+from vmplace.frozen import frozen
 
 PCI_ADDRESS = re.compile(r"[0-9a-f]{4,8}:[0-9a-f]{2}:[0-9a-f]{2}\.[0-7]")
 
@@ -41,7 +41,7 @@ _PLAIN_DISPLAYS = (
 _CHIPSET_PORTS = ("0000:00:1c", "0000:00:1d", "0000:00:1e")  # Intel's, which are a few lanes wide
 
 
-@dataclass(frozen=True)
+@frozen
 class Device:
     """A PCI function. Each field but the first two has its default where the source is silent."""
 

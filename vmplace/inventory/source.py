@@ -11,6 +11,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from vmplace.frozen import frozen
 from vmplace.host.load import load_host, local_host
 from vmplace.host.model import Host
 from vmplace.inventory.policy import find_policy
@@ -25,7 +26,7 @@ if TYPE_CHECKING:
     from vmplace.inventory.state import Inventory
 
 
-@dataclass(frozen=True)
+@frozen
 class Source:
     """Where a host is read from. The default is this machine, without asking libvirt."""
 

@@ -1,10 +1,11 @@
 """What was required of a VM's place. Its metadata keeps this, so that it holds at every move."""
 
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Literal
 
 from vmplace.arithmetic import lists_by_key
+from vmplace.frozen import frozen
 from vmplace.host.model import Core, CoreKind
 from vmplace.idset import EMPTY, IdSet, format_ids
 
@@ -13,7 +14,7 @@ _UNIT = {"l3": "l3_group", "node": "node", "socket": "socket"}
 LEVELS = (*_UNIT, "host")
 
 
-@dataclass(frozen=True)
+@frozen
 class Group:
     """VMs that are to be spread over nodes, hosts or other units ("apart"), or all be in one."""
 
@@ -66,7 +67,7 @@ def contradictions(groups: Collection[Group]) -> Iterator[tuple[Group, Group, li
                 yield apart, group, both[:2]
 
 
-@dataclass(frozen=True)
+@frozen
 class Membership:
     """A VM's place in a group, as its metadata records it.
 
@@ -78,7 +79,7 @@ class Membership:
     others: tuple[str, ...] = ()
 
 
-@dataclass(frozen=True)
+@frozen
 class Constraints:
     """Where a VM may be, whatever its size and CPU policy."""
 

@@ -1,8 +1,9 @@
 """The disks, networks and devices of a VM's entry. What is None is left to the domain's writer."""
 
-from dataclasses import dataclass
 from itertools import chain, repeat
 from typing import Literal, NamedTuple
+
+from vmplace.frozen import frozen
 
 DiskFormat = Literal["raw", "qcow2", "vmdk"]
 DiskCache = Literal["none", "writeback", "writethrough", "directsync", "unsafe"]
@@ -13,7 +14,7 @@ DeviceClass = Literal["gpu", "accelerator", "nic", "nvme"]
 Firmware = Literal["bios", "uefi"]
 
 
-@dataclass(frozen=True)
+@frozen
 class DiskOptions:
     """What the long form of `disk` says besides the path."""
 
@@ -23,7 +24,7 @@ class DiskOptions:
     bus: DiskBus | None = None
 
 
-@dataclass(frozen=True)
+@frozen
 class NetworkOptions:
     """What the long form of `network` says besides the source."""
 
@@ -66,7 +67,7 @@ class Network(NamedTuple):
         return self.source.removeprefix("bridge:")
 
 
-@dataclass(frozen=True)
+@frozen
 class DeviceQuery:
     """Some PCI devices of one kind, which the planner chooses. Each stated field must match."""
 
@@ -84,7 +85,7 @@ class DeviceQuery:
         return f"{{{', '.join(stated)}}}"
 
 
-@dataclass(frozen=True)
+@frozen
 class Devices:
     """The hardware that an entry gives its VM. Only PCI devices and disks bear on its place."""
 

@@ -1,10 +1,11 @@
 """What differs between two placements, and whether a running guest can take each change."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from enum import Enum
 
 from vmplace.arithmetic import ceil_div
+from vmplace.frozen import frozen
 from vmplace.model.domain import Domain
 from vmplace.model.placement import DEFAULT_HUGE_PAGES, Cell, Placement
 from vmplace.model.saving import INVARIANT_TSC
@@ -84,7 +85,7 @@ def memory_obstacle(domain: Domain, *, cgroups: bool = True) -> MemoryObstacle |
     return next((obstacle for obstacle, applies in obstacles.items() if applies), None)
 
 
-@dataclass(frozen=True)
+@frozen
 class Diff:
     """The changes from one placement to another. It is false if there are none."""
 

@@ -1,7 +1,8 @@
 """What a domain's XML says, as far as placement and the audit care. It holds no secret."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 
+from vmplace.frozen import frozen
 from vmplace.host.model import Host
 from vmplace.idset import EMPTY, IdSet
 from vmplace.model.constraints import Constraints
@@ -12,7 +13,7 @@ from vmplace.model.saving import CONFIDENTIAL
 from vmplace.model.settings import Settings
 
 
-@dataclass(frozen=True)
+@frozen
 class Domain:
     """A domain's effective placement, and the other settings that bear on it."""
 

@@ -2,11 +2,12 @@
 
 from collections import Counter
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from functools import cached_property
 from itertools import cycle
 from typing import Literal, NamedTuple
 
+from vmplace.frozen import frozen
 from vmplace.host.model import Host
 from vmplace.idset import EMPTY, IdSet
 
@@ -20,7 +21,7 @@ _MOST_CORE_THREADS = 8
 XAPIC_IDS = 255  # the APIC ids that need no interrupt remapping; id 255 is the broadcast
 
 
-@dataclass(frozen=True)
+@frozen
 class Topology:
     """The guest's CPU topology. Threads vary fastest, then cores, clusters, dies and sockets."""
 
@@ -65,7 +66,7 @@ class Topology:
         return self.threads > 1 or self.dies > 1
 
 
-@dataclass(frozen=True)
+@frozen
 class MemoryDevice:
     """A DIMM or a virtio-mem device: memory that is plugged into a guest cell."""
 
@@ -98,7 +99,7 @@ class MemoryDemand(NamedTuple):
         return self.page_kib is not None
 
 
-@dataclass(frozen=True)
+@frozen
 class Cell:
     """A guest NUMA cell, or all of a flat guest."""
 
@@ -142,7 +143,7 @@ class Cell:
             )
 
 
-@dataclass(frozen=True)
+@frozen
 class Placement:
     """The effective placement of one VM. An empty set of CPUs means that it may run anywhere."""
 

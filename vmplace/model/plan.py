@@ -1,8 +1,9 @@
 """What the planner decides, with the reason for each decision."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 
+from vmplace.frozen import frozen
 from vmplace.host.model import Host, Hypervisor, Pages
 from vmplace.idset import EMPTY, IdSet
 from vmplace.model.placement import Placement
@@ -11,7 +12,7 @@ from vmplace.model.request import CpuPolicy, SetAside, VmRequest
 from vmplace.notice import Notice
 
 
-@dataclass(frozen=True)
+@frozen
 class Concession:
     """Something that a VM's placement gives up."""
 
@@ -19,7 +20,7 @@ class Concession:
     rules: tuple[str, ...] = ()  # the audit rules that will report it
 
 
-@dataclass(frozen=True)
+@frozen
 class PlannedVm:
     """One VM of a plan."""
 
@@ -37,7 +38,7 @@ class PlannedVm:
         return self.placement.name
 
 
-@dataclass(frozen=True)
+@frozen
 class NodeBudget:
     """How a node's memory is shared out."""
 
@@ -48,7 +49,7 @@ class NodeBudget:
     planned_kib: int  # this plan's VMs, with QEMU's own needs
 
 
-@dataclass(frozen=True)
+@frozen
 class Score:
     """What the dedicated VMs touch, summed over them. Lower is better, in this order."""
 
@@ -57,7 +58,7 @@ class Score:
     l3_groups: int = 0
 
 
-@dataclass(frozen=True)
+@frozen
 class Plan:
     """A placement for every VM, and what the host needs for it."""
 

@@ -6,11 +6,12 @@ its parents, and the records that no other replaces are in force.
 """
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from itertools import combinations, product
 from typing import Any, NamedTuple
 
 from vmplace.errors import ContradictionError
+from vmplace.frozen import frozen
 from vmplace.idset import EMPTY, IdSet, format_ids
 from vmplace.model.request import RESERVE_PARTS, Reserve, SetAside, Spec
 from vmplace.phrases import count_of
@@ -35,7 +36,7 @@ SETTLE = (
 )
 
 
-@dataclass(frozen=True)
+@frozen
 class HostPolicy:
     """The CPUs and memory that no VM may be given."""
 
@@ -98,7 +99,7 @@ class HostPolicy:
         return [*_parts(self).values(), *([] if self.enforce else ["enforce: false"])]
 
 
-@dataclass(frozen=True)
+@frozen
 class PolicyRecord:
     """A host's policy as a plan leaves it in the metadata of its domains, and on the host."""
 

@@ -1,9 +1,10 @@
 """What the user asks for, checked and independent of any host."""
 
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import field, fields, replace
 from typing import Any, Literal
 
 from vmplace.arithmetic import grouped
+from vmplace.frozen import frozen
 from vmplace.host.model import Hypervisor, Pages, Pool
 from vmplace.idset import EMPTY, IdSet
 from vmplace.model.constraints import Constraints, Group
@@ -31,7 +32,7 @@ REMEMBERED_KEYS = (
 )
 
 
-@dataclass(frozen=True)
+@frozen
 class Existing:
     """What is known of a VM that exists already. For a new VM, every field has its default."""
 
@@ -53,7 +54,7 @@ _PART_OF = {
 }
 
 
-@dataclass(frozen=True)
+@frozen
 class VmRequest:
     """An entry: one VM, or several like VMs that the planner numbers `name1`, `name2` and so on."""
 
@@ -212,7 +213,7 @@ class VmRequest:
         return f"{self.name}{dash}{number}"
 
 
-@dataclass(frozen=True)
+@frozen
 class Reserve:
     """What the host keeps for itself. What is None follows the default rules."""
 
@@ -246,7 +247,7 @@ RESERVE_PARTS = {
 }
 
 
-@dataclass(frozen=True)
+@frozen
 class SetAside:
     """CPUs and huge pages for something that is not a VM, such as DPDK."""
 
@@ -266,7 +267,7 @@ class SetAside:
         return not (self.cpus or self.pages or self.cores or self.local_pages)
 
 
-@dataclass(frozen=True)
+@frozen
 class Spec:
     """Profiles, a spec file and flags, merged."""
 

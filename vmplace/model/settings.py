@@ -1,8 +1,8 @@
 """The settings of a domain that are not placement, but that a placement has to agree with."""
 
-from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
+from vmplace.frozen import frozen
 from vmplace.idset import EMPTY, IdSet
 
 HOST_ADDRESS_BITS = 0  # as `address_bits`: the guest gets as many as the host's CPU has
@@ -18,7 +18,7 @@ class CacheShare(NamedTuple):
     size_kib: int = 0  # 0 in <memorytune>
 
 
-@dataclass(frozen=True)
+@frozen
 class Settings:
     """What libvirt and QEMU compare with a domain's vCPUs, cells and memory when it starts."""
 

@@ -1,13 +1,14 @@
 """Domains that are not planned: those whose placement a spec states, and those on hold."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 
 from vmplace.errors import InputError, OnHoldError
+from vmplace.frozen import frozen
 from vmplace.model.placement import Cell, Placement
 
 
-@dataclass(frozen=True)
+@frozen
 class Stated:
     """An entry with `placement`: what an existing domain is to be, good or bad."""
 

@@ -1,7 +1,7 @@
 """The planner's first step: what is free on the host, and which VMs are to be placed on it."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import lru_cache
 
 from vmplace.capacity.free import FreeResources
@@ -16,6 +16,7 @@ from vmplace.capacity.taken import (
 from vmplace.capacity.vswitch import switch_nodes
 from vmplace.capacity.xen import charge_xen_memory
 from vmplace.errors import NotOnHostError
+from vmplace.frozen import frozen
 from vmplace.host.model import Host, Hypervisor
 from vmplace.model.constraints import Group
 from vmplace.model.placement import Placement
@@ -34,7 +35,7 @@ from vmplace.planner.request.vswitch import near_switch
 from vmplace.planner.shared import CpuPools
 
 
-@dataclass(frozen=True)
+@frozen
 class Task:
     """A spec that is checked against a host and ready to be arranged."""
 

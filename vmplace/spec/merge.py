@@ -1,10 +1,11 @@
 """Profiles, a spec file and flags, laid over each other to make one checked `Spec`."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from typing import Any, NamedTuple
 
 from vmplace.errors import InvalidSpecError, UsageError
+from vmplace.frozen import frozen
 from vmplace.limits import MAX_VMS
 from vmplace.model.constraints import Constraints
 from vmplace.model.devices import Devices
@@ -30,7 +31,7 @@ class Row(NamedTuple):
     unrecorded: bool = False  # its hold binds only its own spec
 
 
-@dataclass(frozen=True)
+@frozen
 class Layer:
     """What one profile, one spec file or the flags set."""
 

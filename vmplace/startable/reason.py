@@ -1,11 +1,11 @@
 """How a reason is declared, and what it finds."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
 from enum import IntEnum
 from typing import NamedTuple
 
 from vmplace.errors import CannotStartError
+from vmplace.frozen import frozen
 from vmplace.host.model import Host
 from vmplace.model.domain import Domain
 from vmplace.model.placement import Placement
@@ -58,7 +58,7 @@ Clause = str | tuple[str, str]
 Check = Callable[[Start], Iterable[Clause]]
 
 
-@dataclass(frozen=True)
+@frozen
 class Reason:
     """One reason why a guest would not start. Its `code` is also the id of its audit rule."""
 

@@ -2,9 +2,9 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass
 from typing import Any, TypeVar
 
+from vmplace.frozen import frozen
 from vmplace.notice import Notice
 
 _Item = TypeVar("_Item")
@@ -14,7 +14,7 @@ def _ignore(_: object) -> None:
     """Do nothing."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Operator:
     """The callbacks of a command. The defaults show nothing and agree to every question."""
 

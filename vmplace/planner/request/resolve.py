@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from enum import Enum, auto
 from functools import cached_property
 from math import gcd
@@ -13,6 +13,7 @@ from vmplace.capacity.cpus import Confinement
 from vmplace.capacity.free import FreeResources
 from vmplace.capacity.taken import check_page_size
 from vmplace.errors import InvalidSpecError, NotOnHostError, UnsupportedError
+from vmplace.frozen import frozen
 from vmplace.host.abilities import default_machine
 from vmplace.host.model import Core, Host, Hypervisor
 from vmplace.host.pci import Weight
@@ -46,7 +47,7 @@ class PageChoice(Enum):
     PLANNER = auto()  # the placement rules
 
 
-@dataclass(frozen=True)
+@frozen
 class ResolvedVm:
     """One VM to place, or an entry that stands for several.
 

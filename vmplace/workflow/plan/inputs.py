@@ -1,10 +1,11 @@
 """Everything that a user gives to shape a plan."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
 from vmplace.errors import UsageError
+from vmplace.frozen import frozen
 from vmplace.host.model import Hypervisor
 from vmplace.idset import IdSet
 from vmplace.inventory.source import Source
@@ -15,7 +16,7 @@ from vmplace.spec.merge import OPTIONS, Layer, Row, merge, unused_profiles
 from vmplace.spec.scalars import parse_domain_source
 
 
-@dataclass(frozen=True)
+@frozen
 class PlanInputs:
     """[SPEC] and the options of `plan`. What is None or empty was not given."""
 

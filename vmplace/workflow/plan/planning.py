@@ -3,12 +3,13 @@
 import dataclasses
 import re
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from vmplace.errors import UsageError, WrongFormatError
 from vmplace.files import read_bytes
+from vmplace.frozen import frozen
 from vmplace.inventory.source import RawInventory, Source, find_host, read_inventory
 from vmplace.model.plan import Plan
 from vmplace.model.request import Spec
@@ -31,7 +32,7 @@ _OPTIONS = {
 }
 
 
-@dataclass(frozen=True)
+@frozen
 class PlanRequest:
     """A spec or a plan that has been read and checked, and the host that it is meant for."""
 
@@ -58,7 +59,7 @@ class PlanRequest:
         return self.wanted
 
 
-@dataclass(frozen=True)
+@frozen
 class FleetPlan:
     """A plan for each host that has VMs of the spec. A host on its own has the name ""."""
 
