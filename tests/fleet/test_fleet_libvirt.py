@@ -143,13 +143,14 @@ def test_prune_is_refused(run):
 
 
 def test_the_guide(hosts, tmp_path):
-    script = guide_script("fleet")
+    script = guide_script("fleet", hosts[0].folder.parent)
     for number, host in enumerate(hosts, 1):
         script = script.replace(f"qemu+ssh://root@kvm{number}/system", host.uri)
     env = {**os.environ, "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
     subprocess.run(["bash", "-ec", script], cwd=tmp_path, env=env, check=True)
     running = [[d.name() for d in host.raw.listAllDomains() if d.isActive()] for host in hosts]
     assert sorted(running) == [["web1"], ["web2"]]
+    assert all(d.blockInfo("vda") for host in hosts for d in host.raw.listAllDomains())
 
 
 @pytest.mark.libvirt

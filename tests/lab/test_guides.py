@@ -14,9 +14,8 @@ RUNNING = "virsh list --name | sort"
 
 
 def test_a_new_host(lab):
-    script = guide_script("new-host").replace("/var/lib/libvirt/images", "/tmp")
-    disks = "for vm in db web1 web2; do qemu-img create -qf qcow2 /tmp/$vm.qcow2 1M; done"
-    lab.run(disks + script.replace(" network: default,", ""))  # this host has no network
+    """Without systemd nothing would make huge pages at boot, so apply would refuse autostart."""
+    lab.run(guide_script("new-host").replace("autostart: true", "autostart: false"))
     assert lab.run(RUNNING).stdout.split() == ["db", "web1", "web2"]
     check_guest(lab, planned(lab, "spec.yaml")["db"])
 
