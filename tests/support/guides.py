@@ -20,7 +20,7 @@ vmplace() {
 
 # A daemon that does not run as root must be able to write to the copies of the template.
 _TEMPLATE = """
-cp() { command cp --preserve=mode "$@"; }
+cp() {{ command cp --preserve=mode "$@"; }}
 images=$(mktemp -d -p {folder})
 chmod 755 $images
 qemu-img create -qf qcow2 $images/template.qcow2 1M
