@@ -185,7 +185,7 @@ _PLAN_OPTIONS = (
         shell_complete=lambda _, __, start: [p for p in get_args(CpuPolicy) if p.startswith(start)],
         help="How every VM holds its CPUs: dedicated (whole cores), one-per-core "
         "(whole cores, with one vCPU on each), shared (a pool) or auto (numad decides). "
-        "Default: dedicated, or shared if there are more VMs than cores.",
+        "Default: dedicated. A plan that has more VMs than free cores makes them shared.",
     ),
     click.option(
         "--profile",
