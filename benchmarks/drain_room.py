@@ -1,6 +1,6 @@
-"""Where CP-SAT finds room, how often `drain` does: python benchmarks/drain_room.py [CASES]
+"""Where CP-SAT finds room, how often `drain` does: python benchmarks/drain_room.py
 
-Exits with 1 if that is less than 98% of the time.
+Two arguments may give the number of cases and the first seed. Exits with 1 if the share is under 98%.
 """
 
 import sys
