@@ -110,6 +110,15 @@ def choose_hosts(
     return replace(choice, notices=(*choice.notices, *_breaches(fleet, requests, choice)))
 
 
+def shares_by_count(
+    fleet: Fleet, spec: Spec, moving: Collection[str], veto: Veto | None
+) -> dict[FleetHost, Spec] | None:
+    """A first choice of each host's VMs, which no planner has checked. None if some are left."""
+    chooser = _Chooser(fleet, spec, sort_requests(fleet, spec, moving), (), veto, plan_on, False)
+    chooser.fill()
+    return None if chooser.packing.left else chooser.shares()
+
+
 def _breaches(fleet: Fleet, requests: Requests, choice: Choice) -> Iterator[Notice]:
     """A notice for each rule that does not hold once the VMs are on their hosts."""
     homes = {**fleet.homes, **{vm: [fleet.by_name[host]] for vm, host in choice.host_of.items()}}
@@ -250,7 +259,8 @@ class _Chooser:
         groups = filter(None, (on_one_host(group, names) for group in binding))
         return replace(self.settings, vms=vms, groups=tuple(groups))
 
-    def run(self) -> Choice:
+    def fill(self) -> str | None:
+        """Step 1, without the repair. Returns a proof that not all VMs fit, if there is one."""
         packing = self.packing
         packing.fill()
         proven = proof(packing, self.vms, self.obstacles) if packing.left else None
@@ -258,6 +268,15 @@ class _Chooser:
             for index, (host, room) in enumerate(zip(self.hosts, self.rooms, strict=True)):
                 packing.open_pool_cores(index, room.idle_pool_cores(host.state))
             packing.fill()
+        return proven
+
+    def shares(self) -> dict[FleetHost, Spec]:
+        """The spec of each host that has been given VMs so far."""
+        given = zip(self.hosts, self.packing.on, strict=True)
+        return {h: self._spec_for(h, [self.vms[vm] for vm in sorted(on)]) for h, on in given if on}
+
+    def run(self) -> Choice:
+        packing, proven = self.packing, self.fill()
         while True:
             if packing.left and not (proven or self.alike):
                 packing.repair()

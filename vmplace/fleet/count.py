@@ -8,7 +8,7 @@ from typing import Literal
 
 from vmplace.arithmetic import fewest_to_reach, largest, largest_near
 from vmplace.errors import DoesNotFitError, InputError
-from vmplace.fleet.choose import Planner, Veto, choose_hosts, room_of
+from vmplace.fleet.choose import Planner, Veto, choose_hosts, room_of, shares_by_count
 from vmplace.limits import MAX_VMS
 from vmplace.model.fleet import Fleet, FleetHost
 from vmplace.model.plan import Plan
@@ -18,6 +18,7 @@ from vmplace.phrases import count_of
 _AMPLE = 2  # times the cores and memory that VMs need
 
 Limit = Literal["cores", "memory", "cores and memory", "layout", "closed", "unsuitable", "limit"]
+_Tests = Callable[[FleetHost], Callable[[Spec], bool]]  # each host's quick test for room
 
 
 @dataclass(frozen=True)
@@ -81,7 +82,7 @@ def count_on(
             return False
 
     fits = partial(passes, would_place)
-    count = largest_near(room.most(need), MAX_VMS, fits) if fits(1) else 0
+    count = largest_near(room.likely_most(need), MAX_VMS, fits) if fits(1) else 0
     # A plan also checks what VMs may not share, such as a disk. Two VMs show any such fault.
     planned = largest(
         min(count, 2), partial(passes, lambda few: isinstance(planner(host, few, {}), Plan))
@@ -105,6 +106,7 @@ def loss_of(
     vms: Sequence[VmRequest],
     settings: Spec,
     planner: Planner,
+    would_place: _Tests,
     veto: Veto | None,
 ) -> Loss:
     """Whether `vms`, which stand for a host's domains, could all start on the other hosts."""
@@ -115,19 +117,28 @@ def loss_of(
         return Loss(host.name, 0, True, True)
     spec = replace(settings, vms=tuple(vms))
     moving = {vm.name for vm in vms}
-    choose = partial(choose_hosts, spec=spec, moving=moving, veto=veto, planner=planner)
-    few = _roomiest_for(fleet, host, spec)
-    if (few and not choose(few).left_out) or not (choice := choose(fleet)).left_out:
+    if _plainly_fit(_roomiest_for(fleet, host, spec), spec, would_place, veto):
+        return Loss(host.name, len(vms), True, True)
+    choice = choose_hosts(fleet, spec, moving=moving, veto=veto, planner=planner)
+    if not choice.left_out:
         return Loss(host.name, len(vms), True, True)
     reason = choice.error().message
     return Loss(host.name, len(vms), False, bool(choice.proof), tuple(choice.left_out), reason)
 
 
-def _roomiest_for(fleet: Fleet, lost: FleetHost, spec: Spec) -> Fleet | None:
+def _plainly_fit(fleet: Fleet, spec: Spec, would_place: _Tests, veto: Veto | None) -> bool:
+    """Whether a first choice of hosts for a lost host's VMs passes each host's quick test."""
+    try:
+        shares = shares_by_count(fleet, spec, {vm.name for vm in spec.vms}, veto)
+        return shares is not None and all(would_place(h)(own) for h, own in shares.items())
+    except (InputError, DoesNotFitError):
+        return False
+
+
+def _roomiest_for(fleet: Fleet, lost: FleetHost, spec: Spec) -> Fleet:
     """A few hosts with ample room for a lost host's VMs, so that not every host has to be tried.
 
     The lost host, and those with a domain that shares a rule with its VMs, are included as closed.
-    None if half of the fleet has too little room.
     """
     settings = replace(spec, vms=(), groups=())
     vcpus, kib = sum(vm.vcpus or 0 for vm in spec.vms), sum(vm.memory_kib or 0 for vm in spec.vms)
@@ -138,10 +149,9 @@ def _roomiest_for(fleet: Fleet, lost: FleetHost, spec: Spec) -> Fleet | None:
         return min(cpus / max(vcpus, 1), room.all_kib / max(kib, 1))
 
     rooms = {host: times_over(host) for host in fleet.hosts if not (host.closed or host is lost)}
-    count = max(fewest_to_reach(_AMPLE, rooms.values()), 2)
-    if count > len(rooms) / 2:
-        return None
-    roomiest = nlargest(count, rooms, key=rooms.__getitem__)
+    roomiest = nlargest(
+        max(fewest_to_reach(_AMPLE, rooms.values()), 2), rooms, key=rooms.__getitem__
+    )
     rules = (g for g in fleet.as_one.groups if not lost.state.by_name.keys().isdisjoint(g.vms))
     bound = [lost, *(home for g in rules for name in g.vms for home in fleet.homes.get(name, ()))]
     closed = (replace(host, closed=True) for host in dict.fromkeys(bound) if host not in roomiest)

@@ -7,7 +7,7 @@ devices or CPU pools, so the planner has the last word on each host.
 import math
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from vmplace.arithmetic import ceil_div
@@ -130,6 +130,11 @@ class HostRoom:
         if need.most_nodes > 1 or self.movable:
             rooms = [(sum(cores for cores, _ in rooms), sum(kib for _, kib in rooms))]
         return sum(_times(need, cores, kib) for cores, kib in rooms if cores)
+
+    def likely_most(self, need: Need) -> int:
+        """Like `most`, but a guess in which each pool keeps one core from dedicated VMs."""
+        spare = tuple(max(cores - 1, 0) for cores in self.pool_cores)
+        return (self if need.load else replace(self, pool_cores=spare)).most(need)
 
 
 def _times(need: Need, cores: float, kib: int) -> int:

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import cache
 from pathlib import Path
 
 from vmplace.capacity.stopped import stopped_notice
@@ -68,10 +69,10 @@ def measure_capacity(inputs: PlanInputs, fleet_file: Path | None, operator: Oper
     spec = _under_free_name(spec, fleet)
     planner = HostPlanner(inventories, originals, inputs.move_others)
     veto = veto_of_bases(found, spec, originals) if fleet_file else None
-    counts = []
+    would_place, counts = cache(planner.would_place), []
     for host in operator.each("counting on", fleet.by_name):
         try:
-            counts.append(count_on(host, spec, planner.finished, planner.would_place(host), veto))
+            counts.append(count_on(host, spec, planner.finished, would_place(host), veto))
         except VmplaceError as error:
             raise on_host(host.name, error) from error
     losses = None
@@ -84,6 +85,7 @@ def measure_capacity(inputs: PlanInputs, fleet_file: Path | None, operator: Oper
                 _restarted(inventories[host.name]),
                 settings,
                 replace(planner, improve=False).bare,
+                would_place,
                 vetoes[host.name],
             )
             for host in operator.each("trying the loss of", fleet.by_name)
