@@ -9,7 +9,7 @@ import os
 import re
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
+from functools import cache
 from pathlib import Path
 from urllib.parse import parse_qs, urlsplit
 
@@ -68,8 +68,9 @@ def folders_of(uri: str, host: Identity) -> list[Path]:
 
 def label(folders: Sequence[Path], host: Identity) -> None:
     """Note beside each folder that it is this host's."""
-    labels, text = dict(_labels()), dump_document("identity", VERSION, host, IDENTITY)
-    write_files({Path(f"{f}{_SUFFIX}"): text for f in folders if labels.get(f) != host})
+    text = dump_document("identity", VERSION, host, IDENTITY)
+    paths = (Path(f"{folder}{_SUFFIX}") for folder in folders)
+    write_files({path: text for path in paths if _read_label(path) != host})
 
 
 def _labels() -> Iterator[tuple[Path, Identity]]:
@@ -77,7 +78,18 @@ def _labels() -> Iterator[tuple[Path, Identity]]:
 
     A folder whose label cannot be read is left to its URI, like one that has none.
     """
-    for path in sorted(state_dir().glob(f"*{_SUFFIX}")):
-        with suppress(InputError):
-            document = load_document(read_bytes(path), "identity", VERSION, str(path))
-            yield path.with_suffix(""), from_json(Identity, document, str(path), IDENTITY)
+    for path in sorted(state_dir().glob(f"*{_SUFFIX}"), key=str):
+        if host := _read_label(path):
+            yield path.with_suffix(""), host
+
+
+def _read_label(path: Path) -> Identity | None:
+    try:
+        return _parse_label(read_bytes(path), str(path))
+    except InputError:
+        return None
+
+
+@cache  # a run on a fleet reads every label once for each host
+def _parse_label(data: bytes, path: str) -> Identity:
+    return from_json(Identity, load_document(data, "identity", VERSION, path), path, IDENTITY)

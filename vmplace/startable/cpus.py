@@ -168,8 +168,8 @@ def cpu_model_unavailable(start: Start) -> Iterator[Clause]:
     if vendor and host.vendor and vendor != host.vendor:
         yield f"its CPU must be from {vendor}, and that of {host.name} is from {host.vendor}"
         return
-    wanted, real = generation_of(domain.cpu_model or ""), generation_of(host.model)
-    if wanted and real:
+    wanted = domain.cpu_model and generation_of(domain.cpu_model)
+    if wanted and (real := generation_of(host.model)):
         needs = wanted.features.difference(domain.cpu_features_off, host.cpu_features)
         if lacking := sorted(needs - real.features):
             yield (

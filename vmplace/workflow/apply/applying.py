@@ -142,7 +142,9 @@ class Apply:
         with host.naming_errors(), connect(host.uri, timeout=host.timeout) as connection:
             unfinished = tuple(journals_of(connection).unfinished())
             proposal = plan_and_propose(connection, request, self.options)
-        host.proposal, host.stage = replace(proposal, unfinished=unfinished), "previewed"
+        # The targets hold two trees of XML for each VM, and only a real run needs them.
+        host.proposal = replace(proposal, unfinished=unfinished, targets=())
+        host.stage = "previewed"
         self.operator.show(host)
 
     def _lock(self, host: HostRun) -> None:

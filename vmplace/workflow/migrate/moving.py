@@ -8,6 +8,7 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from vmplace.errors import DoesNotFitError, InputError, SignalledError, StaleError, VmplaceError
+from vmplace.hypervisor.inventory import list_guests
 from vmplace.hypervisor.migration.channel import needs_channel
 from vmplace.hypervisor.migration.record import unfinished_migrations
 from vmplace.model.migration import Obstacle
@@ -97,8 +98,13 @@ class Run:
                 operator.ask(_question(trip, schedule))
                 transfers = with_channels(schedule.transfers, hosts)
                 agreed(hosts, schedule)
-                if self._carry_out(transfers, schedule, trip, hosts) and trip.name:
+                if not self._carry_out(transfers, schedule, trip, hosts):
+                    continue
+                if trip.name:
                     return schedule
+                if trip.source and not list_guests(hosts.open(trip.ends[trip.source]).connection):
+                    self.schedule = Schedule(schedule.fleet)  # without reading every host again
+                    return self.schedule
 
     def _show(self, schedule: Schedule) -> None:
         self.operator.show(schedule)

@@ -6,7 +6,6 @@ from dataclasses import replace
 from vmplace.capacity.policy import resolved
 from vmplace.errors import DrainedError
 from vmplace.inventory.source import RawInventory
-from vmplace.model.fleet import drained_error
 from vmplace.model.plan import Plan
 from vmplace.model.policy import HostPolicy
 from vmplace.model.request import Spec
@@ -47,5 +46,9 @@ def place(
 
 def refusal_if_drained(found: RawInventory, plan: Plan) -> DrainedError | None:
     """The error for a plan that gives a drained host a VM that it does not have."""
+    if not (found.policy and found.policy.drained):
+        return None
+    from vmplace.model.fleet import drained_error
+
     new = any(vm.name not in found.guests for vm in plan.vms)
-    return drained_error(found.host.name) if new and found.policy and found.policy.drained else None
+    return drained_error(found.host.name) if new else None
