@@ -1,6 +1,7 @@
 """Where CP-SAT finds room, how often `drain` does: python benchmarks/drain_room.py
 
-Two arguments may give the number of cases and the first seed. Exits with 1 if the share is under 98%.
+Two arguments may give the number of cases and the first seed.
+Exits with 1 if the share is under 98%.
 """
 
 import sys
