@@ -1,7 +1,7 @@
 """The cost of every command and format: python benchmarks/everything.py [-k REGEX] [--seed N]
 
-Costs are the CPU time of the whole process, in times that of importing the dependencies. libvirt
-runs in daemons of its own, so its time is left out. Exits with 1 if a case is past a limit.
+Costs are the CPU time of the whole process, in times that of importing the dependencies. The time
+of libvirt's daemons and library is left out. Exits with 1 if a case is past a limit.
 """
 
 import argparse
@@ -56,6 +56,15 @@ def command_of(case, folder):
     return [sys.executable, "vmplace", *case.split()]
 
 
+def libvirt_seconds(folder):
+    """The CPU time that the last command spent inside libvirt's library."""
+    if not (note := folder / "libvirt-seconds").exists():
+        return 0
+    seconds = float(note.read_text())
+    note.unlink()
+    return seconds
+
+
 def cost_of(runner, command, folder, limits, runs):
     """Run the baseline and the command in turn. The median over the pairs counts."""
     (most_ratio, most_mb), ratios, peak_mb = limits, [], 0
@@ -65,7 +74,7 @@ def cost_of(runner, command, folder, limits, runs):
         crashed = "Traceback" in done.errors or (done.status and command[0] == "env")
         if done.status >= 0 and (crashed or done.status not in ANSWERS):
             sys.exit(f"{command} ended with status {done.status}:\n{done.errors}")
-        ratios.append(done.cpu_seconds / baseline)
+        ratios.append((done.cpu_seconds - libvirt_seconds(folder)) / baseline)
         peak_mb = max(peak_mb, done.peak_mb)
         if done.status < 0:
             break

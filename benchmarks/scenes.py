@@ -23,18 +23,31 @@ _OWN_FOLDERS = """
 import os
 os.environ.update(VMPLACE_STATE_DIR="{folder}/state", VMPLACE_CONFIG_DIR="{folder}/etc")
 """
-# The daemons run on this machine, so the command is shown the hardware in host.xml instead.
-_HARDWARE_ON_PAPER = """
-import libvirt, re
+# The daemons run on this machine, so the command is shown the hardware in host.xml instead. The CPU
+# time inside libvirt's C library is written to a file, to be left out.
+_CONNECTED = """
+import atexit, libvirt, time
+from libvirt import libvirtmod
+spent = []
+def timed(call):
+    def timing(*arguments):
+        started = time.thread_time()
+        try:
+            return call(*arguments)
+        finally:
+            spent.append(time.thread_time() - started)
+    return timing
+vars(libvirtmod).update((k, timed(call)) for k, call in vars(libvirtmod).items() if k[:3] == "vir")
+atexit.register(lambda: print(sum(spent), file=open("{folder}/libvirt-seconds", "w"), flush=True))
+
+with open("{folder}/host.xml") as file:
+    drawn = file.read()
+drawn, cpus = drawn[drawn.index("<topology>") : drawn.index("</host>")], drawn.count("<cpu id=")
 def capabilities(connection, real=libvirt.virConnect.getCapabilities):
-    with open("{folder}/host.xml") as file:
-        wanted = re.search("<topology>.*</cache>", file.read(), re.S)[0]
-    own = re.sub("<cache>.*</cache>", "", real(connection), flags=re.S)
-    return re.sub("<topology>.*</topology>", lambda _: wanted, own, flags=re.S)
-def cpu_map(connection):
-    count = capabilities(connection).count("<cpu id=")
-    return count, [True] * count, count
-libvirt.virConnect.getCapabilities, libvirt.virConnect.getCPUMap = capabilities, cpu_map
+    before, _, rest = real(connection).partition("<topology>")
+    return before + drawn + rest.partition("</cache>" if "</cache>" in rest else "</topology>")[2]
+libvirt.virConnect.getCapabilities = capabilities
+libvirt.virConnect.getCPUMap = lambda _: (cpus, [True] * cpus, cpus)
 """
 _FOLDER_AS_MACHINE = """
 import pathlib
@@ -201,7 +214,7 @@ def connected_host(folder, rng, scale):
     spec = json.loads((folder / "old.yaml").read_text())
     spec["vms"] = [vm for i, vm in enumerate(spec["vms"]) if i % 8 < 5]
     (folder / "new.yaml").write_text(json.dumps(spec))
-    write_program(folder, _HARDWARE_ON_PAPER)
+    write_program(folder, _CONNECTED)
     with daemons("a", "b") as (first, second):
         yield {"uri": first.uri, "other": second.uri, "size": _size(rng, shape)}
 
@@ -244,7 +257,7 @@ def connected_fleet(folder, rng, scale):
     shape = _shape(folder, rng)
     size = _size(rng, shape)
     _fleet_specs(folder, rng, shape, 10 * scale, _definable, hugepages="none")
-    write_program(folder, _HARDWARE_ON_PAPER)
+    write_program(folder, _CONNECTED)
     with daemons(*(f"h{i}" for i in range(10 * scale))) as hosts:
         hosts[0].raw.getCapabilities()  # it probes QEMU, and the others use what it finds
         _write_fleet(folder, [{"connect": host.uri} for host in hosts])

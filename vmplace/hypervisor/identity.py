@@ -2,12 +2,14 @@
 
 import uuid
 from dataclasses import dataclass
+from weakref import WeakKeyDictionary
 
 from vmplace.hypervisor import notes
 from vmplace.hypervisor.connection import Connection, failing
 from vmplace.hypervisor.inventory import capabilities_of
 from vmplace.xmlparse import parse_xml
 
+_UUIDS: WeakKeyDictionary[Connection, str] = WeakKeyDictionary()
 _NAME = "id"
 _ABOUT = "The UUID of this secret tells vmplace which host this is. It has no value."
 
@@ -29,9 +31,16 @@ class Identity:
 def identity_of(connection: Connection) -> Identity:
     """The identity as it is now. Nothing is changed."""
     with failing(f"identify the host behind {connection.uri}"):
-        root = parse_xml(capabilities_of(connection), connection.uri)
         hostname = connection.raw.getHostname()
-    return Identity(root.findtext("host/uuid") or "", hostname, id_of(connection))
+    return Identity(host_uuid(connection), hostname, id_of(connection))
+
+
+def host_uuid(connection: Connection) -> str:
+    """libvirt's UUID of the machine. Only a restart of the daemon can change it."""
+    if connection not in _UUIDS:
+        root = parse_xml(capabilities_of(connection), connection.uri)
+        _UUIDS[connection] = root.findtext("host/uuid") or ""
+    return _UUIDS[connection]
 
 
 def id_of(connection: Connection) -> str:

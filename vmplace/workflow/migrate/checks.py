@@ -11,7 +11,7 @@ from vmplace.errors import UsageError
 from vmplace.host.model import Host
 from vmplace.host.tsc import tsc_obstacle
 from vmplace.hypervisor.connection import Connection
-from vmplace.hypervisor.identity import identity_of
+from vmplace.hypervisor.identity import host_uuid
 from vmplace.hypervisor.migration import facts
 from vmplace.hypervisor.migration.facts import Departure
 from vmplace.hypervisor.migration.job import post_copy_obstacle
@@ -111,7 +111,7 @@ def on_destination(
 ) -> Iterator[Obstacle]:
     """What keeps a domain from one host, besides room."""
     connection, host, root = target.connection, state.host.name, departure.root
-    if identity_of(connection).uuid == identity_of(departure.origin).uuid:
+    if host_uuid(connection) == host_uuid(departure.origin):
         yield Obstacle(
             f"would go to {host}, which has the host UUID of its own host",
             "if they are two machines, give each a host_uuid in libvirtd.conf",
