@@ -19,7 +19,7 @@ _COLOURS = {"error": "red", "warning": "yellow", "info": "blue"}
 _MOST_OF_A_KIND = 20
 _MAP_LINES = 16  # so that the first findings share its screen
 REMEDIES = {
-    "move": "changes as little of the placement as clears it",
+    "move": "makes the smallest change of placement that clears the finding",
     "rewrite": "keeps the VM where it is, and has `apply` complete its XML or repin it",
     None: "leaves it to you",
 }
