@@ -72,6 +72,15 @@ def generation_of(name: str) -> Generation | None:
     return next(matches, None)
 
 
+def are_known_to_differ(model: str, other: str) -> bool:
+    """Whether two hosts' CPUs differ, by their names. An empty name tells nothing.
+
+    libvirt and /proc/cpuinfo name the same CPU differently, so known CPUs count by generation.
+    """
+    kinds = {generation_of(name) or name for name in (model, other) if name}
+    return len(kinds) > 1
+
+
 def can_have_topoext(model: str | None) -> bool:
     """Whether one of QEMU's named models has the CPUID leaves that `topoext` announces.
 

@@ -2,12 +2,14 @@
 
 import json
 import random
+from dataclasses import replace
 
 import pytest
 
 import vmplace as api
 from tests.support.said import Code
 from vmplace.errors import DoesNotFitError
+from vmplace.host.snapshot import dump_snapshot
 
 HOST = "epyc-7601"
 HOSTS = (HOST, "ryzen-7950x3d", "core-i9-13900k", "altra-q80")
@@ -60,6 +62,24 @@ def test_a_rehearsal_names_what_cannot_move(vmplace, tmp_path):
     assert (document["moves"], remedies) == ([], {"db": "other", "tied": "shut-down"})
     document = json.loads(vmplace(*rehearse, "--ignore-cpu", status=2).stdout)
     assert [move["vm"] for move in document["moves"]] == ["db"]
+
+
+@pytest.mark.parametrize(
+    ("model", "status"),
+    [
+        (api.probe("xeon-8480-8gpu").model, 0),
+        ("Intel(R) Xeon(R) Platinum 8480+", 0),
+        ("SapphireRapids-noTSX", 0),
+        ("Icelake-Server", 3),
+        ("An unheard-of CPU", 3),
+    ],
+)
+def test_one_cpu_under_two_names_keeps_no_guest_from_moving(vmplace, tmp_path, model, status):
+    place(tmp_path / "a", "xeon-8480", [vm("db", 4)])
+    (tmp_path / "b.json").write_text(dump_snapshot(replace(api.probe("xeon-8480"), model=model)))
+    fleet = fleet_of(tmp_path, a="xeon-8480", b="b.json")
+    done = vmplace("drain", "a", "--fleet", fleet, "--dry-run", "--format", "json", status=status)
+    assert len(json.loads(done.stdout)["moves"]) == (status == 0)
 
 
 def test_a_refusal_names_the_vms_in_the_way_and_the_fewest_to_repin(vmplace, tmp_path):

@@ -8,6 +8,7 @@ from vmplace.domain.attached import Kind, host_resources
 from vmplace.domain.migrating import host_state
 from vmplace.domain.saving import fixed_tsc_hz
 from vmplace.errors import UsageError
+from vmplace.host.cpumodels import are_known_to_differ
 from vmplace.host.model import Host
 from vmplace.host.tsc import tsc_obstacle
 from vmplace.hypervisor.connection import Connection
@@ -82,7 +83,7 @@ def on_paper(
     for fault in faults(Start(host, stored), [architecture_mismatch, cpu_model_unavailable]):
         yield Obstacle(f"cannot run on {host.name}: {fault.clause}", fault.hint)
     hosts_own = stored.type == "kvm" and stored.cpu_mode != "custom"
-    unlike = source.model and host.model and source.model != host.model
+    unlike = are_known_to_differ(source.model, host.model)
     if live and hosts_own and unlike and not options.ignore_cpu:
         yield Obstacle(
             f"has its host's own CPU, the {source.model}, and {host.name} has the {host.model}",
