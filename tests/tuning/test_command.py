@@ -76,6 +76,7 @@ def test_json_says_whether_the_kernel_runs_with_the_arguments(vmplace, tmp_path)
     ("facts", "parts"),
     [
         ({"kernel": "6.12.0-1-amd64"}, ["grub", "pools", "settings"]),
+        ({"kernel": "6.14.0-63.fc42.x86_64"}, ["grubby", "pools", "settings"]),
         ({"kernel": "5.14.0-570.el9.x86_64"}, ["grubby", "pools", "settings"]),
         ({"kernel": "5.14.0-570.el9.x86_64", "runs_tuned": True}, ["pools", "tuned"]),
     ],

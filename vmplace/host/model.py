@@ -190,7 +190,17 @@ class Host:
     @property
     def is_red_hat(self) -> bool:
         """Whether it runs Red Hat's kernel, whose software has more than its versions say."""
-        return ".el" in (self.kernel or "")
+        return self._kernel_tag == "el"
+
+    @property
+    def uses_grubby(self) -> bool:
+        """Whether it runs Red Hat's or Fedora's kernel, whose arguments grubby manages."""
+        return self._kernel_tag is not None
+
+    @property
+    def _kernel_tag(self) -> str | None:
+        found = re.search(r"\.(el|fc)[0-9]", self.kernel or "")
+        return found[1] if found else None
 
     @cached_property
     def cache_ids(self) -> Mapping[int, int]:

@@ -83,6 +83,6 @@ def _unsuited(plan: Plan, hook: bool) -> frozenset[str]:
     """The parts that do the job of another part, which suits this host better."""
     if plan.host.runs_tuned and not hook:
         return frozenset({"grub", "grubby", "settings", "confine"})
-    red_hat = re.search(r"\.(el|fc)[0-9]", plan.host.kernel or "")
+    other_boot_part = "grub" if plan.host.uses_grubby else "grubby"
     fenced = not plan.policy_record or plan.policy_record.enforce
-    return frozenset({"tuned", "grub" if red_hat else "grubby", *["confine"] * fenced})
+    return frozenset({"tuned", other_boot_part, *["confine"] * fenced})
