@@ -73,6 +73,8 @@ def test_a_file_from_windows_reads_the_same(site):
     ("spec", "message"),
     [
         ({"vms": [{"name": "x", "vcpus": 2}]}, "no one host to size it by"),
+        ({"vms": [{"name": "x", "vcpus": 2, "memory": "max"}]}, "memory: max"),
+        ({"vms": [{"name": "x", "vcpus": "max", "memory": "1GiB"}]}, "vcpus: max"),
         ({"vms": [vm("x", count="max")]}, "which is for one host"),
         ({"vms": [vm("x", count=2)], "apart": {"vms": "x", "by": "rak"}}, 'did you mean "rack"'),
         ({"vms": [vm("x")], "apart": {"vms": ["x", "y"], "by": "host"}}, "no VM has that name"),

@@ -47,6 +47,15 @@ def _policy(host: FleetHost, name: str) -> str | None:
     return host.state.by_name[name].stored.cpu_policy
 
 
+def _unsized(vm: VmRequest) -> InvalidSpecError:
+    key, field = ("memory", "memory_kib") if vm.vcpus else ("vcpus", "vcpus")
+    has, hint = f"no {key}", "give it vcpus and memory in the spec, or pass --vcpus and --memory"
+    if field in vm.max_sizes:
+        has, hint = f"{key}: max", "write a figure in place of max, or plan for one host"
+    message = f'"{vm.name}" has {has}, and a fleet has no one host to size it by'
+    return InvalidSpecError(message, hint).about(vm.name)
+
+
 def sort_requests(fleet: Fleet, spec: Spec, moving: Collection[str]) -> Requests:
     """A VM stays on the host that has a domain of its name, unless it is `moving`."""
     check_labels(fleet, spec.groups)
@@ -61,11 +70,7 @@ def sort_requests(fleet: Fleet, spec: Spec, moving: Collection[str]) -> Requests
         elif vm.vcpus and vm.memory_kib:
             arriving.append(vm)
         else:
-            raise InvalidSpecError(
-                f'"{vm.name}" has no {"memory" if vm.vcpus else "vcpus"}, and a fleet has no one '
-                "host to size it by",
-                "give it vcpus and memory in the spec, or pass --vcpus and --memory",
-            ).about(vm.name)
+            raise _unsized(vm)
     members = {vm.name: [vm.name] for vms in entries.values() for vm in vms}
     existing = members.keys() & fleet.homes.keys()
     members |= {name: [vm.name for vm in vms] for name, vms in entries.items()}

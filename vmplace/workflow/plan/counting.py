@@ -109,6 +109,8 @@ def _one_entry(inputs: PlanInputs) -> tuple[Spec, list[Notice]]:
     vm = spec.vms[0]
     if spec.vms[1:] or spec.held or vm.per or any(group.across_hosts for group in spec.groups):
         raise one_kind
+    if vm.max_sizes:
+        raise UsageError("capacity counts VMs of one size, which cannot be max", _SIZE_HINT)
     if not (vm.vcpus and vm.memory_kib):
         raise UsageError("capacity needs the VM's vCPUs and memory", _SIZE_HINT)
     return replace(spec, vms=(replace(vm, cpus=vm.cpus or "dedicated", numbered=True),)), notices
