@@ -16,7 +16,7 @@ from vmplace.inventory.state import inventory_of
 from vmplace.model.migration import migration_blockers
 from vmplace.model.state import ExistingDomain
 from vmplace.units import GIB, MIB
-from vmplace.workflow.migrate.arrival import _request, plan_alone, unplaced
+from vmplace.workflow.migrate.arrival import placed_as, plan_alone, request_for
 
 # Node 0 has CPUs 0-7 and 16-23, and node 1 the others. Node 2 is beside node 0, and 3 beside 1.
 PLAIN = make_host(sockets=2, nodes=1, l3=1, cores=8, gib=64, vendor="Intel")
@@ -272,7 +272,7 @@ def test_vcpus_whose_memory_is_far_keep_it_there(desk):
 
 
 def test_a_migrating_guest_gets_the_far_nodes_of_its_destination():
-    request = unplaced(_request(parse_domain(TWO_TIERS.encode(), "vm.xml"), TIERED, ()))
+    request = placed_as(request_for(parse_domain(TWO_TIERS.encode(), "vm.xml"), TIERED), None)
     there = with_far_nodes(make_host(sockets=2, nodes=2, l3=1), 1)
     [vm] = plan_alone(inventory_of(there, (), None).state, request).vms
     assert [cell.nodes for cell in vm.placement.cells] in ([{2}, {4}], [{3}, {4}])
@@ -310,6 +310,15 @@ def test_the_audit_finds_and_fixes_a_dimm_on_the_wrong_node(desk, vmplace, nodes
     desk.run("audit", desk.folder / "vm.xml", "--fix", "-o", desk.folder / "fix.json")
     fixed = vmplace("plan", desk.folder / "fix.json").stdout
     assert demands(fixed) == [(8, {0}, None), (2, {0}, None)]
+
+
+def test_a_far_cell_whose_node_is_missing_does_not_move_to_dram_unasked(desk):
+    xml = guest([("0-3", 4096, 0), ("", 2048, 9)])
+    assert [nodes for _, nodes, _ in demands(desk.placed(xml))] == [{0}, {2}]
+    desk.host = PLAIN
+    refused = desk.run("plan", "--domain", desk.file("vm.xml", xml), status=2)
+    assert Code("not-on-host", "vm") in refused.stderr
+    assert [nodes for _, nodes, _ in demands(desk.placed(xml, forget="far_memory"))] == [{0}, {0}]
 
 
 def test_a_node_without_cpus_in_nodes_holds_all_cells_of_an_ordinary_guest(desk):

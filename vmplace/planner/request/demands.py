@@ -61,9 +61,12 @@ def _far_now(request: VmRequest, host: Host) -> IdSet:
     if asked & host.far_nodes and at.memory_nodes <= host.far_nodes:
         return EMPTY  # `nodes` names these for all of its memory
     by_nodes = bool(asked or "nodes" in request.forget)
+    others = frozenset(host.node).union(*(cell.nodes for cell in at.cells if cell.vcpus))
 
     def is_far(demand: MemoryDemand) -> bool:
         cell = at.cells[demand.cell]
+        if not cell.vcpus and demand.nodes and demand.nodes.isdisjoint(others):
+            return True  # its node is on another host, or is CXL memory that is not online yet
         follows_nodes = by_nodes and cell.vcpus and demand.nodes == cell.nodes
         return EMPTY < demand.nodes <= host.far_nodes and not follows_nodes
 
