@@ -130,6 +130,23 @@ def test_topoext_stays_only_on_amd(case, host, kept):
     assert (Code("topoext-removed", "db") in guest.said) != kept
 
 
+def test_an_owners_topoext_goes_in_the_first_plan_that_moves_the_guest_off_amd(case):
+    guest = case("no-mount")
+    first = guest.plan("--host", "xeon-8480-8gpu")
+    assert not first.xpath("//feature") and Code("topoext-removed", "game") in guest.said
+    again = guest.plan("--host", "xeon-8480-8gpu", source=["--domain", "placed.xml"])
+    assert etree.tostring(again) == etree.tostring(first)
+
+
+def test_a_guest_of_another_architecture_is_not_told_to_add_topoext(case):
+    guest = case("no-mount")
+    guest.edit("vm.xml", "<feature policy='require' name='topoext'/>", "")
+    assert "amd-topoext-missing" in guest.findings("--host", "epyc-9655")
+    guest.edit("vm.xml", "x86_64", "ppc64le")
+    found = guest.findings("--host", "epyc-9655")
+    assert "architecture-mismatch" in found and "amd-topoext-missing" not in found
+
+
 def test_a_named_model_on_amd_gets_a_notice_and_no_topoext(case):
     guest = case("fleet-cpu")
     guest.edit("db.xml", "Icelake-Server</model><vendor>Intel</vendor>", "qemu64</model>")

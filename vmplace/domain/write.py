@@ -122,7 +122,8 @@ def _place(root: Element, vm: PlannedVm, plan: Plan) -> None:
         set_source(root, source)
         place_buses(root, new.device_cells, cells_changed=not guestcpu.same_cells(old, new))
         if machine.x86:
-            _tune_x86(root, new, machine, plan.host, placed_before=before.policy is not None)
+            untouched = before.policy is None and new == old
+            _tune_x86(root, new, machine, plan.host, untouched=untouched)
             record = _follow_migratable(root, vm.request, record, plan.host)
         restyled = bool(new.shared_vcpus) != bool(old.shared_vcpus)
         repaged = new.on_huge_pages != old.on_huge_pages
@@ -166,12 +167,12 @@ def _leave_record(root: Element, record: Record, vm: PlannedVm, plan: Plan, *, m
 
 
 def _tune_x86(
-    root: Element, placement: Placement, machine: Machine, host: Host, *, placed_before: bool
+    root: Element, placement: Placement, machine: Machine, host: Host, *, untouched: bool
 ) -> None:
     hidden = host.is_amd_design and placement.seen_topology.needs_topoext
     if hidden and machine.type == "kvm" and machine.cpu_mode != "custom" and not cpu_argument(root):
         guestcpu.require_topoext(root)
-    elif placed_before and host.vendor and not host.is_amd_design:
+    elif host.vendor and not (host.is_amd_design or untouched):
         guestcpu.drop_topoext(root)
     guestcpu.route_interrupts(root, placement, machine, host.libvirt_version)
 

@@ -89,6 +89,8 @@ def amd_topoext_missing(scene: Scene, vm: ExistingDomain) -> Iterator[str]:
     domain, shape = vm.domain, vm.placement.seen_topology
     if not scene.host.is_amd_design or domain.type != "kvm" or not shape.needs_topoext:
         return
+    if not _is_x86(scene, vm):
+        return
     if domain.placed_by_vmplace and model_hides_siblings(scene.host, domain):
         return
     has = (
