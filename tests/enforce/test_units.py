@@ -1,5 +1,6 @@
 """Installing and removing the units, with a stand-in for systemctl."""
 
+import os
 import subprocess
 from dataclasses import replace
 
@@ -67,6 +68,15 @@ def test_code_that_others_can_change_is_not_left_to_run_as_root(machine, vmplace
     monkeypatch.setenv("PYTHONPATH", str(machine.root))
     assert Code("unsupported") in vmplace("enforce", "--install", status=2).stderr
     assert not units.are_present(machine.root)
+
+
+@pytest.mark.parametrize(
+    ("mode", "user", "group", "safe"),
+    [(0o755, 0, 50, True), (0o775, 0, 0, True), (0o775, 0, 50, False), (0o755, 1000, 0, False)],
+)
+def test_a_group_that_can_write_counts_as_another_user(mode, user, group, safe):
+    status = os.stat_result((mode, 0, 0, 1, user, group, 0, 0, 0, 0))
+    assert units._only_root_writes(status) == safe
 
 
 def test_bad_usage(machine, vmplace, monkeypatch):

@@ -2,6 +2,7 @@
 
 import os
 import shlex
+import stat
 import sys
 from collections.abc import Iterator
 from contextlib import suppress
@@ -116,7 +117,13 @@ def _python_path() -> list[Path]:
 
 def _open_to_others() -> Iterator[Path]:
     """The files and folders on the way to vmplace's code that are not for root alone to write."""
-    for place in (Path(sys.executable), Path(sys.prefix), Path(vmplace.__file__), *_python_path()):
+    python = Path(sys.executable)  # in a virtual environment, a link that its folder can replace
+    for place in (python, python.parent, Path(sys.prefix), Path(vmplace.__file__), *_python_path()):
         for path in (place.resolve(), *place.resolve().parents):
-            if path.exists() and (path.stat().st_uid != 0 or path.stat().st_mode & 0o002):
+            if path.exists() and not _only_root_writes(path.stat()):
                 yield path
+
+
+def _only_root_writes(status: os.stat_result) -> bool:
+    others = stat.S_IWOTH | (stat.S_IWGRP if status.st_gid else 0)
+    return status.st_uid == 0 and not status.st_mode & others
