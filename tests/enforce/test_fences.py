@@ -10,11 +10,13 @@ from tests.audit.domains import HOST, cores, hostdev, pool_xml, vm, xml
 from tests.support.machinefiles import SLICES, placed
 from tests.support.said import Code
 from vmplace.capacity.fences import wanted_fences
+from vmplace.enforce import acting
 from vmplace.enforce.decide import decide
 from vmplace.enforce.reading import read_kernel
+from vmplace.enforce.values import Affinity, Kernel
 from vmplace.host.cgroups import ROOT
 from vmplace.host.tree import Dump, Folder
-from vmplace.idset import format_ids, kernel_mask
+from vmplace.idset import format_ids, kernel_mask, parse_ids
 from vmplace.model.policy import HostPolicy
 from vmplace.model.request import Reserve, SetAside
 from vmplace.model.state import HostState
@@ -229,6 +231,52 @@ def test_interrupts_leave_and_come_back(machine, enforce):
     after = {n: case[0][0] for n, case in cases.items()} | {32: "9", 36: "0-63"}
     assert {n: machine.affinity(n) for n in after} == after
     assert machine.read("sys/devices/virtual/workqueue/cpumask") == kernel_mask(HOST.cpus)
+
+
+def test_the_vcpus_of_a_guest_without_cgroups_keep_their_pins():
+    vcpu = Affinity("proc/700", parse_ids("1"), is_task=True)
+    interrupt = Affinity("proc/irq/30/smp_affinity", parse_ids("1"))
+    decision = decide(state_of(own()), Kernel(affinities=(vcpu, interrupt)))
+    assert [action.path for action in decision.actions if action.verb != "grow"] == [interrupt.path]
+
+
+def test_an_interrupt_that_the_operator_kept_off_the_core_stays_off(machine, enforce):
+    machine.interrupt(30, REST)
+    machine.run(own())
+    enforce()
+    enforce("--remove")
+    assert machine.affinity(30) == REST
+
+
+@pytest.mark.parametrize(
+    ("remembers", "isolated", "first", "fenced", "last"),
+    [
+        (True, "", "0-3", "0,2-3", "0-3"),
+        (False, "", "0-3", "0,2-3", "0,2-3"),
+        (True, "6-7", "0-5", "0,2-5", "0-5"),
+        (False, "6-7", "0-5", "0,2-5", "0-5"),
+    ],
+)
+def test_a_service_keeps_its_affinity(
+    tmp_path, monkeypatch, remembers, isolated, first, fenced, last
+):
+    """A kernel that `remembers` applies a thread's last request to each new cpuset, as 6.2 does."""
+    thread = {"has": parse_ids(first), "asked": None if isolated else parse_ids(first)}
+
+    def write(_, value):
+        (tmp_path / "cpuset.cpus.effective").write_text(value)
+        allowed = parse_ids(value)
+        thread["has"] = allowed & thread["asked"] if remembers and thread["asked"] else allowed
+
+    (tmp_path / "cgroup.threads").write_text("7")
+    (tmp_path / "cpuset.cpus.effective").write_text("0-7")
+    monkeypatch.setattr(acting, "_write", write)
+    monkeypatch.setattr(acting, "_isolated_cpus", lambda: parse_ids(isolated))
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: thread["has"])
+    monkeypatch.setattr(os, "sched_setaffinity", lambda _, to: thread.update(has=to, asked=to))
+    for value, expected in (("0,2-7", fenced), ("0-7", last)):
+        acting._confine(tmp_path / "cpuset.cpus", value)
+        assert format_ids(thread["has"]) == expected
 
 
 @pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="it needs two CPUs")

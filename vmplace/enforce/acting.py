@@ -23,7 +23,7 @@ from vmplace.host.cgroups import (
 )
 from vmplace.host.ledger import Ledger
 from vmplace.host.tree import Dump, Folder
-from vmplace.idset import IdSet, ids_of_mask, parse_ids
+from vmplace.idset import EMPTY, IdSet, ids_of_mask, parse_ids
 from vmplace.notice import Notice
 
 
@@ -99,14 +99,24 @@ def _write(path: Path, value: str) -> None:
 
 
 def _confine(path: Path, value: str) -> None:
-    """Before Linux 6.2, a new cpuset wipes its threads' own affinities, such as DPDK's."""
-    pinned = dict(_pinned_threads(path.parent))
+    """Write a cgroup's CPUs, and give back the affinities that this wipes.
+
+    Before Linux 6.2, a new cpuset wipes its threads' own affinities, such as DPDK's. A later kernel
+    remembers them whole, fenced CPUs included, so an affinity that it has kept is not set again.
+    Every kernel wipes the affinity with which `isolcpus` keeps threads off the isolated CPUs.
+    """
+    before, isolated = _allowed_cpus(path.parent), _isolated_cpus()
+    pinned = list(_pinned_threads(before))
     _write(path, value)
-    allowed = parse_ids(value)
-    for thread, cpus in pinned.items():
+    after = _allowed_cpus(path.parent) if pinned else {}
+    for cgroup, thread, own in pinned:
+        allowed = after.get(cgroup, EMPTY)
+        by_isolcpus = own == before[cgroup] - isolated
+        wanted = allowed - isolated if by_isolcpus else own & allowed
         with suppress(OSError):  # it has ended, or none of its CPUs is left
-            if os.sched_getaffinity(thread) != cpus & allowed:
-                os.sched_setaffinity(thread, cpus & allowed)
+            now = os.sched_getaffinity(thread)
+            if now != wanted and (by_isolcpus or now == allowed):
+                os.sched_setaffinity(thread, wanted)
 
 
 def _release(path: Path, value: str) -> None:
@@ -137,19 +147,28 @@ def _pin(path: Path, mask: str) -> None:
     os.sched_setaffinity(int(path.name), ids_of_mask(int(mask.replace(",", ""), 16)))
 
 
-def _pinned_threads(top: Path) -> Iterator[tuple[int, IdSet]]:
-    """The threads in or below a cgroup that may run on fewer CPUs than their cpuset has."""
+def _isolated_cpus() -> IdSet:
+    return read_cpus(Dump(Folder(Path("/"))), "sys/devices/system/cpu/isolated")
+
+
+def _allowed_cpus(top: Path) -> dict[Path, IdSet]:
+    """The CPUs that a cgroup and each one below it may use."""
     allowed: dict[Path, IdSet] = {}
-    for listing in top.rglob("cgroup.threads"):
-        cgroup = listing.parent
-        allowed[cgroup] = allowed.get(cgroup.parent, frozenset())
+    for cgroup in (listing.parent for listing in top.rglob("cgroup.threads")):
+        allowed[cgroup] = allowed.get(cgroup.parent, EMPTY)
         with suppress(OSError):  # a cgroup without the controller has its parent's cpuset
             allowed[cgroup] = parse_ids((cgroup / EFFECTIVE).read_text())
+    return allowed
+
+
+def _pinned_threads(allowed: Mapping[Path, IdSet]) -> Iterator[tuple[Path, int, IdSet]]:
+    """Each thread that may run on fewer CPUs than its cgroup, with that cgroup and those CPUs."""
+    for cgroup, cpus in allowed.items():
         with suppress(OSError):
-            for thread in map(int, listing.read_text().split()):
+            for thread in map(int, (cgroup / "cgroup.threads").read_text().split()):
                 with suppress(OSError):
-                    if (cpus := frozenset(os.sched_getaffinity(thread))) < allowed[cgroup]:
-                        yield thread, cpus
+                    if (own := frozenset(os.sched_getaffinity(thread))) < cpus:
+                        yield cgroup, thread, own
 
 
 def _ban(path: Path, cpus: str) -> None:

@@ -14,7 +14,7 @@ from vmplace.enforce.values import (
     Kernel,
     Verb,
 )
-from vmplace.host.ledger import Ledger
+from vmplace.host.ledger import Altered, Ledger
 from vmplace.idset import EMPTY, IdSet, format_ids, kernel_mask
 from vmplace.model.state import HostState
 from vmplace.notice import Notice
@@ -36,9 +36,12 @@ def decide_interrupts(
         for device in state.by_name[name].domain.hostdevs
     }
     spare, immovable = _spare_cpus(state, fenced), 0
+    # A guest that has no cgroups of its own may have its very vCPUs among the root cgroup's tasks.
+    confined = EMPTY.union(*decision.fenced.values())
     for affinity in kernel.affinities:
         before = _original(kernel.ledger, affinity)
-        left = before - (fenced - welcome.get(affinity.device, EMPTY))
+        barred = confined if affinity.is_task else fenced - welcome.get(affinity.device, EMPTY)
+        left = before - barred
         if left != before and left.isdisjoint(state.host.cpus):
             near = EMPTY if affinity.node is None else state.host.node_cpus(affinity.node)
             left = spare & near or spare
@@ -48,6 +51,7 @@ def decide_interrupts(
         elif decision.alter(affinity.path, before, affinity.cpus, left):
             verb: Verb = "pin" if affinity.is_task else "steer"
             decision.actions.append(Action(verb, affinity.path, value, purpose))
+    _note_lookalikes(decision, kernel)
     if immovable and fenced:
         text = (
             f"the kernel does not let {count_of(immovable, 'interrupt')} move off fenced CPUs. "
@@ -59,8 +63,23 @@ def decide_interrupts(
 def _original(ledger: Ledger, affinity: Affinity) -> IdSet:
     """An interrupt or a task that is new has inherited the CPUs that vmplace left to the others."""
     known = affinity.path in ledger.altered or affinity.path == WORK_QUEUES
-    model = KTHREADD if affinity.is_task else DEFAULT_AFFINITY
-    return ledger.original(affinity.path if known else model, affinity.cpus)
+    return ledger.original(affinity.path if known else _model(affinity), affinity.cpus)
+
+
+def _model(affinity: Affinity) -> str:
+    """The path of the affinity that a new interrupt or task starts with."""
+    return KTHREADD if affinity.is_task else DEFAULT_AFFINITY
+
+
+def _note_lookalikes(decision: Decision, kernel: Kernel) -> None:
+    """Put in the ledger each affinity that someone set to the very CPUs that the fences leave.
+
+    A later run would otherwise take that affinity for an inherited one, and widen it.
+    """
+    for affinity in (a for a in kernel.affinities if a.path not in decision.altered):
+        model, cpus = decision.altered.get(_model(affinity)), affinity.cpus
+        if model and cpus in model.values and cpus != model.before:
+            decision.altered[affinity.path] = Altered(cpus, (cpus,))
 
 
 def _spare_cpus(state: HostState, fenced: IdSet) -> IdSet:
