@@ -182,7 +182,10 @@ def rules():
     return page(
         "Audit rules",
         "These are the rules of [`vmplace audit`](../audit.md). "
-        "`vmplace audit --explain RULE` prints the same text.",
+        "`vmplace audit --explain RULE` prints the same text. The column `--fix` says what "
+        "[`audit --fix`](../audit.md#fixing) does about a finding. It *moves* a VM by changing its "
+        "placement, or *rewrites* its XML and leaves it in place. A dash means that the fix is "
+        "left to you. Under each rule, *Not reported* lists similar cases that the rule accepts.",
         [table(("Rule", "Severity", "Applies to Xen", "`--fix`"), rows), *sections],
     )
 

@@ -19,8 +19,10 @@ _WAIVER = record(
     (
         Setting("rule", scalar(lambda name: find_rule(name).id, _TEXT.schema), "A rule's id."),
         Setting("reason", _TEXT, "Why its findings are accepted."),
-        Setting("domains", _NAMES, "The domains that it covers."),
-        Setting("hosts", _NAMES, "The hosts that it covers."),
+        Setting(
+            "domains", _NAMES, "The domains that the waiver covers, as names or shell patterns."
+        ),
+        Setting("hosts", _NAMES, "The hosts that the waiver covers."),
     ),
     lambda values, node: Waiver(**values, where=node.where),
     required=("rule", "reason"),

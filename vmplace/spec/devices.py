@@ -112,16 +112,18 @@ IOTHREADS = short_or_long(
         Setting(
             "cpus",
             choice(("dedicated", "shared")),
-            "A whole core for each on the VM's nodes, or the emulator's CPUs. Default: shared.",
+            "dedicated: each I/O thread gets a whole core on the VM's nodes. shared: the threads "
+            "run on the emulator's CPUs. Default: shared.",
         ),
         Setting(
             "near",
             many(scalar(scalars.parse_device, WORD), 256),
-            "The disk controller of each dedicated thread in turn. The thread goes on its node, "
-            "and draws the VM there unless the VM's near or hostdev draws it elsewhere. By "
-            "default the controller is found in the host's sysfs, through partitions, LVM, RAID "
-            "and multipath but not btrfs or ZFS; from another machine, only a path under "
-            "/dev/disk/by-path tells. audit --fix and --move-others go by this key alone.",
+            "A disk controller for each dedicated I/O thread, in order. The thread runs on its "
+            "controller's node. The VM prefers that node too, unless its own near or hostdev "
+            "points elsewhere. By default, vmplace finds a disk's controller in the host's sysfs, "
+            "through partitions, LVM, RAID and multipath, but not through btrfs or ZFS. From "
+            "another machine, it can do so only for a path under /dev/disk/by-path. audit --fix "
+            "and --move-others use only this key, and do not look for controllers.",
         ),
     ),
     _iothreads,
@@ -132,8 +134,8 @@ DISK = short_or_long(
         Setting(
             "format",
             choice(get_args(DiskFormat)),
-            "Default: by the name, else raw. It is never read from the image, whose header a "
-            "guest could forge.",
+            "The image's format. Default: the one that the file's name ends in, or else raw. The "
+            "format is never read from the image, whose header a guest could forge.",
         ),
         Setting(
             "cache",
@@ -182,7 +184,7 @@ HOSTDEV = either(
             Setting(
                 "vf_of",
                 scalar(scalars.parse_device, WORD),
-                "An interface or PCI address, of which it is to be an SR-IOV virtual function.",
+                "Choose an SR-IOV virtual function of this interface or PCI address.",
             ),
             Setting("count", whole(1, 64), "How many such devices each VM gets. Default: 1."),
         ),

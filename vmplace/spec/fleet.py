@@ -150,12 +150,14 @@ _HOST = (
         "node_memory_kib",
     ),
     Setting("labels", Kind(_labels, {"type": "object"}), "For apart and together, such as rack."),
-    Setting("closed", scalar(scalars.parse_switch, {"type": "boolean"}), "It takes no more VMs."),
+    Setting(
+        "closed", scalar(scalars.parse_switch, {"type": "boolean"}), "The host takes no more VMs."
+    ),
 )
 FLEET = record(
     (
         Setting("hosts", many(record(_HOST, _host, ("name",)), MAX_HOSTS), "The hosts."),
-        Setting("timeout", whole(1, 3600), "Seconds to wait for each host."),
+        Setting("timeout", whole(1, 3600), "Seconds to wait for each host to answer. Default: 30."),
         Setting("description", scalar(str, TEXT), "For people."),
         version_of("fleets", VERSION),
     )

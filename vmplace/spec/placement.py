@@ -42,12 +42,16 @@ _CPUS = scalar(_cpus_or_any, {"type": ["string", "integer"]})
 _BACKING = (
     Setting("nodes", ids(scalars.parse_nodes), "The host nodes that memory is bound to."),
     Setting(
-        "memory_mode", choice(get_args(MemoryMode)), "How it is bound. Default: strict.", "mode"
+        "memory_mode",
+        choice(get_args(MemoryMode)),
+        "How the memory is bound. Default: strict.",
+        "mode",
     ),
     Setting(
         "hugepages",
         scalar(_pages, TEXT),
-        "The size of its huge pages, default for the host's default size, or none.",
+        "The size of the huge pages. Write default for the host's default size, or none for "
+        "ordinary pages.",
         "page_kib",
     ),
 )
@@ -77,11 +81,14 @@ _KEYS = (
     Setting(
         "cells",
         many(record(_CELL, required=["memory"]), MAX_NODES),
-        "The NUMA cells that the guest is told of. The three keys above are their defaults.",
+        "The NUMA cells that the guest is told of. A cell takes nodes, memory_mode and "
+        "hugepages from the placement, unless it sets its own.",
     ),
     Setting("topology", record(_TOPOLOGY, lambda v, _: Topology(**v)), "The guest's CPU topology."),
     Setting("unplugged", ids(scalars.parse_cpus), "The vCPUs that are not plugged in at a start."),
-    Setting("current_memory", _SIZE, "The memory that its balloon leaves it at a start."),
+    Setting(
+        "current_memory", _SIZE, "The memory that the balloon leaves the guest when it starts."
+    ),
     Setting(
         "numad",
         scalar(scalars.parse_switch, {"type": "boolean"}),

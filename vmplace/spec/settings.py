@@ -97,7 +97,13 @@ _POSITIVE = scalar(scalars.parse_positive, {"type": "number", "exclusiveMinimum"
 _PATH = path_scalar(scalars.parse_path, TEXT)
 _CPUS = ids(scalars.parse_cpus)
 _DOMAIN_BY_NAME = record(
-    [Setting("name", scalar(scalars.parse_domain_name, WORD), "A name that looks like a path.")],
+    [
+        Setting(
+            "name",
+            scalar(scalars.parse_domain_name, WORD),
+            "The domain's name. Use this form for a name that would be taken for a path.",
+        )
+    ],
     lambda values, _: values["name"],
     ["name"],
 )
@@ -107,42 +113,49 @@ _IDENTITY = (
     Setting(
         "name",
         scalar(scalars.parse_name, WORD),
-        "A new VM's name, or the stem of several: up to 64 letters, digits and _ . + -, "
-        "starting with none of the last three. An entry has either name or domain.",
+        "A new VM's name, or the stem of several VMs' names. It has up to 64 letters, digits "
+        "and the characters _ . + -, and does not start with . + or -. An entry has either "
+        "name or domain.",
     ),
     Setting(
         "domain",
         either(path_scalar(scalars.parse_domain_source, WORD), _DOMAIN_BY_NAME),
-        "An existing domain to place anew: its name, or the path of its XML, which has a / "
-        "or ends in .xml. It keeps its size and devices, and takes neither from defaults; "
-        "vcpus or memory in its own entry resize it.",
+        "An existing domain to place anew: its name, or the path of its XML, which has a / or "
+        "ends in .xml. The domain keeps its size and devices, whatever defaults says. To "
+        "resize it, give vcpus or memory in its own entry.",
     ),
     Setting(
         "hold",
         _SWITCH,
-        "With domain, true puts it on hold: no command changes, moves or prunes it, until a spec "
-        "has false. The entry's other keys have no effect meanwhile, unless it has placement.",
+        "In an entry with domain, true puts the domain on hold: no command changes, moves or "
+        "prunes it until a spec says false. Meanwhile the entry's other keys have no effect, "
+        "unless the entry has placement.",
     ),
     Setting(
         "placement",
         PLACEMENT,
-        "With domain: where it is to be, as `vmplace export` writes it, or keep for wherever it "
-        "is. Such a domain is not planned, and apply puts it back if it differs.",
+        "In an entry with domain, the domain's exact place, as `vmplace export` writes it. "
+        "vmplace does not plan such a domain, and apply puts it back if it has moved. The "
+        "value keep leaves the domain wherever it is.",
     ),
     Setting(
         "count",
         scalar(_count, {"anyOf": [whole(1, MAX_FLEET_VMS).schema, {"const": "max"}]}),
-        "The number of like VMs, or max for as many as fit, which needs vcpus. The name web "
-        "gives web1, web2 and so on; n1 gives n1-1.",
+        "The number of VMs that the entry stands for. max gives as many as fit, and needs "
+        "vcpus. The name web gives web1, web2 and so on; n1 gives n1-1.",
     ),
-    Setting("numbered", _SWITCH, "Number even one VM, as in web1."),
+    Setting(
+        "numbered",
+        _SWITCH,
+        "Add a number to the name even if the entry has only one VM, as in web1.",
+    ),
     Setting(
         "per",
         choice(get_args(Level)),
-        "Confine each VM to one of these. Without count, there is a VM in every one; with "
-        "it, that many are spread over them.",
+        "Confine each VM to one unit of this kind. Without count, every unit gets a VM. With "
+        "count, that many VMs are spread over the units.",
     ),
-    Setting("each", whole(1, MAX_VMS), "With per: the number of VMs in every one."),
+    Setting("each", whole(1, MAX_VMS), "With per, the number of VMs in each unit."),
 )
 
 # What `defaults` can set too.
@@ -216,22 +229,23 @@ _SHAPE = (
     Setting(
         "iothreads",
         IOTHREADS,
-        "The number of I/O threads, or also where they run. Virtio disks that have no "
-        "thread are dealt to them in turn. Default: 0.",
+        "The number of I/O threads, or a mapping that also says where they run. Virtio disks "
+        "that have no thread are assigned to the threads in turn. Default: 0.",
     ),
     Setting("realtime", _SWITCH, "FIFO vCPUs on isolated cores, and locked memory."),
     Setting(
         "migratable",
         _SWITCH,
-        "Whether the guest can be saved and migrated, as a VM that vmplace creates can by default. "
-        "True also corrects an existing domain, and leaves out cache passthrough.",
+        "Whether the guest can be saved and migrated. By default, a VM that vmplace creates "
+        "can be. Stating true also makes an existing domain's CPU migratable, and leaves out "
+        "cache passthrough.",
     ),
-    Setting("max_nodes", whole(1, MAX_NODES), "The most host nodes that it may span."),
+    Setting("max_nodes", whole(1, MAX_NODES), "The most host nodes that the VM may span."),
     Setting(
         "nodes",
         ids(scalars.parse_nodes),
-        "Use only these host nodes. One without CPUs among them holds the memory, or with "
-        "far_memory only that.",
+        "Use only these host nodes. If you list a node without CPUs, it holds the VM's "
+        "memory. If the VM has far_memory, that node holds only the far memory.",
     ),
     Setting(
         "near",
@@ -251,10 +265,15 @@ _SHAPE = (
     Setting(
         "own_l3",
         _SWITCH,
-        "No other VM runs in its L3 groups, in this plan or in later ones. Their other cores stay "
-        "idle.",
+        "No other VM runs in this VM's L3 groups, in this plan or in later ones. The other "
+        "cores of those groups stay idle.",
     ),
-    Setting("weight", _POSITIVE, "The load of a shared VM's vCPU, against others. Default: 1."),
+    Setting(
+        "weight",
+        _POSITIVE,
+        "How busy each vCPU of a shared VM is, relative to those of other VMs. The weight "
+        "also sets the VM's CPU shares. Default: 1.",
+    ),
     Setting("os", choice(get_args(GuestOs)), "The guest system, for Windows' limits on sockets."),
     Setting(
         "disk",
@@ -289,12 +308,22 @@ _SHAPE = (
         _PATH,
         "Domain XML to start from, instead of the built-in skeleton. $name works in it.",
     ),
-    Setting("autostart", _SWITCH, "Start it with the host. If absent, that stays as it is."),
-    Setting("share_devices", _SWITCH, "It takes turns with others that have its devices or disks."),
+    Setting(
+        "autostart",
+        _SWITCH,
+        "Start the VM when the host boots. Default: off for a new VM; an existing domain "
+        "keeps its setting.",
+    ),
+    Setting(
+        "share_devices",
+        _SWITCH,
+        "The VM may have the same devices or disks as other VMs, because they never run at "
+        "the same time.",
+    ),
     Setting(
         "forget",
         ids(scalars.parse_forget, {"enum": [*REMEMBERED_KEYS, "all"]}),
-        "Keys whose values in the domain's metadata no longer hold.",
+        "Keys that the domain remembers from an earlier spec, and is to forget.",
     ),
 )
 
@@ -306,14 +335,19 @@ _RESERVE = (
         whole(0, MAX_CPUS),
         f"Cores that the host keeps on each node. {DEFAULT_CORES}",
     ),
-    Setting("cores_per_socket", whole(0, MAX_CPUS), "Cores that it keeps on each socket."),
+    Setting("cores_per_socket", whole(0, MAX_CPUS), "Cores that the host keeps on each socket."),
     Setting(
         "memory",
         scalar(scalars.parse_memory_share, {**TEXT, "pattern": f"^({_SIZE_PATTERN}|[0-9.]+ *%)$"}),
         "A share of each node's memory, such as 10%, or a size for the whole host. "
         + DEFAULT_MEMORY,
     ),
-    Setting("memory_per_node", scalar(parse_size, _SIZE), "A size on each node.", "memory_kib"),
+    Setting(
+        "memory_per_node",
+        scalar(parse_size, _SIZE),
+        "The memory that the host keeps on each node.",
+        "memory_kib",
+    ),
     Setting(
         "memory_per_vm",
         scalar(parse_size, _SIZE),
@@ -324,26 +358,35 @@ _RESERVE = (
 
 _PAGES = (
     Setting(
-        "node", whole(0, MAX_NODES - 1), "The host node. Default: that of near, or of the CPUs."
+        "node",
+        whole(0, MAX_NODES - 1),
+        "The host node. Default: the node of the entry's near, or of its CPUs.",
     ),
     Setting("size", scalar(scalars.parse_page_size, _SIZE), "The size of one page.", "page_kib"),
     Setting("count", whole(1, 2**31), "The number of pages."),
 )
 
 _SET_ASIDE = (
-    Setting("name", scalar(scalars.parse_name, WORD), "What it is for."),
-    Setting("cpus", ids(_cpus_or_none), "Its CPUs. With none alone, an earlier entry is lifted."),
+    Setting(
+        "name", scalar(scalars.parse_name, WORD), "The entry's name, which says what it is for."
+    ),
+    Setting(
+        "cpus",
+        ids(_cpus_or_none),
+        "The CPUs to set aside. An entry with only a name and cpus: none removes the earlier "
+        "entry of that name.",
+    ),
     Setting("cores", whole(1, MAX_CPUS), "Instead of cpus: this many whole cores of one node."),
     Setting(
         "near",
         scalar(scalars.parse_device, WORD),
         "The PCI address or network interface on whose node those cores and pages are.",
     ),
-    Setting("isolate", _SWITCH, "The kernel command line isolates its CPUs."),
+    Setting("isolate", _SWITCH, "The kernel command line isolates the entry's CPUs."),
     Setting(
         "hugepages",
         many(record(_PAGES, _pages, ("size", "count")), MAX_NODES),
-        "Its huge pages, which the pools of the kernel command line include.",
+        "The huge pages to set aside. The pools on the kernel command line include them.",
         "pages",
     ),
 )
@@ -352,7 +395,7 @@ _GROUP = (
     Setting(
         "vms",
         many(scalar(scalars.parse_line, WORD), MAX_VMS),
-        "Names of VMs, of whole entries of vms, or of domains that are in place.",
+        "Names of VMs, of whole entries of vms, or of existing domains.",
     ),
     Setting(
         "by",
@@ -388,7 +431,11 @@ def _groups(rule: Literal["apart", "together"]) -> Kind:
 
 
 _HOST_POLICY = (
-    Setting("reserve", record(_RESERVE, _reserve), "The host's own share."),
+    Setting(
+        "reserve",
+        record(_RESERVE, _reserve),
+        "The cores and memory that the host keeps for its own work.",
+    ),
     Setting(
         "set_aside",
         many(record(_SET_ASIDE, _set_aside, ("name",)), _MOST),
@@ -402,7 +449,11 @@ _HOST_POLICY = (
     ),
 )
 _ABOUT = (
-    Setting("description", scalar(lambda text: " ".join(text.split()), TEXT), "For people."),
+    Setting(
+        "description",
+        scalar(lambda text: " ".join(text.split()), TEXT),
+        "A remark for people who read the file.",
+    ),
     version_of("specs", VERSION),
 )
 
@@ -423,7 +474,8 @@ SPEC = record(
         Setting(
             "record_policy",
             _SWITCH,
-            "false: reserve and set_aside are recorded only in VMs that are created or moved.",
+            "false: reserve and set_aside are recorded only in VMs that are created or moved. "
+            "Default: true, which records a changed policy in all the VMs of the plan.",
         ),
         Setting(
             "apart",
@@ -448,8 +500,8 @@ SPEC = record(
         Setting(
             "hypervisor",
             choice(get_args(Hypervisor)),
-            "The domain type. Default: the connection's; xen if every given domain and base is; "
-            "else kvm.",
+            "The domain type. Default: the connection's type. Without a connection, it is xen if "
+            "every given domain and base is for Xen, and otherwise kvm.",
         ),
         Setting(
             "id",

@@ -25,7 +25,7 @@ def _starved(scene: Scene, cpus: IdSet, realtime: IdSet) -> IdSet:
 @Rule(
     "rt-starves-emulator",
     "error",
-    cost="A busy real-time vCPU never yields, so the I/O that it waits for stalls, or it hangs.",
+    cost="A busy real-time vCPU never yields, so the guest's I/O stalls, or the guest hangs.",
     fix="Pin the emulator and the I/O threads to CPUs that carry no real-time vCPU.",
     spares="Threads that the kernel can move to another CPU, which `emulator-on-vcpu` reports.",
     remedy="move",

@@ -153,13 +153,16 @@ def guest_l3_mismatch(scene: Scene, vm: ExistingDomain) -> Iterator[str]:
     cost="The guest cannot keep a task near its memory, as it does not know which memory is near.",
     fix="Give the guest one cell for each host node, with that node's vCPUs and distances. Xen "
     "cannot save a guest with cells, so there a VM gets them only with `migratable: false`.",
-    spares="A flat guest that floats or is interleaved; two cells on one node; memoryless nodes.",
+    spares="A guest without cells that floats or is interleaved; two cells on one node; "
+    "memoryless nodes.",
     xen=True,
     remedy="move",
 )
 @each_vm
 def guest_numa_mismatch(scene: Scene, vm: ExistingDomain) -> Iterator[str]:
-    """A guest cell, or a flat pinned guest, has vCPUs on several nodes; or distances mislead."""
+    """A guest cell, or a pinned guest without cells, has vCPUs on several nodes. Or the distances
+    between a guest's cells misrepresent those between the host's nodes.
+    """
 
     def nodes(cpus: IdSet) -> IdSet:
         return scene.footprint(cpus).nodes & scene.host.memory_nodes

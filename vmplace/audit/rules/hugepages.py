@@ -101,9 +101,10 @@ def _next_boot(scene: Scene) -> Iterator[_Moment | Gap]:
     cost="A guest fails to start, even if other nodes have pages to spare.",
     fix="Grow the pool on that node: `vmplace apply --domain NAME --allocate-hugepages` does it "
     "now, and `vmplace host-config` at each boot.",
-    spares="A running guest's pages a second time; `preferred` and interleaved memory, while the "
-    "host as a whole has the pages; pools that a libvirt hook or someone else's boot script makes; "
-    "the next boot, on a host with the units of `vmplace enforce`.",
+    spares="A shortfall that arises only if a running guest's pages are counted twice; "
+    "`preferred` and interleaved memory, while the host as a whole has the pages; pools "
+    "that a libvirt hook or someone else's boot script makes; the next boot, on a host "
+    "with the units of `vmplace enforce`.",
     needs=(needs.pools,),
 )
 def hugepage_node_shortfall(scene: Scene) -> Iterator[Hit | Gap]:

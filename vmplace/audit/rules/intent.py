@@ -52,8 +52,9 @@ def vm_on_set_aside(scene: Scene) -> Iterator[Hit]:
     xen=True,
 )
 def policy_conflict(scene: Scene) -> Iterator[Hit]:
-    """Two domains record different policies for the host, and neither plan knew of the other, as
-    when a guest has come from another host."""
+    """Two domains record different policies for the host, and neither policy has replaced the
+    other. This can happen when a guest has come from another host.
+    """
     for conflict in scene.state.policy.conflicts:
         yield Hit(conflict.sources, conflict.message)
 

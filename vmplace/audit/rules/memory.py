@@ -71,9 +71,10 @@ def _held_kib(scene: Scene, vm: ExistingDomain) -> Counter[str]:
     needs=(needs.memory,),
 )
 def host_memory_starved(scene: Scene) -> Iterator[Hit]:
-    """Pools, locked or strictly bound guest memory, and ZFS's cache leave the host under 5% of its
-    memory, and under 8 GiB. A guest with a passed-through device counts as locked. Or pools leave
-    under 5% and under 512 MiB of a node that a guest, and so its QEMU, is confined to.
+    """The host is left with under 5% of its memory, and under 8 GiB. The rest is taken by huge page
+    pools, ZFS's cache, and guest memory that is locked or strictly bound. A guest with a
+    passed-through device counts as locked. The rule also reports a node that a guest's QEMU is
+    confined to, if the pools leave under 5% and under 512 MiB of that node.
     """
     total, pools = _total_and_pooled_kib(scene.host.nodes)
     floor = min(_HOST_SHARE * total, _ENOUGH_KIB)
@@ -123,7 +124,8 @@ def _starved_nodes(scene: Scene, vms: list[ExistingDomain]) -> Iterator[Hit]:
     "info",
     cost="If the guests use all that they were given, the host swaps or kills one.",
     fix="Lower the guests' memory, or make sure that swap or KSM covers the difference.",
-    spares="Dormant domains. A balloon spares nothing, as its guest can take the memory back.",
+    spares="Domains that are shut off and do not start at boot. A ballooned guest counts at its "
+    "full size, because it can take the memory back.",
     needs=(needs.memory,),
 )
 def memory_oversubscribed(scene: Scene) -> Iterator[Hit]:

@@ -16,7 +16,8 @@ from vmplace.phrases import count_of, listed, named
 @Rule(
     "vcpu-pin-overlap",
     "warning",
-    cost="The vCPUs take turns: each gets half the CPU under load, and stalls for whole slices.",
+    cost="The vCPUs take turns: each gets half the CPU under load, and stalls for whole time "
+    "slices.",
     fix="Give each vCPU a CPU of its own, or let the VMs float in a shared pool.",
     spares="VMs that float in one pool; vCPUs that are not plugged in; a guest's siblings that are "
     "pinned to all threads of one core, or on POWER8 to its one online CPU.",
@@ -75,7 +76,7 @@ def core_shared_across_vms(scene: Scene) -> Iterator[Hit]:
     "shared-on-dedicated",
     "warning",
     cost="The floating vCPUs preempt the dedicated ones, which were pinned to prevent just that.",
-    fix="Confine the first VM, with <vcpu cpuset>, to cores that no VM owns.",
+    fix="Use <vcpu cpuset> to confine the floating VM to cores that no VM owns.",
     spares="VMs that float in one pool; unpinned VMs, where the dedicated CPUs are isolated; "
     "cores that a fence keeps the floating VM off.",
     xen=True,
@@ -103,8 +104,9 @@ def shared_on_dedicated(scene: Scene) -> Iterator[Hit]:
 @Rule(
     "l3-not-own",
     "warning",
-    cost="That VM evicts the owner's data from the cache, which own_l3 was set to prevent.",
-    fix="Pin the first VM's threads outside those L3 groups, or lift the rule with "
+    cost="The intruding VM evicts the owner's data from the cache, which own_l3 was set to "
+    "prevent.",
+    fix="Pin the intruding VM's threads outside those L3 groups, or lift the rule with "
     "`--forget own_l3`.",
     spares="The host's own work; unpinned threads, which `shared-on-dedicated` reports.",
     xen=True,
@@ -157,7 +159,7 @@ def no_housekeeping_cpu(scene: Scene) -> Iterator[Hit]:
 )
 @each_vm
 def range_on_isolated_cpus(scene: Scene, vm: ExistingDomain) -> Iterator[str]:
-    """A thread is pinned to several CPUs, and `isolcpus` has some of them."""
+    """A thread is pinned to several CPUs, and `isolcpus` isolates some of them."""
     ranges = [*(("a vCPU", pin) for pin in dict.fromkeys(vm.pins.values())), *vm.helpers.items()]
     for who, cpus in ranges:
         if len(cpus) > 1 and (isolated := cpus & scene.host.isolated):

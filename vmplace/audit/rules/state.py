@@ -36,8 +36,8 @@ def domain_unreadable(scene: Scene) -> Iterator[Hit]:
     "runtime-drift",
     "warning",
     cost="The guest does not have the placement that its XML promises, and libvirt does not know.",
-    fix="Find what moved it, such as taskset, numad or a hook. `vmplace audit --fix` and "
-    "`vmplace apply --live` repin its threads.",
+    fix="Find what moved the thread or the memory, such as taskset, numad or a hook. To repin "
+    "the threads, apply the plan of `vmplace audit --fix` with --live.",
     spares="Pages that were never touched; shared libraries and QEMU's own memory; under 1% of the "
     "guest's memory; `preferred` and interleaved memory; QEMU's preallocation threads, and "
     "io_uring's workers.",

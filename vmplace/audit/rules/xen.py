@@ -24,13 +24,14 @@ _SLACK_KIB = 16 * MIB  # node sizes are worked out from totals that libvirt roun
     fix="Give the guests less memory, or place one on another node with `vmplace plan --domain "
     "NAME`, and restart it. `xl debug-keys u; xl dmesg` shows where each guest's pages are.",
     spares="A guest that is pinned to every node, or not at all; memory that a balloon has given "
-    "back; a running guest's memory a second time.",
+    "back; a need that arises only if a running guest's memory is counted twice.",
     needs=(needs.xen_memory,),
     xen=True,
 )
 def xen_memory_spills(scene: Scene) -> Iterator[Hit]:
-    """Xen guests have more memory than is in use on the nodes of their pins, or will need more than
-    is free there.
+    """Some of a Xen guest's memory is outside the nodes of its pins, or will be when it starts. For
+    running guests, the sign is that they have more memory than is in use on those nodes. For
+    stopped guests, it is that they need more than is free there.
     """
     xen = scene.host.xen
     if xen is None:
