@@ -97,6 +97,15 @@ GROUPS = {
             "!migrate vm2 -c {uri} --to {other} --yes",
         ],
     ),
+    "running": Group(
+        "running_guests",
+        {1: _HOST[1], 10: _HOST[1]},
+        [
+            *_formats("stat -c {uri}", "table json"),
+            "stat -c {uri} --count 1 --chart chart.html",
+            *_formats("rebalance -c {uri} --seconds 1", "table json"),
+        ],
+    ),
     "enforce": Group(
         "running_machine",
         {1: _HOST[1], 10: _HOST[1]},

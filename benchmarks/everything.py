@@ -117,6 +117,7 @@ def main(options, scratch):
     found = {}
     # A process's peak memory is never below its parent's, so a small process starts the cases.
     with multiprocessing.get_context("fork").Pool(1) as runner:
+        signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the daemons are ended
         for name, group in GROUPS.items():
             for scale in sorted(group.limits.keys() & set(options.scale or (1, 10))):
                 folder = (options.keep or scratch).resolve() / f"{name}-{scale}"
@@ -131,7 +132,6 @@ def main(options, scratch):
 
 if __name__ == "__main__":
     sys.path.insert(0, str(CHECKOUT))
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the daemons are ended
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("-k", default="", help="run the cases that match, such as 'paper: audit'")
     parser.add_argument("--seed", type=int, default=0)

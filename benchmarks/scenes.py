@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from tests.support.daemons import daemons
+from tests.support.embed import fresh_root, small_domain
 from tests.support.hosts import make_host
 from tests.support.machinefiles import MachineFiles
 from tests.support.planted import capabilities
@@ -23,9 +24,8 @@ _OWN_FOLDERS = """
 import os
 os.environ.update(VMPLACE_STATE_DIR="{folder}/state", VMPLACE_CONFIG_DIR="{folder}/etc")
 """
-# The daemons run on this machine, so the command is shown the hardware in host.xml instead. The CPU
-# time inside libvirt's C library is written to a file, to be left out.
-_CONNECTED = """
+# The CPU time inside libvirt's C library is written to a file, to be left out.
+_LIBVIRT_TIMED = """
 import atexit, libvirt, time
 from libvirt import libvirtmod
 spent = []
@@ -39,7 +39,9 @@ def timed(call):
     return timing
 vars(libvirtmod).update((k, timed(call)) for k, call in vars(libvirtmod).items() if k[:3] == "vir")
 atexit.register(lambda: print(sum(spent), file=open("{folder}/libvirt-seconds", "w"), flush=True))
-
+"""
+# The daemons run on this machine, so the command is shown the hardware in host.xml instead.
+_DRAWN_HARDWARE = """
 with open("{folder}/host.xml") as file:
     drawn = file.read()
 drawn, cpus = drawn[drawn.index("<topology>") : drawn.index("</host>")], drawn.count("<cpu id=")
@@ -214,9 +216,24 @@ def connected_host(folder, rng, scale):
     spec = json.loads((folder / "old.yaml").read_text())
     spec["vms"] = [vm for i, vm in enumerate(spec["vms"]) if i % 8 < 5]
     (folder / "new.yaml").write_text(json.dumps(spec))
-    write_program(folder, _CONNECTED)
+    write_program(folder, _LIBVIRT_TIMED + _DRAWN_HARDWARE)
     with daemons("a", "b") as (first, second):
         yield {"uri": first.uri, "other": second.uri, "size": _size(rng, shape)}
+
+
+@contextmanager
+def running_guests(folder, rng, scale):
+    """Five small paused guests of an embedded driver, started by a process of their own."""
+    start = (
+        "import sys; from vmplace.hypervisor.connection import connect\n"
+        "with connect(sys.argv[1], readonly=False) as connection:\n"
+        "    for xml in sys.argv[2:]: connection.raw.defineXML(xml).createWithFlags(1)"
+    )
+    guests = [small_domain(f"vm{i}", vcpus=rng.randint(1, 4)) for i in range(5 * scale)]
+    write_program(folder, _LIBVIRT_TIMED)
+    with fresh_root() as uri:
+        subprocess.run([sys.executable, "-c", start, uri, *guests], check=True)
+        yield {"uri": uri}
 
 
 def _write_fleet(folder, places):
@@ -257,7 +274,7 @@ def connected_fleet(folder, rng, scale):
     shape = _shape(folder, rng)
     size = _size(rng, shape)
     _fleet_specs(folder, rng, shape, 10 * scale, _definable, hugepages="none")
-    write_program(folder, _CONNECTED)
+    write_program(folder, _LIBVIRT_TIMED + _DRAWN_HARDWARE)
     with daemons(*(f"h{i}" for i in range(10 * scale))) as hosts:
         hosts[0].raw.getCapabilities()  # it probes QEMU, and the others use what it finds
         _write_fleet(folder, [{"connect": host.uri} for host in hosts])

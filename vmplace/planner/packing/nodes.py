@@ -182,7 +182,7 @@ class _Counts:
         """What a VM needs at least."""
         free, page = self.free, memory_unit(vm.pages[-1], vm.least_local_kib)
         kib = vm.least_local_kib + free.per_vm_kib
-        usable = [core for core in self.samples if self._allows(vm, core)]
+        usable = self._usable(vm)
         nodes_needed = fewest_to_reach(kib, (self.kib[n] for n in set(map(node_of, usable))))
         most_nodes = min(vm.request.constraints.max_nodes or len(self.nodes), len(self.nodes))
         cores, time = 0, max(self._time(vm.load), 1)  # even an idle VM needs a core to float on
@@ -204,13 +204,12 @@ class _Counts:
         """The time that floating vCPUs need under the limit on load."""
         return int(load * CORE_TIME / self.limit / max(self.threads))
 
-    def _allows(self, vm: ResolvedVm, core: Core) -> bool:
-        admitted = not self.groups or self.free.admits(self.groups, vm.name, [core])
-        return (
-            admitted
-            and (core in self.free.cores or not vm.dedicated)
-            and vm.confinement.allows(core)
-        )
+    def _usable(self, vm: ResolvedVm) -> list[Core]:
+        """Those of the sample cores that a VM may run on."""
+        free, own = self.free, [group for group in self.groups if vm.name in group.vms]
+        unowned = (core for core in self.samples if core in free.cores or not vm.dedicated)
+        allowed = filter(vm.confinement.allows, unowned)
+        return [core for core in allowed if not own or free.admits(own, vm.name, [core])]
 
     @property
     def exact(self) -> bool:
