@@ -218,6 +218,12 @@ def test_a_guest_migrates_and_returns(pair, tmp_path):
     assert two.run(theirs).stdout == before
 
 
+def boots(host):
+    """How often libvirt has started a guest of MIXED on the host, other than to receive it."""
+    lines = host.run("cat /var/log/libvirt/qemu/{db,web}[0-9].log").stdout.splitlines()
+    return sum((": starting up " in line) - line.startswith("-incoming ") for line in lines)
+
+
 def test_a_playbook_drains_and_refills_each_host_in_turn(pair, tmp_path):
     hosts = [{"name": host.name, "connect": host.uri} for host in pair]
     fleet, spec = tmp_path / "fleet.yaml", tmp_path / "spec.yaml"
@@ -230,17 +236,15 @@ def test_a_playbook_drains_and_refills_each_host_in_turn(pair, tmp_path):
     def owned():
         return {n: pinned_cpus(host, n) for host in pair for n in homes[host.name] if "db" in n}
 
-    before = owned()
+    before, booted = owned(), sum(map(boots, pair))
     steps = roll(tmp_path, {host.name: host.uri for host in pair}, fleet=fleet, spec=spec)
     for name, (drained, refilled) in steps.items():
         assert sorted(move["vm"] for move in drained["moves"]) == homes[name]
         assert sorted(move["vm"] for move in refilled["moves"]) == homes[name]
     assert any(drained["made_way"] for drained, _ in steps.values())
-    assert owned() == before
+    assert (owned(), sum(map(boots, pair))) == (before, booted)
     for host in pair:
-        assert domains(host) == homes[host.name]
-        states = "; ".join(f"domstate --reason {name}" for name in homes[host.name])
-        assert set(host.run(f"virsh -q '{states}'").stdout.split()) == {"running", "(migrated)"}
+        assert domains(host) == domains(host, "--state-running") == homes[host.name]
         check_audit(host)
 
 
