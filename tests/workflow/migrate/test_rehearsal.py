@@ -53,6 +53,15 @@ def test_one_small_shared_vm_on_each_node_keeps_no_guest_out(vmplace, tmp_path, 
         assert Code("wrong-host") in vmplace(*real, "--fleet", fleet, "--yes", status=2).stderr
 
 
+@pytest.mark.parametrize("enforced", [False, True])
+def test_a_destination_that_would_not_fence_the_guest_is_named(vmplace, tmp_path, enforced):
+    place(tmp_path / "a", HOST, [vm("db", 4)])
+    (tmp_path / "b.json").write_text(dump_snapshot(replace(api.probe(HOST), enforced=enforced)))
+    fleet = fleet_of(tmp_path, a=HOST, b="b.json")
+    said = vmplace("drain", "a", "--fleet", fleet, "--dry-run").stderr
+    assert (Code("not-enforced", "b") in said) != enforced
+
+
 def test_a_rehearsal_names_what_cannot_move(vmplace, tmp_path):
     place(tmp_path / "a", HOST, [vm("db", 4), vm("tied", 4, migratable=False)])
     fleet = fleet_of(tmp_path, a=HOST, b="xeon-8480")

@@ -13,6 +13,7 @@ from vmplace.model.fleet import Fleet, FleetHost, drained_error
 from vmplace.model.migration import Obstacle
 from vmplace.model.plan import Plan, PlannedVm
 from vmplace.model.request import VmRequest
+from vmplace.model.state import HostState
 from vmplace.notice import Notice
 from vmplace.planner.request.resolve import natural
 from vmplace.spec.fleet import FleetFile, HostEntry
@@ -191,6 +192,8 @@ class _Scheduler:
                     f"on {host}, the pool of {step.name} grows from {step.before} to {step.after}"
                 )
                 notices.append(Notice("pool-grows", text, host))
+            if growth or any(leg.vm.placement.dedicated_cpus for leg in own):
+                notices += _lack_of_units(host, state)
             notices += plan.notices
             if opened:
                 landings[host] = Landing(opened, state, plan, bool(growth))
@@ -232,6 +235,17 @@ class _Scheduler:
         # The place for a guest's next start is not in the plan, so another guest may be given it.
         landing.disturbed = any(len(one.arrival.placements) > 1 for one in found.values())
         return found
+
+
+def _lack_of_units(name: str, state: HostState) -> list[Notice]:
+    """A notice if a destination is known to lack the units of `enforce`, and has not opted out."""
+    if state.host.enforced is not False or not state.policy.enforce:
+        return []
+    text = (
+        f"{name} lacks the units of vmplace enforce, so other work can run on dedicated cores, and "
+        "grown pools end with a reboot; run `vmplace enforce --install` there"
+    )
+    return [Notice("not-enforced", text, name)]
 
 
 def _in_order(legs: Iterable[Leg]) -> list[Leg]:
