@@ -195,8 +195,11 @@ def test_a_guest_migrates_and_returns(pair, tmp_path):
     before = two.run(theirs).stdout
 
     how = ["--forget", "nodes", "--allocate-hugepages", "--plaintext", "--yes"]
+    move = ["migrate", "db", "--connect", one.uri, "--to", two.uri, *how]
+    from_here(*move, statuses=(2, 3), says="vmplace enforce")  # its pages would end with a reboot
+    two.run("vmplace enforce --install")
     with overheard(two) as heard:
-        shown = from_here("migrate", "db", "--connect", one.uri, "--to", two.uri, *how)
+        shown = from_here(*move)
     assert heard["readable"]  # so the listener would notice a lack of encryption
     assert check_arrived(two, shown) == "1"
     assert domains(one) == ["cold", "web"]
@@ -210,6 +213,7 @@ def test_a_guest_migrates_and_returns(pair, tmp_path):
     check_audit(one)
     check_audit(two)
 
+    one.run("vmplace enforce --install")
     back = (
         "vmplace migrate db --to qemu+ssh://root@host1/system --allocate-hugepages --plaintext -y"
     )

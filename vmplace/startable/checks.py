@@ -5,6 +5,7 @@ XML, apply, migrate and the audit then all check it.
 """
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from dataclasses import replace
 
 from vmplace.arithmetic import grouped
 from vmplace.errors import CannotStartError
@@ -83,6 +84,16 @@ def check_startable(
         notices += refuse_or_tell((f for f in found if f.reason not in harmless), step)
         notices += (fault.notice() for fault in found if fault.reason in harmless)
     return notices
+
+
+def check_growth_limit(host: Host, live: Domain, grown: Placement) -> None:
+    """Refuse to grow a guest past the `<hard_limit>` that it runs with, as QEMU would be killed."""
+    found = memory.memory_hard_limit.faults(Start(host, replace(live, placement=grown)))
+    if grown.memory_kib > live.placement.memory_kib and (fault := next(found, None)):
+        raise CannotStartError(
+            f'"{live.name}" cannot grow while it runs: once grown, {fault.clause}',
+            "raise the limit of the running guest too, with `virsh memtune --hard-limit --live`",
+        ).about(live.name, fault.reason.code)
 
 
 def check_realtime(host: Host, placement: Placement) -> None:

@@ -149,6 +149,18 @@ def test_memory_that_the_guest_does_not_take_is_reported_and_stays_on_offer(firm
     assert Code("resize-incomplete", "db") in firmware.apply(1, 256, "--check").stderr
 
 
+def test_a_guest_does_not_grow_past_the_limit_that_it_runs_with(firmware):
+    domain = firmware.domain
+    xml = domain.XMLDesc(libvirt().VIR_DOMAIN_XML_INACTIVE)
+    domain.destroy()
+    limit = "<memtune><hard_limit unit='MiB'>200</hard_limit></memtune><os>"
+    firmware.raw.defineXML(xml.replace("<os>", limit)).create()
+    firmware.raw.defineXML(xml)
+    said = firmware.apply(1, 256, "--live", status=2).stderr
+    assert Code("cannot-start", "memory-hard-limit") in said
+    assert firmware.sizes() == [(1, 128)] * 2
+
+
 def test_a_core_that_the_guest_keeps_goes_to_no_other_vm(firmware):
     beside = "{name: next, vcpus: 1, memory: 64MiB}"
     firmware.apply(2, 128, "--live")

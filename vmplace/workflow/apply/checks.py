@@ -18,7 +18,7 @@ from vmplace.model.plan import Plan
 from vmplace.model.saving import shutdown_notices
 from vmplace.model.state import HostState
 from vmplace.notice import Notice
-from vmplace.startable.checks import check_realtime, check_startable
+from vmplace.startable.checks import check_growth_limit, check_realtime, check_startable
 from vmplace.workflow.apply import domains, ignored, room, starts
 from vmplace.workflow.apply.formats import check_formats
 from vmplace.workflow.apply.handover import Handover
@@ -96,6 +96,8 @@ def preflight(
         now = target.running_as(live=options.live)
         if now and target.old and now.pins != target.old.existing.placement.pins:
             check_realtime(host, now)
+        if now and target.old and target.old.existing.live:
+            check_growth_limit(host, target.old.existing.live, now)
     notices += check_startable(host, [t.domain for t in affected], names, running)
     blockers = {target.name: target.domain.save_blockers for target in targets}
     notices += shutdown_notices(state.host, blockers, plan.notices)

@@ -1,13 +1,15 @@
 """What apply does so that its cores stay dedicated, and its pools outlast a reboot."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from vmplace.capacity.memory import huge_pages_of
 from vmplace.errors import InputError, TooFewPagesError, VmplaceError
+from vmplace.host.model import Host
 from vmplace.hypervisor import enforcement
 from vmplace.hypervisor.connection import Connection
 from vmplace.hypervisor.enforcement import InstallUnits, is_this_host
 from vmplace.hypervisor.pools import Grow
+from vmplace.model.placement import Placement
 from vmplace.model.plan import Plan
 from vmplace.model.state import HostState
 from vmplace.notice import Notice
@@ -33,12 +35,9 @@ def unit_steps(
     if not (obstacle := _obstacle(connection)):
         domains = (*(domain.stored for domain in state.domains), *(t.domain for t in targets))
         return (InstallUnits(tuple(sorted({domain.uuid or "" for domain in domains}))),), ()
-    if names := _starting_at_boot(state, targets, growth):
-        raise TooFewPagesError(
-            f"{some_names(names)} would start at boot, when the pools that apply grows are gone, "
-            f"as the host lacks the units of vmplace enforce ({obstacle.message})",
-            f"{obstacle.hint}; or make the pools with `vmplace host-config`, or drop autostart",
-        ).about(*names)
+    at_boot = (target.domain.placement for target in targets if target.autostart)
+    cause = f"the host lacks the units of vmplace enforce ({obstacle.message})"
+    check_lasting_pages(state.host, at_boot, growth, cause, obstacle.hint)
     text = (
         "the host lacks the units of vmplace enforce, so other work can run on dedicated cores, "
         f"and grown pools end with a reboot: {obstacle.message}; {obstacle.hint}"
@@ -59,20 +58,21 @@ def _obstacle(connection: Connection) -> InputError | None:
     return None
 
 
-def _starting_at_boot(
-    state: HostState, targets: Sequence[Target], growth: Sequence[Grow]
-) -> list[str]:
-    """The VMs with autostart that draw on a pool that grows."""
+def check_lasting_pages(
+    host: Host, at_boot: Iterable[Placement], growth: Sequence[Grow], cause: str, hint: str
+) -> None:
+    """On a host without the units, refuse VMs that start at boot and draw on a pool that grows."""
     grown = {(step.node, step.page_kib) for step in growth}
-    return [
-        target.name
-        for target in targets
-        if target.autostart
-        and any(
-            (pages.node, pages.page_kib) in grown
-            for pages in huge_pages_of(state.host, target.domain.placement)
-        )
-    ]
+    if names := [
+        placement.name
+        for placement in at_boot
+        if any((pages.node, pages.page_kib) in grown for pages in huge_pages_of(host, placement))
+    ]:
+        raise TooFewPagesError(
+            f"{some_names(names)} would start at boot, when the pools that grow now are gone, "
+            f"as {cause}",
+            f"{hint}; or make the pools with `vmplace host-config`, or drop autostart",
+        ).about(*names)
 
 
 def enforce_now(connection: Connection) -> tuple[Notice, ...]:

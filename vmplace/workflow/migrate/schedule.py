@@ -1,6 +1,6 @@
 """The plan of a run: which domain goes where, and why the others stay. Nothing is changed here."""
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
@@ -8,6 +8,7 @@ from vmplace.arithmetic import grouped
 from vmplace.errors import DoesNotFitError, InputError, UnreachableError
 from vmplace.fleet.choose import Choice
 from vmplace.hypervisor.connection import Connection, connect
+from vmplace.hypervisor.pools import Grow
 from vmplace.inventory.fleet import read_each, read_fleet
 from vmplace.model.fleet import Fleet, FleetHost, drained_error
 from vmplace.model.migration import Obstacle
@@ -17,6 +18,7 @@ from vmplace.model.state import HostState
 from vmplace.notice import Notice
 from vmplace.planner.request.resolve import natural
 from vmplace.spec.fleet import FleetFile, HostEntry
+from vmplace.workflow.apply.enforcing import check_lasting_pages
 from vmplace.workflow.migrate import checks
 from vmplace.workflow.migrate.destinations import Destinations, opened_for
 from vmplace.workflow.migrate.hosts import Hosts, Route
@@ -193,7 +195,7 @@ class _Scheduler:
                 )
                 notices.append(Notice("pool-grows", text, host))
             if growth or any(leg.vm.placement.dedicated_cpus for leg in own):
-                notices += _lack_of_units(host, state)
+                notices += _lack_of_units(host, state, own, growth)
             notices += plan.notices
             if opened:
                 landings[host] = Landing(opened, state, plan, bool(growth))
@@ -237,10 +239,18 @@ class _Scheduler:
         return found
 
 
-def _lack_of_units(name: str, state: HostState) -> list[Notice]:
-    """A notice if a destination is known to lack the units of `enforce`, and has not opted out."""
+def _lack_of_units(
+    name: str, state: HostState, legs: Iterable[Leg], growth: Sequence[Grow]
+) -> list[Notice]:
+    """A notice if a destination is known to lack the units of `enforce`, and has not opted out.
+
+    A guest with autostart is refused if its pages there would not outlast a reboot.
+    """
     if state.host.enforced is not False or not state.policy.enforce:
         return []
+    at_boot = (leg.vm.placement for leg in legs if leg.leaver.domain.autostart)
+    cause = f"{name} lacks the units of vmplace enforce"
+    check_lasting_pages(state.host, at_boot, growth, cause, "run `vmplace enforce --install` there")
     text = (
         f"{name} lacks the units of vmplace enforce, so other work can run on dedicated cores, and "
         "grown pools end with a reboot; run `vmplace enforce --install` there"
