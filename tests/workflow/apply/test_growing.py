@@ -153,7 +153,8 @@ def test_a_guest_does_not_grow_past_the_limit_that_it_runs_with(firmware):
     domain = firmware.domain
     xml = domain.XMLDesc(libvirt().VIR_DOMAIN_XML_INACTIVE)
     domain.destroy()
-    limit = "<memtune><hard_limit unit='MiB'>200</hard_limit></memtune><os>"
+    # The embedded driver enforces no limit, but it may not raise that of locked memory.
+    limit = "<memtune><hard_limit unit='KiB'>64</hard_limit></memtune><os>"
     firmware.raw.defineXML(xml.replace("<os>", limit)).create()
     firmware.raw.defineXML(xml)
     said = firmware.apply(1, 256, "--live", status=2).stderr
