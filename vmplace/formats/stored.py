@@ -53,11 +53,11 @@ _REQUEST = Layout(
     "far_memory_kib existing.far_demands",
     "migratable_choice=migratable",
     "max_vcpus max_memory_kib",
-    "shared_vcpus core_pins constraints.own_l3",
+    "shared_vcpus core_pins constraints.own_l3 devices.switched",
     # Earlier releases stored false where a spec left the key out, so that reads as the default.
     # `migratable_choice` has all three values, and wins.
     migratable=Converted(bool, lambda asked: asked or None, bool),
-    unstored="max_sizes bare_first devices.switched existing.file",
+    unstored="max_sizes bare_first existing.file",
     device_queries=Layout("class=kind vendor device vf_of count"),
     disk_options=Layout("format cache io bus"),
     network_options=Layout("model mac queues"),

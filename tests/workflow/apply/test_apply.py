@@ -47,11 +47,14 @@ def saved_plan(embed, vmplace, tmp_path):
 
 
 def test_a_new_guest_is_defined_and_started_where_planned(embed, apply):
-    result = apply(*NEW, "--start")
+    assert "<domain" not in apply(*NEW, "--dry-run").stdout
+    result = apply(*NEW, "--start", "--show-xml")
     (guest,) = list_guests(embed)
     assert guest.running and guest.persistent
     assert "+  <cputune>" in result.stdout
-    assert re.search(r"\nlive +vm1 +define it\nlive +vm1 +start it\n", result.stdout)
+    assert re.search(
+        r"\nlive +vm1 +define it: 1 dedicated vCPU.*\nlive +vm1 +start it\n", result.stdout
+    )
     assert f"`vmplace rollback 1 --connect '{embed.uri}'`" in result.stderr
     real = embed.raw.lookupByName(guest.name).vcpus()[1][0]
     assert {cpu for cpu, allowed in enumerate(real) if allowed} == pins(embed, guest.name)
@@ -85,7 +88,7 @@ def test_a_password_survives_and_is_never_shown(embed, apply, rollback, state_di
 
 def test_the_password_of_a_new_domain_is_hidden_in_its_diff(embed, apply, tmp_path):
     (tmp_path / "db.xml").write_text(database())
-    result = apply("--domain", tmp_path / "db.xml")
+    result = apply("--domain", tmp_path / "db.xml", "--show-xml")
     assert "<graphics" in result.stdout and PASSWORD not in result.output
     assert PASSWORD in stored(embed, "db")
     assert "nothing to change" in apply("--domain", tmp_path / "db.xml").stderr
@@ -346,7 +349,7 @@ def test_an_edit_made_while_apply_asks_is_not_overwritten(embed, apply, monkeypa
 
 
 def test_cores_taken_past_the_lock_undo_the_apply(embed, apply, monkeypatch):
-    (cpu,) = re.findall(r'<vcpupin vcpu="0" cpuset="(\d+)"', apply(*NEW, "--dry-run").stdout)
+    (cpu,) = re.findall(r"vCPU on CPU (\d+)", apply(*NEW, "--dry-run").stdout)
 
     def take_its_core(*_, **__):
         pinned = f"<cputune><vcpupin vcpu='0' cpuset='{cpu}'/></cputune>"
