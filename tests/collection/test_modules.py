@@ -120,6 +120,7 @@ def test_the_role_reports_the_reboot_and_does_not_make_it(controller, root, tmp_
         "role": "vmplace.host.prepare",
         "prepare_spec_content": "vms: [{name: a, vcpus: 1, memory: 32MiB, cpus: shared}]",
         "prepare_policy_content": POLICY,
+        "prepare_enforce": False,  # the units would go onto the machine that runs the tests
     }
     due = {"ansible.builtin.assert": {"that": "prepare_reboot_required"}}
     play = {"hosts": "all", "gather_facts": False, "roles": [role], "tasks": [due]}
