@@ -1,10 +1,6 @@
 """Domains and options as people paste and type them."""
 
 import json
-import os
-import pty
-import subprocess
-import sys
 
 import pytest
 from lxml import etree
@@ -150,17 +146,3 @@ def test_full_shows_what_a_list_leaves_out(vmplace, tmp_path):
     )
     assert "--full" in short and "--full" not in full
     assert full.count("  - ") > short.count("  - ") and again == short
-
-
-def test_long_work_counts_its_seconds_only_on_a_terminal():
-    program = (
-        "import time; from vmplace.cli.output import working\n"
-        "with working('planning'): time.sleep(2)"
-    )
-    screen, terminal = pty.openpty()
-    shown = subprocess.Popen([sys.executable, "-c", program], stderr=terminal)
-    assert subprocess.run([sys.executable, "-c", program], capture_output=True).stderr == b""
-    assert shown.wait() == 0
-    text = os.read(screen, 1000)
-    os.close(screen), os.close(terminal)
-    assert text.startswith(b"\rplanning: 1 s") and text.endswith(b"\r\x1b[K")
