@@ -81,11 +81,8 @@ def test_a_boot_gives_1_gib_pages_and_isolates_a_real_time_guest(host, request):
     assert faults(audit(host)) == {}
 
 
-def reboot_with_only_the_units(host):
-    """One guest must come back fenced and on its pages, and one with a device must be shut down.
-
-    This shares a reboot that is due anyway, and takes away all that it adds.
-    """
+def test_a_reboot_with_only_the_units(host):
+    """One guest must come back fenced and on its pages, and one with a device must be shut down."""
     host.write("lasting.yaml", LASTING)
     host.write("nic.xml", WITH_A_DEVICE)
     db = planned(host, "lasting.yaml")["db"]
@@ -93,13 +90,15 @@ def reboot_with_only_the_units(host):
         virsh 'define nic.xml; start nic'
         vmplace apply lasting.yaml --allocate-hugepages --yes
         cp -p {GUESTS} guests; echo ON_SHUTDOWN=suspend >>{GUESTS}""")
-    host.reboot(first="virsh destroy theirs")
+    host.reboot(first="", seconds=420)
 
+    ended = host.run("tail -1 /var/log/libvirt/qemu/nic.log").stdout
+    journal = "journalctl -b -1 --no-pager | grep -E 'vmplace|virt|qemu' | tail -40 || true"
+    assert ended.endswith("reason=shutdown\n"), host.run(journal).stdout
     assert "hugepages" not in host.run("cat /proc/cmdline").stdout
     host.run("until virsh list --state-running --name | grep -qx db; do sleep 1; done")
     check_guest(host, db)
     check_fenced(host, "db")
-    assert host.run("tail -1 /var/log/libvirt/qemu/nic.log").stdout.endswith("reason=shutdown\n")
     host.run(f"""
         virsh 'destroy db; undefine nic'; vmplace rollback --yes; cp -p guests {GUESTS}
         virsh allocpages 2M 0 --all""")
@@ -130,7 +129,7 @@ def test_four_guests_from_a_fresh_host_and_back(host):
         assert (settings(host), foreign_state(host)) == (prepared, theirs)
 
         follow(host, "Remove", DEBIAN_PARTS)
-        reboot_with_only_the_units(host)
+        host.reboot()
         assert sorted(files(host) ^ fresh_files) == []
         assert settings(host) == fresh_settings
     except BaseException:

@@ -89,15 +89,16 @@ class WholeHost(Shell):
             self.power_on()
             self._wait_until_ready()
 
-    def reboot(self, first=STOP_DOMAINS):
+    def reboot(self, first=STOP_DOMAINS, seconds=90):
         """Shut down in order, and boot through GRUB again.
 
         By default, guests are destroyed `first`, as one without an OS would hold the shutdown up.
+        A shutdown that takes over `seconds` is cut short.
         """
         self.run(f"{first}\nsync")
         with suppress(LabError):  # the connection may end before the command does
             self.run("systemctl reboot")
-        self.boot_after_shutdown(seconds=90)
+        self.boot_after_shutdown(seconds)
 
     def boot_after_shutdown(self, seconds=600):
         """Complete a reboot that is started inside the host, or force it after `seconds`.
