@@ -81,29 +81,6 @@ def test_a_boot_gives_1_gib_pages_and_isolates_a_real_time_guest(host, request):
     assert faults(audit(host)) == {}
 
 
-def test_a_reboot_with_only_the_units(host):
-    """One guest must come back fenced and on its pages, and one with a device must be shut down."""
-    host.write("lasting.yaml", LASTING)
-    host.write("nic.xml", WITH_A_DEVICE)
-    db = planned(host, "lasting.yaml")["db"]
-    host.run(f"""{POWER_BUTTON}
-        virsh 'define nic.xml; start nic'
-        vmplace apply lasting.yaml --allocate-hugepages --yes
-        cp -p {GUESTS} guests; echo ON_SHUTDOWN=suspend >>{GUESTS}""")
-    host.reboot(first="", seconds=420)
-
-    ended = host.run("tail -1 /var/log/libvirt/qemu/nic.log").stdout
-    journal = "journalctl -b -1 --no-pager | grep -E 'vmplace|virt|qemu' | tail -40 || true"
-    assert ended.endswith("reason=shutdown\n"), host.run(journal).stdout
-    assert "hugepages" not in host.run("cat /proc/cmdline").stdout
-    host.run("until virsh list --state-running --name | grep -qx db; do sleep 1; done")
-    check_guest(host, db)
-    check_fenced(host, "db")
-    host.run(f"""
-        virsh 'destroy db; undefine nic'; vmplace rollback --yes; cp -p guests {GUESTS}
-        virsh allocpages 2M 0 --all""")
-
-
 def test_four_guests_from_a_fresh_host_and_back(host):
     start_foreign(host)
     host.run("update-grub")  # the image's first menu was not made by it
@@ -135,6 +112,32 @@ def test_four_guests_from_a_fresh_host_and_back(host):
     except BaseException:
         host.power_off()
         raise
+
+
+def test_a_reboot_with_only_the_units(host, request):
+    """One guest must come back fenced and on its pages, and one with a device must be shut down."""
+    request.addfinalizer(host.power_off)
+    host.write("lasting.yaml", LASTING)
+    host.write("nic.xml", WITH_A_DEVICE)
+    db = planned(host, "lasting.yaml")["db"]
+    host.run(f"""{POWER_BUTTON}
+        virsh 'define nic.xml; start nic'
+        vmplace apply lasting.yaml --allocate-hugepages --yes
+        echo ON_SHUTDOWN=suspend >>{GUESTS}""")
+    host.reboot(first="", seconds=420)
+
+    # The guest ended by itself while the unit waited, and not when systemd stopped its scope.
+    journal = host.run("journalctl -b -1 --no-pager | grep -E 'vmplace-shutdown|nic.scope'").stdout
+    events = re.findall(r"Stopping \S+|\S+: Deactivated successfully", journal)
+    assert [re.sub(r"machine-\S+nic", "nic", event) for event in events[-3:]] == [
+        "Stopping vmplace-shutdown.service",
+        "nic.scope: Deactivated successfully",
+        "vmplace-shutdown.service: Deactivated successfully",
+    ], journal
+    assert "hugepages" not in host.run("cat /proc/cmdline").stdout
+    host.run("until virsh list --state-running --name | grep -qx db; do sleep 1; done")
+    check_guest(host, db)
+    check_fenced(host, "db")
 
 
 @pytest.mark.slow
