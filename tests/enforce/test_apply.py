@@ -1,6 +1,7 @@
 """What apply does about the units. The embedded driver stands in for the system's daemon."""
 
 import json
+import sys
 
 import pytest
 
@@ -66,6 +67,31 @@ def test_the_units_outlast_a_rollback_if_a_later_vm_may_rely_on_them(system, run
     run("apply", f"vms: [{SHARED}]")
     assert Code("units-stay", "web") in run("rollback", None, "1").stderr
     assert units.are_current(system.root)
+
+
+def test_a_rollback_by_someone_who_cannot_remove_the_units_says_that_they_stay(
+    system, run, monkeypatch
+):
+    run("apply", f"vms: [{VM}]")
+    monkeypatch.setattr("os.geteuid", lambda: 1000)
+    assert Code("units-stay") in run("rollback").stderr
+    assert units.are_current(system.root)
+
+
+@pytest.mark.parametrize("removed", [False, True])
+def test_the_units_of_another_installation_are_replaced_only_if_it_is_gone(
+    system, run, monkeypatch, tmp_path, removed
+):
+    python = tmp_path / "it's 100% $old\\python"
+    python.write_text(f'#!/bin/sh\nexec {sys.executable} "$@"')
+    python.chmod(0o755)
+    with monkeypatch.context() as patch:
+        patch.setattr("sys.executable", str(python))
+        units.install(system.root)
+    if removed:
+        python.unlink()
+    assert ("units" in kinds(run("apply", f"vms: [{VM}]"))) == removed
+    assert units.are_current(system.root) == removed
 
 
 def test_a_failed_installation_undoes_the_apply(system, run, tmp_path):

@@ -1,5 +1,6 @@
 """Which CPUs are fenced, and what is written for that. Core c has CPUs c and c+32."""
 
+import errno
 import os
 import subprocess
 from dataclasses import replace
@@ -231,6 +232,25 @@ def test_interrupts_leave_and_come_back(machine, enforce):
     after = {n: case[0][0] for n, case in cases.items()} | {32: "9", 36: "0-63"}
     assert {n: machine.affinity(n) for n in after} == after
     assert machine.read("sys/devices/virtual/workqueue/cpumask") == kernel_mask(HOST.cpus)
+
+
+def test_an_interrupt_gets_its_cpus_back_even_if_the_kernel_refused_one_move(
+    machine, enforce, monkeypatch
+):
+    def refuse(path, _):
+        raise OSError(errno.ENOSPC, "No space left on device", path)
+
+    machine.interrupt(30, "0-3")
+    machine.run(own())
+    enforce()
+    machine.run(own("other", cores(2)))
+    with monkeypatch.context() as patch:
+        patch.setitem(acting._DOERS, "steer", refuse)
+        enforce()
+        enforce()
+    assert machine.affinity(30) == "0,2-3"
+    enforce("--remove")
+    assert machine.affinity(30) == "0-3"
 
 
 def test_the_vcpus_of_a_guest_without_cgroups_keep_their_pins():

@@ -48,6 +48,7 @@ def decide_interrupts(
         value = kernel_mask(left) if left else ""
         if left != affinity.cpus and decision.is_refused(affinity.path, value):
             immovable += not affinity.is_task
+            decision.alter(affinity.path, before, affinity.cpus, affinity.cpus)  # keeps `before`
         elif decision.alter(affinity.path, before, affinity.cpus, left):
             verb: Verb = "pin" if affinity.is_task else "steer"
             decision.actions.append(Action(verb, affinity.path, value, purpose))

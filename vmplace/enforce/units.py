@@ -1,6 +1,7 @@
 """The systemd units that run `vmplace enforce`, and installing and removing them."""
 
 import os
+import re
 import shlex
 import stat
 import sys
@@ -10,7 +11,7 @@ from pathlib import Path
 
 import vmplace
 from vmplace.enforce.programs import run_program
-from vmplace.errors import UnsupportedError, WouldLoseDataError
+from vmplace.errors import SystemFailureError, UnsupportedError, WouldLoseDataError
 from vmplace.files import write_files
 from vmplace.host.fences import BOOT_UNIT, UNITS
 
@@ -62,6 +63,21 @@ def are_current(root: Path) -> bool:
 def are_present(root: Path) -> bool:
     """Whether any of the units' files is there."""
     return any(_is_ours(root / UNITS / name) for name in _FILES)
+
+
+def cannot_run(root: Path) -> bool:
+    """Whether the units call a vmplace that no longer runs, as when its Python has been removed."""
+    unit = root / UNITS / BOOT_UNIT
+    found = _is_ours(unit) and re.search(r"(?m)^ExecStart=(.*) --unit change$", unit.read_text())
+    if not found or found[1] == _command_line():
+        return False
+    line = re.sub(r"\\\\|%%|\$\$", lambda doubled: doubled[0][0], found[1])
+    try:
+        # systemd starts the units in the root folder, and with none of this process's variables.
+        run_program("env", "--ignore-environment", "--chdir=/", *shlex.split(line), "--help")
+    except (SystemFailureError, ValueError):
+        return True
+    return False
 
 
 def install(root: Path) -> None:

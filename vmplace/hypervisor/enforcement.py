@@ -64,28 +64,35 @@ class InstallUnits:
         return self
 
     def assess(self, connection: Connection, stopping: Collection[str] = ()) -> Undo | None:
-        """Nothing if they are gone, or are on another machine."""
+        """Nothing if they are gone."""
         from vmplace.enforce import units
 
-        if not (is_this_host(connection) and units.are_present(THIS_MACHINE)):
+        if is_this_host(connection):
+            present = units.are_present(THIS_MACHINE)
+        else:
+            present = notes.read_note(connection, notes.ENFORCED) is not None
+        if not present:
             return None
-        if later := self._placed_since(connection):
-            return Undo(self.name, f"keep them for {later}")
+        if reason := self._reason_to_stay(connection):
+            return Undo(self.name, f"keep them, as {reason}")
         return Undo(self.name, "remove them, and lift the fences")
 
     def undo(self, connection: Connection) -> Notice | None:
-        """Remove them, unless a VM that was placed since then may rely on them."""
+        """Remove them, unless they have a reason to stay."""
         from vmplace.enforce import units
         from vmplace.enforce.converge import converge, nothing_wanted
 
-        if later := self._placed_since(connection):
-            text = f"{self.name} stay for {later}; `vmplace enforce --remove` removes them"
+        if reason := self._reason_to_stay(connection):
+            text = f"{self.name} stay, as {reason}; `vmplace enforce --remove` removes them"
             return Notice("units-stay", text)
         units.remove(THIS_MACHINE)
         record_units(connection, installed=False)
         return next(iter(converge(THIS_MACHINE, nothing_wanted).failures), None)
 
-    def _placed_since(self, connection: Connection) -> str:
+    def _reason_to_stay(self, connection: Connection) -> str | None:
+        if not is_this_host(connection):
+            return "only root on the host itself can remove them"
         later = (guest for guest in list_guests(connection) if guest.uuid not in self.domains)
         domains = (read_domain(parse_domain(g.xml, g.name), g.name) for g in later)
-        return some_names([domain.name for domain in domains if domain.placed_by_vmplace])
+        names = [domain.name for domain in domains if domain.placed_by_vmplace]
+        return f"{some_names(names)} may rely on them" if names else None

@@ -30,7 +30,7 @@ def unit_steps(
     """
     dedicated = any(target.domain.placement.dedicated_cpus for target in targets)
     wanted = (dedicated or growth) and (plan.policy_record or state.policy).enforce
-    if not (wanted and connection.qemu and connection.is_system) or state.host.enforced:
+    if not (wanted and connection.qemu and connection.is_system) or _has_units(connection, state):
         return (), ()
     if not (obstacle := _obstacle(connection)):
         domains = (*(domain.stored for domain in state.domains), *(t.domain for t in targets))
@@ -43,6 +43,15 @@ def unit_steps(
         f"and grown pools end with a reboot: {obstacle.message}; {obstacle.hint}"
     )
     return (), (Notice("not-enforced", text),)
+
+
+def _has_units(connection: Connection, state: HostState) -> bool:
+    """Whether the units are there. On the host itself, those that cannot run do not count."""
+    if not (state.host.enforced and is_this_host(connection)):
+        return bool(state.host.enforced)
+    from vmplace.enforce.units import cannot_run
+
+    return not cannot_run(enforcement.THIS_MACHINE)
 
 
 def _obstacle(connection: Connection) -> InputError | None:
