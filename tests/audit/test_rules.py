@@ -87,6 +87,13 @@ def test_a_dormant_domains_own_fault_keeps_its_severity(rule, text):
     assert [f.severity for f in found(rule, vm(text, dormant=True))] == ["error"]
 
 
+def test_an_overfull_node_names_its_guests_on_huge_pages_too():
+    plain = xml(gib=20), xml("b", cores(3), gib=20)
+    (finding,) = found("node-memory-overcommit", *plain, xml("c", cores(4), gib=9, backing=HUGE))
+    assert finding.domains == ("a", "b", "c")
+    assert finding.message.startswith("49 GiB")
+
+
 def test_a_fault_in_a_running_guests_definition_is_found_before_it_restarts():
     edited = running(xml(), stored=xml(pins=cores(3, 4)))
     (finding,) = found("vcpu-pin-overlap", edited, running(xml("b", cores(4))))

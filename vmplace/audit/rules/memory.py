@@ -39,7 +39,9 @@ def _huge_kib(vm: ExistingDomain) -> int:
 def node_memory_overcommit(scene: Scene) -> Iterator[Hit]:
     """More memory is strictly bound to a node, or a set of nodes, than it has."""
     host, dormant, seen = scene.host, {vm.name for vm in scene.vms if vm.dormant}, set()
-    for short, _ in overcommitted(host, {vm.name: vm.placement for vm in scene.vms}, dormant):
+    found = overcommitted(host, {vm.name: vm.placement for vm in scene.vms}, dormant)
+    # Nodes can be short both of ordinary pages and of memory in all. The larger lack is reported.
+    for short, _ in sorted(found, key=lambda pair: pair[0].room - pair[0].need):
         key = short.nodes, frozenset(dormant.intersection(short.domains))
         if key not in seen:
             seen.add(key)
