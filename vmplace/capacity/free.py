@@ -2,7 +2,7 @@
 
 import copy
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from vmplace.arithmetic import grouped, split
@@ -331,8 +331,12 @@ class FreeResources:
 
     def admits(self, groups: Iterable[Group], name: str, cores: Collection[Core]) -> bool:
         """Whether its groups let a VM run on these cores, given the VMs whose homes are noted."""
-        own = (group for group in groups if name in group.vms)
-        return not any(g.forbids(g.units(cores), self.use_of(g, without=name)) for g in own)
+        return self.admission(groups, name)(cores)
+
+    def admission(self, groups: Iterable[Group], name: str) -> Callable[[Collection[Core]], bool]:
+        """`admits` as a function of the cores. It holds until another home is noted."""
+        own = [(group, self.use_of(group, without=name)) for group in groups if name in group.vms]
+        return lambda cores: not any(g.forbids(g.units(cores), others) for g, others in own)
 
     def add_load(self, cores: Collection[Core], load: float) -> None:
         """Count the vCPUs of a VM that floats on these cores."""

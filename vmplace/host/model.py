@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import field
 from functools import cached_property
 from itertools import combinations, repeat
@@ -366,6 +366,17 @@ class Host:
         if self._measured and b in latency:
             return round(10 * latency[b] / min(latency.values()))
         return self.distance(a, b)
+
+    def remoteness_within(self, nodes: Collection[int]) -> int:
+        """The sum of the remoteness from each of these nodes to each other one."""
+        rows = self._remoteness_from
+        for a in (a for a in nodes if a not in rows):
+            rows[a] = {b: 0 if a == b else self.remoteness(a, b) for b in self.node}
+        return sum(sum(map(rows[a].__getitem__, nodes)) for a in nodes)
+
+    @cached_property
+    def _remoteness_from(self) -> dict[int, dict[int, int]]:
+        return {}  # filled on demand, as a host may have 1,024 nodes
 
     def remoteness_row(self, a: int, nodes: Sequence[int]) -> list[int]:
         """The `remoteness` of each of these nodes from node a, and quicker than one by one."""

@@ -196,16 +196,13 @@ class CpuPools:
         if not (drawn := drawn_to_far_nodes([vm], self.free)):
             return None
         vm = drawn[0]
-        kinds = self._pools(vm).values()
-        most = min(vm.request.constraints.max_nodes or math.inf, max(map(len, kinds), default=0))
-        for least_cpus in (min(max(vm.vcpus, 2), self.widest(vm)), 1):
-            for count in range(1, int(most) + 1):
-                if count == 2 and not any(self._may_hold(vm, pools) for pools in kinds):
-                    break
-                wide = (p for p in self._best_first(vm, count, pack) if p.cpus >= least_cpus)
-                if alloc := self._first_with_room(vm, wide):
-                    return alloc
-        return None
+        narrow = []
+        least_cpus = min(max(vm.vcpus, 2), self.widest(vm))
+        for queue in self._queues(vm, pack):
+            if alloc := self._first_with_room(vm, (p for p in queue if p.cpus >= least_cpus)):
+                return alloc
+            narrow += [pool for pool in queue if 0 < pool.cpus < least_cpus]
+        return self._first_with_room(vm, narrow)
 
     def on_nodes(self, vm: ResolvedVm, shares: Mapping[int, int]) -> Allocation | None:
         """The VM in the pools of these nodes, with about this many KiB on each, if it fits."""
@@ -220,23 +217,28 @@ class CpuPools:
     def _first_with_room(
         self, vm: ResolvedVm, pools: Iterable[_Pool], shares: Mapping[int, int] | None = None
     ) -> Allocation | None:
-        admitted = (pool for pool in pools if self.free.admits(self.groups, vm.name, pool.cores))
+        admits = self.free.admission(self.groups, vm.name)
+        admitted = (pool for pool in pools if admits(pool.cores))
         found = (self.with_memory(vm, pool.nodes, pool.kind, shares=shares) for pool in admitted)
         return next(filter(None, found), None)
 
-    def _best_first(self, vm: ResolvedVm, count: int, pack: bool) -> _Queue:
-        if count > 1:
-            return _Queue(self, self._ranked(vm, count), vm.load, pack)
+    def _queues(self, vm: ResolvedVm, pack: bool) -> Iterator[_Queue]:
+        """The likely pools of one node, then those of two nodes, and so on."""
+        kinds = self._pools(vm)
         likeness = vm.confinement, vm.affinities, vm.load, pack
         if self._queue is None or self._queue_for != likeness:
-            self._queue = _Queue(self, self._ranked(vm, 1), vm.load, pack)
-            self._queue_for = likeness
-        return self._queue
-
-    def _ranked(self, vm: ResolvedVm, count: int) -> Iterator[tuple[_Rank, _Pool]]:
-        """The likely pools of `count` nodes."""
-        for kind, pools in self._pools(vm).items():
-            yield from self._joined(vm, kind, dict.fromkeys(self._node_sets(vm, pools, count)))
+            single = (r for kind in kinds for r in self._joined(vm, kind, zip(kinds[kind])))
+            self._queue, self._queue_for = _Queue(self, single, vm.load, pack), likeness
+        yield self._queue
+        most = max(map(len, kinds.values()), default=0)
+        most = min(vm.request.constraints.max_nodes or most, most)
+        if most < 2 or not any(self._may_hold(vm, pools) for pools in kinds.values()):
+            return
+        orders = {kind: self._node_orders(vm, pools) for kind, pools in kinds.items()}
+        for count in range(2, most + 1):
+            sets = ((kind, self._node_sets(vm, orders[kind], count)) for kind in kinds)
+            ranked = (found for kind, own in sets for found in self._joined(vm, kind, own))
+            yield _Queue(self, ranked, vm.load, pack)
 
     def _joined(
         self, vm: ResolvedVm, kind: CoreKind, node_sets: Iterable[tuple[int, ...]]
@@ -256,19 +258,23 @@ class CpuPools:
         has_time = round(sum(max(vcpus, 0) for vcpus in spare) - vm.load, 6) >= 0
         return has_time and self.free.total_room(vm.memory_nodes or pools, vm.pages) >= vm.near_kib
 
-    def _node_sets(self, vm: ResolvedVm, pools: _ByNode, count: int) -> Iterator[tuple[int, ...]]:
-        """The nodes with the most memory, and each of those with its nearest neighbours."""
-        if count == 1:
-            yield from ((node,) for node in pools)
-            return
+    def _node_orders(self, vm: ResolvedVm, pools: _ByNode) -> list[list[int]]:
+        """The nodes in order of their room, and in order of distance from each of the roomiest."""
         far, socket = self.free.host.remoteness, {n: p.cores[0].socket for n, p in pools.items()}
         roomy = sorted(pools, key=lambda node: -self.free.room(node, vm.pages[0]))
-        needed = vm.local_kib
-        if count <= len(pools) and self.free.total_room(roomy[:count], vm.pages) >= needed:
-            yield tuple(sorted(roomy[:count]))
-            for seed in roomy[:_SEEDS]:
-                near = sorted(roomy, key=lambda n: (socket[n] != socket[seed], far(seed, n)))
-                yield tuple(sorted(near[:count]))
+        return [roomy] + [
+            sorted(roomy, key=lambda n: (socket[n] != socket[seed], far(seed, n)))
+            for seed in roomy[:_SEEDS]
+        ]
+
+    def _node_sets(
+        self, vm: ResolvedVm, orders: Sequence[list[int]], count: int
+    ) -> Iterable[tuple[int, ...]]:
+        """The first `count` nodes of each order, unless even the roomiest lack the memory."""
+        roomiest = orders[0][:count]
+        if len(roomiest) < count or self.free.total_room(roomiest, vm.pages) < vm.local_kib:
+            return ()
+        return dict.fromkeys(tuple(sorted(order[:count])) for order in orders)
 
     def with_memory(
         self,

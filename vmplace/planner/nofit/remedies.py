@@ -19,6 +19,7 @@ from vmplace.units import GIB, MIB, format_exact
 
 _ROUNDS = 8  # of leaving out what still does not fit
 _FEW_ENTRIES = 20  # the most that are tried one by one
+_FEW_DOMAINS = 64  # with more, the search for those to remove goes in steps of several
 
 
 def remedies(
@@ -268,9 +269,10 @@ def _fewer_domains(task: Task) -> str | None:
     names = list(dict.fromkeys(placement.name for placement in by_size))
     if not names or not fits(without(set(names))):
         return None
-    spared = largest(len(names) - 1, lambda count: fits(without(set(names[:-count]))))
+    step = ceil_div(len(names), _FEW_DOMAINS)
+    spared = step * largest((len(names) - 1) // step, lambda n: fits(without(names[: -n * step])))
     large, rest = names[: len(names) - spared - 1], names[len(names) - spared - 1 :]
-    last = largest(len(rest) - 1, lambda i: fits(without({*large, rest[i]})))
+    last = largest(len(rest) - 1 if step == 1 else 0, lambda i: fits(without({*large, rest[i]})))
     chosen = next((c for c in ({*large, rest[last]}, set(names)) if works(without(c))), None)
     return "move {} off this host{}".format(*_quoted(task, chosen)) if chosen else None
 

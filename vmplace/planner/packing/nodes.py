@@ -6,7 +6,7 @@ So a list that cannot be packed cannot be planned. The planner has the last word
 
 import math
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from vmplace.arithmetic import ceil_div, fewest_to_reach
@@ -112,6 +112,14 @@ def _search(
     return pack_spanning(rooms, items, homes.nodes or (), int(_SPANNING_STEPS * effort)), False
 
 
+class _Reach(NamedTuple):
+    """The rooms that a VM may use."""
+
+    nodes: tuple[int, ...]
+    alone: tuple[int, ...]  # those that are near enough to its devices to be its only node
+    sizes: list[int]  # the KiB of each of `nodes`
+
+
 class _Counts:
     """Turns the nodes that have a core to give into rooms, and VMs into items."""
 
@@ -136,6 +144,7 @@ class _Counts:
         # One core stands for all that are alike, when it comes to which nodes a VM may use.
         alike = {(c.node, c.socket, c.l3, c.kind, c in free.cores): c for c in self.cores}
         self.samples = list(alike.values())
+        self._reaches: dict[object, _Reach] = {}
 
     def rooms(self, items: Sequence[Item]) -> tuple[Amount, ...]:
         """What each node has for these items."""
@@ -182,8 +191,8 @@ class _Counts:
         """What a VM needs at least."""
         free, page = self.free, memory_unit(vm.pages[-1], vm.least_local_kib)
         kib = vm.least_local_kib + free.per_vm_kib
-        usable = self._usable(vm)
-        nodes_needed = fewest_to_reach(kib, (self.kib[n] for n in set(map(node_of, usable))))
+        reach = self._reach(vm)
+        nodes_needed = fewest_to_reach(kib, reach.sizes)
         most_nodes = min(vm.request.constraints.max_nodes or len(self.nodes), len(self.nodes))
         cores, time = 0, max(self._time(vm.load), 1)  # even an idle VM needs a core to float on
         if vm.dedicated:
@@ -193,10 +202,7 @@ class _Counts:
             time = cores * CORE_TIME
         plain_kib = kib if self.pools.isdisjoint(vm.pages) else 0
         apart = (int(vm.name in group.vms) for group in self.apart)
-        if most_nodes == 1:
-            usable = [c for c in usable if vm.device_steps([node_of(c)], [c.socket]) is not None]
-        allowed = set(map(node_of, usable))
-        nodes = tuple(i for i, node in enumerate(self.nodes) if node in allowed)
+        nodes = reach.alone if most_nodes == 1 else reach.nodes
         need, least_pages = (kib, plain_kib, cores, time, *apart), ceil_div(MIN_CELL_KIB, page)
         return Item(need, nodes, most_nodes, free.per_vm_kib, page, least_pages)
 
@@ -204,12 +210,25 @@ class _Counts:
         """The time that floating vCPUs need under the limit on load."""
         return int(load * CORE_TIME / self.limit / max(self.threads))
 
-    def _usable(self, vm: ResolvedVm) -> list[Core]:
-        """Those of the sample cores that a VM may run on."""
-        free, own = self.free, [group for group in self.groups if vm.name in group.vms]
-        unowned = (core for core in self.samples if core in free.cores or not vm.dedicated)
-        allowed = filter(vm.confinement.allows, unowned)
-        return [core for core in allowed if not own or free.admits(own, vm.name, [core])]
+    def _reach(self, vm: ResolvedVm) -> _Reach:
+        """Where a VM may run. Of its rules, only those with a VM in place limit that."""
+        free = self.free
+        rules = [g for g in self.groups if vm.name in g.vms and free.use_of(g, without=vm.name)]
+        key = vm.confinement, vm.dedicated, vm.affinities, vm.name if rules else None
+        if key not in self._reaches:
+            admits = free.admission(rules, vm.name)
+            unowned = (core for core in self.samples if core in free.cores or not vm.dedicated)
+            usable = [core for core in unowned if vm.confinement.allows(core) and admits([core])]
+            near = [c for c in usable if vm.device_steps([node_of(c)], [c.socket]) is not None]
+            nodes = self._numbers(usable)
+            sizes = [self.kib[self.nodes[number]] for number in nodes]
+            self._reaches[key] = _Reach(nodes, self._numbers(near), sizes)
+        return self._reaches[key]
+
+    def _numbers(self, cores: Iterable[Core]) -> tuple[int, ...]:
+        """The places of these cores' nodes among the rooms."""
+        ids = set(map(node_of, cores))
+        return tuple(number for number, node in enumerate(self.nodes) if node in ids)
 
     @property
     def exact(self) -> bool:

@@ -74,7 +74,7 @@ def touched(alloc: Allocation) -> Score:
 
 def distances(host: Host, nodes: Collection[int]) -> int:
     """The distances between nodes, both ways, and from each node without memory to its memory."""
-    between = sum(host.remoteness(a, b) for a in nodes for b in nodes if a != b)
+    between = host.remoteness_within(nodes) if len(nodes) > 1 else 0
     lacking = (node for node in nodes if host.node[node].memory_kib == 0)
     return between + sum(host.remoteness(node, host.memory_node(node)) for node in lacking)
 
