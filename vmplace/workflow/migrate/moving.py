@@ -102,9 +102,15 @@ class Run:
                     continue
                 if trip.name:
                     return schedule
-                if trip.source and not list_guests(hosts.open(trip.ends[trip.source]).connection):
+                if self._is_complete(trip, schedule, hosts):
                     self.schedule = Schedule(schedule.fleet)  # without reading every host again
                     return self.schedule
+
+    def _is_complete(self, trip: Trip, schedule: Schedule, hosts: Hosts) -> bool:
+        """Whether the source of a drain is empty, or all the domains of an undrain are back."""
+        if trip.source:
+            return not list_guests(hosts.open(trip.ends[trip.source]).connection)
+        return not self.staying and len(_arrived(schedule)) == len(schedule.legs)
 
     def _show(self, schedule: Schedule) -> None:
         self.operator.show(schedule)
