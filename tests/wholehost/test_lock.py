@@ -31,7 +31,7 @@ def test_a_host_has_one_lock_record_and_history(host):
     assert secrets(host) == ["/vmplace/id", "/vmplace/lock"]
 
     host.run("vmplace apply spec.yaml --yes; virsh undefine vm; systemctl restart libvirtd")
-    assert secrets(host) == ["/vmplace/id", "/vmplace/record"]
+    assert secrets(host) == ["/vmplace/enforced", "/vmplace/id", "/vmplace/record"]
     plan = "vmplace plan --vms 1 --vcpus 2 --memory 64MiB --format json"
     for command in (f"cd /; setpriv --reuid nobody {plan}", f"{plan} {remote}"):
         assert [e["name"] for e in json.loads(host.run(command).stdout)["set_aside"]] == ["dpdk"]
@@ -40,5 +40,6 @@ def test_a_host_has_one_lock_record_and_history(host):
     listed = host.run("vmplace rollback --list").stdout
     assert listed == host.run(f"vmplace rollback --list {remote}").stdout
     assert [line.split()[0] for line in listed.splitlines()[1:]] == ["1", "2"]
-    host.run(f"vmplace rollback --yes; vmplace rollback --yes {remote}")
+    # The first apply installed the units of enforce, which only a local rollback can remove.
+    host.run(f"vmplace rollback --yes {remote}; vmplace rollback --yes")
     assert (domains(host), secrets(host)) == ([], ["/vmplace/id"])

@@ -228,7 +228,6 @@ def boots(host):
     return sum((": starting up " in line) - line.startswith("-incoming ") for line in lines)
 
 
-@pytest.mark.slow
 def test_a_playbook_drains_and_refills_each_host_in_turn(pair, tmp_path):
     hosts = [{"name": host.name, "connect": host.uri} for host in pair]
     fleet, spec = tmp_path / "fleet.yaml", tmp_path / "spec.yaml"
