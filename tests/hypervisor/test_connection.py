@@ -1,5 +1,6 @@
 """Connecting, and what is read through a connection."""
 
+import gc
 import subprocess
 import sys
 from pathlib import Path
@@ -11,7 +12,7 @@ from tests.hypervisor.guests import PASSWORD, database
 from tests.support.embed import small_domain
 from vmplace.host.load import local_host
 from vmplace.hypervisor.bindings import install_hint
-from vmplace.hypervisor.connection import connect
+from vmplace.hypervisor.connection import connect, libvirt
 from vmplace.hypervisor.inventory import list_guests, read_host
 from vmplace.hypervisor.ssh import shielded
 
@@ -33,6 +34,22 @@ def test_ssh_outlasts_a_signal_even_if_it_installs_a_handler(name):
     with shielded(f"qemu+ssh://host/system?command={sys.executable}") as uri:
         (script,) = parse_qs(urlsplit(uri).query)["command"]
         assert subprocess.run([script, "-c", program]).returncode == 0
+
+
+@pytest.mark.libvirt
+@pytest.mark.parametrize("allocations", range(8))
+def test_an_error_keeps_its_cause_if_a_domain_is_collected_meanwhile(allocations, request):
+    thresholds = gc.get_threshold()
+    request.addfinalizer(lambda: gc.set_threshold(*thresholds))
+    with connect("test:///default") as connection, pytest.raises(libvirt().libvirtError) as raised:
+        gc.collect(0)
+        garbage = [connection.raw.lookupByName("test")]
+        garbage.append(garbage)
+        del garbage
+        gc.set_threshold(gc.get_count()[0] + allocations)
+        connection.raw.lookupByName("missing")
+    assert raised.value.get_error_code() == libvirt().VIR_ERR_NO_DOMAIN
+    assert str(raised.value) == raised.value.get_error_message()
 
 
 @pytest.mark.libvirt

@@ -18,6 +18,7 @@ from vmplace.errors import (
     NoLibvirtError,
     UnreachableError,
 )
+from vmplace.hypervisor.lasterror import keep_errors
 from vmplace.hypervisor.ssh import runs_a_program, shielded
 
 _SOCKETS = ("libvirt-sock-ro", "virtqemud-sock-ro", "virtxend-sock-ro")
@@ -59,7 +60,7 @@ Access = str | Connection
 
 @functools.cache
 def libvirt() -> Any:
-    """The `libvirt` module, set to keep its errors off standard error."""
+    """The `libvirt` module, set to raise its errors and not to print them."""
     try:
         import libvirt as module
     except ImportError as error:
@@ -68,7 +69,7 @@ def libvirt() -> Any:
         raise NoLibvirtError(
             f"this needs libvirt's Python module: {error}", install_hint()
         ) from error
-    module.registerErrorHandler(lambda _context, _error: None, None)
+    keep_errors(module)
     return module
 
 
