@@ -186,7 +186,7 @@ def test_a_bad_waiver_file_is_refused(run, text, message):
 
 
 def test_explain(vmplace):
-    assert "spares: Windows Server" in vmplace("audit", "--explain", "windows-socket-limit").stdout
+    assert "allows: Windows Server" in vmplace("audit", "--explain", "windows-socket-limit").stdout
     assert len(vmplace("audit", "--explain", "all").stdout.splitlines()) == len(RULES) + 1
     assert 'mean "unpinned"' in vmplace("audit", "--explain", "unpined", status=2).stderr
 

@@ -64,7 +64,7 @@ _MOST_OBSTACLES = 10
     "--explain",
     metavar="RULE|all",
     shell_complete=lambda _, __, start: [name for name in RULES if name.startswith(start)],
-    help="Say what a rule finds, costs and spares, or list the rules.",
+    help="Explain a rule and what to do about it, or list the rules.",
 )
 def command(
     targets: tuple[str, ...],

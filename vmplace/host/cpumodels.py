@@ -61,7 +61,7 @@ TELLING_FEATURES = frozenset(name for known in _GENERATIONS for name in known.fe
 @cache
 def generation_of(name: str) -> Generation | None:
     """The generation of a QEMU model, or of a CPU as it names itself. None if that is unknown."""
-    if not name:  # which spares compiling every pattern
+    if not name:  # so that no pattern has to be compiled
         return None
     model = _SUFFIXES.sub("", name)
     matches = (

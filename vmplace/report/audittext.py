@@ -84,7 +84,7 @@ def rule_text(rule: Rule) -> str:
         "finds": rule.finds,
         "cost": rule.cost,
         "fix": rule.fix,
-        "spares": rule.spares,
+        "allows": rule.spares,
         "--fix": f"It {REMEDIES[rule.remedy]}.",
         "Xen": "It applies." if rule.xen else "It does not apply.",
     }
