@@ -34,7 +34,8 @@ def test_a_host_in_use(lab):
 def test_a_workstation(lab, request):
     """Without systemd, a signal makes libvirt look for hooks, and the hook lends only pages."""
     (lab.share / "win11.xml").write_text(small_domain("win11", vcpus=2, mib=64))
-    files = "(cd host; sh files.sh {} etc/libvirt/hooks/qemu.d/50-vmplace); pkill -HUP libvirtd"
+    names = "etc/vmplace/hook-pages etc/libvirt/hooks/qemu.d/50-vmplace"
+    files = f"(cd host; sh files.sh {{}} {names}); pkill -HUP libvirtd"
     request.addfinalizer(lambda: lab.run(files.format("remove")))
     script = guide_script("workstation").replace("dir host", f"dir host; {files.format('install')}")
     lab.run(f"virsh define win11.xml\n{script}")

@@ -10,7 +10,7 @@ from tests.support.placed import check_guest, planned
 from tests.support.playbooks import SITE, Controller, changed_tasks, check_metrics
 from tests.support.wholehost.operator import domains
 
-pytestmark = pytest.mark.wholehost
+pytestmark = [pytest.mark.wholehost, pytest.mark.slow]
 
 INSTALL, PLACE = "Install the host's configuration", "Place and start the VMs"
 UNITS = "Install the units of vmplace enforce"
@@ -33,10 +33,7 @@ def run_through_a_reboot(controller, host, arguments):
     return log.read_text()
 
 
-@pytest.mark.parametrize("thorough", [False, pytest.param(True, marks=pytest.mark.slow)])
-def test_a_site_takes_a_fresh_host_to_running_vms_and_keeps_it_there(
-    host, tmp_path, request, thorough
-):
+def test_a_site_takes_a_fresh_host_to_running_vms_and_keeps_it_there(host, tmp_path, request):
     request.addfinalizer(host.power_off)
     controller = Controller(tmp_path)
     controller.settings |= {
@@ -69,19 +66,17 @@ def test_a_site_takes_a_fresh_host_to_running_vms_and_keeps_it_there(
     assert changed_tasks(check) == [PLACE]
     assert re.findall(r"^[-+]vCPU.*", check, re.M) == ["-vCPU 0: 1", f"+vCPU 0: {pin}"]
 
-    if thorough:
-        controller.run("ansible-playbook", SITE / "monitoring.yml", *staging)
-        written = "systemctl start vmplace-metrics; cat /var/lib/prometheus/node-exporter/*.prom"
-        metrics = check_metrics(host.run(written).stdout)
-        assert metrics['vmplace_drift{spec="/etc/vmplace/spec.yaml"}'] == 1  # it is still there
-        assert [n for key, n in metrics.items() if 'size="2M"' in key] == [0, 0]  # free huge pages
+    controller.run("ansible-playbook", SITE / "monitoring.yml", *staging)
+    written = "systemctl start vmplace-metrics; cat /var/lib/prometheus/node-exporter/*.prom"
+    metrics = check_metrics(host.run(written).stdout)
+    assert metrics['vmplace_drift{spec="/etc/vmplace/spec.yaml"}'] == 1  # it is still there
+    assert [n for key, n in metrics.items() if 'size="2M"' in key] == [0, 0]  # free huge pages
 
     assert changed_tasks(controller.run("ansible-playbook", *site)) == [PLACE]
     check_guest(host, placements["db1"])
     assert host.run(BOOT_ID).stdout == boot
 
-    if thorough:
-        host.reboot()
-        host.run("until test $(virsh list --state-running --name | wc -w) = 2; do sleep 1; done")
-        for placement in placements.values():
-            check_guest(host, placement)
+    host.reboot()
+    host.run("until test $(virsh list --state-running --name | wc -w) = 2; do sleep 1; done")
+    for placement in placements.values():
+        check_guest(host, placement)

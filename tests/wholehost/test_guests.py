@@ -31,6 +31,7 @@ def with_1_gib_mount(host):
     host.run(f"{REMOVE_UNITS}\n{REMOVE_DOMAINS}\numount /dev/pages; rmdir /dev/pages; {restart}")
 
 
+@pytest.mark.slow
 def test_a_windows_guest_starts_confined_on_a_1_gib_page(with_1_gib_mount):
     host, options = with_1_gib_mount, "spec.yaml --profile desktop --hugepages 1G"
     host.write("spec.yaml", "vms: [{name: desktop, vcpus: 4, memory: 1GiB, nodes: 1}]")

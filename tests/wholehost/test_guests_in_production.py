@@ -34,6 +34,7 @@ def bridged(host):
     host.run("ip link del br0")
 
 
+@pytest.mark.slow
 def test_a_guest_with_uefi_a_tpm_and_dedicated_iothreads_starts(bridged):
     host = bridged
     host.write("spec.yaml", SPEC)

@@ -81,6 +81,7 @@ def test_a_boot_gives_1_gib_pages_and_isolates_a_real_time_guest(host, request):
     assert faults(audit(host)) == {}
 
 
+@pytest.mark.slow
 def test_four_guests_from_a_fresh_host_and_back(host):
     start_foreign(host)
     host.run("update-grub")  # the image's first menu was not made by it

@@ -11,7 +11,7 @@ from tests.support.placed import check_guest
 from tests.support.wholehost.operator import audit, domains, faults
 from vmplace import __version__
 
-pytestmark = pytest.mark.wholehost
+pytestmark = [pytest.mark.wholehost, pytest.mark.slow]
 
 MODULES = "/usr/lib/python3/dist-packages/vmplace"
 JOURNALS = "find /var/lib/vmplace -type f -name '*.json' -exec md5sum {} +"

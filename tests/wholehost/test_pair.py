@@ -184,6 +184,7 @@ def test_a_stopped_domain_goes_to_no_host_that_cannot_give_it_its_tsc(pair):
     assert (domains(one), domains(two)) == (["theirs"], [])
 
 
+@pytest.mark.slow
 def test_a_guest_migrates_and_returns(pair, tmp_path):
     one, two = pair
     (tmp_path / "spec.yaml").write_text(SPEC)

@@ -7,7 +7,7 @@ from tests.support.wholehost.machine import NIC, NVME
 from tests.support.wholehost.operator import audit, faults, follow
 from tests.support.wholehost.shell import WORK
 
-pytestmark = pytest.mark.wholehost
+pytestmark = [pytest.mark.wholehost, pytest.mark.slow]
 
 BASE = f"""<domain type='kvm'>
   <os>
