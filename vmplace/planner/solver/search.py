@@ -39,6 +39,9 @@ _MANY_ZONES, _FEW_ZONES = 256, 32
 # For each round on a short list: the fractions of the effort for step 3 and for step 4, the search
 # of step 4, and whether it is coarse. Most lists are settled by the first, small round.
 _ROUNDS = ((0.05, 0.05, Branching, False), (0.2, 0.4, Branching, True), (0.15, 0.6, TwoLevel, True))
+# A list with devices to choose is searched once for each choice. If it is very short, the exact
+# search often ends at once, so that gets a round before the others.
+_EARLY_ROUND = (0.005, 0.1, TwoLevel, True)
 _NO_LIMIT = cost.UNPLACED << 40
 
 
@@ -270,7 +273,9 @@ class _Search:
     def _search_short_list(self, order: Sequence[int], goal: int, steps: int) -> bool:
         """Steps 3 and 4 in turn. True if a search that counts every term of the cost ended."""
         state = self.state
-        for improving, searching, kind, coarse in _ROUNDS:
+        with_devices = any(demand.vm.request.devices.queries for demand in self.demands)
+        early = [_EARLY_ROUND] if with_devices and len(order) <= _VERY_SHORT_LIST else []
+        for improving, searching, kind, coarse in (*early, *_ROUNDS):
             self._improve(goal, int(steps * improving))
             if self.best.cost <= goal:
                 break
