@@ -54,11 +54,20 @@ def as_it_is(host: Host, domain: Domain, file: str | None = None) -> VmRequest:
 
 
 def movable_requests(inventory: Inventory, names: Iterable[str]) -> list[VmRequest]:
-    """The requests of those of these domains that vmplace may move."""
+    """The requests of those of these domains that vmplace may move to make way for others."""
     requests = []
     for name in names:
         domain = inventory.state.by_name[name]
         if not domain.stored.placement.automatic:  # numad places those
             with suppress(InputError):
-                requests.append(movable_request(inventory, name))
+                requests.append(_only_making_way(movable_request(inventory, name)))
     return requests
+
+
+def _only_making_way(request: VmRequest) -> VmRequest:
+    """A shared VM keeps its topology, as that does not depend on the cores that it floats on.
+
+    One with `max_vcpus` keeps it anyway, together with its room to grow.
+    """
+    keeps = request.cpus == "shared" and not request.max_vcpus
+    return request.changed(fixed_topology=True) if keeps else request

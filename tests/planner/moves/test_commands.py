@@ -1,6 +1,7 @@
 """Moves through `vmplace plan`, on files."""
 
 import json
+import re
 from pathlib import Path
 
 import pytest
@@ -83,6 +84,15 @@ def test_shared_vms_leave_a_node_to_a_dedicated_vm(plan, vmplace, spec):
     assert vms[mover]["policy"] == "shared"
     vmplace("audit", "o", "--host", "xeon-8480")
     assert not changed(plan("xeon-8480", spec))
+
+
+@pytest.mark.parametrize("topology", ["", '<topology sockets="1" cores="1" threads="2"/>'])
+def test_a_shared_vm_keeps_its_topology_when_its_pool_shrinks(plan, topology):
+    host, web = "ryzen-7950x3d", Path("o/web.xml")
+    whole = cpus(plan(host, WEB)["web"])
+    web.write_text(re.sub("<topology [^>]*>", topology, web.read_text()))
+    assert cpus(plan(host, "vms: [{name: db, vcpus: 2, memory: 1GiB}]")["web"]) < whole
+    assert "".join(re.findall("<topology [^>]*>", web.read_text())) == topology
 
 
 def test_a_pool_of_one_l3_group_stays_within_it(plan):
