@@ -45,6 +45,7 @@ def test_a_windows_guest_starts_confined_on_a_1_gib_page(with_1_gib_mount):
     assert domains(host, "--state-running") == ["desktop"]
 
 
+@pytest.mark.slow
 def test_weights_keep_their_ratio_in_the_kernel(host):
     host.write(
         "spec.yaml",

@@ -6,7 +6,7 @@ import pytest
 
 from tests.support.wholehost.operator import domains
 
-pytestmark = pytest.mark.wholehost
+pytestmark = [pytest.mark.wholehost, pytest.mark.slow]
 
 SPEC = """
 set_aside: [{name: dpdk, cores: 1}]
