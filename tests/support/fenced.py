@@ -32,6 +32,8 @@ def samples_on(host, cpus, seconds=2, before=""):
     done = host.run(f"{before}\npython3 -S - {arguments} <<'END'\n{LOAD}END")
     there, seen = map(int, done.stdout.split()[-2:])
     print(f"{there} of {seen} samples on CPUs {sorted(cpus)}")
+    if seen <= 100 and seconds < 16:  # a busy machine gives too few samples to judge by
+        return there + samples_on(host, cpus, 2 * seconds, before)
     assert seen > 100
     return there
 
